@@ -1,0 +1,78 @@
+#include "autotune/search.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/core/text.hpp"
+
+namespace structjit::autotune {
+namespace {
+
+constexpr int kRounds = 7;
+constexpr int kRoundsBeforeDropping = 2;
+constexpr double kDropRatio = 1.25;
+constexpr double kNoiseRatio = 1.01;
+
+struct Runner {
+  std::size_t candidate;
+  std::vector<double> samples;
+
+  [[nodiscard]] double best() const { return std::ranges::min(samples); }
+};
+
+bool has_passed(Deadline deadline) { return std::chrono::steady_clock::now() > deadline; }
+
+/// Checks each candidate, and times those that pass once.
+std::vector<Runner> qualify(const Contest& contest, Deadline deadline, Outcome& outcome) {
+  std::vector<Runner> runners;
+  for (std::size_t candidate = 0; candidate < contest.candidates; ++candidate) {
+    std::string& verdict = outcome.standings[candidate].verdict;
+    verdict = !runners.empty() && has_passed(deadline) ? "not tried: the time was up"
+                                                       : contest.check(candidate);
+    if (verdict.empty()) runners.push_back({candidate, {contest.measure(candidate)}});
+  }
+  return runners;
+}
+
+// Noise only adds time, so a loser is judged by its best sample.
+void drop_clear_losers(std::vector<Runner>& runners, Outcome& outcome) {
+  const double limit = kDropRatio * std::ranges::min(runners, {}, &Runner::best).best();
+  std::erase_if(runners, [&](const Runner& runner) {
+    outcome.standings[runner.candidate].seconds = median(runner.samples);
+    return runner.best() > limit;
+  });
+}
+
+}  // namespace
+
+Outcome search(const Contest& contest, Deadline deadline) {
+  Outcome outcome{std::nullopt, std::vector<Standing>(contest.candidates)};
+  std::vector<Runner> runners = qualify(contest, deadline, outcome);
+  if (runners.empty()) return outcome;
+
+  for (int round = 1; round < kRounds && runners.size() > 1 && !has_passed(deadline); ++round) {
+    for (Runner& runner : runners) runner.samples.push_back(contest.measure(runner.candidate));
+    if (round + 1 >= kRoundsBeforeDropping) drop_clear_losers(runners, outcome);
+  }
+
+  const auto seconds = [](const Runner& runner) { return median(runner.samples); };
+  const double fastest = seconds(std::ranges::min(runners, {}, seconds));
+  const Runner& winner = *std::ranges::find_if(
+      runners, [&](const Runner& runner) { return seconds(runner) <= kNoiseRatio * fastest; });
+  outcome.winner = winner.candidate;
+  for (const Runner& runner : runners) outcome.standings[runner.candidate].seconds = seconds(runner);
+  for (std::size_t candidate = 0; candidate < contest.candidates; ++candidate) {
+    Standing& standing = outcome.standings[candidate];
+    if (candidate == winner.candidate || !standing.verdict.empty()) continue;
+    const long percent = std::lround(100 * (standing.seconds / seconds(winner) - 1));
+    standing.verdict = percent > 1 ? concat("slower by ", percent, "%") : "no faster";
+  }
+  return outcome;
+}
+
+double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
+}  // namespace structjit::autotune

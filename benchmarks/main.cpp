@@ -1,0 +1,37 @@
+// Times the C++ calls beside their yardsticks. docs/performance.md describes the rows.
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include <structjit/structjit.hpp>
+
+#include "benchmarks/suites.hpp"
+
+using namespace structjit;
+
+int main(int argc, char** argv) try {
+  CLI::App app("Times structjit beside its yardsticks. The exit status is 2 if a floor is missed.");
+  std::string device_name;
+  std::vector<std::string> rows;
+  bool first_call = false;
+  app.add_option("--device", device_name, "The default is the best one")->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("rows", rows, "Such as S1, C1 or latency. The default is all of them");
+  app.add_flag("--first-call", first_call)->group("");
+  CLI11_PARSE(app, argc, argv);
+
+  const Device named = device_name == "cpu" ? Device::cpu() : Device::cuda();
+  const Stream stream = Stream::create(device_name.empty() ? best_device() : named);
+  if (first_call) {
+    benchmark::time_first_call(stream);
+    return 0;
+  }
+
+  const auto wanted = [&](const std::string& row) { return rows.empty() || std::ranges::count(rows, row) > 0; };
+  std::printf("%s\n", device_info(stream.device()).model.c_str());
+  bool met = benchmark::run_scan_rows(stream, wanted);
+  if (wanted("latency")) met &= benchmark::run_latency_rows(stream);
+  return met ? 0 : 2;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include <structjit/stream.hpp>
+
+// Each returns whether all its rows met their floors.
+namespace structjit::benchmark {
+
+using RowFilter = std::function<bool(const std::string& row)>;
+
+bool run_scan_rows(const Stream& stream, const RowFilter& wanted);
+bool run_latency_rows(const Stream& stream);
+
+/// The latency rows start the program again to call this. It prints the first call's seconds.
+void time_first_call(const Stream& stream);
+
+}  // namespace structjit::benchmark

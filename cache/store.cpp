@@ -1,0 +1,141 @@
+#include "cache/store.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "cache/files.hpp"
+#include "runtime/core/log.hpp"
+
+namespace structjit::cache {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A temporary file this old was left by a process that died.
+constexpr std::chrono::hours kAbandonedAfter{1};
+
+fs::path own_subfolder(const fs::path& folder) {
+  if (folder.empty()) return {};
+  std::error_code error;
+  return fs::absolute(folder, error) / concat("user-", geteuid());
+}
+
+}  // namespace
+
+Store::Store(const fs::path& folder, std::uint64_t max_bytes)
+    : root_(own_subfolder(folder)), max_bytes_(max_bytes) {}
+
+fs::path Store::folder_of(Shelf shelf) const {
+  return root_ / (shelf == Shelf::kernels ? "kernels" : "records");
+}
+
+std::optional<Entry> Store::read(Shelf shelf, const std::string& key) {
+  if (!exists_and_is_private()) return {};
+  const fs::path path = folder_of(shelf) / key;
+  const std::optional<std::string> file = read_file(path);
+  if (!file) return {};
+  std::optional<Entry> entry = decode(key, *file);
+  if (entry) {
+    // Many file systems do not keep the time of access, so the time of change stands for it.
+    utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+  } else {
+    log(LogLevel::info, "passing over the damaged cache entry ", path.string());
+  }
+  return entry;
+}
+
+void Store::write(Shelf shelf, const std::string& key, const Entry& entry) {
+  if (!create()) return;
+  const fs::path path = folder_of(shelf) / key;
+  const std::string file = encode(key, entry);
+  try {
+    publish_file(path, file, S_IRUSR | S_IWUSR);
+  } catch (const std::system_error& error) {
+    warn_once(error.what());
+    return;
+  }
+  // Another process may have replaced the file with its own, or evicted it, by now.
+  const std::optional<std::string> stored = read_file(path);
+  std::error_code error;
+  if (stored ? !decode(key, *stored) : fs::exists(path, error)) {
+    warn_once(concat(path.string(), " did not read back as it was written"));
+  }
+  if (shelf == Shelf::kernels) evict();
+}
+
+KeyLock Store::lock(const std::string& key, std::chrono::milliseconds patience) {
+  if (!create()) return {};
+  return {root_ / "lock", key, patience};
+}
+
+std::vector<StoredFile> Store::list(Shelf shelf) const {
+  std::vector<StoredFile> files;
+  if (root_.empty()) return files;
+  std::error_code error;
+  for (fs::directory_iterator file(folder_of(shelf), error), end; !error && file != end;
+       file.increment(error)) {
+    std::error_code no_size;
+    std::error_code no_time;
+    StoredFile stored{file->path(), file->file_size(no_size), file->last_write_time(no_time)};
+    if (!no_size && !no_time) files.push_back(std::move(stored));
+  }
+  std::ranges::sort(files, {}, &StoredFile::last_used);
+  return files;
+}
+
+// The entries are code, so nobody else may be able to change them.
+bool Store::exists_and_is_private() {
+  struct stat status {};
+  if (root_.empty() || lstat(root_.c_str(), &status) != 0) return false;
+  if (S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+      (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
+    return true;
+  }
+  warn_once(concat(root_.string(), " is not a folder that only this user can write to"));
+  return false;
+}
+
+bool Store::create() {
+  if (root_.empty()) {
+    warn_once("neither STRUCTJIT_CACHE_DIR nor HOME names a folder");
+    return false;
+  }
+  const auto make_private_folder = [&](const fs::path& folder) {
+    if (mkdir(folder.c_str(), S_IRWXU) == 0 || errno == EEXIST) return true;
+    const std::error_code error(errno, std::generic_category());
+    warn_once(concat("could not create ", folder.string(), ": ", error.message()));
+    return false;
+  };
+  std::error_code reported_below;
+  fs::create_directories(root_.parent_path(), reported_below);
+  return make_private_folder(root_) && exists_and_is_private() &&
+         make_private_folder(folder_of(Shelf::kernels)) &&
+         make_private_folder(folder_of(Shelf::records));
+}
+
+void Store::evict() {
+  const std::vector<StoredFile> files = list(Shelf::kernels);
+  std::uint64_t total = 0;
+  for (const StoredFile& file : files) total += file.bytes;
+  const auto now = fs::file_time_type::clock::now();
+  for (const StoredFile& file : files) {
+    const bool temporary = file.path.filename().string().find(kTemporaryMark) != std::string::npos;
+    if (temporary ? now - file.last_used > kAbandonedAfter : total > max_bytes_) {
+      std::error_code already_gone;
+      fs::remove(file.path, already_gone);
+      total -= file.bytes;
+    }
+  }
+}
+
+void Store::warn_once(std::string_view reason) {
+  if (warned_.exchange(true)) return;
+  log(LogLevel::warning, "the disk cache does not work, so kernels are kept in memory only: ", reason);
+}
+
+}  // namespace structjit::cache

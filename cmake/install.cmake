@@ -1,0 +1,15 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+install(TARGETS structjit EXPORT structjit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(TARGET structjit_cpu)
+  install(TARGETS structjit_cpu LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+install(DIRECTORY include/structjit TYPE INCLUDE)
+
+# The library has no public dependency, so its exported target is the whole package file.
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/structjit)
+install(EXPORT structjit NAMESPACE structjit:: FILE structjitConfig.cmake
+        DESTINATION ${package_folder})
+write_basic_package_version_file(structjitConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_BINARY_DIR}/structjitConfigVersion.cmake" DESTINATION ${package_folder})

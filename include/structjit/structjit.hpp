@@ -1,0 +1,11 @@
+#pragma once
+
+#include <structjit/buffer.hpp>
+#include <structjit/device.hpp>
+#include <structjit/diagnostics.hpp>
+#include <structjit/error.hpp>
+#include <structjit/scan.hpp>
+#include <structjit/settings.hpp>
+#include <structjit/stream.hpp>
+#include <structjit/tensor.hpp>
+#include <structjit/types.hpp>

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <type_traits>
+
+#include <structjit/export.hpp>
+
+namespace structjit {
+
+enum class DType { f32, f64, f16, bf16, c64 };
+
+/// IEEE 754 binary16, for storage. Conversion rounds to nearest, ties to even.
+struct STRUCTJIT_API f16 {
+  std::uint16_t bits;
+
+  f16() = default;
+  explicit f16(float value) noexcept;
+  explicit operator float() const noexcept;
+};
+
+/// bfloat16, for storage. Conversion rounds to nearest, ties to even.
+struct STRUCTJIT_API bf16 {
+  std::uint16_t bits;
+
+  bf16() = default;
+  explicit bf16(float value) noexcept;
+  explicit operator float() const noexcept;
+};
+
+using c64 = std::complex<float>;
+
+template <class T>
+concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, f16> ||
+                  std::is_same_v<T, bf16> || std::is_same_v<T, c64>;
+
+template <Element T>
+inline constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::f32
+                                  : std::is_same_v<T, double> ? DType::f64
+                                  : std::is_same_v<T, f16>    ? DType::f16
+                                  : std::is_same_v<T, bf16>   ? DType::bf16
+                                                              : DType::c64;
+
+/// The type that sums of T are kept in: float for the 16-bit types, and otherwise T.
+template <class T>
+using Accumulator = std::conditional_t<std::is_same_v<T, f16> || std::is_same_v<T, bf16>, float, T>;
+
+}  // namespace structjit

@@ -1,0 +1,112 @@
+#pragma once
+
+#include "common/numbers.hpp"
+
+// Moves Lanes to and from adjacent elements at any alignment.
+namespace structjit::kernels {
+
+inline constexpr int kCacheLineBytes = 64;
+
+template <class T, T... kIndices>
+struct Indices {};
+template <int N>
+using IndicesBelow = __make_integer_seq<Indices, int, N>;
+
+/// Elements `kFirst`, `kFirst + 2` and so on, of `a` followed by `b`.
+template <int kFirst, class V, int... kLane>
+V unzip(V a, V b, Indices<int, kLane...>) {
+  return __builtin_shufflevector(a, b, (kFirst + 2 * kLane)...);
+}
+
+/// The first or the second half of a[0], b[0], a[1], b[1] and so on.
+template <int kHalf, class V, int... kLane>
+V zip(V a, V b, Indices<int, kLane...> lanes) {
+  if constexpr (kIsComplex<V>) {
+    return {zip<kHalf>(a.re, b.re, lanes), zip<kHalf>(a.im, b.im, lanes)};
+  } else {
+    constexpr int kCount = sizeof...(kLane);
+    return __builtin_shufflevector(a, b, (kHalf * kCount / 2 + kLane / 2 + kLane % 2 * kCount)...);
+  }
+}
+
+/// Transposes a square of N values with N lanes.
+template <int N, class Value>
+[[gnu::always_inline]] void transpose(Value* rows) {
+#pragma unroll
+  for (int round = 1; round < N; round *= 2) {
+    Value zipped[N];
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) {
+      zipped[2 * i] = zip<0>(rows[i], rows[i + N / 2], IndicesBelow<N>());
+      zipped[2 * i + 1] = zip<1>(rows[i], rows[i + N / 2], IndicesBelow<N>());
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) rows[i] = zipped[i];
+  }
+}
+
+template <class V>
+V load_bytes(const void* address) {
+  V value;
+  __builtin_memcpy(&value, address, sizeof(V));
+  return value;
+}
+
+/// If `kBypassCache`, `address` must be a multiple of the size of V, and finish_bypassing_stores
+/// must be called before another thread reads it.
+template <bool kBypassCache, class V>
+void store_bytes(void* address, V value) {
+  if constexpr (kBypassCache) {
+    __builtin_nontemporal_store(value, static_cast<V*>(address));
+  } else {
+    __builtin_memcpy(address, &value, sizeof(V));
+  }
+}
+
+inline void finish_bypassing_stores() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
+template <int N, class T>
+Lanes<T, N> load_lanes(const T* address) {
+  if constexpr (kSame<T, Half>) {
+    return float_from_half<N>(load_bytes<Vector<u16, N>>(address));
+  } else if constexpr (kSame<T, BFloat>) {
+    return float_from_bfloat<N>(load_bytes<Vector<u16, N>>(address));
+  } else if constexpr (kIsComplex<T>) {
+    const auto low = load_bytes<Vector<float, N>>(address);
+    const auto high = load_bytes<Vector<float, N>>(address + N / 2);
+    return {unzip<0>(low, high, IndicesBelow<N>()), unzip<1>(low, high, IndicesBelow<N>())};
+  } else {
+    return load_bytes<Vector<T, N>>(address);
+  }
+}
+
+template <int N, bool kBypassCache = false, class T>
+void store_lanes(T* address, Lanes<T, N> value) {
+  if constexpr (kSame<T, Half>) {
+    store_bytes<kBypassCache>(address, half_from_float<N>(value));
+  } else if constexpr (kSame<T, BFloat>) {
+    store_bytes<kBypassCache>(address, bfloat_from_float<N>(value));
+  } else if constexpr (kIsComplex<T>) {
+    store_bytes<kBypassCache>(address, zip<0>(value.re, value.im, IndicesBelow<N>()));
+    store_bytes<kBypassCache>(address + N / 2, zip<1>(value.re, value.im, IndicesBelow<N>()));
+  } else {
+    store_bytes<kBypassCache>(address, value);
+  }
+}
+
+/// Fills `staged` with `count` strided elements, and then with `padding`.
+template <class T>
+[[gnu::noinline]] void stage(T* staged, int staged_stride, int capacity, const T* source,
+                             i64 stride, i64 count, T padding) {
+  for (int i = 0; i < capacity; ++i) {
+    staged[i * staged_stride] = i < count ? source[i * stride] : padding;
+  }
+}
+
+template <class T>
+[[gnu::noinline]] void unstage(const T* staged, int staged_stride, T* target, i64 stride,
+                               i64 count) {
+  for (int i = 0; i < count; ++i) target[i * stride] = staged[i * staged_stride];
+}
+
+}  // namespace structjit::kernels

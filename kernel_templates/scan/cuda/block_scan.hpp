@@ -1,0 +1,138 @@
+#pragma once
+
+#include "scan/cuda/tiling.hpp"
+#include "scan/recurrence.hpp"
+
+namespace structjit::kernels {
+
+/// Joins the runs that a unit's threads hold: by shuffles within a warp, and through shared memory
+/// between warps. Every thread of the block must make each call.
+template <class Config, int kChunks>
+class BlockScan {
+  using Tile = Tiling<Config>;
+  using Math = Recurrence<Config, Config::kWidth>;
+  using Value = typename Math::Value;
+  using Run = typename Math::Run;
+  using Guard = typename Math::Guard;
+
+ public:
+  /// Two scans in a row need different storage, since a warp may start one while another warp is
+  /// still reading the last.
+  struct Storage {
+    Run warp_runs[Tile::kWarps][Tile::kWarps > 1 ? Tile::kUnits : 1];
+  };
+
+  /// `guard` has watched the steps inside `runs`.
+  BlockScan(Storage& storage, const Run (&runs)[kChunks], Guard guard) : storage_(storage) {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      guard.watch_state(runs[chunk].offset);
+      through_lane_[chunk] = scan_lanes(runs[chunk], guard);
+    }
+    if (Tile::kWarps > 1 || Config::kSplit) {
+      warp_run_ = join<kChunks>([&](int chunk) { return through_lane_[chunk]; }, guard);
+    }
+    if (Tile::kWarps > 1 && Tile::lane() == Tile::kLanes - 1) {
+      storage_.warp_runs[Tile::warp()][Tile::unit()] = warp_run_;
+    }
+    safe_ = !Tile::vote(guard.tripped());
+  }
+
+  /// The same in all threads. If it is false, the results below must not be used.
+  bool safe() const { return safe_; }
+
+  /// All the steps as one run, or Run::unsafe(). Only the unit's last thread may ask.
+  Run whole() const {
+    Guard guard;
+    const Run run = Tile::kWarps == 1
+                        ? warp_run_
+                        : join<Tile::kWarps>([&](int warp) { return run_of(warp); }, guard);
+    return safe_ && !guard.tripped() ? run : Run::unsafe();
+  }
+
+  /// From the state before the first step, finds that before each of this thread's chunks, and
+  /// returns that after the last step.
+  Value distribute(Value state, Value (&starts)[kChunks]) const {
+    Value in_warp = state;
+    if constexpr (Tile::kWarps > 1) {
+#pragma unroll
+      for (int warp = 0; warp < Tile::kWarps; ++warp) {
+        if (warp == Tile::warp()) in_warp = state;
+        state = run_of(warp).apply(state);
+      }
+    }
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const Value after = through_lane_[chunk].apply(in_warp);
+      const Value before = Tile::from_earlier_lane(after, 1);
+      starts[chunk] = Tile::lane() == 0 ? in_warp : before;
+      if (Tile::kWarps == 1 || chunk + 1 < kChunks) {
+        in_warp = Tile::from_lane(after, Tile::kLanes - 1);
+      }
+    }
+    return Tile::kWarps > 1 ? state : in_warp;
+  }
+
+  /// As distribute, but hands the state from thread to thread, so the arithmetic is a plain loop's.
+  /// `advance(chunk, state)` takes this thread's steps.
+  template <class Advance>
+  Value distribute_serially(Value state, Value (&starts)[kChunks], const Advance& advance) const {
+#pragma unroll 1
+    for (int warp = 0; warp < Tile::kWarps; ++warp) {
+      if (warp == Tile::warp()) state = hand_through_warp(state, starts, advance);
+      if constexpr (Tile::kWarps > 1) {
+        Value& handed = storage_.warp_runs[warp][Tile::unit()].offset;
+        if (warp == Tile::warp() && Tile::lane() == Tile::kLanes - 1) handed = state;
+        __syncthreads();
+        state = handed;
+      }
+    }
+    return state;
+  }
+
+ private:
+  const Run& run_of(int warp) const { return storage_.warp_runs[warp][Tile::unit()]; }
+
+  static Run scan_lanes(Run run, Guard& guard) {
+#pragma unroll
+    for (int distance = 1; distance < Tile::kLanes; distance *= 2) {
+      const Run earlier = Tile::from_earlier_lane(run, distance);
+      run = (Tile::lane() >= distance ? earlier : Run::empty()).then(run);
+      guard.watch_gain(run.gain.rounded);
+    }
+    return run;
+  }
+
+  template <int kCount, class RunAt>
+  static Run join(const RunAt& run_at, Guard& guard) {
+    guard.start_new_run();
+    Run joined;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Run next = run_at(i);
+      if (kCount > 1) guard.watch_next_gain(next.gain.rounded);
+      joined = i == 0 ? next : joined.then(next);
+    }
+    return joined;
+  }
+
+  template <class Advance>
+  static Value hand_through_warp(Value state, Value (&starts)[kChunks], const Advance& advance) {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+#pragma unroll 1
+      for (int lane = 0; lane < Tile::kLanes; ++lane) {
+        if (lane == Tile::lane()) starts[chunk] = state;
+        state = Tile::from_lane(advance(chunk, state), lane);
+      }
+    }
+    return state;
+  }
+
+  Storage& storage_;
+  Run through_lane_[kChunks];  ///< From the chunk's first lane to the end of this one.
+  Run warp_run_;               ///< Right in the warp's last lane only.
+  bool safe_;
+};
+
+}  // namespace structjit::kernels

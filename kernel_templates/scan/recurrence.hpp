@@ -1,0 +1,121 @@
+#pragma once
+
+#include "common/compensated.hpp"
+#include "scan/arguments.hpp"
+
+namespace structjit::kernels {
+
+/// The mathematics of `kWidth` sequences side by side, for both back ends.
+///
+/// Forward, the state is y. Backward, it is e[t] = conj(c[t]) * grad_x[t], and then
+/// grad_x[t] = grad_y[t] + e[t+1]. In that form a step reads only its own c, not its neighbour's.
+template <class Config, int kWidth>
+struct Recurrence {
+  using Data = typename Config::Data;
+  using Coefficient = typename Config::Coefficient;
+  using Real = RealOf<Data>;
+  using Value = Lanes<Data, kWidth>;
+
+  static constexpr bool kConstant = Config::kCoefficients == Coefficients::constant;
+  static constexpr bool kSummed = kConstant || Config::kCoefficients == Coefficients::shared;
+  /// What the kernel writes to `grad_c`.
+  using Gradient = Conditional<kSummed, Wide<Data>, Coefficient>;
+
+  /// A product of equal coefficients is rounded the same way in every tile, so near 1 its error
+  /// adds up, to about 1e-4 in float. Only 16-bit results can ignore that.
+  static constexpr bool kCompensated = !kIs16Bit<Data>;
+  using Gain = Product<Value, kCompensated>;
+
+  /// The stored coefficient that, with an input of 0, leaves the state as it is.
+  static Coefficient neutral_coefficient() {
+    return narrow<Coefficient>(Wide<Coefficient>(Config::kLog ? 0 : 1));
+  }
+
+  /// The factor that a step applies, from the stored coefficient.
+  static Value factor(Value stored) {
+    if constexpr (Config::kLog) stored = exponential(stored);
+    return Config::kBackward ? conjugate(stored) : stored;
+  }
+
+  static Value advance(Value state, Value factor, Value input) {
+    return Config::kBackward ? factor * (state + input) : multiply_add(factor, state, input);
+  }
+
+  /// Advances the state, and returns the step's output.
+  static Value emit(Value& state, Value factor, Value input) {
+    const Value before = state;
+    state = advance(state, factor, input);
+    return Config::kBackward ? before + input : state;
+  }
+
+  /// `previous` is the forward pass's state before this step.
+  static Value coefficient_gradient(Value previous, Value factor, Value grad_x) {
+    return conjugate(previous) * (Config::kLog ? factor * grad_x : grad_x);
+  }
+
+  /// Tells when composed steps could differ from a plain loop by more than rounding: their gain
+  /// could overflow though the state does not, or underflow and then grow back. Such steps are
+  /// taken one at a time instead. A NaN does not trip it, since it spreads alike either way.
+  class Guard {
+   public:
+    void watch_gain(Value gain) { peak_gain_ = larger(peak_gain_, size_of(gain)); }
+    void watch_state(Value state) { peak_state_ = larger(peak_state_, magnitude(state)); }
+
+    /// For gains that follow each other. It sees the growth over every run of them.
+    void watch_next_gain(Value gain) {
+      growth_ = larger(Reals(1), growth_ * size_of(gain));
+      peak_gain_ = larger(peak_gain_, growth_);
+    }
+    void start_new_run() { growth_ = Reals(1); }
+
+    bool tripped(int lane) const {
+      return peak_gain_[lane] > kGainLimit || peak_state_[lane] > kStateLimit;
+    }
+    bool tripped() const {
+      bool any = false;
+#pragma unroll
+      for (int lane = 0; lane < kWidth; ++lane) any |= tripped(lane);
+      return any;
+    }
+
+   private:
+    using Reals = Vector<Real, kWidth>;
+    static constexpr Real kGainLimit = kIsComplex<Data> ? 0x1p40 : 0x1p20;
+    static constexpr Real kStateLimit = kSame<Real, float> ? 0x1p100 : 0x1p990;
+
+    /// The modulus, squared if it is complex.
+    static Reals size_of(Value gain) {
+      if constexpr (kIsComplex<Data>) {
+        return multiply_add(gain.re, gain.re, gain.im * gain.im);
+      } else {
+        return magnitude(gain);
+      }
+    }
+
+    Reals growth_ = Reals(1);
+    Reals peak_gain_ = Reals(0);
+    Reals peak_state_ = Reals(0);
+  };
+
+  /// A run of steps, as the map from the state before it to the state after it.
+  struct Run {
+    Gain gain;
+    Value offset;
+
+    static Run empty() { return {Gain::of(Value(1)), Value(0)}; }
+    static Run ending_in(Value state) { return {Gain::of(Value(0)), state}; }
+    static Run step(Value factor, Value input) {
+      return {Gain::of(factor), Config::kBackward ? factor * input : input};
+    }
+    /// Stands for a run that tripped a guard, and trips any that watches it.
+    static Run unsafe() { return ending_in(Value(bit_cast<float>(0x7f800000U))); }
+
+    Value apply(Value state) const { return gain.scale_and_add(state, offset); }
+    Run then(const Run& next) const { return {gain.times(next.gain), next.apply(offset)}; }
+    Run then_step(Value factor, Value input) const {
+      return {gain.times(factor), advance(offset, factor, input)};
+    }
+  };
+};
+
+}  // namespace structjit::kernels

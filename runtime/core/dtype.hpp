@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <complex>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include <structjit/types.hpp>
+
+namespace structjit {
+
+/// In the order of DType. These spellings are stored in files.
+inline constexpr std::array<std::string_view, 5> kDTypeNames{"f32", "f64", "f16", "bf16", "c64"};
+
+constexpr bool is_16_bit(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
+constexpr int size_of(DType dtype) {
+  if (is_16_bit(dtype)) return 2;
+  return dtype == DType::f32 ? 4 : 8;
+}
+
+constexpr DType accumulator_of(DType dtype) { return is_16_bit(dtype) ? DType::f32 : dtype; }
+
+/// The relative error that a result of this type may have against float64.
+constexpr double tolerance_of(DType dtype) {
+  switch (dtype) {
+    case DType::f64: return 1e-12;
+    case DType::f16: return 2e-3;
+    case DType::bf16: return 1.5e-2;
+    default: return 1e-5;
+  }
+}
+
+/// Holds any element exactly. References compute in it.
+using Exact = std::complex<double>;
+
+Exact read_element(DType dtype, const void* data, std::int64_t index);
+
+/// Rounds to the type. A real type drops the imaginary part.
+void write_element(DType dtype, void* data, std::int64_t index, Exact value);
+
+}  // namespace structjit

@@ -1,0 +1,120 @@
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/core/host_limits.hpp"
+#include "runtime/core/lazy.hpp"
+#include "runtime/core/text.hpp"
+#include "runtime/cpu/cpu.hpp"
+#include "runtime/cpu/open_module.hpp"
+
+namespace structjit::cpu {
+namespace {
+
+/// See STRUCTJIT_KERNEL in kernel_templates/common/cpu/entry.hpp.
+using Entry = void (*)(const void* arguments, std::int64_t first_block, std::int64_t end_block);
+
+void* allocate_aligned(std::size_t bytes) {
+  constexpr std::size_t kCacheLine = 64;
+  void* data = nullptr;
+  return posix_memalign(&data, kCacheLine, bytes) == 0 ? data : nullptr;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  const Target& target() override { return target_.get(host_target); }
+  [[nodiscard]] int processors() const override { return cores_; }
+
+  Queue borrow_queue(void* native_handle) override {
+    if (native_handle != nullptr) {
+      fail(ErrorCode::invalid_argument, "native_handle must be null for the CPU");
+    }
+    return {};
+  }
+
+  std::shared_ptr<void> create_native_stream() override { return nullptr; }
+
+  std::shared_ptr<void> allocate_buffer(std::size_t bytes) override {
+    void* data = allocate_aligned(bytes);
+    if (data == nullptr) {
+      fail(ErrorCode::out_of_memory, "could not allocate ", bytes, " bytes on cpu");
+    }
+    return {data, std::free};
+  }
+
+  bool enter(const Queue& /*queue*/) override { return false; }
+  void leave() noexcept override {}
+  void outside_capture(const std::function<void()>& work) override { work(); }
+  bool is_capturing(const Queue& /*queue*/) override { return false; }
+
+  LoadedKernel load(const Kernel& kernel, const Binary& binary) override {
+    const ForkGate gate;
+    return {.handle = llvm().load(binary.bytes, kernel.name)};
+  }
+
+  void launch(const Queue& queue, const LoadedKernel& kernel, Grid grid,
+              const void* arguments) override {
+    const auto entry = reinterpret_cast<Entry>(kernel.handle);
+    const auto run_tasks = [&](std::int64_t begin, std::int64_t end) {
+      entry(arguments, begin * grid.blocks_per_task,
+            std::min(end * grid.blocks_per_task, grid.blocks));
+    };
+    const std::int64_t tasks = ceil_div(grid.blocks, grid.blocks_per_task);
+    const int threads = queue.num_threads > 0 ? queue.num_threads : cores_;
+    if (tasks > 1 && queue.parallel_for != nullptr) {
+      (*queue.parallel_for)(tasks, std::ref(run_tasks));
+    } else if (tasks > 1 && threads > 1 && claim_thread_pool()) {
+      llvm().parallel_for(threads, tasks, std::ref(run_tasks));
+    } else {
+      run_tasks(0, tasks);
+    }
+  }
+
+  void* allocate_scratch(const Queue& /*queue*/, std::size_t bytes) override {
+    return allocate_aligned(bytes);
+  }
+  void free_scratch(const Queue& /*queue*/, void* data) noexcept override { std::free(data); }
+  std::size_t available_memory() override { return available_host_memory(); }
+
+  void fill(const Queue& /*queue*/, void* data, std::uint8_t byte, std::size_t bytes) override {
+    std::memset(data, byte, bytes);
+  }
+  void copy(const Queue& /*queue*/, void* to, const void* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  void synchronize(const Queue& /*queue*/) override {}
+
+  double time(const Queue& /*queue*/, const std::function<void()>& work) override {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+ private:
+  static constexpr int kUnclaimed = -1;
+
+  /// False in the child of a process that had started the pool: its workers are gone, and may have
+  /// held locks.
+  bool claim_thread_pool() {
+    const int generation = fork_generation();
+    int owner = pool_generation_.load(std::memory_order_relaxed);
+    if (owner == kUnclaimed && pool_generation_.compare_exchange_strong(owner, generation)) {
+      return true;
+    }
+    return owner == generation;
+  }
+
+  int cores_ = usable_cores();
+  std::atomic<int> pool_generation_{kUnclaimed};
+  Lazy<Target> target_;
+};
+
+}  // namespace
+
+Backend& backend() {
+  static constinit Lazy<CpuBackend> instance;
+  return instance.get();
+}
+
+}  // namespace structjit::cpu

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/core/backend.hpp"
+
+// What the engine sees of the CPU back end.
+namespace structjit::cpu {
+
+/// Memory and copies work at once. The module that holds LLVM is opened when code is first needed.
+Backend& backend();
+
+/// "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
+Target named_target(std::string_view architecture);
+Target host_target();
+
+std::vector<std::string> compile_flags(const Target& target);
+Binary compile(const CompileJob& job);
+
+}  // namespace structjit::cpu

@@ -1,0 +1,39 @@
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "runtime/cpu/module/parts.hpp"
+
+namespace structjit::cpu::llvm_module {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+/// One arena for each thread count in use, found without a lock and never destroyed.
+tbb::task_arena& arena_of(int threads) {
+  static constinit std::array<std::atomic<tbb::task_arena*>, kMaxThreads + 1> arenas{};
+  auto& slot = arenas[static_cast<std::size_t>(threads)];
+  tbb::task_arena* arena = slot.load(std::memory_order_acquire);
+  if (arena != nullptr) return *arena;
+  auto fresh = std::make_unique<tbb::task_arena>(threads);
+  fresh->initialize();
+  return slot.compare_exchange_strong(arena, fresh.get()) ? *fresh.release() : *arena;
+}
+
+}  // namespace
+
+void parallel_for(int threads, std::int64_t count, const RangeBody& body) {
+  // oneTBB prints a warning if an arena asks for more threads than there are cores.
+  threads = std::min({threads, tbb::info::default_concurrency(), kMaxThreads});
+  arena_of(threads).execute([&] {
+    tbb::parallel_for(
+        tbb::blocked_range<std::int64_t>(0, count),
+        [&](const tbb::blocked_range<std::int64_t>& range) { body(range.begin(), range.end()); });
+  });
+}
+
+}  // namespace structjit::cpu::llvm_module

@@ -1,0 +1,37 @@
+#include "runtime/cpu/open_module.hpp"
+
+#include <structjit/diagnostics.hpp>
+
+#include "runtime/core/lazy.hpp"
+#include "runtime/core/shared_library.hpp"
+#include "runtime/core/text.hpp"
+
+namespace structjit::cpu {
+namespace {
+
+Module open_module() {
+  const std::string path = own_folder() / "libstructjit_cpu.so";
+  std::string why_not;
+  const auto library = SharedLibrary::open(path, why_not);
+  if (!library) {
+    fail(ErrorCode::unavailable, "the CPU back end is missing (", why_not,
+         "); install llvm-19-dev, libclang-19-dev, libpolly-19-dev and libtbb-dev, and build "
+         "structjit again");
+  }
+  const Module* (*entry)() = nullptr;
+  library->bind(entry, kModuleSymbol);
+  if (entry()->library_version != version()) {
+    fail(ErrorCode::unavailable, path, " belongs to structjit ", entry()->library_version,
+         ", but this is ", version(), "; install the two together");
+  }
+  return *entry();
+}
+
+}  // namespace
+
+const Module& llvm() {
+  static constinit Lazy<Module> instance;
+  return instance.get(open_module);
+}
+
+}  // namespace structjit::cpu

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/cpu/module/interface.hpp"
+
+namespace structjit::cpu {
+
+/// Opens the module beside libstructjit on first use. Throws an Error that says why it cannot.
+const Module& llvm();
+
+}  // namespace structjit::cpu

@@ -1,0 +1,92 @@
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "runtime/core/fork_gate.hpp"
+#include "runtime/core/text.hpp"
+#include "runtime/cpu/cpu.hpp"
+#include "runtime/cpu/open_module.hpp"
+
+namespace structjit::cpu {
+namespace {
+
+struct Architecture {
+  std::string_view name;
+  std::string_view triple;
+  int vector_bytes;
+};
+
+constexpr std::array<Architecture, 4> kArchitectures{
+    {{"x86-64-v2", "x86_64-unknown-linux-gnu", 16},
+     {"x86-64-v3", "x86_64-unknown-linux-gnu", 32},
+     {"x86-64-v4", "x86_64-unknown-linux-gnu", 64},
+     {"aarch64", "aarch64-unknown-linux-gnu", 16}}};
+
+/// Hypervisors often give a bare brand name, so the microarchitecture is added to it.
+std::string host_model(const std::string& architecture) {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const auto colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) {
+      return concat(line.substr(colon + 2), " (", architecture, ")");
+    }
+  }
+  return architecture;
+}
+
+}  // namespace
+
+Target named_target(std::string_view architecture) {
+  const auto* known = std::ranges::find(kArchitectures, architecture, &Architecture::name);
+  if (known == kArchitectures.end()) {
+    std::vector<std::string_view> names(kArchitectures.size());
+    std::ranges::transform(kArchitectures, names.begin(), &Architecture::name);
+    fail(ErrorCode::invalid_argument, "the CPU target is \"", architecture,
+         "\", but must be one of ", join(names, ", "));
+  }
+  Target target{.architecture = std::string(known->name),
+                .model = std::string(known->name),
+                .triple = std::string(known->triple),
+                .vector_bytes = known->vector_bytes};
+  if (architecture == "aarch64") target.features = {"+neon"};
+  return target;
+}
+
+Target host_target() {
+  HostCpu host = llvm().host();
+  const auto has = [&](std::string_view feature) {
+    return std::ranges::find(host.features, feature) != host.features.end();
+  };
+  int vector_bytes = has("+avx2") ? 32 : 16;
+  if (has("+avx512f")) vector_bytes = 64;
+  return {.architecture = host.name,
+          .model = host_model(host.name),
+          .triple = std::move(host.triple),
+          .features = std::move(host.features),
+          .vector_bytes = vector_bytes};
+}
+
+std::vector<std::string> compile_flags(const Target& target) {
+  // LLVM calls the baseline of Arm "generic", and knows no x86 by that name.
+  std::string cpu = target.architecture == "aarch64" ? "generic" : target.architecture;
+  if (cpu == "generic" && target.triple.starts_with("x86_64")) cpu = "x86-64";
+  std::vector<std::string> flags{"-triple", target.triple, "-target-cpu", cpu, "-std=c++20", "-O2",
+                                 "-ffreestanding", "-nostdsysteminc", "-nobuiltininc",
+                                 "-nostdinc++", "-fno-rtti", "-fno-threadsafe-statics",
+                                 "-mrelocation-model", "pic", "-pic-level", "2",
+                                 // Fuse only within one expression: compensated sums rely on it.
+                                 "-ffp-contract=on", "-funroll-loops", "-vectorize-loops",
+                                 "-vectorize-slp", "-Wall", "-Wno-psabi",
+                                 concat("-mprefer-vector-width=", 8 * target.vector_bytes)};
+  for (const std::string& feature : target.features) {
+    flags.insert(flags.end(), {"-target-feature", feature});
+  }
+  return flags;
+}
+
+Binary compile(const CompileJob& job) {
+  const ForkGate gate;
+  return llvm().compile(job);
+}
+
+}  // namespace structjit::cpu

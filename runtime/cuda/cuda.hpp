@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/core/backend.hpp"
+
+// What the engine sees of the CUDA back end. No CUDA header is needed to include it.
+namespace structjit::cuda {
+
+/// These two open and initialise the driver, and throw an Error that says why they cannot.
+int device_count();
+Backend& backend(int index);
+
+/// Describes a typical GPU of an architecture such as "sm_80".
+Target named_target(std::string_view architecture);
+
+std::vector<std::string> compile_flags(const Target& target);
+
+/// Needs no GPU and does not touch the driver. An empty `nvrtc_library` means search for it.
+Binary compile(const CompileJob& job, const Target& target, const std::string& nvrtc_library);
+
+}  // namespace structjit::cuda

@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <array>
+
+#include "runtime/core/text.hpp"
+#include "runtime/cuda/cuda.hpp"
+
+namespace structjit::cuda {
+namespace {
+
+struct Architecture {
+  std::string_view name;
+  int multiprocessors;
+  int shared_kibibytes;
+};
+
+// The multiprocessor counts are those of the T4, A100, A10, L40S, H100, B200 and RTX 5090.
+constexpr std::array<Architecture, 7> kArchitectures{{{"sm_75", 40, 64},
+                                                      {"sm_80", 108, 163},
+                                                      {"sm_86", 72, 99},
+                                                      {"sm_89", 142, 99},
+                                                      {"sm_90a", 132, 227},
+                                                      {"sm_100", 148, 227},
+                                                      {"sm_120", 170, 99}}};
+
+}  // namespace
+
+Target named_target(std::string_view architecture) {
+  // Every GPU of capability 9.0 runs sm_90a, so that is the only one compiled for.
+  if (architecture == "sm_90") architecture = "sm_90a";
+  const auto* known = std::ranges::find(kArchitectures, architecture, &Architecture::name);
+  if (known == kArchitectures.end()) {
+    std::vector<std::string_view> names(kArchitectures.size());
+    std::ranges::transform(kArchitectures, names.begin(), &Architecture::name);
+    fail(ErrorCode::invalid_argument, "the GPU target is \"", architecture,
+         "\", but must be one of ", join(names, ", "));
+  }
+  return {.kind = DeviceKind::cuda,
+          .architecture = std::string(known->name),
+          .model = std::string(known->name),
+          .multiprocessors = known->multiprocessors,
+          .shared_memory_limit = known->shared_kibibytes * 1024};
+}
+
+std::vector<std::string> compile_flags(const Target& target) {
+  return {"--gpu-architecture=" + target.architecture, "--std=c++20",
+          "--device-as-default-execution-space", "--no-source-include", "--ptxas-options=-v"};
+}
+
+}  // namespace structjit::cuda

@@ -1,0 +1,64 @@
+#include "runtime/engine/kernel_library.hpp"
+
+#include "runtime/core/counters.hpp"
+#include "runtime/core/fork_gate.hpp"
+#include "runtime/core/log.hpp"
+#include "runtime/engine/compilation.hpp"
+
+namespace structjit {
+namespace {
+
+/// Longer than a compile takes. Past it, the lock's holder has probably been stopped.
+constexpr std::chrono::seconds kCompilePatience{10};
+
+}  // namespace
+
+std::optional<LoadedKernel> KernelLibrary::load(Backend& backend, const Kernel& kernel) {
+  const Target& target = backend.target();
+  const CompileJob job = compile_job(kernel, target);
+  const std::string key = key_of(job);
+  const auto find = [&] {
+    const std::optional<LoadedKernel> loaded = find_loaded(backend, key);
+    return loaded ? loaded : load_stored(backend, kernel, key);
+  };
+  if (auto found = find(); found || !settings_.jit) return found;
+
+  const cache::KeyLock lock = store_.lock(key, kCompilePatience);
+  if (auto made_meanwhile = find()) return made_meanwhile;
+  log(LogLevel::info, "compiling ", kernel.name, " for ", target.architecture, " as ", key);
+  const Binary binary = compile(job, target, settings_.nvrtc_library);
+  log(LogLevel::debug, kernel.source, binary.log);
+  store_.write(cache::Shelf::kernels, key, to_entry(kernel, job, target, binary));
+  return remember(backend, key, backend.load(kernel, binary));
+}
+
+std::optional<LoadedKernel> KernelLibrary::find_loaded(Backend& backend, const std::string& key) {
+  const GatedLock lock(mutex_);
+  const auto found = loaded_.find({&backend, key});
+  return found == loaded_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<LoadedKernel> KernelLibrary::load_stored(Backend& backend, const Kernel& kernel,
+                                                       const std::string& key) {
+  std::optional<cache::Entry> entry = store_.read(cache::Shelf::kernels, key);
+  const std::optional<Binary> binary = entry ? binary_from_entry(std::move(*entry)) : std::nullopt;
+  if (!binary) return {};
+  try {
+    const LoadedKernel loaded = backend.load(kernel, *binary);
+    ++counters.disk_hits;
+    log(LogLevel::debug, "loaded ", kernel.name, " from the cache entry ", key);
+    return remember(backend, key, loaded);
+  } catch (const Error& error) {
+    // A host with a newer driver may share this cache.
+    if (!settings_.jit) throw;
+    log(LogLevel::info, "passing over the cache entry ", key, ": ", error.what());
+    return {};
+  }
+}
+
+LoadedKernel KernelLibrary::remember(Backend& backend, const std::string& key, LoadedKernel kernel) {
+  const GatedLock lock(mutex_);
+  return loaded_.try_emplace({&backend, key}, kernel).first->second;
+}
+
+}  // namespace structjit

@@ -1,0 +1,42 @@
+#include "runtime/engine/kernel_source.hpp"
+
+#include <array>
+
+#include "runtime/core/dtype.hpp"
+#include "runtime/core/text.hpp"
+
+namespace structjit {
+
+KernelSource& KernelSource::type(std::string_view name, DType dtype) {
+  constexpr std::array<std::string_view, kDTypeNames.size()> kTypes{"float", "double", "Half",
+                                                                    "BFloat", "Complex<float>"};
+  members_ += concat("  using ", name, " = ", kTypes.at(static_cast<std::size_t>(dtype)), ";\n");
+  return *this;
+}
+
+KernelSource& KernelSource::flag(std::string_view name, bool value) {
+  members_ += concat("  static constexpr bool ", name, " = ", value ? "true" : "false", ";\n");
+  return *this;
+}
+
+KernelSource& KernelSource::number(std::string_view name, std::int64_t value) {
+  members_ += concat("  static constexpr int ", name, " = ", value, ";\n");
+  return *this;
+}
+
+KernelSource& KernelSource::enumerator(std::string_view name, std::string_view type,
+                                       std::string_view value) {
+  members_ += concat("  static constexpr auto ", name, " = ", type, "::", value, ";\n");
+  return *this;
+}
+
+Kernel KernelSource::instantiate(std::string_view header, std::string_view body,
+                                 std::string_view name, int threads) const {
+  return {.name = std::string(name),
+          .source = concat("#include \"", header, "\"\nnamespace structjit::kernels {\n",
+                           "struct Config {\n", members_, "};\nSTRUCTJIT_KERNEL(", name, ", ", body,
+                           "<Config>)\n}\n"),
+          .threads = threads};
+}
+
+}  // namespace structjit

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "runtime/core/kernel.hpp"
+
+namespace structjit {
+
+/// Writes the source of a Kernel. Names are the library's own; values are numbers and enumerations.
+class KernelSource {
+ public:
+  KernelSource& type(std::string_view name, DType dtype);
+  KernelSource& flag(std::string_view name, bool value);
+  KernelSource& number(std::string_view name, std::int64_t value);
+  KernelSource& enumerator(std::string_view name, std::string_view type, std::string_view value);
+
+  /// Instantiates the template `body`, from the file `header`, as the entry point `name`.
+  [[nodiscard]] Kernel instantiate(std::string_view header, std::string_view body,
+                                   std::string_view name, int threads = 0) const;
+
+ private:
+  std::string members_;
+};
+
+}  // namespace structjit

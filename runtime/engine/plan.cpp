@@ -1,0 +1,31 @@
+#include "runtime/engine/plan.hpp"
+
+#include <limits>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/core/text.hpp"
+
+namespace structjit {
+
+void* Launcher::scratch(std::int64_t bytes) {
+  constexpr std::int64_t kAlignment = 256;
+  void* data = scratch_ == nullptr ? nullptr : static_cast<char*>(scratch_) + scratch_bytes_;
+  scratch_bytes_ += static_cast<std::size_t>(round_up(bytes, kAlignment));
+  return data;
+}
+
+void Launcher::fill(void* data, std::uint8_t byte, std::int64_t bytes) {
+  if (backend_ == nullptr || bytes == 0) return;
+  backend_->fill(*queue_, data, byte, static_cast<std::size_t>(bytes));
+}
+
+void Launcher::launch(std::size_t kernel, Grid grid, const void* arguments) {
+  if (kind_ == DeviceKind::cuda && grid.blocks > std::numeric_limits<std::int32_t>::max()) {
+    fail(ErrorCode::invalid_argument, "the call needs ", grid.blocks,
+         " thread blocks, but a GPU takes 2^31 - 1 at most; split the batch");
+  }
+  if (backend_ == nullptr || grid.blocks == 0) return;
+  backend_->launch(*queue_, kernels_[kernel], grid, arguments);
+}
+
+}  // namespace structjit

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "runtime/core/backend.hpp"
+
+namespace structjit {
+
+/// Takes the steps of a Plan, in order.
+class Launcher {
+ public:
+  /// Only adds up the scratch and checks the grids.
+  explicit Launcher(DeviceKind kind) : kind_(kind) {}
+
+  Launcher(Backend& backend, const Queue& queue, std::span<const LoadedKernel> kernels,
+           void* scratch)
+      : backend_(&backend), queue_(&queue), kernels_(kernels), scratch_(scratch) {}
+
+  /// Memory for this call alone, aligned for any kernel.
+  [[nodiscard]] void* scratch(std::int64_t bytes);
+  void fill(void* data, std::uint8_t byte, std::int64_t bytes);
+
+  /// `kernel` is a position in the Plan's list. An empty grid is passed over.
+  void launch(std::size_t kernel, Grid grid, const void* arguments);
+
+  [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
+
+ private:
+  DeviceKind kind_ = DeviceKind::cpu;
+  Backend* backend_ = nullptr;
+  const Queue* queue_ = nullptr;
+  std::span<const LoadedKernel> kernels_;
+  void* scratch_ = nullptr;
+  std::size_t scratch_bytes_ = 0;
+};
+
+/// How a bucket of Problems runs under one Config on one Target. Making one needs no device.
+class Plan {
+ public:
+  virtual ~Plan() = default;
+
+  /// Every kernel that `issue` can launch.
+  [[nodiscard]] const std::vector<Kernel>& kernels() const { return kernels_; }
+
+  /// Runs twice for each call, and must ask for the same things both times. The first time nothing
+  /// is launched, so a call that cannot be served fails before its first write.
+  /// `operands` is the operation's own description of the call's tensors.
+  virtual void issue(const void* operands, Launcher& launcher) const = 0;
+
+ protected:
+  /// Returns the kernel's position.
+  std::size_t add(Kernel kernel) {
+    kernels_.push_back(std::move(kernel));
+    return kernels_.size() - 1;
+  }
+
+ private:
+  std::vector<Kernel> kernels_;
+};
+
+}  // namespace structjit

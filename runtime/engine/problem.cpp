@@ -1,0 +1,96 @@
+#include "runtime/engine/problem.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/core/text.hpp"
+#include "runtime/engine/operation.hpp"
+
+namespace structjit {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::int64_t kMaxCount = std::int64_t{1} << 52;
+
+Json to_value(const Field& field, std::int64_t value) {
+  if (field.kind == Field::Kind::flag) return value != 0;
+  if (field.kind == Field::Kind::choice) return field.choices[static_cast<std::size_t>(value)];
+  return value;
+}
+
+std::int64_t from_value(const Field& field, const Json& value) {
+  std::string needed = "true or false";
+  if (field.kind == Field::Kind::flag) {
+    if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+  } else if (field.kind == Field::Kind::choice) {
+    const auto choice =
+        std::ranges::find(field.choices, value.is_string() ? value.get<std::string>() : "");
+    if (choice != field.choices.end()) return choice - field.choices.begin();
+    needed = "one of " + join(field.choices, ", ");
+  } else {
+    if (value.is_number_unsigned() && value.get<std::uint64_t>() <= kMaxCount) return value;
+    needed = "a whole number from 0 to 2^52";
+  }
+  fail(ErrorCode::invalid_argument, "the field \"", field.name, "\" is ", value.dump(),
+       ", but must be ", needed);
+}
+
+std::string write(const Problem& problem, bool with_defaults) {
+  Json json{{"op", problem.operation->name()}};
+  const std::span<const Field> fields = problem.operation->fields();
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (with_defaults || problem.values[i] != fields[i].default_value()) {
+      json[std::string(fields[i].name)] = to_value(fields[i], problem.values[i]);
+    }
+  }
+  return json.dump();
+}
+
+const Operation& find_operation(const Json& name, std::span<const Operation* const> operations) {
+  std::vector<std::string_view> known;
+  for (const Operation* operation : operations) {
+    if (name.is_string() && name.get<std::string>() == operation->name()) return *operation;
+    known.push_back(operation->name());
+  }
+  fail(ErrorCode::invalid_argument, "\"op\" is ", name.dump(), ", but must be one of ",
+       join(known, ", "));
+}
+
+}  // namespace
+
+Problem bucket_of(Problem problem) {
+  const std::span<const Field> fields = problem.operation->fields();
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i].kind == Field::Kind::count) problem.values[i] = ceil_power_of_two(problem.values[i]);
+  }
+  return problem;
+}
+
+std::string to_json(const Problem& problem) { return write(problem, true); }
+std::string to_minimal_json(const Problem& problem) { return write(problem, false); }
+
+Problem problem_from_json(std::string_view json, std::span<const Operation* const> operations) {
+  const Json object = Json::parse(json, nullptr, /*allow_exceptions=*/false);
+  if (!object.is_object() || !object.contains("op")) {
+    fail(ErrorCode::invalid_argument, "a problem must be a JSON object with an \"op\", not ", json);
+  }
+  Problem problem{&find_operation(object["op"], operations)};
+  const std::span<const Field> fields = problem.operation->fields();
+  std::ranges::transform(fields, problem.values.begin(), &Field::default_value);
+  for (const auto& [name, value] : object.items()) {
+    if (name == "op") continue;
+    const auto field = std::ranges::find(fields, name, &Field::name);
+    if (field == fields.end()) {
+      std::vector<std::string_view> known(fields.size());
+      std::ranges::transform(fields, known.begin(), &Field::name);
+      fail(ErrorCode::invalid_argument, problem.operation->name(), " has no field \"", name,
+           "\"; its fields are ", join(known, ", "));
+    }
+    problem.values[static_cast<std::size_t>(field - fields.begin())] = from_value(*field, value);
+  }
+  return problem;
+}
+
+}  // namespace structjit

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace structjit {
+
+class Operation;
+
+/// One property of an operation's Problems. Its name and choices are stored in files, so they never
+/// change, and the default of a new field must mean what the operation did without it.
+struct Field {
+  enum class Kind {
+    flag,    ///< False by default.
+    choice,  ///< The first one by default.
+    count,   ///< Only counts work, so it is never compiled in. 1 by default.
+  };
+
+  std::string_view name;
+  Kind kind;
+  std::span<const std::string_view> choices{};
+
+  [[nodiscard]] std::int64_t default_value() const { return kind == Kind::count ? 1 : 0; }
+};
+
+/// What a call asks for, with no pointer or stride in it: one value for each field of an operation.
+struct Problem {
+  static constexpr std::size_t kMaxFields = 16;
+
+  const Operation* operation = nullptr;
+  std::array<std::int64_t, kMaxFields> values{};
+
+  friend bool operator==(const Problem&, const Problem&) = default;
+};
+
+/// Rounds the counts up to powers of two. All Problems of a bucket share one Config and one Plan.
+Problem bucket_of(Problem problem);
+
+/// One object on one line: {"op": NAME, FIELD: VALUE, ...}.
+std::string to_json(const Problem& problem);
+
+/// Leaves out the fields that have their default, so that it survives the addition of a field.
+std::string to_minimal_json(const Problem& problem);
+
+/// Throws an Error that names an unknown operation, an unknown field or a bad value.
+Problem problem_from_json(std::string_view json, std::span<const Operation* const> operations);
+
+}  // namespace structjit

@@ -1,0 +1,131 @@
+#include "runtime/engine/selection.hpp"
+
+#include <algorithm>
+
+#include "runtime/core/counters.hpp"
+#include "runtime/core/digest.hpp"
+#include "runtime/core/fork_gate.hpp"
+#include "runtime/core/log.hpp"
+#include "runtime/engine/building.hpp"
+#include "runtime/engine/operation.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/engine/tuning.hpp"
+
+namespace structjit {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kQuickCandidates = 4;
+constexpr auto kQuickBudget = 2s;
+constexpr auto kFullBudget = 10min;
+
+/// Below this, a call is over too soon for the choice of kernel to matter, or to be measured.
+constexpr double kLeastBytesWorthTuning = 4e6;
+
+class Selection {
+ public:
+  Selection(const Stream& stream, Session& session, const Problem& problem)
+      : stream_(stream),
+        state_(StreamState::of(stream)),
+        session_(session),
+        settings_(session.settings()),
+        problem_(problem),
+        bucket_(bucket_of(problem)),
+        record_key_(record_key(problem, state_.backend->target().model)) {
+    const std::optional<Config>& forced = session.forced_config();
+    ranked_ = forced ? std::vector{*forced}
+                     : problem.operation->candidates(bucket_, state_.backend->target());
+  }
+
+  Executable choose() {
+    if (ranked_.size() > 1 && !settings_.deterministic && !adopt_record() && may_tune()) {
+      // Whoever holds the lock is tuning this Problem, and will leave a record.
+      const cache::KeyLock lock = session_.store().lock(record_key_, 5 * budget());
+      if (!adopt_record()) state_.backend->outside_capture([&] { search(); });
+    }
+    for (const Config& config : ranked_) {
+      if (std::optional<Executable> executable = build(state_, session_, bucket_, config)) {
+        log(LogLevel::info, to_json(problem_), " on ", state_.device, " takes ", to_string(config));
+        return std::move(*executable);
+      }
+    }
+    fail(ErrorCode::cache_miss, "the JIT is off, and no kernel is cached for ", to_json(problem_),
+         " on ", state_.backend->target().architecture);
+  }
+
+ private:
+  [[nodiscard]] bool exhaustive() const { return settings_.tune == TuneMode::full; }
+  [[nodiscard]] std::chrono::milliseconds budget() const {
+    return exhaustive() ? kFullBudget : kQuickBudget;
+  }
+
+  [[nodiscard]] bool may_tune() const {
+    return settings_.jit && settings_.tune != TuneMode::off &&
+           problem_.operation->bytes_moved(problem_) >= kLeastBytesWorthTuning &&
+           !state_.backend->is_capturing(state_.native_queue);
+  }
+
+  /// Returns false if the policy does not offer `config`.
+  bool rank_first(std::string_view config) {
+    const auto found =
+        std::ranges::find_if(ranked_, [&](const Config& own) { return to_string(own) == config; });
+    if (found == ranked_.end()) return false;
+    std::rotate(ranked_.begin(), found, found + 1);
+    return true;
+  }
+
+  /// Returns true if there is a record that leaves nothing to search.
+  bool adopt_record() {
+    const auto entry = session_.store().read(cache::Shelf::records, record_key_);
+    const auto record = entry ? cache::record_from_json(entry->metadata) : std::nullopt;
+    if (!record || !rank_first(record->config)) return false;
+    if (exhaustive() && !record->exhaustive && may_tune()) return false;
+    ++counters.record_hits;
+    return true;
+  }
+
+  void search() {
+    const std::size_t count = exhaustive() ? ranked_.size() : kQuickCandidates;
+    const std::span<const Config> candidates(ranked_.data(), std::min(count, ranked_.size()));
+    cache::Record record;
+    try {
+      record = tune(stream_, session_, problem_, candidates,
+                    std::chrono::steady_clock::now() + budget());
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory) throw;
+      log(LogLevel::info, "not tuning ", to_json(problem_), ": ", error.what());
+      return;
+    }
+    if (rank_first(record.config)) {
+      record.exhaustive = exhaustive();
+      session_.store().write(cache::Shelf::records, record_key_, {to_json(record)});
+    } else if (const std::string& verdict = record.attempts.front().verdict;
+               verdict.starts_with("wrong")) {
+      fail(ErrorCode::device_error, "no kernel gives the right result for ", to_json(problem_),
+           "; the first is ", verdict);
+    }
+  }
+
+  const Stream& stream_;
+  const StreamState& state_;
+  Session& session_;
+  const Settings& settings_;
+  const Problem& problem_;
+  Problem bucket_;
+  std::string record_key_;
+  std::vector<Config> ranked_;
+};
+
+}  // namespace
+
+Executable select(const Stream& stream, Session& session, const Problem& problem) {
+  const ForkGate gate;
+  return Selection(stream, session, problem).choose();
+}
+
+std::string record_key(const Problem& problem, std::string_view device_model) {
+  return digest({device_model, to_minimal_json(bucket_of(problem))});
+}
+
+}  // namespace structjit

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "runtime/engine/executable.hpp"
+#include "runtime/engine/problem.hpp"
+#include "runtime/engine/stream_state.hpp"
+
+namespace structjit {
+
+/// Chooses a Config for a Problem that the session has not met, and builds it: the tuning record's,
+/// else the winner of a search, else the policy's first choice. It needs a DeviceScope.
+Executable select(const Stream& stream, Session& session, const Problem& problem);
+
+/// Where the cache keeps the record of a Problem's bucket.
+std::string record_key(const Problem& problem, std::string_view device_model);
+
+}  // namespace structjit

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <structjit/diagnostics.hpp>
+#include <structjit/stream.hpp>
+
+#include "runtime/core/backend.hpp"
+#include "runtime/engine/config.hpp"
+
+namespace structjit {
+
+class Session;
+
+/// What a Stream points to.
+struct StreamState {
+  Device device;
+  Backend* backend;
+  Queue native_queue{};
+  std::shared_ptr<void> owned_handle{};
+  std::shared_ptr<Allocator> allocator{};
+  ParallelFor parallel_for{};
+
+  /// Null for a stream that follows set_settings.
+  Session* own_session = nullptr;
+  int own_num_threads = 0;
+
+  /// Inside prepare(), calls are described here instead of being run.
+  std::shared_ptr<std::vector<CallInfo>> prepared{};
+
+  static const StreamState& of(const Stream& stream) { return *stream.state_; }
+  [[nodiscard]] Stream to_stream() const;
+
+  [[nodiscard]] Session& session() const;
+  [[nodiscard]] Queue queue() const;
+};
+
+/// A stream on which every call takes `config`, whether or not the policy offers it. For tests and
+/// benchmarks.
+Stream with_config(const Stream& stream, const Config& config);
+
+/// Throws an Error that says why if the device cannot be used.
+Backend& backend_of(Device device);
+
+}  // namespace structjit

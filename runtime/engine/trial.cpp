@@ -1,0 +1,100 @@
+#include "runtime/engine/trial.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/core/text.hpp"
+#include "runtime/engine/stream_state.hpp"
+
+namespace structjit {
+namespace {
+
+constexpr std::int64_t kPeriod = 65521;
+
+/// Expected elements that lie closer than this are fetched in one copy.
+constexpr std::int64_t kCopyGap = 4096;
+
+std::size_t bytes_of(DType dtype, std::int64_t count) {
+  return static_cast<std::size_t>(count * size_of(dtype));
+}
+
+}  // namespace
+
+void* Trial::allocate(DType dtype, std::int64_t count) {
+  const std::size_t bytes = bytes_of(dtype, count);
+  if (bytes > StreamState::of(stream_).backend->available_memory() / 4) {
+    fail(ErrorCode::out_of_memory, "too little memory is free on ", device());
+  }
+  return memory_.emplace_back(stream_, bytes).data();
+}
+
+Trial::Input Trial::input(DType dtype, std::int64_t count, const Draw& draw) {
+  const std::int64_t period = std::min(count, kPeriod);
+  auto* data = static_cast<char*>(allocate(dtype, count));
+  Input result{data, {}};
+  std::vector<Exact> stored(static_cast<std::size_t>(period));  // Room for any type.
+  for (std::int64_t i = 0; i < period; ++i) {
+    write_element(dtype, stored.data(), i, draw(random_));
+    result.period.push_back(read_element(dtype, stored.data(), i));
+  }
+
+  const StreamState& state = StreamState::of(stream_);
+  state.backend->copy(state.native_queue, data, stored.data(), bytes_of(dtype, period));
+  for (std::int64_t done = period; done < count; done *= 2) {
+    state.backend->copy(state.native_queue, data + bytes_of(dtype, done), data,
+                        bytes_of(dtype, std::min(done, count - done)));
+  }
+  state.backend->synchronize(state.native_queue);
+  return result;
+}
+
+Trial::Output& Trial::output(std::string name, DType dtype, std::int64_t count) {
+  return outputs_.emplace_back(Output{std::move(name), dtype, count, allocate(dtype, count)});
+}
+
+void Trial::poison() {
+  const StreamState& state = StreamState::of(stream_);
+  for (Output& output : outputs_) {
+    std::ranges::sort(output.expected, {}, &std::pair<std::int64_t, Exact>::first);
+    state.backend->fill(state.native_queue, output.data, 0xff, bytes_of(output.dtype, output.count));
+  }
+}
+
+std::vector<Exact> Trial::read_expected_elements(const Output& output) const {
+  const StreamState& state = StreamState::of(stream_);
+  std::vector<Exact> values;
+  for (auto next = output.expected.begin(); next != output.expected.end();) {
+    const auto gap = std::adjacent_find(next, output.expected.end(), [](auto& a, auto& b) {
+      return b.first - a.first > kCopyGap;
+    });
+    const auto end = gap == output.expected.end() ? gap : gap + 1;
+    const std::int64_t first = next->first;
+    const std::size_t bytes = bytes_of(output.dtype, (end - 1)->first + 1 - first);
+    std::vector<Exact> stored(bytes / sizeof(Exact) + 1);
+    state.backend->copy(state.native_queue, stored.data(),
+                        static_cast<char*>(output.data) + bytes_of(output.dtype, first), bytes);
+    state.backend->synchronize(state.native_queue);
+    for (; next != end; ++next) {
+      values.push_back(read_element(output.dtype, stored.data(), next->first - first));
+    }
+  }
+  return values;
+}
+
+std::string Trial::disagreement() const {
+  for (const Output& output : outputs_) {
+    const std::vector<Exact> values = read_expected_elements(output);
+    double peak = 0;
+    for (const auto& [index, expected] : output.expected) peak = std::max(peak, std::abs(expected));
+    const double allowed = 4 * tolerance_of(output.dtype) * peak;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const auto& [index, expected] = output.expected[i];
+      if (std::abs(values[i] - expected) <= allowed) continue;
+      return concat("wrong: element ", index, " of ", output.name, " is ", values[i],
+                    ", but the reference has ", expected);
+    }
+  }
+  return {};
+}
+
+}  // namespace structjit

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "runtime/core/dtype.hpp"
+#include "runtime/engine/scratch.hpp"
+
+namespace structjit {
+
+/// A made-up call on which candidates are checked and timed, away from the caller's memory.
+/// It lives inside a DeviceScope.
+class Trial {
+ public:
+  /// Draws one element. A real type drops the imaginary part.
+  using Draw = std::function<Exact(std::mt19937_64&)>;
+
+  /// The values repeat, with a prime period so that no tile lines up with another.
+  struct Input {
+    const void* data;
+    std::vector<Exact> period;
+
+    /// The element as it is stored.
+    Exact operator[](std::int64_t index) const {
+      return period[static_cast<std::size_t>(index) % period.size()];
+    }
+  };
+
+  struct Output {
+    std::string name;
+    DType dtype;
+    std::int64_t count;
+    void* data;
+    /// The reference's value for some of the elements. The operation fills it in.
+    std::vector<std::pair<std::int64_t, Exact>> expected{};
+  };
+
+  explicit Trial(const Stream& stream) : stream_(stream) {}
+
+  [[nodiscard]] Device device() const { return stream_.device(); }
+
+  /// Both throw an Error if memory is short.
+  Input input(DType dtype, std::int64_t count, const Draw& draw);
+  Output& output(std::string name, DType dtype, std::int64_t count);
+
+  /// Fills the outputs with NaN.
+  void poison();
+
+  /// Says how the outputs differ from the reference, or nothing if they agree.
+  [[nodiscard]] std::string disagreement() const;
+
+ private:
+  void* allocate(DType dtype, std::int64_t count);
+  [[nodiscard]] std::vector<Exact> read_expected_elements(const Output& output) const;
+
+  const Stream& stream_;
+  std::mt19937_64 random_{1};  // NOLINT(cert-msc51-cpp): every trial is meant to be the same.
+  std::deque<Scratch> memory_;
+  std::deque<Output> outputs_;
+};
+
+}  // namespace structjit

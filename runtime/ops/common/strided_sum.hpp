@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "runtime/engine/plan.hpp"
+#include "sum/arguments.hpp"
+
+// Sums a tensor over some of its axes in a fixed order: the gradient of whatever was broadcast.
+namespace structjit {
+
+/// The sums have the type `result`, and the terms its accumulator's.
+Kernel strided_sum_kernel(DType result, const Target& target);
+
+struct StridedSum {
+  std::size_t kernel;  ///< The position of strided_sum_kernel in the Plan.
+  DeviceKind device;
+  DType result;
+
+  /// `axes` run from the innermost of `terms`. Those with a `sum_stride` of 0 are summed over.
+  void issue(Launcher& launcher, const void* terms, void* sums,
+             std::span<const kernels::SumAxis> axes) const;
+};
+
+}  // namespace structjit

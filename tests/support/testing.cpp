@@ -1,0 +1,122 @@
+#define DOCTEST_CONFIG_IMPLEMENT
+#include "tests/support/testing.hpp"
+
+#include <cstdlib>
+#include <iostream>
+
+#include "runtime/core/environment.hpp"
+#include "runtime/core/shared_library.hpp"
+#include "runtime/engine/compilation.hpp"
+#include "runtime/engine/stream_state.hpp"
+#include "runtime/workloads/operations.hpp"
+
+namespace structjit::testing {
+
+namespace fs = std::filesystem;
+
+void skip(std::string_view reason) {
+  // CTest looks for this word, so a test that has already failed must not say it.
+  if (doctest::detail::g_cs->numAssertsFailedCurrentTest_atomic > 0) return;
+  std::cout << "SKIPPED: " << doctest::getContextOptions()->currentTest->m_name << ": " << reason
+            << std::endl;
+}
+
+std::optional<Stream> stream_or_skip(DeviceKind kind) {
+  try {
+    device_info({kind, 0});
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable) throw;
+    skip(error.what());
+    return {};
+  }
+  return Stream::create({kind, 0});
+}
+
+std::optional<fs::path> data_or_skip(const fs::path& relative) {
+  const std::string named = environment_variable("STRUCTJIT_TEST_DATA");
+  const fs::path path = (named.empty() ? fs::path(STRUCTJIT_SOURCE_DIR "/../shared") : fs::path(named)) / relative;
+  if (fs::exists(path)) return path;
+  skip(concat(path.string(), " is missing; set STRUCTJIT_TEST_DATA"));
+  return {};
+}
+
+bool compiler_or_skip(const Target& target) {
+  try {
+    compile(compile_job({"nothing", ""}, target), target, settings().nvrtc_library);
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable) throw;
+    skip(error.what());
+    return false;
+  }
+}
+
+void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
+                 const std::function<void()>& call) {
+  try {
+    call();
+    FAIL_CHECK("no error, where one should say: ", join(words, " ... "));
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    INFO(message);
+    CHECK(error.code() == code);
+    for (const std::string_view word : words) {
+      CHECK_MESSAGE(message.find(word) != std::string::npos, std::string(word));
+    }
+  }
+}
+
+void for_each_candidate(const Stream& stream, const std::function<void(const Stream&)>& call,
+                        const std::function<void(const Stream&)>& body) {
+  const std::vector<CallInfo> calls = prepare(stream, call);
+  if (calls.empty()) {
+    body(stream);
+    return;
+  }
+  INFO(calls.front().problem);
+  const Problem bucket = bucket_of(problem_from_json(calls.front().problem, operations()));
+  for (const Config& config :
+       bucket.operation->candidates(bucket, backend_of(stream.device()).target())) {
+    INFO(to_string(config));
+    body(with_config(stream, config));
+  }
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = fs::temp_directory_path() / "structjit-test-XXXXXX";
+  REQUIRE(mkdtemp(name.data()) != nullptr);
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+Settings TemporaryFolder::fresh_settings(TuneMode tune) const {
+  static std::uint64_t made = 0;
+  Settings result = settings();
+  result.cache_dir = path_;
+  result.cache_max_bytes += ++made;
+  result.tune = tune;
+  return result;
+}
+
+Warnings::Warnings() {
+  set_log_callback([this](LogLevel level, std::string_view message) {
+    if (level == LogLevel::warning) messages.emplace_back(message);
+  });
+}
+
+Warnings::~Warnings() { set_log_callback(nullptr); }
+
+}  // namespace structjit::testing
+
+int main(int argc, char** argv) {
+  // The tests keep out of the user's cache, and tune only where they say so.
+  structjit::Settings settings = structjit::settings();
+  settings.cache_dir = structjit::own_folder().parent_path() / "test-cache";
+  settings.tune = structjit::TuneMode::off;
+  structjit::set_settings(settings);
+  return doctest::Context(argc, argv).run();
+}

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <structjit/structjit.hpp>
+
+#include "runtime/core/kernel.hpp"
+#include "runtime/core/text.hpp"
+
+namespace structjit::testing {
+
+/// Reports the running test as skipped. The caller then returns.
+void skip(std::string_view reason);
+
+/// Both skip the test, and return nothing, if what they need is missing.
+std::optional<Stream> stream_or_skip(DeviceKind kind);
+std::optional<std::filesystem::path> data_or_skip(const std::filesystem::path& relative);
+
+/// Skips the test, and returns false, if nothing can be compiled for the target.
+bool compiler_or_skip(const Target& target);
+
+/// Checks that `call` throws an Error with this code, whose message has all of `words` in it.
+void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
+                 const std::function<void()>& call);
+
+/// Calls `body` once for each Config that the policy offers for `call`, with a stream that takes it.
+void for_each_candidate(const Stream& stream, const std::function<void(const Stream&)>& call,
+                        const std::function<void(const Stream&)>& body);
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  ~TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  /// Settings that cache here. Each call's are new to the process, as if it had just started.
+  [[nodiscard]] Settings fresh_settings(TuneMode tune = TuneMode::off) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+/// Collects the warnings that are logged while it lives.
+class Warnings {
+ public:
+  Warnings();
+  ~Warnings();
+  Warnings(const Warnings&) = delete;
+  Warnings& operator=(const Warnings&) = delete;
+
+  std::vector<std::string> messages;
+};
+
+}  // namespace structjit::testing
+
+#define STRUCTJIT_DEVICE_CASE(name, kind, body)                                        \
+  TEST_CASE(name) {                                                                    \
+    if (const auto stream = structjit::testing::stream_or_skip(structjit::DeviceKind::kind)) \
+      body(*stream);                                                                   \
+  }
+#define STRUCTJIT_DEVICE_CASES(name, body)           \
+  static void body(const structjit::Stream& stream); \
+  STRUCTJIT_DEVICE_CASE(name " on cpu", cpu, body)   \
+  STRUCTJIT_DEVICE_CASE(name " on gpu", cuda, body)  \
+  static void body(const structjit::Stream& stream)
+
+/// Two test cases with one body, which gets a `stream`.
+#define DEVICE_TEST(name) STRUCTJIT_DEVICE_CASES(name, DOCTEST_ANONYMOUS(device_test_))
