@@ -60,7 +60,8 @@ Outcome search(const Contest& contest, Deadline deadline) {
   const Runner& winner = *std::ranges::find_if(
       runners, [&](const Runner& runner) { return seconds(runner) <= kNoiseRatio * fastest; });
   outcome.winner = winner.candidate;
-  for (const Runner& runner : runners) outcome.standings[runner.candidate].seconds = seconds(runner);
+  for (const Runner& runner : runners)
+    outcome.standings[runner.candidate].seconds = seconds(runner);
   for (std::size_t candidate = 0; candidate < contest.candidates; ++candidate) {
     Standing& standing = outcome.standings[candidate];
     if (candidate == winner.candidate || !standing.verdict.empty()) continue;

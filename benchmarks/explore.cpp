@@ -19,7 +19,8 @@ namespace {
 void explore(const Stream& stream, const Problem& problem, std::vector<Config> configs) {
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
-  if (configs.empty()) configs = problem.operation->candidates(bucket_of(problem), state.backend->target());
+  if (configs.empty())
+    configs = problem.operation->candidates(bucket_of(problem), state.backend->target());
   const cache::Record record = tune(stream, state.session(), problem, configs,
                                     std::chrono::steady_clock::now() + std::chrono::minutes(5));
   std::printf("%s\n", to_minimal_json(problem).c_str());
@@ -34,7 +35,8 @@ void explore(const Stream& stream, const Problem& problem, std::vector<Config> c
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const Stream stream(argc > 1 && argv[1] == std::string_view("cpu") ? Device::cpu() : Device::cuda());
+  const Stream stream(argc > 1 && argv[1] == std::string_view("cpu") ? Device::cpu()
+                                                                     : Device::cuda());
   std::vector<std::pair<Problem, std::vector<Config>>> jobs;
   for (std::string line; std::getline(std::cin, line);) {
     if (line.empty()) continue;

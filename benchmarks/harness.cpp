@@ -88,20 +88,24 @@ Work elementwise_add(const Stream& stream, const TensorView<const void>& a,
     void* sum;
     std::int64_t packs;
   };
-  const Arguments arguments{a.data(), b.data(), sum.data(), element_count(a.shape()) * size_of(a.dtype()) / 16};
+  const Arguments arguments{a.data(), b.data(), sum.data(),
+                            element_count(a.shape()) * size_of(a.dtype()) / 16};
   const bool gpu = stream.device().kind == DeviceKind::cuda;
-  const std::string source =
-      concat("#include \"common/numbers.hpp\"\nusing T = ",
-             a.dtype() == DType::bf16 ? "structjit::kernels::BFloat;" : "float;", gpu ? kGpuAdd : kCpuAdd);
-  const Grid grid = gpu ? Grid{ceil_div(arguments.packs, kGpuAddThreads)} : Grid{arguments.packs, kCpuAddBytes / 16};
-  return [=, kernel = OwnKernel(stream, {"add", source, kGpuAddThreads})] { kernel.launch(grid, &arguments); };
+  const std::string source = concat(
+      "#include \"common/numbers.hpp\"\nusing T = ",
+      a.dtype() == DType::bf16 ? "structjit::kernels::BFloat;" : "float;", gpu ? kGpuAdd : kCpuAdd);
+  const Grid grid = gpu ? Grid{ceil_div(arguments.packs, kGpuAddThreads)}
+                        : Grid{arguments.packs, kCpuAddBytes / 16};
+  return [=, kernel = OwnKernel(stream, {"add", source, kGpuAddThreads})] {
+    kernel.launch(grid, &arguments);
+  };
 }
 
 bool report(const std::string& row, const std::string& measured, double value, double floor,
             bool lower_is_better) {
   const bool met = lower_is_better ? value <= floor : value >= floor;
-  std::printf("%-22s %7.3f  floor %6.2f  %-6s  %s\n", row.c_str(), value, floor, met ? "met" : "MISSED",
-              measured.c_str());
+  std::printf("%-22s %7.3f  floor %6.2f  %-6s  %s\n", row.c_str(), value, floor,
+              met ? "met" : "MISSED", measured.c_str());
   std::fflush(stdout);
   return met;
 }

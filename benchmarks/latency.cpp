@@ -30,11 +30,16 @@ Work scan_of_zeros(const Stream& stream, const Dims& shape) {
   return [=] { linear_recurrence(stream, x->view(), c->view(), x->view()); };
 }
 
-/// The host's time for a tiny call, less that for launching an empty kernel with the same arguments.
+/// The host's time for a tiny call, less that for launching an empty kernel with the same
+/// arguments.
 double warm_overhead(const Stream& stream) {
-  const std::string parameter = concat("struct Arguments { char bytes[", sizeof(kernels::ScanArguments), "]; };");
+  const std::string parameter =
+      concat("struct Arguments { char bytes[", sizeof(kernels::ScanArguments), "]; };");
   const bool gpu = stream.device().kind == DeviceKind::cuda;
-  const OwnKernel empty(stream, {"empty", concat(parameter, "extern \"C\" ", gpu ? "__global__" : "", " void empty(Arguments", gpu ? "" : "*", ") {}"), 32});
+  const OwnKernel empty(stream, {"empty",
+                                 concat(parameter, "extern \"C\" ", gpu ? "__global__" : "",
+                                        " void empty(Arguments", gpu ? "" : "*", ") {}"),
+                                 32});
   const kernels::ScanArguments arguments{};
   const Work bare = [&] { empty.launch({1}, &arguments); };
   const Work call = scan_of_zeros(stream, {4, 4});
@@ -44,8 +49,9 @@ double warm_overhead(const Stream& stream) {
     work();
     stream.synchronize();
     return host_seconds([&] {
-      for (int i = 0; i < kCalls; ++i) work();
-    }) / kCalls;
+             for (int i = 0; i < kCalls; ++i) work();
+           }) /
+           kCalls;
   };
   std::vector<double> differences(101);
   for (double& difference : differences) difference = time_one(call) - time_one(bare);
@@ -84,7 +90,8 @@ bool run_latency_rows(const Stream& stream) {
   }
   bool met = report("warm call", "us above the launch", 1e6 * warm_overhead(stream), 1, true);
   met &= report("first call", "s, with tuning off", autotune::median(compiled), 1, true);
-  met &= report("first call, cached", "ms, in a new process", 1e3 * autotune::median(cached), 20, true);
+  met &= report("first call, cached", "ms, in a new process", 1e3 * autotune::median(cached), 20,
+                true);
   return met;
 }
 

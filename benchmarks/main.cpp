@@ -14,7 +14,8 @@ int main(int argc, char** argv) try {
   std::string device_name;
   std::vector<std::string> rows;
   bool first_call = false;
-  app.add_option("--device", device_name, "The default is the best one")->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--device", device_name, "The default is the best one")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
   app.add_option("rows", rows, "Such as S1, C1 or latency. The default is all of them");
   app.add_flag("--first-call", first_call)->group("");
   CLI11_PARSE(app, argc, argv);
@@ -26,7 +27,9 @@ int main(int argc, char** argv) try {
     return 0;
   }
 
-  const auto wanted = [&](const std::string& row) { return rows.empty() || std::ranges::count(rows, row) > 0; };
+  const auto wanted = [&](const std::string& row) {
+    return rows.empty() || std::ranges::count(rows, row) > 0;
+  };
   std::printf("%s\n", device_info(stream.device()).model.c_str());
   bool met = benchmark::run_scan_rows(stream, wanted);
   if (wanted("latency")) met &= benchmark::run_latency_rows(stream);

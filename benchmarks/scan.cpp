@@ -64,7 +64,8 @@ bool run_row(const Stream& tuned, const Row& row) {
     linear_recurrence_backward(stream, x.view(), c.view(), y.view(), grad_x.view(), grad_c.view(),
                                {.axis = row.axis});
   };
-  const Work add = elementwise_add(tuned, x.view().untyped(), c.view().untyped(), grad_x.view().untyped());
+  const Work add =
+      elementwise_add(tuned, x.view().untyped(), c.view().untyped(), grad_x.view().untyped());
 
   // Deterministic mode takes the policy's first choice, so one timing serves both of those rows.
   Settings deterministic = settings();

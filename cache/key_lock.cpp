@@ -27,7 +27,7 @@ constinit Lazy<std::map<std::pair<dev_t, ino_t>, LockFile>> files;
 
 LockFile* open_once(const std::filesystem::path& path) {
   const GatedLock lock(mutex);
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) == 0) {
     const auto known = files.get().find({status.st_dev, status.st_ino});
     if (known != files.get().end()) return &known->second;

@@ -13,7 +13,8 @@ struct LockFile;
 /// Keeps other threads and processes from making the same entry at the same time.
 ///
 /// It only saves work, so when it cannot be had within `patience`, the caller goes on without it.
-/// It is one byte of a POSIX record lock, which ends with its process and is not inherited by a fork.
+/// It is one byte of a POSIX record lock, which ends with its process and is not inherited by a
+/// fork.
 class KeyLock {
  public:
   KeyLock() = default;

@@ -33,7 +33,8 @@ std::optional<Record> record_from_json(std::string_view json) {
     Record record{fields.at("device_model"), fields.at("problem").dump(), fields.at("config"),
                   fields.at("exhaustive")};
     for (const Json& attempt : fields.at("attempts")) {
-      record.attempts.push_back({attempt.at("config"), attempt.at("seconds"), attempt.at("verdict")});
+      record.attempts.push_back(
+          {attempt.at("config"), attempt.at("seconds"), attempt.at("verdict")});
     }
     return record;
   } catch (const Json::exception&) {

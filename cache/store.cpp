@@ -90,7 +90,7 @@ std::vector<StoredFile> Store::list(Shelf shelf) const {
 
 // The entries are code, so nobody else may be able to change them.
 bool Store::exists_and_is_private() {
-  struct stat status {};
+  struct stat status{};
   if (root_.empty() || lstat(root_.c_str(), &status) != 0) return false;
   if (S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
       (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
@@ -135,7 +135,8 @@ void Store::evict() {
 
 void Store::warn_once(std::string_view reason) {
   if (warned_.exchange(true)) return;
-  log(LogLevel::warning, "the disk cache does not work, so kernels are kept in memory only: ", reason);
+  log(LogLevel::warning,
+      "the disk cache does not work, so kernels are kept in memory only: ", reason);
 }
 
 }  // namespace structjit::cache

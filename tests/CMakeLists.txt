@@ -1,11 +1,35 @@
 find_package(doctest CONFIG REQUIRED)
 include("${doctest_DIR}/doctest.cmake")
+add_compile_options(-O1 -Wno-conversion)
 
-file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp scan/scenario.cpp)
-add_executable(structjit_tests ${sources})
+add_executable(structjit_actor support/actor.cpp)
+target_link_libraries(structjit_actor PRIVATE structjit Threads::Threads ${CMAKE_DL_LIBS})
+
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+if(NOT structjit_has_cuda)
+  list(FILTER sources EXCLUDE REGEX "/cuda/[^/]*$")
+endif()
+add_executable(structjit_tests ${sources} scan/scenario.cpp support/process.cpp
+               support/test_tensor.cpp support/testing.cpp)
 target_link_libraries(structjit_tests PRIVATE structjit_objects doctest::doctest)
 target_compile_definitions(structjit_tests PRIVATE STRUCTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-target_compile_options(structjit_tests PRIVATE -O1 -Wno-conversion)
-add_dependencies(structjit_tests structjit)
+add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_moving_average)
 doctest_discover_tests(structjit_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
+
+if(structjit_has_cuda)
+  add_library(structjit_mock_driver MODULE cuda/mock_driver.cpp)
+  target_link_libraries(structjit_mock_driver PRIVATE structjit_cuda_headers)
+  set_target_properties(structjit_mock_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
+                        LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/mock"
+                        CXX_VISIBILITY_PRESET default)
+  add_dependencies(structjit_tests structjit_mock_driver)
+endif()
+
+foreach(way install fetch)
+  add_test(NAME "package: a project outside the checkout builds by ${way}"
+           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/check" ${way} "${PROJECT_SOURCE_DIR}"
+                   "${PROJECT_BINARY_DIR}")
+  set_tests_properties("package: a project outside the checkout builds by ${way}" PROPERTIES
+                       LABELS package SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 1800)
+endforeach()

@@ -18,6 +18,8 @@ STRUCTJIT_API void upload(const Stream& stream, const void* values, std::size_t 
                           const TensorView<void>& buffer);
 STRUCTJIT_API void download(const Stream& stream, const TensorView<const void>& buffer,
                             void* values, std::size_t count);
+STRUCTJIT_API void copy(const Stream& stream, const TensorView<const void>& source,
+                        const TensorView<void>& buffer);
 }  // namespace detail
 
 /// Owns a dense row-major tensor on a device. It must outlive the queued work that uses it.
@@ -62,6 +64,11 @@ class Buffer {
     std::vector<T> values(size());
     detail::download(stream, view().untyped(), values.data(), values.size());
     return values;
+  }
+
+  /// Queues a copy from a buffer of the same shape, on the same device.
+  void copy_from(const Stream& stream, const Buffer& source) {
+    detail::copy(stream, source.view().untyped(), view().untyped());
   }
 
  private:

@@ -20,7 +20,7 @@ struct SumAxes {
   i64 size;
   SumAxis at[kMaxSumAxes];
 
-  [[nodiscard]] constexpr i64 offset(i64 number, i64 SumAxis::*stride) const {
+  [[nodiscard]] constexpr i64 offset(i64 number, i64 SumAxis::* stride) const {
     i64 total = 0;
     for (int axis = 0; axis + 1 < count; ++axis) {
       total += number % at[axis].extent * (at[axis].*stride);

@@ -76,10 +76,9 @@ Settings settings_from_environment() {
   assign(result.num_threads, read_count<int>("STRUCTJIT_NUM_THREADS"));
   assign(result.jit, read_switch("STRUCTJIT_JIT"));
   assign(result.deterministic, read_switch("STRUCTJIT_DETERMINISTIC"));
-  assign(result.tune,
-         read_choice<TuneMode>(
-             "STRUCTJIT_TUNE",
-             {{"off", TuneMode::off}, {"quick", TuneMode::quick}, {"full", TuneMode::full}}));
+  assign(result.tune, read_choice<TuneMode>("STRUCTJIT_TUNE", {{"off", TuneMode::off},
+                                                               {"quick", TuneMode::quick},
+                                                               {"full", TuneMode::full}}));
   return result;
 }
 

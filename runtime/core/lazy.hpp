@@ -24,6 +24,8 @@ class Lazy {
     return get([] { return T(); });
   }
 
+  [[nodiscard]] bool exists() const { return value_.load(std::memory_order_acquire) != nullptr; }
+
  private:
   std::atomic<T*> value_{nullptr};
   std::mutex mutex_;

@@ -56,19 +56,8 @@ class CpuBackend final : public Backend {
   void launch(const Queue& queue, const LoadedKernel& kernel, Grid grid,
               const void* arguments) override {
     const auto entry = reinterpret_cast<Entry>(kernel.handle);
-    const auto run_tasks = [&](std::int64_t begin, std::int64_t end) {
-      entry(arguments, begin * grid.blocks_per_task,
-            std::min(end * grid.blocks_per_task, grid.blocks));
-    };
-    const std::int64_t tasks = ceil_div(grid.blocks, grid.blocks_per_task);
-    const int threads = queue.num_threads > 0 ? queue.num_threads : cores_;
-    if (tasks > 1 && queue.parallel_for != nullptr) {
-      (*queue.parallel_for)(tasks, std::ref(run_tasks));
-    } else if (tasks > 1 && threads > 1 && claim_thread_pool()) {
-      llvm().parallel_for(threads, tasks, std::ref(run_tasks));
-    } else {
-      run_tasks(0, tasks);
-    }
+    share_out(queue, grid,
+              [&](std::int64_t begin, std::int64_t end) { entry(arguments, begin, end); });
   }
 
   void* allocate_scratch(const Queue& /*queue*/, std::size_t bytes) override {
@@ -80,8 +69,13 @@ class CpuBackend final : public Backend {
   void fill(const Queue& /*queue*/, void* data, std::uint8_t byte, std::size_t bytes) override {
     std::memset(data, byte, bytes);
   }
-  void copy(const Queue& /*queue*/, void* to, const void* from, std::size_t bytes) override {
-    std::memcpy(to, from, bytes);
+  void copy(const Queue& queue, void* to, const void* from, std::size_t bytes) override {
+    constexpr std::int64_t kBytesPerTask = 4 << 20;
+    share_out(queue, {static_cast<std::int64_t>(bytes), kBytesPerTask},
+              [&](std::int64_t begin, std::int64_t end) {
+                std::memcpy(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
+                            static_cast<std::size_t>(end - begin));
+              });
   }
   void synchronize(const Queue& /*queue*/) override {}
 
@@ -93,6 +87,23 @@ class CpuBackend final : public Backend {
 
  private:
   static constexpr int kUnclaimed = -1;
+
+  /// Calls `body(first_block, end_block)` on the queue's threads.
+  template <class Body>
+  void share_out(const Queue& queue, Grid grid, const Body& body) {
+    const auto run_tasks = [&](std::int64_t begin, std::int64_t end) {
+      body(begin * grid.blocks_per_task, std::min(end * grid.blocks_per_task, grid.blocks));
+    };
+    const std::int64_t tasks = ceil_div(grid.blocks, grid.blocks_per_task);
+    const int threads = queue.num_threads > 0 ? queue.num_threads : cores_;
+    if (tasks > 1 && queue.parallel_for != nullptr) {
+      (*queue.parallel_for)(tasks, std::ref(run_tasks));
+    } else if (tasks > 1 && threads > 1 && is_llvm_open() && claim_thread_pool()) {
+      llvm().parallel_for(threads, tasks, std::ref(run_tasks));
+    } else {
+      run_tasks(0, tasks);
+    }
+  }
 
   /// False in the child of a process that had started the pool: its workers are gone, and may have
   /// held locks.

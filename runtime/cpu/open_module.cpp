@@ -27,11 +27,11 @@ Module open_module() {
   return *entry();
 }
 
+constinit Lazy<Module> the_module;
+
 }  // namespace
 
-const Module& llvm() {
-  static constinit Lazy<Module> instance;
-  return instance.get(open_module);
-}
+const Module& llvm() { return the_module.get(open_module); }
+bool is_llvm_open() { return the_module.exists(); }
 
 }  // namespace structjit::cpu

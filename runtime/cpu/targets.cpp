@@ -70,14 +70,13 @@ std::vector<std::string> compile_flags(const Target& target) {
   // LLVM calls the baseline of Arm "generic", and knows no x86 by that name.
   std::string cpu = target.architecture == "aarch64" ? "generic" : target.architecture;
   if (cpu == "generic" && target.triple.starts_with("x86_64")) cpu = "x86-64";
-  std::vector<std::string> flags{"-triple", target.triple, "-target-cpu", cpu, "-std=c++20", "-O2",
-                                 "-ffreestanding", "-nostdsysteminc", "-nobuiltininc",
-                                 "-nostdinc++", "-fno-rtti", "-fno-threadsafe-statics",
-                                 "-mrelocation-model", "pic", "-pic-level", "2",
-                                 // Fuse only within one expression: compensated sums rely on it.
-                                 "-ffp-contract=on", "-funroll-loops", "-vectorize-loops",
-                                 "-vectorize-slp", "-Wall", "-Wno-psabi",
-                                 concat("-mprefer-vector-width=", 8 * target.vector_bytes)};
+  std::vector<std::string> flags{
+      "-triple", target.triple, "-target-cpu", cpu, "-std=c++20", "-O2", "-ffreestanding",
+      "-nostdsysteminc", "-nobuiltininc", "-nostdinc++", "-fno-rtti", "-fno-threadsafe-statics",
+      "-mrelocation-model", "pic", "-pic-level", "2",
+      // Fuse only within one expression: compensated sums rely on it.
+      "-ffp-contract=on", "-funroll-loops", "-vectorize-loops", "-vectorize-slp", "-Wall",
+      "-Wno-psabi", concat("-mprefer-vector-width=", 8 * target.vector_bytes)};
   for (const std::string& feature : target.features) {
     flags.insert(flags.end(), {"-target-feature", feature});
   }

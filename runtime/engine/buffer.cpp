@@ -19,7 +19,7 @@ void copy_and_wait(const Stream& stream, const TensorView<const void>& buffer, s
   }
   if (count == 0) return;
   const DeviceScope scope(*state.backend, state.native_queue);
-  state.backend->copy(state.native_queue, to, from,
+  state.backend->copy(state.queue(), to, from,
                       count * static_cast<std::size_t>(size_of(buffer.dtype())));
   state.backend->synchronize(state.native_queue);
 }
@@ -40,6 +40,20 @@ void upload(const Stream& stream, const void* values, std::size_t count,
 void download(const Stream& stream, const TensorView<const void>& buffer, void* values,
               std::size_t count) {
   copy_and_wait(stream, buffer, count, values, buffer.data());
+}
+
+void copy(const Stream& stream, const TensorView<const void>& source,
+          const TensorView<void>& buffer) {
+  const StreamState& state = StreamState::of(stream);
+  Argument from("source", &source);
+  Argument to("the buffer", &buffer);
+  check_view(from, state.device);
+  check_view(to, state.device);
+  check_shape(from, buffer.shape(), "the shape of the buffer");
+  if (!to.has_elements() || from.data == to.data) return;
+  const DeviceScope scope(*state.backend, state.native_queue);
+  state.backend->copy(state.queue(), buffer.data(), source.data(),
+                      static_cast<std::size_t>(to.end_byte - to.first_byte));
 }
 
 }  // namespace structjit::detail

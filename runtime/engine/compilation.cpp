@@ -29,8 +29,9 @@ Target named_target(std::string_view architecture) {
 }
 
 CompileJob compile_job(const Kernel& kernel, const Target& target) {
-  return {kernel.source, included_templates(kernel.source, embedded_templates()),
-          target.kind == DeviceKind::cuda ? cuda::compile_flags(target) : cpu::compile_flags(target)};
+  return {
+      kernel.source, included_templates(kernel.source, embedded_templates()),
+      target.kind == DeviceKind::cuda ? cuda::compile_flags(target) : cpu::compile_flags(target)};
 }
 
 std::string key_of(const CompileJob& job) {
@@ -38,8 +39,8 @@ std::string key_of(const CompileJob& job) {
 }
 
 Binary compile(const CompileJob& job, const Target& target, const std::string& nvrtc_library) {
-  Binary binary =
-      target.kind == DeviceKind::cuda ? cuda::compile(job, target, nvrtc_library) : cpu::compile(job);
+  Binary binary = target.kind == DeviceKind::cuda ? cuda::compile(job, target, nvrtc_library)
+                                                  : cpu::compile(job);
   ++counters.compiles;
   return binary;
 }
@@ -60,7 +61,8 @@ cache::Entry to_entry(const Kernel& kernel, const CompileJob& job, const Target&
 std::optional<Binary> binary_from_entry(cache::Entry entry) {
   try {
     const Json metadata = Json::parse(entry.metadata);
-    return Binary{std::move(entry.payload), metadata.at("compiler"), metadata.at("compiler_version")};
+    return Binary{std::move(entry.payload), metadata.at("compiler"),
+                  metadata.at("compiler_version")};
   } catch (const Json::exception&) {
     return {};
   }

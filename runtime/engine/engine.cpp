@@ -13,7 +13,8 @@ void execute(const Stream& stream, const Problem& problem, const void* operands)
   const Problem bucket = bucket_of(problem);
   const Executable* executable = session.executables().find(state.device, bucket);
   if (executable == nullptr) [[unlikely]] {
-    executable = &session.executables().insert(state.device, bucket, select(stream, session, problem));
+    executable =
+        &session.executables().insert(state.device, bucket, select(stream, session, problem));
   }
 
   if (state.prepared) [[unlikely]] {

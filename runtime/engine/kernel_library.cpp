@@ -56,7 +56,8 @@ std::optional<LoadedKernel> KernelLibrary::load_stored(Backend& backend, const K
   }
 }
 
-LoadedKernel KernelLibrary::remember(Backend& backend, const std::string& key, LoadedKernel kernel) {
+LoadedKernel KernelLibrary::remember(Backend& backend, const std::string& key,
+                                     LoadedKernel kernel) {
   const GatedLock lock(mutex_);
   return loaded_.try_emplace({&backend, key}, kernel).first->second;
 }

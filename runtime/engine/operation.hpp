@@ -24,7 +24,8 @@ class Operation {
   /// The policy: at least one Config, best first. Each is right for the whole of `bucket`.
   [[nodiscard]] virtual std::vector<Config> candidates(const Problem& bucket,
                                                        const Target& target) const = 0;
-  [[nodiscard]] virtual std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
+  [[nodiscard]] virtual std::unique_ptr<const Plan> plan(const Problem& bucket,
+                                                         const Config& config,
                                                          const Target& target) const = 0;
 
   /// The least memory traffic that serves the Problem.

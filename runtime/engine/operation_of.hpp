@@ -11,24 +11,24 @@ namespace structjit {
 template <class Typed, class Value>
 struct Member {
   Field field;
-  Value Typed::*pointer;
+  Value Typed::* pointer;
 };
 
 template <class Typed>
-constexpr Member<Typed, bool> flag_field(std::string_view name, bool Typed::*pointer) {
+constexpr Member<Typed, bool> flag_field(std::string_view name, bool Typed::* pointer) {
   return {{name, Field::Kind::flag}, pointer};
 }
 
 /// `choices` are in the order of the enumeration.
 template <class Typed, class Enum>
-constexpr Member<Typed, Enum> choice_field(std::string_view name, Enum Typed::*pointer,
+constexpr Member<Typed, Enum> choice_field(std::string_view name, Enum Typed::* pointer,
                                            std::span<const std::string_view> choices) {
   return {{name, Field::Kind::choice, choices}, pointer};
 }
 
 template <class Typed>
 constexpr Member<Typed, std::int64_t> count_field(std::string_view name,
-                                                  std::int64_t Typed::*pointer) {
+                                                  std::int64_t Typed::* pointer) {
   return {{name, Field::Kind::count}, pointer};
 }
 

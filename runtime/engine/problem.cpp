@@ -63,7 +63,8 @@ const Operation& find_operation(const Json& name, std::span<const Operation* con
 Problem bucket_of(Problem problem) {
   const std::span<const Field> fields = problem.operation->fields();
   for (std::size_t i = 0; i < fields.size(); ++i) {
-    if (fields[i].kind == Field::Kind::count) problem.values[i] = ceil_power_of_two(problem.values[i]);
+    if (fields[i].kind == Field::Kind::count)
+      problem.values[i] = ceil_power_of_two(problem.values[i]);
   }
   return problem;
 }

@@ -39,9 +39,9 @@ Trial::Input Trial::input(DType dtype, std::int64_t count, const Draw& draw) {
   }
 
   const StreamState& state = StreamState::of(stream_);
-  state.backend->copy(state.native_queue, data, stored.data(), bytes_of(dtype, period));
+  state.backend->copy(state.queue(), data, stored.data(), bytes_of(dtype, period));
   for (std::int64_t done = period; done < count; done *= 2) {
-    state.backend->copy(state.native_queue, data + bytes_of(dtype, done), data,
+    state.backend->copy(state.queue(), data + bytes_of(dtype, done), data,
                         bytes_of(dtype, std::min(done, count - done)));
   }
   state.backend->synchronize(state.native_queue);
@@ -56,7 +56,8 @@ void Trial::poison() {
   const StreamState& state = StreamState::of(stream_);
   for (Output& output : outputs_) {
     std::ranges::sort(output.expected, {}, &std::pair<std::int64_t, Exact>::first);
-    state.backend->fill(state.native_queue, output.data, 0xff, bytes_of(output.dtype, output.count));
+    state.backend->fill(state.native_queue, output.data, 0xff,
+                        bytes_of(output.dtype, output.count));
   }
 }
 
@@ -64,14 +65,13 @@ std::vector<Exact> Trial::read_expected_elements(const Output& output) const {
   const StreamState& state = StreamState::of(stream_);
   std::vector<Exact> values;
   for (auto next = output.expected.begin(); next != output.expected.end();) {
-    const auto gap = std::adjacent_find(next, output.expected.end(), [](auto& a, auto& b) {
-      return b.first - a.first > kCopyGap;
-    });
+    const auto gap = std::adjacent_find(
+        next, output.expected.end(), [](auto& a, auto& b) { return b.first - a.first > kCopyGap; });
     const auto end = gap == output.expected.end() ? gap : gap + 1;
     const std::int64_t first = next->first;
     const std::size_t bytes = bytes_of(output.dtype, (end - 1)->first + 1 - first);
     std::vector<Exact> stored(bytes / sizeof(Exact) + 1);
-    state.backend->copy(state.native_queue, stored.data(),
+    state.backend->copy(state.queue(), stored.data(),
                         static_cast<char*>(output.data) + bytes_of(output.dtype, first), bytes);
     state.backend->synchronize(state.native_queue);
     for (; next != end; ++next) {

@@ -16,7 +16,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Short calls are repeated until one timing covers this many bytes, to rise above the timer's noise.
+/// Short calls are repeated until one timing covers this many bytes, to rise above the timer's
+/// noise.
 constexpr double kBytesPerTiming = 256e6;
 constexpr int kMaxRepeats = 16;
 
@@ -73,8 +74,8 @@ cache::Record tune(const Stream& stream, Session& session, const Problem& proble
     run(i);
     return trial.disagreement();
   };
-  const int repeats = static_cast<int>(
-      std::clamp<double>(kBytesPerTiming / problem.operation->bytes_moved(problem), 1, kMaxRepeats));
+  const int repeats = static_cast<int>(std::clamp<double>(
+      kBytesPerTiming / problem.operation->bytes_moved(problem), 1, kMaxRepeats));
   const auto measure = [&](std::size_t i) {
     // A GPU that is still busy when the timing starts does not count the host's time to launch.
     if (state.device.kind == DeviceKind::cuda) run(i);

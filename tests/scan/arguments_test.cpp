@@ -26,7 +26,9 @@ class Arena {
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  View at(int offset, const Dims& shape = {4, 8}) { return at(offset, shape, contiguous_strides(shape)); }
+  View at(int offset, const Dims& shape = {4, 8}) {
+    return at(offset, shape, contiguous_strides(shape));
+  }
   View at(int offset, const Dims& shape, const Dims& strides) {
     return {stream_.device(), memory_.data() + offset, shape, strides};
   }
@@ -53,14 +55,16 @@ DEVICE_TEST("scan arguments: shapes") {
               [&] { linear_recurrence(stream, x, c, y, {.final_state = arena.at(300, {1})}); });
   check_error(invalid_argument, {"axis is 2", "x has shape [4, 8]"},
               [&] { linear_recurrence(stream, x, c, y, {.axis = 2}); });
-  check_error(invalid_argument, {"axis is -1", "0 axes"},
-              [&] { linear_recurrence(stream, arena.at(0, {}), arena.at(1, {}), arena.at(2, {})); });
+  check_error(invalid_argument, {"axis is -1", "0 axes"}, [&] {
+    linear_recurrence(stream, arena.at(0, {}), arena.at(1, {}), arena.at(2, {}));
+  });
   check_error(invalid_argument, {"x has shape [-4, 8]", "negative"},
               [&] { linear_recurrence(stream, arena.at(0, {-4, 8}), c, y); });
   check_error(invalid_argument, {"x has shape [4, 8] but strides [1]"},
               [&] { linear_recurrence(stream, arena.at(0, {4, 8}, {1}), c, y); });
-  check_error(invalid_argument, {"grad_c has shape [8]", "the shape of c"},
-              [&] { linear_recurrence_backward(stream, x, c, y, arena.at(300), arena.at(400, {8})); });
+  check_error(invalid_argument, {"grad_c has shape [8]", "the shape of c"}, [&] {
+    linear_recurrence_backward(stream, x, c, y, arena.at(300), arena.at(400, {8}));
+  });
   check_error(invalid_argument, {"grad_initial", "initial is not"}, [&] {
     linear_recurrence_backward(stream, x, c, y, {.grad_initial = arena.at(300, {4})});
   });
@@ -70,15 +74,20 @@ DEVICE_TEST("scan arguments: types, devices and pointers") {
   Arena arena(stream);
   const View x = arena.at(0), c = arena.at(100), y = arena.at(200);
   const auto as = [](DType dtype, const View& view, int byte_offset = 0) {
-    return TensorView<void>(view.device(), dtype, reinterpret_cast<char*>(view.data()) + byte_offset,
-                            view.shape(), view.strides());
+    return TensorView<void>(view.device(), dtype,
+                            reinterpret_cast<char*>(view.data()) + byte_offset, view.shape(),
+                            view.strides());
   };
   const auto untyped = [&](const TensorView<void>& any_c, const TensorView<void>& any_y) {
-    detail::linear_recurrence(stream, {false, -1, false}, x.untyped(), any_c, any_y, nullptr, nullptr);
+    detail::linear_recurrence(stream, {false, -1, false}, x.untyped(), any_c, any_y, nullptr,
+                              nullptr);
   };
-  check_error(invalid_type, {"c is f64", "f32 like x"}, [&] { untyped(as(DType::f64, c), y.untyped()); });
-  check_error(invalid_type, {"y is f16", "f32 like x"}, [&] { untyped(c.untyped(), as(DType::f16, y)); });
-  check_error(unsupported_layout, {"y is not aligned"}, [&] { untyped(c.untyped(), as(DType::f32, y, 2)); });
+  check_error(invalid_type, {"c is f64", "f32 like x"},
+              [&] { untyped(as(DType::f64, c), y.untyped()); });
+  check_error(invalid_type, {"y is f16", "f32 like x"},
+              [&] { untyped(c.untyped(), as(DType::f16, y)); });
+  check_error(unsupported_layout, {"y is not aligned"},
+              [&] { untyped(c.untyped(), as(DType::f32, y, 2)); });
   check_error(invalid_argument, {"c is on cuda:7", "the stream is on"},
               [&] { linear_recurrence(stream, x, View(Device::cuda(7), c.data(), c.shape()), y); });
   check_error(invalid_argument, {"x is a null pointer"},
@@ -88,8 +97,10 @@ DEVICE_TEST("scan arguments: types, devices and pointers") {
 DEVICE_TEST("scan arguments: overlaps and strides") {
   Arena arena(stream);
   const View x = arena.at(0), c = arena.at(100), y = arena.at(200);
-  check_error(invalid_argument, {"y partly overlaps x"}, [&] { linear_recurrence(stream, x, c, arena.at(1)); });
-  check_error(invalid_argument, {"y partly overlaps c"}, [&] { linear_recurrence(stream, x, c, arena.at(131)); });
+  check_error(invalid_argument, {"y partly overlaps x"},
+              [&] { linear_recurrence(stream, x, c, arena.at(1)); });
+  check_error(invalid_argument, {"y partly overlaps c"},
+              [&] { linear_recurrence(stream, x, c, arena.at(131)); });
   check_error(invalid_argument, {"y partly overlaps x"},
               [&] { linear_recurrence(stream, x, c, arena.at(0, {4, 8}, {1, 4})); });
   check_error(invalid_argument, {"y overlaps itself", "stride 0"},
@@ -103,13 +114,16 @@ DEVICE_TEST("scan arguments: overlaps and strides") {
 
   const Dims shape{2, 2, 2, 2, 2, 2};
   check_error(unsupported_layout, {"c has stride", "do not merge"}, [&] {
-    linear_recurrence(stream, arena.at(0, shape), arena.at(100, {2, 1, 2, 1, 2, 2}), arena.at(200, shape));
+    linear_recurrence(stream, arena.at(0, shape), arena.at(100, {2, 1, 2, 1, 2, 2}),
+                      arena.at(200, shape));
   });
 }
 
 DEVICE_TEST("scan arguments: columns of one matrix do not overlap") {
   Buffer<float> matrix(stream, {2, 6}, std::vector<float>{1, 1, 2, 2, 0, 0, 3, 3, 4, 4, 0, 0});
-  const auto columns = [&](int first) { return View(stream.device(), matrix.data() + first, {2, 2}, {6, 1}); };
+  const auto columns = [&](int first) {
+    return View(stream.device(), matrix.data() + first, {2, 2}, {6, 1});
+  };
   linear_recurrence(stream, columns(0), columns(2), columns(4));
   CHECK(matrix.download(stream) == std::vector<float>{1, 1, 2, 2, 1, 3, 3, 3, 4, 4, 3, 15});
 }

@@ -29,7 +29,8 @@ struct Results {
 };
 
 /// The gradients are those of the sum of y.
-Results run(const Stream& stream, const Floats& x, const Floats& c, bool reverse = false, bool log = false) {
+Results run(const Stream& stream, const Floats& x, const Floats& c, bool reverse = false,
+            bool log = false) {
   const auto coefficients = buffer_of(stream, c);
   const auto ones = buffer_of(stream, Floats(x.size(), 1));
   auto y = buffer_of(stream, x);
@@ -49,7 +50,9 @@ void check_equals_plain_loop(const Stream& stream, const Floats& x, const Floats
   const auto inputs = buffer_of(stream, x);
   const auto coefficients = buffer_of(stream, c);
   auto y = buffer_of(stream, x);
-  const auto call = [&](const Stream& on) { linear_recurrence(on, inputs.view(), coefficients.view(), y.view()); };
+  const auto call = [&](const Stream& on) {
+    linear_recurrence(on, inputs.view(), coefficients.view(), y.view());
+  };
   for_each_candidate(stream, call, [&](const Stream& candidate) {
     y.upload(stream, Floats(x.size(), -77));
     call(candidate);
@@ -114,14 +117,17 @@ DEVICE_TEST("scan: logarithms of every size") {
     TestTensor y(stream, dtype, {kCount, 1});
     TestTensor one(stream, dtype, {});
     Values logarithms(kCount);
-    for (int i = 0; i < kCount; ++i) logarithms[i] = limit * std::pow(2.0 * i / (kCount - 1) - 1, 3);
+    for (int i = 0; i < kCount; ++i)
+      logarithms[i] = limit * std::pow(2.0 * i / (kCount - 1) - 1, 3);
     logarithms = c.write(logarithms);
     y.write(Values(kCount));
     one.write({1});
-    detail::linear_recurrence(stream, {false, -1, true}, y.input(), c.input(), y.view(), &one.input(), nullptr);
+    detail::linear_recurrence(stream, {false, -1, true}, y.input(), c.input(), y.view(),
+                              &one.input(), nullptr);
     const Values powers = y.read();
     double worst = 0;
-    for (int i = 0; i < kCount; ++i) worst = std::max(worst, error_of({powers[i] / std::exp(logarithms[i])}, {1}));
+    for (int i = 0; i < kCount; ++i)
+      worst = std::max(worst, error_of({powers[i] / std::exp(logarithms[i])}, {1}));
     CHECK(worst < (dtype == DType::f32 ? 3e-7 : 5e-16));
   }
 }
@@ -153,7 +159,8 @@ DEVICE_TEST("scan: no overflow or underflow that the plain loop does not have") 
     for (const std::size_t steps : {2, 40, 200}) {
       Floats c(length, 1);
       std::fill_n(c.begin() + length / 2, steps, std::ldexp(1.F, -200 / static_cast<int>(steps)));
-      std::fill_n(c.begin() + length / 2 + steps, steps, std::ldexp(1.F, 200 / static_cast<int>(steps)));
+      std::fill_n(c.begin() + length / 2 + steps, steps,
+                  std::ldexp(1.F, 200 / static_cast<int>(steps)));
       check_equals_plain_loop(stream, x, c);
     }
   }
@@ -169,9 +176,11 @@ DEVICE_TEST("scan: infinity and NaN spread as in the plain loop") {
 
 DEVICE_TEST("scan: growth in the backward pass and across channels") {
   const auto grows_then_resets = [](std::int64_t i) { return i / 8 % 50 == 0 ? 0.0 : 1.7; };
-  check_scenario(stream, {.shape = {9000, 8}, .axis = 0, .states = true, .c_at = grows_then_resets});
-  check_scenario(stream, {.shape = {2, 50000}, .states = true,
-                          .c_at = [](std::int64_t i) { return i % 50 == 0 ? 0.0 : 1.7; }});
+  check_scenario(stream,
+                 {.shape = {9000, 8}, .axis = 0, .states = true, .c_at = grows_then_resets});
+  check_scenario(stream, {.shape = {2, 50000}, .states = true, .c_at = [](std::int64_t i) {
+                            return i % 50 == 0 ? 0.0 : 1.7;
+                          }});
 }
 
 DEVICE_TEST("scan: the same bits on every run") {
@@ -183,7 +192,8 @@ DEVICE_TEST("scan: the same bits on every run") {
   auto grad_x = buffer_of(stream, values);
   auto grad_c = Buffer<float>(stream.device(), {});
   const auto call = [&](const Stream& on) {
-    linear_recurrence_backward(on, data.view(), c.view(), data.view(), grad_x.view(), grad_c.view());
+    linear_recurrence_backward(on, data.view(), c.view(), data.view(), grad_x.view(),
+                               grad_c.view());
   };
   for_each_candidate(stream, call, [&](const Stream& candidate) {
     call(candidate);
@@ -203,7 +213,8 @@ DEVICE_TEST("scan: the order of a gradient's sum is fixed") {
   Buffer<float> grad_c(stream.device(), {});
   Floats first;
   for (int repeat = 0; repeat < 100; ++repeat) {
-    linear_recurrence_backward(stream, ones.view(), c.view(), y.view(), grad_x.view(), grad_c.view());
+    linear_recurrence_backward(stream, ones.view(), c.view(), y.view(), grad_x.view(),
+                               grad_c.view());
     if (repeat == 0) first = grad_c.download(stream);
     REQUIRE(grad_c.download(stream) == first);
   }
@@ -254,7 +265,10 @@ DEVICE_TEST("scan: the baseline of an ECG") {
   const double pole = std::exp(-2 * M_PI * 0.5 / 360);
   const auto millivolts = [&](std::int64_t t) { return (1 - pole) * (samples[t] - 1024) / 200; };
   for (const bool reverse : {false, true}) {
-    check_scenario(stream, {.shape = {std::ssize(samples)}, .c_shape = Dims{}, .reverse = reverse,
-                            .x_at = millivolts, .c_at = [=](std::int64_t) { return pole; }});
+    check_scenario(stream, {.shape = {std::ssize(samples)},
+                            .c_shape = Dims{},
+                            .reverse = reverse,
+                            .x_at = millivolts,
+                            .c_at = [=](std::int64_t) { return pole; }});
   }
 }

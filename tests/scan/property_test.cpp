@@ -17,18 +17,27 @@ void check_regimes(const Stream& stream, DType dtype) {
 
 void check_options(const Stream& stream, DType dtype) {
   const bool wide = is_16_bit(dtype);
-  check_scenario(stream, {.dtype = dtype, .shape = {9, 2501}, .wide = wide, .log = true, .states = true});
-  check_scenario(stream, {.dtype = dtype, .shape = {2, 300, 40}, .axis = 1, .c_shape = Dims{40},
-                          .wide = wide, .reverse = true, .log = true, .states = true});
-  check_scenario(stream, {.dtype = dtype, .shape = {9, 333}, .in_place = true,
-                          .placement = Placement::offset});
+  check_scenario(stream,
+                 {.dtype = dtype, .shape = {9, 2501}, .wide = wide, .log = true, .states = true});
+  check_scenario(stream, {.dtype = dtype,
+                          .shape = {2, 300, 40},
+                          .axis = 1,
+                          .c_shape = Dims{40},
+                          .wide = wide,
+                          .reverse = true,
+                          .log = true,
+                          .states = true});
+  check_scenario(
+      stream,
+      {.dtype = dtype, .shape = {9, 333}, .in_place = true, .placement = Placement::offset});
 }
 
 /// A policy sees only powers of two, so these are both sides of every threshold.
 void check_lengths(const Stream& stream, std::int64_t rows, std::int64_t channels) {
   for (std::int64_t power = 1; power * rows * channels <= 1 << 19; power *= 2) {
     for (const std::int64_t length : {power, power + 1}) {
-      check_scenario(stream, {.shape = {rows, length, channels}, .axis = 1, .states = length % 2 == 1});
+      check_scenario(stream,
+                     {.shape = {rows, length, channels}, .axis = 1, .states = length % 2 == 1});
     }
   }
 }
@@ -68,7 +77,8 @@ DEVICE_TEST("scan: every axis and placement") {
   for (const Placement placement : {Placement::dense, Placement::padded, Placement::offset,
                                     Placement::transposed, Placement::flipped, Placement::sparse}) {
     for (const int axis : {0, 1, -1}) {
-      check_scenario(stream, {.shape = {36, 40, 44}, .axis = axis, .states = true, .placement = placement});
+      check_scenario(stream,
+                     {.shape = {36, 40, 44}, .axis = axis, .states = true, .placement = placement});
     }
     check_scenario(stream, {.shape = {36, 40, 44}, .c_placement = placement});
   }
@@ -78,12 +88,16 @@ DEVICE_TEST("scan: coefficients and states that broadcast") {
   for (const Dims& c_shape : {Dims{}, Dims{44}, Dims{40, 1}, Dims{36, 1, 44}, Dims{36, 40, 1},
                               Dims{1, 40, 44}, Dims{36, 1, 1}}) {
     for (const int axis : {1, 2}) {
-      check_scenario(stream, {.shape = {36, 40, 44}, .axis = axis, .c_shape = c_shape,
-                              .states = true, .state_shape = Dims{36, 1}});
+      check_scenario(stream, {.shape = {36, 40, 44},
+                              .axis = axis,
+                              .c_shape = c_shape,
+                              .states = true,
+                              .state_shape = Dims{36, 1}});
     }
   }
   check_scenario(stream, {.shape = {3, 2, 3, 2, 50}, .c_shape = Dims{3, 1, 3, 1, 50}});
-  check_scenario(stream, {.shape = {5, 1}, .c_shape = Dims{}, .states = true, .state_shape = Dims{}});
+  check_scenario(stream,
+                 {.shape = {5, 1}, .c_shape = Dims{}, .states = true, .state_shape = Dims{}});
 }
 
 DEVICE_TEST("scan: long sums of a coefficient's gradient") {
@@ -98,7 +112,8 @@ DEVICE_TEST("scan: in place, and with no gradient for c") {
     check_scenario(stream, {.shape = {3, 70001}, .in_place = true, .grad_c = grad_c});
     check_scenario(stream, {.shape = {2, 1100, 72}, .axis = 1, .in_place = true, .grad_c = grad_c});
   }
-  check_scenario(stream, {.shape = {3, 70001}, .c_shape = Dims{3, 1}, .states = true, .grad_c = false});
+  check_scenario(stream,
+                 {.shape = {3, 70001}, .c_shape = Dims{3, 1}, .states = true, .grad_c = false});
 }
 
 DEVICE_TEST("scan: empty tensors") {
@@ -114,13 +129,19 @@ DEVICE_TEST("scan: coefficients near 1") {
   for (const double c : {0.9998, 0.99999, 1.0, -0.9998}) {
     const auto constant = [=](std::int64_t) { return c; };
     check_scenario(stream, {.shape = {1, 300000}, .c_at = constant, .ill_conditioned = true});
-    check_scenario(stream, {.shape = {40000, 8}, .axis = 0, .c_at = constant, .ill_conditioned = true});
+    check_scenario(stream,
+                   {.shape = {40000, 8}, .axis = 0, .c_at = constant, .ill_conditioned = true});
   }
-  check_scenario(stream, {.dtype = DType::c64, .shape = {1, 300000},
+  check_scenario(stream, {.dtype = DType::c64,
+                          .shape = {1, 300000},
                           .c_at = [](std::int64_t) { return std::polar(0.9999, 0.3); },
                           .ill_conditioned = true});
-  check_scenario(stream, {.shape = {1, 300000}, .log = true,
-                          .c_at = [](std::int64_t) { return -2e-4; }, .ill_conditioned = true});
-  check_scenario(stream, {.dtype = DType::f16, .shape = {1, 300000}, .wide = true,
-                          .c_at = [](std::int64_t) { return 0.9998; }});
+  check_scenario(stream, {.shape = {1, 300000},
+                          .log = true,
+                          .c_at = [](std::int64_t) { return -2e-4; },
+                          .ill_conditioned = true});
+  check_scenario(
+      stream, {.dtype = DType::f16, .shape = {1, 300000}, .wide = true, .c_at = [](std::int64_t) {
+                 return 0.9998;
+               }});
 }

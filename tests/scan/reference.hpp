@@ -45,7 +45,8 @@ struct PlainRecurrence {
       Number state = initial.empty() ? Number() : Number(initial[sequence]);
       for (std::int64_t step = 0; step < length; ++step) {
         const std::int64_t i = at(sequence, step);
-        state = step == 0 && initial.empty() ? Number(x[i]) : factor<Number>(i) * state + Number(x[i]);
+        state =
+            step == 0 && initial.empty() ? Number(x[i]) : factor<Number>(i) * state + Number(x[i]);
         result.y[i] = state;
       }
       result.final_state[sequence] = state;
@@ -54,7 +55,8 @@ struct PlainRecurrence {
   }
 
   template <class Number = Exact>
-  [[nodiscard]] Backward backward(const Values& grad_y, const Values& y, const Values& grad_final) const {
+  [[nodiscard]] Backward backward(const Values& grad_y, const Values& y,
+                                  const Values& grad_final) const {
     Backward result{Values(y.size()), Values(y.size()), Values(outer * inner)};
     for (std::int64_t sequence = 0; sequence < outer * inner; ++sequence) {
       Number from_later = grad_final.empty() ? Number() : Number(grad_final[sequence]);

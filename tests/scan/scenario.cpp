@@ -51,8 +51,9 @@ class ScenarioRun {
     const auto expected = plain_.forward(x_values);
     const auto loop = s_.ill_conditioned ? plain_.forward<c64>(x_values) : expected;
     const auto call = [&](const Stream& stream) {
-      detail::linear_recurrence(stream, mode_, s_.in_place ? y_.input() : x.input(), c_.input(), y_.view(),
-                                if_states(initial_.input()), if_states(final_state.view()));
+      detail::linear_recurrence(stream, mode_, s_.in_place ? y_.input() : x.input(), c_.input(),
+                                y_.view(), if_states(initial_.input()),
+                                if_states(final_state.view()));
     };
     for_each_candidate(stream_, call, [&](const Stream& stream) {
       reset(y_, x_values);
@@ -90,15 +91,19 @@ class ScenarioRun {
       call(stream);
       compare("grad_x", grad_x, expected.grad_x, loop.grad_x);
       if (s_.grad_c) compare_sums(grad_c, expected.grad_c, loop.grad_c);
-      if (s_.states) compare("grad_initial", grad_initial, expected.grad_initial, loop.grad_initial);
+      if (s_.states)
+        compare("grad_initial", grad_initial, expected.grad_initial, loop.grad_initial);
     });
   }
 
  private:
   [[nodiscard]] DType side_dtype() const { return s_.wide ? accumulator_of(s_.dtype) : s_.dtype; }
-  [[nodiscard]] TestTensor data_tensor() const { return {stream_, s_.dtype, s_.shape, s_.placement}; }
+  [[nodiscard]] TestTensor data_tensor() const {
+    return {stream_, s_.dtype, s_.shape, s_.placement};
+  }
   [[nodiscard]] TestTensor coefficient_tensor() const {
-    return {stream_, side_dtype(), s_.c_shape.value_or(s_.shape), s_.c_placement.value_or(s_.placement)};
+    return {stream_, side_dtype(), s_.c_shape.value_or(s_.shape),
+            s_.c_placement.value_or(s_.placement)};
   }
 
   template <class View>

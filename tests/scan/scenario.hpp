@@ -23,7 +23,8 @@ struct Scenario {
   Placement placement = Placement::dense;
   std::optional<Placement> c_placement{};
 
-  /// Element `i` of x and of c. By default they are random, and c is a little inside the unit circle.
+  /// Element `i` of x and of c. By default they are random, and c is a little inside the unit
+  /// circle.
   std::function<Exact(std::int64_t)> x_at{};
   std::function<Exact(std::int64_t)> c_at{};
   /// The result may be twice as far from float64 as a plain loop in float is.

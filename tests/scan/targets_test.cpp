@@ -34,7 +34,8 @@ void check_binary(const Kernel& kernel, const Binary& binary, const Target& targ
   CHECK(binary.log.find("warning") == std::string::npos);
   if (target.kind == DeviceKind::cpu) return;
   REQUIRE(number_before(binary.log, "registers") > 0);
-  CHECK(number_before(binary.log, "bytes smem") + kernel.dynamic_shared_bytes <= target.shared_memory_limit);
+  CHECK(number_before(binary.log, "bytes smem") + kernel.dynamic_shared_bytes <=
+        target.shared_memory_limit);
 }
 
 void check_target(std::string_view architecture) {
@@ -43,13 +44,14 @@ void check_target(std::string_view architecture) {
   const Operation* operation = &scan::kLinearRecurrence;
   std::set<std::string> seen;
   for (const std::string_view fields : kProblems) {
-    const Problem bucket =
-        problem_from_json(concat(R"({"op":"linear_recurrence",)", fields.substr(1)), {&operation, 1});
+    const Problem bucket = problem_from_json(
+        concat(R"({"op":"linear_recurrence",)", fields.substr(1)), {&operation, 1});
     for (const Config& config : operation->candidates(bucket, target)) {
       const auto plan = operation->plan(bucket, config, target);
       for (const Kernel& kernel : plan->kernels()) {
         if (!seen.insert(kernel.source).second) continue;
-        check_binary(kernel, compile(compile_job(kernel, target), target, settings().nvrtc_library), target);
+        check_binary(kernel, compile(compile_job(kernel, target), target, settings().nvrtc_library),
+                     target);
       }
     }
   }

@@ -48,7 +48,8 @@ TestTensor::TestTensor(const Stream& stream, DType dtype, const Dims& shape, Pla
   offsets_ = offsets_of(shape, strides, origin);
   capacity_ = (offsets_.empty() ? origin : std::ranges::max(offsets_)) + kMargin;
   memory_ = detail::allocate(stream.device(), dtype, {capacity_});
-  view_ = {stream.device(), dtype, static_cast<char*>(memory_.get()) + origin * size_of(dtype), shape, strides};
+  view_ = {stream.device(), dtype, static_cast<char*>(memory_.get()) + origin * size_of(dtype),
+           shape, strides};
   input_ = view_;
   poison();
 }

@@ -34,7 +34,8 @@ std::optional<Stream> stream_or_skip(DeviceKind kind) {
 
 std::optional<fs::path> data_or_skip(const fs::path& relative) {
   const std::string named = environment_variable("STRUCTJIT_TEST_DATA");
-  const fs::path path = (named.empty() ? fs::path(STRUCTJIT_SOURCE_DIR "/../shared") : fs::path(named)) / relative;
+  const fs::path path =
+      (named.empty() ? fs::path(STRUCTJIT_SOURCE_DIR "/../shared") : fs::path(named)) / relative;
   if (fs::exists(path)) return path;
   skip(concat(path.string(), " is missing; set STRUCTJIT_TEST_DATA"));
   return {};

@@ -29,7 +29,8 @@ bool compiler_or_skip(const Target& target);
 void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
                  const std::function<void()>& call);
 
-/// Calls `body` once for each Config that the policy offers for `call`, with a stream that takes it.
+/// Calls `body` once for each Config that the policy offers for `call`, with a stream that takes
+/// it.
 void for_each_candidate(const Stream& stream, const std::function<void(const Stream&)>& call,
                         const std::function<void(const Stream&)>& body);
 
@@ -62,10 +63,10 @@ class Warnings {
 
 }  // namespace structjit::testing
 
-#define STRUCTJIT_DEVICE_CASE(name, kind, body)                                        \
-  TEST_CASE(name) {                                                                    \
+#define STRUCTJIT_DEVICE_CASE(name, kind, body)                                              \
+  TEST_CASE(name) {                                                                          \
     if (const auto stream = structjit::testing::stream_or_skip(structjit::DeviceKind::kind)) \
-      body(*stream);                                                                   \
+      body(*stream);                                                                         \
   }
 #define STRUCTJIT_DEVICE_CASES(name, body)           \
   static void body(const structjit::Stream& stream); \

@@ -75,7 +75,8 @@ class ChannelLanes {
     for (int i = 0; i < kSpan; ++i) {
       store_lanes<kWidth>(direct ? address + i * cursor.time_stride : staged[i], tile[i]);
     }
-    if (direct) [[likely]] return;
+    if (direct) [[likely]]
+      return;
     for (int i = 0; i < smallest<i64>(steps_ - first, kSpan); ++i) {
       unstage(staged[i], 1, address + i * cursor.time_stride, cursor.channel_stride, count_);
     }

@@ -58,7 +58,8 @@ class Reader {
   /// Calls `visit(lane, steps left)` for each lane whose sequence has ended by the tile's end.
   template <class Visit>
   void for_each_ending_lane(i64 first, const Visit& visit) const {
-    if (first + kSpan < sequence_end_) [[likely]] return;
+    if (first + kSpan < sequence_end_) [[likely]]
+      return;
     for (int lane = 0; lane < lanes_.count(); ++lane) {
       const i64 left = arguments_->length - lanes_.piece(lane).first_step() - first;
       if (left <= kSpan) visit(lane, static_cast<int>(largest<i64>(left, 0)));

@@ -29,9 +29,11 @@ class RowLanes {
   RowLanes() = default;
   RowLanes(const ScanArguments& arguments, i64 block, int) {
     for (int lane = 0; lane < kWidth; ++lane) {
-      const i64 number = smallest(block * kWidth + lane, arguments.sequences * arguments.pieces - 1);
+      const i64 number =
+          smallest(block * kWidth + lane, arguments.sequences * arguments.pieces - 1);
       pieces_[lane] = {number, 0};
-      if (Config::kSegment > 0) pieces_[lane] = {number / arguments.pieces, number % arguments.pieces};
+      if (Config::kSegment > 0)
+        pieces_[lane] = {number / arguments.pieces, number % arguments.pieces};
       steps_[lane] = pieces_[lane].steps(arguments);
       readable_[lane] = arguments.length - pieces_[lane].first_step();
     }

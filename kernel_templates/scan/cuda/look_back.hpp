@@ -25,7 +25,8 @@ class LookBack {
 
  public:
   LookBack(const ScanArguments& arguments, i64 group, int tile) : tile_(tile) {
-    auto* all = reinterpret_cast<Mailbox<Run>*>(static_cast<char*>(arguments.exchange) + kTicketBytes);
+    auto* all =
+        reinterpret_cast<Mailbox<Run>*>(static_cast<char*>(arguments.exchange) + kTicketBytes);
     runs_ = all + 2 * group * arguments.pieces * Tile::kUnits + Tile::unit();
     states_ = runs_ + arguments.pieces * Tile::kUnits;
   }

@@ -42,8 +42,10 @@ class Scan {
 #pragma unroll 1
     for (i64 tile = 0; tile < arguments.pieces; ++tile) {
       const Window window = unit.window(tile);
-      const Steps steps = unit.load(window, Config::kPrefetch);
+      const Steps steps = unit.load(window);
       const TileScan scan = summarize(storage[tile & 1], steps, state);
+      // Any sooner, and it would compete with this tile's own loads.
+      if (Config::kPrefetch > 0) unit.prefetch(window, Config::kPrefetch);
       Value starts[kChunks];
       state = distribute(scan, scan.safe(), steps, state, starts);
       unit.finish(window, steps, starts);
@@ -55,6 +57,7 @@ class Scan {
   static void take_one_tile(const Arguments& arguments) {
     __shared__ Storage storage;
     const u32 ticket = take_ticket(static_cast<u32*>(arguments.exchange));
+    // Blocks go through the groups of units first, which gives the tile before theirs more time.
     const u32 groups = gridDim.x / static_cast<u32>(arguments.pieces);
     const i64 group = ticket % groups;
     const int tile = ticket / groups;
@@ -62,7 +65,8 @@ class Scan {
     Unit<Config> unit(arguments, group * Tile::kUnits + Tile::unit());
     Value state = tile == 0 ? unit.read(arguments.entering) : Value(0);
     const Window window = unit.window(tile);
-    const Steps steps = unit.load(window, (Config::kPrefetch + groups - 1) / groups);
+    const Steps steps =
+        unit.load(window, Config::kPrefetch > 0 ? (Config::kPrefetch - 1) / groups + 1 : 0);
     const TileScan scan = summarize(storage, steps, state);
 
     const LookBack<Config> look_back(arguments, group, tile);

@@ -7,9 +7,9 @@ namespace structjit::kernels {
 /// How a block's threads divide a tile.
 ///
 /// A unit is `kWidth` adjacent sequences, which each of its threads holds side by side. A block has
-/// `kUnits` of them, and `kTimeThreads` threads for each. A thread holds `kChunks` chunks of `kSpan`
-/// consecutive steps. In order of time, a tile runs through steps, lanes, chunks and then warps, so
-/// that each load of a warp covers adjacent memory.
+/// `kUnits` of them, and `kTimeThreads` threads for each. A thread holds `kChunks` chunks of
+/// `kSpan` consecutive steps. In order of time, a tile runs through steps, lanes, chunks and then
+/// warps, so that each load of a warp covers adjacent memory.
 template <class Config>
 struct Tiling {
   static constexpr int kUnits = Config::kUnits;
@@ -25,7 +25,9 @@ struct Tiling {
 
   static_assert(kThreads % kWarpThreads == 0 && (kThreads & (kThreads - 1)) == 0);
 
-  static int unit() { return (Config::kTimeLast ? threadIdx.x / kTimeThreads : threadIdx.x) % kUnits; }
+  static int unit() {
+    return (Config::kTimeLast ? threadIdx.x / kTimeThreads : threadIdx.x) % kUnits;
+  }
   static u32 time_thread() {
     return Config::kTimeLast ? threadIdx.x % kTimeThreads : threadIdx.x / kUnits;
   }
@@ -33,7 +35,9 @@ struct Tiling {
   static int lane() { return time_thread() % kLanes; }
   static int warp() { return time_thread() / kLanes; }
 
-  static int first_step() { return warp() * Config::kChunks * kChunkSteps + lane() * Config::kSpan; }
+  static int first_step() {
+    return warp() * Config::kChunks * kChunkSteps + lane() * Config::kSpan;
+  }
 
   template <class T>
   static T from_lane(const T& value, int source) {

@@ -41,13 +41,15 @@ class Unit {
       lead_ = (Config::kDescending ? -(offset + arguments.length) : offset) & arguments.phase_mask;
     }
     if constexpr (Math::kConstant) {
-      constant_factor_ = Math::factor(gather(
-          [&](int channel) { return widen(*sequence_.template start<Coefficient>(arguments.c, channel)); }));
+      constant_factor_ = Math::factor(gather([&](int channel) {
+        return widen(*sequence_.template start<Coefficient>(arguments.c, channel));
+      }));
     }
   }
 
   Window window(i64 tile) const {
-    return Window::at(tile * Tile::kTileSteps + Tile::first_step() - lead_, exists_ ? arguments_.length : 0);
+    return Window::at(tile * Tile::kTileSteps + Tile::first_step() - lead_,
+                      exists_ ? arguments_.length : 0);
   }
 
   Value read(const ScanState& state) const {
@@ -63,8 +65,8 @@ class Unit {
     }
   }
 
-  /// Also asks for the tile that is `tiles_ahead` further on to be brought into L2.
-  Steps load(const Window& window, int tiles_ahead) const {
+  /// Also prefetches the tile that is `tiles_ahead` further on, unless that is 0.
+  Steps load(const Window& window, int tiles_ahead = 0) const {
     const Data zero = narrow<Data>(Wide<Data>(0));
     Steps steps;
     CoefficientFragment stored;
@@ -77,7 +79,7 @@ class Unit {
       steps.y.load(start<Data>(arguments_.y), arguments_.y, window, zero);
       steps.y_beyond.load(start<Data>(arguments_.y), arguments_.y, window.shifted(kSpan), zero);
     }
-    if (Config::kPrefetch > 0) prefetch(window.shifted(tiles_ahead * Tile::kTileSteps));
+    if (tiles_ahead > 0) prefetch(window, tiles_ahead);
 
     for_each_step([&](int chunk, int i, int step) {
       if constexpr (Math::kConstant) {
@@ -93,6 +95,17 @@ class Unit {
       });
     }
     return steps;
+  }
+
+  void prefetch(const Window& current, int tiles_ahead) const {
+    const Window window = current.shifted(tiles_ahead * Tile::kTileSteps);
+    if constexpr (!Math::kConstant) {
+      CoefficientFragment().prefetch(start<Coefficient>(arguments_.c), arguments_.c, window);
+    }
+    DataFragment().prefetch(start<Data>(arguments_.input), arguments_.input, window);
+    if constexpr (Config::kGradC) {
+      DataFragment().prefetch(start<Data>(arguments_.y), arguments_.y, window);
+    }
   }
 
   /// Takes the steps from the state before each chunk, and stores their results.
@@ -142,7 +155,8 @@ class Unit {
     const i64 offset = (first_part + Tile::warp()) * arguments_.grad_c.time_stride;
 #pragma unroll
     for (int channel = 0; channel < Config::kWidth; ++channel) {
-      sequence_.template start<Gradient>(arguments_.grad_c, channel)[offset] = get_lane(sum, channel);
+      sequence_.template start<Gradient>(arguments_.grad_c, channel)[offset] =
+          get_lane(sum, channel);
     }
   }
 
@@ -169,16 +183,6 @@ class Unit {
     for (int chunk = 0; chunk < kChunks; ++chunk) {
 #pragma unroll
       for (int i = 0; i < kSpan; ++i) visit(chunk, i, chunk * Tile::kChunkSteps + i);
-    }
-  }
-
-  void prefetch(const Window& window) const {
-    if constexpr (!Math::kConstant) {
-      CoefficientFragment().prefetch(start<Coefficient>(arguments_.c), arguments_.c, window);
-    }
-    DataFragment().prefetch(start<Data>(arguments_.input), arguments_.input, window);
-    if constexpr (Config::kGradC) {
-      DataFragment().prefetch(start<Data>(arguments_.y), arguments_.y, window);
     }
   }
 

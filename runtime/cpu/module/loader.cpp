@@ -14,17 +14,18 @@ namespace {
 namespace orc = llvm::orc;
 
 /// All that a kernel may call: what the compiler emits by itself, and a little of libm.
-constexpr std::array kRuntimeSymbols{"memcpy", "memmove", "memset",        "fma",         "fmaf",
-                                     "sinf",   "cosf", "sincosf",    "__extendhfsf2", "__truncsfhf2"};
+constexpr std::array kRuntimeSymbols{"memcpy",        "memmove",     "memset", "fma",
+                                     "fmaf",          "sinf",        "cosf",   "sincosf",
+                                     "__extendhfsf2", "__truncsfhf2"};
 
 class Loader {
  public:
   Loader()
       : jit_(unwrap(orc::LLJITBuilder()
-                        .setObjectLinkingLayerCreator([](orc::ExecutionSession& session,
-                                                         const llvm::Triple& /*triple*/) {
-                          return std::make_unique<orc::ObjectLinkingLayer>(session);
-                        })
+                        .setObjectLinkingLayerCreator(
+                            [](orc::ExecutionSession& session, const llvm::Triple& /*triple*/) {
+                              return std::make_unique<orc::ObjectLinkingLayer>(session);
+                            })
                         .setLinkProcessSymbolsByDefault(false)
                         .setPlatformSetUp(orc::setUpInactivePlatform)
                         .create())) {

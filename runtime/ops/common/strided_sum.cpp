@@ -31,7 +31,7 @@ void append_axis(SumAxes& axes, const SumAxis& axis) {
 }
 
 /// Gives `axes` the strides of a dense array.
-void make_dense(SumAxes& axes, kernels::i64 SumAxis::*stride) {
+void make_dense(SumAxes& axes, kernels::i64 SumAxis::* stride) {
   std::int64_t dense = 1;
   for (SumAxis& axis : std::span(axes.at, static_cast<std::size_t>(axes.count))) {
     axis.*stride = dense;
@@ -68,7 +68,8 @@ void StridedSum::issue(Launcher& launcher, const void* terms, void* sums,
     if (axis.extent != 1) append_axis(axis.sum_stride == 0 ? rest.summed : rest.kept, axis);
   }
 
-  // Each stage but the last leaves one partial sum for each slice, and those are the next one's terms.
+  // Each stage but the last leaves one partial sum for each slice, and those are the next one's
+  // terms.
   for (bool last = false; !last;) {
     SumArguments stage = rest;
     stage.sharers = 1;

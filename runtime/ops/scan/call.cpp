@@ -52,8 +52,8 @@ class Binder {
       return;
     }
     if (arguments_.axes == kMaxBatchAxes) {
-      fail(ErrorCode::unsupported_layout, broken->tensor->name, " has stride ", stride(*broken, axis),
-           " along axis ", axis, ", which makes more than ", kMaxBatchAxes,
+      fail(ErrorCode::unsupported_layout, broken->tensor->name, " has stride ",
+           stride(*broken, axis), " along axis ", axis, ", which makes more than ", kMaxBatchAxes,
            " batch axes that do not merge; make the tensors contiguous and of one shape");
     }
     for (const Bound& bound : tensors) bound.strides[arguments_.axes] = stride(bound, axis);
@@ -100,7 +100,9 @@ bool is_packable(const Argument& tensor, const ScanOperand& operand, const Call&
   if (!tensor) return true;
   const ScanArguments& arguments = call.arguments;
   const bool time_last = call.problem.time_last();
-  const auto divisible = [&](std::int64_t count) { return (count & (call.problem.pack() - 1)) == 0; };
+  const auto divisible = [&](std::int64_t count) {
+    return (count & (call.problem.pack() - 1)) == 0;
+  };
   bool packable = reinterpret_cast<std::uintptr_t>(tensor.data) % 16 == 0;
   if (time_last) {
     packable &= operand.time_stride == (call.problem.descending() ? -1 : 1);
@@ -115,10 +117,12 @@ bool is_packable(const Argument& tensor, const ScanOperand& operand, const Call&
   return packable;
 }
 
-Coefficients classify_coefficients(const Tensors& tensors, const Argument& grad_c, const Call& call) {
+Coefficients classify_coefficients(const Tensors& tensors, const Argument& grad_c,
+                                   const Call& call) {
   const ScanArguments& arguments = call.arguments;
   const bool same_at_every_step = arguments.c.time_stride == 0 && tensors.c.has_elements();
-  const bool summed = grad_c && element_count(*grad_c.shape) != element_count(*tensors.output.shape);
+  const bool summed =
+      grad_c && element_count(*grad_c.shape) != element_count(*tensors.output.shape);
   if (summed) {
     return arguments.grad_c.time_stride == 0 ? Coefficients::constant : Coefficients::shared;
   }

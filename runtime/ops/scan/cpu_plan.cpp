@@ -21,26 +21,27 @@ class CpuPlan final : public RecurrencePlan {
         strip_(config.kernel == "channels" ? config["strip"] : 0),
         segment_(config["segment"]) {
     const bool rows = strip_ == 0;
-    const KernelSource configured =
-        source()
-            .flag("kDescending", rows && bucket.descending())
-            .flag("kBypassCache", rows && config["bypass"] != 0)
-            .number("kPrefetch", rows ? config["prefetch"] : 0)
-            .number("kWidth", width_)
-            .number("kSpan", config["span"])
-            .number("kStrip", strip_)
-            .number("kSegment", segment_);
+    const KernelSource configured = source()
+                                        .flag("kDescending", rows && bucket.descending())
+                                        .flag("kBypassCache", rows && config["bypass"] != 0)
+                                        .number("kPrefetch", rows ? config["prefetch"] : 0)
+                                        .number("kWidth", width_)
+                                        .number("kSpan", config["span"])
+                                        .number("kStrip", strip_)
+                                        .number("kSegment", segment_);
     scan_ = add(configured.instantiate("scan/cpu/scan.hpp", "Scan", kernel_name()));
     if (segment_ > 0) {
       constexpr std::string_view kHeader = "scan/cpu/split.hpp";
-      summarize_ = add(configured.instantiate(kHeader, "Summarize", concat(kernel_name(), "_summarize")));
+      summarize_ =
+          add(configured.instantiate(kHeader, "Summarize", concat(kernel_name(), "_summarize")));
       chain_ = add(configured.instantiate(kHeader, "Chain", concat(kernel_name(), "_chain")));
     }
   }
 
  private:
   std::int64_t cut(ScanArguments& arguments) const override {
-    arguments.pieces = segment_ > 0 ? std::max<std::int64_t>(ceil_div(arguments.length, segment_), 1) : 1;
+    arguments.pieces =
+        segment_ > 0 ? std::max<std::int64_t>(ceil_div(arguments.length, segment_), 1) : 1;
     return arguments.pieces;
   }
 

@@ -5,8 +5,8 @@
 // The Configs of the CPU kernels. Both have `width` vector lanes, take `span` steps at a time, and
 // cut a sequence into pieces of `segment` steps unless that is 0.
 //
-//   rows       A lane is any piece. `prefetch` is a distance in steps; `bypass` stores past the cache.
-//   channels   The lanes are adjacent channels, and a block takes a `strip` of them.
+//   rows       A lane is any piece. `prefetch` is a distance in steps; `bypass` stores past the
+//   cache. channels   The lanes are adjacent channels, and a block takes a `strip` of them.
 //
 // The number of cores plays no part here, so that it cannot change a result.
 namespace structjit::scan {
@@ -31,8 +31,11 @@ std::vector<Config> row_candidates(const RecurrenceProblem& bucket, const Target
   const auto rows = [&](int width, int segment, bool bypass) {
     const int span = std::max(static_cast<int>(std::min<std::int64_t>(line, bucket.length)), width);
     return Config{"rows",
-                  {{"width", width}, {"span", span}, {"segment", segment},
-                   {"prefetch", bucket.length > 16 * line ? 8 * line : 0}, {"bypass", bypass}}};
+                  {{"width", width},
+                   {"span", span},
+                   {"segment", segment},
+                   {"prefetch", bucket.length > 16 * line ? 8 * line : 0},
+                   {"bypass", bypass}}};
   };
   // Each lane is a stream of memory for every tensor, so more lanes are not always faster.
   const int narrow = 4;
@@ -45,7 +48,8 @@ std::vector<Config> row_candidates(const RecurrenceProblem& bucket, const Target
   if (wide != narrow) configs.push_back(rows(wide + narrow - first, 0, large));
   if (large) configs.push_back(rows(first, 0, false));
   if (bucket.length > 4 * kRowSegment && bucket.sequences < kEnoughBlocks * first) {
-    configs.insert(configs.begin() + (bucket.sequences < first ? 0 : 1), rows(wide, kRowSegment, large));
+    configs.insert(configs.begin() + (bucket.sequences < first ? 0 : 1),
+                   rows(wide, kRowSegment, large));
   }
   return configs;
 }
@@ -53,7 +57,10 @@ std::vector<Config> row_candidates(const RecurrenceProblem& bucket, const Target
 std::vector<Config> channel_candidates(const RecurrenceProblem& bucket, int width) {
   const auto channels = [&](int strip, int segment) {
     return Config{"channels",
-                  {{"width", width}, {"span", bucket.length < 4 ? 1 : 4}, {"strip", strip}, {"segment", segment}}};
+                  {{"width", width},
+                   {"span", bucket.length < 4 ? 1 : 4},
+                   {"strip", strip},
+                   {"segment", segment}}};
   };
   const auto blocks = [&](int strip) {
     return bucket.sequences / std::min<std::int64_t>(strip, bucket.channels);

@@ -38,7 +38,9 @@ class CudaPlan final : public RecurrencePlan {
   }
 
  private:
-  [[nodiscard]] bool packs_along_time() const { return bucket().time_last() && !bucket().unaligned; }
+  [[nodiscard]] bool packs_along_time() const {
+    return bucket().time_last() && !bucket().unaligned;
+  }
 
   [[nodiscard]] std::int64_t count_tiles(const ScanArguments& arguments, int phase_mask) const {
     // Rows start at the first row's phase plus multiples of the strides' lowest common bit.

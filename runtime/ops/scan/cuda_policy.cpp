@@ -7,7 +7,8 @@
 // kernel_templates/scan/cuda/tiling.hpp describes.
 //
 //   walk    A block takes all the tiles of its sequences. `prefetch` is a distance in tiles.
-//   split   A block takes one tile, and looks `reach` tiles back. `prefetch` is a distance in blocks.
+//   split   A block takes one tile, and looks `reach` tiles back. `prefetch` is a distance in
+//   blocks.
 namespace structjit::scan {
 namespace {
 
@@ -28,7 +29,8 @@ int clamp(std::int64_t value, int low, int high) {
 class Policy {
  public:
   Policy(const RecurrenceProblem& bucket, const Target& target)
-      : bucket_(bucket), multiprocessors_(std::bit_floor(static_cast<unsigned>(target.multiprocessors))) {
+      : bucket_(bucket),
+        multiprocessors_(std::bit_floor(static_cast<unsigned>(target.multiprocessors))) {
     if (bucket.time_last()) {
       offer_for_rows();
     } else {
@@ -39,12 +41,17 @@ class Policy {
   std::vector<Config> take() { return std::move(configs_); }
 
  private:
-  void offer(const char* kernel, const Tile& tile, std::initializer_list<std::pair<const std::string, int>> more) {
+  void offer(const char* kernel, const Tile& tile,
+             std::initializer_list<std::pair<const std::string, int>> more) {
     Config config{kernel,
-                  {{"units", tile.units}, {"width", tile.width}, {"threads", tile.threads},
-                   {"chunks", tile.chunks}, {"span", tile.span}}};
+                  {{"units", tile.units},
+                   {"width", tile.width},
+                   {"threads", tile.threads},
+                   {"chunks", tile.chunks},
+                   {"span", tile.span}}};
     config.parameters.insert(more);
-    if (std::ranges::find(configs_, config) == configs_.end()) configs_.push_back(std::move(config));
+    if (std::ranges::find(configs_, config) == configs_.end())
+      configs_.push_back(std::move(config));
   }
 
   void offer_walk(const Tile& tile, bool prefetch) {
@@ -62,55 +69,75 @@ class Policy {
     return {std::max(128 / threads, 1), 1, threads, chunks, span};
   }
 
+  // Memory is fastest when each block moves 16 KiB or more of a tensor at once, and so tiles are
+  // large.
   void offer_for_rows() {
     const int span = bucket_.unaligned ? 2 : std::max(bucket_.pack(), 4);
-    const int chunks = bucket_.unaligned ? 4 : (size_of(bucket_.dtype) == 8 ? 1 : 2);
-    const int threads = clamp(1024 * multiprocessors_ / bucket_.sequences, 128, 512);
-    const auto offer_splits = [&] {
-      offer_split(row_tile(128, 2 * chunks, span), 256, 256);
-      offer_split(row_tile(256, 2 * chunks, span), 256, 128);
-      offer_split(row_tile(128, chunks, 2 * span), 256, 256);
-    };
+    const bool heavy = size_of(bucket_.dtype) == 8;
+    const int chunks = (heavy ? 1 : 2) * (bucket_.unaligned ? 2 : 1);
     const bool is_long = bucket_.length > 2 * row_tile(512, chunks, span).steps();
-    const bool few = bucket_.sequences < multiprocessors_;
-    if (is_long && few) offer_splits();
-    offer_walk(row_tile(threads, chunks, span), true);
-    offer_walk(row_tile(std::min(2 * threads, 512), chunks, span), true);
-    offer_walk(row_tile(threads, std::max(chunks / 2, 1), 2 * span), false);
-    offer_walk(row_tile(std::min(2 * threads, 256), 2 * chunks, span), false);
-    offer_walk(row_tile(threads / 2, 2 * chunks, span), true);
-    if (is_long && !few && bucket_.sequences <= 8 * multiprocessors_) offer_splits();
+    const std::int64_t rows = bucket_.sequences;
+
+    if (is_long && rows < multiprocessors_) {
+      offer_split(row_tile(256, 2 * chunks, span), 256, 128);
+      offer_split(row_tile(128, 2 * chunks, span), 256, 256);
+      if (!bucket_.has_grad_c()) offer_split(row_tile(256, 4 * chunks, span), 256, 64);
+      if (rows >= multiprocessors_ / 8) offer_walk(row_tile(512, chunks, span), true);
+    } else if (is_long && rows <= 8 * multiprocessors_) {
+      // Few blocks are in flight, so each must keep more loads going. 1024 threads get 64
+      // registers.
+      const int most = heavy || bucket_.log_coefficients ? 512 : 1024;
+      offer_walk(row_tile(most, bucket_.has_grad_c() ? std::max(chunks / 2, 1) : chunks, span),
+                 true);
+      offer_walk(row_tile(512, chunks, span), bucket_.has_grad_c());
+      offer_walk(row_tile(256, 2 * chunks, span), true);
+      offer_walk(row_tile(512, 2 * chunks, span), false);
+      offer_split(row_tile(256, 2 * chunks, span), 128, 0);
+    } else {
+      offer_walk(row_tile(256, chunks, span), true);
+      offer_walk(row_tile(256, 2 * chunks, span), false);
+      offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
+      offer_walk(row_tile(128, chunks, span), true);
+    }
   }
 
   /// Threads go along time only as far as the channels alone would leave the GPU idle.
-  [[nodiscard]] Tile channel_tile(int width, int span, int most_units) const {
+  [[nodiscard]] Tile channel_tile(int width, int steps, int most_units) const {
     width = bucket_.unaligned ? 1 : clamp(width, 1, bucket_.pack());
-    span = clamp(bucket_.length, 1, span);
+    steps = clamp(bucket_.length, 1, steps);
     const std::int64_t units = std::max<std::int64_t>(bucket_.sequences / width, 1);
     const int side_by_side = clamp(bucket_.channels / width, 1, most_units);
-    const int threads = clamp(std::min(512 * multiprocessors_ / units, bucket_.length / span), 1, 256 / side_by_side);
-    return {std::max(side_by_side, 128 / threads), width, threads, 1, span};
+    const int threads = clamp(std::min(512 * multiprocessors_ / units, bucket_.length / steps), 1,
+                              256 / side_by_side);
+    // Where one step is less than a sector of memory, neighbouring lanes must take nearby steps.
+    const int span = bucket_.channels * size_of(bucket_.dtype) < 32 ? std::min(steps, 4) : steps;
+    return {std::max(side_by_side, 128 / threads), width, threads, steps / span, span};
   }
 
   void offer_for_channels() {
-    const int half_pack = bucket_.pack() / 2;
-    const int span = bucket_.has_grad_c() ? 4 : 8;
-    const Tile usual = channel_tile(half_pack, span, 32);
+    const int pack = bucket_.pack();
+    const int steps = bucket_.has_grad_c() ? 4 : 8;
+    const Tile narrow = channel_tile(pack / 4, 2 * steps, 32);
+    const Tile medium = channel_tile(bucket_.length < 4 ? pack : pack / 2, steps, 16);
+    const Tile usual = medium.width == 1 ? narrow : medium;
     const std::int64_t blocks = bucket_.sequences / (std::int64_t{usual.units} * usual.width);
-    const auto offer_splits = [&] {
-      for (const Tile& tile : {channel_tile(half_pack, 8, 32), channel_tile(half_pack / 2, 16, 32),
-                               channel_tile(half_pack, 8, 16)}) {
-        offer_split(tile, tile.threads * (blocks < 16 ? 2 : 1), 256);
-      }
-    };
     const bool is_long = bucket_.length > 16 * usual.steps();
-    if (is_long && blocks < multiprocessors_ / 2) offer_splits();
-    if (blocks <= multiprocessors_) offer_walk(channel_tile(half_pack, span, 8), true);
-    offer_walk(usual, true);
-    offer_walk(channel_tile(half_pack / 2, 2 * span, 32), false);
-    offer_walk(channel_tile(bucket_.pack(), 4, 16), false);
-    offer_walk(channel_tile(half_pack, span, 16), true);
-    if (is_long && blocks <= multiprocessors_) offer_splits();
+    const auto offer_split_of = [&](const Tile& tile) {
+      offer_split(tile, tile.threads * (blocks < 16 ? 2 : 1), blocks < 16 ? 0 : 256);
+    };
+
+    if (is_long && blocks < multiprocessors_) {
+      offer_split_of(channel_tile(pack / 4, 16, blocks < 16 ? 16 : 32));
+      offer_split_of(channel_tile(pack / 2, 8, 16));
+      if (blocks >= multiprocessors_ / 8) offer_walk(channel_tile(pack / 2, steps, 8), true);
+      offer_split_of(channel_tile(pack / 4, 16, blocks < 16 ? 8 : 16));
+      return;
+    }
+    offer_walk(usual, usual.width > 1);
+    offer_walk(channel_tile(pack, 4, 16), false);
+    offer_walk(narrow, usual.width == 1);
+    offer_walk(channel_tile(pack / 2, 8, 32), false);
+    offer_walk(channel_tile(pack / 2, steps, 8), true);
   }
 
   const RecurrenceProblem& bucket_;

@@ -2,7 +2,8 @@
 
 namespace structjit::scan {
 
-std::vector<Config> LinearRecurrence::candidates(const Problem& bucket, const Target& target) const {
+std::vector<Config> LinearRecurrence::candidates(const Problem& bucket,
+                                                 const Target& target) const {
   return target.kind == DeviceKind::cuda ? cuda_candidates(restore(bucket), target)
                                          : cpu_candidates(restore(bucket), target);
 }

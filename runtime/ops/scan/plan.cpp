@@ -48,7 +48,8 @@ void RecurrencePlan::issue(const void* operands, Launcher& launcher) const {
   const std::int64_t steps =
       bucket_.coefficients == Coefficients::constant ? partial_sums : arguments.length;
   for (int axis = 0; axis <= arguments.axes; ++axis) {
-    if (axis == (bucket_.time_last() ? 0 : 1)) terms.time_stride = add_axis(steps, sums.time_stride);
+    if (axis == (bucket_.time_last() ? 0 : 1))
+      terms.time_stride = add_axis(steps, sums.time_stride);
     if (axis < arguments.axes) {
       terms.strides[axis] = add_axis(arguments.extents[axis], sums.strides[axis]);
     }

@@ -35,7 +35,9 @@ struct Extents {
 Extents extents_for(const RecurrenceProblem& problem, std::int64_t limit) {
   const std::int64_t multiple = problem.unaligned ? 1 : problem.pack();
   const std::int64_t channels =
-      problem.time_last() ? 1 : round_up(std::clamp<std::int64_t>(problem.channels, 2, limit / 2), multiple);
+      problem.time_last()
+          ? 1
+          : round_up(std::clamp<std::int64_t>(problem.channels, 2, limit / 2), multiple);
   Extents extents{std::max<std::int64_t>(problem.sequences / channels, 1),
                   std::max<std::int64_t>(problem.length, 2), channels};
   // Shrink whichever is larger, since the smaller one is what sets the regime.
@@ -69,7 +71,8 @@ class RecurrenceTrial {
   RecurrenceTrial(const RecurrenceProblem& problem, Trial& trial)
       : problem_(problem),
         device_(trial.device()),
-        extents_(extents_for(problem, device_ == Device::cpu() ? kMaxCpuElements : kMaxGpuElements)),
+        extents_(
+            extents_for(problem, device_ == Device::cpu() ? kMaxCpuElements : kMaxGpuElements)),
         constant_(problem.coefficients == Coefficients::constant) {
     const std::int64_t count = extents_.sequences() * extents_.length;
     const std::int64_t c_count = constant_ ? extents_.sequences() : count;
@@ -104,7 +107,8 @@ class RecurrenceTrial {
       tensors.y = {"y", &y};
       tensors.grad_c = {"grad_c", &grad_c};
     }
-    return describe(tensors, {problem_.backward, problem_.reverse, problem_.log_coefficients, 1}).arguments;
+    return describe(tensors, {problem_.backward, problem_.reverse, problem_.log_coefficients, 1})
+        .arguments;
   }
 
  private:

@@ -1,0 +1,89 @@
+// The driver's error paths, through mock_driver.cpp.
+
+#include "runtime/core/shared_library.hpp"
+#include "runtime/engine/compilation.hpp"
+#include "tests/support/process.hpp"
+#include "tests/support/testing.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+
+namespace {
+
+class Mock {
+ public:
+  /// Runs a scene, and checks its status and that its output has each of `words`.
+  void expect(const std::string& scene, const std::string& environment, int status,
+              std::initializer_list<std::string_view> words) const {
+    const std::string library_path =
+        concat("LD_LIBRARY_PATH=", (own_folder() / "mock").string(), " ");
+    const Finished finished =
+        Process(actor(scene, cache_.path(), library_path + environment)).wait();
+    INFO(environment, ": ", finished.output);
+    CHECK(finished.status == status);
+    for (const std::string_view word : words)
+      CHECK(finished.output.find(word) != std::string::npos);
+    CHECK(finished.output.find("left current") == std::string::npos);
+    if (environment.find("Synchronize") == std::string::npos && status != 0) {
+      CHECK(finished.output.find("mock: launch") == std::string::npos);
+    }
+  }
+
+  void expect_error(const std::string& environment,
+                    std::initializer_list<std::string_view> words) const {
+    expect("launch-only cuda", environment, 1, words);
+  }
+
+ private:
+  TemporaryFolder cache_;
+};
+
+}  // namespace
+
+TEST_CASE("mock driver: one that cannot be used says why") {
+  const Mock mock;
+  mock.expect_error("MOCK_VERSION=11080", {"supports CUDA 11.8", "needs 12.0"});
+  mock.expect_error("MOCK_FAIL=cuDriverGetVersion:34", {"stub"});
+  mock.expect_error("MOCK_FAIL=cuInit:100", {"could not initialise CUDA", "MOCK_ERROR"});
+  mock.expect_error("MOCK_LACKS=cuLibraryLoadData", {"has no cuLibraryLoadData"});
+  mock.expect_error("MOCK_MAJOR=7", {"is sm_70", "needs sm_75"});
+  mock.expect_error("MOCK_FAIL=cuDevicePrimaryCtxRetain:46",
+                    {"could not start a context on cuda:0"});
+  mock.expect_error("MOCK_FAIL=cuMemAlloc:2", {"could not allocate 1048576 bytes on cuda:0"});
+  mock.expect_error("STRUCTJIT_NVRTC=/no/such/libnvrtc.so", {"STRUCTJIT_NVRTC", "/no/such"});
+  mock.expect("list-devices", "", 0, {"cuda:0\ncuda:1\n"});
+  mock.expect("list-devices", "MOCK_FAIL=cuInit:100", 0, {"compiles=0"});
+}
+
+TEST_CASE("mock driver: each step of a call can fail, and the context is put back") {
+  if (!compiler_or_skip(named_target("sm_80"))) return;
+  const Mock mock;
+  mock.expect("launch-only cuda", "", 0, {"mock: launch on GPU 0\ncompiles=1"});
+  mock.expect("launch-only cuda:1", "", 0, {"mock: launch on GPU 1\ncompiles=0 disk_hits=1"});
+  mock.expect_error("MOCK_FAIL=cuLibraryLoadData:209",
+                    {"could not load linear_recurrence on cuda:0"});
+  mock.expect_error("MOCK_FAIL=cuKernelGetFunction:2", {"could not load linear_recurrence"});
+  mock.expect_error("MOCK_FAIL=cuMemAllocFromPoolAsync:2", {"bytes of scratch memory on cuda:0"});
+  mock.expect_error("MOCK_FAIL=cuMemsetD8Async:1", {"could not fill memory"});
+  mock.expect_error("MOCK_FAIL=cuLaunchKernel:701", {"could not launch a kernel"});
+  mock.expect_error("MOCK_FAIL=cuStreamSynchronize:700", {"could not finish the stream's work"});
+  mock.expect_error("MOCK_MAJOR=42", {"cannot compile for sm_420"});
+}
+
+TEST_CASE("mock driver: one older than NVRTC is an error that names both versions") {
+  const Target target = named_target("sm_80");
+  if (!compiler_or_skip(target)) return;
+  const int version = compile(compile_job({"nothing", ""}, target), target, "").compiler_version;
+  if (version < 13000) {
+    skip("no supported driver is too old for NVRTC 12");
+    return;
+  }
+  const Mock mock;
+  mock.expect("launch-only cuda", "", 0, {"compiles=1"});
+  mock.expect_error("MOCK_VERSION=12040 STRUCTJIT_JIT=off",
+                    {"CUDA 12.4", "NVRTC " + version_text(version)});
+}
+
+TEST_CASE("mock driver: a CPU call does not open it") {
+  if (stream_or_skip(DeviceKind::cpu)) Mock().expect("stay-off-the-driver", "", 0, {"compiles=1"});
+}

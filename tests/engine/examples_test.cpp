@@ -1,0 +1,52 @@
+#include <fstream>
+
+#include "runtime/core/shared_library.hpp"
+#include "tests/support/process.hpp"
+#include "tests/support/testing.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+
+namespace {
+
+Finished run_example(const std::string& command, const TemporaryFolder& cache) {
+  return Process(concat("STRUCTJIT_CACHE_DIR=", cache.path().string(), " ", own_folder().string(),
+                        "/structjit_", command))
+      .wait();
+}
+
+void check_envelope(const std::string& argument) {
+  const TemporaryFolder cache;
+  for (const char* source : {", 0 read from the cache", " 0 kernel(s) compiled"}) {
+    const Finished finished = run_example("envelope " + argument, cache);
+    INFO(finished.output);
+    CHECK(finished.status == 0);
+    CHECK(finished.output.find(source) != std::string::npos);
+    CHECK(finished.output.find("(good)") != std::string::npos);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("examples: the moving average") {
+  if (!stream_or_skip(best_device().kind)) return;
+  CHECK(run_example("moving_average", TemporaryFolder()).output == "1 1.5 1.75 1.875 \n");
+}
+
+TEST_CASE("examples: the envelope of a generated signal, cached on the second run") {
+  if (stream_or_skip(best_device().kind)) check_envelope("");
+}
+
+TEST_CASE("examples: the envelope of speech") {
+  if (!stream_or_skip(best_device().kind)) return;
+  if (const auto path = data_or_skip("data/signals/LJ001-0001.wav")) check_envelope(*path);
+}
+
+TEST_CASE("examples: a file that is not sound is named") {
+  const TemporaryFolder folder;
+  const std::string path = folder.path() / "notes.wav";
+  std::ofstream(path) << "not sound";
+  const Finished finished = run_example("envelope " + path, folder);
+  CHECK(finished.status == 1);
+  CHECK(finished.output.starts_with("could not read " + path));
+}

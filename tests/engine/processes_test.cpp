@@ -1,0 +1,140 @@
+// What happens between processes, and when one starts, forks or ends.
+
+#include <algorithm>
+
+#include "runtime/core/shared_library.hpp"
+#include "tests/support/process.hpp"
+#include "tests/support/testing.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr std::string_view kCompiled = "compiles=1 disk_hits=0 tunings=0 record_hits=0\n";
+constexpr std::string_view kCached = "compiles=0 disk_hits=1 tunings=0 record_hits=0\n";
+
+std::string scene_on(const Stream& stream, const std::string& scene) {
+  return concat(scene, " ", stream.device());
+}
+
+std::string output_of(const std::string& command, int status = 0) {
+  const Finished finished = Process(command).wait();
+  CHECK_MESSAGE(finished.status == status, finished.output);
+  return finished.output;
+}
+
+std::vector<std::string> outputs_of_many(int count, const std::string& command) {
+  std::vector<Process> processes;
+  processes.reserve(count);
+  for (int i = 0; i < count; ++i) processes.emplace_back(command);
+  std::vector<std::string> outputs(count);
+  std::ranges::transform(processes, outputs.begin(),
+                         [](Process& process) { return process.wait().output; });
+  return outputs;
+}
+
+bool has(const std::string& text, std::string_view words) {
+  return text.find(words) != std::string::npos;
+}
+
+}  // namespace
+
+DEVICE_TEST("processes: sixteen on an empty cache compile once") {
+  const TemporaryFolder cache;
+  const auto outputs = outputs_of_many(16, actor(scene_on(stream, "small"), cache.path()));
+  CHECK(std::ranges::count(outputs, kCompiled) == 1);
+  CHECK(std::ranges::count(outputs, kCached) == 15);
+}
+
+DEVICE_TEST("processes: those that share a cache tune once") {
+  const TemporaryFolder cache;
+  const auto outputs =
+      outputs_of_many(3, actor(scene_on(stream, "large"), cache.path(), "STRUCTJIT_TUNE=quick"));
+  INFO(join(outputs, ""));
+  const auto count = [&](std::string_view end) {
+    return std::ranges::count_if(outputs,
+                                 [&](const std::string& output) { return output.ends_with(end); });
+  };
+  // A CPU with narrow vectors has only one candidate here.
+  const bool nothing_to_tune =
+      count("tunings=0 record_hits=0\n") == 3 && stream.device() == Device::cpu();
+  CHECK((nothing_to_tune ||
+         (count("tunings=1 record_hits=0\n") == 1 && count("tunings=0 record_hits=1\n") == 2)));
+}
+
+DEVICE_TEST("processes: one killed while it compiles holds nobody up") {
+  const TemporaryFolder cache;
+  CHECK(Process(actor(scene_on(stream, "die-while-compiling"), cache.path())).wait().status != 0);
+  const auto start = std::chrono::steady_clock::now();
+  CHECK(output_of(actor(scene_on(stream, "small"), cache.path())) == kCompiled);
+  CHECK(std::chrono::steady_clock::now() - start < std::chrono::seconds(9));
+}
+
+DEVICE_TEST("processes: exit with objects alive") {
+  const TemporaryFolder cache;
+  CHECK(output_of(actor(scene_on(stream, "exit-with-objects-alive"), cache.path())) == kCompiled);
+}
+
+TEST_CASE("processes: calls and exit after a device reset on gpu") {
+  if (!stream_or_skip(DeviceKind::cuda)) return;
+  const TemporaryFolder cache;
+  CHECK(output_of(actor("reset-device cuda", cache.path())) == kCompiled);
+}
+
+TEST_CASE("processes: a forked child does not hang") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  for (const char* scene : {"fork-after-threads", "fork-while-compiling"}) {
+    const TemporaryFolder cache;
+    CHECK(output_of(actor(scene, cache.path())) == kCompiled);
+  }
+}
+
+TEST_CASE("processes: a moved install finds a moved cache") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  const TemporaryFolder folder;
+  CHECK(output_of(actor("small", folder.path() / "old")) == kCompiled);
+  fs::rename(folder.path() / "old", folder.path() / "new");
+  for (const auto& file : fs::directory_iterator(own_folder())) {
+    if (file.path().filename().string().starts_with("libstructjit")) fs::copy(file, folder.path());
+  }
+  const std::string moved = concat("LD_LIBRARY_PATH=", folder.path().string());
+  CHECK(output_of(actor("small", folder.path() / "new", moved)) == kCached);
+
+  fs::remove(folder.path() / "libstructjit_cpu.so");
+  CHECK(has(output_of(actor("small", folder.path() / "new", moved), 1),
+            "the CPU back end is missing"));
+}
+
+TEST_CASE("processes: with no usable cache a call runs from memory, with one warning") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  const TemporaryFolder cache;
+  const auto check_one_warning = [](const std::string& command, std::string_view cause) {
+    const std::string output = output_of(command);
+    INFO(output);
+    CHECK(output.rfind("warning: ") == 0);
+    CHECK(has(output, cause));
+    CHECK(output.ends_with("compiles=3 disk_hits=0 tunings=0 record_hits=0\n"));
+  };
+  check_one_warning("unset HOME XDG_CACHE_HOME; " + actor("long-row", ""), "HOME");
+  check_one_warning("unset XDG_CACHE_HOME; " + actor("long-row", "", "HOME=/proc"),
+                    "could not create");
+  // A limit on the size of files stands in for a full disk.
+  check_one_warning("trap '' XFSZ; ulimit -f 1; " + actor("long-row", cache.path()),
+                    "could not write");
+  for (const auto& file : fs::recursive_directory_iterator(cache.path())) {
+    CHECK((file.is_directory() || file.path().filename() == "lock"));
+  }
+}
+
+TEST_CASE("processes: a variable that makes no sense is named") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  const TemporaryFolder cache;
+  for (const std::string name :
+       {"STRUCTJIT_JIT", "STRUCTJIT_TUNE", "STRUCTJIT_DETERMINISTIC", "STRUCTJIT_LOG",
+        "STRUCTJIT_NUM_THREADS", "STRUCTJIT_CACHE_MAX_BYTES"}) {
+    CHECK(has(output_of(actor("small", cache.path(), name + "=-3x"), 1),
+              name + " is \"-3x\", but must be"));
+  }
+}

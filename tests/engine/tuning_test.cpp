@@ -1,0 +1,143 @@
+#include "runtime/engine/tuning.hpp"
+
+#include "runtime/engine/selection.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/ops/scan/operation.hpp"
+#include "runtime/workloads/operations.hpp"
+#include "tests/support/counting_scan.hpp"
+#include "tests/support/testing.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+
+namespace {
+
+/// Every policy has several candidates for a few long rows.
+CountingScan tunable_scan(const Stream& stream, std::int64_t length = 300000) {
+  return {stream, 2, length};
+}
+
+std::string config_of(const Stream& stream, CountingScan& scan) {
+  return prepare(stream, std::ref(scan)).at(0).config;
+}
+
+/// The linear recurrence, with one more Config that computes nothing and so takes no time.
+class Planted final : public OperationOf<scan::RecurrenceProblem, scan::kRecurrenceFields> {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "planted"; }
+  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
+                                               const Target& target) const override {
+    return {{"idle"}, scan::kLinearRecurrence.candidates(bucket, target).front()};
+  }
+  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
+                                                 const Target& target) const override {
+    struct Idle final : Plan {
+      void issue(const void* /*operands*/, Launcher& /*launcher*/) const override {}
+    };
+    if (config.kernel == "idle") return std::make_unique<Idle>();
+    return scan::kLinearRecurrence.plan(bucket, config, target);
+  }
+  [[nodiscard]] double bytes_moved(const Problem& problem) const override {
+    return scan::kLinearRecurrence.bytes_moved(problem);
+  }
+  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
+                                                   Trial& trial) const override {
+    return scan::kLinearRecurrence.set_up(problem, trial);
+  }
+};
+
+}  // namespace
+
+DEVICE_TEST("tuning: an in-place call can trigger it, and its record serves nearby shapes") {
+  const TemporaryFolder cache;
+  CountingScan scan = tunable_scan(stream);
+  const Stream first = stream.with_settings(cache.fresh_settings(TuneMode::quick));
+  CHECK(scan.count(first).tunings == 1);
+  CHECK(scan.count(first).tunings == 0);
+
+  CountingScan nearby = tunable_scan(stream, 400001);
+  const Stream restarted = stream.with_settings(cache.fresh_settings(TuneMode::quick));
+  const Stats stats = nearby.count(restarted);
+  CHECK(stats.tunings + stats.compiles == 0);
+  CHECK(stats.record_hits == 1);
+  CHECK(config_of(restarted, nearby) == config_of(first, scan));
+
+  CHECK(scan.count(stream.with_settings(cache.fresh_settings(TuneMode::full))).tunings == 1);
+  CHECK(scan.count(stream.with_settings(cache.fresh_settings(TuneMode::full))).tunings == 0);
+}
+
+DEVICE_TEST("tuning: it is skipped when off, deterministic or small") {
+  const TemporaryFolder cache;
+  Settings deterministic = cache.fresh_settings(TuneMode::quick);
+  deterministic.deterministic = true;
+  CHECK(tunable_scan(stream).count(stream.with_settings(deterministic)).tunings == 0);
+  CHECK(tunable_scan(stream).count(stream.with_settings(cache.fresh_settings())).tunings == 0);
+  CHECK(tunable_scan(stream, 40000)
+            .count(stream.with_settings(cache.fresh_settings(TuneMode::quick)))
+            .tunings == 0);
+}
+
+DEVICE_TEST("tuning: a record is followed, unless it is stale or the mode is deterministic") {
+  const TemporaryFolder cache;
+  CountingScan scan = tunable_scan(stream);
+  const Target& target = backend_of(stream.device()).target();
+  const std::string json = prepare(stream, std::ref(scan)).at(0).problem;
+  const Problem problem = problem_from_json(json, operations());
+  const std::vector<Config> ranked = problem.operation->candidates(bucket_of(problem), target);
+  const auto store_record = [&](const std::string& config) {
+    cache::Store(cache.path(), 1 << 30)
+        .write(cache::Shelf::records, record_key(problem, target.model),
+               {to_json(cache::Record{target.model, json, config})});
+  };
+
+  store_record(to_string(ranked.at(1)));
+  CHECK(config_of(stream.with_settings(cache.fresh_settings()), scan) == to_string(ranked[1]));
+  Settings deterministic = cache.fresh_settings();
+  deterministic.deterministic = true;
+  CHECK(config_of(stream.with_settings(deterministic), scan) == to_string(ranked[0]));
+
+  store_record("retired width=3");
+  CHECK(config_of(stream.with_settings(cache.fresh_settings()), scan) == to_string(ranked[0]));
+}
+
+DEVICE_TEST("tuning: a fast but wrong candidate loses, and the record says why") {
+  static constexpr Planted kPlanted{};
+  const TemporaryFolder cache;
+  const Stream tuned = stream.with_settings(cache.fresh_settings(TuneMode::quick));
+  const StreamState& state = StreamState::of(tuned);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  scan::RecurrenceProblem typed{};
+  typed.sequences = typed.length = 1024;
+  typed.channels = 1;
+  const Problem problem = kPlanted.erase(typed);
+
+  const Warnings warnings;
+  CHECK(select(tuned, state.session(), problem).config.kernel != "idle");
+  const auto entry = state.session().store().read(
+      cache::Shelf::records, record_key(problem, state.backend->target().model));
+  const cache::Attempt idle =
+      cache::record_from_json(entry.value().metadata).value().attempts.at(0);
+  CHECK(idle.config == "idle");
+  CHECK(idle.verdict.starts_with("wrong: element 0 of y is"));
+  CHECK(warnings.messages.size() == 1);
+}
+
+DEVICE_TEST("tuning: the trial's reference agrees with every kind of problem") {
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  for (const char* fields :
+       {R"("dtype":"c64","log_coefficients":true,"backward":true,"grad_c":true,"reverse":true)",
+        R"("dtype":"bf16","wide_c":true,"layout":"channels_last","channels":24,"reverse":true)",
+        R"("dtype":"f64","backward":true,"grad_c":true,"coefficients":"constant")",
+        R"("dtype":"f16","backward":true,"grad_c":true,"coefficients":"shared","nested":true)",
+        R"("backward":true,"unaligned":true,"coefficients":"strided")"}) {
+    const Problem problem = problem_from_json(
+        concat(R"({"op":"linear_recurrence","sequences":48,"length":777,)", fields, "}"),
+        operations());
+    const auto configs = problem.operation->candidates(bucket_of(problem), state.backend->target());
+    const cache::Record record = tune(stream, state.session(), problem, {configs.data(), 1},
+                                      std::chrono::steady_clock::now());
+    CHECK_MESSAGE(record.attempts.at(0).verdict.empty(), record.problem,
+                  record.attempts[0].verdict);
+  }
+}

@@ -1,0 +1,14 @@
+# A user's project. It takes structjit from a git URL if it is given one, and else from an install.
+cmake_minimum_required(VERSION 3.24)
+project(consumer CXX)
+
+if(STRUCTJIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(structjit GIT_REPOSITORY "${STRUCTJIT_URL}" GIT_TAG HEAD)
+  FetchContent_MakeAvailable(structjit)
+else()
+  find_package(structjit 0.1 REQUIRED)
+endif()
+
+add_executable(consumer moving_average.cpp)
+target_link_libraries(consumer PRIVATE structjit::structjit)

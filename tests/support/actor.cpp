@@ -1,0 +1,149 @@
+// Plays the part of a user's program, for tests that need a process of their own:
+//
+//   structjit_actor SCENE [cuda]
+//
+// It prints the statistics, or else the error, and any warnings before them.
+
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <map>
+#include <thread>
+
+#include <structjit/structjit.hpp>
+
+namespace sj = structjit;
+
+namespace {
+
+/// Running sums of ones.
+void scan(const sj::Stream& stream, const sj::Dims& shape, bool reverse = false) {
+  const std::vector<float> ones(static_cast<std::size_t>(shape[0] * shape[1]), 1);
+  const sj::Buffer<float> c(stream, shape, ones);
+  sj::Buffer<float> y(stream, shape, ones);
+  sj::linear_recurrence(stream, y.view(), c.view(), y.view(), {.reverse = reverse});
+  const std::vector<float> sums = y.download(stream);
+  if ((reverse ? sums.front() : sums.back()) != static_cast<float>(shape[1])) {
+    throw std::runtime_error("a wrong result");
+  }
+}
+
+void on_compile(const std::function<void()>& act) {
+  sj::set_log_level(sj::LogLevel::info);
+  sj::set_log_callback([=](sj::LogLevel, std::string_view message) {
+    if (message.starts_with("compiling")) act();
+  });
+}
+
+void scan_in_child(const sj::Stream& stream) {
+  const pid_t child = fork();
+  if (child == 0) {
+    scan(stream, {64, 4096});
+    scan(stream, {64, 4096}, true);
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  if (status != 0) throw std::runtime_error("the child failed");
+}
+
+void small(sj::Device device) { scan(sj::Stream(device), {4, 100}); }
+void large(sj::Device device) { scan(sj::Stream(device), {256, 4096}); }
+void long_row(sj::Device device) { scan(sj::Stream(device), {1, 1 << 18}); }
+
+void die_while_compiling(sj::Device device) {
+  on_compile([] { kill(getpid(), SIGKILL); });
+  small(device);
+}
+
+void fork_after_threads(sj::Device device) {
+  scan(sj::Stream(device), {64, 4096});
+  scan_in_child(sj::Stream(device));
+}
+
+void fork_while_compiling(sj::Device device) {
+  static std::atomic<bool> compiling = false;
+  on_compile([] {
+    compiling = true;
+    compiling.notify_all();
+  });
+  const std::jthread compiler([=] { scan(sj::Stream(device), {64, 4096}); });
+  compiling.wait(false);
+  scan_in_child(sj::Stream(device));
+}
+
+void exit_with_objects_alive(sj::Device device) {
+  struct CallsWhileExiting {
+    std::optional<sj::Stream> stream;
+    std::optional<sj::Buffer<float>> buffer;
+    ~CallsWhileExiting() {
+      if (stream->device() == sj::Device::cpu()) scan(*stream, {64, 4096});
+    }
+  };
+  static CallsWhileExiting objects;
+  objects.stream = sj::Stream::create(device);
+  objects.buffer.emplace(device, sj::Dims{1000});
+  scan(*objects.stream, {64, 4096});
+}
+
+void reset_device(sj::Device device) {
+  const sj::Stream before = sj::Stream::create(device);
+  const sj::Buffer<float> lost(device, {1000});
+  scan(before, {1, 1 << 18});
+  using Reset = int (*)(int);
+  const auto reset = reinterpret_cast<Reset>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDevicePrimaryCtxReset_v2"));
+  if (reset(device.index) != 0) throw std::runtime_error("the reset failed");
+  scan(sj::Stream::create(device), {1, 1 << 18});
+}
+
+void stay_off_the_driver(sj::Device device) {
+  small(device);
+  if (dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr)
+    throw std::runtime_error("the driver is loaded");
+}
+
+void list_devices(sj::Device /*device*/) {
+  for (const sj::Device device : sj::devices()) std::printf("%s\n", to_string(device).c_str());
+}
+
+/// For a mock driver, which computes nothing.
+void launch_only(sj::Device device) {
+  const sj::Stream stream = sj::Stream::create(device);
+  sj::Buffer<float> y(device, {1, 1 << 18});
+  sj::linear_recurrence(stream, y.view(), y.view(), y.view());
+  stream.synchronize();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::map<std::string, void (*)(sj::Device)> scenes{
+      {"small", small},
+      {"large", large},
+      {"long-row", long_row},
+      {"die-while-compiling", die_while_compiling},
+      {"fork-after-threads", fork_after_threads},
+      {"fork-while-compiling", fork_while_compiling},
+      {"exit-with-objects-alive", exit_with_objects_alive},
+      {"reset-device", reset_device},
+      {"stay-off-the-driver", stay_off_the_driver},
+      {"list-devices", list_devices},
+      {"launch-only", launch_only}};
+  sj::set_log_callback([](sj::LogLevel, std::string_view message) {
+    std::printf("warning: %s\n", std::string(message).c_str());
+  });
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const bool gpu = words.size() > 1 && words[1].starts_with("cuda");
+  scenes.at(words.at(0))(gpu ? sj::Device::cuda(words[1] == "cuda:1" ? 1 : 0) : sj::Device::cpu());
+  const sj::Stats stats = sj::stats();
+  std::printf("compiles=%lu disk_hits=%lu tunings=%lu record_hits=%lu\n", stats.compiles,
+              stats.disk_hits, stats.tunings, stats.record_hits);
+} catch (const std::exception& error) {
+  std::printf("error: %s\n", error.what());
+  return 1;
+}
