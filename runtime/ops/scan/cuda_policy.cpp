@@ -78,7 +78,7 @@ class Policy {
     const bool is_long = bucket_.length > 2 * row_tile(512, chunks, span).steps();
     const std::int64_t rows = bucket_.sequences;
 
-    if (is_long && rows < multiprocessors_) {
+    if (is_long && rows <= 2 * multiprocessors_) {
       offer_split(row_tile(256, 2 * chunks, span), 256, 128);
       offer_split(row_tile(128, 2 * chunks, span), 256, 256);
       if (!bucket_.has_grad_c()) offer_split(row_tile(256, 4 * chunks, span), 256, 64);
