@@ -28,6 +28,7 @@ include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 include(cmake/cuda_backend.cmake)
 include(cmake/cpu_backend.cmake)
+include(cmake/tool.cmake)
 include(cmake/install.cmake)
 
 if(STRUCTJIT_DEVELOPER)

@@ -1,7 +1,8 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS structjit EXPORT structjit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS structjit structjit_tool EXPORT structjit
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(TARGET structjit_cpu)
   install(TARGETS structjit_cpu LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

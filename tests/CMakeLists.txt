@@ -14,7 +14,8 @@ add_executable(structjit_tests ${sources} scan/scenario.cpp support/process.cpp
 target_link_libraries(structjit_tests PRIVATE structjit_objects doctest::doctest)
 target_compile_definitions(structjit_tests PRIVATE STRUCTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_moving_average)
+add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_moving_average
+                 structjit_tool)
 doctest_discover_tests(structjit_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
 
 if(structjit_has_cuda)

@@ -9,8 +9,19 @@
 namespace structjit::cpu {
 namespace {
 
+namespace fs = std::filesystem;
+
+constinit Lazy<fs::path> other_folder;
+
+fs::path module_path() {
+  constexpr std::string_view kName = "libstructjit_cpu.so";
+  std::error_code absent;
+  const bool beside = !other_folder.exists() || fs::exists(own_folder() / kName, absent);
+  return (beside ? own_folder() : other_folder.get()) / kName;
+}
+
 Module open_module() {
-  const std::string path = own_folder() / "libstructjit_cpu.so";
+  const std::string path = module_path();
   std::string why_not;
   const auto library = SharedLibrary::open(path, why_not);
   if (!library) {
@@ -33,5 +44,6 @@ constinit Lazy<Module> the_module;
 
 const Module& llvm() { return the_module.get(open_module); }
 bool is_llvm_open() { return the_module.exists(); }
+void add_module_folder(const fs::path& folder) { other_folder.get() = folder; }
 
 }  // namespace structjit::cpu

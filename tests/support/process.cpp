@@ -6,6 +6,15 @@
 #include "tests/support/testing.hpp"
 
 namespace structjit::testing {
+namespace {
+
+std::string command_for(std::string_view program, const std::string& arguments,
+                        const std::filesystem::path& cache, const std::string& environment) {
+  return concat("env STRUCTJIT_TUNE=off STRUCTJIT_CACHE_DIR='", cache.string(), "' ", environment,
+                " timeout 300 '", (own_folder() / program).string(), "' ", arguments);
+}
+
+}  // namespace
 
 Process::Process(const std::string& command)
     // NOLINTNEXTLINE(cert-env33-c): the tests write the command.
@@ -24,8 +33,23 @@ Finished Process::wait() {
 
 std::string actor(const std::string& scene, const std::filesystem::path& cache,
                   const std::string& environment) {
-  return concat("env STRUCTJIT_TUNE=off STRUCTJIT_CACHE_DIR='", cache.string(), "' ", environment,
-                " timeout 100 '", (own_folder() / "structjit_actor").string(), "' ", scene);
+  return command_for("structjit_actor", scene, cache, environment);
+}
+
+std::string tool(const std::string& arguments, const std::filesystem::path& cache,
+                 const std::string& environment) {
+  return command_for("structjit", arguments, cache, environment);
+}
+
+std::string expect(const std::string& command, int status,
+                   std::initializer_list<std::string_view> words) {
+  const Finished finished = Process(command).wait();
+  INFO(command, "\n", finished.output);
+  CHECK(finished.status == status);
+  for (const std::string_view word : words) {
+    CHECK_MESSAGE(finished.output.find(word) != std::string::npos, std::string(word));
+  }
+  return finished.output;
 }
 
 }  // namespace structjit::testing

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace structjit::testing {
 
@@ -26,5 +27,13 @@ class Process {
 /// `environment` is more NAME=VALUE words.
 std::string actor(const std::string& scene, const std::filesystem::path& cache,
                   const std::string& environment = "");
+
+/// The same for the structjit tool.
+std::string tool(const std::string& arguments, const std::filesystem::path& cache,
+                 const std::string& environment = "");
+
+/// Runs a command, checks its status and that its output has each of `words`, and returns that.
+std::string expect(const std::string& command, int status,
+                   std::initializer_list<std::string_view> words = {});
 
 }  // namespace structjit::testing

@@ -1,0 +1,125 @@
+#include <nlohmann/json.hpp>
+
+#include <structjit/diagnostics.hpp>
+
+#include "autotune/cli/commands.hpp"
+#include "autotune/cli/output.hpp"
+#include "runtime/cuda/cuda.hpp"
+#include "runtime/engine/compilation.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/engine/stream_state.hpp"
+
+namespace structjit::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// What `describe` returns, or else why it cannot.
+template <class Describe>
+Json or_why_not(Json known, const Describe& describe) {
+  try {
+    known.update(describe());
+  } catch (const Error& error) {
+    known["unavailable"] = error.what();
+  }
+  return known;
+}
+
+Json describe_device(Device device) {
+  return or_why_not({{"device", to_string(device)}}, [&] {
+    const DeviceInfo info = device_info(device);
+    Json found{{"model", info.model},
+               {"architecture", info.architecture},
+               {"processors", info.processors}};
+    if (const int driver = backend_of(device).target().driver_version; driver > 0) {
+      found["driver"] = version_text(driver);
+    }
+    return found;
+  });
+}
+
+Json describe_devices() {
+  Json devices = Json::array();
+  const Json gpus = or_why_not({{"device", "cuda"}}, [&] {
+    for (int index = 0; index < cuda::device_count(); ++index) {
+      devices.push_back(describe_device(Device::cuda(index)));
+    }
+    return Json::object();
+  });
+  if (gpus.contains("unavailable")) devices.push_back(gpus);
+  devices.push_back(describe_device(Device::cpu()));
+  return devices;
+}
+
+/// A compiler counts as present once it has compiled something.
+Json describe_compiler(std::string_view name, const Target& target) {
+  return or_why_not({{"compiler", name}}, [&] {
+    const Binary binary =
+        compile(compile_job({"nothing", ""}, target), target, settings().nvrtc_library);
+    return Json{{"version", version_text(binary.compiler_version)}};
+  });
+}
+
+Json describe_compilers() {
+  // Which NVRTC is taken depends on the driver.
+  const Device best = best_device();
+  const Target gpu = best == Device::cpu() ? named_target("sm_80") : backend_of(best).target();
+  return {describe_compiler("NVRTC", gpu), describe_compiler("LLVM", named_target("x86-64-v2"))};
+}
+
+Json describe_cache() {
+  const cache::Store& store = default_session().store();
+  const std::vector<cache::StoredFile> kernels = store.list(cache::Shelf::kernels);
+  std::uint64_t bytes = 0;
+  for (const cache::StoredFile& file : kernels) bytes += file.bytes;
+  return {{"folder", settings().cache_dir},
+          {"kernels", kernels.size()},
+          {"bytes", bytes},
+          {"max_bytes", settings().cache_max_bytes},
+          {"records", store.list(cache::Shelf::records).size()}};
+}
+
+std::string device_text(const Json& device) {
+  const bool gpu = device.contains("driver");
+  return concat(device.value("model", ""), ", ", device.value("architecture", ""), ", ",
+                counted(device["processors"], gpu ? "multiprocessor" : "core"),
+                gpu ? ", driver for CUDA " : "", device.value("driver", ""));
+}
+
+std::string cache_text(const Json& cache) {
+  if (cache.value("folder", "").empty()) return "none: set STRUCTJIT_CACHE_DIR or HOME";
+  return concat(cache.value("folder", ""), ": ", counted(cache["kernels"], "kernel"), " in ",
+                bytes_text(cache["bytes"]), " of ", bytes_text(cache["max_bytes"]), ", ",
+                counted(cache["records"], "tuning record"));
+}
+
+void print_as_table(const Json& facts) {
+  std::vector<Row> rows{{"structjit", facts["version"]}};
+  const auto add = [&](const Json& part, const char* name, const auto& text) {
+    const std::string why_not = part.value("unavailable", "");
+    rows.push_back({part[name], why_not.empty() ? text(part) : "unavailable: " + why_not});
+  };
+  for (const Json& device : facts["devices"]) add(device, "device", device_text);
+  for (const Json& compiler : facts["compilers"]) {
+    add(compiler, "compiler", [](const Json& found) { return found.value("version", ""); });
+  }
+  rows.push_back({"cache", cache_text(facts["cache"])});
+  print_table(rows);
+}
+
+}  // namespace
+
+Status info(bool json) {
+  const Json facts{{"version", version()},
+                   {"devices", describe_devices()},
+                   {"compilers", describe_compilers()},
+                   {"cache", describe_cache()}};
+  if (json) {
+    print_line(facts.dump(2, ' ', false, Json::error_handler_t::replace));
+  } else {
+    print_as_table(facts);
+  }
+  return Status::success;
+}
+
+}  // namespace structjit::cli

@@ -1,0 +1,15 @@
+include(GNUInstallDirs)
+
+file(GLOB tool_sources CONFIGURE_DEPENDS autotune/cli/*.cpp)
+add_executable(structjit_tool ${tool_sources})
+add_executable(structjit::tool ALIAS structjit_tool)
+set_target_properties(structjit_tool PROPERTIES OUTPUT_NAME structjit EXPORT_NAME tool)
+target_link_libraries(structjit_tool PRIVATE structjit_objects structjit_cli11)
+# Nothing in it is hot, and this halves the time that CLI11 takes to compile.
+target_compile_options(structjit_tool PRIVATE -O1)
+if(TARGET structjit_cpu)
+  add_dependencies(structjit_tool structjit_cpu)
+endif()
+
+file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+target_compile_definitions(structjit_tool PRIVATE STRUCTJIT_BIN_TO_LIB="${bin_to_lib}")
