@@ -118,7 +118,7 @@ bool Store::create() {
          make_private_folder(folder_of(Shelf::records));
 }
 
-void Store::evict() {
+void Store::evict() const {
   const std::vector<StoredFile> files = list(Shelf::kernels);
   std::uint64_t total = 0;
   for (const StoredFile& file : files) total += file.bytes;

@@ -42,7 +42,7 @@ class Store {
  private:
   [[nodiscard]] bool exists_and_is_private();
   [[nodiscard]] bool create();
-  void evict();
+  void evict() const;
   void warn_once(std::string_view reason);
 
   std::filesystem::path root_;

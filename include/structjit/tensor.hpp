@@ -41,9 +41,7 @@ class Dims {
   std::int64_t operator[](int axis) const { return values_[static_cast<std::size_t>(axis)]; }
   std::int64_t& operator[](int axis) { return values_[static_cast<std::size_t>(axis)]; }
 
-  friend bool operator==(const Dims& a, const Dims& b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
-  }
+  friend bool operator==(const Dims& a, const Dims& b) { return std::ranges::equal(a, b); }
 
  private:
   std::array<std::int64_t, kMaxRank> values_{};

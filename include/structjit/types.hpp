@@ -8,7 +8,7 @@
 
 namespace structjit {
 
-enum class DType { f32, f64, f16, bf16, c64 };
+enum class DType { f32, f64, f16, bf16, c64, c128 };
 
 /// IEEE 754 binary16, for storage. Conversion rounds to nearest, ties to even.
 struct STRUCTJIT_API f16 {
@@ -29,17 +29,19 @@ struct STRUCTJIT_API bf16 {
 };
 
 using c64 = std::complex<float>;
+using c128 = std::complex<double>;
 
 template <class T>
 concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, f16> ||
-                  std::is_same_v<T, bf16> || std::is_same_v<T, c64>;
+                  std::is_same_v<T, bf16> || std::is_same_v<T, c64> || std::is_same_v<T, c128>;
 
 template <Element T>
 inline constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::f32
                                   : std::is_same_v<T, double> ? DType::f64
                                   : std::is_same_v<T, f16>    ? DType::f16
                                   : std::is_same_v<T, bf16>   ? DType::bf16
-                                                              : DType::c64;
+                                  : std::is_same_v<T, c64>    ? DType::c64
+                                                              : DType::c128;
 
 /// The type that sums of T are kept in: float for the 16-bit types, and otherwise T.
 template <class T>

@@ -57,11 +57,11 @@ template <class T>
 using Wide = Conditional<kIs16Bit<T>, float, T>;
 
 template <class T>
-using RealOf = Conditional<kSame<T, double>, double, float>;
+using RealOf = Conditional<kSame<T, double> || kSame<T, Complex<double>>, double, float>;
 
 /// N elements of type T, as they are computed with.
 template <class T, int N>
-using Lanes = Conditional<kIsComplex<T>, Complex<Vector<float, N>>, Vector<RealOf<T>, N>>;
+using Lanes = Conditional<kIsComplex<T>, Complex<Vector<RealOf<T>, N>>, Vector<RealOf<T>, N>>;
 
 template <class T>
 Wide<T> widen(T element) {
@@ -104,7 +104,7 @@ void write_element(void* data, i64 offset, bool wide, Wide<T> value) {
 template <class Value>
 auto get_lane(const Value& value, int lane) {
   if constexpr (kIsComplex<Value>) {
-    return Complex<float>(value.re[lane], value.im[lane]);
+    return Complex<decltype(+value.re[lane])>(value.re[lane], value.im[lane]);
   } else {
     return value[lane];
   }

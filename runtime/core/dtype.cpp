@@ -52,6 +52,7 @@ Exact read_element(DType dtype, const void* data, std::int64_t index) {
     case DType::f16: return static_cast<float>(static_cast<const f16*>(data)[index]);
     case DType::bf16: return static_cast<float>(static_cast<const bf16*>(data)[index]);
     case DType::c64: return static_cast<const c64*>(data)[index];
+    case DType::c128: return static_cast<const c128*>(data)[index];
   }
   return {};
 }
@@ -63,6 +64,7 @@ void write_element(DType dtype, void* data, std::int64_t index, Exact value) {
     case DType::f64: static_cast<double*>(data)[index] = value.real(); break;
     case DType::f16: static_cast<f16*>(data)[index] = f16(real); break;
     case DType::bf16: static_cast<bf16*>(data)[index] = bf16(real); break;
+    case DType::c128: static_cast<c128*>(data)[index] = value; break;
     case DType::c64: static_cast<c64*>(data)[index] = c64(value); break;
   }
 }

@@ -110,7 +110,7 @@ void check_view(Argument& argument, Device device) {
   if (address == 0) {
     fail(ErrorCode::invalid_argument, argument.name, " is a null pointer, but has shape ", shape);
   }
-  const int alignment = argument.dtype == DType::c64 ? size / 2 : size;
+  const int alignment = is_complex(argument.dtype) ? size / 2 : size;
   if ((address & (alignment - 1)) != 0) {
     fail(ErrorCode::unsupported_layout, argument.name, " is not aligned to the ", alignment,
          " bytes that ", argument.dtype, " needs");

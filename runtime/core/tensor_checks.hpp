@@ -39,7 +39,7 @@ struct Argument {
   explicit operator bool() const { return shape != nullptr; }
   [[nodiscard]] int rank() const { return shape->size(); }
   [[nodiscard]] bool has_elements() const {
-    return shape != nullptr && std::find(shape->begin(), shape->end(), 0) == shape->end();
+    return shape != nullptr && std::ranges::find(*shape, 0) == shape->end();
   }
 };
 

@@ -29,6 +29,10 @@ std::int64_t from_value(const Field& field, const Json& value) {
         std::ranges::find(field.choices, value.is_string() ? value.get<std::string>() : "");
     if (choice != field.choices.end()) return choice - field.choices.begin();
     needed = "one of " + join(field.choices, ", ");
+  } else if (field.kind == Field::Kind::size) {
+    const auto size = value.is_number_unsigned() ? value.get<std::uint64_t>() : 0;
+    if (std::has_single_bit(size) && std::cmp_less_equal(size, field.largest)) return value;
+    needed = concat("a power of two up to ", field.largest);
   } else {
     if (value.is_number_unsigned() && value.get<std::uint64_t>() <= kMaxCount) return value;
     needed = "a whole number from 0 to 2^52";

@@ -18,13 +18,17 @@ struct Field {
     flag,    ///< False by default.
     choice,  ///< The first one by default.
     count,   ///< Only counts work, so it is never compiled in. 1 by default.
+    size,    ///< A power of two up to `largest`, which is compiled in. 1 by default.
   };
 
   std::string_view name;
   Kind kind;
   std::span<const std::string_view> choices{};
+  std::int64_t largest = 0;
 
-  [[nodiscard]] std::int64_t default_value() const { return kind == Kind::count ? 1 : 0; }
+  [[nodiscard]] std::int64_t default_value() const {
+    return kind == Kind::count || kind == Kind::size ? 1 : 0;
+  }
 };
 
 /// What a call asks for, with no pointer or stride in it: one value for each field of an operation.

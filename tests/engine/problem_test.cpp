@@ -25,7 +25,7 @@ TEST_CASE("problems: bad JSON is explained") {
   const auto check = [](std::string_view fields, std::initializer_list<std::string_view> words) {
     check_error(ErrorCode::invalid_argument, words, [&] { parse(fields); });
   };
-  check(R"("dtype":"int8")", {"\"dtype\" is \"int8\"", "f32, f64"});
+  check(R"("dtype":"int8")", {R"("dtype" is "int8")", "f32, f64"});
   check(R"("length":-1)", {"\"length\" is -1", "whole number"});
   check(R"("reverse":1)", {"\"reverse\" is 1", "true or false"});
   check(R"("lenght":1)", {"no field \"lenght\"", "length"});

@@ -44,7 +44,9 @@ class Arena {
 
 DEVICE_TEST("scan arguments: shapes") {
   Arena arena(stream);
-  const View x = arena.at(0), c = arena.at(100), y = arena.at(200);
+  const View x = arena.at(0);
+  const View c = arena.at(100);
+  const View y = arena.at(200);
   check_error(invalid_argument, {"y has shape [4, 7]", "[4, 8]"},
               [&] { linear_recurrence(stream, x, c, arena.at(200, {4, 7})); });
   check_error(invalid_argument, {"c has shape [4]", "does not broadcast to [4, 8]"},
@@ -72,7 +74,9 @@ DEVICE_TEST("scan arguments: shapes") {
 
 DEVICE_TEST("scan arguments: types, devices and pointers") {
   Arena arena(stream);
-  const View x = arena.at(0), c = arena.at(100), y = arena.at(200);
+  const View x = arena.at(0);
+  const View c = arena.at(100);
+  const View y = arena.at(200);
   const auto as = [](DType dtype, const View& view, int byte_offset = 0) {
     return TensorView<void>(view.device(), dtype,
                             reinterpret_cast<char*>(view.data()) + byte_offset, view.shape(),
@@ -96,7 +100,9 @@ DEVICE_TEST("scan arguments: types, devices and pointers") {
 
 DEVICE_TEST("scan arguments: overlaps and strides") {
   Arena arena(stream);
-  const View x = arena.at(0), c = arena.at(100), y = arena.at(200);
+  const View x = arena.at(0);
+  const View c = arena.at(100);
+  const View y = arena.at(200);
   check_error(invalid_argument, {"y partly overlaps x"},
               [&] { linear_recurrence(stream, x, c, arena.at(1)); });
   check_error(invalid_argument, {"y partly overlaps c"},

@@ -49,12 +49,14 @@ DEVICE_TEST("scan: every regime in f64") { check_regimes(stream, DType::f64); }
 DEVICE_TEST("scan: every regime in f16") { check_regimes(stream, DType::f16); }
 DEVICE_TEST("scan: every regime in bf16") { check_regimes(stream, DType::bf16); }
 DEVICE_TEST("scan: every regime in c64") { check_regimes(stream, DType::c64); }
+DEVICE_TEST("scan: every regime in c128") { check_regimes(stream, DType::c128); }
 
 DEVICE_TEST("scan: options in f32") { check_options(stream, DType::f32); }
 DEVICE_TEST("scan: options in f64") { check_options(stream, DType::f64); }
 DEVICE_TEST("scan: options in f16") { check_options(stream, DType::f16); }
 DEVICE_TEST("scan: options in bf16") { check_options(stream, DType::bf16); }
 DEVICE_TEST("scan: options in c64") { check_options(stream, DType::c64); }
+DEVICE_TEST("scan: options in c128") { check_options(stream, DType::c128); }
 
 DEVICE_TEST("scan: lengths of one row") { check_lengths(stream, 1, 1); }
 DEVICE_TEST("scan: lengths of many rows") { check_lengths(stream, 1030, 1); }

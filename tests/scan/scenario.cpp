@@ -116,7 +116,7 @@ class ScenarioRun {
   }
 
   Exact draw_coefficient() {
-    const Exact logarithm(uniform(-0.03, -0.008), s_.dtype == DType::c64 ? uniform(-3, 3) : 0);
+    const Exact logarithm(uniform(-0.03, -0.008), is_complex(s_.dtype) ? uniform(-3, 3) : 0);
     if (s_.log) return logarithm;
     return std::exp(logarithm) * (uniform(0, 1) < 0.2 ? -1.0 : 1.0);
   }

@@ -80,7 +80,7 @@ void exit_with_objects_alive(sj::Device device) {
   struct CallsWhileExiting {
     std::optional<sj::Stream> stream;
     std::optional<sj::Buffer<float>> buffer;
-    ~CallsWhileExiting() {
+    ~CallsWhileExiting() noexcept(false) {
       if (stream->device() == sj::Device::cpu()) scan(*stream, {64, 4096});
     }
   };

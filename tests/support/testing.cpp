@@ -18,7 +18,7 @@ void skip(std::string_view reason) {
   // CTest looks for this word, so a test that has already failed must not say it.
   if (doctest::detail::g_cs->numAssertsFailedCurrentTest_atomic > 0) return;
   std::cout << "SKIPPED: " << doctest::getContextOptions()->currentTest->m_name << ": " << reason
-            << std::endl;
+            << '\n';
 }
 
 std::optional<Stream> stream_or_skip(DeviceKind kind) {
@@ -34,7 +34,7 @@ std::optional<Stream> stream_or_skip(DeviceKind kind) {
 
 std::optional<fs::path> data_or_skip(const fs::path& relative) {
   const std::string named = environment_variable("STRUCTJIT_TEST_DATA");
-  const fs::path path =
+  fs::path path =
       (named.empty() ? fs::path(STRUCTJIT_SOURCE_DIR "/../shared") : fs::path(named)) / relative;
   if (fs::exists(path)) return path;
   skip(concat(path.string(), " is missing; set STRUCTJIT_TEST_DATA"));

@@ -72,8 +72,8 @@ Lanes<T, N> load_lanes(const T* address) {
   } else if constexpr (kSame<T, BFloat>) {
     return float_from_bfloat<N>(load_bytes<Vector<u16, N>>(address));
   } else if constexpr (kIsComplex<T>) {
-    const auto low = load_bytes<Vector<float, N>>(address);
-    const auto high = load_bytes<Vector<float, N>>(address + N / 2);
+    const auto low = load_bytes<Vector<RealOf<T>, N>>(address);
+    const auto high = load_bytes<Vector<RealOf<T>, N>>(address + N / 2);
     return {unzip<0>(low, high, IndicesBelow<N>()), unzip<1>(low, high, IndicesBelow<N>())};
   } else {
     return load_bytes<Vector<T, N>>(address);

@@ -64,13 +64,13 @@ Vector<Real, N> larger(Vector<Real, N> a, Vector<Real, N> b) {
   return b > a ? b : a;
 }
 
-template <int N>
-Vector<float, N> sine(Vector<float, N> a) {
+template <class Real, int N>
+Vector<Real, N> sine(Vector<Real, N> a) {
   return __builtin_elementwise_sin(a);
 }
 
-template <int N>
-Vector<float, N> cosine(Vector<float, N> a) {
+template <class Real, int N>
+Vector<Real, N> cosine(Vector<Real, N> a) {
   return __builtin_elementwise_cos(a);
 }
 

@@ -24,7 +24,7 @@ constexpr std::int64_t kEnoughBlocks = 16;
 /// Outputs this large will have left the cache before anything reads them.
 constexpr std::int64_t kBypassBytes = std::int64_t{64} << 20;
 
-int lanes_in(int vector_bytes, DType dtype) { return vector_bytes / (dtype == DType::f64 ? 8 : 4); }
+int lanes_in(int vector_bytes, DType dtype) { return vector_bytes / real_size_of(dtype); }
 
 std::vector<Config> row_candidates(const RecurrenceProblem& bucket, const Target& target) {
   const int line = kCacheLineBytes / size_of(bucket.dtype);

@@ -72,8 +72,8 @@ class Policy {
   // Memory is fastest when each block moves 16 KiB or more of a tensor at once, and so tiles are
   // large.
   void offer_for_rows() {
-    const int span = bucket_.unaligned ? 2 : std::max(bucket_.pack(), 4);
-    const bool heavy = size_of(bucket_.dtype) == 8;
+    const int span = bucket_.unaligned || bucket_.pack() == 1 ? 2 : std::max(bucket_.pack(), 4);
+    const bool heavy = size_of(bucket_.dtype) >= 8;
     const int chunks = (heavy ? 1 : 2) * (bucket_.unaligned ? 2 : 1);
     const bool is_long = bucket_.length > 2 * row_tile(512, chunks, span).steps();
     const std::int64_t rows = bucket_.sequences;

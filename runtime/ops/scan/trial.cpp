@@ -79,7 +79,7 @@ class RecurrenceTrial {
     input_ = trial.input(problem.dtype, count, draw_data);
     c_ = trial.input(problem.c_dtype(), c_count, [&](std::mt19937_64& random) {
       const Exact drawn = draw_logarithm(random);
-      const Exact logarithm = problem.dtype == DType::c64 ? drawn : drawn.real();
+      const Exact logarithm = is_complex(problem.dtype) ? drawn : drawn.real();
       return problem.log_coefficients ? logarithm : std::exp(logarithm);
     });
     output_ = &trial.output(problem.backward ? "grad_x" : "y", problem.dtype, count);
