@@ -1,5 +1,5 @@
 add_executable(structjit_explore explore.cpp)
 target_link_libraries(structjit_explore PRIVATE structjit_objects)
 
-add_executable(structjit_benchmark harness.cpp latency.cpp main.cpp scan.cpp)
+add_executable(structjit_benchmark butterfly.cpp harness.cpp latency.cpp main.cpp scan.cpp)
 target_link_libraries(structjit_benchmark PRIVATE structjit_objects structjit_cli11)

@@ -101,6 +101,25 @@ Work elementwise_add(const Stream& stream, const TensorView<const void>& a,
   };
 }
 
+bool compare(const Stream& stream, const std::string& row,
+             const std::function<void(const Stream&)>& call, const Work& yardstick, double multiple,
+             double floor) {
+  // Deterministic mode takes the first choice, so one timing serves both of those targets.
+  Settings deterministic = settings();
+  deterministic.deterministic = true;
+  const Stream untuned = stream.with_settings(deterministic);
+  const std::vector<double> seconds =
+      time_side_by_side(stream, {yardstick, [&] { call(stream); }, [&] { call(untuned); }});
+
+  const auto microseconds = [](double time) { return concat(std::round(time * 1e7) / 10, " us"); };
+  const double limit = multiple * seconds[0];
+  const bool met = report(row,
+                          concat(microseconds(seconds[1]), " against ", microseconds(limit), ": ",
+                                 prepare(stream, call).front().config),
+                          limit / seconds[1], floor);
+  return report("  first choice", microseconds(seconds[2]), seconds[1] / seconds[2], 0.85) && met;
+}
+
 bool report(const std::string& row, const std::string& measured, double value, double floor,
             bool lower_is_better) {
   const bool met = lower_is_better ? value <= floor : value >= floor;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,29 @@ class OwnKernel {
 /// The yardstick `sum = a + b`, written to run as fast as the memory allows.
 Work elementwise_add(const Stream& stream, const TensorView<const void>& a,
                      const TensorView<const void>& b, const TensorView<void>& sum);
+
+template <class T>
+Buffer<T> random_buffer(const Stream& stream, const Dims& shape, float low, float high) {
+  Buffer<T> buffer(stream.device(), shape);
+  std::minstd_rand random(static_cast<unsigned>(1000 * (high - low)));
+  std::uniform_real_distribution<float> uniform(low, high);
+  std::vector<T> values(buffer.size());
+  for (T& value : values) {
+    if constexpr (std::is_same_v<T, c64>) {
+      value = std::polar(std::abs(uniform(random)), uniform(random));
+    } else {
+      value = T(uniform(random));
+    }
+  }
+  buffer.upload(stream, values);
+  return buffer;
+}
+
+/// Times a call, tuned and as the policy's first choice, against `multiple` times the yardstick.
+/// Prints both, and returns whether they meet their floors.
+bool compare(const Stream& stream, const std::string& row,
+             const std::function<void(const Stream&)>& call, const Work& yardstick, double multiple,
+             double floor);
 
 /// Prints one result. Returns whether it meets its floor.
 bool report(const std::string& row, const std::string& measured, double value, double floor,

@@ -32,6 +32,7 @@ int main(int argc, char** argv) try {
   };
   std::printf("%s\n", device_info(stream.device()).model.c_str());
   bool met = benchmark::run_scan_rows(stream, wanted);
+  met &= benchmark::run_butterfly_rows(stream, wanted);
   if (wanted("latency")) met &= benchmark::run_latency_rows(stream);
   return met ? 0 : 2;
 } catch (const std::exception& error) {

@@ -1,9 +1,5 @@
-#include <algorithm>
-#include <random>
-
 #include "benchmarks/harness.hpp"
 #include "benchmarks/suites.hpp"
-#include "runtime/core/text.hpp"
 
 namespace structjit::benchmark {
 namespace {
@@ -32,25 +28,6 @@ std::vector<Row> rows() {
 }
 
 template <class T>
-Buffer<T> random_buffer(const Stream& stream, const Dims& shape, float low, float high) {
-  Buffer<T> buffer(stream.device(), shape);
-  std::minstd_rand random(static_cast<unsigned>(1000 * (high - low)));
-  std::uniform_real_distribution<float> uniform(low, high);
-  std::vector<T> values(buffer.size());
-  for (T& value : values) {
-    if constexpr (std::is_same_v<T, c64>) {
-      value = std::polar(std::abs(uniform(random)), uniform(random));
-    } else {
-      value = T(uniform(random));
-    }
-  }
-  buffer.upload(stream, values);
-  return buffer;
-}
-
-std::string microseconds(double seconds) { return concat(std::round(seconds * 1e7) / 10, " us"); }
-
-template <class T>
 bool run_row(const Stream& tuned, const Row& row) {
   const auto x = random_buffer<T>(tuned, row.shape, -1, 1);
   const auto c = random_buffer<T>(tuned, row.shape, 0, 1);
@@ -67,25 +44,8 @@ bool run_row(const Stream& tuned, const Row& row) {
   const Work add =
       elementwise_add(tuned, x.view().untyped(), c.view().untyped(), grad_x.view().untyped());
 
-  // Deterministic mode takes the policy's first choice, so one timing serves both of those rows.
-  Settings deterministic = settings();
-  deterministic.deterministic = true;
-  const Stream untuned = tuned.with_settings(deterministic);
-
-  bool met = true;
-  const auto measure = [&](const char* pass, const auto& call, double adds, double floor) {
-    const std::vector<double> seconds =
-        time_side_by_side(tuned, {add, [&] { call(tuned); }, [&] { call(untuned); }});
-    const double yardstick = adds * seconds[0];
-    met &= report(concat(row.name, " ", pass),
-                  concat(microseconds(seconds[1]), " against ", microseconds(yardstick), ": ",
-                         prepare(tuned, call).front().config),
-                  yardstick / seconds[1], floor);
-    met &= report("  first choice", microseconds(seconds[2]), seconds[1] / seconds[2], 0.85);
-  };
-  measure("forward", forward, 1, row.forward_floor);
-  measure("backward", backward, 5.0 / 3, row.backward_floor);
-  return met;
+  const bool met = compare(tuned, row.name + " forward", forward, add, 1, row.forward_floor);
+  return compare(tuned, row.name + " backward", backward, add, 5.0 / 3, row.backward_floor) && met;
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ namespace structjit::benchmark {
 using RowFilter = std::function<bool(const std::string& row)>;
 
 bool run_scan_rows(const Stream& stream, const RowFilter& wanted);
+bool run_butterfly_rows(const Stream& stream, const RowFilter& wanted);
 bool run_latency_rows(const Stream& stream);
 
 /// The latency rows start the program again to call this. It prints the first call's seconds.

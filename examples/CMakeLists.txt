@@ -4,3 +4,6 @@ target_link_libraries(structjit_moving_average PRIVATE structjit::structjit)
 find_library(STRUCTJIT_SNDFILE sndfile REQUIRED)
 add_executable(structjit_envelope envelope.cpp)
 target_link_libraries(structjit_envelope PRIVATE structjit::structjit "${STRUCTJIT_SNDFILE}")
+
+add_executable(structjit_fit_butterfly fit_butterfly.cpp)
+target_link_libraries(structjit_fit_butterfly PRIVATE structjit::structjit)

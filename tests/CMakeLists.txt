@@ -5,16 +5,16 @@ add_compile_options(-O1 -Wno-conversion)
 add_executable(structjit_actor support/actor.cpp)
 target_link_libraries(structjit_actor PRIVATE structjit Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp */scenario.cpp)
 if(NOT structjit_has_cuda)
   list(FILTER sources EXCLUDE REGEX "/cuda/[^/]*$")
 endif()
-add_executable(structjit_tests ${sources} scan/scenario.cpp support/process.cpp
-               support/test_tensor.cpp support/testing.cpp)
+add_executable(structjit_tests ${sources} support/process.cpp
+               support/test_tensor.cpp support/testing.cpp support/vector_file.cpp)
 target_link_libraries(structjit_tests PRIVATE structjit_objects doctest::doctest)
 target_compile_definitions(structjit_tests PRIVATE STRUCTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_moving_average
+add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_fit_butterfly structjit_moving_average
                  structjit_tool)
 doctest_discover_tests(structjit_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
 

@@ -9,14 +9,6 @@
 
 namespace structjit {
 
-namespace detail {
-template <class View, class T>
-concept Holds = std::is_same_v<std::remove_const_t<View>, T>;
-
-template <class View, class T>
-concept HoldsOrWidens = Holds<View, T> || Holds<View, Accumulator<T>>;
-}  // namespace detail
-
 /// An optional view of one state for each sequence: the data's shape without the scanned axis.
 /// Its elements are T or, beside 16-bit data, float.
 template <class T>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <structjit/buffer.hpp>
+#include <structjit/butterfly.hpp>
 #include <structjit/device.hpp>
 #include <structjit/diagnostics.hpp>
 #include <structjit/error.hpp>

@@ -47,4 +47,12 @@ inline constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::f32
 template <class T>
 using Accumulator = std::conditional_t<std::is_same_v<T, f16> || std::is_same_v<T, bf16>, float, T>;
 
+namespace detail {
+template <class View, class T>
+concept Holds = std::is_same_v<std::remove_const_t<View>, T>;
+
+template <class View, class T>
+concept HoldsOrWidens = Holds<View, T> || Holds<View, Accumulator<T>>;
+}  // namespace detail
+
 }  // namespace structjit

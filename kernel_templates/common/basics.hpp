@@ -39,4 +39,17 @@ constexpr T clamp(T value, T low, T high) {
   return smallest(largest(value, low), high);
 }
 
+constexpr int log2_of(i64 power_of_two) {
+  return power_of_two > 1 ? 1 + log2_of(power_of_two / 2) : 0;
+}
+
+/// Moves the bits of `value` from `low` upward by `count` places.
+constexpr int insert_zero_bits(int value, int low, int count) {
+  return (value >> low << (low + count)) | (value & ((1 << low) - 1));
+}
+
+constexpr int remove_bit(int value, int bit) {
+  return (value >> (bit + 1) << bit) | (value & ((1 << bit) - 1));
+}
+
 }  // namespace structjit::kernels

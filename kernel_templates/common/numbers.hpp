@@ -120,6 +120,17 @@ void set_lane(Value& value, int lane, Element element) {
   }
 }
 
+/// Lanes that all hold `element`.
+template <class Value, class Element>
+Value broadcast(Element element) {
+  if constexpr (kIsComplex<Value>) {
+    using Part = decltype(Value::re);
+    return {Part(element.re), Part(element.im)};
+  } else {
+    return Value(element);
+  }
+}
+
 template <class Value>
 Value conjugate(Value value) {
   if constexpr (kIsComplex<Value>) value.im = -value.im;

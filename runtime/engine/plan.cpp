@@ -1,5 +1,6 @@
 #include "runtime/engine/plan.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "runtime/core/arithmetic.hpp"
@@ -9,9 +10,14 @@ namespace structjit {
 
 void* Launcher::scratch(std::int64_t bytes) {
   constexpr std::int64_t kAlignment = 256;
-  void* data = scratch_ == nullptr ? nullptr : static_cast<char*>(scratch_) + scratch_bytes_;
-  scratch_bytes_ += static_cast<std::size_t>(round_up(bytes, kAlignment));
-  return data;
+  if (bytes == 0) return nullptr;
+  // An allocator promises less alignment than that, so each piece has room to move up.
+  const auto start =
+      reinterpret_cast<std::intptr_t>(scratch_) + static_cast<std::intptr_t>(scratch_bytes_);
+  const std::size_t offset =
+      scratch_bytes_ + static_cast<std::size_t>(round_up(start, kAlignment) - start);
+  scratch_bytes_ += static_cast<std::size_t>(round_up(bytes, kAlignment) + kAlignment);
+  return scratch_ == nullptr ? nullptr : static_cast<char*>(scratch_) + offset;
 }
 
 void Launcher::fill(void* data, std::uint8_t byte, std::int64_t bytes) {
@@ -26,6 +32,13 @@ void Launcher::launch(std::size_t kernel, Grid grid, const void* arguments) {
   }
   if (backend_ == nullptr || grid.blocks == 0) return;
   backend_->launch(*queue_, kernels_[kernel], grid, arguments);
+}
+
+std::size_t Plan::add(Kernel kernel) {
+  const auto position = static_cast<std::size_t>(
+      std::ranges::find(kernels_, kernel.source, &Kernel::source) - kernels_.begin());
+  if (position == kernels_.size()) kernels_.push_back(std::move(kernel));
+  return position;
 }
 
 }  // namespace structjit

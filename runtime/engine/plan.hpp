@@ -52,11 +52,8 @@ class Plan {
   virtual void issue(const void* operands, Launcher& launcher) const = 0;
 
  protected:
-  /// Returns the kernel's position.
-  std::size_t add(Kernel kernel) {
-    kernels_.push_back(std::move(kernel));
-    return kernels_.size() - 1;
-  }
+  /// Returns the kernel's position. One that is there already is not added again.
+  std::size_t add(Kernel kernel);
 
  private:
   std::vector<Kernel> kernels_;

@@ -9,8 +9,6 @@
 namespace structjit {
 namespace {
 
-constexpr std::int64_t kPeriod = 65521;
-
 /// Expected elements that lie closer than this are fetched in one copy.
 constexpr std::int64_t kCopyGap = 4096;
 
@@ -28,8 +26,8 @@ void* Trial::allocate(DType dtype, std::int64_t count) {
   return memory_.emplace_back(stream_, bytes).data();
 }
 
-Trial::Input Trial::input(DType dtype, std::int64_t count, const Draw& draw) {
-  const std::int64_t period = std::min(count, kPeriod);
+Trial::Input Trial::input(DType dtype, std::int64_t count, const Draw& draw, std::int64_t period) {
+  period = std::min(count, period);
   auto* data = static_cast<char*>(allocate(dtype, count));
   Input result{data, {}};
   std::vector<Exact> stored(static_cast<std::size_t>(period));  // Room for any type.

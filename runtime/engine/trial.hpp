@@ -19,7 +19,10 @@ class Trial {
   /// Draws one element. A real type drops the imaginary part.
   using Draw = std::function<Exact(std::mt19937_64&)>;
 
-  /// The values repeat, with a prime period so that no tile lines up with another.
+  /// With it, no tile of an input lines up with another.
+  static constexpr std::int64_t kPrimePeriod = 65521;
+
+  /// The values repeat.
   struct Input {
     const void* data;
     std::vector<Exact> period;
@@ -44,7 +47,8 @@ class Trial {
   [[nodiscard]] Device device() const { return stream_.device(); }
 
   /// Both throw an Error if memory is short.
-  Input input(DType dtype, std::int64_t count, const Draw& draw);
+  Input input(DType dtype, std::int64_t count, const Draw& draw,
+              std::int64_t period = kPrimePeriod);
   Output& output(std::string name, DType dtype, std::int64_t count);
 
   /// Fills the outputs with NaN.

@@ -1,11 +1,16 @@
 #include "runtime/workloads/operations.hpp"
 
+#include "runtime/ops/butterfly/diag_mult.hpp"
+#include "runtime/ops/butterfly/hadamard.hpp"
+#include "runtime/ops/butterfly/operation.hpp"
 #include "runtime/ops/scan/operation.hpp"
 
 namespace structjit {
 
 std::span<const Operation* const> operations() {
-  static constexpr auto kOperations = std::to_array<const Operation*>({&scan::kLinearRecurrence});
+  static constexpr auto kOperations =
+      std::to_array<const Operation*>({&scan::kLinearRecurrence, &butterfly::kButterflyMultiply,
+                                       &butterfly::kHadamardTransform, &butterfly::kDiagMult});
   return kOperations;
 }
 

@@ -33,6 +33,12 @@ TEST_CASE("examples: the moving average") {
   CHECK(run_example("moving_average", TemporaryFolder()).output == "1 1.5 1.75 1.875 \n");
 }
 
+TEST_CASE("examples: a butterfly learns to reverse its input") {
+  if (!stream_or_skip(best_device().kind)) return;
+  const Finished finished = run_example("fit_butterfly", TemporaryFolder());
+  CHECK_MESSAGE(finished.status == 0, finished.output);
+}
+
 TEST_CASE("examples: the envelope of a generated signal, cached on the second run") {
   if (stream_or_skip(best_device().kind)) check_envelope("");
 }

@@ -1,5 +1,6 @@
 // Bad arguments get an error that names them, and nothing is written.
 
+#include "tests/support/arena.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -17,28 +18,6 @@ concept Scans = requires(Stream stream, TensorView<X> x, TensorView<C> c, Tensor
 static_assert(Scans<const float, const float, float> && Scans<bf16, const float, bf16>);
 static_assert(!Scans<float, float, const float>, "a read-only output");
 static_assert(!Scans<double, float, float> && !Scans<double, float, double>, "a wrong type");
-
-/// Views into one buffer, which must be as it was when they go.
-class Arena {
- public:
-  explicit Arena(const Stream& stream) : stream_(stream), memory_(stream, {kSize}, sevens_) {}
-  ~Arena() { CHECK(memory_.download(stream_) == sevens_); }
-  Arena(const Arena&) = delete;
-  Arena& operator=(const Arena&) = delete;
-
-  View at(int offset, const Dims& shape = {4, 8}) {
-    return at(offset, shape, contiguous_strides(shape));
-  }
-  View at(int offset, const Dims& shape, const Dims& strides) {
-    return {stream_.device(), memory_.data() + offset, shape, strides};
-  }
-
- private:
-  static constexpr int kSize = 1024;
-  const Stream& stream_;
-  std::vector<float> sevens_ = std::vector<float>(kSize, 7);
-  Buffer<float> memory_;
-};
 
 }  // namespace
 

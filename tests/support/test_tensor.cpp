@@ -90,6 +90,13 @@ Values TestTensor::read() const {
   return values;
 }
 
+Values random_values(std::size_t count, std::mt19937_64& random) {
+  std::uniform_real_distribution<double> uniform(-1, 1);
+  Values values(count);
+  for (Exact& value : values) value = {uniform(random), uniform(random)};
+  return values;
+}
+
 std::vector<std::int64_t> broadcast_indices(const Dims& from, const Dims& shape) {
   const Dims dense = contiguous_strides(from);
   Dims strides;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <random>
 #include <vector>
 
 #include <structjit/structjit.hpp>
@@ -50,6 +51,9 @@ class TestTensor {
   TensorView<void> view_;
   TensorView<const void> input_;
 };
+
+/// Both parts are uniform in (-1, 1).
+Values random_values(std::size_t count, std::mt19937_64& random);
 
 /// For each element of `shape`, its index in a row-major tensor that broadcasts from `from`.
 std::vector<std::int64_t> broadcast_indices(const Dims& from, const Dims& shape);

@@ -45,6 +45,33 @@ template <int N, class Value>
   }
 }
 
+/// The sums of the lanes of four values, as four lanes.
+template <class Real, int N>
+[[gnu::always_inline]] Vector<Real, 4> sum_each(Vector<Real, N> a, Vector<Real, N> b,
+                                                Vector<Real, N> c, Vector<Real, N> d) {
+  if constexpr (N == 2) {
+    return Vector<Real, 4>{a[0], b[0], c[0], d[0]} + Vector<Real, 4>{a[1], b[1], c[1], d[1]};
+  } else {
+    const auto join = [](auto x, auto y) {
+      return zip<0>(x, y, IndicesBelow<N>()) + zip<1>(x, y, IndicesBelow<N>());
+    };
+    const auto fold = [](auto self, auto sums) {
+      if constexpr (sizeof(sums) == 4 * sizeof(Real)) {
+        return sums;
+      } else {
+        return self(self, sums.lo + sums.hi);
+      }
+    };
+    return fold(fold, join(join(a, c), join(b, d)));
+  }
+}
+
+template <class Part>
+[[gnu::always_inline]] auto sum_each(Complex<Part> a, Complex<Part> b, Complex<Part> c,
+                                     Complex<Part> d) {
+  return Complex(sum_each(a.re, b.re, c.re, d.re), sum_each(a.im, b.im, c.im, d.im));
+}
+
 template <class V>
 V load_bytes(const void* address) {
   V value;

@@ -4,15 +4,12 @@
 #include <set>
 
 #include "runtime/core/arithmetic.hpp"
+#include "runtime/ops/common/trial_data.hpp"
 #include "runtime/ops/scan/call.hpp"
 #include "runtime/ops/scan/operation.hpp"
 
 namespace structjit::scan {
 namespace {
-
-/// Larger problems behave like one of this size.
-constexpr std::int64_t kMaxGpuElements = std::int64_t{1} << 26;
-constexpr std::int64_t kMaxCpuElements = std::int64_t{1} << 24;
 
 /// The reference follows a few sequences for this many steps in all, and a few dozen steps of each
 /// are compared.
@@ -49,18 +46,6 @@ Extents extents_for(const RecurrenceProblem& problem, std::int64_t limit) {
   return extents;
 }
 
-/// `count` numbers spread over [0, end), with both ends among them.
-std::set<std::int64_t> spread(std::int64_t count, std::int64_t end) {
-  std::set<std::int64_t> numbers{end - 1};
-  for (std::int64_t i = 0; i + 1 < count; ++i) numbers.insert(i * (end - 1) / (count - 1));
-  return numbers;
-}
-
-Exact draw_data(std::mt19937_64& random) {
-  std::uniform_real_distribution<double> uniform(-1, 1);
-  return {uniform(random), uniform(random)};
-}
-
 /// Slow enough to decay that a state lost between tiles shows far from the join.
 Exact draw_logarithm(std::mt19937_64& random) {
   return {std::uniform_real_distribution<double>(-0.02, -0.005)(random), draw_data(random).real()};
@@ -71,8 +56,7 @@ class RecurrenceTrial {
   RecurrenceTrial(const RecurrenceProblem& problem, Trial& trial)
       : problem_(problem),
         device_(trial.device()),
-        extents_(
-            extents_for(problem, device_ == Device::cpu() ? kMaxCpuElements : kMaxGpuElements)),
+        extents_(extents_for(problem, max_trial_elements(device_))),
         constant_(problem.coefficients == Coefficients::constant) {
     const std::int64_t count = extents_.sequences() * extents_.length;
     const std::int64_t c_count = constant_ ? extents_.sequences() : count;

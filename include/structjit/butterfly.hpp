@@ -1,0 +1,147 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+
+#include <structjit/export.hpp>
+#include <structjit/stream.hpp>
+#include <structjit/tensor.hpp>
+
+namespace structjit {
+
+template <class Twiddle>
+struct ButterflyOptions {
+  /// The first block's strides run 1, 2, 4 and so on. Each later block runs the other way.
+  bool increasing_stride = true;
+  /// Added to the result. It broadcasts to [stacks, output size].
+  std::optional<TensorView<const Twiddle>> bias{};
+};
+
+/// Where the gradients go. Those that are left out are not computed.
+template <class T, class Twiddle>
+struct ButterflyGradients {
+  std::optional<TensorView<T>> x{};
+  /// It must be contiguous.
+  std::optional<TensorView<Twiddle>> twiddle{};
+  std::optional<TensorView<Twiddle>> bias{};
+};
+
+struct ButterflyBackwardOptions {
+  bool increasing_stride = true;
+};
+
+struct HadamardOptions {
+  /// Multiplies the result. 1 / sqrt(n) makes the transform orthogonal.
+  double scale = 1;
+};
+
+struct DiagMultOptions {
+  std::int64_t shift_subdiag = 0;
+  std::int64_t shift_v = 0;
+};
+
+template <class T>
+struct DiagMultGradients {
+  std::optional<TensorView<T>> subdiag{};
+  std::optional<TensorView<T>> v{};
+};
+
+namespace detail {
+
+STRUCTJIT_API void butterfly_multiply(const Stream& stream, bool increasing_stride,
+                                      const TensorView<const void>& twiddle,
+                                      const TensorView<const void>& x, const TensorView<void>& y,
+                                      const TensorView<const void>* bias);
+
+STRUCTJIT_API void butterfly_multiply_backward(
+    const Stream& stream, bool increasing_stride, const TensorView<const void>& grad_y,
+    const TensorView<const void>& twiddle, const TensorView<const void>& x,
+    const TensorView<void>* grad_x, const TensorView<void>* grad_twiddle,
+    const TensorView<void>* grad_bias);
+
+STRUCTJIT_API void hadamard_transform(const Stream& stream, double scale,
+                                      const TensorView<const void>& x, const TensorView<void>& y);
+
+STRUCTJIT_API void diag_mult(const Stream& stream, DiagMultOptions shifts,
+                             const TensorView<const void>& subdiag, const TensorView<const void>& v,
+                             const TensorView<void>& y);
+
+STRUCTJIT_API void diag_mult_backward(const Stream& stream, DiagMultOptions shifts,
+                                      const TensorView<const void>& grad_y,
+                                      const TensorView<const void>& subdiag,
+                                      const TensorView<const void>& v,
+                                      const TensorView<void>* grad_subdiag,
+                                      const TensorView<void>* grad_v);
+
+/// An optional view without its type, for the length of one call.
+template <class T>
+class MaybeUntyped {
+ public:
+  explicit MaybeUntyped(const std::optional<TensorView<T>>& view) {
+    if (view) view_ = view->untyped();
+  }
+  [[nodiscard]] const auto* get() const { return view_ ? &*view_ : nullptr; }
+
+ private:
+  std::optional<typename TensorView<T>::Untyped> view_;
+};
+
+}  // namespace detail
+
+/// Multiplies rows by butterfly matrices of size n, a power of two up to 2^20.
+///
+/// - `twiddle` is [stacks, blocks, log2(n), n/2, 2, 2], and may be float beside 16-bit data.
+/// - `x` is [batch, stacks or 1, input size]. Its rows are padded with zeros, or cut, to n.
+/// - `y` is [batch, stacks, output size], with the first entries of each product. It may be `x`.
+template <class T, detail::HoldsOrWidens<T> Twiddle, detail::Holds<T> X>
+void butterfly_multiply(const Stream& stream, const TensorView<Twiddle>& twiddle,
+                        const TensorView<X>& x, const TensorView<T>& y,
+                        const ButterflyOptions<std::remove_const_t<Twiddle>>& options = {}) {
+  detail::butterfly_multiply(stream, options.increasing_stride, twiddle.untyped(), x.untyped(),
+                             y.untyped(), detail::MaybeUntyped(options.bias).get());
+}
+
+/// The gradients of `butterfly_multiply`, each with the shape of its tensor. They are summed in a
+/// fixed order. Complex gradients follow PyTorch's convention.
+template <class GradY, detail::HoldsOrWidens<std::remove_const_t<GradY>> Twiddle,
+          detail::Holds<std::remove_const_t<GradY>> X>
+void butterfly_multiply_backward(
+    const Stream& stream, const TensorView<GradY>& grad_y, const TensorView<Twiddle>& twiddle,
+    const TensorView<X>& x,
+    const ButterflyGradients<std::remove_const_t<X>, std::remove_const_t<Twiddle>>& gradients,
+    const ButterflyBackwardOptions& options = {}) {
+  detail::butterfly_multiply_backward(
+      stream, options.increasing_stride, grad_y.untyped(), twiddle.untyped(), x.untyped(),
+      detail::MaybeUntyped(gradients.x).get(), detail::MaybeUntyped(gradients.twiddle).get(),
+      detail::MaybeUntyped(gradients.bias).get());
+}
+
+/// The Walsh-Hadamard transform of real data along the last axis, whose size is a power of two up
+/// to 2^20. `y` may be `x`. The transform is its own backward pass.
+template <class T, detail::Holds<T> X>
+void hadamard_transform(const Stream& stream, const TensorView<X>& x, const TensorView<T>& y,
+                        const HadamardOptions& options = {}) {
+  detail::hadamard_transform(stream, options.scale, x.untyped(), y.untyped());
+}
+
+/// y[k] = subdiag[(k + shift_subdiag) mod n] * v[(k + shift_v) mod n] along the last axis.
+/// `subdiag` is [n], or has the shape of `v`.
+template <class T, detail::Holds<T> Subdiag, detail::Holds<T> V>
+void diag_mult(const Stream& stream, const TensorView<Subdiag>& subdiag, const TensorView<V>& v,
+               const TensorView<T>& y, const DiagMultOptions& options = {}) {
+  detail::diag_mult(stream, options, subdiag.untyped(), v.untyped(), y.untyped());
+}
+
+template <class GradY, detail::Holds<std::remove_const_t<GradY>> Subdiag,
+          detail::Holds<std::remove_const_t<GradY>> V>
+void diag_mult_backward(const Stream& stream, const TensorView<GradY>& grad_y,
+                        const TensorView<Subdiag>& subdiag, const TensorView<V>& v,
+                        const DiagMultGradients<std::remove_const_t<V>>& gradients,
+                        const DiagMultOptions& options = {}) {
+  detail::diag_mult_backward(stream, options, grad_y.untyped(), subdiag.untyped(), v.untyped(),
+                             detail::MaybeUntyped(gradients.subdiag).get(),
+                             detail::MaybeUntyped(gradients.v).get());
+}
+
+}  // namespace structjit

@@ -1,0 +1,96 @@
+#pragma once
+
+#include "butterfly/cpu/worker.hpp"
+#include "common/cpu/entry.hpp"
+
+namespace structjit::kernels {
+
+/// The whole backward pass. The first array of `work` holds the gradient, and each of the others
+/// what entered one round. The sums start as zeros.
+template <class Config>
+class Backward {
+  using Work = Worker<Config>;
+  using Value = typename Work::Value;
+  using Element = typename Work::Element;
+  using Group = typename Work::Group;
+  using Data = typename Config::Data;
+  static constexpr int kRounds = Work::kRounds;
+
+ public:
+  using Arguments = ButterflyArguments;
+
+  static void run(const Arguments& arguments, i64 grid_block) {
+    const Work worker(arguments, grid_block);
+    worker.for_each_group([&](const Group& group, const Group&) {
+      if constexpr (Config::kGradTwiddle) {
+        group.template load<Data>(arguments.input, entering(worker, 0, 0));
+        go_forward(worker);
+      }
+      group.template load<Data>(arguments.grad_output, worker.work);
+      if (arguments.bias_sums.data != nullptr) add_to_bias_sums(worker, arguments.bias_sums);
+      for (i64 block = arguments.blocks - 1; block >= 0; --block) {
+        Work::with_schedule(block, [&](Schedule schedule) __attribute__((always_inline)) {
+#pragma unroll
+          for (int round = kRounds - 1; round >= 0; --round) {
+            go_back(worker, block, schedule[round], entering(worker, block, round));
+          }
+        });
+      }
+      if (arguments.grad_input.data != nullptr) {
+        group.template store<typename Config::GradInput>(arguments.grad_input, worker.work);
+      }
+    });
+  }
+
+ private:
+  static Value* entering(const Work& worker, i64 block, int round) {
+    return worker.work + (Config::kGradTwiddle ? 1 + block * kRounds + round : 0) * Work::kArray;
+  }
+
+  static void go_forward(const Work& worker) {
+    for (i64 block = 0; block < worker.arguments.blocks; ++block) {
+      Work::with_schedule(block, [&](Schedule schedule) __attribute__((always_inline)) {
+#pragma unroll
+        for (int round = 0; round < kRounds; ++round) {
+          if (round + 1 == kRounds && block + 1 == worker.arguments.blocks) continue;
+          Value* from = entering(worker, block, round);
+          worker.take_round(block, schedule[round], from, from + Work::kArray, [](int) {});
+        }
+      });
+    }
+  }
+
+  [[gnu::always_inline]] static void go_back(const Work& worker, i64 block, Round round, const Value* entered) {
+#pragma nounroll
+    for (int set = 0; set < Work::kSize / Work::kHeld; ++set) {
+      const int first = insert_zero_bits(set, round.low, Config::kRadixBits);
+      const auto add = [&](int stage, int pair, const Value(&g)[2], const Value(&a)[2]) __attribute__((always_inline)) {
+        if constexpr (Config::kGradTwiddle) {
+          Element* sums = worker.template matrix<Element>(worker.arguments.twiddle_sums, block, round, first, stage, pair) +
+                          worker.part * worker.arguments.twiddle_sums_part_stride;
+          store_lanes<4>(sums, load_lanes<4>(sums) + sum_each(g[0] * a[0], g[0] * a[1], g[1] * a[0], g[1] * a[1]));
+        }
+      };
+      Value inputs[Work::kHeld];
+      Value gradients[Work::kHeld];
+#pragma unroll
+      for (int i = 0; i < Work::kHeld; ++i) {
+        inputs[i] = entered[first + (i << round.low)];
+        gradients[i] = worker.work[first + (i << round.low)];
+      }
+      Work::Arithmetic::backward(round, inputs, gradients, worker.matrices(block, round, first), add);
+#pragma unroll
+      for (int i = 0; i < Work::kHeld; ++i) worker.work[first + (i << round.low)] = gradients[i];
+    }
+  }
+
+  static void add_to_bias_sums(const Work& worker, const Rows& target) {
+    auto* row = static_cast<Element*>(target.data) + worker.part * target.row_stride + worker.stack * target.stack_stride;
+    for (int position = 0; position < target.size; ++position) {
+      const Value zero(0);
+      row[position] = row[position] + get_lane(sum_each(worker.work[position], zero, zero, zero), 0);
+    }
+  }
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "butterfly/arguments.hpp"
+#include "butterfly/stages.hpp"
+#include "common/cpu/access.hpp"
+#include "common/cpu/entry.hpp"
+
+namespace structjit::kernels {
+
+/// The Hadamard transform, a row at a time. A position is a vector of kWidth adjacent elements.
+template <class Config>
+class Hadamard {
+  using Data = typename Config::Data;
+  using Real = RealOf<Data>;
+  static constexpr int kWidth = Config::kWidth;
+  using Value = Vector<Real, kWidth>;
+  using Arithmetic = Radix<Value, Config::kRadixBits>;
+  static constexpr int kHeld = Arithmetic::kHeld;
+  static constexpr int kPositions = 1 << Config::kSizeBits;
+  static constexpr Schedule kSchedule{Config::kSizeBits, Config::kRadixBits, 0, Config::kSizeBits, false};
+
+ public:
+  using Arguments = HadamardArguments;
+
+  // The arguments are copied so that the compiler knows that no store changes them.
+  static void run(const Arguments arguments, i64 part) {
+    Value* work = static_cast<Value*>(arguments.work) + part * kPositions;
+    const i64 share = (arguments.rows + arguments.parts - 1) / arguments.parts;
+    for (i64 row = part * share; row < smallest((part + 1) * share, arguments.rows); ++row) {
+#pragma unroll
+      for (int round = 0; round < kSchedule.rounds(); ++round) take_round(arguments, row, round, work);
+    }
+  }
+
+ private:
+  /// The first round reads the input, and the last writes the output.
+  [[gnu::always_inline]] static void take_round(const Arguments& arguments, i64 row, int number, Value* work) {
+    const Round round = kSchedule[number];
+#pragma nounroll
+    for (int set = 0; set < kPositions / kHeld; ++set) {
+      const int first = insert_zero_bits(set, round.low, Config::kRadixBits);
+      Value values[kHeld];
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        const int position = first + (i << round.low);
+        values[i] = number == 0 ? within_lanes<1>(load(arguments.input, row, position), IndicesBelow<kWidth>()) : work[position];
+      }
+      Arithmetic::add_and_subtract(values, round.first_bit - round.low, Config::kRadixBits);
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        const int position = first + (i << round.low);
+        if (number + 1 < kSchedule.rounds()) {
+          work[position] = values[i];
+        } else {
+          store(arguments.output, row, position, values[i] * static_cast<Real>(arguments.scale));
+        }
+      }
+    }
+  }
+
+  template <int kDistance, int... kLane>
+  static Value within_lanes(Value value, Indices<int, kLane...> lanes) {
+    if constexpr (kDistance < kWidth) {
+      const Value signs{Real(kLane & kDistance ? -1 : 1)...};
+      const Value partners = __builtin_shufflevector(value, value, (kLane ^ kDistance)...);
+      return within_lanes<2 * kDistance>(multiply_add(value, signs, partners), lanes);
+    } else {
+      return value;
+    }
+  }
+
+  static Data* address(const Rows& tensor, i64 row, int position) {
+    return static_cast<Data*>(tensor.data) + row * tensor.row_stride + position * kWidth * (Config::kUnitStride ? 1 : tensor.stride);
+  }
+
+  static Value load(const Rows& tensor, i64 row, int position) {
+    if (Config::kUnitStride) return load_lanes<kWidth>(address(tensor, row, position));
+    Data staged[kWidth];
+    stage(staged, 1, kWidth, address(tensor, row, position), tensor.stride, kWidth, Data{});
+    return load_lanes<kWidth>(staged);
+  }
+
+  static void store(const Rows& tensor, i64 row, int position, Value value) {
+    Data staged[kWidth];
+    store_lanes<kWidth>(Config::kUnitStride ? address(tensor, row, position) : staged, value);
+    if (!Config::kUnitStride) unstage(staged, 1, address(tensor, row, position), tensor.stride, kWidth);
+  }
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,104 @@
+#include <algorithm>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/engine/kernel_source.hpp"
+#include "runtime/ops/butterfly/hadamard.hpp"
+#include "runtime/ops/common/rows.hpp"
+
+namespace structjit::butterfly {
+namespace {
+
+using kernels::HadamardArguments;
+using kernels::log2_of;
+
+constexpr std::string_view kName = "hadamard_transform";
+
+/// The first pass takes whole tiles of adjacent positions. Later ones keep the lowest bits of a
+/// tile free of stages, so that they still move whole cache lines.
+class CudaPlan final : public Plan {
+ public:
+  CudaPlan(const HadamardProblem& bucket, const Config& config) : bucket_(bucket), teams_(config["teams"]) {
+    constexpr int kAdjacentBits = 3;
+    const int bits = log2_of(bucket.size / config["width"]);
+    const int tile = config["tile"];
+    tiles_ = std::int64_t{1} << (bits - tile);
+    for (int shift = 0; kernels().empty() || shift < bits;) {
+      const int stages = shift == 0 ? tile : std::min(bits - shift, tile - kAdjacentBits);
+      const DType wide = accumulator_of(bucket.dtype);
+      Kernel kernel = KernelSource()
+                          .type("Input", shift == 0 ? bucket.dtype : wide)
+                          .type("Output", shift + stages == bits ? bucket.dtype : wide)
+                          .flag("kPacked", !bucket.unaligned)
+                          .number("kWidth", config["width"])
+                          .number("kSizeBits", bits)
+                          .number("kShift", shift)
+                          .number("kStages", stages)
+                          .number("kTileBits", tile)
+                          .number("kRadixBits", config["radix"])
+                          .number("kTeams", teams_)
+                          .number("kPrefetch", config["prefetch"])
+                          .number("kOccupancy", config["occupancy"])
+                          .instantiate("butterfly/cuda/hadamard.hpp", "Hadamard", kName, teams_ << (tile - config["radix"]));
+      kernel.dynamic_shared_bytes = (teams_ * config["width"] * size_of(wide)) << tile;
+      add(std::move(kernel));
+      shift += stages;
+    }
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    const auto& given = *static_cast<const HadamardArguments*>(operands);
+    const std::size_t passes = kernels().size();
+    kernels::Rows between = given.output;
+    if (passes > 1 && is_16_bit(bucket_.dtype)) {
+      between = dense_rows(launcher.scratch(given.rows * bucket_.size * size_of(DType::f32)), 1, bucket_.size);
+    }
+    for (std::size_t pass = 0; pass < passes; ++pass) {
+      HadamardArguments arguments = given;
+      if (pass > 0) arguments.input = between;
+      if (pass + 1 < passes) {
+        arguments.output = between;
+        arguments.scale = 1;
+      }
+      launcher.launch(pass, {ceil_div(given.rows, teams_) * tiles_}, &arguments);
+    }
+  }
+
+ private:
+  HadamardProblem bucket_;
+  int teams_;
+  std::int64_t tiles_ = 0;
+};
+
+class CpuPlan final : public Plan {
+ public:
+  CpuPlan(const HadamardProblem& bucket, const Config& config) : bucket_(bucket) {
+    add(KernelSource()
+            .type("Data", bucket.dtype)
+            .flag("kUnitStride", !bucket.unaligned)
+            .number("kWidth", config["width"])
+            .number("kSizeBits", log2_of(bucket.size / config["width"]))
+            .number("kRadixBits", config["radix"])
+            .instantiate("butterfly/cpu/hadamard.hpp", "Hadamard", kName));
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    constexpr std::int64_t kMostParts = 64;
+    constexpr std::int64_t kLeastElementsForPart = 1 << 15;
+    HadamardArguments arguments = *static_cast<const HadamardArguments*>(operands);
+    arguments.parts = std::min(kMostParts, ceil_div(arguments.rows, ceil_div(kLeastElementsForPart, bucket_.size)));
+    arguments.work = launcher.scratch(arguments.parts * bucket_.size * real_size_of(bucket_.dtype));
+    launcher.launch(0, {arguments.parts}, &arguments);
+  }
+
+ private:
+  HadamardProblem bucket_;
+};
+
+}  // namespace
+
+std::unique_ptr<const Plan> HadamardTransform::plan(const Problem& bucket, const Config& config, const Target& target) const {
+  if (target.kind == DeviceKind::cuda) return std::make_unique<CudaPlan>(restore(bucket), config);
+  return std::make_unique<CpuPlan>(restore(bucket), config);
+}
+
+}  // namespace structjit::butterfly

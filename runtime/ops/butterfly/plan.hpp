@@ -1,0 +1,38 @@
+#pragma once
+
+#include "runtime/ops/butterfly/problem.hpp"
+#include "runtime/ops/common/strided_sum.hpp"
+
+namespace structjit::butterfly {
+
+/// What the plans of both back ends do: multiply, and then sum the workers' parts of the gradients.
+class ButterflyPlan : public Plan {
+ public:
+  void issue(const void* operands, Launcher& launcher) const final;
+
+ protected:
+  ButterflyPlan(const ButterflyProblem& bucket, const Target& target);
+
+  [[nodiscard]] const ButterflyProblem& bucket() const { return bucket_; }
+
+  /// Scratch for `count` accumulators.
+  [[nodiscard]] void* accumulators(Launcher& launcher, std::int64_t count) const {
+    return launcher.scratch(count * size_of(bucket_.wide_dtype()));
+  }
+
+  /// At least one.
+  [[nodiscard]] virtual std::int64_t count_parts(const kernels::ButterflyArguments& arguments) const = 0;
+  virtual void multiply(kernels::ButterflyArguments& arguments, Launcher& launcher) const = 0;
+
+ private:
+  /// The places that the kernels write their terms to.
+  void place_terms(const ButterflyCall& call, kernels::ButterflyArguments& arguments, Launcher& launcher) const;
+  void sum_terms(const ButterflyCall& call, const kernels::ButterflyArguments& arguments, Launcher& launcher) const;
+  [[nodiscard]] bool writes_grad_twiddle_directly(const ButterflyCall& call, std::int64_t parts) const;
+
+  ButterflyProblem bucket_;
+  StridedSum data_sum_{};
+  StridedSum twiddle_sum_{};
+};
+
+}  // namespace structjit::butterfly

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "butterfly/arguments.hpp"
+#include "runtime/core/dtype.hpp"
+
+namespace structjit::butterfly {
+
+inline constexpr std::int64_t kLargestSize = std::int64_t{1} << 20;
+
+/// How many blocks a butterfly has. Past two, more of them need no more kernels.
+enum class Blocks { one, two, many };
+inline constexpr std::array<std::string_view, 3> kBlocksNames{"one", "two", "many"};
+
+/// A butterfly product, or its backward pass.
+struct ButterflyProblem {
+  DType dtype;
+  bool wide_twiddle;  ///< Float twiddles and bias beside 16-bit data.
+  bool backward;
+  bool grad_twiddle;
+  bool shared_input;  ///< The gradient of x is summed over the stacks.
+  bool decreasing;
+  Blocks blocks;
+  /// Some tensor cannot be moved 16 bytes at a time.
+  bool unaligned;
+  std::int64_t size;
+  std::int64_t rows;
+  std::int64_t stacks;
+
+  [[nodiscard]] int size_bits() const { return kernels::log2_of(size); }
+  [[nodiscard]] DType wide_dtype() const { return accumulator_of(dtype); }
+  [[nodiscard]] DType twiddle_dtype() const { return wide_twiddle ? wide_dtype() : dtype; }
+  [[nodiscard]] bool has_grad_twiddle() const { return backward && grad_twiddle && size > 1; }
+};
+
+/// A Plan's operands. The gradients' real places are here, since the kernels write only their terms.
+struct ButterflyCall {
+  kernels::ButterflyArguments arguments;
+  kernels::Rows grad_x;  ///< It has a `stack_stride` of 0 where x is shared.
+  void* grad_twiddle;
+  kernels::Rows grad_bias;  ///< It has a stride of 0 wherever the bias broadcasts.
+};
+
+struct HadamardProblem {
+  DType dtype;
+  /// Some tensor cannot be moved 16 bytes at a time.
+  bool unaligned;
+  std::int64_t size;
+  std::int64_t rows;
+};
+
+struct DiagMultProblem {
+  DType dtype;
+  /// The products are summed over the rows.
+  bool summed;
+  std::int64_t elements;
+};
+
+}  // namespace structjit::butterfly

@@ -1,0 +1,45 @@
+#include "runtime/ops/common/rows.hpp"
+
+#include "runtime/core/dtype.hpp"
+#include "runtime/core/text.hpp"
+
+namespace structjit {
+
+kernels::Rows rows_of(const Argument& tensor) {
+  if (!tensor) return {};
+  const Dims& shape = *tensor.shape;
+  const int last = tensor.rank() - 1;
+  kernels::Rows rows{const_cast<void*>(tensor.data), 0, 0,
+                     shape[last] == 1 ? 1 : (*tensor.strides)[last], shape[last]};
+  std::int64_t merged = 1;
+  for (int axis = last - 1; axis >= 0 && tensor.has_elements(); --axis) {
+    if (shape[axis] == 1) continue;
+    const std::int64_t stride = (*tensor.strides)[axis];
+    if (merged == 1) rows.row_stride = stride;
+    if (stride != merged * rows.row_stride) {
+      fail(ErrorCode::unsupported_layout, tensor.name, " has stride ", stride, " along axis ", axis,
+           ", but needs ", merged * rows.row_stride, " for its rows to be evenly spaced");
+    }
+    merged *= shape[axis];
+  }
+  return rows;
+}
+
+std::int64_t row_count(const Argument& tensor) {
+  std::int64_t count = 1;
+  for (int axis = 0; axis + 1 < tensor.rank(); ++axis) count *= (*tensor.shape)[axis];
+  return count;
+}
+
+kernels::Rows dense_rows(void* data, std::int64_t stacks, std::int64_t size) {
+  return {data, stacks * size, size, 1, size};
+}
+
+bool is_packable(const kernels::Rows& rows, DType dtype, std::int64_t pack) {
+  const std::int64_t counts = rows.row_stride | rows.stack_stride | rows.size;
+  return rows.data == nullptr ||
+         (rows.stride == 1 && (counts & (pack - 1)) == 0 &&
+          (reinterpret_cast<std::intptr_t>(rows.data) & (pack * size_of(dtype) - 1)) == 0);
+}
+
+}  // namespace structjit

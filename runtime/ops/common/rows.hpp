@@ -1,0 +1,23 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "butterfly/arguments.hpp"
+#include "runtime/core/tensor_checks.hpp"
+
+// Tensors as rows along their last axis.
+namespace structjit {
+
+/// Merges all the other axes into one. Throws an Error that names a stride that prevents it.
+kernels::Rows rows_of(const Argument& tensor);
+
+/// How many rows that makes.
+std::int64_t row_count(const Argument& tensor);
+
+/// [rows, stacks, size], dense.
+kernels::Rows dense_rows(void* data, std::int64_t stacks, std::int64_t size);
+
+/// Whether rows can be moved in packs of `pack` elements, which are at most 16 bytes.
+bool is_packable(const kernels::Rows& rows, DType dtype, std::int64_t pack);
+
+}  // namespace structjit

@@ -1,0 +1,181 @@
+#include "tests/butterfly/scenario.hpp"
+
+#include <random>
+
+#include "tests/support/testing.hpp"
+
+namespace structjit::testing {
+namespace {
+
+struct Expected {
+  Values y;
+  Values grad_x;
+  Values grad_twiddle;
+  Values grad_bias;
+};
+
+class ButterflyRun {
+ public:
+  ButterflyRun(const Stream& stream, const ButterflyScenario& scenario)
+      : stream_(stream),
+        s_(scenario),
+        n_(std::int64_t{1} << s_.bits),
+        x_shape_{s_.rows, s_.shared_input ? 1 : s_.stacks, s_.input_size.value_or(n_)},
+        y_shape_{s_.rows, s_.stacks, s_.output_size.value_or(n_)},
+        x_(data_tensor(x_shape_)),
+        grad_y_(data_tensor(y_shape_)),
+        twiddle_(twiddle_tensor()),
+        bias_(bias_tensor()),
+        bias_indices_(broadcast_indices(bias_.view().shape(), {s_.stacks, y_shape_[2]})),
+        x_values_(x_.write(random_values(x_.size(), random_))),
+        grad_y_values_(grad_y_.write(random_values(grad_y_.size(), random_))),
+        bias_values_(bias_.write(random_values(bias_.size(), random_))),
+        twiddle_values_(twiddle_.write(draw_twiddles())),
+        expected_{Values(grad_y_.size()), Values(x_.size()), Values(twiddle_.size()),
+                  Values(bias_.size())} {
+    for (std::int64_t row = 0; row < s_.rows; ++row) {
+      for (std::int64_t stack = 0; stack < s_.stacks; ++stack) follow(row, stack);
+    }
+  }
+
+  void check_forward() {
+    TestTensor y = data_tensor(y_shape_);
+    const auto call = [&](const Stream& stream) {
+      detail::butterfly_multiply(stream, s_.increasing, twiddle_.input(),
+                                 s_.in_place ? y.input() : x_.input(), y.view(),
+                                 s_.bias_shape ? &bias_.input() : nullptr);
+    };
+    for_each_candidate(stream_, call, [&](const Stream& stream) {
+      y.poison();
+      if (s_.in_place) y.write(x_values_);
+      call(stream);
+      CHECK(error_of(y.read(), expected_.y) <= tolerance_of(s_.dtype));
+    });
+  }
+
+  void check_backward() {
+    TestTensor grad_x = data_tensor(x_shape_);
+    TestTensor grad_twiddle = twiddle_tensor();
+    TestTensor grad_bias = bias_tensor();
+    const auto call = [&](const Stream& stream) {
+      detail::butterfly_multiply_backward(stream, s_.increasing, grad_y_.input(), twiddle_.input(),
+                                          x_.input(), s_.grad_x ? &grad_x.view() : nullptr,
+                                          s_.grad_twiddle ? &grad_twiddle.view() : nullptr,
+                                          s_.bias_shape ? &grad_bias.view() : nullptr);
+    };
+    const double tolerance = tolerance_of(s_.dtype);
+    for_each_candidate(stream_, call, [&](const Stream& stream) {
+      for (TestTensor* gradient : {&grad_x, &grad_twiddle, &grad_bias}) gradient->poison();
+      call(stream);
+      if (s_.grad_x) CHECK(error_of(grad_x.read(), expected_.grad_x) <= tolerance);
+      if (s_.bias_shape) CHECK(error_of(grad_bias.read(), expected_.grad_bias) <= tolerance);
+      if (!s_.grad_twiddle) return;
+      const Values first = grad_twiddle.read();
+      CHECK(error_of(first, expected_.grad_twiddle) <= tolerance);
+      call(stream);
+      CHECK_MESSAGE((grad_twiddle.read() == first), "a second run gave other bits");
+    });
+  }
+
+ private:
+  [[nodiscard]] DType side_dtype() const { return s_.wide ? accumulator_of(s_.dtype) : s_.dtype; }
+  [[nodiscard]] TestTensor data_tensor(const Dims& shape) const {
+    return {stream_, s_.dtype, shape, s_.placement};
+  }
+  [[nodiscard]] TestTensor bias_tensor() const {
+    return {stream_, side_dtype(), s_.bias_shape.value_or(Dims{}), s_.placement};
+  }
+  [[nodiscard]] TestTensor twiddle_tensor() const {
+    return {
+        stream_, side_dtype(), {s_.stacks, s_.blocks, s_.bits, n_ / 2, 2, 2}, s_.twiddle_placement};
+  }
+
+  Values draw_twiddles() {
+    Values values = random_values(twiddle_.size(), random_);
+    for (Exact& value : values) value *= is_complex(s_.dtype) ? 0.87 : 1.22;
+    for (std::size_t matrix = 0; s_.singular && matrix < values.size(); matrix += 12) {
+      values[matrix + 2] = values[matrix] *= matrix % 5 == 0 ? 0 : 1;
+      values[matrix + 3] = values[matrix + 1] *= matrix % 5 == 0 ? 0 : 1;
+    }
+    return values;
+  }
+
+  /// Calls `visit(index of the matrix, lower, upper)` for each pair of a step, counted over all
+  /// blocks.
+  template <class Visit>
+  void for_each_pair(std::int64_t stack, std::int64_t step, const Visit& visit) const {
+    const bool increasing = s_.increasing != (step / s_.bits % 2 == 1);
+    const std::int64_t stride = increasing ? 1 << (step % s_.bits) : n_ / 2 >> (step % s_.bits);
+    std::int64_t matrix = (stack * s_.blocks * s_.bits + step) * 2 * n_;
+    for (std::int64_t group = 0; group < n_; group += 2 * stride) {
+      for (std::int64_t lower = group; lower < group + stride; ++lower, matrix += 4)
+        visit(matrix, lower, lower + stride);
+    }
+  }
+
+  void follow(std::int64_t row, std::int64_t stack) {
+    const Values& t = twiddle_values_;
+    const std::int64_t x_start = (row * x_shape_[1] + (s_.shared_input ? 0 : stack)) * x_shape_[2];
+    const std::int64_t y_start = (row * s_.stacks + stack) * y_shape_[2];
+    const std::int64_t steps = s_.blocks * s_.bits;
+    states_.resize(steps + 1, Values(n_));
+    std::copy_n(x_values_.begin() + x_start, std::min(x_shape_[2], n_), states_[0].begin());
+    for (std::int64_t step = 0; step < steps; ++step) {
+      const Values& v = states_[step];
+      for_each_pair(stack, step, [&](std::int64_t m, std::int64_t lower, std::int64_t upper) {
+        states_[step + 1][lower] = t[m] * v[lower] + t[m + 1] * v[upper];
+        states_[step + 1][upper] = t[m + 2] * v[lower] + t[m + 3] * v[upper];
+      });
+    }
+
+    Values g(n_);
+    for (std::int64_t k = 0; k < y_shape_[2]; ++k) {
+      const std::int64_t bias = bias_indices_[stack * y_shape_[2] + k];
+      expected_.y[y_start + k] = states_[steps][k] + (s_.bias_shape ? bias_values_[bias] : 0);
+      expected_.grad_bias[bias] += g[k] = grad_y_values_[y_start + k];
+    }
+    for (std::int64_t step = steps - 1; step >= 0; --step) {
+      for_each_pair(stack, step, [&](std::int64_t m, std::int64_t lower, std::int64_t upper) {
+        const std::array h{g[lower], g[upper]};
+        for (int i = 0; i < 4; ++i) {
+          expected_.grad_twiddle[m + i] +=
+              h[i / 2] * std::conj(states_[step][i % 2 == 0 ? lower : upper]);
+        }
+        g[lower] = std::conj(t[m]) * h[0] + std::conj(t[m + 2]) * h[1];
+        g[upper] = std::conj(t[m + 1]) * h[0] + std::conj(t[m + 3]) * h[1];
+      });
+    }
+    for (std::int64_t k = 0; k < std::min(x_shape_[2], n_); ++k)
+      expected_.grad_x[x_start + k] += g[k];
+  }
+
+  const Stream& stream_;
+  const ButterflyScenario& s_;
+  std::mt19937_64 random_{11};
+  std::int64_t n_;
+  Dims x_shape_;
+  Dims y_shape_;
+  TestTensor x_;
+  TestTensor grad_y_;
+  TestTensor twiddle_;
+  TestTensor bias_;
+  std::vector<std::int64_t> bias_indices_;
+  Values x_values_;
+  Values grad_y_values_;
+  Values bias_values_;
+  Values twiddle_values_;
+  Expected expected_;
+  std::vector<Values> states_;
+};
+
+}  // namespace
+
+void check_butterfly(const Stream& stream, const ButterflyScenario& scenario) {
+  INFO(concat("rows ", scenario.rows, " blocks ", scenario.blocks, " placement ",
+              static_cast<int>(scenario.placement)));
+  ButterflyRun run(stream, scenario);
+  run.check_forward();
+  run.check_backward();
+}
+
+}  // namespace structjit::testing

@@ -1,0 +1,75 @@
+// Every candidate compiles for every target, with no device of that kind.
+
+#include <regex>
+#include <set>
+
+#include "runtime/engine/compilation.hpp"
+#include "runtime/workloads/operations.hpp"
+#include "tests/support/testing.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+
+namespace {
+
+/// Between them: every operation, type and regime, and both passes.
+constexpr std::array kProblems{
+    R"({"op":"linear_recurrence","sequences":8192,"length":4096})",
+    R"({"op":"linear_recurrence","dtype":"bf16","wide_c":true,"log_coefficients":true,"reverse":true,"sequences":65536,"length":128})",
+    R"({"op":"linear_recurrence","dtype":"c64","backward":true,"grad_c":true,"sequences":4,"length":1048576})",
+    R"({"op":"linear_recurrence","dtype":"f16","backward":true,"grad_c":true,"layout":"channels_last","coefficients":"constant",
+        "sequences":4096,"channels":512,"length":4096})",
+    R"({"op":"linear_recurrence","dtype":"f64","backward":true,"grad_c":true,"coefficients":"shared","unaligned":true,
+        "sequences":512,"length":1024})",
+    R"({"op":"linear_recurrence","dtype":"bf16","layout":"channels_last","sequences":64,"channels":64,"length":65536})",
+    R"({"op":"butterfly_multiply","size":4096,"rows":8192})",
+    R"({"op":"butterfly_multiply","dtype":"bf16","wide_twiddle":true,"blocks":"two","size":64,"rows":64})",
+    R"({"op":"butterfly_multiply","backward":true,"grad_twiddle":true,"size":512,"rows":8192})",
+    R"({"op":"butterfly_multiply","dtype":"c128","backward":true,"grad_twiddle":true,"size":16,"unaligned":true})",
+    R"({"op":"hadamard_transform","dtype":"f16","size":32768,"rows":1024})",
+    R"({"op":"diag_mult","dtype":"c64","summed":true})"};
+
+int number_before(const std::string& log, const std::string& words) {
+  std::smatch match;
+  return std::regex_search(log, match, std::regex("([0-9]+) " + words)) ? std::stoi(match[1]) : 0;
+}
+
+void check_binary(const Kernel& kernel, const Binary& binary, const Target& target) {
+  INFO(kernel.source, binary.log);
+  CHECK(binary.bytes.starts_with("\177ELF"));
+  CHECK(binary.log.find("warning") == std::string::npos);
+  if (target.kind == DeviceKind::cpu) return;
+  REQUIRE(number_before(binary.log, "registers") > 0);
+  CHECK(number_before(binary.log, "bytes smem") + kernel.dynamic_shared_bytes <=
+        target.shared_memory_limit);
+}
+
+void check_target(std::string_view architecture) {
+  const Target target = named_target(architecture);
+  if (!compiler_or_skip(target)) return;
+  std::set<std::string> seen;
+  for (const std::string_view json : kProblems) {
+    const Problem bucket = problem_from_json(json, operations());
+    const Operation* operation = bucket.operation;
+    for (const Config& config : operation->candidates(bucket, target)) {
+      const auto plan = operation->plan(bucket, config, target);
+      for (const Kernel& kernel : plan->kernels()) {
+        if (!seen.insert(kernel.source).second) continue;
+        check_binary(kernel, compile(compile_job(kernel, target), target, settings().nvrtc_library),
+                     target);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("targets: every candidate compiles for sm_75") { check_target("sm_75"); }
+TEST_CASE("targets: every candidate compiles for sm_80") { check_target("sm_80"); }
+TEST_CASE("targets: every candidate compiles for sm_89") { check_target("sm_89"); }
+TEST_CASE("targets: every candidate compiles for sm_90a") { check_target("sm_90a"); }
+TEST_CASE("targets: every candidate compiles for sm_100") { check_target("sm_100"); }
+TEST_CASE("targets: every candidate compiles for sm_120") { check_target("sm_120"); }
+TEST_CASE("targets: every candidate compiles for x86-64-v2") { check_target("x86-64-v2"); }
+TEST_CASE("targets: every candidate compiles for x86-64-v4") { check_target("x86-64-v4"); }
+TEST_CASE("targets: every candidate compiles for aarch64") { check_target("aarch64"); }
