@@ -5,6 +5,7 @@ project(structjit VERSION 0.1.0 LANGUAGES C CXX
 set(STRUCTJIT_CUDA AUTO CACHE STRING "The CUDA back end: ON, OFF, or AUTO to build it if possible")
 set(STRUCTJIT_CPU AUTO CACHE STRING "The CPU back end: ON, OFF, or AUTO to build it if possible")
 option(STRUCTJIT_DEVELOPER "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(STRUCTJIT_PYTHON "Build the Python package" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -30,6 +31,9 @@ include(cmake/cuda_backend.cmake)
 include(cmake/cpu_backend.cmake)
 include(cmake/tool.cmake)
 include(cmake/install.cmake)
+if(STRUCTJIT_PYTHON)
+  include(cmake/python.cmake)
+endif()
 
 if(STRUCTJIT_DEVELOPER)
   enable_testing()

@@ -4,6 +4,11 @@ if(STRUCTJIT_CUDA)
   # scripts/setup puts NVIDIA's pip packages in build/nvidia where there is no toolkit.
   set(roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda
             "${PROJECT_SOURCE_DIR}/build/nvidia/nvidia/cu13")
+  if(SKBUILD)
+    # pip puts them in its build environment, which is on the prefix path.
+    list(TRANSFORM CMAKE_PREFIX_PATH APPEND /nvidia/cu13 OUTPUT_VARIABLE from_pip)
+    list(APPEND roots ${from_pip})
+  endif()
   find_path(STRUCTJIT_CUDA_INCLUDE_DIR cudaTypedefs.h HINTS ${roots} PATH_SUFFIXES include)
   find_path(STRUCTJIT_NVRTC_INCLUDE_DIR nvrtc.h HINTS ${roots} PATH_SUFFIXES include)
   if(STRUCTJIT_CUDA_INCLUDE_DIR AND STRUCTJIT_NVRTC_INCLUDE_DIR)

@@ -1,0 +1,13 @@
+// structjit._native: the library's untyped calls. The package in ../structjit is the public face.
+
+#include "python/bindings/fork_delay.hpp"
+#include "python/bindings/parts.hpp"
+
+using namespace structjit::python;
+
+NB_MODULE(_native, module) {
+  // The package keeps its streams until the process ends.
+  nanobind::set_leak_warnings(false);
+  ForkDelay::register_hooks();
+  for (const auto bind : {bind_readers, bind_runtime, bind_stream, bind_scan}) bind(module);
+}

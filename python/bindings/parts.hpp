@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace structjit::python {
+
+void bind_readers(nanobind::module_& module);
+void bind_runtime(nanobind::module_& module);
+void bind_stream(nanobind::module_& module);
+
+// One for each family.
+void bind_scan(nanobind::module_& module);
+
+}  // namespace structjit::python

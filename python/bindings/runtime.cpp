@@ -1,0 +1,92 @@
+// Errors, settings and counters.
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <structjit/diagnostics.hpp>
+#include <structjit/error.hpp>
+#include <structjit/settings.hpp>
+
+#include "python/bindings/parts.hpp"
+
+namespace structjit::python {
+namespace {
+
+namespace nb = nanobind;
+
+// Both live as long as the process.
+PyObject* error_class = nullptr;
+PyObject* layout_error_class = nullptr;
+
+PyObject* class_for(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::invalid_argument: return PyExc_ValueError;
+    case ErrorCode::invalid_type: return PyExc_TypeError;
+    case ErrorCode::unsupported_layout: return layout_error_class;
+    default: return error_class;
+  }
+}
+
+void bind_errors(nb::module_& module) {
+  error_class = PyErr_NewExceptionWithDoc(
+      "_native.Error", "A missing back end, a failed compile, a cache miss or a failing device.",
+      PyExc_RuntimeError, nullptr);
+  layout_error_class = PyErr_NewExceptionWithDoc(
+      "_native.LayoutError", "Strides that no kernel takes.", PyExc_ValueError, nullptr);
+  module.attr("Error") = nb::handle(error_class);
+  module.attr("LayoutError") = nb::handle(layout_error_class);
+
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      // A message may quote a path, which need not be UTF-8.
+      PyErr_Format(class_for(error.code()), "%s", error.what());
+    }
+  });
+}
+
+void bind_settings(nb::module_& module) {
+  nb::enum_<TuneMode>(module, "TuneMode")
+      .value("off", TuneMode::off)
+      .value("quick", TuneMode::quick)
+      .value("full", TuneMode::full);
+  nb::class_<Settings>(module, "Settings")
+      .def_rw("cache_dir", &Settings::cache_dir)
+      .def_rw("cache_max_bytes", &Settings::cache_max_bytes)
+      .def_rw("jit", &Settings::jit)
+      .def_rw("tune", &Settings::tune)
+      .def_rw("deterministic", &Settings::deterministic)
+      .def_rw("num_threads", &Settings::num_threads)
+      .def_rw("nvrtc_library", &Settings::nvrtc_library);
+  module.def("settings", settings);
+  module.def("set_settings", set_settings);
+}
+
+void bind_diagnostics(nb::module_& module) {
+  nb::enum_<LogLevel>(module, "LogLevel")
+      .value("debug", LogLevel::debug)
+      .value("info", LogLevel::info)
+      .value("warning", LogLevel::warning)
+      .value("error", LogLevel::error)
+      .value("off", LogLevel::off);
+  nb::class_<Stats>(module, "Stats")
+      .def_ro("compiles", &Stats::compiles)
+      .def_ro("disk_hits", &Stats::disk_hits)
+      .def_ro("tunings", &Stats::tunings)
+      .def_ro("record_hits", &Stats::record_hits);
+  module.def("set_log_level", set_log_level);
+  module.def("stats", stats);
+  module.def("version", version);
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  bind_errors(module);
+  bind_settings(module);
+  bind_diagnostics(module);
+}
+
+}  // namespace structjit::python

@@ -1,0 +1,37 @@
+"""Structured operators for NVIDIA GPUs and CPUs, compiled and tuned where they run.
+
+Functions take NumPy, PyTorch or CuPy arrays, and return the same kind on the same device. The
+PyTorch layers are in `structjit.nn`.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from structjit import _native
+from structjit._native import Error
+from structjit._runtime import configure, set_log_level, settings, stats
+from structjit._scan import linear_recurrence
+
+__all__ = [
+    "Error",
+    "configure",
+    "linear_recurrence",
+    "set_log_level",
+    "settings",
+    "stats",
+]
+__version__: str = _native.version()
+
+# Tracebacks and pickles name the public place.
+Error.__module__ = __name__
+
+if TYPE_CHECKING:
+    from structjit import nn as nn
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        # It imports PyTorch, so it waits until it is asked for.
+        if name == "nn":
+            return importlib.import_module("structjit.nn")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

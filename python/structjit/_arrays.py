@@ -1,0 +1,100 @@
+"""What an operation needs of an array framework, and how it launches the library's calls."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from structjit import _native
+
+
+class _HasDLPack(Protocol):
+    @property
+    def __dlpack_device__(self) -> Any: ...
+
+
+#: In public signatures: a NumPy, PyTorch or CuPy array, the same kind throughout a call.
+ArrayT = TypeVar("ArrayT", bound=_HasDLPack)
+
+#: An array of the framework at hand. Two of the three are optional, so it has no static type.
+Array: TypeAlias = Any
+
+#: The index that stands for the CPU where a GPU's is expected, as in PyTorch.
+CPU = -1
+
+ELEMENT_TYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+
+
+class Framework(ABC):
+    """NumPy, PyTorch or CuPy."""
+
+    @abstractmethod
+    def admit(self, name: str, array: object, first: Array) -> Array:
+        """Returns the argument `name` in a form that DLPack can pass, or says what is wrong.
+
+        `first` is the call's first array, which sets the framework and the device.
+        """
+
+    @abstractmethod
+    def empty(self, like: Array, shape: Sequence[int]) -> Array:
+        """A row-major array with the type and the device of `like`."""
+
+    @abstractmethod
+    def empty_like(self, like: Array) -> Array:
+        """A dense array whose axes lie in memory in the same order as those of `like`."""
+
+    @abstractmethod
+    def stream(self, array: Array) -> _native.Stream:
+        """The framework's current stream on the array's device."""
+
+    @abstractmethod
+    def scratch(self, gpu: int, count: int) -> Array | None:
+        """`count` float32 elements for use on the current stream, or None if there is no room."""
+
+    def copy(self, array: Array, shape: Sequence[int] | None = None) -> Array:
+        """A row-major copy, broadcast to `shape` if that is given."""
+        result = self.empty(array, array.shape if shape is None else shape)
+        result[...] = array
+        return result
+
+    def launch(
+        self,
+        call: Callable[..., None],
+        inputs: tuple[Array | None, ...],
+        outputs: tuple[Array | None, ...],
+        *options: object,
+    ) -> None:
+        """Runs `call(stream, *inputs, *outputs, *options)`, on copies if the strides do not suit.
+
+        Raises LayoutError, with nothing written, if row-major copies do not suit either.
+        """
+        stream = self.stream(inputs[0])
+        try:
+            call(stream, *inputs, *outputs, *options)
+        except _native.LayoutError:
+            copies = [a if a is None else self.copy(a) for a in inputs]
+            results = [a if a is None else self.empty(a, a.shape) for a in outputs]
+            call(stream, *copies, *results, *options)
+            for output, result in zip(outputs, results, strict=True):
+                if output is not None:
+                    output[...] = result
+
+
+@functools.lru_cache(maxsize=256)
+def borrow_stream(
+    framework: Framework, gpu: int, handle: int, deterministic: bool, num_threads: int
+) -> _native.Stream:
+    """The last two are the framework's own settings, which apply where ours say nothing."""
+    settings = _native.settings()
+    settings.deterministic |= deterministic
+    settings.num_threads = settings.num_threads or num_threads
+    return _native.borrow_stream(gpu, handle, settings, functools.partial(framework.scratch, gpu))
+
+
+def wrong_kind(name: str, value: object, needed: str) -> TypeError:
+    kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+    return TypeError(f"{name} has type {kind}, but must be {needed}")
+
+
+def wrong_element_type(name: str, dtype: object) -> TypeError:
+    return TypeError(f"{name} holds {dtype}, but must hold one of {', '.join(ELEMENT_TYPES)}")

@@ -1,0 +1,82 @@
+"""An operation is written once, for any framework. This sends each call to the right one."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from structjit._arrays import Framework, wrong_kind
+from structjit._numpy import NUMPY
+
+
+class Gradient(NamedTuple):
+    """The two halves of a `torch.autograd.Function`."""
+
+    setup_context: Callable[..., None]
+    backward: Callable[..., Any]
+
+
+#: Every operation that has been made. Each becomes a PyTorch operator.
+OPERATIONS: list["Operation"] = []
+
+
+class Operation:
+    """`call(*arguments)` runs `compute(framework, *arguments)`, for the first one's framework.
+
+    Args:
+        schema: The name, the arguments and the results, in PyTorch's notation. Arrays come first.
+        compute: Allocates the results and launches the call. It reads no array's values, since it
+            also works out shapes for `torch.compile`. A result in a tuple may be None, which
+            PyTorch's dispatcher carries as an empty tensor.
+        gradient: Without one, differentiating the operation is an error.
+        autocast: Takes autocast's type and then the arguments, and returns the arguments to use.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        compute: Callable[..., Any],
+        gradient: Gradient | None = None,
+        autocast: Callable[..., tuple[Any, ...]] | None = None,
+    ) -> None:
+        self.name, parenthesis, rest = schema.partition("(")
+        self.signature = parenthesis + rest
+        self.compute = compute
+        self.gradient = gradient
+        self.autocast = autocast
+        #: Each array argument's position and name, and whether it may be None.
+        self.arrays = tuple(
+            (index, match[2], match[1] == "?")
+            for index, match in enumerate(re.finditer(r"Tensor(\??) (\w+)", rest))
+        )
+        OPERATIONS.append(self)
+
+    def call(self, *arguments: Any) -> Any:
+        first = arguments[0]
+        # A framework that the caller has not imported cannot have made the array.
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(first, torch.Tensor):
+            import structjit._torch
+
+            return structjit._torch.call(self, arguments)
+        if isinstance(first, np.ndarray | np.generic):
+            return self.run(NUMPY, arguments)
+        cupy = sys.modules.get("cupy")
+        if cupy is not None and isinstance(first, cupy.ndarray):
+            import structjit._cupy
+
+            with first.device:
+                return self.run(structjit._cupy.CUPY, arguments)
+        raise wrong_kind(self.arrays[0][1], first, "a NumPy, PyTorch or CuPy array")
+
+    def admit(self, framework: Framework, arguments: tuple[Any, ...]) -> list[Any]:
+        admitted = list(arguments)
+        for index, name, optional in self.arrays:
+            if not optional or arguments[index] is not None:
+                admitted[index] = framework.admit(name, arguments[index], arguments[0])
+        return admitted
+
+    def run(self, framework: Framework, arguments: tuple[Any, ...]) -> Any:
+        return self.compute(framework, *self.admit(framework, arguments))

@@ -1,0 +1,72 @@
+"""PyTorch. Importing this registers every operation as `torch.ops.structjit.NAME`."""
+
+from typing import Any
+
+import torch
+from torch import strided
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from structjit._operation import OPERATIONS, Operation
+from structjit._torch.operators import Operator
+from structjit._torch.tensors import DTYPES, TORCH
+
+_OPERATORS = {operation.name: Operator(operation) for operation in OPERATIONS}
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def call(operation: Operation, arguments: tuple[Any, ...]) -> Any:
+    """Runs an operation on tensors, by the shortest way that loses nothing."""
+    if _is_any_autocast_enabled():
+        arguments = _autocast(operation, arguments)
+    if is_compiling():
+        return _dispatch(operation, arguments)
+    if _are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return _OPERATORS[operation.name].transformable.apply(*arguments)
+    # Modes and tracers expect to see every operator.
+    if _len_torch_dispatch_stack() or _is_torch_function_mode_enabled() or _is_tracing():
+        return _dispatch(operation, arguments)
+
+    requires_grad = False
+    for index, _, optional in operation.arrays:
+        tensor = arguments[index]
+        if tensor is None and optional:
+            continue
+        if not _is_plain(tensor):
+            return _dispatch(operation, arguments)
+        requires_grad |= tensor.requires_grad
+    if requires_grad and torch.is_grad_enabled():
+        return _OPERATORS[operation.name].eager.apply(*arguments)
+    return operation.compute(TORCH, *arguments)
+
+
+def _dispatch(operation: Operation, arguments: tuple[Any, ...]) -> Any:
+    """This takes many times as long as all the rest of a small call."""
+    return getattr(torch.ops.structjit, operation.name)(*operation.admit(TORCH, arguments))
+
+
+def _autocast(operation: Operation, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    device_type = "cuda" if arguments[0].is_cuda else "cpu"
+    if operation.autocast is None or not torch.is_autocast_enabled(device_type):
+        return arguments
+    dtype = torch.get_autocast_dtype(device_type)
+    return operation.autocast(dtype, *operation.admit(TORCH, arguments))
+
+
+def _is_plain(tensor: Any) -> bool:
+    """Whether it is just what its memory holds, in a form that the library takes."""
+    return (
+        type(tensor) in _PLAIN_TYPES
+        and (dtype := tensor.dtype) in DTYPES
+        and (tensor.is_cuda or tensor.is_cpu)
+        and tensor.layout is strided
+        and not (tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor())
+        and not (dtype.is_complex and tensor.is_conj())
+    )

@@ -1,0 +1,72 @@
+"""PyTorch's tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import _C, Tensor
+
+from structjit import _native
+from structjit._arrays import (
+    CPU,
+    ELEMENT_TYPES,
+    Framework,
+    borrow_stream,
+    wrong_element_type,
+    wrong_kind,
+)
+
+DTYPES = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
+
+# The table, which is several times faster than a capsule, is absent from older versions.
+_native.add_reader(Tensor, _C._to_dlpack, getattr(Tensor, "__dlpack_c_exchange_api__", None))
+
+
+class Torch(Framework):
+    def admit(self, name: str, array: object, first: Tensor) -> Tensor:
+        """Lazy conjugates and negations are left to the dispatcher, which resolves them."""
+        if not isinstance(array, Tensor):
+            raise wrong_kind(name, array, "a PyTorch tensor, like the first argument")
+        if array.layout is not torch.strided or array.is_nested:
+            raise TypeError(f"{name} is sparse or nested, but must be a dense tensor")
+        if array.dtype not in DTYPES:
+            raise wrong_element_type(name, array.dtype)
+        if array.device != first.device:
+            raise ValueError(
+                f"{name} is on {array.device}, but the first argument is on {first.device}"
+            )
+        if not (array.is_cuda or array.is_cpu or array.is_meta):
+            raise ValueError(f"{name} is on {array.device}, but must be on cpu or cuda")
+        return array
+
+    def empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
+        return like.new_empty(shape)
+
+    empty_like = staticmethod(torch.empty_like)  # type: ignore[assignment]
+
+    def stream(self, array: Tensor) -> _native.Stream:
+        gpu = array.get_device()
+        deterministic = _C._get_deterministic_algorithms()
+        if gpu == CPU:
+            return borrow_stream(self, CPU, 0, deterministic, torch.get_num_threads())
+        return borrow_stream(self, gpu, _C._cuda_getCurrentRawStream(gpu), deterministic, 0)
+
+    def scratch(self, gpu: int, count: int) -> Tensor | None:
+        try:
+            return torch.empty(count, dtype=torch.float32, device="cpu" if gpu == CPU else gpu)
+        except RuntimeError as error:
+            # The CPU's allocator has no error class of its own.
+            if gpu == CPU or isinstance(error, torch.OutOfMemoryError):
+                return None
+            raise
+
+
+class FakeTorch(Torch):
+    """Fake and meta tensors, which have a shape and strides but no values."""
+
+    def launch(self, call: Callable[..., None], *arguments: Any) -> None:
+        pass
+
+
+TORCH = Torch()
+FAKE_TORCH = FakeTorch()

@@ -1,0 +1,176 @@
+"""What PyTorch asks of an operator, for every sample."""
+
+import io
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import structjit
+from samples import SAMPLES
+from structjit._operation import OPERATIONS
+from support import assert_accurate, run_code
+
+
+@pytest.fixture(params=SAMPLES)
+def sample(request):
+    torch.compiler.reset()
+    return SAMPLES[request.param]
+
+
+def loss(results):
+    return sum(result.square().sum() for result in results)
+
+
+def results_and_gradients(function, tensors):
+    results = function(*tensors)
+    return (*results, *torch.autograd.grad(loss(results), tensors))
+
+
+def assert_same(results, expected):
+    for result, reference in zip(results, expected, strict=True):
+        assert result.dtype == reference.dtype
+        assert_accurate(result, reference)
+
+
+class Recorder(TorchDispatchMode):
+    """Lists the (operator, arguments) of ours that are dispatched."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "structjit":
+            self.calls.append((operator, args))
+        return operator(*args, **kwargs or {})
+
+
+def operator_calls(sample, tensors):
+    with Recorder() as recorder:
+        results_and_gradients(sample, tensors)
+    return recorder.calls
+
+
+def test_the_samples_reach_every_operator():
+    reached = {
+        operator.overloadpacket.__name__
+        for sample in SAMPLES.values()
+        for operator, _ in operator_calls(sample, sample.tensors("meta"))
+    }
+    assert reached == {operation.name for operation in OPERATIONS}
+
+
+def test_opcheck(device, sample):
+    differentiable = {operation.name for operation in OPERATIONS if operation.gradient}
+    for operator, arguments in operator_calls(sample, sample.tensors(device)):
+        needs_grad = operator.overloadpacket.__name__ in differentiable
+        leaves = [
+            a.detach().requires_grad_(needs_grad and a.is_floating_point())
+            if isinstance(a, torch.Tensor)
+            else a
+            for a in arguments
+        ]
+        assert set(torch.library.opcheck(operator, tuple(leaves)).values()) == {"SUCCESS"}
+
+
+def test_gradcheck(device, sample):
+    assert torch.autograd.gradcheck(sample, sample.tensors(device, torch.float64))
+
+
+def test_a_second_derivative_is_an_error(device, sample):
+    tensors = sample.tensors(device)
+    grads = torch.autograd.grad(loss(sample(*tensors)), tensors, create_graph=True)
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        loss(grads).backward()
+
+
+def test_forward_mode_is_an_error(device, sample):
+    first, *others = (tensor.detach() for tensor in sample.tensors(device))
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
+        sample(forward_ad.make_dual(first, torch.ones_like(first)), *others)
+
+
+def test_gradients_for_each_example_by_torch_func(device, sample):
+    examples = [sample.tensors(device) for _ in range(2)]
+    gradient = torch.func.grad(lambda tensors: loss(sample(*tensors)))
+    batched = torch.vmap(gradient)([torch.stack(pair) for pair in zip(*examples, strict=True)])
+    for index, tensors in enumerate(examples):
+        expected = torch.autograd.grad(loss(sample(*tensors)), tensors)
+        assert_same([grad[index] for grad in batched], expected)
+
+
+def test_plain_eager_calls_skip_the_dispatcher_and_get_its_bits(device, sample, monkeypatch):
+    tensors = sample.tensors(device)
+    with Recorder() as recorder:
+        expected = results_and_gradients(sample, tensors)
+    assert recorder.calls
+    monkeypatch.setattr(torch.ops, "structjit", None)
+    assert all(map(torch.equal, results_and_gradients(sample, tensors), expected))
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert all(map(torch.equal, sample(*tensors), expected))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.parametrize(
+    "trace", [lambda f, tensors: make_fx(f)(*tensors), torch.jit.trace], ids=["make_fx", "jit"]
+)
+def test_tracers_see_a_call_without_gradients(device, sample, trace):
+    first, second = ([t.detach() for t in sample.tensors(device)] for _ in range(2))
+    traced = trace(lambda *tensors: sample(*tensors), first)
+    assert_same(traced(*second), sample(*second))
+
+
+def test_compiles_whole_and_once_for_all_sizes(device, sample):
+    compiled = torch.compile(sample, fullgraph=True, dynamic=True)
+    results_and_gradients(compiled, sample.tensors(device, size=7))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for size in (7, 16, 301):
+            tensors = sample.tensors(device, size=size)
+            expected = results_and_gradients(sample, tensors)
+            assert_same(results_and_gradients(compiled, tensors), expected)
+
+
+def test_compiling_keeps_the_autocast_rule(device, sample):
+    first, *others = sample.tensors(device)
+    tensors = [first, *(tensor.bfloat16() for tensor in others)]
+    compiled = torch.compile(sample, fullgraph=True, backend="aot_eager")
+    with torch.autocast(device, torch.bfloat16):
+        assert_same(compiled(*tensors), sample(*tensors))
+
+
+def test_the_very_first_call_can_be_compiled(cpu):
+    run_code("""
+        import structjit, torch
+        scan = torch.compile(structjit.linear_recurrence, fullgraph=True, backend="aot_eager")
+        assert scan(torch.ones(3), torch.ones(3)).tolist() == [1, 2, 3]
+        with torch.compiler.set_stance("fail_on_recompile"):
+            scan(torch.ones(3), torch.ones(3))
+    """)
+
+
+def test_an_exported_program_is_saved_and_loaded(device, sample):
+    class Model(torch.nn.Module):
+        def forward(self, *tensors):
+            return sample(*tensors)
+
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(Model(), tuple(sample.tensors(device))), file)
+    tensors = sample.tensors(device)
+    assert_same(torch.export.load(file).module()(*tensors), sample(*tensors))
+
+
+def test_deterministic_algorithms_turn_tuning_off(device, tmp_path):
+    structjit.configure(cache_dir=tmp_path, tune="quick")
+    x = torch.rand(512, 1024, device=device)
+    tunings = structjit.stats()["tunings"]
+    torch.use_deterministic_algorithms(True)
+    y = structjit.linear_recurrence(x, x)
+    assert structjit.stats()["tunings"] == tunings
+
+    torch.use_deterministic_algorithms(False)
+    assert_accurate(structjit.linear_recurrence(x, x), y)
+    assert structjit.stats()["tunings"] == tunings + 1
