@@ -1,0 +1,156 @@
+"""Checks a row's results, and then times it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from suite.results import PASS_NAMES, RowResult, WorkloadResult
+from suite.rows import Function, Row, Workload
+from suite.timing import Calls, time_side_by_side
+
+ERROR_BOUNDS = {
+    torch.float16: 2e-3,
+    torch.bfloat16: 1.5e-2,
+    torch.float32: 1e-5,
+    torch.complex64: 1e-5,
+    torch.float64: 1e-12,
+    torch.complex128: 1e-12,
+}
+#: A peer may round more than we do. This only shows that it computes the same thing.
+PEER_ERROR_BOUND = 0.1
+
+ROTATION_BYTES = 150e6
+MAX_INPUT_SETS = 16
+WORK_PER_MICROSECOND = {"GB/s": 1e3, "TFLOP/s": 1e6}
+
+_OURS = "structjit"
+_YARDSTICK = "yardstick"
+
+
+class WrongResultError(Exception):
+    pass
+
+
+def measure_row(row: Row, family: str, absent_peers: dict[str, str]) -> RowResult:
+    """Notes in `absent_peers` why a peer was left out."""
+    workloads = [_measure(row, workload, absent_peers) for workload in row.workloads]
+    ratios = [
+        row.combine([w["yardstick_microseconds"][i] / w["microseconds"][i] for w in workloads])
+        for i in range(len(row.floors))
+    ]
+    return RowResult(
+        id=row.id,
+        family=family,
+        device=row.device,
+        ratios=ratios,
+        floors=list(row.floors),
+        workloads=workloads,
+    )
+
+
+def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> WorkloadResult:
+    torch.manual_seed(0)
+    passes = workload.passes[: len(row.floors)]
+    sets = [workload.make_inputs(row.device)]
+    set_bytes = sum(tensor.nbytes for tensor in sets[0])
+    count = min(MAX_INPUT_SETS, 1 + int(ROTATION_BYTES // set_bytes))
+    sets += [workload.make_inputs(row.device) for _ in range(count - 1)]
+
+    check = _Check(workload.reference, sets[0], backward=len(passes) > 1)
+    bound = ERROR_BOUNDS[sets[0][0].dtype]
+    error = max(check(workload.ours, half, bound) for half in range(len(passes)))
+    peers = _working_peers(row, workload, check, absent_peers)
+    del check
+
+    times = []
+    for prepare, half, rivals in zip(
+        (_forward_calls, _backward_calls), passes, peers, strict=False
+    ):
+        calls = {name: prepare(f, sets) for name, f in ({_OURS: workload.ours} | rivals).items()}
+        prepare_yardstick = prepare if half.yardsticks is None else _forward_calls
+        calls[_YARDSTICK] = prepare_yardstick(workload.yardstick, sets)
+        times.append(time_side_by_side(row.device, calls))
+        times[-1][_YARDSTICK] *= half.yardsticks or 1
+
+    scale = WORK_PER_MICROSECOND[workload.unit]
+    return WorkloadResult(
+        description=workload.description,
+        error=error,
+        microseconds=[t[_OURS] for t in times],
+        yardstick_microseconds=[t[_YARDSTICK] for t in times],
+        peer_microseconds={name: [t[name] for t in times if name in t] for name in peers[0]},
+        rates=[half.work / t[_OURS] / scale for half, t in zip(passes, times, strict=True)],
+        unit=workload.unit,
+    )
+
+
+class _Check:
+    """Compares a function's result, and its gradients, with the reference's in 64 bits."""
+
+    def __init__(self, reference: Function, inputs: Sequence[Tensor], backward: bool) -> None:
+        self._inputs = inputs
+        wide = [tensor.to(torch.promote_types(tensor.dtype, torch.float64)) for tensor in inputs]
+        self._result = reference(*wide)
+        if backward:
+            # Rounded first, so that both sides see the same values.
+            self._grad = torch.randn_like(self._result).to(inputs[0].dtype)
+            self._gradients = _backward(reference, wide, self._grad)()
+
+    def __call__(self, function: Function, half: int, bound: float) -> float:
+        """Returns the worst relative error of the forward (0) or the backward (1) pass."""
+        if half == 0:
+            return _relative_error(function(*self._inputs), self._result, bound)
+        gradients = _backward(function, self._inputs, self._grad)()
+        pairs = zip(gradients, self._gradients, strict=True)
+        return max(_relative_error(result, expected, bound) for result, expected in pairs)
+
+
+def _relative_error(result: Tensor, expected: Tensor, bound: float) -> float:
+    difference = (result - expected).abs()
+    error = float(difference.norm() / expected.abs().norm())
+    largest = float(difference.max() / expected.abs().max())
+    if not (error <= bound and largest <= 4 * bound):
+        raise WrongResultError(
+            f"the error is {error:.1e} in norm and {largest:.1e} at most,"
+            f" but the bounds are {bound:.1e} and {4 * bound:.1e}"
+        )
+    return error
+
+
+def _working_peers(
+    row: Row, workload: Workload, check: _Check, absent_peers: dict[str, str]
+) -> list[dict[str, Function]]:
+    """For each pass, the peers that get it right."""
+    working: list[dict[str, Function]] = [{} for _ in row.floors]
+    for peer in workload.peers:
+        half = 0
+        try:
+            function = peer.load()
+            for half, functions in enumerate(working):
+                check(function, half, PEER_ERROR_BOUND)
+                functions[peer.name] = function
+        except ImportError as error:
+            absent_peers[peer.name] = str(error)
+        except Exception as error:  # Whatever goes wrong in a peer, the others are still timed.
+            absent_peers[f"{peer.name} on {row.id}, {PASS_NAMES[half]}"] = repr(error)[:200]
+    return working
+
+
+def _backward(
+    function: Function, inputs: Sequence[Tensor], grad: Tensor | None = None
+) -> Callable[[], Sequence[Tensor]]:
+    """Runs the forward pass, and returns the backward one."""
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    result = function(*leaves)
+    grad = torch.randn_like(result) if grad is None else grad.to(result.dtype)
+    return partial(torch.autograd.grad, result, leaves, grad, retain_graph=True)
+
+
+def _forward_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Calls:
+    return [partial(function, *inputs) for inputs in sets]
+
+
+def _backward_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Calls:
+    return [_backward(function, inputs) for inputs in sets]

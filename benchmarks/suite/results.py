@@ -1,0 +1,76 @@
+"""The benchmark's JSON, and how its figures are shown."""
+
+import json
+from pathlib import Path
+from typing import TypedDict
+
+FORMAT = 1
+PASS_NAMES = ("forward", "backward")
+
+
+class WorkloadResult(TypedDict):
+    """Each list has the forward figure, and then the backward one if there is one."""
+
+    description: str
+    error: float
+    microseconds: list[float]
+    yardstick_microseconds: list[float]
+    peer_microseconds: dict[str, list[float]]
+    rates: list[float]
+    unit: str
+
+
+class RowResult(TypedDict):
+    id: str
+    family: str
+    device: str
+    ratios: list[float]
+    floors: list[float]
+    workloads: list[WorkloadResult]
+
+
+class LatencyResult(TypedDict):
+    device: str
+    arrays: str
+    python_microseconds: float
+    cpp_microseconds: float
+    added_microseconds: float
+    floor: float
+
+
+class Results(TypedDict):
+    format: int
+    commit: str
+    date: str
+    hardware: dict[str, str]
+    software: dict[str, str]
+    rows: list[RowResult]
+    latency: list[LatencyResult]
+    #: Why a peer, or a peer on one workload, has no figure.
+    absent_peers: dict[str, str]
+
+
+def save(results: Results, path: Path) -> None:
+    draft = path.with_name(path.name + ".part")
+    draft.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    draft.replace(path)
+
+
+def load(path: Path) -> Results:
+    results: Results = json.loads(path.read_text(encoding="utf-8"))
+    if results.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a benchmark result of format {FORMAT}")
+    return results
+
+
+def ratios_text(ratios: list[float]) -> str:
+    return " / ".join(f"{ratio:.2f}" for ratio in ratios)
+
+
+def figures_text(figures: list[float]) -> str:
+    return " / ".join(f"{figure:.{0 if figure >= 99.95 else 1}f}" for figure in figures)
+
+
+def peers_text(workload: WorkloadResult) -> str:
+    peers = workload["peer_microseconds"]
+    return "; ".join(f"{name} {figures_text(times)}" for name, times in peers.items())

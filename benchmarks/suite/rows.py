@@ -1,0 +1,51 @@
+"""What a family says about each of its rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+#: Takes a workload's inputs. Its backward pass is whatever autograd does with its result.
+Function = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    #: Raises ImportError if the peer is not installed.
+    load: Callable[[], Function]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The forward or the backward half of a workload."""
+
+    #: The bytes that must move, or the operations that must be done.
+    work: float
+    #: The yardstick is this many forward calls of its function. None means its own backward pass.
+    yardsticks: float | None = 1
+
+
+@dataclass(frozen=True)
+class Workload:
+    description: str
+    #: New random inputs on a device. The backward pass gives the gradients of all of them.
+    make_inputs: Callable[[str], tuple[Tensor, ...]]
+    ours: Function
+    #: Plain PyTorch. It is given the inputs in 64 bits.
+    reference: Function
+    yardstick: Function
+    passes: Sequence[Pass]
+    peers: Sequence[Peer] = ()
+    unit: str = "GB/s"
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str
+    device: str
+    #: The least ratios allowed: forward, and then backward if that is measured too.
+    floors: Sequence[float]
+    workloads: Sequence[Workload]
+    #: Makes one ratio of the workloads' ratios.
+    combine: Callable[[Sequence[float]], float] = min

@@ -1,0 +1,110 @@
+"""The linear recurrence, against `x + c`, which moves the same bytes."""
+
+import importlib
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+import structjit
+from suite.rows import Function, Pass, Peer, Row, Workload
+
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "c64": torch.complex64}
+
+
+def reference(x: Tensor, c: Tensor) -> Tensor:
+    """Along the last axis. Pairs of steps make a scan of half the length, which gives the rest."""
+    length = x.shape[-1]
+    if length == 1:
+        return x
+    x_even, x_odd = pad(x, (0, length % 2)).unflatten(-1, (-1, 2)).unbind(-1)
+    c_even, c_odd = pad(c, (0, length % 2)).unflatten(-1, (-1, 2)).unbind(-1)
+    y_odd = reference(c_odd * x_even + x_odd, c_odd * c_even)
+    y_even = c_even * pad(y_odd[..., :-1], (1, 0)) + x_even
+    return torch.stack([y_even, y_odd], -1).flatten(-2)[..., :length]
+
+
+def along(axis: int, scan: Function) -> Function:
+    """Adapts a scan that takes contiguous [batch, channels, time] tensors."""
+    if axis == -1:
+        return lambda x, c: scan(x.unsqueeze(1), c.unsqueeze(1)).squeeze(1)
+
+    def transposed(tensor: Tensor) -> Tensor:
+        return tensor.transpose(axis, -1).contiguous()
+
+    return lambda x, c: transposed(scan(transposed(x), transposed(c)))
+
+
+def accelerated_scan_in_triton(module: str, axis: int) -> Function:
+    scan = importlib.import_module(f"accelerated_scan.{module}").scan
+    return along(axis, lambda x, c: scan(c, x))
+
+
+def accelerated_scan_in_cuda(axis: int) -> Function:
+    warp = importlib.import_module("accelerated_scan.warp")
+
+    def scan(x: Tensor, c: Tensor) -> Tensor:
+        if x.requires_grad:
+            y: Tensor = warp.scan(c, x)
+        else:
+            # Its wrapper zeroes the result first, which its kernel has no need of.
+            y = torch.empty_like(x)
+            warp.warpscan_forward(c, x, y, False)
+        return y
+
+    return along(axis, scan)
+
+
+def peers(dtype: torch.dtype, length: int, axis: int) -> list[Peer]:
+    module = "complex" if dtype.is_complex else "scalar"
+    found = [Peer("accelerated-scan Triton", partial(accelerated_scan_in_triton, module, axis))]
+    if not dtype.is_complex and length in (2**power for power in range(5, 17)):
+        found.append(Peer("accelerated-scan CUDA", partial(accelerated_scan_in_cuda, axis)))
+    return found
+
+
+def row(
+    row_id: str,
+    type_name: str,
+    shape: tuple[int, ...],
+    floors: tuple[float, ...],
+    axis: int = -1,
+    device: str = "cuda",
+) -> Row:
+    dtype = DTYPES[type_name]
+
+    def make_inputs(device: str) -> tuple[Tensor, Tensor]:
+        x = torch.randn(shape, dtype=dtype, device=device)
+        c = torch.rand(shape, device=device)
+        if dtype.is_complex:
+            c = torch.polar(c, math.tau * torch.rand_like(c))
+        return x, c.to(dtype)
+
+    tensor_bytes = math.prod(shape) * dtype.itemsize
+    extents = " \N{MULTIPLICATION SIGN} ".join(map(str, shape))
+    workload = Workload(
+        description=f"{type_name} {extents}" + ("" if axis == -1 else f", axis {axis}"),
+        make_inputs=make_inputs,
+        ours=partial(structjit.linear_recurrence, axis=axis),
+        reference=along(axis, reference),
+        yardstick=torch.add,
+        # The backward pass moves five tensors rather than three.
+        passes=[Pass(3 * tensor_bytes), Pass(5 * tensor_bytes, yardsticks=5 / 3)],
+        peers=peers(dtype, shape[axis], axis) if device == "cuda" else [],
+    )
+    return Row(row_id, device, floors, [workload])
+
+
+ROWS = [
+    row("S1", "f32", (512, 65536), (0.93, 0.93)),
+    row("S2", "f32", (12288, 4096), (0.98, 0.97)),
+    row("S3", "f32", (4, 2**23), (0.75, 0.70)),
+    row("S4", "f32", (262144, 128), (0.93, 0.90)),
+    row("S5", "f32", (12288, 4001), (0.88, 0.85)),
+    row("S6", "bf16", (12288, 4096), (0.98, 0.90)),
+    row("S7", "c64", (4096, 4096), (0.90, 0.85)),
+    row("S8", "f32", (8, 4096, 1536), (0.80, 0.75), axis=1),
+    row("C1", "f32", (512, 65536), (0.90,), device="cpu"),
+]

@@ -1,0 +1,89 @@
+"""The benchmark's checks and its reports. Nothing here asserts a speed."""
+
+import dataclasses
+import importlib
+import shutil
+
+import pytest
+import torch
+
+from publish import publish
+from suite import results, scan
+from suite.measure import WrongResultError, measure_row
+from suite.rows import Peer
+from support import ROOT, assert_accurate, finish, plain_recurrence, start_python
+
+RUN = ROOT / "benchmarks" / "run.py"
+
+
+def small_row(device, **changes):
+    row = scan.row("S0", "f32", (4, 64, 8), (0.5, 0.25), axis=1, device=device)
+    workload = dataclasses.replace(row.workloads[0], **{"peers": []} | changes)
+    return dataclasses.replace(row, workloads=[workload])
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 100])
+def test_the_scans_reference_is_the_plain_loop(length):
+    x, c = torch.rand(2, 3, length, dtype=torch.float64)
+    assert_accurate(scan.reference(x, c), plain_recurrence(x, c)[0])
+
+
+def test_a_wrong_result_or_gradient_is_not_timed(cpu):
+    right = small_row(cpu).workloads[0].ours
+    for wrong in (
+        lambda x, c: 1.001 * right(x, c),
+        lambda x, c: torch.nan * right(x, c),
+        lambda x, c: right(x, c) + 0.1 * (c - c.detach()),
+    ):
+        with pytest.raises(WrongResultError):
+            measure_row(small_row(cpu, ours=wrong), "scan", {})
+
+
+def test_a_row_is_measured_beside_its_peers_and_published(cpu, tmp_path):
+    peers = [
+        Peer("working", lambda: scan.along(1, scan.reference)),
+        Peer("missing", lambda: importlib.import_module("no_such_peer")),
+        Peer("wrong", lambda: torch.add),
+        Peer("forward only", lambda: lambda x, c: scan.along(1, scan.reference)(x, c).detach()),
+    ]
+    absent = {}
+    row = measure_row(small_row(cpu, peers=peers), "scan", absent)
+    (workload,) = row["workloads"]
+    assert list(absent) == ["missing", "wrong on S0, forward", "forward only on S0, backward"]
+    passes = {name: len(times) for name, times in workload["peer_microseconds"].items()}
+    assert passes == {"working": 2, "forward only": 1}
+    assert row["ratios"][1] == workload["yardstick_microseconds"][1] / workload["microseconds"][1]
+
+    run = {"format": 1, "commit": "abc", "date": "", "hardware": {"cpu": "Z80"}, "software": {}}
+    results.save(run | {"rows": [row], "latency": []}, tmp_path / "run.json")
+    page = tmp_path / "page.md"
+    page.write_text(
+        "<!-- scan cpu -->\nold\n<!-- end -->\n<!-- scan cuda -->\nkept\n<!-- end -->\n"
+    )
+    publish(tmp_path, page)
+    text = page.read_text()
+    assert f"| {results.ratios_text(row['ratios'])} | 0.50 / 0.25 | working " in text
+    assert "commit abc on Z80" in text
+    assert ("old" in text, "kept" in text) == (False, True)
+    assert "fastest peer" in (tmp_path / "scan-cpu.svg").read_text()
+
+
+def test_the_command_saves_its_results(cpu, tmp_path):
+    process = start_python(RUN, "latency", "S1", "--json", tmp_path / "run.json", "--commit", "abc")
+    output, _ = process.communicate()
+    assert process.returncode == (2 if "MISSED" in output else 0), output
+    saved = results.load(tmp_path / "run.json")
+    assert saved["commit"] == "abc"
+    assert {"PyTorch", "NumPy"} <= {entry["arrays"] for entry in saved["latency"]}
+    assert ("S1: skipped" in output) == (saved["rows"] == [])
+
+
+def test_an_unknown_row_is_named():
+    assert "there is no row S99" in finish(start_python(RUN, "S99"), status=2)
+
+
+def test_the_manual_shows_the_saved_results(tmp_path):
+    page = ROOT / "docs" / "performance.md"
+    shutil.copy(page, tmp_path)
+    publish(ROOT / "benchmarks" / "results", tmp_path / page.name)
+    assert (tmp_path / page.name).read_text() == page.read_text(), "run benchmarks/publish.py"
