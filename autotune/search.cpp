@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kRounds = 7;
 constexpr int kRoundsBeforeDropping = 2;
+constexpr int kConfirmationRounds = 15;
 constexpr double kDropRatio = 1.25;
 constexpr double kNoiseRatio = 1.01;
 
@@ -27,7 +28,7 @@ std::vector<Runner> qualify(const Contest& contest, Deadline deadline, Outcome& 
   std::vector<Runner> runners;
   for (std::size_t candidate = 0; candidate < contest.candidates; ++candidate) {
     std::string& verdict = outcome.standings[candidate].verdict;
-    verdict = !runners.empty() && has_passed(deadline) ? "not tried: the time was up"
+    verdict = !runners.empty() && has_passed(deadline) ? std::string(kNotTried)
                                                        : contest.check(candidate);
     if (verdict.empty()) runners.push_back({candidate, {contest.measure(candidate)}});
   }
@@ -41,6 +42,11 @@ void drop_clear_losers(std::vector<Runner>& runners, Outcome& outcome) {
     outcome.standings[runner.candidate].seconds = median(runner.samples);
     return runner.best() > limit;
   });
+}
+
+std::string verdict_on(double seconds, double winning_seconds) {
+  const long percent = std::lround(100 * (seconds / winning_seconds - 1));
+  return percent > 1 ? concat("slower by ", percent, "%") : "no faster";
 }
 
 }  // namespace
@@ -65,10 +71,29 @@ Outcome search(const Contest& contest, Deadline deadline) {
   for (std::size_t candidate = 0; candidate < contest.candidates; ++candidate) {
     Standing& standing = outcome.standings[candidate];
     if (candidate == winner.candidate || !standing.verdict.empty()) continue;
-    const long percent = std::lround(100 * (standing.seconds / seconds(winner) - 1));
-    standing.verdict = percent > 1 ? concat("slower by ", percent, "%") : "no faster";
+    standing.verdict = verdict_on(standing.seconds, seconds(winner));
   }
   return outcome;
+}
+
+void confirm(const Contest& contest, Outcome& outcome) {
+  // A first candidate that has no time did not pass its check.
+  if (outcome.winner.value_or(0) == 0 || outcome.standings[0].seconds == 0) return;
+  Runner first{0, {}};
+  Runner challenger{*outcome.winner, {}};
+  for (int round = 0; round < kConfirmationRounds; ++round) {
+    for (Runner* runner : {&first, &challenger}) {
+      runner->samples.push_back(contest.measure(runner->candidate));
+    }
+  }
+  Standing& held = outcome.standings[0] = {median(first.samples)};
+  Standing& tried = outcome.standings[challenger.candidate] = {median(challenger.samples)};
+  if (held.seconds > kNoiseRatio * tried.seconds) {
+    held.verdict = verdict_on(held.seconds, tried.seconds);
+  } else {
+    outcome.winner = 0;
+    tried.verdict = "no faster when it was timed again";
+  }
 }
 
 double median(std::vector<double> samples) {

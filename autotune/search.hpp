@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace structjit::autotune {
@@ -20,6 +21,8 @@ struct Contest {
   std::function<double(std::size_t)> measure;
 };
 
+inline constexpr std::string_view kNotTried = "not tried: the time was up";
+
 struct Standing {
   double seconds = 0;     ///< The median, or 0 if it was not timed.
   std::string verdict{};  ///< Why it lost. Empty for the winner.
@@ -34,6 +37,10 @@ struct Outcome {
 /// and drops clear losers as it goes. An earlier candidate gives way only to one that beats it by
 /// more than noise. Past the deadline, it stops as soon as it has a winner.
 Outcome search(const Contest& contest, Deadline deadline);
+
+/// Times the winner afresh beside the first candidate, which takes its place unless it is beaten
+/// again. The samples that picked a winner flatter it, so these replace them.
+void confirm(const Contest& contest, Outcome& outcome);
 
 double median(std::vector<double> samples);
 

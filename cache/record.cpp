@@ -1,15 +1,40 @@
 #include "cache/record.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+
+#include "cache/document.hpp"
 
 namespace structjit::cache {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int kFormat = 1;
 
+Record parse_record(std::string_view json) {
+  const Json fields = parse_document(json, kFormat);
+  Record record{text_at(fields, "device_model"), to_text(object_at(fields, "problem")),
+                text_at(fields, "config"), flag_at(fields, "exhaustive")};
+  for (const Json& attempt : list_at(fields, "attempts")) {
+    record.attempts.push_back(
+        {text_at(attempt, "config"), seconds_at(attempt, "seconds"), text_at(attempt, "verdict")});
+  }
+  if (fields.contains("architecture")) {
+    record.architecture = text_at(fields, "architecture");
+    record.multiprocessors = count_at(fields, "multiprocessors");
+  }
+  if (fields.contains("copy_seconds")) {
+    record.copy_seconds = seconds_at(fields, "copy_seconds");
+    record.cold_cache = flag_at(fields, "cold_cache");
+  }
+  return record;
+}
+
 }  // namespace
+
+double Record::best_seconds() const {
+  const auto winner = std::ranges::find(attempts, config, &Attempt::config);
+  return winner == attempts.end() ? 0 : winner->seconds;
+}
 
 std::string to_json(const Record& record) {
   Json attempts = Json::array();
@@ -17,29 +42,45 @@ std::string to_json(const Record& record) {
     attempts.push_back(
         {{"config", attempt.config}, {"seconds", attempt.seconds}, {"verdict", attempt.verdict}});
   }
-  const Json json{{"format", kFormat},
-                  {"device_model", record.device_model},
-                  {"problem", Json::parse(record.problem)},
-                  {"config", record.config},
-                  {"exhaustive", record.exhaustive},
-                  {"attempts", attempts}};
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  Json json{{"format", kFormat},
+            {"device_model", record.device_model},
+            {"problem", Json::parse(record.problem)},
+            {"config", record.config},
+            {"exhaustive", record.exhaustive},
+            {"attempts", attempts}};
+  if (!record.architecture.empty()) {
+    json["architecture"] = record.architecture;
+    json["multiprocessors"] = record.multiprocessors;
+  }
+  if (record.copy_seconds > 0) {
+    json["copy_seconds"] = record.copy_seconds;
+    json["cold_cache"] = record.cold_cache;
+  }
+  return to_text(json);
 }
 
 std::optional<Record> record_from_json(std::string_view json) {
   try {
-    const Json fields = Json::parse(json);
-    if (fields.at("format") != kFormat) return {};
-    Record record{fields.at("device_model"), fields.at("problem").dump(), fields.at("config"),
-                  fields.at("exhaustive")};
-    for (const Json& attempt : fields.at("attempts")) {
-      record.attempts.push_back(
-          {attempt.at("config"), attempt.at("seconds"), attempt.at("verdict")});
-    }
-    return record;
-  } catch (const Json::exception&) {
+    return parse_record(json);
+  } catch (const Error&) {
     return {};
   }
+}
+
+std::string to_records_file(std::span<const Record> records) {
+  std::vector<std::string> lines(records.size());
+  std::ranges::transform(records, lines.begin(), [](const Record& own) { return to_json(own); });
+  return list_document(kFormat, "records", lines);
+}
+
+std::vector<Record> parse_records_file(std::string_view text) {
+  const Json document = parse_document(text, kFormat);
+  std::vector<Record> records;
+  for (const Json& record : list_at(document, "records")) {
+    records.push_back(within(concat("record ", records.size() + 1),
+                             [&] { return parse_record(to_text(record)); }));
+  }
+  return records;
 }
 
 }  // namespace structjit::cache

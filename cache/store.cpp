@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -15,9 +14,6 @@ namespace structjit::cache {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// A temporary file this old was left by a process that died.
-constexpr std::chrono::hours kAbandonedAfter{1};
 
 fs::path own_subfolder(const fs::path& folder) {
   if (folder.empty()) return {};
@@ -30,9 +26,7 @@ fs::path own_subfolder(const fs::path& folder) {
 Store::Store(const fs::path& folder, std::uint64_t max_bytes)
     : root_(own_subfolder(folder)), max_bytes_(max_bytes) {}
 
-fs::path Store::folder_of(Shelf shelf) const {
-  return root_ / (shelf == Shelf::kernels ? "kernels" : "records");
-}
+fs::path Store::folder_of(Shelf shelf) const { return root_ / name_of(shelf); }
 
 std::optional<Entry> Store::read(Shelf shelf, const std::string& key) {
   if (!exists_and_is_private()) return {};
@@ -49,23 +43,27 @@ std::optional<Entry> Store::read(Shelf shelf, const std::string& key) {
   return entry;
 }
 
-void Store::write(Shelf shelf, const std::string& key, const Entry& entry) {
-  if (!create()) return;
+bool Store::write(Shelf shelf, const std::string& key, const Entry& entry) {
+  if (!create()) return false;
   const fs::path path = folder_of(shelf) / key;
+  // A later version that shares this cache may have left a record, which cannot be made again.
+  if (shelf == Shelf::records && has_newer_format(read_file(path).value_or(""))) return false;
   const std::string file = encode(key, entry);
   try {
     publish_file(path, file, S_IRUSR | S_IWUSR);
   } catch (const std::system_error& error) {
     warn_once(error.what());
-    return;
+    return false;
   }
   // Another process may have replaced the file with its own, or evicted it, by now.
   const std::optional<std::string> stored = read_file(path);
   std::error_code error;
   if (stored ? !decode(key, *stored) : fs::exists(path, error)) {
     warn_once(concat(path.string(), " did not read back as it was written"));
+    return false;
   }
   if (shelf == Shelf::kernels) evict();
+  return true;
 }
 
 KeyLock Store::lock(const std::string& key, std::chrono::milliseconds patience) {
@@ -74,22 +72,11 @@ KeyLock Store::lock(const std::string& key, std::chrono::milliseconds patience) 
 }
 
 std::vector<StoredFile> Store::list(Shelf shelf) const {
-  std::vector<StoredFile> files;
-  if (root_.empty()) return files;
-  std::error_code error;
-  for (fs::directory_iterator file(folder_of(shelf), error), end; !error && file != end;
-       file.increment(error)) {
-    std::error_code no_size;
-    std::error_code no_time;
-    StoredFile stored{file->path(), file->file_size(no_size), file->last_write_time(no_time)};
-    if (!no_size && !no_time) files.push_back(std::move(stored));
-  }
-  std::ranges::sort(files, {}, &StoredFile::last_used);
-  return files;
+  return exists_and_is_private() ? list_entries(folder_of(shelf)) : std::vector<StoredFile>();
 }
 
 // The entries are code, so nobody else may be able to change them.
-bool Store::exists_and_is_private() {
+bool Store::exists_and_is_private() const {
   struct stat status{};
   if (root_.empty() || lstat(root_.c_str(), &status) != 0) return false;
   if (S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
@@ -122,10 +109,8 @@ void Store::evict() const {
   const std::vector<StoredFile> files = list(Shelf::kernels);
   std::uint64_t total = 0;
   for (const StoredFile& file : files) total += file.bytes;
-  const auto now = fs::file_time_type::clock::now();
   for (const StoredFile& file : files) {
-    const bool temporary = file.path.filename().string().find(kTemporaryMark) != std::string::npos;
-    if (temporary ? now - file.last_used > kAbandonedAfter : total > max_bytes_) {
+    if (file.is_temporary() ? file.is_abandoned() : total > max_bytes_) {
       std::error_code already_gone;
       fs::remove(file.path, already_gone);
       total -= file.bytes;
@@ -133,7 +118,7 @@ void Store::evict() const {
   }
 }
 
-void Store::warn_once(std::string_view reason) {
+void Store::warn_once(std::string_view reason) const {
   if (warned_.exchange(true)) return;
   log(LogLevel::warning,
       "the disk cache does not work, so kernels are kept in memory only: ", reason);

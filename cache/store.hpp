@@ -13,15 +13,6 @@
 
 namespace structjit::cache {
 
-/// Kernels can be made again, and are evicted. Records are kept.
-enum class Shelf { kernels, records };
-
-struct StoredFile {
-  std::filesystem::path path;
-  std::uint64_t bytes;
-  std::filesystem::file_time_type last_used;
-};
-
 /// The writable cache: FOLDER/user-UID/{kernels,records}/KEY.
 ///
 /// Any number of threads and processes may share it. None of its functions throws: a cache that
@@ -32,22 +23,23 @@ class Store {
   Store(const std::filesystem::path& folder, std::uint64_t max_bytes);
 
   [[nodiscard]] std::optional<Entry> read(Shelf shelf, const std::string& key);
-  void write(Shelf shelf, const std::string& key, const Entry& entry);
+  /// Returns false if the entry could not be stored.
+  bool write(Shelf shelf, const std::string& key, const Entry& entry);
   [[nodiscard]] KeyLock lock(const std::string& key, std::chrono::milliseconds patience);
 
-  /// Least recently used first. Temporary files are among them.
+  /// As list_entries. A folder that is not private has none.
   [[nodiscard]] std::vector<StoredFile> list(Shelf shelf) const;
   [[nodiscard]] std::filesystem::path folder_of(Shelf shelf) const;
 
  private:
-  [[nodiscard]] bool exists_and_is_private();
+  [[nodiscard]] bool exists_and_is_private() const;
   [[nodiscard]] bool create();
   void evict() const;
-  void warn_once(std::string_view reason);
+  void warn_once(std::string_view reason) const;
 
   std::filesystem::path root_;
   std::uint64_t max_bytes_;
-  std::atomic<bool> warned_{false};
+  mutable std::atomic<bool> warned_{false};
 };
 
 }  // namespace structjit::cache

@@ -8,9 +8,10 @@ if(TARGET structjit_cpu)
 endif()
 install(DIRECTORY include/structjit TYPE INCLUDE)
 
-# The library has no public dependency, so its exported target is the whole package file.
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/structjit)
-install(EXPORT structjit NAMESPACE structjit:: FILE structjitConfig.cmake
+install(EXPORT structjit NAMESPACE structjit:: FILE structjitTargets.cmake
         DESTINATION ${package_folder})
 write_basic_package_version_file(structjitConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES "${PROJECT_BINARY_DIR}/structjitConfigVersion.cmake" DESTINATION ${package_folder})
+install(FILES cmake/structjitConfig.cmake cmake/preseed.cmake
+              "${PROJECT_BINARY_DIR}/structjitConfigVersion.cmake"
+        DESTINATION ${package_folder})

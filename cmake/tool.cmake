@@ -11,5 +11,9 @@ if(TARGET structjit_cpu)
   add_dependencies(structjit_tool structjit_cpu)
 endif()
 
+# Once installed, the tool must find the CPU module, and the library the tool.
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+file(RELATIVE_PATH lib_to_bin "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_BINDIR}")
+set_source_files_properties(runtime/workloads/remote_bench.cpp PROPERTIES
+                            COMPILE_DEFINITIONS STRUCTJIT_LIB_TO_BIN="${lib_to_bin}")
 target_compile_definitions(structjit_tool PRIVATE STRUCTJIT_BIN_TO_LIB="${bin_to_lib}")

@@ -2,8 +2,18 @@ find_package(doctest CONFIG REQUIRED)
 include("${doctest_DIR}/doctest.cmake")
 add_compile_options(-O1 -Wno-conversion)
 
-add_executable(structjit_actor support/actor.cpp)
-target_link_libraries(structjit_actor PRIVATE structjit Threads::Threads ${CMAKE_DL_LIBS})
+# These play users' programs, and see only the library's public side.
+foreach(program actor crowd model)
+  add_executable(structjit_${program} support/${program}.cpp)
+  target_link_libraries(structjit_${program} PRIVATE structjit Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+add_executable(structjit_planted_worker support/planted_worker.cpp)
+target_link_libraries(structjit_planted_worker PRIVATE structjit_objects)
+
+if(structjit_has_cpu AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_test(NAME "threads: a crowd on a cold engine"
+           COMMAND structjit_crowd "${CMAKE_CURRENT_BINARY_DIR}/crowd")
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp */scenario.cpp)
 if(NOT structjit_has_cuda)
@@ -14,8 +24,8 @@ add_executable(structjit_tests ${sources} support/process.cpp
 target_link_libraries(structjit_tests PRIVATE structjit_objects doctest::doctest)
 target_compile_definitions(structjit_tests PRIVATE STRUCTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_fit_butterfly structjit_moving_average
-                 structjit_tool)
+add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_fit_butterfly
+                 structjit_model structjit_moving_average structjit_planted_worker structjit_tool)
 doctest_discover_tests(structjit_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
 
 if(structjit_has_cuda)
@@ -26,6 +36,8 @@ if(structjit_has_cuda)
                         CXX_VISIBILITY_PRESET default)
   add_dependencies(structjit_tests structjit_mock_driver)
 endif()
+
+add_subdirectory(fuzz)
 
 foreach(way install fetch)
   add_test(NAME "package: a project outside the checkout builds by ${way}"

@@ -1,16 +1,58 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <structjit/deploy.hpp>
+
 // The tool's commands. Each throws an Error for what stops it, and otherwise returns a status.
 namespace structjit::cli {
 
 /// What the process exits with.
 enum class Status {
   success = 0,
-  failure = 1,      ///< The command ran, and failed or found a fault.
-  bad_input = 2,    ///< An argument or a file is wrong.
-  unavailable = 3,  ///< A device or a compiler is missing.
+  failure = 1,        ///< The command ran, and failed or found a fault.
+  bad_input = 2,      ///< An argument or a file is wrong.
+  unavailable = 3,    ///< A device or a compiler is missing.
+  interrupted = 130,  ///< Ctrl-C ended a tuning run.
 };
 
-Status info(bool json);
+/// The arguments of all the commands. Each reads those that main.cpp binds for it.
+struct Arguments {
+  bool json = false;
+  std::string workload;
+  std::string device;  ///< Empty for the best one.
+  std::string target;
+  std::string output;
+  std::vector<std::string> records;
+  std::vector<std::string> problems;
+  std::vector<std::string> targets;
+  TuneOptions tuning;
+  std::optional<std::uint64_t> max_bytes;
+  std::optional<double> idle_days;
+  bool with_records = false;
+};
+
+/// Throws an Error unless `name` is "cpu", "cuda", "cuda:N" or empty.
+Device device_named(const std::string& name);
+
+Status info(const Arguments& arguments);
+
+// deploy.cpp
+Status tune(const Arguments& arguments);
+Status preseed(const Arguments& arguments);
+Status warm(const Arguments& arguments);
+Status merge(const Arguments& arguments);
+
+// cache.cpp
+Status cache_list(const Arguments& arguments);
+Status cache_verify(const Arguments& arguments);
+Status cache_prune(const Arguments& arguments);
+Status cache_clear(const Arguments& arguments);
+Status cache_explain(const Arguments& arguments);
+Status cache_export(const Arguments& arguments);
+Status cache_import(const Arguments& arguments);
 
 }  // namespace structjit::cli

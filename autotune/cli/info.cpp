@@ -4,6 +4,7 @@
 
 #include "autotune/cli/commands.hpp"
 #include "autotune/cli/output.hpp"
+#include "cache/document.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/session.hpp"
@@ -12,7 +13,7 @@
 namespace structjit::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using cache::Json;
 
 /// What `describe` returns, or else why it cannot.
 template <class Describe>
@@ -79,6 +80,32 @@ Json describe_cache() {
           {"records", store.list(cache::Shelf::records).size()}};
 }
 
+Json describe_bundles() {
+  Json bundles = Json::array();
+  for (const std::string& folder : settings().bundles) {
+    bundles.push_back(or_why_not({{"bundle", folder}}, [&] {
+      const cache::Manifest manifest = cache::Bundle(folder).manifest();
+      return Json{{"library_version", manifest.library_version},
+                  {"targets", Json::parse(to_json(manifest))["targets"]},
+                  {"kernels", manifest.kernels.size()},
+                  {"records", manifest.records.size()}};
+    }));
+  }
+  return bundles;
+}
+
+std::string bundle_text(const Json& bundle) {
+  std::vector<std::string> targets;
+  for (const Json& target : bundle["targets"]) {
+    const int driver = target["minimum_driver"];
+    targets.push_back(target.value("name", "") +
+                      (driver > 0 ? " from " + driver_text(driver) : ""));
+  }
+  return concat(counted(bundle["kernels"], "kernel"), " and ",
+                counted(bundle["records"], "tuning record"), " by structjit ",
+                bundle.value("library_version", ""), ", for ", join(targets, ", "));
+}
+
 std::string device_text(const Json& device) {
   const bool gpu = device.contains("driver");
   return concat(device.value("model", ""), ", ", device.value("architecture", ""), ", ",
@@ -104,18 +131,25 @@ void print_as_table(const Json& facts) {
     add(compiler, "compiler", [](const Json& found) { return found.value("version", ""); });
   }
   rows.push_back({"cache", cache_text(facts["cache"])});
+  for (const Json& bundle : facts["bundles"]) {
+    rows.push_back(
+        {"bundle", concat(bundle.value("bundle", ""), ": ",
+                          bundle.contains("unavailable") ? bundle.value("unavailable", "")
+                                                         : bundle_text(bundle))});
+  }
   print_table(rows);
 }
 
 }  // namespace
 
-Status info(bool json) {
+Status info(const Arguments& arguments) {
   const Json facts{{"version", version()},
                    {"devices", describe_devices()},
                    {"compilers", describe_compilers()},
-                   {"cache", describe_cache()}};
-  if (json) {
-    print_line(facts.dump(2, ' ', false, Json::error_handler_t::replace));
+                   {"cache", describe_cache()},
+                   {"bundles", describe_bundles()}};
+  if (arguments.json) {
+    print_line(cache::to_text(facts, 2));
   } else {
     print_as_table(facts);
   }

@@ -6,8 +6,11 @@
 
 #include "autotune/cli/commands.hpp"
 #include "autotune/cli/output.hpp"
+#include "runtime/core/environment.hpp"
 #include "runtime/core/shared_library.hpp"
 #include "runtime/cpu/open_module.hpp"
+#include "runtime/workloads/operations.hpp"
+#include "runtime/workloads/remote_bench.hpp"
 
 namespace structjit::cli {
 namespace {
@@ -19,8 +22,16 @@ class CommandLine {
     app_.require_subcommand(1);
     app_.footer(
         "Exit status: 0 success; 1 a failure, or a fault was found; 2 a bad argument or file;\n"
-        "3 a device or a compiler is missing.");
-    add_info();
+        "3 a device or a compiler is missing; 130 tuning was interrupted.");
+    add_json(add_command(app_, "info", info, "Show the devices, compilers, cache and bundles",
+                         "structjit info --json"));
+    add_tune();
+    add_preseed();
+    add_warm();
+    add_merge();
+    add_cache();
+    // `tune` starts this one, and no help shows it.
+    app_.add_subcommand("worker")->group("")->callback([] { serve_bench(operations()); });
   }
 
   Status run(int argc, char** argv) {
@@ -33,23 +44,113 @@ class CommandLine {
   }
 
  private:
-  CLI::App& add_command(CLI::App& parent, const std::string& name, const std::string& summary,
-                        std::string_view example, std::function<Status()> action) {
+  CLI::App& add_command(CLI::App& parent, const std::string& name,
+                        Status (*command)(const Arguments&), const std::string& summary,
+                        std::string_view example) {
     return *parent.add_subcommand(name, summary)
                 ->footer(concat("Example:\n  ", example))
-                ->callback([this, action = std::move(action)] { status_ = action(); });
+                ->callback([this, command] { status_ = command(given_); });
   }
 
-  void add_json_flag(CLI::App& command) { command.add_flag("--json", json_, "Print JSON"); }
+  void add_json(CLI::App& command) { command.add_flag("--json", given_.json, "Print JSON"); }
 
-  void add_info() {
-    add_json_flag(add_command(app_, "info", "Show the devices, the compilers and the cache",
-                              "structjit info --json", [this] { return info(json_); }));
+  CLI::Option* add_device(CLI::App& command) {
+    return command.add_option("--device", given_.device, "cpu or cuda:N; by default the best one");
+  }
+
+  /// An option that is given once for each value, so that it cannot swallow what follows it.
+  static void add_repeated(CLI::App& command, const std::string& name,
+                           std::vector<std::string>& values, const std::string& summary) {
+    command.add_option(name, values, summary + "; may be repeated")->allow_extra_args(false);
+  }
+
+  void add_tune() {
+    CLI::App& command =
+        add_command(app_, "tune", tune, "Find the fastest kernel for each problem of a workload",
+                    "structjit tune workload.json --budget 120 --output records.json");
+    TuneOptions& options = given_.tuning;
+    command.add_option("workload", given_.workload, "The workload file")->required();
+    add_device(command);
+    command.add_option("--budget", options.budget_seconds, "Seconds for the whole run")
+        ->capture_default_str();
+    command.add_option("--output", options.output, "A records file to add to");
+    command.add_option("--report", options.report, "A JSON file for every candidate's time");
+    command.add_option("--timeout", options.timeout_seconds, "Seconds until a candidate has hung")
+        ->capture_default_str();
+    command.add_flag("--again", options.again, "Tune the problems that have a record too");
+    command.add_flag("--cold", options.cold, "Empty the device's cache before every timing");
+  }
+
+  void add_preseed() {
+    CLI::App& command = add_command(
+        app_, "preseed", preseed, "Build a bundle of kernels, with no need for the devices",
+        "structjit preseed workload.json --target sm_90 --records records.json --output bundle");
+    command.add_option("workload", given_.workload, "The workload file, or a bundle to build on");
+    add_repeated(command, "--target", given_.targets, "sm_90, x86-64-v3 and so on");
+    add_repeated(command, "--records", given_.records, "A records file");
+    add_repeated(command, "--add", given_.problems, "One more entry for the workload, as JSON");
+    command.add_option("--output", given_.output, "The bundle's folder")->required();
+  }
+
+  void add_warm() {
+    CLI::App& command =
+        add_command(app_, "warm", warm, "Load a workload's kernels, and list what is missing",
+                    "STRUCTJIT_BUNDLES=bundle STRUCTJIT_JIT=off structjit warm");
+    command.add_option("workload", given_.workload,
+                       "The workload file; by default the bundles' own");
+    add_device(command);
+    add_json(command);
+  }
+
+  void add_merge() {
+    CLI::App& command = add_command(app_, "merge", merge, "Merge records files",
+                                    "structjit merge h100.json a100.json --output records.json");
+    command.add_option("records", given_.records, "Records files")->required();
+    command.add_option("--output", given_.output, "A records file to add to")->required();
+  }
+
+  void add_cache() {
+    CLI::App& cache = *app_.add_subcommand("cache", "Look after the disk cache");
+    cache.require_subcommand(1)->footer("Example:\n  structjit cache list");
+    add_json(add_command(cache, "list", cache_list, "List the kernels and tuning records",
+                         "structjit cache list --json"));
+    add_json(add_command(cache, "verify", cache_verify,
+                         "Check the cache and the bundles for damage",
+                         "STRUCTJIT_BUNDLES=bundle structjit cache verify"));
+
+    CLI::App& prune =
+        add_command(cache, "prune", cache_prune, "Remove damaged, stale and little used kernels",
+                    "structjit cache prune --idle-days 30 --max-bytes 200MiB");
+    prune.add_option("--idle-days", given_.idle_days, "Remove kernels unused for longer")
+        ->check(CLI::NonNegativeNumber);
+    prune.add_option("--max-bytes", given_.max_bytes, "Keep no more; by default the cache's cap")
+        ->transform(CLI::AsSizeValue(true));
+
+    add_command(cache, "clear", cache_clear, "Remove every kernel",
+                "structjit cache clear --records")
+        .add_flag("--records", given_.with_records, "Remove the tuning records too");
+
+    CLI::App& explain = add_command(cache, "explain", cache_explain, "Say why problems hit or miss",
+                                    R"(structjit cache explain '{"op": "linear_recurrence"}')");
+    explain.add_option("workload", given_.workload, "A workload file, or one entry as JSON")
+        ->required();
+    explain.add_option("--target", given_.target, "Explain for a target such as sm_90 instead")
+        ->excludes(add_device(explain));
+    add_json(explain);
+
+    add_command(cache, "export", cache_export, "Add the cache's tuning records to a file",
+                "structjit cache export records.json")
+        .add_option("records", given_.output, "A records file")
+        ->required();
+    add_command(cache, "import", cache_import, "Merge records files into the cache",
+                "structjit cache import records.json")
+        .add_option("records", given_.records, "Records files")
+        ->required();
   }
 
   CLI::App app_{"Tunes, preseeds and looks after structjit's kernels", "structjit"};
   Status status_ = Status::success;
-  bool json_ = false;
+  Arguments given_;
 };
 
 Status status_of(ErrorCode code) {
@@ -61,6 +162,11 @@ Status run(int argc, char** argv) {
   try {
     // The tool holds the library's code, and CMake installs it away from the CPU module.
     cpu::add_module_folder(own_folder() / STRUCTJIT_BIN_TO_LIB);
+    if (!log_level_from_environment()) {
+      set_log_callback([](LogLevel /*level*/, std::string_view message) {
+        print_note(concat("structjit: warning: ", message));
+      });
+    }
     return CommandLine().run(argc, argv);
   } catch (const Error& error) {
     print_note(concat("structjit: ", error.what()));

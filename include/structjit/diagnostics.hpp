@@ -21,6 +21,8 @@ struct Stats {
   std::uint64_t disk_hits = 0;    ///< Kernels read from the disk cache.
   std::uint64_t tunings = 0;      ///< Problems tuned.
   std::uint64_t record_hits = 0;  ///< Problems that took a stored tuning record.
+  std::uint64_t bundle_hits = 0;  ///< Kernels read from a bundle.
+  std::uint64_t fallbacks = 0;  ///< Problems that took a bundle's general kernel, with the JIT off.
 };
 
 STRUCTJIT_API Stats stats();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include <structjit/export.hpp>
 
@@ -20,7 +21,7 @@ struct Settings {
   std::string cache_dir{};
   /// STRUCTJIT_CACHE_MAX_BYTES. Past it, the kernels used least recently are deleted.
   std::uint64_t cache_max_bytes = std::uint64_t{1} << 30;
-  /// STRUCTJIT_JIT. When false, a kernel that is not cached is an error.
+  /// STRUCTJIT_JIT. When false, a kernel that is neither bundled nor cached is an error.
   bool jit = true;
   /// STRUCTJIT_TUNE.
   TuneMode tune = TuneMode::quick;
@@ -31,6 +32,11 @@ struct Settings {
   int num_threads = 0;
   /// STRUCTJIT_NVRTC. The path of libnvrtc. Empty means that it is searched for.
   std::string nvrtc_library{};
+  /// STRUCTJIT_BUNDLES, where colons separate them. Preseeded folders, which are only read. They
+  /// hold code, and are trusted.
+  std::vector<std::string> bundles{};
+  /// STRUCTJIT_RECORD. Every problem that is met is added to this workload file.
+  std::string record_file{};
 
   friend bool operator==(const Settings&, const Settings&) = default;
 };

@@ -2,6 +2,7 @@
 
 #include <structjit/buffer.hpp>
 #include <structjit/butterfly.hpp>
+#include <structjit/deploy.hpp>
 #include <structjit/device.hpp>
 #include <structjit/diagnostics.hpp>
 #include <structjit/error.hpp>

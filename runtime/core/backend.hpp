@@ -40,6 +40,8 @@ class Backend {
 
   [[nodiscard]] virtual const Target& target() = 0;
   [[nodiscard]] virtual int processors() const = 0;
+  /// The size of the last-level cache.
+  [[nodiscard]] virtual std::size_t cache_bytes() const = 0;
 
   /// Checks a caller's stream handle, and finds its context.
   [[nodiscard]] virtual Queue borrow_queue(void* native_handle) = 0;

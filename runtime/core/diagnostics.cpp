@@ -8,7 +8,8 @@ namespace structjit {
 std::string_view version() { return STRUCTJIT_VERSION; }
 
 Stats stats() {
-  return {counters.compiles, counters.disk_hits, counters.tunings, counters.record_hits};
+  return {counters.compiles,    counters.disk_hits,   counters.tunings,
+          counters.record_hits, counters.bundle_hits, counters.fallbacks};
 }
 
 std::string to_string(Device device) {

@@ -50,6 +50,15 @@ std::optional<T> read_count(const char* name) {
   return value;
 }
 
+std::vector<std::string> read_paths(const char* name) {
+  const std::string given = environment_variable(name);
+  std::vector<std::string> paths;
+  for (const auto& path : std::views::split(given, ':')) {
+    if (!path.empty()) paths.emplace_back(path.begin(), path.end());
+  }
+  return paths;
+}
+
 std::string cache_dir_from_environment() {
   if (std::string own = environment_variable("STRUCTJIT_CACHE_DIR"); !own.empty()) return own;
   // The XDG specification says to ignore a relative path.
@@ -72,6 +81,8 @@ Settings settings_from_environment() {
   const auto assign = [](auto& setting, const auto& value) { setting = value.value_or(setting); };
   result.cache_dir = cache_dir_from_environment();
   result.nvrtc_library = environment_variable("STRUCTJIT_NVRTC");
+  result.bundles = read_paths("STRUCTJIT_BUNDLES");
+  result.record_file = environment_variable("STRUCTJIT_RECORD");
   assign(result.cache_max_bytes, read_count<std::uint64_t>("STRUCTJIT_CACHE_MAX_BYTES"));
   assign(result.num_threads, read_count<int>("STRUCTJIT_NUM_THREADS"));
   assign(result.jit, read_switch("STRUCTJIT_JIT"));

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -25,6 +27,11 @@ class CpuBackend final : public Backend {
  public:
   const Target& target() override { return target_.get(host_target); }
   [[nodiscard]] int processors() const override { return cores_; }
+  [[nodiscard]] std::size_t cache_bytes() const override {
+    constexpr std::size_t kGuess = 32 << 20;
+    const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    return reported > 0 ? static_cast<std::size_t>(reported) : kGuess;
+  }
 
   Queue borrow_queue(void* native_handle) override {
     if (native_handle != nullptr) {

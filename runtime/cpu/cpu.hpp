@@ -14,6 +14,8 @@ Backend& backend();
 
 /// "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
 Target named_target(std::string_view architecture);
+/// Those whose code a CPU runs, best first.
+std::vector<Target> named_targets_for(const Target& device);
 Target host_target();
 
 std::vector<std::string> compile_flags(const Target& target);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <span>
 
 #include "runtime/core/fork_gate.hpp"
 #include "runtime/core/text.hpp"
@@ -14,13 +15,24 @@ struct Architecture {
   std::string_view name;
   std::string_view triple;
   int vector_bytes;
+  /// What a CPU needs, beyond that of the entry above with the same triple.
+  std::span<const std::string_view> features;
 };
 
+constexpr auto kV2Features = std::to_array<std::string_view>(
+    {"+cx16", "+popcnt", "+sahf", "+sse3", "+sse4.1", "+sse4.2", "+ssse3"});
+constexpr auto kV3Features = std::to_array<std::string_view>(
+    {"+avx", "+avx2", "+bmi", "+bmi2", "+f16c", "+fma", "+lzcnt", "+movbe", "+xsave"});
+constexpr auto kV4Features = std::to_array<std::string_view>(
+    {"+avx512bw", "+avx512cd", "+avx512dq", "+avx512f", "+avx512vl"});
+
 constexpr std::array<Architecture, 4> kArchitectures{
-    {{"x86-64-v2", "x86_64-unknown-linux-gnu", 16},
-     {"x86-64-v3", "x86_64-unknown-linux-gnu", 32},
-     {"x86-64-v4", "x86_64-unknown-linux-gnu", 64},
-     {"aarch64", "aarch64-unknown-linux-gnu", 16}}};
+    {{"x86-64-v2", "x86_64-unknown-linux-gnu", 16, kV2Features},
+     {"x86-64-v3", "x86_64-unknown-linux-gnu", 32, kV3Features},
+     {"x86-64-v4", "x86_64-unknown-linux-gnu", 64, kV4Features},
+     {"aarch64", "aarch64-unknown-linux-gnu", 16, {}}}};
+
+std::string_view family_of(std::string_view triple) { return triple.substr(0, triple.find('-')); }
 
 /// Hypervisors often give a bare brand name, so the microarchitecture is added to it.
 std::string host_model(const std::string& architecture) {
@@ -50,6 +62,21 @@ Target named_target(std::string_view architecture) {
                 .vector_bytes = known->vector_bytes};
   if (architecture == "aarch64") target.features = {"+neon"};
   return target;
+}
+
+std::vector<Target> named_targets_for(const Target& device) {
+  const bool is_named = std::ranges::count(kArchitectures, device.model, &Architecture::name) > 0;
+  const auto has = [&](std::string_view feature) {
+    return is_named || std::ranges::count(device.features, feature) > 0;
+  };
+  std::vector<Target> targets;
+  for (const Architecture& known : kArchitectures) {
+    if (family_of(known.triple) != family_of(device.triple)) continue;
+    if (!std::ranges::all_of(known.features, has)) break;
+    targets.insert(targets.begin(), named_target(known.name));
+    if (known.name == device.model) break;
+  }
+  return targets;
 }
 
 Target host_target() {

@@ -41,6 +41,9 @@ class CudaBackend final : public Backend {
 
   const Target& target() override { return target_; }
   [[nodiscard]] int processors() const override { return target_.multiprocessors; }
+  [[nodiscard]] std::size_t cache_bytes() const override {
+    return static_cast<std::size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
+  }
 
   Queue borrow_queue(void* native_handle) override {
     Queue queue{.native_handle = native_handle};

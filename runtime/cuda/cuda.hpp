@@ -15,6 +15,8 @@ Backend& backend(int index);
 
 /// Describes a typical GPU of an architecture such as "sm_80".
 Target named_target(std::string_view architecture);
+/// Those whose code a GPU runs, best first.
+std::vector<Target> named_targets_for(const Target& device);
 
 std::vector<std::string> compile_flags(const Target& target);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <charconv>
 
 #include "runtime/core/text.hpp"
 #include "runtime/cuda/cuda.hpp"
@@ -22,6 +23,15 @@ constexpr std::array<Architecture, 7> kArchitectures{{{"sm_75", 40, 64},
                                                       {"sm_100", 148, 227},
                                                       {"sm_120", 170, 99}}};
 
+/// 86 for "sm_86".
+int capability_of(std::string_view architecture) {
+  int capability = 0;
+  if (architecture.starts_with("sm_")) {
+    std::from_chars(architecture.begin() + 3, architecture.end(), capability);
+  }
+  return capability;
+}
+
 }  // namespace
 
 Target named_target(std::string_view architecture) {
@@ -39,6 +49,18 @@ Target named_target(std::string_view architecture) {
           .model = std::string(known->name),
           .multiprocessors = known->multiprocessors,
           .shared_memory_limit = known->shared_kibibytes * 1024};
+}
+
+std::vector<Target> named_targets_for(const Target& device) {
+  const int own = capability_of(device.architecture);
+  std::vector<Target> targets;
+  for (const Architecture& known : kArchitectures) {
+    // A cubin runs on the later GPUs of its major version, unless its name ends in "a".
+    const int built_for = capability_of(known.name);
+    const bool later = own > built_for && own / 10 == built_for / 10 && !known.name.ends_with('a');
+    if (own == built_for || later) targets.insert(targets.begin(), named_target(known.name));
+  }
+  return targets;
 }
 
 std::vector<std::string> compile_flags(const Target& target) {

@@ -1,7 +1,5 @@
 #include "runtime/engine/compilation.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include <structjit/diagnostics.hpp>
 
 #include "runtime/core/counters.hpp"
@@ -12,8 +10,6 @@
 
 namespace structjit {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 std::string digest_of_headers(const CompileJob& job) {
   std::string digests;
@@ -26,6 +22,11 @@ std::string digest_of_headers(const CompileJob& job) {
 Target named_target(std::string_view architecture) {
   return architecture.starts_with("sm_") ? cuda::named_target(architecture)
                                          : cpu::named_target(architecture);
+}
+
+std::vector<Target> named_targets_for(const Target& device) {
+  return device.kind == DeviceKind::cuda ? cuda::named_targets_for(device)
+                                         : cpu::named_targets_for(device);
 }
 
 CompileJob compile_job(const Kernel& kernel, const Target& target) {
@@ -45,27 +46,27 @@ Binary compile(const CompileJob& job, const Target& target, const std::string& n
   return binary;
 }
 
+cache::KernelFacts facts_of(const Kernel& kernel, const CompileJob& job, const Target& target,
+                            const Binary& binary) {
+  return {kernel.name,
+          target.architecture,
+          std::string(version()),
+          binary.compiler,
+          binary.compiler_version,
+          job.source,
+          digest_of_headers(job),
+          job.flags};
+}
+
 cache::Entry to_entry(const Kernel& kernel, const CompileJob& job, const Target& target,
                       const Binary& binary) {
-  const Json metadata{{"kernel", kernel.name},
-                      {"target", target.architecture},
-                      {"library_version", version()},
-                      {"compiler", binary.compiler},
-                      {"compiler_version", binary.compiler_version},
-                      {"source", job.source},
-                      {"templates", digest_of_headers(job)},
-                      {"flags", job.flags}};
-  return {metadata.dump(), binary.bytes};
+  return {to_json(facts_of(kernel, job, target, binary)), binary.bytes};
 }
 
 std::optional<Binary> binary_from_entry(cache::Entry entry) {
-  try {
-    const Json metadata = Json::parse(entry.metadata);
-    return Binary{std::move(entry.payload), metadata.at("compiler"),
-                  metadata.at("compiler_version")};
-  } catch (const Json::exception&) {
-    return {};
-  }
+  const std::optional<cache::KernelFacts> facts = cache::kernel_facts_from_json(entry.metadata);
+  if (!facts) return {};
+  return Binary{std::move(entry.payload), facts->compiler, facts->compiler_version};
 }
 
 }  // namespace structjit

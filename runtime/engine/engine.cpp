@@ -5,23 +5,27 @@
 
 namespace structjit {
 
-void execute(const Stream& stream, const Problem& problem, const void* operands) {
+const Executable& executable_for(const Stream& stream, const Problem& problem) {
   const StreamState& state = StreamState::of(stream);
   Session& session = state.session();
-  const DeviceScope scope(*state.backend, state.native_queue);
-
   const Problem bucket = bucket_of(problem);
-  const Executable* executable = session.executables().find(state.device, bucket);
-  if (executable == nullptr) [[unlikely]] {
-    executable =
-        &session.executables().insert(state.device, bucket, select(stream, session, problem));
+  if (const Executable* known = session.executables().find(state.device, bucket)) [[likely]] {
+    return *known;
   }
+  // Recording comes first, so that it also collects the Problems that miss.
+  session.record(problem);
+  return session.executables().insert(state.device, bucket, select(stream, session, problem));
+}
 
+void execute(const Stream& stream, const Problem& problem, const void* operands) {
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  const Executable& executable = executable_for(stream, problem);
   if (state.prepared) [[unlikely]] {
-    state.prepared->push_back({to_json(problem), to_string(executable->config),
-                               executable->scratch_bytes(state.device.kind, operands)});
+    state.prepared->push_back({to_json(problem), to_string(executable.config),
+                               executable.scratch_bytes(state.device.kind, operands)});
   } else {
-    executable->run(stream, operands);
+    executable.run(stream, operands);
   }
 }
 

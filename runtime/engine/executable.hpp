@@ -15,6 +15,8 @@ struct Executable {
   Config config;
   std::unique_ptr<const Plan> plan;
   std::vector<LoadedKernel> kernels{};
+  /// It stands in for a Config that no bundle holds, and may be slow.
+  bool is_substitute = false;
 
   /// Throws an Error if the call is too large for the device.
   [[nodiscard]] std::size_t scratch_bytes(DeviceKind kind, const void* operands) const;

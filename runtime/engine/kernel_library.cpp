@@ -32,6 +32,23 @@ std::optional<LoadedKernel> KernelLibrary::load(Backend& backend, const Kernel& 
   return remember(backend, key, backend.load(kernel, binary));
 }
 
+std::optional<LoadedKernel> KernelLibrary::load(Backend& backend, const Kernel& kernel,
+                                                const BundleSource& source) {
+  const std::string key = key_of(compile_job(kernel, source.target));
+  if (auto loaded = find_loaded(backend, key)) return loaded;
+  const std::string path = source.bundle->path_of(cache::Shelf::kernels, key);
+  std::optional<cache::Entry> entry = source.bundle->read(cache::Shelf::kernels, key);
+  const std::optional<Binary> binary = entry ? binary_from_entry(std::move(*entry)) : std::nullopt;
+  if (!binary) {
+    log(LogLevel::warning, path, " is missing or damaged; build the bundle again");
+    return {};
+  }
+  const LoadedKernel loaded = backend.load(kernel, *binary);
+  ++counters.bundle_hits;
+  log(LogLevel::debug, "loaded ", kernel.name, " for ", source.target.architecture, " from ", path);
+  return remember(backend, key, loaded);
+}
+
 std::optional<LoadedKernel> KernelLibrary::find_loaded(Backend& backend, const std::string& key) {
   const GatedLock lock(mutex_);
   const auto found = loaded_.find({&backend, key});

@@ -9,6 +9,7 @@
 
 #include "cache/store.hpp"
 #include "runtime/core/backend.hpp"
+#include "runtime/engine/bundles.hpp"
 
 namespace structjit {
 
@@ -20,6 +21,10 @@ class KernelLibrary {
 
   /// Empty if the kernel would have to be compiled, and the JIT is off.
   std::optional<LoadedKernel> load(Backend& backend, const Kernel& kernel);
+
+  /// Looks in memory and in that bundle alone. Empty, with a warning, if its file is damaged.
+  std::optional<LoadedKernel> load(Backend& backend, const Kernel& kernel,
+                                   const BundleSource& source);
 
  private:
   std::optional<LoadedKernel> find_loaded(Backend& backend, const std::string& key);

@@ -28,6 +28,15 @@ class Operation {
                                                          const Config& config,
                                                          const Target& target) const = 0;
 
+  /// A more general bucket, every Plan of which is right for all the calls that `bucket`'s are.
+  /// Repeating this must come to rest, at one that takes any alignment and any counts. A bundle
+  /// holds each step, and a call that it lacks takes the first of its own steps that is there.
+  ///
+  /// The default suits an operation whose Plans take any counts: see usual_fallback.
+  [[nodiscard]] virtual Problem fallback(const Problem& bucket) const {
+    return usual_fallback(bucket);
+  }
+
   /// The least memory traffic that serves the Problem.
   [[nodiscard]] virtual double bytes_moved(const Problem& problem) const = 0;
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/core/arithmetic.hpp"
+#include "runtime/core/spelling.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/engine/operation.hpp"
 
@@ -13,6 +14,9 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::int64_t kMaxCount = std::int64_t{1} << 52;
+constexpr std::int64_t kUsualCount = 1024;
+
+std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
 
 Json to_value(const Field& field, std::int64_t value) {
   if (field.kind == Field::Kind::flag) return value != 0;
@@ -25,10 +29,12 @@ std::int64_t from_value(const Field& field, const Json& value) {
   if (field.kind == Field::Kind::flag) {
     if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
   } else if (field.kind == Field::Kind::choice) {
-    const auto choice =
-        std::ranges::find(field.choices, value.is_string() ? value.get<std::string>() : "");
+    const std::string given = text_of(value);
+    auto choice = std::ranges::find(field.choices, given);
+    if (choice == field.choices.end())
+      choice = std::ranges::find(field.choices, dtype_name_for(given));
     if (choice != field.choices.end()) return choice - field.choices.begin();
-    needed = "one of " + join(field.choices, ", ");
+    needed = concat("one of ", join(field.choices, ", "), nearest_hint(given, field.choices));
   } else if (field.kind == Field::Kind::size) {
     const auto size = value.is_number_unsigned() ? value.get<std::uint64_t>() : 0;
     if (std::has_single_bit(size) && std::cmp_less_equal(size, field.largest)) return value;
@@ -37,7 +43,7 @@ std::int64_t from_value(const Field& field, const Json& value) {
     if (value.is_number_unsigned() && value.get<std::uint64_t>() <= kMaxCount) return value;
     needed = "a whole number from 0 to 2^52";
   }
-  fail(ErrorCode::invalid_argument, "the field \"", field.name, "\" is ", value.dump(),
+  fail(ErrorCode::invalid_argument, "the field \"", field.name, "\" is ", excerpt(value.dump()),
        ", but must be ", needed);
 }
 
@@ -55,11 +61,11 @@ std::string write(const Problem& problem, bool with_defaults) {
 const Operation& find_operation(const Json& name, std::span<const Operation* const> operations) {
   std::vector<std::string_view> known;
   for (const Operation* operation : operations) {
-    if (name.is_string() && name.get<std::string>() == operation->name()) return *operation;
+    if (text_of(name) == operation->name()) return *operation;
     known.push_back(operation->name());
   }
-  fail(ErrorCode::invalid_argument, "\"op\" is ", name.dump(), ", but must be one of ",
-       join(known, ", "));
+  fail(ErrorCode::invalid_argument, "\"op\" is ", excerpt(name.dump()), ", but must be one of ",
+       join(known, ", "), nearest_hint(text_of(name), known));
 }
 
 }  // namespace
@@ -71,6 +77,26 @@ Problem bucket_of(Problem problem) {
       problem.values[i] = ceil_power_of_two(problem.values[i]);
   }
   return problem;
+}
+
+Problem usual_fallback(const Problem& bucket) {
+  const std::span<const Field> fields = bucket.operation->fields();
+  Problem any_counts = bucket;
+  Problem any_alignment = bucket;
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i].kind == Field::Kind::count) any_counts.values[i] = kUsualCount;
+    if (fields[i].name == "unaligned") any_alignment.values[i] = 1;
+  }
+  return any_counts != bucket ? any_counts : any_alignment;
+}
+
+std::vector<Problem> fallbacks_of(const Problem& bucket) {
+  std::vector<Problem> steps;
+  for (Problem last = bucket;; last = steps.back()) {
+    const Problem next = bucket.operation->fallback(last);
+    if (next == last) return steps;
+    steps.push_back(next);
+  }
 }
 
 std::string to_json(const Problem& problem) { return write(problem, true); }
@@ -90,8 +116,8 @@ Problem problem_from_json(std::string_view json, std::span<const Operation* cons
     if (field == fields.end()) {
       std::vector<std::string_view> known(fields.size());
       std::ranges::transform(fields, known.begin(), &Field::name);
-      fail(ErrorCode::invalid_argument, problem.operation->name(), " has no field \"", name,
-           "\"; its fields are ", join(known, ", "));
+      fail(ErrorCode::invalid_argument, problem.operation->name(), " has no field \"",
+           excerpt(name), "\"; its fields are ", join(known, ", "), nearest_hint(name, known));
     }
     problem.values[static_cast<std::size_t>(field - fields.begin())] = from_value(*field, value);
   }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace structjit {
 
@@ -43,6 +44,12 @@ struct Problem {
 
 /// Rounds the counts up to powers of two. All Problems of a bucket share one Config and one Plan.
 Problem bucket_of(Problem problem);
+
+/// Sets every count to one middling number. If they all have it, sets any flag named "unaligned".
+Problem usual_fallback(const Problem& bucket);
+
+/// The steps of Operation::fallback from a bucket, the most general last.
+std::vector<Problem> fallbacks_of(const Problem& bucket);
 
 /// One object on one line: {"op": NAME, FIELD: VALUE, ...}.
 std::string to_json(const Problem& problem);

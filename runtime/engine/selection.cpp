@@ -30,31 +30,71 @@ class Selection {
         state_(StreamState::of(stream)),
         session_(session),
         settings_(session.settings()),
+        target_(state_.backend->target()),
         problem_(problem),
         bucket_(bucket_of(problem)),
-        record_key_(record_key(problem, state_.backend->target().model)) {
-    const std::optional<Config>& forced = session.forced_config();
-    ranked_ = forced ? std::vector{*forced}
-                     : problem.operation->candidates(bucket_, state_.backend->target());
+        record_key_(record_key(problem, target_.model)),
+        bundled_(session.bundles().sources_for(target_), target_, bucket_),
+        ranked_(problem.operation->candidates(bucket_, target_)) {
+    // Nothing that an earlier process left in the cache may change a deterministic result.
+    if (settings_.deterministic) ranked_.resize(1);
   }
 
   Executable choose() {
-    if (ranked_.size() > 1 && !settings_.deterministic && !adopt_record() && may_tune()) {
+    std::optional<Executable> chosen = take_preferred();
+    if (!chosen && !settings_.deterministic) chosen = take_ranked();
+    if (!chosen && !settings_.jit) chosen = take_substitute();
+    if (!chosen && settings_.deterministic) chosen = take_ranked();
+    if (!chosen) {
+      std::vector<std::string> advice = session_.bundles().mismatches(target_);
+      advice.push_back(session_.bundles().remedy_for(problem_, target_));
+      fail(ErrorCode::cache_miss, "the JIT is off, and no kernel is bundled or cached for ",
+           to_json(problem_), " on ", target_.architecture, "; ", join(advice, "; "));
+    }
+    log(LogLevel::info, to_json(problem_), " on ", state_.device, " takes ",
+        to_string(chosen->config), chosen->is_substitute ? ", as a fallback" : "");
+    return std::move(*chosen);
+  }
+
+ private:
+  /// What a record or a bundle asks for. Failing that, a search may put its winner first.
+  std::optional<Executable> take_preferred() {
+    if (auto recorded = build_first(state_, session_, bundled_.recorded())) {
+      ++counters.record_hits;
+      return recorded;
+    }
+    const bool settled = ranked_.size() > 1 && adopt_record();
+    if (settled) {
+      if (auto recorded = build(state_, session_, bucket_, ranked_.front())) return recorded;
+    }
+    const bool searches = ranked_.size() > 1 && !settled && may_tune();
+    if (!searches || !exhaustive()) {
+      if (auto first = build_first(state_, session_, bundled_.first_choices())) return first;
+    }
+    if (searches) {
       // Whoever holds the lock is tuning this Problem, and will leave a record.
       const cache::KeyLock lock = session_.store().lock(record_key_, 5 * budget());
       if (!adopt_record()) state_.backend->outside_capture([&] { search(); });
     }
-    for (const Config& config : ranked_) {
-      if (std::optional<Executable> executable = build(state_, session_, bucket_, config)) {
-        log(LogLevel::info, to_json(problem_), " on ", state_.device, " takes ", to_string(config));
-        return std::move(*executable);
-      }
-    }
-    fail(ErrorCode::cache_miss, "the JIT is off, and no kernel is cached for ", to_json(problem_),
-         " on ", state_.backend->target().architecture);
+    return {};
   }
 
- private:
+  std::optional<Executable> take_ranked() {
+    for (const Config& config : ranked_) {
+      if (auto executable = build(state_, session_, bucket_, config)) return executable;
+    }
+    return {};
+  }
+
+  std::optional<Executable> take_substitute() {
+    std::optional<Executable> executable = build_first(state_, session_, bundled_.substitutes());
+    if (executable) {
+      executable->is_substitute = true;
+      ++counters.fallbacks;
+    }
+    return executable;
+  }
+
   [[nodiscard]] bool exhaustive() const { return settings_.tune == TuneMode::full; }
   [[nodiscard]] std::chrono::milliseconds budget() const {
     return exhaustive() ? kFullBudget : kQuickBudget;
@@ -111,16 +151,33 @@ class Selection {
   const StreamState& state_;
   Session& session_;
   const Settings& settings_;
+  const Target& target_;
   const Problem& problem_;
   Problem bucket_;
   std::string record_key_;
+  BundledChoices bundled_;
   std::vector<Config> ranked_;
 };
+
+Executable build_forced(const StreamState& stream, Session& session, Problem bucket) {
+  const Forced& forced = session.forced();
+  for (std::size_t step = 0; step < forced.fallback_steps; ++step) {
+    bucket = bucket.operation->fallback(bucket);
+  }
+  const Config config = forced.config.value_or(
+      bucket.operation->candidates(bucket, stream.backend->target()).front());
+  std::optional<Executable> executable = build(stream, session, bucket, config);
+  if (!executable) fail(ErrorCode::cache_miss, "a forced configuration needs the JIT to be on");
+  return std::move(*executable);
+}
 
 }  // namespace
 
 Executable select(const Stream& stream, Session& session, const Problem& problem) {
   const ForkGate gate;
+  if (session.forced() != Forced{}) {
+    return build_forced(StreamState::of(stream), session, bucket_of(problem));
+  }
   return Selection(stream, session, problem).choose();
 }
 

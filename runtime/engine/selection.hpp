@@ -6,8 +6,9 @@
 
 namespace structjit {
 
-/// Chooses a Config for a Problem that the session has not met, and builds it: the tuning record's,
-/// else the winner of a search, else the policy's first choice. It needs a DeviceScope.
+/// Chooses a Config for a Problem that the session has not met, and builds it: a bundle's tuning
+/// record, else the cache's, else a bundle's first choice, else the winner of a search, else the
+/// policy's first choice. With the JIT off, it then takes whatever exists. It needs a DeviceScope.
 Executable select(const Stream& stream, Session& session, const Problem& problem);
 
 /// Where the cache keeps the record of a Problem's bucket.

@@ -5,6 +5,7 @@
 #include "runtime/core/environment.hpp"
 #include "runtime/core/lazy.hpp"
 #include "runtime/core/text.hpp"
+#include "runtime/engine/workload.hpp"
 
 namespace structjit {
 namespace {
@@ -12,6 +13,12 @@ namespace {
 constinit std::atomic<Session*> the_default_session{nullptr};
 constinit std::atomic<int> the_default_num_threads{0};
 constinit std::mutex defaults_mutex;
+
+std::string absolute(const std::string& path) {
+  std::error_code error;
+  const std::string result = std::filesystem::absolute(path, error);
+  return error ? path : result;
+}
 
 void make_default(const Settings& settings) {
   Session& session = session_for(settings);
@@ -21,13 +28,24 @@ void make_default(const Settings& settings) {
 
 }  // namespace
 
-Session::Session(Settings settings, std::optional<Config> forced_config)
+Session::Session(Settings settings, Forced forced)
     : settings_(std::move(settings)),
-      forced_config_(std::move(forced_config)),
+      forced_(std::move(forced)),
+      record_file_(absolute(settings_.record_file)),
       store_(settings_.cache_dir, settings_.cache_max_bytes),
-      kernels_(settings_, store_) {}
+      kernels_(settings_, store_) {
+  for (const std::string& folder : settings_.bundles) bundle_folders_.push_back(absolute(folder));
+}
 
-Session& session_for(Settings settings, const std::optional<Config>& forced_config) {
+const Bundles& Session::bundles() {
+  return bundles_.get([this] { return Bundles(bundle_folders_); });
+}
+
+void Session::record(const Problem& problem) const {
+  if (!record_file_.empty()) record_problem(record_file_, problem);
+}
+
+Session& session_for(Settings settings, const Forced& forced) {
   if (settings.num_threads < 0) {
     fail(ErrorCode::invalid_argument, "num_threads is ", settings.num_threads,
          ", but must be 0 or more");
@@ -38,9 +56,9 @@ Session& session_for(Settings settings, const std::optional<Config>& forced_conf
   static constinit Lazy<std::list<Session>> sessions;
   const GatedLock lock(mutex);
   for (Session& session : sessions.get()) {
-    if (session.settings() == settings && session.forced_config() == forced_config) return session;
+    if (session.settings() == settings && session.forced() == forced) return session;
   }
-  return sessions.get().emplace_back(std::move(settings), forced_config);
+  return sessions.get().emplace_back(std::move(settings), forced);
 }
 
 Session& default_session() {

@@ -13,6 +13,13 @@ std::shared_ptr<const StreamState> borrow(Device device, void* native_handle) {
       StreamState{device, &backend, backend.borrow_queue(native_handle)});
 }
 
+Stream with_forced(const Stream& stream, const Forced& forced) {
+  StreamState state = StreamState::of(stream);
+  state.own_num_threads = state.queue().num_threads;
+  state.own_session = &session_for(state.session().settings(), forced);
+  return state.to_stream();
+}
+
 }  // namespace
 
 Stream StreamState::to_stream() const { return Stream(std::make_shared<StreamState>(*this)); }
@@ -67,10 +74,11 @@ void Stream::synchronize() const {
 }
 
 Stream with_config(const Stream& stream, const Config& config) {
-  StreamState state = StreamState::of(stream);
-  state.own_num_threads = state.queue().num_threads;
-  state.own_session = &session_for(state.session().settings(), config);
-  return state.to_stream();
+  return with_forced(stream, {.config = config});
+}
+
+Stream with_fallback(const Stream& stream, std::size_t steps) {
+  return with_forced(stream, {.fallback_steps = steps});
 }
 
 std::vector<CallInfo> prepare(const Stream& stream,

@@ -40,6 +40,10 @@ struct StreamState {
 /// benchmarks.
 Stream with_config(const Stream& stream, const Config& config);
 
+/// A stream on which every call takes what a bundle holds for its fallback that is `steps` away, or
+/// for its last one. For tests.
+Stream with_fallback(const Stream& stream, std::size_t steps);
+
 /// Throws an Error that says why if the device cannot be used.
 Backend& backend_of(Device device);
 

@@ -23,6 +23,7 @@ void* Trial::allocate(DType dtype, std::int64_t count) {
   if (bytes > StreamState::of(stream_).backend->available_memory() / 4) {
     fail(ErrorCode::out_of_memory, "too little memory is free on ", device());
   }
+  bytes_ += bytes;
   return memory_.emplace_back(stream_, bytes).data();
 }
 

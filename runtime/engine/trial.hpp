@@ -46,6 +46,9 @@ class Trial {
 
   [[nodiscard]] Device device() const { return stream_.device(); }
 
+  /// The size of all the inputs and outputs.
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
   /// Both throw an Error if memory is short.
   Input input(DType dtype, std::int64_t count, const Draw& draw,
               std::int64_t period = kPrimePeriod);
@@ -63,6 +66,7 @@ class Trial {
 
   const Stream& stream_;
   std::mt19937_64 random_{1};  // NOLINT(cert-msc51-cpp): every trial is meant to be the same.
+  std::size_t bytes_ = 0;
   std::deque<Scratch> memory_;
   std::deque<Output> outputs_;
 };

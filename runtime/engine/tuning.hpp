@@ -17,4 +17,8 @@ namespace structjit {
 cache::Record tune(const Stream& stream, Session& session, const Problem& problem,
                    std::span<const Config> candidates, autotune::Deadline deadline);
 
+/// Logs how each candidate fared, too.
+cache::Record record_of(const Target& target, const Problem& problem,
+                        std::span<const Config> candidates, const autotune::Outcome& outcome);
+
 }  // namespace structjit

@@ -45,3 +45,20 @@ TEST_CASE("search: past the deadline it stops at the first right candidate") {
   CHECK(outcome.standings[2].verdict.starts_with("not tried"));
   CHECK_FALSE(Field{{-1, -1}}.run().winner.has_value());
 }
+
+TEST_CASE("search: a winner must beat the first candidate a second time") {
+  std::vector<double> seconds{2, 1};
+  const Contest contest{2, [](std::size_t) { return ""; },
+                        [&](std::size_t i) { return seconds[i]; }};
+  Outcome outcome = search(contest, Deadline::max());
+  seconds = {3, 2};
+  confirm(contest, outcome);
+  CHECK(outcome.winner == 1);
+  CHECK(outcome.standings[0].verdict == "slower by 50%");
+
+  seconds = {2, 2};
+  confirm(contest, outcome);
+  CHECK(outcome.winner == 0);
+  CHECK(outcome.standings[0].verdict.empty());
+  CHECK(outcome.standings[1].verdict == "no faster when it was timed again");
+}

@@ -9,6 +9,7 @@
 
 #include "cache/files.hpp"
 #include "cache/record.hpp"
+#include "runtime/core/digest.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -16,6 +17,12 @@ using namespace structjit::cache;
 using namespace structjit::testing;
 using namespace std::chrono_literals;
 namespace fs = std::filesystem;
+
+namespace {
+
+std::string key(char digit) { return digest({{&digit, 1}}); }
+
+}  // namespace
 
 TEST_CASE("cache: no damaged entry is accepted") {
   const Entry entry{R"({"a":1})", std::string("binary\n\0code", 12)};
@@ -41,51 +48,62 @@ TEST_CASE("cache: the kernels used least recently go first, and records stay") {
   const TemporaryFolder folder;
   Store store(folder.path(), 3500);
   const Entry entry{"{}", std::string(1000, 'x')};
-  store.write(Shelf::records, "record", entry);
+  store.write(Shelf::records, key('e'), entry);
   auto time = fs::file_time_type::clock::now() - 3h;
-  for (const char* key : {"a", "b", "c"}) {
-    store.write(Shelf::kernels, key, entry);
-    fs::last_write_time(store.folder_of(Shelf::kernels) / key, time += 1min);
+  for (const std::string& name : {key('a'), key('b'), key('c')}) {
+    store.write(Shelf::kernels, name, entry);
+    fs::last_write_time(store.folder_of(Shelf::kernels) / name, time += 1min);
   }
   const fs::path abandoned =
-      store.folder_of(Shelf::kernels) / concat("z", kTemporaryMark, "123456");
+      store.folder_of(Shelf::kernels) / concat(key('z'), kTemporaryMark, "123456");
   std::ofstream(abandoned) << "half";
   fs::last_write_time(abandoned, time);
 
-  CHECK(store.read(Shelf::kernels, "a").has_value());
-  store.write(Shelf::kernels, "d", entry);
-  CHECK_FALSE(store.read(Shelf::kernels, "b").has_value());
+  CHECK(store.read(Shelf::kernels, key('a')).has_value());
+  store.write(Shelf::kernels, key('d'), entry);
+  CHECK_FALSE(store.read(Shelf::kernels, key('b')).has_value());
   CHECK_FALSE(fs::exists(abandoned));
   CHECK(store.list(Shelf::kernels).size() == 3);
-  CHECK(store.read(Shelf::records, "record").has_value());
+  CHECK(store.read(Shelf::records, key('e')).has_value());
 }
 
 TEST_CASE("cache: a folder that others can write to is not trusted") {
   const TemporaryFolder folder;
   Store store(folder.path(), 1 << 20);
-  store.write(Shelf::kernels, "a", {"{}"});
+  store.write(Shelf::kernels, key('a'), {"{}"});
   const fs::path own = store.folder_of(Shelf::kernels).parent_path();
   CHECK(fs::status(own).permissions() == fs::perms::owner_all);
 
   const Warnings warnings;
   fs::permissions(own, fs::perms::all);
-  CHECK_FALSE(store.read(Shelf::kernels, "a").has_value());
-  store.write(Shelf::kernels, "b", {"{}"});
-  CHECK(store.list(Shelf::kernels).size() == 1);
+  CHECK_FALSE(store.read(Shelf::kernels, key('a')).has_value());
+  store.write(Shelf::kernels, key('b'), {"{}"});
+  CHECK(store.list(Shelf::kernels).empty());
+  CHECK(list_entries(store.folder_of(Shelf::kernels)).size() == 1);
   CHECK(warnings.messages.size() == 1);
 }
 
 TEST_CASE("cache: a rename that fails costs one warning, and leaves nothing") {
   const TemporaryFolder folder;
   Store store(folder.path(), 1 << 20);
-  store.write(Shelf::records, "a", {"{}"});
-  fs::create_directories(store.folder_of(Shelf::kernels) / "blocked/inside");
+  store.write(Shelf::records, key('a'), {"{}"});
+  fs::create_directories(store.folder_of(Shelf::kernels) / key('f') / "inside");
   const Warnings warnings;
-  store.write(Shelf::kernels, "blocked", {"{}"});
-  store.write(Shelf::kernels, "blocked", {"{}"});
-  CHECK_FALSE(store.read(Shelf::kernels, "blocked").has_value());
+  store.write(Shelf::kernels, key('f'), {"{}"});
+  store.write(Shelf::kernels, key('f'), {"{}"});
+  CHECK_FALSE(store.read(Shelf::kernels, key('f')).has_value());
   CHECK(store.list(Shelf::kernels).empty());
   CHECK(warnings.messages.size() == 1);
+}
+
+TEST_CASE("cache: a record in a later format is not written over") {
+  const TemporaryFolder folder;
+  Store store(folder.path(), 1 << 20);
+  REQUIRE(store.write(Shelf::records, key('a'), {"{}"}));
+  const auto path = store.folder_of(Shelf::records) / key('a');
+  write_file(path, "structjit 2 later");
+  CHECK_FALSE(store.write(Shelf::records, key('a'), {"{}"}));
+  CHECK(contents_of(path) == "structjit 2 later");
 }
 
 TEST_CASE("cache: a lock keeps out other threads, for its own key alone") {

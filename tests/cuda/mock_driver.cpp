@@ -4,6 +4,8 @@
 //   MOCK_LACKS=NAME       That function does not exist.
 //   MOCK_VERSION=N        The driver's version.
 //   MOCK_MAJOR=N          The GPUs' major compute capability.
+//   MOCK_MINOR=N          Their minor one.
+//   MOCK_PROCESSORS=N     Their number of multiprocessors.
 //
 // It prints a complaint if it is used in the wrong context, or if a context is left current.
 
@@ -58,7 +60,10 @@ CUresult attribute(int* value, CUdevice_attribute which, CUdevice /*device*/) {
   switch (which) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
       return give(value, std::stoi(variable("MOCK_MAJOR", "8")));
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, 0);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      return give(value, std::stoi(variable("MOCK_MINOR", "0")));
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return give(value, std::stoi(variable("MOCK_PROCESSORS", "108")));
     default: return give(value, 108);
   }
 }

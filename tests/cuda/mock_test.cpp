@@ -1,7 +1,10 @@
 // The driver's error paths, through mock_driver.cpp.
 
+#include "cache/record.hpp"
 #include "runtime/core/shared_library.hpp"
+#include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
+#include "runtime/workloads/operations.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 
@@ -86,4 +89,50 @@ TEST_CASE("mock driver: one older than NVRTC is an error that names both version
 
 TEST_CASE("mock driver: a CPU call does not open it") {
   if (stream_or_skip(DeviceKind::cpu)) Mock().expect("stay-off-the-driver", "", 0, {"compiles=1"});
+}
+
+TEST_CASE("mock driver: preseeding does not open it, and the process can then fork") {
+  if (!stream_or_skip(DeviceKind::cpu) || !compiler_or_skip(named_target("sm_80"))) return;
+  const TemporaryFolder bundle;
+  Mock().expect("preseed-then-fork", "OUTPUT=" + bundle.path().string(), 0, {"compiles="});
+}
+
+TEST_CASE("mock driver: a bundle serves every card that runs its code, and says why not others") {
+  if (!compiler_or_skip(named_target("sm_80"))) return;
+  const TemporaryFolder bundle;
+  const PreseedResult built = preseed(
+      "", bundle.path(),
+      {.targets = {"sm_80"}, .problems = {R"({"op": "linear_recurrence", "length": 262144})"}});
+  const std::string deployed =
+      concat("STRUCTJIT_JIT=off STRUCTJIT_NVRTC=absent STRUCTJIT_BUNDLES=", bundle.path().string());
+  const Mock mock;
+  for (const char* card : {"", " MOCK_PROCESSORS=14", " MOCK_MINOR=9 MOCK_PROCESSORS=142"}) {
+    mock.expect("launch-only cuda", deployed + card, 0, {"mock: launch on GPU 0\ncompiles=0"});
+  }
+  mock.expect_error(deployed + " MOCK_MAJOR=9", {"none that sm_90a runs", "--target sm_90a"});
+  if (built.minimum_driver.starts_with("CUDA 12")) return;
+  mock.expect_error(deployed + " MOCK_VERSION=12040",
+                    {"needs " + built.minimum_driver, "supports CUDA 12.4"});
+}
+
+TEST_CASE("mock driver: a record's winner is bundled for the card that it was tuned on") {
+  const Target typical = named_target("sm_80");
+  if (!compiler_or_skip(typical)) return;
+  const char* json = R"({"op":"linear_recurrence","sequences":128,"length":262144})";
+  const Problem bucket = problem_from_json(json, operations());
+  Target small = typical;
+  small.multiprocessors = 14;
+  const std::string winner = to_string(bucket.operation->candidates(bucket, small).front());
+  REQUIRE_FALSE(offered_config(bucket, typical, 0, winner).has_value());
+
+  const TemporaryFolder folder;
+  const std::string records = folder.path() / "records.json";
+  const cache::Record record{"Mock", json, winner, true, {}, "sm_80", 14};
+  write_file(records, cache::to_records_file({&record, 1}));
+  CHECK(preseed("", folder.path() / "bundle", {{"sm_80"}, {records}, {json}}).records_used == 1);
+  expect(tool("warm --device cuda", "",
+              concat("MOCK_PROCESSORS=14 STRUCTJIT_LOG=info STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=",
+                     folder.path().string(), "/bundle LD_LIBRARY_PATH=", own_folder().string(),
+                     "/mock")),
+         0, {"takes " + winner, "1 problem ready on cuda:0, after 0 compiles"});
 }

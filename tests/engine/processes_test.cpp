@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cache/store.hpp"
 #include "runtime/core/shared_library.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
@@ -72,6 +73,26 @@ DEVICE_TEST("processes: one killed while it compiles holds nobody up") {
   CHECK(std::chrono::steady_clock::now() - start < std::chrono::seconds(9));
 }
 
+DEVICE_TEST("processes: one killed while it writes leaves no entry, and holds nobody up") {
+  const TemporaryFolder cache;
+  const std::string command = actor(scene_on(stream, "small"), cache.path());
+  // The kernel kills a process whose file grows past this limit.
+  CHECK(Process("ulimit -c 0; ulimit -f 1; " + command).wait().status != 0);
+  CHECK(cache::Store(cache.path(), 0).list(cache::Shelf::kernels).at(0).is_temporary());
+  const auto start = std::chrono::steady_clock::now();
+  CHECK(output_of(command) == kCompiled);
+  CHECK(std::chrono::steady_clock::now() - start < std::chrono::seconds(9));
+}
+
+TEST_CASE("processes: one stopped while it compiles holds the others up for a bounded time") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  const TemporaryFolder cache;
+  const std::string command =
+      concat(actor("stop-while-compiling", cache.path()), " | { read -r stopped; ",
+             actor("small", cache.path()), "; kill -KILL $stopped; }");
+  CHECK(has(output_of(command), kCompiled));
+}
+
 DEVICE_TEST("processes: exit with objects alive") {
   const TemporaryFolder cache;
   CHECK(output_of(actor(scene_on(stream, "exit-with-objects-alive"), cache.path())) == kCompiled);
@@ -126,6 +147,7 @@ TEST_CASE("processes: with no usable cache a call runs from memory, with one war
   for (const auto& file : fs::recursive_directory_iterator(cache.path())) {
     CHECK((file.is_directory() || file.path().filename() == "lock"));
   }
+  check_one_warning(actor("lose-written-bytes", cache.path()), "did not read back");
 }
 
 TEST_CASE("processes: a variable that makes no sense is named") {

@@ -2,9 +2,9 @@
 
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
-#include "runtime/ops/scan/operation.hpp"
 #include "runtime/workloads/operations.hpp"
 #include "tests/support/counting_scan.hpp"
+#include "tests/support/planted.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -20,31 +20,6 @@ CountingScan tunable_scan(const Stream& stream, std::int64_t length = 300000) {
 std::string config_of(const Stream& stream, CountingScan& scan) {
   return prepare(stream, std::ref(scan)).at(0).config;
 }
-
-/// The linear recurrence, with one more Config that computes nothing and so takes no time.
-class Planted final : public OperationOf<scan::RecurrenceProblem, scan::kRecurrenceFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "planted"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override {
-    return {{"idle"}, scan::kLinearRecurrence.candidates(bucket, target).front()};
-  }
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override {
-    struct Idle final : Plan {
-      void issue(const void* /*operands*/, Launcher& /*launcher*/) const override {}
-    };
-    if (config.kernel == "idle") return std::make_unique<Idle>();
-    return scan::kLinearRecurrence.plan(bucket, config, target);
-  }
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override {
-    return scan::kLinearRecurrence.bytes_moved(problem);
-  }
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override {
-    return scan::kLinearRecurrence.set_up(problem, trial);
-  }
-};
 
 }  // namespace
 
@@ -101,15 +76,13 @@ DEVICE_TEST("tuning: a record is followed, unless it is stale or the mode is det
 }
 
 DEVICE_TEST("tuning: a fast but wrong candidate loses, and the record says why") {
-  static constexpr Planted kPlanted{};
+  static constexpr std::array<std::string_view, 1> kIdle{"idle"};
+  static constexpr Planted kWithIdle{kIdle};
   const TemporaryFolder cache;
   const Stream tuned = stream.with_settings(cache.fresh_settings(TuneMode::quick));
   const StreamState& state = StreamState::of(tuned);
   const DeviceScope scope(*state.backend, state.native_queue);
-  scan::RecurrenceProblem typed{};
-  typed.sequences = typed.length = 1024;
-  typed.channels = 1;
-  const Problem problem = kPlanted.erase(typed);
+  const Problem problem = kWithIdle.square_problem(1024);
 
   const Warnings warnings;
   CHECK(select(tuned, state.session(), problem).config.kernel != "idle");

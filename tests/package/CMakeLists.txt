@@ -12,3 +12,5 @@ endif()
 
 add_executable(consumer moving_average.cpp)
 target_link_libraries(consumer PRIVATE structjit::structjit)
+
+structjit_install_bundle(WORKLOAD workload.json TARGETS ${BUNDLE_TARGETS} DESTINATION "share/my bundle")

@@ -5,12 +5,14 @@
 // It prints the statistics, or else the error, and any warnings before them.
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <thread>
 
@@ -19,6 +21,8 @@
 namespace sj = structjit;
 
 namespace {
+
+bool renames_lose_bytes = false;
 
 /// Running sums of ones.
 void scan(const sj::Stream& stream, const sj::Dims& shape, bool reverse = false) {
@@ -54,6 +58,25 @@ void scan_in_child(const sj::Stream& stream) {
 void small(sj::Device device) { scan(sj::Stream(device), {4, 100}); }
 void large(sj::Device device) { scan(sj::Stream(device), {256, 4096}); }
 void long_row(sj::Device device) { scan(sj::Stream(device), {1, 1 << 18}); }
+
+void many_shapes(sj::Device device) {
+  const int rows = std::stoi(std::getenv("ROWS"));
+  for (int length = 16; length <= 256; length *= 2) scan(sj::Stream(device), {rows, length});
+}
+
+void lose_written_bytes(sj::Device device) {
+  renames_lose_bytes = true;
+  long_row(device);
+}
+
+void stop_while_compiling(sj::Device device) {
+  on_compile([] {
+    std::printf("%d\n", getpid());
+    std::fflush(stdout);
+    kill(getpid(), SIGSTOP);
+  });
+  small(device);
+}
 
 void die_while_compiling(sj::Device device) {
   on_compile([] { kill(getpid(), SIGKILL); });
@@ -107,6 +130,13 @@ void stay_off_the_driver(sj::Device device) {
     throw std::runtime_error("the driver is loaded");
 }
 
+void preseed_then_fork(sj::Device device) {
+  sj::preseed("", std::getenv("OUTPUT"),
+              {.targets = {"sm_80"}, .problems = {R"({"op": "linear_recurrence"})"}});
+  stay_off_the_driver(device);
+  scan_in_child(sj::Stream(device));
+}
+
 void list_devices(sj::Device /*device*/) {
   for (const sj::Device device : sj::devices()) std::printf("%s\n", to_string(device).c_str());
 }
@@ -121,11 +151,22 @@ void launch_only(sj::Device device) {
 
 }  // namespace
 
+/// Takes the place of the C library's, to play a file system that loses what it was given.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::visibility("default")]] int rename(const char* from, const char* to) noexcept {
+  if (renames_lose_bytes && truncate(from, 100) != 0) return -1;
+  return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)(sj::Device)> scenes{
       {"small", small},
       {"large", large},
       {"long-row", long_row},
+      {"many-shapes", many_shapes},
+      {"lose-written-bytes", lose_written_bytes},
+      {"stop-while-compiling", stop_while_compiling},
+      {"preseed-then-fork", preseed_then_fork},
       {"die-while-compiling", die_while_compiling},
       {"fork-after-threads", fork_after_threads},
       {"fork-while-compiling", fork_while_compiling},

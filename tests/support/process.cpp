@@ -6,15 +6,6 @@
 #include "tests/support/testing.hpp"
 
 namespace structjit::testing {
-namespace {
-
-std::string command_for(std::string_view program, const std::string& arguments,
-                        const std::filesystem::path& cache, const std::string& environment) {
-  return concat("env STRUCTJIT_TUNE=off STRUCTJIT_CACHE_DIR='", cache.string(), "' ", environment,
-                " timeout 300 '", (own_folder() / program).string(), "' ", arguments);
-}
-
-}  // namespace
 
 Process::Process(const std::string& command)
     // NOLINTNEXTLINE(cert-env33-c): the tests write the command.
@@ -31,14 +22,21 @@ Finished Process::wait() {
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, output};
 }
 
+std::string program(std::string_view name, const std::string& arguments,
+                    const std::filesystem::path& cache, const std::string& environment) {
+  return concat("env STRUCTJIT_TUNE=off HOME= XDG_CACHE_HOME= STRUCTJIT_CACHE_DIR='",
+                cache.string(), "' ", environment, " timeout 300 '", (own_folder() / name).string(),
+                "' ", arguments);
+}
+
 std::string actor(const std::string& scene, const std::filesystem::path& cache,
                   const std::string& environment) {
-  return command_for("structjit_actor", scene, cache, environment);
+  return program("structjit_actor", scene, cache, environment);
 }
 
 std::string tool(const std::string& arguments, const std::filesystem::path& cache,
                  const std::string& environment) {
-  return command_for("structjit", arguments, cache, environment);
+  return program("structjit", arguments, cache, environment);
 }
 
 std::string expect(const std::string& command, int status,

@@ -23,8 +23,12 @@ class Process {
   std::unique_ptr<FILE, int (*)(FILE*)> pipe_;
 };
 
-/// The command for one scene of tests/support/actor.cpp, with its own cache and no tuning.
-/// `environment` is more NAME=VALUE words.
+/// The command for one of the build's programs, with no tuning, and with its own cache, or none if
+/// that is empty. `environment` is more NAME=VALUE words.
+std::string program(std::string_view name, const std::string& arguments,
+                    const std::filesystem::path& cache, const std::string& environment = "");
+
+/// The same for one scene of tests/support/actor.cpp.
 std::string actor(const std::string& scene, const std::filesystem::path& cache,
                   const std::string& environment = "");
 

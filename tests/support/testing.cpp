@@ -2,11 +2,14 @@
 #include "tests/support/testing.hpp"
 
 #include <cstdlib>
+#include <fstream>
 #include <iostream>
 
+#include "cache/files.hpp"
 #include "runtime/core/environment.hpp"
 #include "runtime/core/shared_library.hpp"
 #include "runtime/engine/compilation.hpp"
+#include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/workloads/operations.hpp"
 
@@ -70,7 +73,7 @@ void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
 void for_each_candidate(const Stream& stream, const std::function<void(const Stream&)>& call,
                         const std::function<void(const Stream&)>& body) {
   const std::vector<CallInfo> calls = prepare(stream, call);
-  if (calls.empty()) {
+  if (calls.empty() || StreamState::of(stream).session().forced() != Forced{}) {
     body(stream);
     return;
   }
@@ -81,6 +84,24 @@ void for_each_candidate(const Stream& stream, const std::function<void(const Str
     INFO(to_string(config));
     body(with_config(stream, config));
   }
+}
+
+fs::path fixture(std::string_view name) {
+  return fs::path(STRUCTJIT_SOURCE_DIR "/tests/fixtures") / name;
+}
+
+std::string contents_of(const fs::path& path) { return cache::read_file(path).value(); }
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  REQUIRE((std::ofstream(path, std::ios::binary) << bytes).good());
+}
+
+std::map<std::string, std::string> files_under(const fs::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder)) {
+    if (file.is_regular_file()) files[file.path().lexically_relative(folder)] = contents_of(file);
+  }
+  return files;
 }
 
 TemporaryFolder::TemporaryFolder() {

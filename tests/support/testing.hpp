@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,9 +31,17 @@ void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
                  const std::function<void()>& call);
 
 /// Calls `body` once for each Config that the policy offers for `call`, with a stream that takes
-/// it.
+/// it. A stream from with_config or with_fallback is passed on as it is.
 void for_each_candidate(const Stream& stream, const std::function<void(const Stream&)>& call,
                         const std::function<void(const Stream&)>& body);
+
+/// A file or a folder in tests/fixtures.
+std::filesystem::path fixture(std::string_view name);
+
+std::string contents_of(const std::filesystem::path& path);
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+/// The contents of each file, by its path from `folder`.
+std::map<std::string, std::string> files_under(const std::filesystem::path& folder);
 
 class TemporaryFolder {
  public:

@@ -1,6 +1,17 @@
 #include "runtime/ops/scan/operation.hpp"
 
 namespace structjit::scan {
+namespace {
+
+/// Counts for which both policies choose one plain pass over each sequence.
+RecurrenceProblem with_walking_counts(RecurrenceProblem problem) {
+  problem.sequences = problem.time_last() ? 512 : 16384;
+  problem.length = problem.time_last() ? 2048 : 256;
+  problem.channels = problem.time_last() ? 1 : 512;
+  return problem;
+}
+
+}  // namespace
 
 std::vector<Config> LinearRecurrence::candidates(const Problem& bucket,
                                                  const Target& target) const {
@@ -12,6 +23,21 @@ std::unique_ptr<const Plan> LinearRecurrence::plan(const Problem& bucket, const 
                                                    const Target& target) const {
   return target.kind == DeviceKind::cuda ? cuda_plan(restore(bucket), config, target)
                                          : cpu_plan(restore(bucket), config, target);
+}
+
+// Each step gives up more speed: first the counts, then the alignment, and last the layout and the
+// kind of coefficients, both of which change when an extent happens to be 1.
+Problem LinearRecurrence::fallback(const Problem& bucket) const {
+  RecurrenceProblem own = restore(bucket);
+  if (erase(with_walking_counts(own)) != bucket) return erase(with_walking_counts(own));
+  if (!own.unaligned || !own.nested) {
+    own.unaligned = own.nested = true;
+    if (own.coefficients == Coefficients::dense) own.coefficients = Coefficients::strided;
+    return erase(own);
+  }
+  own.layout = Layout::time_last;
+  own.coefficients = own.has_grad_c() ? Coefficients::shared : Coefficients::strided;
+  return erase(with_walking_counts(own));
 }
 
 double LinearRecurrence::bytes_moved(const Problem& problem) const {

@@ -27,6 +27,7 @@ class LinearRecurrence final : public OperationOf<RecurrenceProblem, kRecurrence
                                                const Target& target) const override;
   [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
                                                  const Target& target) const override;
+  [[nodiscard]] Problem fallback(const Problem& bucket) const override;
   [[nodiscard]] double bytes_moved(const Problem& problem) const override;
   [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
                                                    Trial& trial) const override;

@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include <structjit/diagnostics.hpp>
+
+#include "autotune/cli/commands.hpp"
+#include "autotune/cli/output.hpp"
+#include "cache/document.hpp"
+#include "runtime/core/spelling.hpp"
+#include "runtime/workloads/operations.hpp"
+#include "runtime/workloads/records.hpp"
+#include "runtime/workloads/tuning_report.hpp"
+
+namespace structjit::cli {
+namespace {
+
+using State = TuneResult::State;
+
+volatile std::sig_atomic_t was_interrupted = 0;
+
+std::string time_text(double seconds) {
+  if (seconds == 0) return "-";
+  return seconds < 1e-3 ? rounded(seconds * 1e6) + " us" : rounded(seconds * 1e3) + " ms";
+}
+
+std::string gain_text(const TuneResult& result) {
+  const std::optional<double> gain = gain_of(result);
+  return gain ? concat(rounded(100 * (*gain - 1)), "%") : "-";
+}
+
+std::string share_text(const TuneResult& result) {
+  const std::optional<double> share = share_of_limit(result);
+  return share ? concat(std::lround(100 * *share), "%") : "-";
+}
+
+std::string problem_text(const TuneResult& result) {
+  return to_minimal_json(problem_from_json(result.problem, operations()));
+}
+
+void print_progress(const TuneResult& result, std::size_t done, std::size_t total) {
+  print_note(concat("[", done, "/", total, "] ", name_of(result.state), " ", problem_text(result),
+                    result.config.empty() ? "" : ": ", result.config));
+  for (const std::string& fault : result.faults) print_note("  " + fault);
+}
+
+void print_results(const std::vector<TuneResult>& results) {
+  std::vector<Row> rows{{"first choice", "best", "gain", "of limit", "state", "problem"}};
+  for (const TuneResult& result : results) {
+    rows.push_back({time_text(result.first_seconds), time_text(result.best_seconds),
+                    gain_text(result), share_text(result), std::string(name_of(result.state)),
+                    problem_text(result)});
+  }
+  print_table(rows);
+}
+
+}  // namespace
+
+Device device_named(const std::string& name) {
+  const std::string given = lower_case(name);
+  if (given.empty()) return best_device();
+  if (given == "cpu") return Device::cpu();
+  if (given == "cuda") return Device::cuda();
+  if (constexpr std::string_view kPrefix = "cuda:"; given.starts_with(kPrefix)) {
+    int index = 0;
+    const char* end = given.data() + given.size();
+    const auto [stop, error] = std::from_chars(given.data() + kPrefix.size(), end, index);
+    if (error == std::errc{} && stop == end) return Device::cuda(index);
+  }
+  fail(ErrorCode::invalid_argument, "--device is \"", name, "\", but must be cpu, cuda or cuda:N");
+}
+
+Status tune(const Arguments& arguments) {
+  const Device device = device_named(arguments.device);
+  TuneOptions options = arguments.tuning;
+  options.tool = std::filesystem::read_symlink("/proc/self/exe");
+  options.on_progress = print_progress;
+  options.should_stop = [] { return was_interrupted != 0; };
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { was_interrupted = 1; });
+
+  print_note(concat("Tuning on ", device, ", ", device_info(device).model));
+  const std::vector<TuneResult> results = tune_workload(device, arguments.workload, options);
+  print_results(results);
+  const auto count = [&](State state) {
+    return static_cast<std::size_t>(std::ranges::count(results, state, &TuneResult::state));
+  };
+  if (const std::size_t unfinished = count(State::partial) + count(State::not_reached)) {
+    print_note(concat(counted(unfinished, "problem"), " unfinished; run this again to go on"));
+  }
+  if (was_interrupted != 0) return Status::interrupted;
+  return count(State::failed) > 0 ? Status::failure : Status::success;
+}
+
+Status preseed(const Arguments& arguments) {
+  const PreseedResult built =
+      structjit::preseed(arguments.workload, arguments.output,
+                         {arguments.targets, arguments.records, arguments.problems});
+  print_line(concat(arguments.output, ": ", counted(built.problems, "problem"), ", ",
+                    counted(built.records_used, "tuning record"), ", ",
+                    counted(built.kernels, "kernel"), ", ", bytes_text(built.bytes)));
+  print_line(concat("It needs structjit ", version(),
+                    built.minimum_driver.empty() ? "" : ", and on a GPU at least ",
+                    built.minimum_driver));
+  if (built.records_passed_over > 0) {
+    print_note(concat("Passed over ", counted(built.records_passed_over, "tuning record"),
+                      " for other problems or targets, or whose winner these targets lack"));
+  }
+  return Status::success;
+}
+
+Status warm(const Arguments& arguments) {
+  const Device device = device_named(arguments.device);
+  const WarmUpReport report = warm_up(Stream(device), arguments.workload);
+  if (arguments.json) {
+    print_line(cache::to_text({{"device", to_string(device)},
+                               {"ready", report.ready},
+                               {"compiles", stats().compiles},
+                               {"misses", report.misses},
+                               {"fallbacks", report.fallbacks},
+                               {"mismatches", report.mismatches}},
+                              2));
+  } else {
+    for (const std::string& text : report.mismatches) print_line("mismatch: " + text);
+    for (const std::string& text : report.misses) print_line("miss: " + text);
+    for (const std::string& text : report.fallbacks) print_line("fallback: " + text);
+    print_line(concat(counted(report.ready, "problem"), " ready on ", device, ", after ",
+                      counted(stats().compiles, "compile")));
+  }
+  return report.ok() ? Status::success : Status::failure;
+}
+
+Status merge(const Arguments& arguments) {
+  const Records merged = merge_into_file(arguments.output, read_records(arguments.records));
+  print_line(concat(arguments.output, " has ", counted(merged.size(), "tuning record")));
+  return Status::success;
+}
+
+}  // namespace structjit::cli

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cache/entry.hpp"
+#include "cache/manifest.hpp"
+
+namespace structjit::cache {
+
+/// A preseeded folder: bundle.json, workload.json and {kernels,records}/KEY. It is only read.
+class Bundle {
+ public:
+  /// Throws an Error that says why the folder is not a bundle that this version can read.
+  explicit Bundle(std::filesystem::path folder);
+
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  [[nodiscard]] const Manifest& manifest() const { return manifest_; }
+  [[nodiscard]] std::filesystem::path workload_path() const;
+  [[nodiscard]] std::filesystem::path path_of(Shelf shelf, const std::string& key) const;
+  [[nodiscard]] const std::set<std::string>& keys(Shelf shelf) const;
+
+  /// Empty if the manifest does not list it, or its file is missing or damaged.
+  [[nodiscard]] std::optional<Entry> read(Shelf shelf, const std::string& key) const;
+
+  /// Reads every entry, and returns the paths of those that are missing or damaged.
+  [[nodiscard]] std::vector<std::filesystem::path> damaged_files() const;
+
+ private:
+  std::filesystem::path folder_;
+  Manifest manifest_;
+};
+
+struct BundleContents {
+  std::string library_version;
+  std::vector<BundledTarget> targets;
+  std::string workload;
+  std::map<std::string, Entry> kernels;
+  std::map<std::string, Entry> records;
+};
+
+/// Throws an Error unless `folder` is new, empty, or a bundle that this version can replace.
+void check_bundle_destination(const std::filesystem::path& folder);
+
+/// The manifest goes in last, so a reader meets the old bundle or the new one. Returns its bytes.
+std::uint64_t write_bundle(const std::filesystem::path& folder, const BundleContents& contents);
+
+}  // namespace structjit::cache

@@ -1,0 +1,142 @@
+#include "cache/document.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "runtime/core/spelling.hpp"
+
+namespace structjit::cache {
+namespace {
+
+/// Reads a text without building it, and stops at the first thing that is wrong or past a limit.
+class Screen final : public nlohmann::json_sax<Json> {
+ public:
+  bool start_object(std::size_t /*size*/) override { return open(); }
+  bool start_array(std::size_t /*size*/) override { return open(); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+
+  bool key(std::string& name) override {
+    std::vector<std::string>& names = open_.back();
+    if (std::ranges::find(names, name) != names.end()) {
+      fail(ErrorCode::invalid_argument, "an object has \"", excerpt(name), "\" twice");
+    }
+    if (names.size() == kMaxMembers) {
+      fail(ErrorCode::invalid_argument, "an object has more than ", kMaxMembers, " members");
+    }
+    names.push_back(name);
+    return true;
+  }
+
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    const std::string_view message = error.what();  // "[json.exception.KIND] WORDS"
+    fail(ErrorCode::invalid_argument,
+         "it is not JSON: ", excerpt(message.substr(message.find(' ') + 1)));
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(std::int64_t /*value*/) override { return true; }
+  bool number_unsigned(std::uint64_t /*value*/) override { return true; }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+
+ private:
+  bool open() {
+    if (open_.size() == kMaxNesting) {
+      fail(ErrorCode::invalid_argument, "it is nested more than ", kMaxNesting, " deep");
+    }
+    open_.emplace_back();
+    return true;
+  }
+
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  /// The names so far in each object or list that has not ended.
+  std::vector<std::vector<std::string>> open_;
+};
+
+template <class Test>
+const Json& member(const Json& object, const char* name, std::string_view needed, Test is_right) {
+  const auto found = object.find(name);
+  if (found == object.end()) fail(ErrorCode::invalid_argument, "\"", name, "\" is missing");
+  if (!std::invoke(is_right, *found)) {
+    fail(ErrorCode::invalid_argument, "\"", name, "\" is ", excerpt(to_text(*found)),
+         ", but must be ", needed);
+  }
+  return *found;
+}
+
+}  // namespace
+
+Json parse_document(std::string_view text, int newest_format) {
+  if (text.empty()) fail(ErrorCode::invalid_argument, "it is empty");
+  // The parser would take a null for the end, and pass over all that follows.
+  if (text.find('\0') != std::string_view::npos) {
+    fail(ErrorCode::invalid_argument, "it has null bytes; if it is UTF-16, save it as UTF-8");
+  }
+  Screen screen;
+  Json::sax_parse(text, &screen, Json::input_format_t::json, /*strict=*/true,
+                  /*ignore_comments=*/true);
+  Json document = Json::parse(text, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
+  if (!document.is_object()) fail(ErrorCode::invalid_argument, "it must be one JSON object");
+  const int format = document.contains("format") ? count_at(document, "format") : 1;
+  if (format == 0) fail(ErrorCode::invalid_argument, "\"format\" is 0, but the first is 1");
+  if (format > newest_format) {
+    fail(ErrorCode::invalid_argument, "it has format ", format, ", but this structjit reads up to ",
+         newest_format, "; a newer one is needed");
+  }
+  return document;
+}
+
+const Json& object_at(const Json& object, const char* name) {
+  return member(object, name, "an object", &Json::is_object);
+}
+
+const Json& list_at(const Json& object, const char* name) {
+  return member(object, name, "a list", &Json::is_array);
+}
+
+std::string text_at(const Json& object, const char* name) {
+  return member(object, name, "a string", &Json::is_string);
+}
+
+std::vector<std::string> texts_at(const Json& object, const char* name) {
+  return member(object, name, "a list of strings", [](const Json& value) {
+    return value.is_array() && std::ranges::all_of(value, &Json::is_string);
+  });
+}
+
+bool flag_at(const Json& object, const char* name) {
+  return member(object, name, "true or false", &Json::is_boolean);
+}
+
+int count_at(const Json& object, const char* name) {
+  return member(object, name, "a whole number below 2^31", [](const Json& value) {
+    return value.is_number_unsigned() &&
+           value.get<std::uint64_t>() <= std::numeric_limits<int>::max();
+  });
+}
+
+double seconds_at(const Json& object, const char* name) {
+  return member(object, name, "a number of seconds",
+                [](const Json& value) { return value.is_number() && value.get<double>() >= 0; });
+}
+
+std::string to_text(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string list_document(int format, std::string_view name, std::span<const std::string> items) {
+  return concat("{\"format\": ", format, ", \"", name, "\": [", items.empty() ? "" : "\n  ",
+                join(items, ",\n  "), "\n]}\n");
+}
+
+}  // namespace structjit::cache

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <nlohmann/json_fwd.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/core/text.hpp"
+
+// What the JSON files that people pass around have in common. Every function here throws an Error
+// that says what is wrong with one.
+namespace structjit::cache {
+
+using Json = nlohmann::ordered_json;
+
+inline constexpr int kMaxNesting = 8;
+inline constexpr std::size_t kMaxMembers = 64;
+
+/// One object, which may have a byte-order mark and comments. Its "format", which is 1 if it is
+/// left out, must not be later than `newest_format`.
+Json parse_document(std::string_view text, int newest_format);
+
+/// The member of an object that has this name and this type.
+const Json& object_at(const Json& object, const char* name);
+const Json& list_at(const Json& object, const char* name);
+std::string text_at(const Json& object, const char* name);
+std::vector<std::string> texts_at(const Json& object, const char* name);
+bool flag_at(const Json& object, const char* name);
+int count_at(const Json& object, const char* name);
+double seconds_at(const Json& object, const char* name);
+
+/// Bytes that are not UTF-8 are replaced. A negative `indent` gives one line.
+std::string to_text(const Json& json, int indent = -1);
+
+/// {"format": FORMAT, NAME: [ITEMS]}, with one item on each line.
+std::string list_document(int format, std::string_view name, std::span<const std::string> items);
+
+/// Returns what `work` does. If that throws an Error, `place` is put before its message.
+template <class Work>
+auto within(std::string_view place, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail(error.code(), place, ": ", error.what());
+  }
+}
+
+}  // namespace structjit::cache

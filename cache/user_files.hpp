@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cache/files.hpp"
+#include "runtime/core/fork_gate.hpp"
+
+// Files that a user has named. Unlike the cache's own, one that cannot be used is an Error.
+namespace structjit::cache {
+
+/// Pipes can be read too. It stops as soon as it has more than `max_bytes`.
+std::string read_user_file(const std::filesystem::path& path, std::size_t max_bytes);
+
+/// Gets a file's bytes, which are empty for a new one. Returns the next, or nothing to leave it.
+using Edit = std::function<std::optional<std::string>(std::string_view)>;
+
+/// Creates or replaces a file in one step, taking turns with other threads and processes. If `edit`
+/// throws, the file stays as it was.
+void update_user_file(const std::filesystem::path& path, std::size_t max_bytes, const Edit& edit);
+
+/// Keeps other writers from a file or a folder while it lives, and no longer than its process.
+class WriterLock {
+ public:
+  /// `flags` are those of open(). It waits for a bounded time.
+  WriterLock(const std::filesystem::path& path, int flags);
+
+  [[nodiscard]] int descriptor() const { return file_.get(); }
+
+ private:
+  ForkGate gate_;  // A forked child would keep the lock.
+  Descriptor file_;
+};
+
+}  // namespace structjit::cache

@@ -1,0 +1,57 @@
+// A workload that opens must survive being written, and being recorded into.
+
+#include <algorithm>
+
+#include "runtime/core/dtype.hpp"
+#include "runtime/engine/operation.hpp"
+#include "runtime/engine/workload.hpp"
+#include "tests/fuzz/fuzzing.hpp"
+
+namespace structjit::fuzzing {
+namespace {
+
+/// Takes the fixture's fields, with none of the engine behind it.
+class Fields final : public Operation {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "linear_recurrence"; }
+  [[nodiscard]] std::span<const Field> fields() const override { return kFields; }
+  [[nodiscard]] std::vector<Config> candidates(const Problem& /*bucket*/,
+                                               const Target& /*target*/) const override {
+    return {};
+  }
+  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& /*bucket*/,
+                                                 const Config& /*config*/,
+                                                 const Target& /*target*/) const override {
+    return {};
+  }
+  [[nodiscard]] double bytes_moved(const Problem& /*problem*/) const override { return 0; }
+  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& /*problem*/,
+                                                   Trial& /*trial*/) const override {
+    return {};
+  }
+
+ private:
+  static constexpr std::array<Field, 5> kFields{{{"dtype", Field::Kind::choice, kDTypeNames},
+                                                 {"backward", Field::Kind::flag},
+                                                 {"grad_c", Field::Kind::flag},
+                                                 {"sequences", Field::Kind::count},
+                                                 {"length", Field::Kind::count}}};
+};
+
+constexpr Fields kOperation{};
+constexpr std::array<const Operation*, 1> kOperations{&kOperation};
+
+}  // namespace
+
+void test_input(std::string_view input) {
+  const Problem extra{&kOperation, {1, 1, 0, 3, 77}};
+  const auto recorded = unless_refused([&] { return with_problem(input, extra); });
+  auto problems = unless_refused([&] { return parse_workload(input, kOperations); });
+  if (!problems) return;
+  require(parse_workload(to_workload(*problems), kOperations) == *problems);
+  if (!recorded) return;
+  problems->push_back(extra);
+  require(parse_workload(*recorded, kOperations) == without_repeats(*problems));
+}
+
+}  // namespace structjit::fuzzing

@@ -1,0 +1,9 @@
+// Stands in for `structjit worker`, and knows the planted operation.
+
+#include "runtime/workloads/remote_bench.hpp"
+#include "tests/support/planted.hpp"
+
+int main() {
+  const structjit::Operation* operation = &structjit::testing::kPlanted;
+  structjit::serve_bench({&operation, 1});
+}

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <algorithm>
+
+#include "runtime/engine/operation.hpp"
+
+// Problems for tests that cover every operation, and know none by name.
+namespace structjit::testing {
+
+inline Problem with_counts(Problem problem, std::int64_t count) {
+  const std::span<const Field> fields = problem.operation->fields();
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i].kind == Field::Kind::count) problem.values[i] = count;
+  }
+  return problem;
+}
+
+/// It has the default flags and choices, and small sizes.
+inline Problem plain_problem(const Operation& operation, std::int64_t count) {
+  Problem problem{&operation};
+  std::ranges::transform(operation.fields(), problem.values.begin(), [](const Field& field) {
+    return std::min<std::int64_t>(field.largest, 64);
+  });
+  return with_counts(problem, count);
+}
+
+}  // namespace structjit::testing
