@@ -23,6 +23,21 @@ class SumSlice {
     const i64 begin = slice_ * arguments_.slice_terms;
     const i64 end = smallest(begin + arguments_.slice_terms, arguments_.summed.size);
     Wide<T> total(0);
+    if (arguments_.summed.count == 1) {
+      const i64 stride = arguments_.summed.at[0].term_stride;
+      const int count = end - begin;
+      terms += begin * stride;
+      for (int term = first; term < count; term += kInFlight * step) {
+        Wide<T> loaded[kInFlight];
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) {
+          loaded[i] = term + i * step < count ? terms[(term + i * step) * stride] : Wide<T>(0);
+        }
+#pragma unroll
+        for (const Wide<T>& value : loaded) total = total + value;
+      }
+      return total;
+    }
     for (i64 term = begin + first; term < end; term += step) {
       total = total + terms[arguments_.summed.offset(term, &SumAxis::term_stride)];
     }
@@ -36,6 +51,8 @@ class SumSlice {
   }
 
  private:
+  static constexpr int kInFlight = 8;
+
   const SumArguments& arguments_;
   i64 sum_;
   i64 slice_;

@@ -48,8 +48,10 @@ class Policy {
   [[nodiscard]] std::vector<Shape> shapes(int passes) const {
     // With few rows the time is latency, so each row gets a team. Going backward, each team adds
     // a copy of the twiddles to write and to sum, so it takes a few rows.
-    const bool few = bucket_.rows <= 256 / bucket_.stacks;
+    const bool few =
+        bucket_.rows <= std::min<std::int64_t>(256, (1 << 19) / bucket_.size) / bucket_.stacks;
     if (bucket_.has_grad_twiddle()) {
+      if (few && passes > 1) return {{1, 2, true, 1, 2}, {1, 4, true, 0}, {1, 1, true, 1, 4}};
       if (few)
         return {{2, 2, true, 0},
                 {2, 2, true, 1, 2},
@@ -61,7 +63,7 @@ class Policy {
       if (passes > 1) return {{2, 4, true, 2}, {2, 4, true, 1}, {2, 2, true, 2, 2}};
       if (is_16_bit(bucket_.dtype))
         return {{2, 4, false, 2}, {2, 1, true, 1, 4}, {2, 2, true, 2, 2}};
-      return {{2, 2, true, 2, 2}, {2, 2, true, 1, 2}, {2, 4, false, 2}};
+      return {{2, 2, true, 1, 2}, {2, 2, true, 2, 2}, {2, 4, false, 2}};
     }
 
     // One pass can take all the blocks only if the twiddles are not resident.
@@ -71,6 +73,7 @@ class Policy {
     if (size_of(bucket_.dtype) == 4) std::swap(resident[0], resident[1]);
     std::vector<Shape> streamed{
         {3, 4, false, 0}, {3, 8, false, 0}, {2, 4, false, 2}, {2, 2, false, 0}};
+    if (bits_ < 12 && bits_ > 5) std::swap(streamed[0], streamed[1]);
     std::vector<Shape>& first = fuses ? streamed : resident;
     const std::vector<Shape>& second = fuses ? resident : streamed;
     first.insert(first.end(), second.begin(), second.end());
@@ -92,10 +95,11 @@ class Policy {
   /// Passes over a shape that does not fit on a multiprocessor.
   void offer(Shape shape, int passes) {
     const auto stages = static_cast<int>(ceil_div(bits_, passes));
-    // A tile of several passes keeps at least its three lowest bits for adjacent memory.
-    const int tile =
-        passes == 1 ? bits_ : std::min(std::max(stages + 3, shape.radix == 1 ? 8 : 10), bits_);
+    // A tile of several passes keeps some of its lowest bits for adjacent memory.
+    const int partial_tile = shape.radix == 1 ? std::max(stages + 2, 8) : std::max(stages + 3, 10);
+    const int tile = passes == 1 ? bits_ : std::min(partial_tile, bits_);
     shape.radix = std::min(shape.radix, tile);
+    shape.rows = static_cast<int>(std::min<std::int64_t>(shape.rows, bucket_.rows));
     const int teams = std::max(128 >> (tile - shape.radix), 1);
     const int threads = teams << (tile - shape.radix);
     const std::int64_t shared_bytes = std::int64_t{4} * words_ * shape.rows * teams << tile;

@@ -44,7 +44,7 @@ void share_among_threads(SumArguments& stage) {
   stage.sharers_adjacent = stage.summed.count > 0 && stage.summed.at[0].term_stride == 1;
   const std::int64_t sums_side_by_side =
       stage.sharers_adjacent ? 1 : std::min<std::int64_t>(ceil_power_of_two(stage.kept.size), 32);
-  stage.sharers = static_cast<int>(std::min(ceil_power_of_two(ceil_div(stage.summed.size, 4)),
+  stage.sharers = static_cast<int>(std::min(ceil_power_of_two(ceil_div(stage.summed.size, 8)),
                                             kernels::kSumThreads / sums_side_by_side));
 }
 
