@@ -16,6 +16,9 @@ struct ButterflyOptions {
   bool increasing_stride = true;
   /// Added to the result. It broadcasts to [stacks, output size].
   std::optional<TensorView<const Twiddle>> bias{};
+  /// The memory of each two steps holds one step of 4 x 4 matrices, as [n/4, 4, 4]. If log2(n) is
+  /// odd, the last step is as usual.
+  bool base4 = false;
 };
 
 /// Where the gradients go. Those that are left out are not computed.
@@ -27,8 +30,10 @@ struct ButterflyGradients {
   std::optional<TensorView<Twiddle>> bias{};
 };
 
+/// As in the forward call.
 struct ButterflyBackwardOptions {
   bool increasing_stride = true;
+  bool base4 = false;
 };
 
 struct HadamardOptions {
@@ -49,16 +54,23 @@ struct DiagMultGradients {
 
 namespace detail {
 
-STRUCTJIT_API void butterfly_multiply(const Stream& stream, bool increasing_stride,
+struct ButterflyMode {
+  bool increasing_stride;
+  bool base4;
+};
+
+STRUCTJIT_API void butterfly_multiply(const Stream& stream, ButterflyMode mode,
                                       const TensorView<const void>& twiddle,
                                       const TensorView<const void>& x, const TensorView<void>& y,
                                       const TensorView<const void>* bias);
 
-STRUCTJIT_API void butterfly_multiply_backward(
-    const Stream& stream, bool increasing_stride, const TensorView<const void>& grad_y,
-    const TensorView<const void>& twiddle, const TensorView<const void>& x,
-    const TensorView<void>* grad_x, const TensorView<void>* grad_twiddle,
-    const TensorView<void>* grad_bias);
+STRUCTJIT_API void butterfly_multiply_backward(const Stream& stream, ButterflyMode mode,
+                                               const TensorView<const void>& grad_y,
+                                               const TensorView<const void>& twiddle,
+                                               const TensorView<const void>& x,
+                                               const TensorView<void>* grad_x,
+                                               const TensorView<void>* grad_twiddle,
+                                               const TensorView<void>* grad_bias);
 
 STRUCTJIT_API void hadamard_transform(const Stream& stream, double scale,
                                       const TensorView<const void>& x, const TensorView<void>& y);
@@ -98,8 +110,8 @@ template <class T, detail::HoldsOrWidens<T> Twiddle, detail::Holds<T> X>
 void butterfly_multiply(const Stream& stream, const TensorView<Twiddle>& twiddle,
                         const TensorView<X>& x, const TensorView<T>& y,
                         const ButterflyOptions<std::remove_const_t<Twiddle>>& options = {}) {
-  detail::butterfly_multiply(stream, options.increasing_stride, twiddle.untyped(), x.untyped(),
-                             y.untyped(), detail::MaybeUntyped(options.bias).get());
+  detail::butterfly_multiply(stream, {options.increasing_stride, options.base4}, twiddle.untyped(),
+                             x.untyped(), y.untyped(), detail::MaybeUntyped(options.bias).get());
 }
 
 /// The gradients of `butterfly_multiply`, each with the shape of its tensor. They are summed in a
@@ -112,9 +124,9 @@ void butterfly_multiply_backward(
     const ButterflyGradients<std::remove_const_t<X>, std::remove_const_t<Twiddle>>& gradients,
     const ButterflyBackwardOptions& options = {}) {
   detail::butterfly_multiply_backward(
-      stream, options.increasing_stride, grad_y.untyped(), twiddle.untyped(), x.untyped(),
-      detail::MaybeUntyped(gradients.x).get(), detail::MaybeUntyped(gradients.twiddle).get(),
-      detail::MaybeUntyped(gradients.bias).get());
+      stream, {options.increasing_stride, options.base4}, grad_y.untyped(), twiddle.untyped(),
+      x.untyped(), detail::MaybeUntyped(gradients.x).get(),
+      detail::MaybeUntyped(gradients.twiddle).get(), detail::MaybeUntyped(gradients.bias).get());
 }
 
 /// The Walsh-Hadamard transform of real data along the last axis, whose size is a power of two up

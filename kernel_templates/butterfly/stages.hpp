@@ -5,6 +5,9 @@
 // A butterfly's stage pairs the positions that differ in one bit, and multiplies each pair by a
 // 2 x 2 matrix of its own. Both back ends hold a few positions of several rows in registers, and
 // take all the stages that stay among those positions at once. That is a round.
+//
+// In base 4, a round of two stages is instead one 4 x 4 matrix. Its rows take the places of the
+// round's four 2 x 2 matrices.
 namespace structjit::kernels {
 
 struct Round {
@@ -21,6 +24,19 @@ struct Round {
   }
   constexpr int upper(int stage, int pair) const {
     return lower(stage, pair) | 1 << (bit(stage) - low);
+  }
+
+  /// Where a matrix is among a block's twiddles. Its lower position is `first + held`, of which
+  /// `first` is the first held position. A position's bits lie `gap` places above the round's.
+  template <bool kBase4>
+  constexpr i64 matrix_offset(i64 step_stride, int first, int gap, int held, int stage,
+                              int pair) const {
+    if (kBase4 && stages == 2) {
+      const int group = remove_bit(remove_bit(first, low + gap), low + gap);
+      return first_step * step_stride + 16 * group + 4 * (2 * stage + pair);
+    }
+    return (first_step + stage) * step_stride + 4 * remove_bit(first, bit(stage) + gap) +
+           4 * remove_bit(held, bit(stage) + gap);
   }
 };
 
@@ -68,8 +84,9 @@ struct Matrix {
 };
 
 /// The arithmetic of one round. `matrix_of(stage, pair)` gives its twiddles.
-template <class Value, int kRadixBits>
+template <class Value, int kRadixBits, bool kBase4 = false>
 struct Radix {
+  static_assert(!kBase4 || kRadixBits == 2);
   static constexpr int kHeld = 1 << kRadixBits;
   static constexpr int kPairs = kHeld / 2;
 
@@ -87,6 +104,10 @@ struct Radix {
   template <class MatrixOf>
   __attribute__((always_inline)) static void forward(Round round, Value (&values)[kHeld],
                                                      const MatrixOf& matrix_of) {
+    if (kBase4 && round.stages == 2) {
+      return multiply_dense(
+          values, [&](int row, int column) { return matrix_of(row / 2, row % 2).at[column]; });
+    }
 #pragma unroll
     for (int stage = 0; stage < kRadixBits; ++stage) {
       if (stage < round.stages) take_stage(round, stage, values, matrix_of);
@@ -96,11 +117,14 @@ struct Radix {
   /// Takes `gradients` back through the round that `inputs` entered. The stages' inputs are
   /// computed again, never found by inverting, so singular twiddles are fine.
   ///
-  /// A matrix's gradient is g * conj(a), for the pairs g and a in `add(stage, pair, g, conj(a))`.
+  /// `add(stage, pair, g, a)` gets the gradient of each of a matrix's entries as `g[i] * a[i]`.
   template <class MatrixOf, class Add>
   __attribute__((always_inline)) static void backward(Round round, const Value (&inputs)[kHeld],
                                                       Value (&gradients)[kHeld],
                                                       const MatrixOf& matrix_of, const Add& add) {
+    if constexpr (kBase4) {
+      if (round.stages == 2) return backward_dense(inputs, gradients, matrix_of, add);
+    }
     Value entering[largest(kRadixBits, 1)][kHeld];
 #pragma unroll
     for (int stage = 0; stage < kRadixBits; ++stage) {
@@ -117,9 +141,9 @@ struct Radix {
       for (int pair = 0; pair < kPairs; ++pair) {
         const int lower = round.lower(stage, pair);
         const int upper = round.upper(stage, pair);
-        const Value g[2] = {gradients[lower], gradients[upper]};
         const Value a[2] = {conjugate(entering[stage][lower]), conjugate(entering[stage][upper])};
-        add(stage, pair, g, a);
+        add(stage, pair, {gradients[lower], gradients[lower], gradients[upper], gradients[upper]},
+            {a[0], a[1], a[0], a[1]});
         matrix_of(stage, pair).adjoint().multiply(gradients[lower], gradients[upper]);
       }
     }
@@ -139,6 +163,39 @@ struct Radix {
         values[lower | 1 << bit] = difference;
       }
     }
+  }
+
+ private:
+  template <class Entry>
+  __attribute__((always_inline)) static void multiply_dense(Value (&values)[kHeld],
+                                                            const Entry& entry) {
+    Value sums[kHeld];
+#pragma unroll
+    for (int row = 0; row < kHeld; ++row) {
+      sums[row] = broadcast<Value>(entry(row, 0)) * values[0];
+#pragma unroll
+      for (int column = 1; column < kHeld; ++column) {
+        sums[row] = multiply_add(broadcast<Value>(entry(row, column)), values[column], sums[row]);
+      }
+    }
+#pragma unroll
+    for (int row = 0; row < kHeld; ++row) values[row] = sums[row];
+  }
+
+  template <class MatrixOf, class Add>
+  __attribute__((always_inline)) static void backward_dense(const Value (&inputs)[kHeld],
+                                                            Value (&gradients)[kHeld],
+                                                            const MatrixOf& matrix_of,
+                                                            const Add& add) {
+#pragma unroll
+    for (int row = 0; row < kHeld; ++row) {
+      const Value g = gradients[row];
+      add(row / 2, row % 2, {g, g, g, g},
+          {conjugate(inputs[0]), conjugate(inputs[1]), conjugate(inputs[2]), conjugate(inputs[3])});
+    }
+    multiply_dense(gradients, [&](int row, int column) {
+      return conjugate(matrix_of(column / 2, column % 2).at[row]);
+    });
   }
 };
 

@@ -69,6 +69,19 @@ DEVICE_TEST("butterfly: several blocks in several passes") {
                            .bias_shape = Dims{2, 16000}});
 }
 
+DEVICE_TEST("butterfly: base 4") {
+  for (const int bits : {1, 2, 5, 10}) {
+    check_butterfly(
+        stream,
+        {.bits = bits, .rows = 300, .stacks = 2, .blocks = bits == 5 ? 2 : 1, .base4 = true});
+  }
+}
+
+DEVICE_TEST("butterfly: base 4 in several passes") {
+  check_butterfly(stream, {.bits = 15, .rows = 3, .increasing = false, .base4 = true});
+  check_butterfly(stream, {.dtype = DType::c64, .bits = 11, .rows = 9, .base4 = true});
+}
+
 DEVICE_TEST("butterfly: padding, cutting and a shared input") {
   for (const auto [input, output] :
        {std::pair{52, 64}, {70, 33}, {72, 8}, {1, 1}, {0, 5}, {64, 0}}) {

@@ -41,7 +41,7 @@ class ButterflyRun {
   void check_forward() {
     TestTensor y = data_tensor(y_shape_);
     const auto call = [&](const Stream& stream) {
-      detail::butterfly_multiply(stream, s_.increasing, twiddle_.input(),
+      detail::butterfly_multiply(stream, {s_.increasing, s_.base4}, twiddle_.input(),
                                  s_.in_place ? y.input() : x_.input(), y.view(),
                                  s_.bias_shape ? &bias_.input() : nullptr);
     };
@@ -58,10 +58,10 @@ class ButterflyRun {
     TestTensor grad_twiddle = twiddle_tensor();
     TestTensor grad_bias = bias_tensor();
     const auto call = [&](const Stream& stream) {
-      detail::butterfly_multiply_backward(stream, s_.increasing, grad_y_.input(), twiddle_.input(),
-                                          x_.input(), s_.grad_x ? &grad_x.view() : nullptr,
-                                          s_.grad_twiddle ? &grad_twiddle.view() : nullptr,
-                                          s_.bias_shape ? &grad_bias.view() : nullptr);
+      detail::butterfly_multiply_backward(
+          stream, {s_.increasing, s_.base4}, grad_y_.input(), twiddle_.input(), x_.input(),
+          s_.grad_x ? &grad_x.view() : nullptr, s_.grad_twiddle ? &grad_twiddle.view() : nullptr,
+          s_.bias_shape ? &grad_bias.view() : nullptr);
     };
     const double tolerance = tolerance_of(s_.dtype);
     for_each_candidate(stream_, call, [&](const Stream& stream) {
@@ -92,7 +92,8 @@ class ButterflyRun {
 
   Values draw_twiddles() {
     Values values = random_values(twiddle_.size(), random_);
-    for (Exact& value : values) value *= is_complex(s_.dtype) ? 0.87 : 1.22;
+    for (Exact& value : values)
+      value *= (is_complex(s_.dtype) ? 0.87 : 1.22) * (s_.base4 ? 0.71 : 1);
     for (std::size_t matrix = 0; s_.singular && matrix < values.size(); matrix += 12) {
       values[matrix + 2] = values[matrix] *= matrix % 5 == 0 ? 0 : 1;
       values[matrix + 3] = values[matrix + 1] *= matrix % 5 == 0 ? 0 : 1;
@@ -100,16 +101,22 @@ class ButterflyRun {
     return values;
   }
 
-  /// Calls `visit(index of the matrix, lower, upper)` for each pair of a step, counted over all
-  /// blocks.
+  /// Calls `visit(index, row's position, column's position)` for each entry of each matrix of a
+  /// step, counted over all blocks.
   template <class Visit>
-  void for_each_pair(std::int64_t stack, std::int64_t step, const Visit& visit) const {
+  void for_each_entry(std::int64_t stack, std::int64_t step, const Visit& visit) const {
+    const std::int64_t within = step % s_.bits;
+    const std::int64_t radix = s_.base4 && within + 1 < s_.bits ? 4 : 2;
     const bool increasing = s_.increasing != (step / s_.bits % 2 == 1);
-    const std::int64_t stride = increasing ? 1 << (step % s_.bits) : n_ / 2 >> (step % s_.bits);
-    std::int64_t matrix = (stack * s_.blocks * s_.bits + step) * 2 * n_;
-    for (std::int64_t group = 0; group < n_; group += 2 * stride) {
-      for (std::int64_t lower = group; lower < group + stride; ++lower, matrix += 4)
-        visit(matrix, lower, lower + stride);
+    const std::int64_t stride = increasing ? 1 << within : n_ / radix >> within;
+    std::int64_t index = (stack * s_.blocks * s_.bits + step) * 2 * n_;
+    for (std::int64_t group = 0; group < n_; group += radix * stride) {
+      for (std::int64_t first = group; first < group + stride; ++first) {
+        for (std::int64_t row = first; row < group + radix * stride; row += stride) {
+          for (std::int64_t column = first; column < group + radix * stride; column += stride)
+            visit(index++, row, column);
+        }
+      }
     }
   }
 
@@ -117,33 +124,34 @@ class ButterflyRun {
     const Values& t = twiddle_values_;
     const std::int64_t x_start = (row * x_shape_[1] + (s_.shared_input ? 0 : stack)) * x_shape_[2];
     const std::int64_t y_start = (row * s_.stacks + stack) * y_shape_[2];
-    const std::int64_t steps = s_.blocks * s_.bits;
-    states_.resize(steps + 1, Values(n_));
-    std::copy_n(x_values_.begin() + x_start, std::min(x_shape_[2], n_), states_[0].begin());
-    for (std::int64_t step = 0; step < steps; ++step) {
-      const Values& v = states_[step];
-      for_each_pair(stack, step, [&](std::int64_t m, std::int64_t lower, std::int64_t upper) {
-        states_[step + 1][lower] = t[m] * v[lower] + t[m + 1] * v[upper];
-        states_[step + 1][upper] = t[m + 2] * v[lower] + t[m + 3] * v[upper];
+    std::vector<std::int64_t> steps;
+    for (std::int64_t step = 0; step < s_.blocks * s_.bits; ++step) {
+      if (!s_.base4 || step % s_.bits % 2 == 0) steps.push_back(step);
+    }
+    std::vector<Values> states{Values(n_)};
+    std::copy_n(x_values_.begin() + x_start, std::min(x_shape_[2], n_), states[0].begin());
+    for (const std::int64_t step : steps) {
+      Values next(n_);
+      for_each_entry(stack, step, [&](std::int64_t i, std::int64_t to, std::int64_t from) {
+        next[to] += t[i] * states.back()[from];
       });
+      states.push_back(std::move(next));
     }
 
     Values g(n_);
     for (std::int64_t k = 0; k < y_shape_[2]; ++k) {
       const std::int64_t bias = bias_indices_[stack * y_shape_[2] + k];
-      expected_.y[y_start + k] = states_[steps][k] + (s_.bias_shape ? bias_values_[bias] : 0);
+      expected_.y[y_start + k] = states.back()[k] + (s_.bias_shape ? bias_values_[bias] : 0);
       expected_.grad_bias[bias] += g[k] = grad_y_values_[y_start + k];
     }
-    for (std::int64_t step = steps - 1; step >= 0; --step) {
-      for_each_pair(stack, step, [&](std::int64_t m, std::int64_t lower, std::int64_t upper) {
-        const std::array h{g[lower], g[upper]};
-        for (int i = 0; i < 4; ++i) {
-          expected_.grad_twiddle[m + i] +=
-              h[i / 2] * std::conj(states_[step][i % 2 == 0 ? lower : upper]);
-        }
-        g[lower] = std::conj(t[m]) * h[0] + std::conj(t[m + 2]) * h[1];
-        g[upper] = std::conj(t[m + 1]) * h[0] + std::conj(t[m + 3]) * h[1];
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      states.pop_back();
+      Values earlier(n_);
+      for_each_entry(stack, *step, [&](std::int64_t i, std::int64_t to, std::int64_t from) {
+        expected_.grad_twiddle[i] += g[to] * std::conj(states.back()[from]);
+        earlier[from] += std::conj(t[i]) * g[to];
       });
+      g = std::move(earlier);
     }
     for (std::int64_t k = 0; k < std::min(x_shape_[2], n_); ++k)
       expected_.grad_x[x_start + k] += g[k];
@@ -165,7 +173,6 @@ class ButterflyRun {
   Values bias_values_;
   Values twiddle_values_;
   Expected expected_;
-  std::vector<Values> states_;
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ struct ButterflyScenario {
   std::int64_t stacks = 1;
   std::int64_t blocks = 1;
   bool increasing = true;
+  bool base4 = false;
   std::optional<std::int64_t> input_size{};
   std::optional<std::int64_t> output_size{};
   bool shared_input = false;

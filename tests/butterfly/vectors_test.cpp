@@ -15,10 +15,10 @@ DEVICE_TEST("vectors: butterfly_multiply") {
     auto file = VectorFile::open_or_skip(stream, concat("butterfly_multiply_", name));
     if (!file) return;
     const bool increasing = file->argument("increasing_stride") == "true";
-    detail::butterfly_multiply(stream, increasing, file->input("param.twiddle"),
+    detail::butterfly_multiply(stream, {increasing, false}, file->input("param.twiddle"),
                                file->input("input"), file->output("output"), nullptr);
     detail::butterfly_multiply_backward(
-        stream, increasing, file->input("grad_output"), file->input("param.twiddle"),
+        stream, {increasing, false}, file->input("grad_output"), file->input("param.twiddle"),
         file->input("input"), &file->output("grad.input"), &file->output("grad.twiddle"), nullptr);
     file->check_outputs();
   }

@@ -95,6 +95,26 @@ DEVICE_TEST("tuning: a fast but wrong candidate loses, and the record says why")
   CHECK(warnings.messages.size() == 1);
 }
 
+DEVICE_TEST("tuning: the butterfly family's trials agree with its kernels") {
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  for (
+      const char* json :
+      {R"({"op":"butterfly_multiply","dtype":"bf16","blocks":"many","size":64,"rows":99,"stacks":3})",
+       R"({"op":"butterfly_multiply","dtype":"c64","backward":true,"grad_twiddle":true,"size":32,
+            "base4":true,"blocks":"two","shared_input":true,"rows":99,"stacks":2})",
+       R"({"op":"butterfly_multiply","backward":true,"rows":5})",
+       R"({"op":"hadamard_transform","dtype":"f16","size":512,"rows":9})",
+       R"({"op":"diag_mult","dtype":"c128","summed":true,"elements":3000})"}) {
+    const Problem problem = problem_from_json(json, operations());
+    const auto configs = problem.operation->candidates(bucket_of(problem), state.backend->target());
+    const cache::Record record = tune(stream, state.session(), problem, {configs.data(), 1},
+                                      std::chrono::steady_clock::now());
+    CHECK_MESSAGE(record.attempts.at(0).verdict.empty(), record.problem,
+                  record.attempts[0].verdict);
+  }
+}
+
 DEVICE_TEST("tuning: the trial's reference agrees with every kind of problem") {
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);

@@ -60,15 +60,19 @@ class Backward {
     }
   }
 
-  [[gnu::always_inline]] static void go_back(const Work& worker, i64 block, Round round, const Value* entered) {
+  [[gnu::always_inline]] static void go_back(const Work& worker, i64 block, Round round,
+                                             const Value* entered) {
 #pragma nounroll
     for (int set = 0; set < Work::kSize / Work::kHeld; ++set) {
       const int first = insert_zero_bits(set, round.low, Config::kRadixBits);
-      const auto add = [&](int stage, int pair, const Value(&g)[2], const Value(&a)[2]) __attribute__((always_inline)) {
+      const auto add = [&](int stage, int pair, const Value(&g)[4],
+                           const Value(&a)[4]) __attribute__((always_inline)) {
         if constexpr (Config::kGradTwiddle) {
-          Element* sums = worker.template matrix<Element>(worker.arguments.twiddle_sums, block, round, first, stage, pair) +
+          Element* sums = worker.template matrix<Element>(worker.arguments.twiddle_sums, block,
+                                                          round, first, stage, pair) +
                           worker.part * worker.arguments.twiddle_sums_part_stride;
-          store_lanes<4>(sums, load_lanes<4>(sums) + sum_each(g[0] * a[0], g[0] * a[1], g[1] * a[0], g[1] * a[1]));
+          store_lanes<4>(sums, load_lanes<4>(sums) +
+                                   sum_each(g[0] * a[0], g[1] * a[1], g[2] * a[2], g[3] * a[3]));
         }
       };
       Value inputs[Work::kHeld];
@@ -78,17 +82,20 @@ class Backward {
         inputs[i] = entered[first + (i << round.low)];
         gradients[i] = worker.work[first + (i << round.low)];
       }
-      Work::Arithmetic::backward(round, inputs, gradients, worker.matrices(block, round, first), add);
+      Work::Arithmetic::backward(round, inputs, gradients, worker.matrices(block, round, first),
+                                 add);
 #pragma unroll
       for (int i = 0; i < Work::kHeld; ++i) worker.work[first + (i << round.low)] = gradients[i];
     }
   }
 
   static void add_to_bias_sums(const Work& worker, const Rows& target) {
-    auto* row = static_cast<Element*>(target.data) + worker.part * target.row_stride + worker.stack * target.stack_stride;
+    auto* row = static_cast<Element*>(target.data) + worker.part * target.row_stride +
+                worker.stack * target.stack_stride;
     for (int position = 0; position < target.size; ++position) {
       const Value zero(0);
-      row[position] = row[position] + get_lane(sum_each(worker.work[position], zero, zero, zero), 0);
+      row[position] =
+          row[position] + get_lane(sum_each(worker.work[position], zero, zero, zero), 0);
     }
   }
 };

@@ -5,13 +5,14 @@
 
 namespace structjit::kernels {
 
-/// What one block of the grid does: some groups of rows of one stack, with a row in each vector lane.
+/// What one block of the grid does: some groups of rows of one stack, with a row in each vector
+/// lane.
 template <class Config>
 struct Worker {
   using Twiddle = typename Config::Twiddle;
   using Element = Wide<Twiddle>;
   using Value = Lanes<Twiddle, Config::kRows>;
-  using Arithmetic = Radix<Value, Config::kRadixBits>;
+  using Arithmetic = Radix<Value, Config::kRadixBits, Config::kBase4>;
 
   static constexpr int kSize = 1 << Config::kSizeBits;
   static constexpr int kHeld = Arithmetic::kHeld;
@@ -20,7 +21,8 @@ struct Worker {
   using Group = RowGroup<Config::kRows, kSize>;
 
   static constexpr Schedule schedule(bool reversed) {
-    return {Config::kSizeBits, Config::kRadixBits, 0, Config::kSizeBits, Config::kDecreasing != reversed};
+    return {Config::kSizeBits, Config::kRadixBits, 0, Config::kSizeBits,
+            Config::kDecreasing != reversed};
   }
   static constexpr int kRounds = schedule(false).rounds();
 
@@ -39,7 +41,9 @@ struct Worker {
   template <class Visit>
   void for_each_group(const Visit& visit) const {
     const i64 groups = (arguments.rows + Config::kRows - 1) / Config::kRows;
-    const auto group = [&](i64 number) { return Group(number * Config::kRows, arguments.rows, stack); };
+    const auto group = [&](i64 number) {
+      return Group(number * Config::kRows, arguments.rows, stack);
+    };
     for (i64 i = groups * part / arguments.parts; i < groups * (part + 1) / arguments.parts; ++i) {
       visit(group(i), group(i + 1));
     }
@@ -57,11 +61,12 @@ struct Worker {
 
   /// Where a matrix is, for the positions that are held along with `first`.
   template <class T>
-  [[gnu::always_inline]] T* matrix(const Twiddles& twiddles, i64 block, Round round, int first, int stage, int pair) const {
-    const int bit = round.bit(stage);
-    return static_cast<T*>(twiddles.data) + stack * twiddles.stack_stride + block * twiddles.block_stride +
-           (round.first_step + stage) * twiddles.step_stride + 4 * remove_bit(first, bit) +
-           4 * remove_bit(round.lower(stage, pair) << round.low, bit);
+  [[gnu::always_inline]] T* matrix(const Twiddles& twiddles, i64 block, Round round, int first,
+                                   int stage, int pair) const {
+    return static_cast<T*>(twiddles.data) + stack * twiddles.stack_stride +
+           block * twiddles.block_stride +
+           round.matrix_offset<Config::kBase4>(twiddles.step_stride, first, 0,
+                                               round.lower(stage, pair) << round.low, stage, pair);
   }
 
   [[gnu::always_inline]] auto matrices(i64 block, Round round, int first) const {
@@ -74,7 +79,8 @@ struct Worker {
   /// Takes one round from the array `from` to the array `to`, which may be the same.
   /// `meanwhile(set)` is called for each set of held positions.
   template <class Meanwhile>
-  [[gnu::always_inline]] void take_round(i64 block, Round round, const Value* from, Value* to, const Meanwhile& meanwhile) const {
+  [[gnu::always_inline]] void take_round(i64 block, Round round, const Value* from, Value* to,
+                                         const Meanwhile& meanwhile) const {
 #pragma nounroll
     for (int set = 0; set < kSize / kHeld; ++set) {
       const int first = insert_zero_bits(set, round.low, Config::kRadixBits);

@@ -16,7 +16,7 @@ class Backward {
   using Element = typename Work::Element;
   using Values = Value[Work::kHeld];
   using Mover = Exchange<Value, Config::kRadixBits, Tile<Config>::kThreads>;
-  using Arithmetic = Radix<Value, Config::kRadixBits>;
+  using Arithmetic = typename Work::Arithmetic;
   using Sum = Lanes<Element, 1>;
   static constexpr int kRounds = Work::kRounds;
 
@@ -86,11 +86,11 @@ class Backward {
     constexpr Schedule kSchedule = Work::schedule();
 #pragma unroll
     for (int round = kRounds - 1; round >= 0; --round) {
-      const auto add = [&](int stage, int pair, const Value(&g)[2], const Value(&a)[2]) {
+      const auto add = [&](int stage, int pair, const Value(&g)[4], const Value(&a)[4]) {
 #pragma unroll
         for (int i = 0; i < 4 * Config::kRows; ++i) {
           Sum& sum = sums.twiddle[round][stage][pair][i % 4];
-          sum = multiply_add(one_row(g[i % 4 / 2], i / 4), one_row(a[i % 2], i / 4), sum);
+          sum = multiply_add(one_row(g[i % 4], i / 4), one_row(a[i % 4], i / 4), sum);
         }
       };
       const auto matrix_of = twiddles.of_round(kSchedule, round);

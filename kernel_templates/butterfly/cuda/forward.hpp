@@ -56,7 +56,7 @@ class Forward {
     for (int round = 0; round < Work::kRounds; ++round) {
       const auto matrix_of = twiddles.of_round(schedule, round, block);
       if (round > 0) Mover::move(values, schedule[round - 1].low, schedule[round].low);
-      Radix<Value, Config::kRadixBits>::forward(schedule[round], values, matrix_of);
+      Work::Arithmetic::forward(schedule[round], values, matrix_of);
     }
   }
 

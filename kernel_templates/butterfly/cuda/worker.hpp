@@ -11,6 +11,7 @@ template <class Config>
 struct Worker {
   using Value = Lanes<typename Config::Twiddle, Config::kRows>;
   using Element = Wide<typename Config::Twiddle>;
+  using Arithmetic = Radix<Value, Config::kRadixBits, Config::kBase4>;
   static constexpr int kHeld = 1 << Config::kRadixBits;
 
   static constexpr Schedule schedule(bool reversed = false) {
@@ -44,11 +45,10 @@ struct Worker {
   /// thread's first position in the round.
   template <class T>
   T* matrix(const Twiddles& twiddles, Round round, int first, int stage, int pair) const {
-    const int bit = round.bit(stage) + Tile<Config>::kGapBits;
-    const int offset = Tile<Config>::offset(round.low, round.lower(stage, pair));
     return static_cast<T*>(twiddles.data) + stack * twiddles.stack_stride +
-           (round.first_step + stage) * twiddles.step_stride + 4 * remove_bit(first, bit) +
-           4 * remove_bit(offset, bit);
+           round.matrix_offset<Config::kBase4>(
+               twiddles.step_stride, first, Tile<Config>::kGapBits,
+               Tile<Config>::offset(round.low, round.lower(stage, pair)), stage, pair);
   }
 };
 

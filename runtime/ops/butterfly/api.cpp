@@ -39,7 +39,8 @@ void check_dense_from(const Argument& tensor, int first_axis) {
 }
 
 /// `result` is y or its gradient.
-void check_data_shapes(const Argument& x, const Argument& result, std::int64_t stacks, std::int64_t size) {
+void check_data_shapes(const Argument& x, const Argument& result, std::int64_t stacks,
+                       std::int64_t size) {
   if (x.rank() != 3 || ((*x.shape)[1] != stacks && (*x.shape)[1] != 1)) {
     fail(ErrorCode::invalid_argument, "x has shape ", *x.shape, ", but needs [batch, ", stacks,
          ", input size], for the twiddle's stacks, or [batch, 1, input size]");
@@ -47,21 +48,21 @@ void check_data_shapes(const Argument& x, const Argument& result, std::int64_t s
   const std::int64_t batch = (*x.shape)[0];
   const Dims& shape = *result.shape;
   if (shape.size() != 3 || shape[0] != batch || shape[1] != stacks || shape[2] > size) {
-    fail(ErrorCode::invalid_argument, result.name, " has shape ", shape, ", but needs [", batch, ", ",
-         stacks, ", output size], with an output size of at most n = ", size);
+    fail(ErrorCode::invalid_argument, result.name, " has shape ", shape, ", but needs [", batch,
+         ", ", stacks, ", output size], with an output size of at most n = ", size);
   }
 }
 
 /// A tensor that broadcasts to [rows, stacks, size].
 Rows stacked_rows(const Argument& tensor, std::int64_t size) {
   if (!tensor.has_elements()) return {};
-  return {const_cast<void*>(tensor.data), broadcast_stride(tensor, 0, 3), broadcast_stride(tensor, 1, 3),
-          size == 1 ? 1 : broadcast_stride(tensor, 2, 3), size};
+  return {const_cast<void*>(tensor.data), broadcast_stride(tensor, 0, 3),
+          broadcast_stride(tensor, 1, 3), size == 1 ? 1 : broadcast_stride(tensor, 2, 3), size};
 }
 
 /// Checks what both passes share. `bias` is the bias or its gradient.
 ButterflyProblem describe(const Argument& twiddle, const Argument& x, const Argument& result,
-                          const Argument& bias, bool increasing_stride, ButterflyCall& call) {
+                          const Argument& bias, ButterflyMode mode, ButterflyCall& call) {
   check_dtype(result, x);
   check_dtype_or_accumulator(twiddle, x);
   check_dtype(bias, twiddle);
@@ -69,7 +70,7 @@ ButterflyProblem describe(const Argument& twiddle, const Argument& x, const Argu
   const std::int64_t stacks = (*twiddle.shape)[0];
   check_data_shapes(x, result, stacks, size);
   check_broadcasts(bias, {stacks, (*result.shape)[2]}, "the stacks and the output size");
-  check_dense_from(twiddle, 3);
+  check_dense_from(twiddle, mode.base4 ? 2 : 3);
 
   kernels::ButterflyArguments& arguments = call.arguments;
   arguments.rows = (*x.shape)[0];
@@ -82,7 +83,8 @@ ButterflyProblem describe(const Argument& twiddle, const Argument& x, const Argu
   ButterflyProblem problem{};
   problem.dtype = x.dtype;
   problem.wide_twiddle = twiddle.dtype != x.dtype;
-  problem.decreasing = !increasing_stride;
+  problem.decreasing = !mode.increasing_stride;
+  problem.base4 = mode.base4;
   problem.blocks = static_cast<butterfly::Blocks>(std::min<std::int64_t>(arguments.blocks, 3) - 1);
   problem.size = size;
   problem.rows = arguments.rows;
@@ -95,9 +97,11 @@ void run(const Stream& stream, ButterflyProblem& problem, const ButterflyCall& c
   const std::int64_t pack = std::min<std::int64_t>(16 / size_of(problem.dtype), problem.size);
   const auto& [twiddles, stack_stride, block_stride, step_stride] = arguments.twiddles;
   const int twiddle_pack = std::min(16 / size_of(problem.twiddle_dtype()), 4);
-  problem.unaligned = problem.size > 1 && !is_packable({twiddles, stack_stride, block_stride, 1, step_stride},
-                                                       problem.twiddle_dtype(), twiddle_pack);
-  for (const Rows* rows : {&arguments.input, &arguments.output, &arguments.grad_output, &call.grad_x}) {
+  problem.unaligned =
+      problem.size > 1 && !is_packable({twiddles, stack_stride, block_stride, 1, step_stride},
+                                       problem.twiddle_dtype(), twiddle_pack);
+  for (const Rows* rows :
+       {&arguments.input, &arguments.output, &arguments.grad_output, &call.grad_x}) {
     problem.unaligned |= !is_packable(*rows, problem.dtype, pack);
   }
   execute(stream, butterfly::kButterflyMultiply.erase(problem), &call);
@@ -105,15 +109,17 @@ void run(const Stream& stream, ButterflyProblem& problem, const ButterflyCall& c
 
 }  // namespace
 
-void butterfly_multiply(const Stream& stream, bool increasing_stride, const TensorView<const void>& twiddle,
-                        const TensorView<const void>& x, const TensorView<void>& y, const TensorView<const void>* bias) {
+void butterfly_multiply(const Stream& stream, ButterflyMode mode,
+                        const TensorView<const void>& twiddle, const TensorView<const void>& x,
+                        const TensorView<void>& y, const TensorView<const void>* bias) {
   Argument twiddles("twiddle", &twiddle);
   Argument input("x", &x);
   Argument output("y", &y);
   Argument addend("bias", bias);
-  for (Argument* tensor : {&twiddles, &input, &output, &addend}) check_view(*tensor, stream.device());
+  for (Argument* tensor : {&twiddles, &input, &output, &addend})
+    check_view(*tensor, stream.device());
   ButterflyCall call{};
-  ButterflyProblem problem = describe(twiddles, input, output, addend, increasing_stride, call);
+  ButterflyProblem problem = describe(twiddles, input, output, addend, mode, call);
   check_disjoint_or_in_place(output, {&input});
   check_disjoint(output, {&twiddles, &addend});
   if (!output.has_elements()) return;
@@ -123,9 +129,11 @@ void butterfly_multiply(const Stream& stream, bool increasing_stride, const Tens
   run(stream, problem, call);
 }
 
-void butterfly_multiply_backward(const Stream& stream, bool increasing_stride, const TensorView<const void>& grad_y,
-                                 const TensorView<const void>& twiddle, const TensorView<const void>& x,
-                                 const TensorView<void>* grad_x, const TensorView<void>* grad_twiddle,
+void butterfly_multiply_backward(const Stream& stream, ButterflyMode mode,
+                                 const TensorView<const void>& grad_y,
+                                 const TensorView<const void>& twiddle,
+                                 const TensorView<const void>& x, const TensorView<void>* grad_x,
+                                 const TensorView<void>* grad_twiddle,
                                  const TensorView<void>* grad_bias) {
   Argument incoming("grad_y", &grad_y);
   Argument twiddles("twiddle", &twiddle);
@@ -137,7 +145,7 @@ void butterfly_multiply_backward(const Stream& stream, bool increasing_stride, c
     check_view(*tensor, stream.device());
   }
   ButterflyCall call{};
-  ButterflyProblem problem = describe(twiddles, input, incoming, of_bias, increasing_stride, call);
+  ButterflyProblem problem = describe(twiddles, input, incoming, of_bias, mode, call);
   check_dtype(of_input, input);
   check_dtype(of_twiddles, twiddles);
   check_shape(of_input, x.shape(), "the shape of x");

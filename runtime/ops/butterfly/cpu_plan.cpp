@@ -27,6 +27,7 @@ class CpuPlan final : public ButterflyPlan {
     KernelSource source;
     source.type("Data", bucket.dtype)
         .type("Twiddle", bucket.twiddle_dtype())
+        .flag("kBase4", bucket.has_dense_steps())
         .flag("kDecreasing", bucket.decreasing)
         .flag("kSeveralBlocks", bucket.blocks != Blocks::one)
         .number("kSizeBits", bucket.size_bits())

@@ -94,7 +94,9 @@ class Policy {
 
   /// Passes over a shape that does not fit on a multiprocessor.
   void offer(Shape shape, int passes) {
-    const auto stages = static_cast<int>(ceil_div(bits_, passes));
+    const auto stages = static_cast<int>(
+        std::min<std::int64_t>(round_up(ceil_div(bits_, passes), bucket_.base4 ? 2 : 1), bits_));
+    if (bucket_.base4) shape.radix = 2;
     // A tile of several passes keeps some of its lowest bits for adjacent memory.
     const int partial_tile = shape.radix == 1 ? std::max(stages + 2, 8) : std::max(stages + 3, 10);
     const int tile = passes == 1 ? bits_ : std::min(partial_tile, bits_);

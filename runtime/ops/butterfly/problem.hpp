@@ -23,6 +23,7 @@ struct ButterflyProblem {
   bool grad_twiddle;
   bool shared_input;  ///< The gradient of x is summed over the stacks.
   bool decreasing;
+  bool base4;
   Blocks blocks;
   /// Some tensor cannot be moved 16 bytes at a time.
   bool unaligned;
@@ -31,12 +32,14 @@ struct ButterflyProblem {
   std::int64_t stacks;
 
   [[nodiscard]] int size_bits() const { return kernels::log2_of(size); }
+  [[nodiscard]] bool has_dense_steps() const { return base4 && size >= 4; }
   [[nodiscard]] DType wide_dtype() const { return accumulator_of(dtype); }
   [[nodiscard]] DType twiddle_dtype() const { return wide_twiddle ? wide_dtype() : dtype; }
   [[nodiscard]] bool has_grad_twiddle() const { return backward && grad_twiddle && size > 1; }
 };
 
-/// A Plan's operands. The gradients' real places are here, since the kernels write only their terms.
+/// A Plan's operands. The gradients' real places are here, since the kernels write only their
+/// terms.
 struct ButterflyCall {
   kernels::ButterflyArguments arguments;
   kernels::Rows grad_x;  ///< It has a `stack_stride` of 0 where x is shared.

@@ -20,39 +20,48 @@ class ButterflyTrial {
       : problem_(problem),
         size_(problem.size),
         steps_((static_cast<int>(problem.blocks) + 1) * problem.size_bits()),
-        stacks_(std::clamp<std::int64_t>(problem.stacks, 1, std::max<std::int64_t>((1 << 16) / size_, 1))) {
+        stacks_(std::clamp<std::int64_t>(problem.stacks, 1,
+                                         std::max<std::int64_t>((1 << 16) / size_, 1))) {
     const std::int64_t row = stacks_ * size_;
     const std::int64_t most_rows = max_trial_elements(trial.device()) / row;
-    const std::int64_t stacks_left_out = std::clamp<std::int64_t>(problem.stacks / stacks_, 1, most_rows);
-    rows_ = std::min(std::clamp<std::int64_t>(problem.rows, 1, most_rows) * stacks_left_out, most_rows);
+    const std::int64_t stacks_left_out =
+        std::clamp<std::int64_t>(problem.stacks / stacks_, 1, most_rows);
+    rows_ =
+        std::min(std::clamp<std::int64_t>(problem.rows, 1, most_rows) * stacks_left_out, most_rows);
     period_ = std::min<std::int64_t>(rows_, size_ > (1 << 14) ? 1 : 7);
 
     // Each stage about keeps the norm.
-    const double scale = is_complex(problem.dtype) ? 0.87 : 1.22;
+    const double scale = (is_complex(problem.dtype) ? 0.87 : 1.22) * (problem.base4 ? 0.71 : 1);
     const auto draw_twiddle = [=](std::mt19937_64& random) { return scale * draw_data(random); };
     twiddles_ = trial.input(problem.twiddle_dtype(), stacks_ * steps_ * 2 * size_, draw_twiddle);
     x_ = trial.input(problem.dtype, rows_ * row, draw_data, period_ * row);
-    if (problem.backward) grad_y_ = trial.input(problem.dtype, rows_ * row, draw_data, period_ * row);
+    if (problem.backward)
+      grad_y_ = trial.input(problem.dtype, rows_ * row, draw_data, period_ * row);
     result_ = &trial.output(problem.backward ? "grad_x" : "y", problem.dtype, rows_ * row);
     if (problem.has_grad_twiddle()) {
-      grad_twiddle_ = &trial.output("grad_twiddle", problem.twiddle_dtype(), stacks_ * steps_ * 2 * size_);
-      // Only some matrices' gradients are checked: those of the last stack's pair of each step.
-      sums_.resize(static_cast<std::size_t>(4 * steps_));
+      grad_twiddle_ =
+          &trial.output("grad_twiddle", problem.twiddle_dtype(), stacks_ * steps_ * 2 * size_);
     }
+    list_steps();
     for (std::int64_t first = 0; first < period_; ++first) follow(first);
-    for (std::int64_t i = 0; i < std::ssize(sums_); ++i) {
-      grad_twiddle_->expected.emplace_back(matrix_at(i / 4, checked_pair(i / 4)) + i % 4, sums_[i]);
+    for (const Step& step : taken_) {
+      for (std::int64_t i = 0; i < step.radix * step.radix && grad_twiddle_ != nullptr; ++i) {
+        grad_twiddle_->expected.emplace_back(step.matrix(step.checked) + i, step.gradient[i]);
+      }
     }
   }
 
   [[nodiscard]] ButterflyCall operands() const {
-    const auto rows = [&](const void* data) { return dense_rows(const_cast<void*>(data), stacks_, size_); };
+    const auto rows = [&](const void* data) {
+      return dense_rows(const_cast<void*>(data), stacks_, size_);
+    };
     ButterflyCall call{};
     kernels::ButterflyArguments& arguments = call.arguments;
     arguments.rows = rows_;
     arguments.stacks = stacks_;
     arguments.blocks = static_cast<int>(problem_.blocks) + 1;
-    arguments.twiddles = {const_cast<void*>(twiddles_.data), steps_ * 2 * size_, 2 * size_ * problem_.size_bits(), 2 * size_};
+    arguments.twiddles = {const_cast<void*>(twiddles_.data), steps_ * 2 * size_,
+                          2 * size_ * problem_.size_bits(), 2 * size_};
     arguments.input = rows(x_.data);
     (problem_.backward ? call.grad_x : arguments.output) = rows(result_->data);
     if (problem_.backward) arguments.grad_output = rows(grad_y_.data);
@@ -61,34 +70,55 @@ class ButterflyTrial {
   }
 
  private:
-  [[nodiscard]] std::int64_t matrix_at(std::int64_t step, std::int64_t pair) const {
-    return ((stacks_ - 1) * steps_ + step) * 2 * size_ + 4 * pair;
-  }
-  [[nodiscard]] std::int64_t checked_pair(std::int64_t step) const { return step * 7919 % (size_ / 2); }
+  /// One step of the last stack. The gradient of just one of its matrices is checked.
+  struct Step {
+    std::int64_t start;
+    std::int64_t radix;
+    std::int64_t stride;
+    std::int64_t checked;
+    std::array<Exact, 4> entering{};
+    std::array<Exact, 16> gradient{};
 
-  [[nodiscard]] std::int64_t stride_of(std::int64_t step) const {
+    [[nodiscard]] std::int64_t matrix(std::int64_t group) const {
+      return start + group * radix * radix;
+    }
+    [[nodiscard]] std::int64_t position(std::int64_t group, std::int64_t i) const {
+      const std::int64_t within = group & (stride - 1);
+      return (group - within) * radix + within + i * stride;
+    }
+    [[nodiscard]] std::array<Exact, 4> read(const Row& values, std::int64_t group) const {
+      std::array<Exact, 4> held{};
+      for (std::int64_t i = 0; i < radix; ++i) held[i] = values[position(group, i)];
+      return held;
+    }
+  };
+
+  void list_steps() {
     const int bits = problem_.size_bits();
-    const bool decreasing = problem_.decreasing != (step / bits % 2 == 1);
-    return std::int64_t{1} << (decreasing ? bits - 1 - step % bits : step % bits);
-  }
-  static std::int64_t lower_of(std::int64_t pair, std::int64_t stride) { return 2 * pair - (pair & (stride - 1)); }
-
-  void take_step(Row& values, std::int64_t step, bool adjoint) const {
-    const std::int64_t stride = stride_of(step);
-    for (std::int64_t pair = 0; pair < size_ / 2; ++pair) {
-      const auto entry = [&](int row, int column) {
-        const std::int64_t matrix = matrix_at(step, pair);
-        return adjoint ? std::conj(twiddles_[matrix + 2 * column + row]) : twiddles_[matrix + 2 * row + column];
-      };
-      Exact& lower = values[lower_of(pair, stride)];
-      Exact& upper = values[lower_of(pair, stride) + stride];
-      upper = entry(1, 0) * std::exchange(lower, entry(0, 0) * lower + entry(0, 1) * upper) + entry(1, 1) * upper;
+    for (std::int64_t step = 0; step < steps_;) {
+      const std::int64_t within = step % bits;
+      const int stages = problem_.base4 && within + 1 < bits ? 2 : 1;
+      const bool decreasing = problem_.decreasing != (step / bits % 2 == 1);
+      taken_.push_back({((stacks_ - 1) * steps_ + step) * 2 * size_, std::int64_t{1} << stages,
+                        std::int64_t{1} << (decreasing ? bits - stages - within : within),
+                        step * 7919 % (size_ >> stages)});
+      step += stages;
     }
   }
 
-  [[nodiscard]] std::array<Exact, 2> checked_values(const Row& values, std::int64_t step) const {
-    const std::int64_t lower = lower_of(checked_pair(step), stride_of(step));
-    return {values[lower], values[lower + stride_of(step)]};
+  void take(const Step& step, Row& values, bool adjoint) const {
+    for (std::int64_t group = 0; group < size_ / step.radix; ++group) {
+      const std::array<Exact, 4> held = step.read(values, group);
+      for (std::int64_t row = 0; row < step.radix; ++row) {
+        Exact sum = 0;
+        for (std::int64_t column = 0; column < step.radix; ++column) {
+          const Exact entry = twiddles_[step.matrix(group) + (adjoint ? column * step.radix + row
+                                                                      : row * step.radix + column)];
+          sum += (adjoint ? std::conj(entry) : entry) * held[column];
+        }
+        values[step.position(group, row)] = sum;
+      }
+    }
   }
 
   /// The float64 reference for the last stack of the rows that equal `first`.
@@ -102,18 +132,18 @@ class ButterflyTrial {
     const std::int64_t repeats = (rows_ - 1 - first) / period_ + 1;
 
     Row values = read(x_);
-    std::vector<std::array<Exact, 2>> entering;
-    for (std::int64_t step = 0; step < steps_; ++step) {
-      entering.push_back(checked_values(values, step));
-      take_step(values, step, false);
+    for (Step& step : taken_) {
+      step.entering = step.read(values, step.checked);
+      take(step, values, false);
     }
     if (problem_.backward) values = read(grad_y_);
-    for (std::int64_t step = steps_ - 1; step >= 0 && problem_.backward; --step) {
-      const std::array<Exact, 2> gradient = checked_values(values, step);
-      for (int i = 0; i < 4 && !sums_.empty(); ++i) {
-        sums_[4 * step + i] += static_cast<double>(repeats) * gradient[i / 2] * std::conj(entering[step][i % 2]);
+    for (auto step = taken_.rbegin(); step != taken_.rend() && problem_.backward; ++step) {
+      const std::array<Exact, 4> leaving = step->read(values, step->checked);
+      for (std::int64_t i = 0; i < step->radix * step->radix; ++i) {
+        step->gradient[i] += static_cast<double>(repeats) * leaving[i / step->radix] *
+                             std::conj(step->entering[i % step->radix]);
       }
-      take_step(values, step, true);
+      take(*step, values, true);
     }
     for (const std::int64_t repeat : spread(2, repeats)) {
       for (const std::int64_t i : spread(kSampledPositions, size_)) {
@@ -133,7 +163,7 @@ class ButterflyTrial {
   Trial::Input grad_y_{};
   Trial::Output* result_ = nullptr;
   Trial::Output* grad_twiddle_ = nullptr;
-  Row sums_;
+  std::vector<Step> taken_;
 };
 
 }  // namespace
