@@ -10,7 +10,7 @@ import torch
 
 import structjit
 
-PACKAGES = ("torch", "triton", "accelerated-scan")
+PACKAGES = ("torch", "triton", "accelerated-scan", "torch-structured")
 
 
 def why_unusable(device: str) -> str | None:

@@ -9,5 +9,6 @@ NB_MODULE(_native, module) {
   // The package keeps its streams until the process ends.
   nanobind::set_leak_warnings(false);
   ForkDelay::register_hooks();
-  for (const auto bind : {bind_readers, bind_runtime, bind_stream, bind_scan}) bind(module);
+  for (const auto bind : {bind_readers, bind_runtime, bind_stream, bind_scan, bind_butterfly})
+    bind(module);
 }

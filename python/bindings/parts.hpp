@@ -9,6 +9,7 @@ void bind_runtime(nanobind::module_& module);
 void bind_stream(nanobind::module_& module);
 
 // One for each family.
+void bind_butterfly(nanobind::module_& module);
 void bind_scan(nanobind::module_& module);
 
 }  // namespace structjit::python

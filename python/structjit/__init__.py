@@ -9,13 +9,19 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from structjit import _native
+from structjit._butterfly import butterfly_multiply
+from structjit._diag_mult import diag_mult
+from structjit._hadamard import hadamard_transform
 from structjit._native import Error
 from structjit._runtime import configure, set_log_level, settings, stats
 from structjit._scan import linear_recurrence
 
 __all__ = [
     "Error",
+    "butterfly_multiply",
     "configure",
+    "diag_mult",
+    "hadamard_transform",
     "linear_recurrence",
     "set_log_level",
     "settings",

@@ -83,7 +83,7 @@ DEVICE_TEST("butterfly: base 4 in several passes") {
 }
 
 DEVICE_TEST("butterfly: padding, cutting and a shared input") {
-  for (const auto [input, output] :
+  for (const auto& [input, output] :
        {std::pair{52, 64}, {70, 33}, {72, 8}, {1, 1}, {0, 5}, {64, 0}}) {
     for (const bool shared : {false, true}) {
       check_butterfly(stream, {.bits = 6,

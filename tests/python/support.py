@@ -74,6 +74,21 @@ def expected_recurrence(x, c, initial=None, **options):
     return plain_recurrence(exact(x), exact(c), initial=initial, **options)
 
 
+def plain_butterfly(twiddle, x, increasing_stride):
+    """The definition, one pair at a time."""
+    stacks, blocks, steps = twiddle.shape[:3]
+    n = 1 << steps
+    v = torch.nn.functional.pad(x, (0, n - x.shape[-1])).expand(-1, stacks, -1).clone()
+    for block in range(blocks):
+        for step in range(steps):
+            stride = 1 << (step if increasing_stride != block % 2 else steps - 1 - step)
+            for pair in range(n // 2):
+                lower = 2 * stride * (pair // stride) + pair % stride
+                both = [lower, lower + stride]
+                v[..., both] = (twiddle[:, block, step, pair] @ v[..., both, None])[..., 0]
+    return v
+
+
 def start_python(*arguments, **environment):
     """A new interpreter that can import whatever this one can."""
     return subprocess.Popen(

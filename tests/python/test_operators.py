@@ -80,7 +80,10 @@ def test_gradcheck(device, sample):
     assert torch.autograd.gradcheck(sample, sample.tensors(device, torch.float64))
 
 
-def test_a_second_derivative_is_an_error(device, sample):
+def test_a_second_derivative_is_right_or_an_error(device, sample):
+    if sample.has_second_derivative:
+        assert torch.autograd.gradgradcheck(sample, sample.tensors(device, torch.float64))
+        return
     tensors = sample.tensors(device)
     grads = torch.autograd.grad(loss(sample(*tensors)), tensors, create_graph=True)
     with pytest.raises(NotImplementedError, match="first derivatives only"):

@@ -1,0 +1,129 @@
+"""The butterfly product and the Hadamard transform, against a copy of their data."""
+
+import importlib
+import statistics
+from dataclasses import replace
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+
+import structjit
+from suite.rows import Function, Pass, Peer, Row, Workload
+
+DTYPES = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "c64": torch.complex64,
+}
+TIMES = " \N{MULTIPLICATION SIGN} "
+
+#: The CUDA kernels of HazyResearch/butterfly at batch 64, in microseconds forward and backward, on
+#: an H100 that copied 2**25 floats in COPY_MICROSECONDS. No wheel has them, so their time here is
+#: derived from that copy's.
+HAZY_MICROSECONDS = {
+    ("f32", 256): (3.7, 15.5),
+    ("f32", 1024): (6.6, 12.9),
+    ("f32", 2048): (10.2, 16.8),
+    ("c64", 256): (5.4, 15.4),
+    ("c64", 1024): (7.3, 19.9),
+    ("c64", 2048): (11.4, 28.1),
+}
+COPY_MICROSECONDS = 90
+
+
+def plain_butterfly(twiddle: Tensor, x: Tensor) -> Tensor:
+    """One stack and one block, with increasing strides."""
+    for step, matrices in enumerate(twiddle[0, 0]):
+        t = matrices.unflatten(0, (-1, 1 << step))
+        lower, upper = x.unflatten(-1, (-1, 2, 1 << step)).unbind(-2)
+        rows = [t[..., row, 0] * lower + t[..., row, 1] * upper for row in (0, 1)]
+        x = torch.stack(rows, -2).flatten(-3)
+    return x
+
+
+def plain_hadamard(x: Tensor) -> Tensor:
+    for step in range(x.shape[-1].bit_length() - 1):
+        lower, upper = x.unflatten(-1, (-1, 2, 1 << step)).unbind(-2)
+        x = torch.stack([lower + upper, lower - upper], -2).flatten(-3)
+    return x
+
+
+def torch_structured(name: str) -> Function:
+    function: Function = getattr(importlib.import_module("torch_structured._ops"), name)
+    if name == "hadamard_transform":
+        return function
+    return lambda twiddle, x: function(twiddle, x, True, x.shape[-1])
+
+
+@cache
+def large_array() -> Tensor:
+    return torch.randn(2**25, device="cuda")
+
+
+def butterfly(type_name: str, batch: int, n: int, device: str = "cuda") -> Workload:
+    dtype = DTYPES[type_name]
+
+    def make_inputs(device: str) -> tuple[Tensor, Tensor]:
+        twiddle = torch.randn(1, 1, n.bit_length() - 1, n // 2, 2, 2, dtype=dtype, device=device)
+        return twiddle * 0.5**0.5, torch.randn(batch, 1, n, dtype=dtype, device=device)
+
+    data_bytes = batch * n * dtype.itemsize
+    # Its kernels take these two types only.
+    has_peer = device == "cuda" and type_name in ("f32", "c64")
+    peer = Peer("torch-structured", partial(torch_structured, "butterfly_multiply"))
+    return Workload(
+        description=f"{type_name} {batch}{TIMES}{n}",
+        make_inputs=make_inputs,
+        ours=structjit.butterfly_multiply,
+        reference=plain_butterfly,
+        yardstick=lambda twiddle, x: x.clone(),
+        passes=[Pass(2 * data_bytes), Pass(3 * data_bytes, yardsticks=1.5)],
+        peers=[peer] if has_peer else [],
+    )
+
+
+def against_hazy(type_name: str, n: int) -> Workload:
+    workload = butterfly(type_name, 64, n)
+    times = zip(workload.passes, HAZY_MICROSECONDS[type_name, n], strict=True)
+    return replace(
+        workload,
+        description=f"{workload.description}, derived yardstick",
+        yardstick=lambda twiddle, x: large_array().clone(),
+        passes=[Pass(half.work, time / COPY_MICROSECONDS) for half, time in times],
+    )
+
+
+def hadamard(type_name: str, n: int) -> Workload:
+    dtype, batch = DTYPES[type_name], 2**25 // n
+    peer = Peer("torch-structured", partial(torch_structured, "hadamard_transform"))
+    return Workload(
+        description=f"Hadamard {type_name} {batch}{TIMES}{n}",
+        make_inputs=lambda device: (torch.randn(batch, n, dtype=dtype, device=device),),
+        ours=structjit.hadamard_transform,
+        reference=plain_hadamard,
+        yardstick=torch.clone,
+        passes=[Pass(2 * batch * n * dtype.itemsize)],
+        peers=[peer] if type_name == "f32" and n <= 4096 else [],
+    )
+
+
+ROWS = [
+    Row("B1", "cuda", (0.88, 0.55), [butterfly("f32", 131072, 256)]),
+    Row("B2", "cuda", (0.83, 0.40), [butterfly("f32", 32768, 1024)]),
+    Row("B3", "cuda", (0.50, 0.23), [butterfly("f32", 8192, 4096)]),
+    Row("B4", "cuda", (0.70, 0.30), [butterfly("c64", 32768, 1024)]),
+    Row("B5", "cuda", (0.60, 0.22), [butterfly("bf16", 32768, 1024)]),
+    Row(
+        "B6",
+        "cuda",
+        (1.3, 1.3),
+        [against_hazy(type_name, n) for type_name, n in HAZY_MICROSECONDS],
+        statistics.geometric_mean,
+    ),
+    Row("H1", "cuda", (0.95,), [hadamard("f32", n) for n in (128, 1024, 4096)]),
+    Row("H2", "cuda", (0.85,), [hadamard("f16", n) for n in (128, 1024, 4096)]),
+    Row("H3", "cuda", (0.55,), [hadamard("f16", 32768)]),
+    Row("C2", "cpu", (0.35,), [butterfly("f32", 4096, 1024, "cpu")]),
+]

@@ -1,0 +1,330 @@
+"""Butterfly layers, with the arguments and state_dict keys of torch-structured's."""
+
+import math
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from structjit._butterfly import MULTIPLY
+from structjit.nn import _twiddles
+
+_LARGEST_SIZE = 2**20
+_Self = TypeVar("_Self", bound="Butterfly")
+
+
+class Butterfly(nn.Module):
+    """A linear layer whose matrix is a product of butterfly factors: O(n log n) for n inputs.
+
+    The input is padded to a power of two, n. Outputs past n come from further stacks of factors.
+
+    Args:
+        in_size: The size of the input's last axis.
+        out_size: The size of the output's.
+        bias: Whether to add one.
+        complex: Complex parameters. A real input is then made complex.
+        increasing_stride: The first block's strides run 1, 2, 4 and so on.
+        init: `randn`, `ortho`, `identity`, `empty`, `fft_no_br`, `ifft_no_br`, or a tensor to copy.
+            The two transforms are complex, normalised, and lack their bit reversal.
+        nblocks: The number of butterflies in the product, in alternating stride order.
+    """
+
+    #: The parameters that get torch-structured's `_is_structured` mark, to spare them weight decay.
+    _STRUCTURED: tuple[str, ...] = ("twiddle",)
+
+    def __init__(
+        self,
+        in_size: int,
+        out_size: int,
+        bias: bool = True,
+        complex: bool = False,
+        increasing_stride: bool = True,
+        init: str | Tensor = "randn",
+        nblocks: int = 1,
+    ) -> None:
+        super().__init__()
+        if not 1 <= in_size <= _LARGEST_SIZE:
+            raise ValueError(f"in_size is {in_size}, but must be from 1 to {_LARGEST_SIZE}")
+        for name, count in (("out_size", out_size), ("nblocks", nblocks)):
+            if count < 1:
+                raise ValueError(f"{name} is {count}, but must be at least 1")
+        if isinstance(init, str) and init not in _twiddles.INITIALIZERS:
+            raise ValueError(f"init is {init!r}, but must be one of {_twiddles.INITIALIZERS}")
+        if not complex and ("fft" in init if isinstance(init, str) else init.is_complex()):
+            raise ValueError("init is complex, which needs complex=True")
+
+        self.in_size, self.out_size, self.nblocks = in_size, out_size, nblocks
+        self.complex, self.increasing_stride = complex, increasing_stride
+        self.log_n = (int(in_size) - 1).bit_length()
+        self.n = 1 << self.log_n
+        self.nstacks = -(-out_size // self.n)
+        self.init = init.detach().clone() if isinstance(init, Tensor) else init
+
+        real = torch.get_default_dtype()
+        dtype = torch.promote_types(real, torch.complex64) if complex else real
+        shape = (self._all_stacks(), nblocks, self.log_n, self.n // 2, 2, 2)
+        if isinstance(init, Tensor) and init.shape != shape:
+            raise ValueError(f"init has shape {tuple(init.shape)}, but needs {shape}")
+        self._create_twiddles(shape, dtype)
+        self.bias = nn.Parameter(torch.empty(self._bias_shape(), dtype=dtype)) if bias else None
+        for name in self._STRUCTURED:
+            getattr(self, name)._is_structured = True
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        self._reset_twiddles()
+        if self.bias is not None:
+            bound = 1 / math.sqrt(self.in_size)
+            (torch.view_as_real(self.bias) if self.complex else self.bias).uniform_(-bound, bound)
+
+    def forward(
+        self,
+        input: Tensor,
+        transpose: bool = False,
+        conjugate: bool = False,
+        subtwiddle: bool = False,
+    ) -> Tensor:
+        """Maps [..., in_size] to [..., out_size].
+
+        Args:
+            input: With `subtwiddle`, its last axis may be shorter.
+            transpose: Transpose each stack's n x n matrix. The sizes are not swapped.
+            conjugate: Conjugate the matrices, though not the bias.
+            subtwiddle: Use only the part of the first stack that the input's size, padded to a
+                power of two, needs. The output has that padded size.
+        """
+        twiddle, bias, out_size = self._matrices(), self.bias, self.out_size
+        if subtwiddle:
+            twiddle, bias, out_size = self._cut_down(twiddle, input.shape[-1])
+        else:
+            self._check_input(input, (self.in_size,))
+        rows = input.reshape(math.prod(input.shape[:-1]), 1, input.shape[-1])
+        output = self._multiply(twiddle, rows, bias, out_size, transpose, conjugate)
+        return output.flatten(1)[:, :out_size].reshape(*input.shape[:-1], out_size)
+
+    @torch.no_grad()
+    def __imul__(self: _Self, scale: float) -> _Self:
+        """Scales the matrix, though not the bias, spreading the factor over all its steps."""
+        if scale < 0 or self.log_n == 0:
+            raise ValueError("a butterfly needs at least one step, and a scale of 0 or more")
+        self._scale_steps(scale ** (1 / (self.nblocks * self.log_n)))
+        return self
+
+    @torch.no_grad()
+    def diagonal_multiply_(self: _Self, diagonal: Tensor, diag_first: bool) -> _Self:
+        """Folds in a diagonal matrix, before or after the layer. A short one is padded with 1s."""
+        if type(self) is not Butterfly or self.bias is not None or self.log_n == 0:
+            raise ValueError("a diagonal folds only into a Butterfly with no bias and in_size > 1")
+        size = self.n if diag_first else self.nstacks * self.n
+        if diagonal.ndim != 1 or len(diagonal) > size:
+            raise ValueError(
+                f"diagonal has shape {tuple(diagonal.shape)}, but needs at most {size}"
+            )
+        padded = nn.functional.pad(diagonal, (0, size - len(diagonal)), value=1).view(-1, self.n)
+        end = 0 if diag_first else -1
+        increasing = _twiddles.is_increasing(self.increasing_stride, end % self.nblocks)
+        pairs = _twiddles.pairs_of(padded, _twiddles.strides(self.log_n, increasing)[end])
+        self.twiddle[:, end, end] *= pairs.unsqueeze(-2 if diag_first else -1)
+        return self
+
+    @torch.no_grad()
+    def to_base4(self) -> "ButterflyBase4":
+        """The same map, with each two steps multiplied out."""
+        if isinstance(self, ButterflyBmm | ButterflyBase4):
+            raise TypeError(f"a {type(self).__name__} has no base-4 form")
+        sizes = self.in_size, self.out_size
+        with torch.device("meta"):
+            layer = ButterflyBase4(
+                *sizes,
+                bias=self.bias is not None,
+                complex=self.complex,
+                increasing_stride=self.increasing_stride,
+                nblocks=self.nblocks,
+            )
+        dense, odd = _twiddles.to_base4(self._matrices(), self.increasing_stride)
+        state = {"twiddle4": dense, "twiddle2": odd.clone(memory_format=torch.contiguous_format)}
+        layer.load_state_dict(
+            state | ({} if self.bias is None else {"bias": self.bias.clone()}), assign=True
+        )
+        return layer
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_size={self.in_size}, out_size={self.out_size}, bias={self.bias is not None},"
+            f" complex={self.complex}, increasing_stride={self.increasing_stride},"
+            f" nblocks={self.nblocks}"
+        )
+
+    def _all_stacks(self) -> int:
+        return self.nstacks
+
+    def _bias_shape(self) -> tuple[int, ...]:
+        return (self.out_size,)
+
+    def _create_twiddles(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+        self.twiddle = nn.Parameter(torch.empty(shape, dtype=dtype))
+
+    def _initial_matrices(self, like: Tensor) -> Tensor:
+        if isinstance(self.init, Tensor):
+            return self.init.to(like)
+        return _twiddles.initial(self.init, like, self.increasing_stride)
+
+    def _reset_twiddles(self) -> None:
+        if isinstance(self.init, Tensor) or self.init != "empty":
+            self.twiddle.copy_(self._initial_matrices(self.twiddle))
+
+    def _matrices(self) -> Tensor:
+        return self.twiddle
+
+    def _scale_steps(self, factor: float) -> None:
+        self.twiddle.mul_(factor)
+
+    def _check_input(self, input: Tensor, last_axes: tuple[int, ...]) -> None:
+        if input.shape[-len(last_axes) :] != last_axes:
+            needed = ", ".join(map(str, last_axes))
+            raise ValueError(f"input has shape {list(input.shape)}, but needs [..., {needed}]")
+
+    def _cut_down(self, twiddle: Tensor, size: int) -> tuple[Tensor, Tensor | None, int]:
+        steps = sum(size > 1 << step for step in range(self.log_n))
+        n = 1 << steps
+        largest = self.n if self.bias is None else min(self.n, self.out_size)
+        if not 1 <= size <= n <= largest:
+            raise ValueError(
+                f"the input's size is {size}, but with subtwiddle it must be at least 1 and,"
+                f" padded to a power of two, at most {largest}"
+            )
+        first = 0 if self.increasing_stride else self.log_n - steps
+        bias = None if self.bias is None else self.bias[:n]
+        return twiddle[:1, :, first : first + steps, : n // 2], bias, n
+
+    def _multiply(
+        self,
+        twiddle: Tensor,
+        rows: Tensor,
+        bias: Tensor | None,
+        out_size: int,
+        transpose: bool,
+        conjugate: bool,
+    ) -> Tensor:
+        """Returns [batch, stacks, size], of which the caller keeps `out_size` entries in all."""
+        increasing = self.increasing_stride
+        if conjugate:
+            twiddle = twiddle.conj()
+        if transpose:
+            twiddle = twiddle.flip(1, 2).mT.contiguous()
+            increasing = not _twiddles.is_increasing(increasing, self.nblocks - 1)
+        if twiddle.is_complex() and not rows.is_complex():
+            rows = rows.to(twiddle.dtype)
+        size = min(out_size, self.n)
+        if bias is not None:
+            if out_size % size != 0:
+                bias = nn.functional.pad(bias, (0, -out_size % size))
+            bias = bias.reshape(-1, size)
+        base4 = isinstance(self, ButterflyBase4)
+        output: Tensor = MULTIPLY.call(twiddle, rows, bias, bool(increasing), size, base4)
+        return output
+
+
+class ButterflyUnitary(Butterfly):
+    """A complex `Butterfly` whose 2 x 2 matrices stay unitary, each being made of four angles."""
+
+    def __init__(
+        self,
+        in_size: int,
+        out_size: int,
+        bias: bool = True,
+        increasing_stride: bool = True,
+        nblocks: int = 1,
+    ) -> None:
+        super().__init__(in_size, out_size, bias, True, increasing_stride, "ortho", nblocks)
+
+    def _create_twiddles(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+        self.twiddle = nn.Parameter(torch.empty(*shape[:-2], 4, dtype=dtype.to_real()))
+
+    def _reset_twiddles(self) -> None:
+        self.twiddle.copy_(_twiddles.random_angles(self.twiddle))
+
+    def _matrices(self) -> Tensor:
+        return _twiddles.unitary(self.twiddle)
+
+    def _scale_steps(self, factor: float) -> None:
+        raise TypeError("a ButterflyUnitary cannot be scaled")
+
+
+class ButterflyBmm(Butterfly):
+    """`matrix_batch` separate `Butterfly` layers in one call."""
+
+    def __init__(
+        self,
+        in_size: int,
+        out_size: int,
+        matrix_batch: int = 1,
+        bias: bool = True,
+        complex: bool = False,
+        increasing_stride: bool = True,
+        init: str | Tensor = "randn",
+        nblocks: int = 1,
+    ) -> None:
+        if matrix_batch < 1:
+            raise ValueError(f"matrix_batch is {matrix_batch}, but must be at least 1")
+        self.matrix_batch = matrix_batch
+        super().__init__(in_size, out_size, bias, complex, increasing_stride, init, nblocks)
+
+    def forward(  # type: ignore[override]
+        self, input: Tensor, transpose: bool = False, conjugate: bool = False
+    ) -> Tensor:
+        """Maps [..., matrix_batch, in_size] to [..., matrix_batch, out_size]."""
+        self._check_input(input, (self.matrix_batch, self.in_size))
+        rows = input.reshape(-1, self.matrix_batch, self.in_size)
+        if self.nstacks > 1 and self.matrix_batch > 1:
+            rows = rows.repeat_interleave(self.nstacks, 1)
+        output = self._multiply(self.twiddle, rows, self.bias, self.out_size, transpose, conjugate)
+        output = output.unflatten(1, (self.matrix_batch, self.nstacks)).flatten(2)
+        return output[..., : self.out_size].reshape(*input.shape[:-1], self.out_size)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, matrix_batch={self.matrix_batch}"
+
+    def _all_stacks(self) -> int:
+        return self.matrix_batch * self.nstacks
+
+    def _bias_shape(self) -> tuple[int, ...]:
+        return (self.matrix_batch, self.out_size)
+
+
+class ButterflyBase4(Butterfly):
+    """A `Butterfly` with one step of free 4 x 4 matrices in place of each two steps."""
+
+    _STRUCTURED = ("twiddle4", "twiddle2")
+
+    def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(input)
+
+    def _create_twiddles(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+        stacks, blocks, steps, pairs = shape[:4]
+        # An optimiser's state follows the order of the parameters, where the bias comes first.
+        self.register_parameter("bias", None)
+        self.twiddle4 = nn.Parameter(
+            torch.empty(stacks, blocks, steps // 2, pairs // 2, 4, 4, dtype=dtype)
+        )
+        self.twiddle2 = nn.Parameter(
+            torch.empty(stacks, blocks, steps % 2, pairs, 2, 2, dtype=dtype)
+        )
+
+    def _reset_twiddles(self) -> None:
+        if isinstance(self.init, Tensor) or self.init != "empty":
+            matrices = self._initial_matrices(self._matrices())
+            dense, odd = _twiddles.to_base4(matrices, self.increasing_stride)
+            self.twiddle4.copy_(dense)
+            self.twiddle2.copy_(odd)
+
+    def _matrices(self) -> Tensor:
+        steps = self.log_n // 2 * 2
+        dense = self.twiddle4.reshape(self.nstacks, self.nblocks, steps, self.n // 2, 2, 2)
+        # An empty parameter takes part too, so that it gets a gradient like all the others.
+        return torch.cat([dense, self.twiddle2], 2)
+
+    def _scale_steps(self, factor: float) -> None:
+        self.twiddle4.mul_(factor**2)
+        self.twiddle2.mul_(factor)
