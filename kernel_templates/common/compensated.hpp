@@ -39,9 +39,19 @@ class CompensatedSum {
     const Compensated<Value> next = exact_sum(sum_.rounded, term);
     sum_ = {next.rounded, sum_.error + next.error};
   }
-  Value total() const { return sum_.rounded + sum_.error; }
+  /// The error of an infinite sum is NaN, which must not spread to it.
+  Value total() const { return sum_.rounded + zero_if_nan(sum_.error); }
 
  private:
+  template <class T>
+  static T zero_if_nan(T value) {
+    if constexpr (kIsComplex<T>) {
+      return {zero_if_nan(value.re), zero_if_nan(value.im)};
+    } else {
+      return larger(T(0), value) - larger(T(0), -value);
+    }
+  }
+
   Compensated<Value> sum_{Value(0), Value(0)};
 };
 

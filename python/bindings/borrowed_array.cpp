@@ -3,6 +3,7 @@
 #include <nanobind/typing.h>
 
 #include <array>
+#include <bit>
 #include <string>
 #include <vector>
 
@@ -25,16 +26,14 @@ struct ExchangeTable {
 /// How to read one class of arrays, whose own `__dlpack__` is slow or synchronises.
 struct Reader {
   nb::handle type;
-  nb::handle make_capsule;
+  nb::handle make_capsule;  ///< None for CuPy's arrays, whose attributes are quicker to read.
   decltype(ExchangeTable::describe) describe = nullptr;
 };
 
 // The GIL guards it. Its references are kept until the process ends.
 std::vector<Reader> readers;
 
-using MakeCapsule = nb::typed<nb::callable, nb::object(nb::any)>;
-
-void add_reader(nb::type_object type, MakeCapsule make_capsule, nb::handle exchange) {
+void add_reader(nb::type_object type, nb::object make_capsule, nb::handle exchange) {
   Reader reader{type.release(), make_capsule.release()};
   constexpr const char* kCapsuleName = "dlpack_exchange_api";
   if (PyCapsule_IsValid(exchange.ptr(), kCapsuleName)) {
@@ -45,12 +44,16 @@ void add_reader(nb::type_object type, MakeCapsule make_capsule, nb::handle excha
   readers.push_back(reader);
 }
 
-/// `capsule` receives whatever the description points into.
-dltensor describe(nb::handle array, nb::ndarray<nb::ro>& capsule) {
+const Reader* reader_for(nb::handle array) {
   const auto reader = std::ranges::find_if(readers, [&](const Reader& candidate) {
     return PyObject_TypeCheck(array.ptr(), reinterpret_cast<PyTypeObject*>(candidate.type.ptr()));
   });
-  const bool known = reader != readers.end();
+  return reader == readers.end() ? nullptr : &*reader;
+}
+
+/// `capsule` receives whatever the description points into.
+dltensor describe(nb::handle array, const Reader* reader, nb::ndarray<nb::ro>& capsule) {
+  const bool known = reader != nullptr;
   if (known && reader->describe != nullptr) {
     dltensor description;
     if (reader->describe(array.ptr(), &description) != 0) throw nb::python_error();
@@ -102,14 +105,47 @@ TensorView<void> view_of(const dltensor& tensor) {
           Dims(std::span(tensor.strides, rank))};
 }
 
+/// The package has checked that the strides are whole elements.
+TensorView<void> view_of_cupy(nb::handle array) {
+  static const auto kNames = [] {
+    std::array<nb::handle, 8> names;
+    std::ranges::transform(
+        std::array{"data", "ptr", "device_id", "dtype", "kind", "itemsize", "shape", "strides"},
+        names.begin(), PyUnicode_InternFromString);
+    return names;
+  }();
+  const auto& [data, ptr, device_id, dtype, kind, itemsize, shape, strides] = kNames;
+  const auto dims = [&](nb::handle name, std::int64_t unit) {
+    Dims result;
+    for (const nb::handle value : nb::cast<nb::tuple>(array.attr(name)))
+      result.push_back(nb::cast<std::int64_t>(value) / unit);
+    return result;
+  };
+  const nb::object memory = array.attr(data);
+  const nb::object element = array.attr(dtype);
+  const int bytes = nb::cast<int>(element.attr(itemsize));
+  const Code code = nb::str(element.attr(kind)).c_str()[0] == 'c' ? Code::Complex : Code::Float;
+  return {Device::cuda(nb::cast<int>(memory.attr(device_id))),
+          element_type({static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * bytes), 1}),
+          std::bit_cast<void*>(nb::cast<std::uintptr_t>(memory.attr(ptr))), dims(shape, 1),
+          dims(strides, bytes)};
+}
+
+TensorView<void> borrow(nb::handle array, nb::ndarray<nb::ro>& capsule) {
+  const Reader* reader = reader_for(array);
+  if (reader != nullptr && reader->make_capsule.is_none()) return view_of_cupy(array);
+  return view_of(describe(array, reader, capsule));
+}
+
 }  // namespace
 
-BorrowedArray::BorrowedArray(nb::handle array) : view_(view_of(describe(array, capsule_))) {}
+BorrowedArray::BorrowedArray(nb::handle array) : view_(borrow(array, capsule_)) {}
 
 void bind_readers(nb::module_& module) {
-  module.def("add_reader", add_reader, nb::arg("type"), nb::arg("make_capsule"),
+  module.def("add_reader", add_reader, nb::arg("type"), nb::arg("make_capsule").none(),
              nb::arg("exchange").none() = nb::none(),
-             "Arrays of `type` are read through the C table `exchange`, or else `make_capsule`.");
+             "Arrays of `type` are read through the C table `exchange`, or else `make_capsule`, "
+             "or else by the attributes that CuPy's have.");
 }
 
 }  // namespace structjit::python

@@ -9,7 +9,7 @@ namespace structjit::python {
 
 namespace nb = nanobind;
 
-/// Reads a Python array through DLPack, with no copy. The array must outlive this.
+/// Reads a Python array with no copy. The array must outlive this.
 class BorrowedArray {
  public:
   explicit BorrowedArray(nb::handle array);

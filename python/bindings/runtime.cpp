@@ -59,7 +59,9 @@ void bind_settings(nb::module_& module) {
       .def_rw("tune", &Settings::tune)
       .def_rw("deterministic", &Settings::deterministic)
       .def_rw("num_threads", &Settings::num_threads)
-      .def_rw("nvrtc_library", &Settings::nvrtc_library);
+      .def_rw("nvrtc_library", &Settings::nvrtc_library)
+      .def_rw("bundles", &Settings::bundles)
+      .def_rw("record_file", &Settings::record_file);
   module.def("settings", settings);
   module.def("set_settings", set_settings);
 }
@@ -75,7 +77,9 @@ void bind_diagnostics(nb::module_& module) {
       .def_ro("compiles", &Stats::compiles)
       .def_ro("disk_hits", &Stats::disk_hits)
       .def_ro("tunings", &Stats::tunings)
-      .def_ro("record_hits", &Stats::record_hits);
+      .def_ro("record_hits", &Stats::record_hits)
+      .def_ro("bundle_hits", &Stats::bundle_hits)
+      .def_ro("fallbacks", &Stats::fallbacks);
   module.def("set_log_level", set_log_level);
   module.def("stats", stats);
   module.def("version", version);

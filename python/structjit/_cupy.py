@@ -1,15 +1,16 @@
-"""CuPy's arrays. The caller makes their device current."""
+"""CuPy's arrays."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cupy
 
 from structjit import _native
 from structjit._arrays import Array, Framework, borrow_stream, wrong_element_type, wrong_kind
 from structjit._numpy import DTYPES
+from structjit._operation import Operation
 
-# Stream -1 tells it not to synchronise, since we run on CuPy's own stream.
-_native.add_reader(cupy.ndarray, lambda array: array.__dlpack__(stream=-1))
+_native.add_reader(cupy.ndarray, None)
 
 
 class CuPy(Framework):
@@ -18,19 +19,18 @@ class CuPy(Framework):
             raise wrong_kind(name, array, "a CuPy array, like the first argument")
         if array.dtype not in DTYPES:
             raise wrong_element_type(name, array.dtype)
-        # Versions of CuPy differ in what they export for a negative stride.
-        if array.flags.forc or all(s >= 0 and s % array.itemsize == 0 for s in array.strides):
+        if array._c_contiguous or all(stride % array.itemsize == 0 for stride in array.strides):
             return array
         return self.copy(array)
 
     def empty(self, like: Array, shape: Sequence[int]) -> Array:
-        return cupy.empty(shape, like.dtype)
+        return cupy.ndarray(shape, like.dtype)
 
     def empty_like(self, like: Array) -> Array:
-        return cupy.empty_like(like)
+        return cupy.ndarray(like.shape, like.dtype) if like._c_contiguous else cupy.empty_like(like)
 
     def stream(self, array: Array) -> _native.Stream:
-        gpu = cupy.cuda.runtime.getDevice()
+        gpu = array.data.device_id
         return borrow_stream(self, gpu, cupy.cuda.get_current_stream(gpu).ptr, False, 0)
 
     def scratch(self, gpu: int, count: int) -> Array | None:
@@ -41,3 +41,12 @@ class CuPy(Framework):
 
 
 CUPY = CuPy()
+
+
+def call(operation: Operation, arguments: tuple[Any, ...]) -> Any:
+    """CuPy allocates on the current device, so that must be the arrays'."""
+    first = arguments[0]
+    if first.data.device_id == cupy.cuda.runtime.getDevice():
+        return operation.run(CUPY, arguments)
+    with first.device:
+        return operation.run(CUPY, arguments)

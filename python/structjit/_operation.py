@@ -10,6 +10,8 @@ import numpy as np
 from structjit._arrays import Framework, wrong_kind
 from structjit._numpy import NUMPY
 
+_NUMPY_TYPES = (np.ndarray, np.generic)
+
 
 class Gradient(NamedTuple):
     """The two halves of a `torch.autograd.Function`."""
@@ -61,14 +63,13 @@ class Operation:
             import structjit._torch
 
             return structjit._torch.call(self, arguments)
-        if isinstance(first, np.ndarray | np.generic):
+        if isinstance(first, _NUMPY_TYPES):
             return self.run(NUMPY, arguments)
         cupy = sys.modules.get("cupy")
         if cupy is not None and isinstance(first, cupy.ndarray):
             import structjit._cupy
 
-            with first.device:
-                return self.run(structjit._cupy.CUPY, arguments)
+            return structjit._cupy.call(self, arguments)
         raise wrong_kind(self.arrays[0][1], first, "a NumPy, PyTorch or CuPy array")
 
     def admit(self, framework: Framework, arguments: tuple[Any, ...]) -> list[Any]:

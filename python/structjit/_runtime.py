@@ -34,6 +34,8 @@ def configure(**changes: Any) -> None:
         deterministic: Choose kernels without regard to timings.
         num_threads: CPU threads. 0 means PyTorch's number for tensors, and else all usable cores.
         nvrtc_library: The path of libnvrtc. With "", it is searched for.
+        bundles: A list of preseeded folders.
+        record_file: Every problem that is met is added to this workload file.
     """
     changed = _native.settings()
     current = _fields(changed)
@@ -61,6 +63,8 @@ def _fields(native: object) -> dict[str, Any]:
 def _to_native(name: str, value: Any) -> Any:
     if name == "tune":
         return _choose(name, value, _native.TuneMode)
+    if isinstance(value, list | tuple):
+        return [_to_native(name, item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -130,6 +130,21 @@ DEVICE_TEST("butterfly: singular twiddles, and only some gradients") {
   check_butterfly(stream, {.bits = 14, .rows = 2, .blocks = 2, .grad_twiddle = false});
 }
 
+DEVICE_TEST("butterfly: a constant gradient over many rows and stacks") {
+  constexpr std::int64_t kRows = 1 << 18;
+  constexpr std::int64_t kStacks = 2048;
+  const std::int64_t stacks = stream.device() == Device::cpu() ? kStacks / 32 : kStacks;
+  const Buffer<float> tenth(stream, {}, std::vector{0.1F});
+  const TensorView<const float> data(stream.device(), tenth.data(), {kRows, stacks, 2}, {0, 0, 0});
+  const Buffer<float> twiddle(stream, {stacks, 1, 1, 1, 2, 2}, std::vector<float>(4 * stacks, 1));
+  Buffer<float> grad_twiddle(stream.device(), twiddle.shape());
+  Buffer<float> grad_bias(stream.device(), {stacks, 2});
+  butterfly_multiply_backward(stream, data, twiddle.view(), data,
+                              {.twiddle = grad_twiddle.view(), .bias = grad_bias.view()});
+  CHECK(error_of({grad_twiddle.download(stream).back()}, {0.01 * kRows}) <= 1e-5);
+  CHECK(error_of({grad_bias.download(stream).back()}, {0.1 * kRows}) <= 1e-5);
+}
+
 DEVICE_TEST("butterfly: no rows and no stacks") {
   check_butterfly(stream, {.bits = 4, .rows = 0, .bias_shape = Dims{16}});
   check_butterfly(

@@ -36,14 +36,14 @@ def scan_with_state(x, c, initial):
 
 
 def butterfly_with_bias(twiddle, x, bias):
-    return structjit.butterfly_multiply(twiddle, x, False, 7, bias=bias)
+    return structjit.butterfly_multiply(twiddle, x, False, 5, bias=bias)
 
 
 SAMPLES = {
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
     "butterfly": Sample(
-        butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 7)]
+        butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 5)]
     ),
     "hadamard": Sample(
         partial(structjit.hadamard_transform, normalize=True),
@@ -60,6 +60,6 @@ LAYERS = {
     "minGRU": partial(MinGRU, 16),
     "Butterfly": partial(nn.Butterfly, 16, 16),
     "ButterflyBmm": partial(nn.ButterflyBmm, 16, 16, 12),
-    "ButterflyBase4": partial(nn.ButterflyBase4, 16, 16),
+    "ButterflyBase4": lambda: torch.nn.Sequential(nn.Butterfly(16, 32), nn.ButterflyBase4(32, 16)),
 }
 LAYER_INPUT = (4, 12, 16)

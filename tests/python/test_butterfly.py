@@ -1,11 +1,21 @@
 """The butterfly family's functions."""
 
+import platform
+
 import numpy as np
 import pytest
 import torch
 
 import structjit
-from support import assert_accurate, exact, plain_butterfly, type_name
+from support import (
+    assert_accurate,
+    exact,
+    finish,
+    plain_butterfly,
+    run_code,
+    start_python,
+    type_name,
+)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
@@ -70,3 +80,32 @@ def test_errors_give_the_expected_shape_or_size():
         structjit.butterfly_multiply(twiddle.astype(np.float32), x)
     with pytest.raises(ValueError, match=r"power of two.*such as 16"):
         structjit.hadamard_transform(np.ones(12), normalize=True)
+
+
+@pytest.mark.usefixtures("cpu")
+def test_recorded_tuned_and_preseeded_then_run_with_no_compiler(tmp_path):
+    program = """
+        import torch, structjit
+        torch.manual_seed(0)
+        layer = structjit.nn.Butterfly(32, 64)
+        y = structjit.hadamard_transform(layer(torch.randn({rows}, 32)))
+        structjit.diag_mult(layer.bias, y, 1, 0).square().sum().backward()
+        print(layer.twiddle.grad.norm().item(), structjit.stats()["compiles"])
+    """
+    workload, records, bundle = (str(tmp_path / name) for name in ("workload", "records", "bundle"))
+    target = "aarch64" if platform.machine() == "aarch64" else "x86-64-v2"
+    recorded = run_code(program.format(rows=9), STRUCTJIT_RECORD=workload).split()
+    for command in (
+        ["tune", workload, "--device", "cpu", "--budget", "5", "--output", records],
+        ["preseed", workload, "--target", target, "--records", records, "--output", bundle],
+    ):
+        finish(start_python("-m", "structjit", *command))
+
+    deployed = {
+        "STRUCTJIT_BUNDLES": bundle,
+        "STRUCTJIT_JIT": "off",
+        "STRUCTJIT_CACHE_DIR": str(tmp_path / "empty"),
+    }
+    norm, compiles = run_code(program.format(rows=9), **deployed).split()
+    assert (float(norm), compiles) == (pytest.approx(float(recorded[0]), rel=1e-5), "0")
+    assert run_code(program.format(rows=500), **deployed).split()[-1] == "0"

@@ -110,6 +110,20 @@ def test_the_other_initializers(device, complex):
     assert copied.twiddle.data_ptr() != layer.twiddle.data_ptr()
 
 
+def test_layers_behave_like_other_modules(device):
+    x = torch.randn(2, 4, device=device)
+    assert nn.Butterfly(4, 6).to(device)(x).is_contiguous()
+    assert nn.ButterflyUnitary(4, 4).to(device).double()(x.double()).dtype == torch.complex128
+
+    base4 = plain(8, device).to_base4()
+    copied = nn.ButterflyBase4(8, 8, init=(base4.twiddle4, base4.twiddle2)).to(device)
+    assert copied.twiddle4.equal(base4.twiddle4)
+    assert base4.twiddle4._is_structured
+    assert nn.perm2butterfly([1, 0]).twiddle._is_structured
+    with pytest.raises(TypeError, match="init has type NoneType"):
+        nn.Butterfly(4, 4, complex=True, init=None)
+
+
 def test_edge_sizes(device):
     layer, x = nn.Butterfly(1, 3).to(device), torch.randn(4, 1, device=device)
     assert_accurate(layer(x), exact(x) + exact(layer.bias))
@@ -146,7 +160,7 @@ def test_combining(device, increasing, blocks):
     assert matrix_of(first).equal(a)
 
 
-@pytest.mark.parametrize("sizes", [(4, 2), (1, 8), (8, 1)])
+@pytest.mark.parametrize("sizes", [(4, 2), (4, 3), (1, 8), (8, 1)])
 @pytest.mark.parametrize("increasing", [True, False])
 def test_kronecker_product(device, increasing, sizes):
     inner, outer = (plain(size, device, increasing_stride=increasing) for size in sizes)

@@ -166,6 +166,19 @@ DEVICE_TEST("scan: no overflow or underflow that the plain loop does not have") 
   }
 }
 
+DEVICE_TEST("scan: a state that all but vanishes can grow back much later") {
+  Floats x(32768, 0);
+  Floats c(x.size(), 1);
+  x[0] = 1;
+  std::fill_n(c.begin() + 5000, 110, 0.5F);
+  std::fill_n(c.begin() + 19000, 110, 2.F);
+  check_equals_plain_loop(stream, x, c);
+}
+
+DEVICE_TEST("scan: a constant coefficient's gradient overflows to infinity") {
+  CHECK(run(stream, Floats(100, 1e10F), {2}).grad_c == Floats{kInfinity});
+}
+
 DEVICE_TEST("scan: infinity and NaN spread as in the plain loop") {
   for (const float poison : {kInfinity, kNan}) {
     Floats x(100000, 0);

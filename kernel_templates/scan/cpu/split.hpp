@@ -7,6 +7,10 @@
 // before the scan: one folds each segment into a run, and one chains the runs to find its start.
 namespace structjit::kernels {
 
+/// Smaller gains become 0, or they would stick at a subnormal, on which many CPUs are very slow.
+template <class Real>
+inline constexpr Real kFlushedGain = kSame<Real, float> ? 0x1p-100 : 0x1p-960;
+
 template <class Config>
 class SummaryPass {
   using Math = Recurrence<Config, Config::kWidth>;
@@ -43,10 +47,9 @@ class SummaryPass {
   }
 
  private:
-  /// A decaying gain would stick at the smallest subnormal, on which many CPUs are very slow.
   void flush_tiny_gain() {
     using Reals = Vector<typename Math::Real, Config::kWidth>;
-    const Reals tiny(kSame<typename Math::Real, float> ? 0x1p-100 : 0x1p-960);
+    const Reals tiny(kFlushedGain<typename Math::Real>);
     const Reals keep = magnitude(run_.gain.rounded) < tiny ? Reals(0) : Reals(1);
     const auto flush = [&](Value& value) {
       if constexpr (kIsComplex<Value>) {
@@ -90,7 +93,11 @@ class Chain {
       typename Math::Guard guard;
       guard.watch_state(state);
       guard.watch_state(run.offset);
-      state = guard.tripped() ? take_steps(arguments, sequence, piece, state) : run.apply(state);
+      const Value after = run.apply(state);
+      // What a flushed gain drops counts only if nothing much larger was added, and may grow back.
+      constexpr auto kNoticed = kFlushedGain<typename Math::Real> * 0x1p60F;
+      const bool lost = magnitude(after)[0] < magnitude(state)[0] * kNoticed;
+      state = guard.tripped() || lost ? take_steps(arguments, sequence, piece, state) : after;
     }
   }
 

@@ -29,9 +29,6 @@ class Butterfly(nn.Module):
         nblocks: The number of butterflies in the product, in alternating stride order.
     """
 
-    #: The parameters that get torch-structured's `_is_structured` mark, to spare them weight decay.
-    _STRUCTURED: tuple[str, ...] = ("twiddle",)
-
     def __init__(
         self,
         in_size: int,
@@ -50,6 +47,8 @@ class Butterfly(nn.Module):
                 raise ValueError(f"{name} is {count}, but must be at least 1")
         if isinstance(init, str) and init not in _twiddles.INITIALIZERS:
             raise ValueError(f"init is {init!r}, but must be one of {_twiddles.INITIALIZERS}")
+        if not isinstance(init, str | Tensor):
+            raise TypeError(f"init has type {type(init).__name__}, but must be a name or a tensor")
         if not complex and ("fft" in init if isinstance(init, str) else init.is_complex()):
             raise ValueError("init is complex, which needs complex=True")
 
@@ -67,8 +66,7 @@ class Butterfly(nn.Module):
             raise ValueError(f"init has shape {tuple(init.shape)}, but needs {shape}")
         self._create_twiddles(shape, dtype)
         self.bias = nn.Parameter(torch.empty(self._bias_shape(), dtype=dtype)) if bias else None
-        for name in self._STRUCTURED:
-            getattr(self, name)._is_structured = True
+        self._mark_twiddles()
         self.reset_parameters()
 
     @torch.no_grad()
@@ -94,14 +92,15 @@ class Butterfly(nn.Module):
             subtwiddle: Use only the part of the first stack that the input's size, padded to a
                 power of two, needs. The output has that padded size.
         """
-        twiddle, bias, out_size = self._matrices(), self.bias, self.out_size
+        twiddle, out_size = self._matrices(), self.out_size
+        bias: Tensor | None = self.bias
         if subtwiddle:
             twiddle, bias, out_size = self._cut_down(twiddle, input.shape[-1])
         else:
             self._check_input(input, (self.in_size,))
         rows = input.reshape(math.prod(input.shape[:-1]), 1, input.shape[-1])
         output = self._multiply(twiddle, rows, bias, out_size, transpose, conjugate)
-        return output.flatten(1)[:, :out_size].reshape(*input.shape[:-1], out_size)
+        return output.flatten(1)[:, :out_size].contiguous().view(*input.shape[:-1], out_size)
 
     @torch.no_grad()
     def __imul__(self: _Self, scale: float) -> _Self:
@@ -144,10 +143,9 @@ class Butterfly(nn.Module):
             )
         dense, odd = _twiddles.to_base4(self._matrices(), self.increasing_stride)
         state = {"twiddle4": dense, "twiddle2": odd.clone(memory_format=torch.contiguous_format)}
-        layer.load_state_dict(
-            state | ({} if self.bias is None else {"bias": self.bias.clone()}), assign=True
-        )
-        return layer
+        if self.bias is not None:
+            state["bias"] = self.bias.clone()
+        return layer._take_over(state)
 
     def extra_repr(self) -> str:
         return (
@@ -155,6 +153,19 @@ class Butterfly(nn.Module):
             f" complex={self.complex}, increasing_stride={self.increasing_stride},"
             f" nblocks={self.nblocks}"
         )
+
+    def _mark_twiddles(self) -> None:
+        """torch-structured's mark tells training scripts to spare a parameter weight decay."""
+        for name, parameter in self.named_parameters():
+            if name != "bias":
+                parameter._is_structured = True  # type: ignore[attr-defined]
+                # FSDP cannot reduce an empty gradient, and DDP waits for one that is required.
+                parameter.requires_grad_(parameter.numel() > 0)
+
+    def _take_over(self: _Self, state: dict[str, Tensor]) -> _Self:
+        self.load_state_dict(state, assign=True)
+        self._mark_twiddles()
+        return self
 
     def _all_stacks(self) -> int:
         return self.nstacks
@@ -215,12 +226,13 @@ class Butterfly(nn.Module):
             twiddle = twiddle.flip(1, 2).mT.contiguous()
             increasing = not _twiddles.is_increasing(increasing, self.nblocks - 1)
         if twiddle.is_complex() and not rows.is_complex():
-            rows = rows.to(twiddle.dtype)
+            rows = rows.to(torch.promote_types(rows.dtype, twiddle.dtype))
         size = min(out_size, self.n)
         if bias is not None:
             if out_size % size != 0:
                 bias = nn.functional.pad(bias, (0, -out_size % size))
-            bias = bias.reshape(-1, size)
+            # Module.double() converts a unitary layer's angles, but not its complex bias.
+            bias = bias.reshape(-1, size).to(twiddle.dtype)
         base4 = isinstance(self, ButterflyBase4)
         output: Tensor = MULTIPLY.call(twiddle, rows, bias, bool(increasing), size, base4)
         return output
@@ -280,8 +292,8 @@ class ButterflyBmm(Butterfly):
         if self.nstacks > 1 and self.matrix_batch > 1:
             rows = rows.repeat_interleave(self.nstacks, 1)
         output = self._multiply(self.twiddle, rows, self.bias, self.out_size, transpose, conjugate)
-        output = output.unflatten(1, (self.matrix_batch, self.nstacks)).flatten(2)
-        return output[..., : self.out_size].reshape(*input.shape[:-1], self.out_size)
+        output = torch.unflatten(output, 1, (self.matrix_batch, self.nstacks)).flatten(2)
+        return output[..., : self.out_size].contiguous().view(*input.shape[:-1], self.out_size)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, matrix_batch={self.matrix_batch}"
@@ -296,7 +308,26 @@ class ButterflyBmm(Butterfly):
 class ButterflyBase4(Butterfly):
     """A `Butterfly` with one step of free 4 x 4 matrices in place of each two steps."""
 
-    _STRUCTURED = ("twiddle4", "twiddle2")
+    def __init__(
+        self,
+        in_size: int,
+        out_size: int,
+        bias: bool = True,
+        complex: bool = False,
+        increasing_stride: bool = True,
+        init: str | Tensor | tuple[Tensor, Tensor] = "randn",
+        nblocks: int = 1,
+    ) -> None:
+        """`init` may also be the pair (twiddle4, twiddle2)."""
+        usual = "identity" if isinstance(init, tuple) else init
+        super().__init__(in_size, out_size, bias, complex, increasing_stride, usual, nblocks)
+        if isinstance(init, tuple):
+            shapes = self.twiddle4.shape, self.twiddle2.shape
+            if tuple(tensor.shape for tensor in init) != shapes:
+                raise ValueError(f"init must be two tensors, of shapes {shapes}")
+            with torch.no_grad():
+                self.twiddle4.copy_(init[0])
+                self.twiddle2.copy_(init[1])
 
     def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(input)
@@ -322,8 +353,7 @@ class ButterflyBase4(Butterfly):
     def _matrices(self) -> Tensor:
         steps = self.log_n // 2 * 2
         dense = self.twiddle4.reshape(self.nstacks, self.nblocks, steps, self.n // 2, 2, 2)
-        # An empty parameter takes part too, so that it gets a gradient like all the others.
-        return torch.cat([dense, self.twiddle2], 2)
+        return torch.cat([dense, self.twiddle2], 2) if self.log_n % 2 else dense
 
     def _scale_steps(self, factor: float) -> None:
         self.twiddle4.mul_(factor**2)

@@ -38,6 +38,8 @@ def butterfly_kronecker(butterfly1: Butterfly, butterfly2: Butterfly) -> Butterf
     _check_same("increasing_stride", butterfly1, butterfly2)
     if butterfly1.nblocks != 1 or butterfly2.nblocks != 1:
         raise ValueError("a Kronecker product needs butterflies with nblocks=1")
+    if not butterfly1.in_size == butterfly1.out_size == butterfly1.n:
+        raise ValueError("butterfly1's in_size and out_size must be one power of two")
     pairs = butterfly1.n * butterfly2.n // 2
     numbers = torch.arange(pairs, device=butterfly1.twiddle.device)
     steps = [
@@ -48,7 +50,8 @@ def butterfly_kronecker(butterfly1: Butterfly, butterfly2: Butterfly) -> Butterf
         )
     ]
     increasing = butterfly1.increasing_stride
-    return from_twiddle(torch.cat(steps if increasing else steps[::-1], 2), increasing)
+    sizes = butterfly1.in_size * butterfly2.in_size, butterfly1.out_size * butterfly2.out_size
+    return from_twiddle(torch.cat(steps if increasing else steps[::-1], 2), increasing, *sizes)
 
 
 @torch.no_grad()

@@ -42,8 +42,7 @@ def from_twiddle(twiddle: Tensor, increasing_stride: bool, *sizes: int) -> Butte
             "empty",
             len(twiddle[0]),
         )
-    layer.load_state_dict({"twiddle": twiddle}, assign=True)
-    return layer
+    return layer._take_over({"twiddle": twiddle})
 
 
 def perm2butterfly(

@@ -18,7 +18,7 @@ def strides(steps: int, increasing: bool) -> list[int]:
 
 def pairs_of(values: Tensor, stride: int) -> Tensor:
     """[..., n] as [..., n/2, 2]: the two positions that each matrix of a step multiplies."""
-    return values.unflatten(-1, (-1, 2, stride)).transpose(-1, -2).flatten(-3, -2)
+    return torch.unflatten(values, -1, (-1, 2, stride)).transpose(-1, -2).flatten(-3, -2)
 
 
 def bit_reversal(bits: int, device: torch.device) -> Tensor:
@@ -29,7 +29,7 @@ def bit_reversal(bits: int, device: torch.device) -> Tensor:
 
 
 def matrices(*entries: Tensor) -> Tensor:
-    return torch.stack(torch.broadcast_tensors(*entries), -1).unflatten(-1, (2, 2))
+    return torch.unflatten(torch.stack(torch.broadcast_tensors(*entries), -1), -1, (2, 2))
 
 
 def unitary(angles: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ class CpuPlan final : public ButterflyPlan {
     return std::max<std::int64_t>(
         std::min<std::int64_t>(workers / std::max<std::int64_t>(arguments.stacks, 1),
                                arguments.rows / rows_for_part),
-        1);
+        fewest_parts(arguments.rows / rows_));
   }
 
   void multiply(ButterflyArguments& arguments, Launcher& launcher) const override {

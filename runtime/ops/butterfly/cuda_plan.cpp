@@ -116,7 +116,8 @@ class CudaPlan final : public ButterflyPlan {
   [[nodiscard]] std::int64_t count_parts(const ButterflyArguments& arguments) const override {
     const std::int64_t filling = grid_ / std::max<std::int64_t>(blocks_for_part(arguments), 1);
     return teams_ * std::max<std::int64_t>(
-                        std::min(filling, ceil_div(arguments.rows, teams_ * rows_for_part_)), 1);
+                        std::min(filling, ceil_div(arguments.rows, teams_ * rows_for_part_)),
+                        fewest_parts(arguments.rows / teams_));
   }
 
   void launch(ButterflyArguments arguments, const Pass& pass, bool backward,
@@ -170,7 +171,8 @@ class CudaPlan final : public ButterflyPlan {
     const std::int64_t kept = bucket().has_grad_twiddle() ? passes - 1 : 0;
     const Rows first_kept = intermediate(arguments, launcher, kept);
     const auto entering = [&](std::int64_t number) {
-      if (number == 0 || kept == 0) return arguments.input;
+      if (!bucket().has_grad_twiddle()) return Rows{};
+      if (number == 0) return arguments.input;
       Rows rows = first_kept;
       if (rows.data != nullptr) {
         rows.data = static_cast<char*>(rows.data) + (number - 1) * arguments.rows *

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/butterfly/problem.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 
@@ -20,15 +21,26 @@ class ButterflyPlan : public Plan {
     return launcher.scratch(count * size_of(bucket_.wide_dtype()));
   }
 
+  /// A worker adds its gradients' terms one after another. With more than this, float's rounding
+  /// errors could add up to the tolerance, so there must be more workers.
+  [[nodiscard]] std::int64_t fewest_parts(std::int64_t terms) const {
+    constexpr std::int64_t kMostTerms = 512;
+    return bucket_.backward && terms > kMostTerms ? ceil_div(terms, kMostTerms) : 1;
+  }
+
   /// At least one.
-  [[nodiscard]] virtual std::int64_t count_parts(const kernels::ButterflyArguments& arguments) const = 0;
+  [[nodiscard]] virtual std::int64_t count_parts(
+      const kernels::ButterflyArguments& arguments) const = 0;
   virtual void multiply(kernels::ButterflyArguments& arguments, Launcher& launcher) const = 0;
 
  private:
   /// The places that the kernels write their terms to.
-  void place_terms(const ButterflyCall& call, kernels::ButterflyArguments& arguments, Launcher& launcher) const;
-  void sum_terms(const ButterflyCall& call, const kernels::ButterflyArguments& arguments, Launcher& launcher) const;
-  [[nodiscard]] bool writes_grad_twiddle_directly(const ButterflyCall& call, std::int64_t parts) const;
+  void place_terms(const ButterflyCall& call, kernels::ButterflyArguments& arguments,
+                   Launcher& launcher) const;
+  void sum_terms(const ButterflyCall& call, const kernels::ButterflyArguments& arguments,
+                 Launcher& launcher) const;
+  [[nodiscard]] bool writes_grad_twiddle_directly(const ButterflyCall& call,
+                                                  std::int64_t parts) const;
 
   ButterflyProblem bucket_;
   StridedSum data_sum_{};
