@@ -96,8 +96,10 @@ std::string Bundles::remedy_for(const Problem& problem, const Target& device) co
   const std::vector<BundleSource> sources = sources_for(device);
   const cache::Bundle& bundle = sources.empty() ? opened_.front() : *sources.front().bundle;
   const std::string folder = shell_word(bundle.folder().string());
-  return concat("to add it, run: structjit preseed ", folder, " ", add,
-                sources.empty() ? target : "", " --output ", folder);
+  // An earlier GPU's kernel may need more shared memory than this one has, so each gets its own.
+  const bool needs_target = sources.empty() || device.kind == DeviceKind::cuda;
+  return concat("to add it, run: structjit preseed ", folder, " ", add, needs_target ? target : "",
+                " --output ", folder);
 }
 
 std::vector<BundledChoice> BundledChoices::recorded() const {

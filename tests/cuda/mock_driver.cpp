@@ -6,6 +6,7 @@
 //   MOCK_MAJOR=N          The GPUs' major compute capability.
 //   MOCK_MINOR=N          Their minor one.
 //   MOCK_PROCESSORS=N     Their number of multiprocessors.
+//   MOCK_SHARED=N         Their bytes of shared memory for one block.
 //
 // It prints a complaint if it is used in the wrong context, or if a context is left current.
 
@@ -64,6 +65,8 @@ CUresult attribute(int* value, CUdevice_attribute which, CUdevice /*device*/) {
       return give(value, std::stoi(variable("MOCK_MINOR", "0")));
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
       return give(value, std::stoi(variable("MOCK_PROCESSORS", "108")));
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return give(value, std::stoi(variable("MOCK_SHARED", "166912")));
     default: return give(value, 108);
   }
 }

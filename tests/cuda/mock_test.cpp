@@ -136,3 +136,17 @@ TEST_CASE("mock driver: a record's winner is bundled for the card that it was tu
                      "/mock")),
          0, {"takes " + winner, "1 problem ready on cuda:0, after 0 compiles"});
 }
+
+TEST_CASE("mock driver: a bundled kernel that needs more shared memory than a card has is a miss") {
+  if (!compiler_or_skip(named_target("sm_80"))) return;
+  const TemporaryFolder bundle;
+  preseed("", bundle.path(),
+          {.targets = {"sm_80"}, .problems = {R"({"op": "hadamard_transform", "size": 32768})"}});
+  const auto warm = [&](const char* card) {
+    return tool("warm --device cuda", "",
+                concat(card, " STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=", bundle.path().string(),
+                       " LD_LIBRARY_PATH=", own_folder().string(), "/mock"));
+  };
+  expect(warm(""), 0, {"1 problem ready"});
+  expect(warm("MOCK_MINOR=6 MOCK_SHARED=101376"), 1, {"miss: ", "--target sm_86"});
+}
