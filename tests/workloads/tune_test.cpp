@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <nlohmann/json.hpp>
 
 #include "runtime/core/shared_library.hpp"
@@ -98,8 +100,9 @@ TEST_CASE("tune: the tool keeps what it has done after Ctrl-C, and resumes") {
       concat("tune ", shop.path("workload.json"), " --device cpu --output ",
              shop.path("records.json"), " --report ", shop.path("report.json"));
   const std::string log = shop.path("log");
-  // `timeout` passes the signal on.
-  expect(concat(tool(tune, ""), " 2>", log, " & until grep -qs '1/3' ", log,
+  // On one core each problem waits for its own compiles, so the signal comes in time.
+  expect(concat("taskset -c ", sched_getcpu(), " ", tool(tune, ""), " 2>", log,
+                " & until grep -qs '1/3' ", log,
                 " || ! kill -0 $!; do sleep 0.01; done; kill -INT $!; wait $!"),
          130, {"first choice", "tuned", "not reached"});
   CHECK(contents_of(log).find("fault") == std::string::npos);
