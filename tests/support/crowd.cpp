@@ -40,6 +40,12 @@ void together(const Work& work) {
 
 }  // namespace
 
+/// LLVM has no sanitizer in it, so the atomics that order its own allocations cannot be seen.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): ThreadSanitizer looks for this name.
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "called_from_lib:libstructjit_cpu.so";
+}
+
 int main(int /*argc*/, char** argv) try {
   const std::filesystem::path folder = argv[1];
   std::filesystem::remove_all(folder);
