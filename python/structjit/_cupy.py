@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import cupy
+from cupy import ndarray
+from cupy.cuda import get_current_stream
+from cupy.cuda.runtime import getDevice
 
 from structjit import _native
 from structjit._arrays import Array, Framework, borrow_stream, wrong_element_type, wrong_kind
 from structjit._numpy import DTYPES
-from structjit._operation import Operation
+from structjit._operation import SHORTCUTS, Operation
 
-_native.add_reader(cupy.ndarray, None)
+_native.add_reader(ndarray, None)
 
 
 class CuPy(Framework):
     def admit(self, name: str, array: Array, first: Array) -> Array:
-        if not isinstance(array, cupy.ndarray):
+        if not isinstance(array, ndarray):
             raise wrong_kind(name, array, "a CuPy array, like the first argument")
         if array.dtype not in DTYPES:
             raise wrong_element_type(name, array.dtype)
@@ -24,14 +27,14 @@ class CuPy(Framework):
         return self.copy(array)
 
     def empty(self, like: Array, shape: Sequence[int]) -> Array:
-        return cupy.ndarray(shape, like.dtype)
+        return ndarray(shape, like.dtype)
 
     def empty_like(self, like: Array) -> Array:
-        return cupy.ndarray(like.shape, like.dtype) if like._c_contiguous else cupy.empty_like(like)
+        return ndarray(like.shape, like.dtype) if like._c_contiguous else cupy.empty_like(like)
 
     def stream(self, array: Array) -> _native.Stream:
         gpu = array.data.device_id
-        return borrow_stream(self, gpu, cupy.cuda.get_current_stream(gpu).ptr, False, 0)
+        return borrow_stream(self, gpu, get_current_stream(gpu).ptr, False, 0)
 
     def scratch(self, gpu: int, count: int) -> Array | None:
         try:
@@ -44,9 +47,18 @@ CUPY = CuPy()
 
 
 def call(operation: Operation, arguments: tuple[Any, ...]) -> Any:
-    """CuPy allocates on the current device, so that must be the arrays'."""
     first = arguments[0]
-    if first.data.device_id == cupy.cuda.runtime.getDevice():
-        return operation.run(CUPY, arguments)
-    with first.device:
-        return operation.run(CUPY, arguments)
+    # CuPy allocates on the current device.
+    if first.data.device_id != getDevice():
+        with first.device:
+            return operation.run(CUPY, arguments)
+    for index, _, optional in operation.arrays:
+        array = arguments[index]
+        if array is None and optional:
+            continue
+        if not (type(array) is ndarray and array._c_contiguous and array.dtype in DTYPES):
+            return operation.run(CUPY, arguments)
+    return operation.compute(CUPY, *arguments)
+
+
+SHORTCUTS[ndarray] = call

@@ -23,6 +23,9 @@ class Gradient(NamedTuple):
 #: Every operation that has been made. Each becomes a PyTorch operator.
 OPERATIONS: list["Operation"] = []
 
+#: The call for a type of array, where looking for it would be a large part of the time.
+SHORTCUTS: dict[type, Callable[["Operation", tuple[Any, ...]], Any]] = {}
+
 
 class Operation:
     """`call(*arguments)` runs `compute(framework, *arguments)`, for the first one's framework.
@@ -63,6 +66,8 @@ class Operation:
             import structjit._torch
 
             return structjit._torch.call(self, arguments)
+        if call := SHORTCUTS.get(type(first)):
+            return call(self, arguments)
         if isinstance(first, _NUMPY_TYPES):
             return self.run(NUMPY, arguments)
         cupy = sys.modules.get("cupy")

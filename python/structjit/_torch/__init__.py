@@ -39,12 +39,19 @@ def call(operation: Operation, arguments: tuple[Any, ...]) -> Any:
         tensor = arguments[index]
         if tensor is None and optional:
             continue
-        if not _is_plain(tensor):
+        if type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or tensor.is_conj():
             return _dispatch(operation, arguments)
         requires_grad |= tensor.requires_grad
-    if requires_grad and torch.is_grad_enabled():
-        return _OPERATORS[operation.name].eager.apply(*arguments)
-    return operation.compute(TORCH, *arguments)
+    try:
+        if requires_grad and torch.is_grad_enabled():
+            return _OPERATORS[operation.name].eager.apply(*arguments)
+        return operation.compute(TORCH, *arguments)
+    except Exception:
+        # The other kinds of tensor cannot be misread, only refused, so they are looked for late.
+        tensors = (arguments[index] for index, _, _ in operation.arrays)
+        if all(tensor is None or _has_plain_memory(tensor) for tensor in tensors):
+            raise
+    return _dispatch(operation, arguments)
 
 
 def _dispatch(operation: Operation, arguments: tuple[Any, ...]) -> Any:
@@ -60,13 +67,10 @@ def _autocast(operation: Operation, arguments: tuple[Any, ...]) -> tuple[Any, ..
     return operation.autocast(dtype, *operation.admit(TORCH, arguments))
 
 
-def _is_plain(tensor: Any) -> bool:
-    """Whether it is just what its memory holds, in a form that the library takes."""
+def _has_plain_memory(tensor: torch.Tensor) -> bool:
     return (
-        type(tensor) in _PLAIN_TYPES
-        and (dtype := tensor.dtype) in DTYPES
+        tensor.dtype in DTYPES
         and (tensor.is_cuda or tensor.is_cpu)
         and tensor.layout is strided
-        and not (tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor())
-        and not (dtype.is_complex and tensor.is_conj())
+        and not (tensor.is_nested or tensor._is_zerotensor())
     )
