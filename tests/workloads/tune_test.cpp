@@ -13,7 +13,6 @@
 
 using namespace structjit;
 using namespace structjit::testing;
-namespace fs = std::filesystem;
 using State = TuneResult::State;
 
 namespace {
