@@ -12,10 +12,12 @@ namespace {
 std::int64_t check_factors(const Argument& subdiag, const Argument& v, const Argument& result) {
   check_dtype(subdiag, v);
   check_dtype(result, v);
-  if (v.rank() == 0) fail(ErrorCode::invalid_argument, "v has shape [], but needs at least one axis");
+  if (v.rank() == 0)
+    fail(ErrorCode::invalid_argument, "v has shape [], but needs at least one axis");
   const Dims row{(*v.shape)[v.rank() - 1]};
   if (*subdiag.shape != row && *subdiag.shape != *v.shape) {
-    fail(ErrorCode::invalid_argument, "subdiag has shape ", *subdiag.shape, ", but needs ", row, " or ", *v.shape, ", the shape of v");
+    fail(ErrorCode::invalid_argument, "subdiag has shape ", *subdiag.shape, ", but needs ", row,
+         " or ", *v.shape, ", the shape of v");
   }
   check_shape(result, *v.shape, "the shape of v");
   return row[0];
@@ -35,20 +37,23 @@ void diag_mult(const Stream& stream, DiagMultOptions shifts, const TensorView<co
   check_disjoint(output, {&first, &second});
   if (!output.has_elements()) return;
 
-  const butterfly::DiagMultCall call{{{row_count(output), rows_of(first), rows_of(second), rows_of(output),
-                                       wrap(shifts.shift_subdiag, size), wrap(shifts.shift_v, size), false, false}}};
+  const butterfly::DiagMultCall call{
+      {{row_count(output), rows_of(first), rows_of(second), rows_of(output),
+        wrap(shifts.shift_subdiag, size), wrap(shifts.shift_v, size), false, false}}};
   execute(stream, butterfly::kDiagMult.erase({v.dtype(), false, element_count(v.shape())}), &call);
 }
 
-void diag_mult_backward(const Stream& stream, DiagMultOptions shifts, const TensorView<const void>& grad_y,
-                        const TensorView<const void>& subdiag, const TensorView<const void>& v,
-                        const TensorView<void>* grad_subdiag, const TensorView<void>* grad_v) {
+void diag_mult_backward(const Stream& stream, DiagMultOptions shifts,
+                        const TensorView<const void>& grad_y, const TensorView<const void>& subdiag,
+                        const TensorView<const void>& v, const TensorView<void>* grad_subdiag,
+                        const TensorView<void>* grad_v) {
   Argument incoming("grad_y", &grad_y);
   Argument first("subdiag", &subdiag);
   Argument second("v", &v);
   Argument of_first("grad_subdiag", grad_subdiag);
   Argument of_second("grad_v", grad_v);
-  for (Argument* tensor : {&incoming, &first, &second, &of_first, &of_second}) check_view(*tensor, stream.device());
+  for (Argument* tensor : {&incoming, &first, &second, &of_first, &of_second})
+    check_view(*tensor, stream.device());
   const std::int64_t size = check_factors(first, second, incoming);
   check_dtype(of_first, second);
   check_dtype(of_second, second);
@@ -60,15 +65,24 @@ void diag_mult_backward(const Stream& stream, DiagMultOptions shifts, const Tens
 
   // A factor's gradient at j is the other factor, conjugated, times grad_y, both where y read j.
   const std::int64_t rows = row_count(second);
-  const auto gradient = [&](const Argument& output, std::int64_t own_shift, const Argument& other, std::int64_t other_shift) {
+  const auto gradient = [&](const Argument& output, std::int64_t own_shift, const Argument& other,
+                            std::int64_t other_shift) {
     if (!output.has_elements()) return kernels::DiagMultArguments{};
     const std::int64_t back = wrap(-wrap(own_shift, size), size);
-    return kernels::DiagMultArguments{rows, rows_of(other), rows_of(incoming), rows_of(output),
-                                      wrap(back + wrap(other_shift, size), size), back, true, false};
+    return kernels::DiagMultArguments{rows,
+                                      rows_of(other),
+                                      rows_of(incoming),
+                                      rows_of(output),
+                                      wrap(back + wrap(other_shift, size), size),
+                                      back,
+                                      true,
+                                      false};
   };
-  const butterfly::DiagMultCall call{gradient(of_first, shifts.shift_subdiag, second, shifts.shift_v),
-                                     gradient(of_second, shifts.shift_v, first, shifts.shift_subdiag)};
-  const bool summed = of_first && row_count(of_first) != rows;
+  const butterfly::DiagMultCall call{
+      gradient(of_first, shifts.shift_subdiag, second, shifts.shift_v),
+      gradient(of_second, shifts.shift_v, first, shifts.shift_subdiag)};
+  // Not by the count of rows, or a batch of 1 would be another Problem, which a bundle may lack.
+  const bool summed = of_first && of_first.rank() != second.rank();
   execute(stream, butterfly::kDiagMult.erase({v.dtype(), summed, element_count(v.shape())}), &call);
 }
 
