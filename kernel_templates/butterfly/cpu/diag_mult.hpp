@@ -18,7 +18,8 @@ struct DiagMult {
     for (i64 row = begin / size; row * size < end; ++row) {
       const i64 last = smallest(end - row * size, size);
       for (i64 position = largest<i64>(begin - row * size, 0); position < last; ++position) {
-        write_product<Data>(arguments, row, position, shifted_product<Data>(arguments, row, position));
+        write_product<Data>(arguments, row, position,
+                            shifted_product<Data>(arguments, row, position));
       }
     }
   }

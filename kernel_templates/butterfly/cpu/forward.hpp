@@ -23,8 +23,9 @@ class Forward {
         Work::with_schedule(block, [&](Schedule schedule) __attribute__((always_inline)) {
 #pragma unroll
           for (int round = 0; round < Work::kRounds; ++round) {
-            worker.take_round(block, schedule[round], worker.work, worker.work,
-                              [&](int set) { prefetch_share(worker.arguments, group, next, round, set); });
+            worker.take_round(block, schedule[round], worker.work, worker.work, [&](int set) {
+              prefetch_share(worker.arguments, group, next, round, set);
+            });
           }
         });
       }
@@ -35,7 +36,8 @@ class Forward {
 
  private:
   /// Spreads the traffic with memory evenly over the arithmetic.
-  [[gnu::always_inline]] static void prefetch_share(const Arguments& arguments, const Group& group, const Group& next, int round, int set) {
+  [[gnu::always_inline]] static void prefetch_share(const Arguments& arguments, const Group& group,
+                                                    const Group& next, int round, int set) {
     constexpr int kSets = Work::kSize / Work::kHeld;
     constexpr int kLines = Config::kRows * Work::kSize * sizeof(Data) / kCacheLineBytes;
     constexpr int kEach = (kLines + Work::kRounds * kSets - 1) / (Work::kRounds * kSets);
@@ -48,9 +50,11 @@ class Forward {
   }
 
   static void add_bias(const Work& worker, const Rows& bias) {
-    const auto* of_stack = static_cast<const typename Config::Twiddle*>(bias.data) + worker.stack * bias.stack_stride;
+    const auto* of_stack =
+        static_cast<const typename Config::Twiddle*>(bias.data) + worker.stack * bias.stack_stride;
     for (int position = 0; position < bias.size; ++position) {
-      worker.work[position] = worker.work[position] + broadcast<typename Work::Value>(widen(of_stack[position * bias.stride]));
+      worker.work[position] = worker.work[position] + broadcast<typename Work::Value>(
+                                                          widen(of_stack[position * bias.stride]));
     }
   }
 };

@@ -17,7 +17,8 @@ class Hadamard {
   using Arithmetic = Radix<Value, Config::kRadixBits>;
   static constexpr int kHeld = Arithmetic::kHeld;
   static constexpr int kPositions = 1 << Config::kSizeBits;
-  static constexpr Schedule kSchedule{Config::kSizeBits, Config::kRadixBits, 0, Config::kSizeBits, false};
+  static constexpr Schedule kSchedule{Config::kSizeBits, Config::kRadixBits, 0, Config::kSizeBits,
+                                      false};
 
  public:
   using Arguments = HadamardArguments;
@@ -28,13 +29,15 @@ class Hadamard {
     const i64 share = (arguments.rows + arguments.parts - 1) / arguments.parts;
     for (i64 row = part * share; row < smallest((part + 1) * share, arguments.rows); ++row) {
 #pragma unroll
-      for (int round = 0; round < kSchedule.rounds(); ++round) take_round(arguments, row, round, work);
+      for (int round = 0; round < kSchedule.rounds(); ++round)
+        take_round(arguments, row, round, work);
     }
   }
 
  private:
   /// The first round reads the input, and the last writes the output.
-  [[gnu::always_inline]] static void take_round(const Arguments& arguments, i64 row, int number, Value* work) {
+  [[gnu::always_inline]] static void take_round(const Arguments& arguments, i64 row, int number,
+                                                Value* work) {
     const Round round = kSchedule[number];
 #pragma nounroll
     for (int set = 0; set < kPositions / kHeld; ++set) {
@@ -43,7 +46,9 @@ class Hadamard {
 #pragma unroll
       for (int i = 0; i < kHeld; ++i) {
         const int position = first + (i << round.low);
-        values[i] = number == 0 ? within_lanes<1>(load(arguments.input, row, position), IndicesBelow<kWidth>()) : work[position];
+        values[i] = number == 0 ? within_lanes<1>(load(arguments.input, row, position),
+                                                  IndicesBelow<kWidth>())
+                                : work[position];
       }
       Arithmetic::add_and_subtract(values, round.first_bit - round.low, Config::kRadixBits);
 #pragma unroll
@@ -70,7 +75,8 @@ class Hadamard {
   }
 
   static Data* address(const Rows& tensor, i64 row, int position) {
-    return static_cast<Data*>(tensor.data) + row * tensor.row_stride + position * kWidth * (Config::kUnitStride ? 1 : tensor.stride);
+    return static_cast<Data*>(tensor.data) + row * tensor.row_stride +
+           position * kWidth * (Config::kUnitStride ? 1 : tensor.stride);
   }
 
   static Value load(const Rows& tensor, i64 row, int position) {
@@ -83,7 +89,8 @@ class Hadamard {
   static void store(const Rows& tensor, i64 row, int position, Value value) {
     Data staged[kWidth];
     store_lanes<kWidth>(Config::kUnitStride ? address(tensor, row, position) : staged, value);
-    if (!Config::kUnitStride) unstage(staged, 1, address(tensor, row, position), tensor.stride, kWidth);
+    if (!Config::kUnitStride)
+      unstage(staged, 1, address(tensor, row, position), tensor.stride, kWidth);
   }
 };
 

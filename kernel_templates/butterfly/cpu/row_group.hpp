@@ -30,7 +30,8 @@ class RowGroup {
       }
       Lanes<T, kRows> square[kRows];
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) square[row] = load_lanes<kRows>(source + row * row_stride);
+      for (int row = 0; row < kRows; ++row)
+        square[row] = load_lanes<kRows>(source + row * row_stride);
       transpose<kRows>(square);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) values[position + i] = square[i];
@@ -50,7 +51,8 @@ class RowGroup {
       T* first = whole ? target : staged[0];
       const i64 row_stride = whole ? tensor.row_stride : kRows;
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) store_lanes<kRows>(first + row * row_stride, square[row]);
+      for (int row = 0; row < kRows; ++row)
+        store_lanes<kRows>(first + row * row_stride, square[row]);
       for (int row = 0; row < count_ && !whole; ++row) {
         unstage(staged[row], 1, target + row * tensor.row_stride, tensor.stride,
                 smallest<i64>(tensor.size - position, kRows));
@@ -63,13 +65,15 @@ class RowGroup {
   void prefetch(const Rows& tensor, u32 line) const {
     constexpr u32 kLine = kCacheLineBytes / sizeof(T);
     constexpr u32 kLines = (kSize + kLine - 1) / kLine;
-    __builtin_prefetch(start<T>(tensor, line % kLines * kLine) + line / kLines * tensor.row_stride, 0, 2);
+    __builtin_prefetch(start<T>(tensor, line % kLines * kLine) + line / kLines * tensor.row_stride,
+                       0, 2);
   }
 
  private:
   template <class T>
   T* start(const Rows& tensor, i64 position) const {
-    return static_cast<T*>(tensor.data) + first_row_ * tensor.row_stride + stack_ * tensor.stack_stride + position * tensor.stride;
+    return static_cast<T*>(tensor.data) + first_row_ * tensor.row_stride +
+           stack_ * tensor.stack_stride + position * tensor.stride;
   }
 
   bool is_whole(const Rows& tensor, int position) const {

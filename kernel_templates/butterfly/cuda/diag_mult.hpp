@@ -26,11 +26,13 @@ struct DiagMult {
     }
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      products[i] = shifted_product<Data>(arguments, smallest(rows[i], arguments.rows - 1), positions[i]);
+      products[i] =
+          shifted_product<Data>(arguments, smallest(rows[i], arguments.rows - 1), positions[i]);
     }
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      if (rows[i] < arguments.rows) write_product<Data>(arguments, rows[i], positions[i], products[i]);
+      if (rows[i] < arguments.rows)
+        write_product<Data>(arguments, rows[i], positions[i], products[i]);
     }
   }
 };

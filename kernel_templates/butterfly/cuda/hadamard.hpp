@@ -27,11 +27,16 @@ class Hadamard {
   static constexpr int kHeld = Arithmetic::kHeld;
   static constexpr int kPack = Config::kPacked ? Config::kWidth : 1;
   static constexpr int kTopLow = Config::kTileBits - Config::kRadixBits;
-  static constexpr int kLaterRounds =
-      kTopLow > Place::kLowestBit ? (kTopLow - Place::kLowestBit - 1) / largest(Config::kRadixBits, 1) + 1 : 0;
-  static constexpr int kLastLow =
-      kLaterRounds > 0 ? Place::kLowestBit + (kLaterRounds - 1) * Config::kRadixBits : kTopLow;
-  static constexpr int kStoreLow = (sizeof(Output) * Config::kWidth << kLastLow) >= 64 ? kLastLow : kTopLow;
+  static constexpr int kLaterRounds = kTopLow > Place::kLowestBit
+                                          ? (kTopLow - Place::kLowestBit - 1) /
+                                                    largest(Config::kRadixBits, 1) +
+                                                1
+                                          : 0;
+  static constexpr int kLastLow = kLaterRounds > 0
+                                      ? Place::kLowestBit + (kLaterRounds - 1) * Config::kRadixBits
+                                      : kTopLow;
+  static constexpr int kStoreLow =
+      (sizeof(Output) * Config::kWidth << kLastLow) >= 64 ? kLastLow : kTopLow;
 
  public:
   using Arguments = HadamardArguments;
@@ -59,20 +64,24 @@ class Hadamard {
 
     if (row >= arguments.rows) return;
     const auto scale = static_cast<Real>(arguments.scale);
-    for_each_pack<Output>(arguments.output, tile, row, kStoreLow, [&](int i, int lane, Output* address) {
-      Pack<Output, kPack> pack;
+    for_each_pack<Output>(arguments.output, tile, row, kStoreLow,
+                          [&](int i, int lane, Output* address) {
+                            Pack<Output, kPack> pack;
 #pragma unroll
-      for (int j = 0; j < kPack; ++j) pack.set(j, narrow<Output>(values[i][lane + j] * scale));
-      pack.store(address);
-    });
+                            for (int j = 0; j < kPack; ++j)
+                              pack.set(j, narrow<Output>(values[i][lane + j] * scale));
+                            pack.store(address);
+                          });
   }
 
  private:
   /// Calls `visit(held position, lane, address)`.
   template <class T, class Visit>
-  static void for_each_pack(const Rows& tensor, const Place& tile, i64 row, int low, const Visit& visit) {
+  static void for_each_pack(const Rows& tensor, const Place& tile, i64 row, int low,
+                            const Visit& visit) {
     const i64 stride = Config::kPacked ? 1 : tensor.stride;
-    T* start = static_cast<T*>(tensor.data) + row * tensor.row_stride + tile.first(low) * Config::kWidth * stride;
+    T* start = static_cast<T*>(tensor.data) + row * tensor.row_stride +
+               tile.first(low) * Config::kWidth * stride;
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
 #pragma unroll
@@ -85,15 +94,18 @@ class Hadamard {
   static void load(const Arguments& arguments, const Place& tile, i64 row, Value (&values)[kHeld]) {
     Pack<Input, kPack> packs[kHeld][Config::kWidth / kPack];
     if (Config::kTeams == 1 || row < arguments.rows) {
-      for_each_pack<Input>(arguments.input, tile, row, kTopLow,
-                           [&](int i, int lane, const Input* address) { packs[i][lane / kPack].load(address); });
+      for_each_pack<Input>(
+          arguments.input, tile, row, kTopLow,
+          [&](int i, int lane, const Input* address) { packs[i][lane / kPack].load(address); });
     }
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
 #pragma unroll
-      for (int lane = 0; lane < Config::kWidth; ++lane) values[i][lane] = widen(packs[i][lane / kPack].get(lane % kPack));
+      for (int lane = 0; lane < Config::kWidth; ++lane)
+        values[i][lane] = widen(packs[i][lane / kPack].get(lane % kPack));
       constexpr int kWidthBits = log2_of(Config::kWidth);
-      if (Config::kShift == 0) Radix<Real, kWidthBits>::add_and_subtract(values[i].lanes, 0, kWidthBits);
+      if (Config::kShift == 0)
+        Radix<Real, kWidthBits>::add_and_subtract(values[i].lanes, 0, kWidthBits);
     }
   }
 };

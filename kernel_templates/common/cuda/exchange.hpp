@@ -7,7 +7,8 @@ namespace structjit::kernels {
 /// Redistributes a block's values among its threads, through dynamic shared memory of their size.
 ///
 /// The values are numbered, and each thread holds 2^kRadixBits of them. In the layout `low`, they
-/// are those whose numbers differ in the bits from `low` up; the thread's index fills the other bits.
+/// are those whose numbers differ in the bits from `low` up; the thread's index fills the other
+/// bits.
 template <class Value, int kRadixBits, int kThreads>
 class Exchange {
  public:

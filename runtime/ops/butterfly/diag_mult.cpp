@@ -16,10 +16,12 @@ class DiagMultPlan final : public Plan {
  public:
   DiagMultPlan(const DiagMultProblem& bucket, const Target& target) : bucket_(bucket) {
     const bool gpu = target.kind == DeviceKind::cuda;
-    add(KernelSource().type("Data", bucket.dtype)
-            .instantiate(gpu ? "butterfly/cuda/diag_mult.hpp" : "butterfly/cpu/diag_mult.hpp", "DiagMult",
-                         "diag_mult", gpu ? kernels::kDiagMultThreads : 0));
-    if (bucket.summed) sum_ = {add(strided_sum_kernel(bucket.dtype, target)), target.kind, bucket.dtype};
+    add(KernelSource()
+            .type("Data", bucket.dtype)
+            .instantiate(gpu ? "butterfly/cuda/diag_mult.hpp" : "butterfly/cpu/diag_mult.hpp",
+                         "DiagMult", "diag_mult", gpu ? kernels::kDiagMultThreads : 0));
+    if (bucket.summed)
+      sum_ = {add(strided_sum_kernel(bucket.dtype, target)), target.kind, bucket.dtype};
   }
 
   void issue(const void* operands, Launcher& launcher) const override {
@@ -30,12 +32,15 @@ class DiagMultPlan final : public Plan {
       const std::int64_t elements = product.rows * output.size;
       product.wide_output = bucket_.summed && output.row_stride == 0;
       if (product.wide_output) {
-        product.output = dense_rows(launcher.scratch(elements * size_of(accumulator_of(bucket_.dtype))), 1, output.size);
+        product.output = dense_rows(
+            launcher.scratch(elements * size_of(accumulator_of(bucket_.dtype))), 1, output.size);
       }
-      launcher.launch(0, {ceil_div(elements, kernels::kDiagMultBlockElements), kBlocksPerTask}, &product);
+      launcher.launch(0, {ceil_div(elements, kernels::kDiagMultBlockElements), kBlocksPerTask},
+                      &product);
       if (product.wide_output) {
         sum_.issue(launcher, product.output.data, output.data,
-                   std::to_array<kernels::SumAxis>({{output.size, 1, output.stride}, {product.rows, output.size, 0}}));
+                   std::to_array<kernels::SumAxis>(
+                       {{output.size, 1, output.stride}, {product.rows, output.size, 0}}));
       }
     }
   }
@@ -47,11 +52,13 @@ class DiagMultPlan final : public Plan {
 
 }  // namespace
 
-std::vector<Config> DiagMult::candidates(const Problem& /*bucket*/, const Target& /*target*/) const {
+std::vector<Config> DiagMult::candidates(const Problem& /*bucket*/,
+                                         const Target& /*target*/) const {
   return {{"elements"}};
 }
 
-std::unique_ptr<const Plan> DiagMult::plan(const Problem& bucket, const Config& /*config*/, const Target& target) const {
+std::unique_ptr<const Plan> DiagMult::plan(const Problem& bucket, const Config& /*config*/,
+                                           const Target& target) const {
   return std::make_unique<DiagMultPlan>(restore(bucket), target);
 }
 
@@ -62,7 +69,8 @@ double DiagMult::bytes_moved(const Problem& problem) const {
 
 std::shared_ptr<const void> DiagMult::set_up(const Problem& problem, Trial& trial) const {
   const DiagMultProblem own = restore(problem);
-  const std::int64_t size = std::clamp<std::int64_t>(own.elements, 1, max_trial_elements(trial.device()));
+  const std::int64_t size =
+      std::clamp<std::int64_t>(own.elements, 1, max_trial_elements(trial.device()));
   const Trial::Input first = trial.input(own.dtype, size, draw_data);
   const Trial::Input second = trial.input(own.dtype, size, draw_data);
   Trial::Output& y = trial.output("y", own.dtype, size);
@@ -70,8 +78,8 @@ std::shared_ptr<const void> DiagMult::set_up(const Problem& problem, Trial& tria
     y.expected.emplace_back(k, first[(k + size / 3) % size] * second[(k + size - 1) % size]);
   }
   const auto row = [&](const void* data) { return dense_rows(const_cast<void*>(data), 1, size); };
-  return std::make_shared<DiagMultCall>(
-      DiagMultCall{{{1, row(first.data), row(second.data), row(y.data), size / 3, size - 1, false, false}}});
+  return std::make_shared<DiagMultCall>(DiagMultCall{
+      {{1, row(first.data), row(second.data), row(y.data), size / 3, size - 1, false, false}}});
 }
 
 }  // namespace structjit::butterfly

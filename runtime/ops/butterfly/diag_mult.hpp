@@ -17,10 +17,13 @@ using DiagMultCall = std::array<kernels::DiagMultArguments, 2>;
 class DiagMult final : public OperationOf<DiagMultProblem, kDiagMultFields> {
  public:
   [[nodiscard]] std::string_view name() const override { return "diag_mult"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket, const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config, const Target& target) const override;
+  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
+                                               const Target& target) const override;
+  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
+                                                 const Target& target) const override;
   [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem, Trial& trial) const override;
+  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
+                                                   Trial& trial) const override;
 };
 
 inline constexpr DiagMult kDiagMult{};

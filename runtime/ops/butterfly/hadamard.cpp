@@ -23,7 +23,8 @@ double HadamardTransform::bytes_moved(const Problem& problem) const {
 std::shared_ptr<const void> HadamardTransform::set_up(const Problem& problem, Trial& trial) const {
   const HadamardProblem own = restore(problem);
   const std::int64_t size = own.size;
-  const std::int64_t rows = std::clamp<std::int64_t>(own.rows, 1, max_trial_elements(trial.device()) / size);
+  const std::int64_t rows =
+      std::clamp<std::int64_t>(own.rows, 1, max_trial_elements(trial.device()) / size);
   const double scale = 1 / std::sqrt(size);
   const Trial::Input x = trial.input(own.dtype, rows * size, draw_data);
   Trial::Output& y = trial.output("y", own.dtype, rows * size);
@@ -33,18 +34,22 @@ std::shared_ptr<const void> HadamardTransform::set_up(const Problem& problem, Tr
     for (const std::int64_t k : spread(std::clamp<std::int64_t>((1 << 22) / size, 4, 64), size)) {
       Exact sum = 0;
       for (std::int64_t t = 0; t < size; ++t) {
-        sum += x[row * size + t] * (std::popcount(static_cast<std::uint64_t>(k & t)) % 2 == 0 ? 1.0 : -1.0);
+        sum += x[row * size + t] *
+               (std::popcount(static_cast<std::uint64_t>(k & t)) % 2 == 0 ? 1.0 : -1.0);
       }
       y.expected.emplace_back(row * size + k, sum * scale);
     }
   }
-  return std::make_shared<kernels::HadamardArguments>(kernels::HadamardArguments{
-      rows, dense_rows(const_cast<void*>(x.data), 1, size), dense_rows(y.data, 1, size), scale, nullptr, 0});
+  return std::make_shared<kernels::HadamardArguments>(
+      kernels::HadamardArguments{rows, dense_rows(const_cast<void*>(x.data), 1, size),
+                                 dense_rows(y.data, 1, size), scale, nullptr, 0});
 }
 
 }  // namespace structjit::butterfly
 
-void structjit::detail::hadamard_transform(const Stream& stream, double scale, const TensorView<const void>& x, const TensorView<void>& y) {
+void structjit::detail::hadamard_transform(const Stream& stream, double scale,
+                                           const TensorView<const void>& x,
+                                           const TensorView<void>& y) {
   Argument input("x", &x);
   Argument output("y", &y);
   check_view(input, stream.device());
@@ -63,8 +68,11 @@ void structjit::detail::hadamard_transform(const Stream& stream, double scale, c
   check_disjoint_or_in_place(output, {&input});
   if (!output.has_elements()) return;
 
-  const kernels::HadamardArguments arguments{row_count(input), rows_of(input), rows_of(output), scale, nullptr, 0};
+  const kernels::HadamardArguments arguments{
+      row_count(input), rows_of(input), rows_of(output), scale, nullptr, 0};
   const std::int64_t pack = std::min<std::int64_t>(16 / size_of(x.dtype()), size);
-  const bool packable = is_packable(arguments.input, x.dtype(), pack) && is_packable(arguments.output, x.dtype(), pack);
-  execute(stream, butterfly::kHadamardTransform.erase({x.dtype(), !packable, size, arguments.rows}), &arguments);
+  const bool packable = is_packable(arguments.input, x.dtype(), pack) &&
+                        is_packable(arguments.output, x.dtype(), pack);
+  execute(stream, butterfly::kHadamardTransform.erase({x.dtype(), !packable, size, arguments.rows}),
+          &arguments);
 }

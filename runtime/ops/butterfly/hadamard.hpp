@@ -15,10 +15,13 @@ inline constexpr std::tuple kHadamardFields{
 class HadamardTransform final : public OperationOf<HadamardProblem, kHadamardFields> {
  public:
   [[nodiscard]] std::string_view name() const override { return "hadamard_transform"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket, const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config, const Target& target) const override;
+  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
+                                               const Target& target) const override;
+  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
+                                                 const Target& target) const override;
   [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem, Trial& trial) const override;
+  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
+                                                   Trial& trial) const override;
 };
 
 inline constexpr HadamardTransform kHadamardTransform{};

@@ -17,7 +17,8 @@ constexpr std::string_view kName = "hadamard_transform";
 /// tile free of stages, so that they still move whole cache lines.
 class CudaPlan final : public Plan {
  public:
-  CudaPlan(const HadamardProblem& bucket, const Config& config) : bucket_(bucket), teams_(config["teams"]) {
+  CudaPlan(const HadamardProblem& bucket, const Config& config)
+      : bucket_(bucket), teams_(config["teams"]) {
     constexpr int kAdjacentBits = 3;
     const int bits = log2_of(bucket.size / config["width"]);
     const int tile = config["tile"];
@@ -38,7 +39,8 @@ class CudaPlan final : public Plan {
                           .number("kTeams", teams_)
                           .number("kPrefetch", config["prefetch"])
                           .number("kOccupancy", config["occupancy"])
-                          .instantiate("butterfly/cuda/hadamard.hpp", "Hadamard", kName, teams_ << (tile - config["radix"]));
+                          .instantiate("butterfly/cuda/hadamard.hpp", "Hadamard", kName,
+                                       teams_ << (tile - config["radix"]));
       kernel.dynamic_shared_bytes = (teams_ * config["width"] * size_of(wide)) << tile;
       add(std::move(kernel));
       shift += stages;
@@ -50,7 +52,8 @@ class CudaPlan final : public Plan {
     const std::size_t passes = kernels().size();
     kernels::Rows between = given.output;
     if (passes > 1 && is_16_bit(bucket_.dtype)) {
-      between = dense_rows(launcher.scratch(given.rows * bucket_.size * size_of(DType::f32)), 1, bucket_.size);
+      between = dense_rows(launcher.scratch(given.rows * bucket_.size * size_of(DType::f32)), 1,
+                           bucket_.size);
     }
     for (std::size_t pass = 0; pass < passes; ++pass) {
       HadamardArguments arguments = given;
@@ -85,7 +88,8 @@ class CpuPlan final : public Plan {
     constexpr std::int64_t kMostParts = 64;
     constexpr std::int64_t kLeastElementsForPart = 1 << 15;
     HadamardArguments arguments = *static_cast<const HadamardArguments*>(operands);
-    arguments.parts = std::min(kMostParts, ceil_div(arguments.rows, ceil_div(kLeastElementsForPart, bucket_.size)));
+    arguments.parts = std::min(
+        kMostParts, ceil_div(arguments.rows, ceil_div(kLeastElementsForPart, bucket_.size)));
     arguments.work = launcher.scratch(arguments.parts * bucket_.size * real_size_of(bucket_.dtype));
     launcher.launch(0, {arguments.parts}, &arguments);
   }
@@ -96,7 +100,8 @@ class CpuPlan final : public Plan {
 
 }  // namespace
 
-std::unique_ptr<const Plan> HadamardTransform::plan(const Problem& bucket, const Config& config, const Target& target) const {
+std::unique_ptr<const Plan> HadamardTransform::plan(const Problem& bucket, const Config& config,
+                                                    const Target& target) const {
   if (target.kind == DeviceKind::cuda) return std::make_unique<CudaPlan>(restore(bucket), config);
   return std::make_unique<CpuPlan>(restore(bucket), config);
 }

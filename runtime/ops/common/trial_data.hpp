@@ -21,7 +21,8 @@ inline Exact draw_data(std::mt19937_64& random) {
 inline std::set<std::int64_t> spread(std::int64_t count, std::int64_t end) {
   std::set<std::int64_t> numbers;
   if (end > 0) numbers.insert(end - 1);
-  for (std::int64_t i = 0; i + 1 < count && end > 0; ++i) numbers.insert(i * (end - 1) / (count - 1));
+  for (std::int64_t i = 0; i + 1 < count && end > 0; ++i)
+    numbers.insert(i * (end - 1) / (count - 1));
   return numbers;
 }
 
