@@ -107,7 +107,7 @@ class CpuBackend final : public Backend {
       (*queue.parallel_for)(tasks, std::ref(run_tasks));
     } else if (tasks > 1 && threads > 1 && is_llvm_open() && claim_thread_pool()) {
       llvm().parallel_for(threads, tasks, std::ref(run_tasks));
-    } else {
+    } else if (tasks > 0) {
       run_tasks(0, tasks);
     }
   }

@@ -144,10 +144,10 @@ class ButterflyRun {
       expected_.y[y_start + k] = states.back()[k] + (s_.bias_shape ? bias_values_[bias] : 0);
       expected_.grad_bias[bias] += g[k] = grad_y_values_[y_start + k];
     }
-    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    for (; !steps.empty(); steps.pop_back()) {
       states.pop_back();
       Values earlier(n_);
-      for_each_entry(stack, *step, [&](std::int64_t i, std::int64_t to, std::int64_t from) {
+      for_each_entry(stack, steps.back(), [&](std::int64_t i, std::int64_t to, std::int64_t from) {
         expected_.grad_twiddle[i] += g[to] * std::conj(states.back()[from]);
         earlier[from] += std::conj(t[i]) * g[to];
       });

@@ -105,6 +105,10 @@ TEST_CASE("processes: calls and exit after a device reset on gpu") {
 }
 
 TEST_CASE("processes: a forked child does not hang") {
+#ifdef __SANITIZE_ADDRESS__
+  skip("AddressSanitizer's own allocator hangs in the child of a process with threads");
+  return;
+#endif
   if (!stream_or_skip(DeviceKind::cpu)) return;
   for (const char* scene : {"fork-after-threads", "fork-while-compiling"}) {
     const TemporaryFolder cache;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <fstream>
 #include <limits>
+#include <numbers>
 
 #include "runtime/engine/stream_state.hpp"
 #include "tests/scan/scenario.hpp"
@@ -76,7 +77,9 @@ DEVICE_TEST("scan: a worked example") {
   CHECK(reversed.grad_c == Floats{3.5, 18, 0});
 
   const Floats by_logarithm =
-      run(stream, {1, 2, 3}, {std::log(5.F), std::log(0.5F), std::log(2.F)}, false, true).grad_c;
+      run(stream, {1, 2, 3}, {std::log(5.F), std::log(0.5F), std::numbers::ln2_v<float>}, false,
+          true)
+          .grad_c;
   CHECK(by_logarithm[0] == 0);
   CHECK(by_logarithm[1] == doctest::Approx(1.5));
   CHECK(by_logarithm[2] == doctest::Approx(5));
@@ -143,7 +146,7 @@ DEVICE_TEST("scan: the unused coefficient may be anything") {
 }
 
 DEVICE_TEST("scan: no overflow or underflow that the plain loop does not have") {
-  for (const std::size_t length : {4096, 300000}) {
+  for (const int length : {4096, 300000}) {
     Floats x(length, 0);
     std::fill(x.end() - 96, x.end(), 1.F);
     check_equals_plain_loop(stream, x, Floats(length, 2));
@@ -156,11 +159,10 @@ DEVICE_TEST("scan: no overflow or underflow that the plain loop does not have") 
     // The gain falls below the smallest float and comes back, while the state stays in range.
     x.assign(length, 0);
     x[0] = 0x1p90F;
-    for (const std::size_t steps : {2, 40, 200}) {
+    for (const int steps : {2, 40, 200}) {
       Floats c(length, 1);
-      std::fill_n(c.begin() + length / 2, steps, std::ldexp(1.F, -200 / static_cast<int>(steps)));
-      std::fill_n(c.begin() + length / 2 + steps, steps,
-                  std::ldexp(1.F, 200 / static_cast<int>(steps)));
+      std::fill_n(c.begin() + length / 2, steps, std::ldexp(1.F, -200 / steps));
+      std::fill_n(c.begin() + length / 2 + steps, steps, std::ldexp(1.F, 200 / steps));
       check_equals_plain_loop(stream, x, c);
     }
   }
@@ -239,7 +241,7 @@ DEVICE_TEST("scan: offsets past 32 bits") {
   constexpr std::int64_t kLength = 65536;
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
-  if (state.backend->available_memory() < 1.5 * kRows * kLength * sizeof(bf16)) {
+  if (state.backend->available_memory() < std::size_t{6} << 30) {
     skip("it needs 6 GiB of free memory");
     return;
   }

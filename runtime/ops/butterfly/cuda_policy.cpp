@@ -106,9 +106,8 @@ class Policy {
     const int threads = teams << (tile - shape.radix);
     const std::int64_t shared_bytes = std::int64_t{4} * words_ * shape.rows * teams << tile;
     const int needed = registers(shape, stages);
-    const auto occupancy = static_cast<int>(
-        std::min<std::int64_t>({65536 / (std::int64_t{threads} * needed),
-                                target_.shared_memory_limit / shared_bytes, 1024 / threads}));
+    const auto by_shared_memory = static_cast<int>(target_.shared_memory_limit / shared_bytes);
+    const int occupancy = std::min({65536 / (threads * needed), by_shared_memory, 1024 / threads});
     if (needed > 255 || occupancy == 0) return;
 
     Config config{"passes",
