@@ -10,10 +10,11 @@ add_custom_command(
 
 file(GLOB sources CONFIGURE_DEPENDS
      autotune/*.cpp cache/*.cpp runtime/core/*.cpp runtime/cpu/*.cpp runtime/engine/*.cpp
-     runtime/ops/*/*.cpp runtime/workloads/*.cpp)
+     runtime/workloads/*.cpp)
+file(GLOB_RECURSE operations CONFIGURE_DEPENDS runtime/ops/*.cpp)
 
 # The tests and benchmarks link these objects directly, to reach what the library hides.
-add_library(structjit_objects OBJECT ${sources} runtime/cuda/targets.cpp "${embedded}")
+add_library(structjit_objects OBJECT ${sources} ${operations} runtime/cuda/targets.cpp "${embedded}")
 target_include_directories(structjit_objects PUBLIC include . kernel_templates)
 target_compile_definitions(structjit_objects PRIVATE STRUCTJIT_VERSION="${PROJECT_VERSION}")
 target_compile_options(structjit_objects PRIVATE -fno-semantic-interposition)

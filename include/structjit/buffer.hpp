@@ -23,7 +23,7 @@ STRUCTJIT_API void copy(const Stream& stream, const TensorView<const void>& sour
 }  // namespace detail
 
 /// Owns a dense row-major tensor on a device. It must outlive the queued work that uses it.
-template <Element T>
+template <Storable T>
 class Buffer {
  public:
   /// The elements are not initialised.
@@ -61,9 +61,15 @@ class Buffer {
     detail::upload(stream, values.data(), values.size(), view().untyped());
   }
   [[nodiscard]] std::vector<T> download(const Stream& stream) const {
-    std::vector<T> values(size());
+    // A vector of bool has no array to copy into.
+    constexpr bool kIsBool = std::is_same_v<T, bool>;
+    std::vector<std::conditional_t<kIsBool, char, T>> values(size());
     detail::download(stream, view().untyped(), values.data(), values.size());
-    return values;
+    if constexpr (kIsBool) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
   }
 
   /// Queues a copy from a buffer of the same shape, on the same device.

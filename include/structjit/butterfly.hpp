@@ -86,19 +86,6 @@ STRUCTJIT_API void diag_mult_backward(const Stream& stream, DiagMultOptions shif
                                       const TensorView<void>* grad_subdiag,
                                       const TensorView<void>* grad_v);
 
-/// An optional view without its type, for the length of one call.
-template <class T>
-class MaybeUntyped {
- public:
-  explicit MaybeUntyped(const std::optional<TensorView<T>>& view) {
-    if (view) view_ = view->untyped();
-  }
-  [[nodiscard]] const auto* get() const { return view_ ? &*view_ : nullptr; }
-
- private:
-  std::optional<typename TensorView<T>::Untyped> view_;
-};
-
 }  // namespace detail
 
 /// Multiplies rows by butterfly matrices of size n, a power of two up to 2^20.

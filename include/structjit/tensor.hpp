@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -67,18 +68,18 @@ inline Dims contiguous_strides(const Dims& shape) {
 template <class T>
 class TensorView {
   using Value = std::remove_const_t<T>;
-  static_assert(Element<Value> || std::is_void_v<Value>, "not an element type of structjit");
+  static_assert(Storable<Value> || std::is_void_v<Value>, "not an element type of structjit");
 
  public:
   using Untyped = TensorView<std::conditional_t<std::is_const_v<T>, const void, void>>;
 
   /// Dense and row-major.
   TensorView(Device device, T* data, const Dims& shape)
-    requires Element<Value>
+    requires Storable<Value>
       : TensorView(device, data, shape, contiguous_strides(shape)) {}
 
   TensorView(Device device, T* data, const Dims& shape, const Dims& strides)
-    requires Element<Value>
+    requires Storable<Value>
       : data_(data), shape_(shape), strides_(strides), device_(device), dtype_(dtype_of<Value>) {}
 
   TensorView(Device device, DType dtype, T* data, const Dims& shape, const Dims& strides)
@@ -110,5 +111,22 @@ class TensorView {
   Device device_;
   DType dtype_;
 };
+
+namespace detail {
+
+/// An optional view without its type, for the length of one call.
+template <class T>
+class MaybeUntyped {
+ public:
+  explicit MaybeUntyped(const std::optional<TensorView<T>>& view) {
+    if (view) view_ = view->untyped();
+  }
+  [[nodiscard]] const auto* get() const { return view_ ? &*view_ : nullptr; }
+
+ private:
+  std::optional<typename TensorView<T>::Untyped> view_;
+};
+
+}  // namespace detail
 
 }  // namespace structjit

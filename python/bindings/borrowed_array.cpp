@@ -74,12 +74,14 @@ DType element_type(nb::dlpack::dtype given) {
     int bits;
     DType dtype;
   };
-  static constexpr std::array<Known, 6> kKnown{{{Code::Float, 32, DType::f32},
+  static constexpr std::array<Known, 8> kKnown{{{Code::Float, 32, DType::f32},
                                                 {Code::Float, 64, DType::f64},
                                                 {Code::Float, 16, DType::f16},
                                                 {Code::Bfloat, 16, DType::bf16},
                                                 {Code::Complex, 64, DType::c64},
-                                                {Code::Complex, 128, DType::c128}}};
+                                                {Code::Complex, 128, DType::c128},
+                                                {Code::Int, 32, DType::i32},
+                                                {Code::Bool, 8, DType::boolean}}};
   for (const auto& [code, bits, dtype] : kKnown) {
     if (Code{given.code} == code && given.bits == bits && given.lanes == 1) return dtype;
   }
@@ -105,6 +107,16 @@ TensorView<void> view_of(const dltensor& tensor) {
           Dims(std::span(tensor.strides, rank))};
 }
 
+Code code_of_kind(char numpy_kind) {
+  switch (numpy_kind) {
+    case 'c': return Code::Complex;
+    case 'i': return Code::Int;
+    case 'u': return Code::UInt;
+    case 'b': return Code::Bool;
+    default: return Code::Float;
+  }
+}
+
 /// The package has checked that the strides are whole elements.
 TensorView<void> view_of_cupy(nb::handle array) {
   static const auto kNames = [] {
@@ -124,7 +136,7 @@ TensorView<void> view_of_cupy(nb::handle array) {
   const nb::object memory = array.attr(data);
   const nb::object element = array.attr(dtype);
   const int bytes = nb::cast<int>(element.attr(itemsize));
-  const Code code = nb::str(element.attr(kind)).c_str()[0] == 'c' ? Code::Complex : Code::Float;
+  const Code code = code_of_kind(nb::str(element.attr(kind)).c_str()[0]);
   return {Device::cuda(nb::cast<int>(memory.attr(device_id))),
           element_type({static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * bytes), 1}),
           std::bit_cast<void*>(nb::cast<std::uintptr_t>(memory.attr(ptr))), dims(shape, 1),

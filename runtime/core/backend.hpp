@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -32,6 +33,20 @@ struct Grid {
   std::int64_t blocks_per_task = 1;
 };
 
+/// A tensor of 16-bit elements, and the box in which TMA copies it to swizzled shared memory.
+/// The first axis is contiguous. The box spans 32, 64 or 128 bytes of it, and one step of any axis
+/// past the second.
+struct TensorBox {
+  static constexpr std::size_t kMaxRank = 4;
+
+  const void* data;
+  std::size_t rank;
+  std::array<std::int64_t, kMaxRank> extents;
+  std::array<std::int64_t, kMaxRank - 1> strides;  ///< Of the axes after the first.
+  int length;
+  int lines;
+};
+
 /// One device. There is one object for each, and it is never destroyed.
 /// Functions that take a Queue are called inside a DeviceScope for it, and run in its order.
 class Backend {
@@ -60,6 +75,9 @@ class Backend {
   [[nodiscard]] virtual LoadedKernel load(const Kernel& kernel, const Binary& binary) = 0;
   virtual void launch(const Queue& queue, const LoadedKernel& kernel, Grid grid,
                       const void* arguments) = 0;
+
+  /// Fills in a kernels::TensorMap. Only a GPU of the wgmma tier is asked to.
+  virtual void describe(const TensorBox& /*box*/, void* /*tensor_map*/) {}
 
   /// Returns null if there is not enough memory.
   [[nodiscard]] virtual void* allocate_scratch(const Queue& queue, std::size_t bytes) = 0;

@@ -53,6 +53,8 @@ Exact read_element(DType dtype, const void* data, std::int64_t index) {
     case DType::bf16: return static_cast<float>(static_cast<const bf16*>(data)[index]);
     case DType::c64: return static_cast<const c64*>(data)[index];
     case DType::c128: return static_cast<const c128*>(data)[index];
+    case DType::i32: return static_cast<const std::int32_t*>(data)[index];
+    case DType::boolean: return static_cast<const char*>(data)[index] != 0 ? 1 : 0;
   }
   return {};
 }
@@ -66,6 +68,10 @@ void write_element(DType dtype, void* data, std::int64_t index, Exact value) {
     case DType::bf16: static_cast<bf16*>(data)[index] = bf16(real); break;
     case DType::c128: static_cast<c128*>(data)[index] = value; break;
     case DType::c64: static_cast<c64*>(data)[index] = c64(value); break;
+    case DType::i32:
+      static_cast<std::int32_t*>(data)[index] = static_cast<std::int32_t>(value.real());
+      break;
+    case DType::boolean: static_cast<bool*>(data)[index] = value.real() != 0; break;
   }
 }
 

@@ -10,9 +10,11 @@
 
 namespace structjit {
 
-/// In the order of DType. These spellings are stored in files.
+/// The types of arithmetic, in the order of DType. These spellings are stored in files.
 inline constexpr std::array<std::string_view, 6> kDTypeNames{"f32",  "f64", "f16",
                                                              "bf16", "c64", "c128"};
+
+constexpr bool is_index(DType dtype) { return dtype == DType::i32 || dtype == DType::boolean; }
 
 constexpr bool is_16_bit(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
@@ -21,7 +23,8 @@ constexpr bool is_complex(DType dtype) { return dtype == DType::c64 || dtype == 
 constexpr int size_of(DType dtype) {
   if (dtype == DType::c128) return 16;
   if (is_16_bit(dtype)) return 2;
-  return dtype == DType::f32 ? 4 : 8;
+  if (dtype == DType::boolean) return 1;
+  return dtype == DType::f32 || dtype == DType::i32 ? 4 : 8;
 }
 
 /// The bytes of one real part of an accumulator.

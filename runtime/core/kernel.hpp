@@ -28,6 +28,18 @@ struct Target {
   int driver_version = 0;       ///< 1000 * major + 10 * minor, or 0 for a GPU that is not present.
 };
 
+/// A GPU runs the kernels of its own tier, and those of the tiers before it.
+enum class Tier {
+  portable,
+  mma,    ///< mma.sync and cp.async: sm_80 and later.
+  wgmma,  ///< wgmma and TMA: sm_90a alone.
+};
+
+inline Tier tier_of(const Target& gpu) {
+  if (gpu.architecture == "sm_90a") return Tier::wgmma;
+  return gpu.architecture == "sm_75" ? Tier::portable : Tier::mma;
+}
+
 /// One specialisation of a kernel template.
 struct Kernel {
   std::string name;    ///< The entry point, which is what profilers show.

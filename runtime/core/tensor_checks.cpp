@@ -89,6 +89,21 @@ bool check_extents(std::string_view name, const Dims& shape) {
 }
 
 void check_view(Argument& argument, Device device) {
+  if (argument && is_index(argument.dtype)) {
+    fail(ErrorCode::invalid_type, argument.name, " is ", argument.dtype,
+         ", but must have a floating-point type");
+  }
+  check_any_view(argument, device);
+}
+
+void check_index_view(Argument& argument, Device device, DType dtype) {
+  check_any_view(argument, device);
+  if (argument && argument.dtype != dtype) {
+    fail(ErrorCode::invalid_type, argument.name, " is ", argument.dtype, ", but must be ", dtype);
+  }
+}
+
+void check_any_view(Argument& argument, Device device) {
   if (!argument) return;
   const Dims& shape = *argument.shape;
   const Dims& strides = *argument.strides;
@@ -96,7 +111,7 @@ void check_view(Argument& argument, Device device) {
     fail(ErrorCode::invalid_argument, argument.name, " is on ", argument.device,
          ", but the stream is on ", device);
   }
-  if (static_cast<std::size_t>(argument.dtype) >= kDTypeNames.size()) {
+  if (static_cast<std::size_t>(argument.dtype) >= kDTypeNames.size() && !is_index(argument.dtype)) {
     fail(ErrorCode::invalid_type, argument.name, " has an unknown element type");
   }
   if (strides.size() != shape.size()) {

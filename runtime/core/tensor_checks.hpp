@@ -51,7 +51,13 @@ bool check_extents(std::string_view name, const Dims& shape);
 
 /// What holds for any argument: it is on `device`, its extents and strides are sane, its pointer is
 /// neither null nor misaligned, and an output writes no element twice.
+void check_any_view(Argument& argument, Device device);
+
+/// As check_any_view, for data: its type is a floating-point one.
 void check_view(Argument& argument, Device device);
+
+/// As check_any_view, for indices or a mask: its type is `dtype`.
+void check_index_view(Argument& argument, Device device, DType dtype = DType::i32);
 
 void check_dtype(const Argument& argument, const Argument& like);
 

@@ -9,7 +9,11 @@ namespace structjit {
 
 void append(std::string& text, DType part) {
   const auto index = static_cast<std::size_t>(part);
-  text += index < kDTypeNames.size() ? kDTypeNames[index] : "an unknown type";
+  if (is_index(part)) {
+    text += part == DType::i32 ? "int32" : "bool";
+  } else {
+    text += index < kDTypeNames.size() ? kDTypeNames[index] : "an unknown type";
+  }
 }
 
 void append(std::string& text, double part) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -149,6 +150,28 @@ class CudaBackend final : public Backend {
                                     static_cast<unsigned>(kernel.dynamic_shared_bytes),
                                     stream_of(queue), &parameter, nullptr),
                "launch a kernel");
+  }
+
+  void describe(const TensorBox& box, void* tensor_map) override {
+    constexpr int kElementBytes = 2;
+    std::array<cuuint64_t, TensorBox::kMaxRank> extents{};
+    std::array<cuuint64_t, TensorBox::kMaxRank> strides{};
+    std::ranges::copy(box.extents, extents.begin());
+    std::ranges::transform(box.strides, strides.begin(),
+                           [](std::int64_t stride) { return stride * kElementBytes; });
+    const std::array<cuuint32_t, TensorBox::kMaxRank> sides{
+        static_cast<cuuint32_t>(box.length), static_cast<cuuint32_t>(box.lines), 1, 1};
+    constexpr std::array<cuuint32_t, TensorBox::kMaxRank> kSteps{1, 1, 1, 1};
+    const int line_bytes = box.length * kElementBytes;
+    const CUtensorMapSwizzle swizzle = line_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                       : line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                          : CU_TENSOR_MAP_SWIZZLE_32B;
+    api_.check(api_.cuTensorMapEncodeTiled_(
+                   static_cast<CUtensorMap*>(tensor_map), CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                   static_cast<cuuint32_t>(box.rank), const_cast<void*>(box.data), extents.data(),
+                   strides.data(), sides.data(), kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+               "describe a tensor to the copy engine");
   }
 
   void* allocate_scratch(const Queue& queue, std::size_t bytes) override {

@@ -45,6 +45,7 @@
   X(cuStreamGetCtx, 9020)             \
   X(cuStreamIsCapturing, 10000)       \
   X(cuStreamSynchronize, 2000)        \
+  X(cuTensorMapEncodeTiled, 12000)    \
   X(cuThreadExchangeStreamCaptureMode, 10010)
 
 namespace structjit::cuda {

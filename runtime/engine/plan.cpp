@@ -25,6 +25,10 @@ void Launcher::fill(void* data, std::uint8_t byte, std::int64_t bytes) {
   backend_->fill(*queue_, data, byte, static_cast<std::size_t>(bytes));
 }
 
+void Launcher::describe(const TensorBox& box, kernels::TensorMap& map) {
+  if (backend_ != nullptr) backend_->describe(box, &map);
+}
+
 void Launcher::launch(std::size_t kernel, Grid grid, const void* arguments) {
   if (kind_ == DeviceKind::cuda && grid.blocks > std::numeric_limits<std::int32_t>::max()) {
     fail(ErrorCode::invalid_argument, "the call needs ", grid.blocks,

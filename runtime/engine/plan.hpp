@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/arguments.hpp"
 #include "runtime/core/backend.hpp"
 
 namespace structjit {
@@ -23,6 +24,7 @@ class Launcher {
   /// Memory for this call alone, aligned for any kernel.
   [[nodiscard]] void* scratch(std::int64_t bytes);
   void fill(void* data, std::uint8_t byte, std::int64_t bytes);
+  void describe(const TensorBox& box, kernels::TensorMap& map);
 
   /// `kernel` is a position in the Plan's list. An empty grid is passed over.
   void launch(std::size_t kernel, Grid grid, const void* arguments);

@@ -27,6 +27,15 @@ void* Trial::allocate(DType dtype, std::int64_t count) {
   return memory_.emplace_back(stream_, bytes).data();
 }
 
+const std::int32_t* Trial::indices(std::span<const std::int32_t> values) {
+  void* data = allocate(DType::i32, std::ssize(values));
+  if (values.empty()) return nullptr;
+  const StreamState& state = StreamState::of(stream_);
+  state.backend->copy(state.queue(), data, values.data(), values.size_bytes());
+  state.backend->synchronize(state.native_queue);
+  return static_cast<const std::int32_t*>(data);
+}
+
 Trial::Input Trial::input(DType dtype, std::int64_t count, const Draw& draw, std::int64_t period) {
   period = std::min(count, period);
   auto* data = static_cast<char*>(allocate(dtype, count));

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <random>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -49,7 +50,8 @@ class Trial {
   /// The size of all the inputs and outputs.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
-  /// Both throw an Error if memory is short.
+  /// These throw an Error if memory is short.
+  const std::int32_t* indices(std::span<const std::int32_t> values);
   Input input(DType dtype, std::int64_t count, const Draw& draw,
               std::int64_t period = kPrimePeriod);
   Output& output(std::string name, DType dtype, std::int64_t count);

@@ -64,6 +64,12 @@ Vector<Real, N> larger(Vector<Real, N> a, Vector<Real, N> b) {
   return b > a ? b : a;
 }
 
+/// Keeps a NaN in `a`.
+template <class Real, int N>
+Vector<Real, N> larger_or_nan(Vector<Real, N> a, Vector<Real, N> b) {
+  return a < b ? b : a;
+}
+
 template <class Real, int N>
 Vector<Real, N> sine(Vector<Real, N> a) {
   return __builtin_elementwise_sin(a);
@@ -110,6 +116,19 @@ Vector<Real, N> exponential(Vector<Real, N> x) {
   };
   const V half = (n * Real{0.5} + kRounder) - kRounder;
   return series * two_to(half) * two_to(n - half);
+}
+
+template <int N>
+Vector<float, N> logistic(Vector<float, N> x) {
+  return 1.0F / (1.0F + exponential(-x));
+}
+
+/// Near 0 the logistic would cancel, so a Taylor series takes over.
+template <int N>
+Vector<float, N> hyperbolic_tangent(Vector<float, N> x) {
+  const Vector<float, N> square = x * x;
+  const auto series = x + x * square * (-1.0F / 3 + square * (2.0F / 15 - 17.0F / 315 * square));
+  return square < 0.0625F ? series : 2.0F * logistic(2.0F * x) - 1.0F;
 }
 
 }  // namespace structjit::kernels

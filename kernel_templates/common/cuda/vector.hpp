@@ -92,6 +92,16 @@ struct Vector {
   friend Vector larger(Vector a, Vector b) {
     return of([&](int i) { return fmax(a[i], b[i]); });
   }
+  /// Keeps a NaN in `a`.
+  friend Vector larger_or_nan(Vector a, Vector b) {
+    return of([&](int i) { return a[i] < b[i] ? b[i] : a[i]; });
+  }
+  friend Vector logistic(Vector a) {
+    return of([&](int i) { return __fdividef(1.0F, 1.0F + __expf(-a[i])); });
+  }
+  friend Vector hyperbolic_tangent(Vector a) {
+    return of([&](int i) { return tanh(a[i]); });
+  }
   friend Vector exponential(Vector a) {
     return of([&](int i) { return accurate_exp(a[i]); });
   }

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "common/arguments.hpp"
+
+// What the host passes to the block-sparse kernels. A "block row" is one of op(A), so for a
+// transposed product it is a block column of the stored matrix, and each tile is read transposed.
+namespace structjit::kernels {
+
+enum class BiasAxis { none, rows, columns };
+enum class Nonlinearity { none, relu, gelu, silu, tanh, sigmoid };
+
+/// One tile of a block row. A row's links are adjacent, by ascending column.
+struct alignas(8) Link {
+  int column;
+  int slot;  ///< Its position among the stored tiles.
+};
+
+/// Adjacent links of one block row.
+struct alignas(16) Run {
+  int row;
+  int first;
+  int count;
+  int first_piece;  ///< For the whole of a long row: where its pieces start.
+};
+
+/// Runs that cover every block row, the empty ones too. Pieces of long rows come first, if there
+/// are any. Piece i leaves its sums in block row i of the partial results.
+struct Runs {
+  const Run* pieces;
+  const Run* whole_rows;
+  int piece_count;
+  int count;
+
+  [[nodiscard]] constexpr Run operator[](int index) const {
+    return *(index < piece_count ? pieces + index : whole_rows + (index - piece_count));
+  }
+};
+
+struct Bias {
+  const void* data;
+  i64 count;
+  i64 stride;
+  bool wide;  ///< Float beside 16-bit data.
+};
+
+/// c = activation(op(A) b + bias).
+struct SpmmArguments {
+  Runs runs;
+  const Link* links;
+  const void* values;
+  Matrix b;
+  Matrix c;
+  Bias bias;
+  Matrix partials;  ///< Float.
+};
+
+/// Adds up the pieces of each long row, and finishes it.
+struct MergeArguments {
+  const Run* long_rows;
+  int long_row_count;
+  int piece_length;
+  Matrix c;
+  Bias bias;
+  Matrix partials;
+};
+
+/// The most tiles in a group of the sampled product.
+constexpr int group_limit(int tile) { return tile == 1 ? 32 : tile == 128 ? 2 : 8; }
+
+/// Each stored tile (r, c) becomes left[block row r] times the transpose of right[block row c].
+struct SampledArguments {
+  const Run* groups;  ///< They cover every tile.
+  int group_count;
+  const Link* links;
+  int rows;  ///< Of the sparse matrix, past which a tile is padding.
+  int columns;
+  Matrix left;
+  Matrix right;
+  void* values;
+  i64 tiles;
+};
+
+}  // namespace structjit::kernels

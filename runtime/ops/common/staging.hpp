@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/arguments.hpp"
+#include "runtime/engine/plan.hpp"
+
+// The fast GPU kernels move 16 bytes at a time. Matrices that do not allow it go through scratch.
+namespace structjit {
+
+inline constexpr int kPackBytes = 16;
+
+inline bool is_aligned(const void* data) {
+  return reinterpret_cast<std::uintptr_t>(data) % kPackBytes == 0;
+}
+
+/// Whether the rows are contiguous, ascend without overlap, and start and end on 16 bytes.
+bool has_packed_rows(const kernels::Matrix& matrix, DType dtype);
+
+Kernel staging_kernel(DType dtype);
+
+struct Staging {
+  std::size_t kernel;  ///< The position of staging_kernel in the Plan.
+  DType dtype;
+
+  /// Each returns `matrix` if its rows are packed. Otherwise it returns one in scratch whose rows
+  /// are, with a few more columns if need be. Those of an input are zeros.
+  kernels::Matrix input(Launcher& launcher, const kernels::Matrix& matrix) const;
+  kernels::Matrix output(Launcher& launcher, const kernels::Matrix& matrix) const;
+
+  /// Delivers what was written to the result of `output`.
+  void finish(Launcher& launcher, const kernels::Matrix& staged,
+              const kernels::Matrix& matrix) const;
+
+ private:
+  void copy(Launcher& launcher, const kernels::Matrix& from, const kernels::Matrix& to) const;
+};
+
+}  // namespace structjit
