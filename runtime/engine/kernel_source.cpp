@@ -30,11 +30,16 @@ KernelSource& KernelSource::enumerator(std::string_view name, std::string_view t
   return *this;
 }
 
+KernelSource& KernelSource::cluster(int blocks) {
+  if (blocks > 1) entry_ = "STRUCTJIT_CLUSTER_KERNEL";
+  return number("kCluster", blocks);
+}
+
 Kernel KernelSource::instantiate(std::string_view header, std::string_view body,
                                  std::string_view name, int threads) const {
   return {.name = std::string(name),
           .source = concat("#include \"", header, "\"\nnamespace structjit::kernels {\n",
-                           "struct Config {\n", members_, "};\nSTRUCTJIT_KERNEL(", name, ", ", body,
+                           "struct Config {\n", members_, "};\n", entry_, "(", name, ", ", body,
                            "<Config>)\n}\n"),
           .threads = threads};
 }

@@ -16,12 +16,16 @@ class KernelSource {
   KernelSource& number(std::string_view name, std::int64_t value);
   KernelSource& enumerator(std::string_view name, std::string_view type, std::string_view value);
 
+  /// Sets `kCluster`, and launches the GPU kernel in clusters of that many blocks.
+  KernelSource& cluster(int blocks);
+
   /// Instantiates the template `body`, from the file `header`, as the entry point `name`.
   [[nodiscard]] Kernel instantiate(std::string_view header, std::string_view body,
                                    std::string_view name, int threads = 0) const;
 
  private:
   std::string members_;
+  std::string_view entry_ = "STRUCTJIT_KERNEL";
 };
 
 }  // namespace structjit

@@ -17,3 +17,10 @@ inline constexpr int kOccupancyOf<Body> = Body::kOccupancy;
       name(const __grid_constant__ Body::Arguments arguments) {                    \
     Body::run(arguments);                                                          \
   }
+
+/// The same for blocks that run in clusters of `Body::kCluster`, on sm_90. The grid is a multiple.
+#define STRUCTJIT_CLUSTER_KERNEL(name, Body)                                                     \
+  extern "C" __global__ void __launch_bounds__(Body::kThreads, kOccupancyOf<Body>)               \
+      __cluster_dims__(Body::kCluster) name(const __grid_constant__ Body::Arguments arguments) { \
+    Body::run(arguments);                                                                        \
+  }
