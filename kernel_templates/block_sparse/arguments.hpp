@@ -80,4 +80,32 @@ struct SampledArguments {
   i64 tiles;
 };
 
+/// For the GPU kernels that multiply whole tiles. `left` and `right` are where the two sides of the
+/// product are copied from, turned so that their rows are packed.
+template <class Product>
+struct TiledArguments {
+  TensorMap left_map;
+  TensorMap right_map;
+  Matrix left;
+  Matrix right;
+  Product product;
+  int jobs;
+};
+
+/// A job is one run by one slab of the dense columns. The jobs of `band` adjacent slabs come
+/// together, run by run, so that what they read stays in the cache.
+struct SlabbedSpmm {
+  SpmmArguments spmm;
+  int slabs;
+  int band;
+};
+
+/// A job is one group by one part of the depth. With several parts, each leaves its own float sums.
+struct PartedSampling {
+  SampledArguments sampled;
+  int depth;
+  int part_depth;
+  float* partials;
+};
+
 }  // namespace structjit::kernels

@@ -1,0 +1,174 @@
+#pragma once
+
+#include "block_sparse/epilogue.hpp"
+#include "common/cuda/entry.hpp"
+#include "common/cuda/pack.hpp"
+#include "common/cuda/warp.hpp"
+
+namespace structjit::kernels {
+
+/// The row route. A team of lanes makes one slab of one row of the result: kColumnLanes of them lie
+/// across the slab, and kEntryLanes share out the row's entries.
+///
+/// If `kQueued`, the team is a warp. It first gathers entries into shared memory, and drops the
+/// zeros of any tile larger than 1 on the way.
+template <class Config>
+class ByRows {
+  using Data = typename Config::Data;
+  static constexpr int kTile = Config::kTile;
+  static constexpr int kWidth = Config::kWidth;
+  static constexpr int kColumnLanes = Config::kColumnLanes;
+  static constexpr int kEntryLanes = Config::kEntryLanes;
+  static constexpr int kTeam = kColumnLanes * kEntryLanes;
+  static constexpr int kInFlight = Config::kInFlight;
+  static_assert(Config::kQueued ? kTeam == kWarpThreads : kTile == 1);
+
+ public:
+  using Arguments = SpmmArguments;
+  static constexpr int kThreads = Config::kThreads;
+
+  static void run(const Arguments& arguments) {
+    constexpr int kTeams = kThreads / kTeam;
+    const i64 lines = i64{arguments.runs.count} * kTile;
+    const auto blocks_in_slab = static_cast<u32>((lines + kTeams - 1) / kTeams);
+    const i64 line = i64{blockIdx.x % blocks_in_slab} * kTeams + threadIdx.x / kTeam;
+    const int column =
+        (blockIdx.x / blocks_in_slab * kColumnLanes + threadIdx.x % kColumnLanes) * kWidth;
+    const auto index = static_cast<int>(line / kTile);
+    const Run run = line < lines ? arguments.runs[index] : Run{};
+
+    ByRows team(arguments, column);
+    if constexpr (Config::kQueued) {
+      team.add_through_queue(run, line % kTile);
+    } else {
+      team.add(run.count, [&](int k) {
+        const Link link = arguments.links[run.first + k];
+        return Entry{link.column, widen(team.values()[link.slot])};
+      });
+    }
+    team.combine();
+
+    const i64 row = i64{run.row} * kTile + line % kTile;
+    if (line >= lines || row >= arguments.c.rows || !team.inside_ || entry_lane() != 0) return;
+    if (index < arguments.runs.piece_count) {
+      store<float>(arguments.partials, line, column, [&](int i) { return team.sums_[i]; });
+    } else {
+      store<Data>(arguments.c, row, column, [&](int i) {
+        return finish<Config>(team.sums_[i], arguments.bias, row, column + i);
+      });
+    }
+  }
+
+ private:
+  struct alignas(8) Entry {
+    int column;
+    float value;
+  };
+
+  ByRows(const Arguments& arguments, int column)
+      : arguments_(arguments),
+        inside_(column < arguments.b.columns),
+        dense_(static_cast<const Data*>(arguments.b.data) + (inside_ ? column : 0)) {}
+
+  static int entry_lane() { return threadIdx.x % kTeam / kColumnLanes; }
+  const Data* values() const { return static_cast<const Data*>(arguments_.values); }
+
+  template <class EntryAt>
+  void add(int count, const EntryAt& entry_at) {
+    for (int first = entry_lane(); first < count; first += kEntryLanes * kInFlight) {
+      Entry entries[kInFlight];
+      Pack<Data, kWidth> packs[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        entries[i] = first + i * kEntryLanes < count ? entry_at(first + i * kEntryLanes) : Entry{};
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * kEntryLanes >= count) continue;
+        packs[i].load(dense_ + entries[i].column * arguments_.b.row_stride);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j) {
+          sums_[j] = fmaf(entries[i].value, widen(packs[i].get(j)), sums_[j]);
+        }
+      }
+    }
+  }
+
+  /// Adjacent elements of one row of a tile.
+  template <int kCount>
+  Pack<Data, kCount> elements_of(int slot, int row, int column) const {
+    const Data* tile = values() + i64{slot} * kTile * kTile;
+    Pack<Data, kCount> pack;
+    if constexpr (Config::kTransposed) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) pack.set(i, tile[(column + i) * kTile + row]);
+    } else {
+      pack.load(tile + row * kTile + column);
+    }
+    return pack;
+  }
+
+  void add_through_queue(const Run& run, int row) {
+    constexpr int kAdjacent = smallest(kTile, 4);
+    constexpr int kRounds = kTile == 1 ? 4 : 2;
+    constexpr int kCapacity = kRounds * kWarpThreads * kAdjacent;
+    __shared__ Entry queues[kThreads / kWarpThreads][kCapacity];
+    Entry* queue = queues[threadIdx.x / kWarpThreads];
+    const u32 lane = threadIdx.x % kWarpThreads;
+    const auto inner = static_cast<int>(arguments_.b.rows);
+
+    const int length = run.count * kTile;
+    for (int first = 0; first < length; first += kCapacity) {
+      int columns[kRounds];
+      Pack<Data, kAdjacent> packs[kRounds];
+#pragma unroll
+      for (int round = 0; round < kRounds; ++round) {
+        const int position = first + (round * kWarpThreads + lane) * kAdjacent;
+        columns[round] = inner;
+        if (position >= length) continue;
+        const Link link = arguments_.links[run.first + position / kTile];
+        columns[round] = link.column * kTile + position % kTile;
+        packs[round] = elements_of<kAdjacent>(link.slot, row, position % kTile);
+      }
+      int count = 0;
+#pragma unroll
+      for (int i = 0; i < kRounds * kAdjacent; ++i) {
+        const Entry entry{columns[i / kAdjacent] + i % kAdjacent,
+                          widen(packs[i / kAdjacent].get(i % kAdjacent))};
+        const bool kept = entry.column < inner && (kTile == 1 || entry.value != 0);
+        const u32 keepers = __ballot_sync(kWholeWarp, kept);
+        if (kept) queue[count + __popc(keepers & ((1U << lane) - 1))] = entry;
+        count += __popc(keepers);
+      }
+      __syncwarp();
+      add(count, [&](int k) { return queue[k]; });
+      __syncwarp();
+    }
+  }
+
+  void combine() {
+#pragma unroll
+    for (int distance = kColumnLanes; distance < kTeam; distance *= 2) {
+#pragma unroll
+      for (float& sum : sums_) sum += shuffle_xor(sum, distance);
+    }
+  }
+
+  template <class T, class ValueAt>
+  static void store(const Matrix& matrix, i64 row, int column, const ValueAt& value_at) {
+    Pack<T, kWidth> pack;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) pack.set(i, narrow<T>(value_at(i)));
+    pack.store(static_cast<T*>(matrix.data) + row * matrix.row_stride + column);
+  }
+
+  const Arguments& arguments_;
+  bool inside_;
+  const Data* dense_;
+  float sums_[kWidth] = {};
+};
+
+}  // namespace structjit::kernels
