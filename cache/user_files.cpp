@@ -42,25 +42,35 @@ std::string read_to_end(int descriptor, const fs::path& path, std::size_t max_by
   return bytes;
 }
 
+struct stat status_of_regular_file(int descriptor, const fs::path& path) {
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0) fail_to("read", path);
+  if (!S_ISREG(status.st_mode)) {
+    fail(ErrorCode::invalid_argument, path.string(), " is not a regular file");
+  }
+  return status;
+}
+
+/// A link stays a link, and the file keeps its permissions.
+void replace(const fs::path& path, const struct stat& status, std::string_view bytes) {
+  try {
+    publish_file(fs::canonical(path), bytes, status.st_mode & ACCESSPERMS);
+  } catch (const std::system_error& error) {
+    fail(ErrorCode::invalid_argument, error.what());
+  }
+}
+
 /// Returns false if another writer replaced the file while this one waited for it.
 bool try_to_update(const fs::path& path, std::size_t max_bytes, const Edit& edit) {
   const WriterLock lock(path, O_RDWR | O_CREAT | O_NONBLOCK);
-  struct stat locked{};
+  const struct stat locked = status_of_regular_file(lock.descriptor(), path);
   struct stat named{};
-  if (fstat(lock.descriptor(), &locked) != 0) fail_to("read", path);
-  if (!S_ISREG(locked.st_mode)) {
-    fail(ErrorCode::invalid_argument, path.string(), " is not a regular file");
-  }
   if (stat(path.c_str(), &named) != 0 || named.st_ino != locked.st_ino) return false;
 
   const std::optional<std::string> edited = edit(read_to_end(lock.descriptor(), path, max_bytes));
   if (!edited) return true;
   check_size(path, edited->size(), max_bytes);
-  try {
-    publish_file(fs::canonical(path), *edited, locked.st_mode & ACCESSPERMS);
-  } catch (const std::system_error& error) {
-    fail(ErrorCode::invalid_argument, error.what());
-  }
+  replace(path, locked, *edited);
   return true;
 }
 
@@ -88,6 +98,21 @@ std::string read_user_file(const fs::path& path, std::size_t max_bytes) {
 
 void update_user_file(const fs::path& path, std::size_t max_bytes, const Edit& edit) {
   while (!try_to_update(path, max_bytes, edit)) std::this_thread::yield();
+}
+
+void write_user_file(const fs::path& path, std::string_view bytes) {
+  std::error_code ignored;
+  const bool is_new = !fs::exists(fs::symlink_status(path, ignored));
+  // Opening it checks that it may be written, and gives a new one the user's usual permissions.
+  const Descriptor file(
+      open(path.c_str(), O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, DEFFILEMODE));
+  if (file.get() < 0) fail_to("write", path);
+  try {
+    replace(path, status_of_regular_file(file.get(), path), bytes);
+  } catch (const Error&) {
+    if (is_new) fs::remove(path, ignored);
+    throw;
+  }
 }
 
 }  // namespace structjit::cache

@@ -23,6 +23,9 @@ using Edit = std::function<std::optional<std::string>(std::string_view)>;
 /// throws, the file stays as it was.
 void update_user_file(const std::filesystem::path& path, std::size_t max_bytes, const Edit& edit);
 
+/// Creates or replaces a file in one step. If that fails, what was there stays as it was.
+void write_user_file(const std::filesystem::path& path, std::string_view bytes);
+
 /// Keeps other writers from a file or a folder while it lives, and no longer than its process.
 class WriterLock {
  public:

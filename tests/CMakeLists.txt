@@ -26,6 +26,7 @@ target_compile_definitions(structjit_tests PRIVATE STRUCTJIT_SOURCE_DIR="${PROJE
                            DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_fit_butterfly
                  structjit_model structjit_moving_average structjit_planted_worker structjit_tool)
+add_dependencies(structjit_tests structjit_power_iteration)
 doctest_discover_tests(structjit_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
 
 if(structjit_has_cuda)

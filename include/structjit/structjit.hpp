@@ -1,5 +1,6 @@
 #pragma once
 
+#include <structjit/block_sparse.hpp>
 #include <structjit/buffer.hpp>
 #include <structjit/butterfly.hpp>
 #include <structjit/deploy.hpp>

@@ -1,5 +1,6 @@
 #include "runtime/workloads/operations.hpp"
 
+#include "runtime/ops/block_sparse/operation.hpp"
 #include "runtime/ops/butterfly/diag_mult.hpp"
 #include "runtime/ops/butterfly/hadamard.hpp"
 #include "runtime/ops/butterfly/operation.hpp"
@@ -8,9 +9,9 @@
 namespace structjit {
 
 std::span<const Operation* const> operations() {
-  static constexpr auto kOperations =
-      std::to_array<const Operation*>({&scan::kLinearRecurrence, &butterfly::kButterflyMultiply,
-                                       &butterfly::kHadamardTransform, &butterfly::kDiagMult});
+  static constexpr auto kOperations = std::to_array<const Operation*>(
+      {&scan::kLinearRecurrence, &butterfly::kButterflyMultiply, &butterfly::kHadamardTransform,
+       &butterfly::kDiagMult, &block_sparse::kSpmm, &block_sparse::kSampledProduct});
   return kOperations;
 }
 

@@ -1,0 +1,69 @@
+#include <algorithm>
+
+#include "runtime/ops/block_sparse/back_ends.hpp"
+
+// The Configs of the CPU kernels. A panel is `vectors` vectors of `lanes` floats wide. Registers
+// hold the sums of `rows` of its rows, while `depth` steps of the inner axis are taken. `panels` of
+// them are packed at a time. No Config depends on the pattern, so a new one costs no compile.
+namespace structjit::block_sparse {
+namespace {
+
+int lanes_of(const Target& target) { return target.vector_bytes / size_of(DType::f32); }
+
+/// Half of the vector registers. Only x86 without AVX-512 has as few as 16.
+int sums_in_registers(const Target& target) {
+  return target.triple.starts_with("x86") && target.vector_bytes < 64 ? 8 : 16;
+}
+
+int at_most(int limit, std::int64_t count) {
+  return static_cast<int>(std::clamp<std::int64_t>(count, 1, limit));
+}
+
+void offer(std::vector<Config>& configs, const Config& config) {
+  if (std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
+}
+
+}  // namespace
+
+std::vector<Config> cpu_candidates(const SpmmProblem& bucket, const Target& target) {
+  if (bucket.vector && bucket.tile > 1) return {{"vector", {{"lanes", lanes_of(target)}}}};
+
+  const int lanes = at_most(lanes_of(target), bucket.dense_columns);
+  const int sums = sums_in_registers(target);
+  const auto vectors_up_to = [&](int limit) {
+    return at_most(limit, bucket.dense_columns / lanes);
+  };
+  std::vector<Config> configs;
+  if (bucket.takes_rows()) {
+    for (const int vectors : {vectors_up_to(8), vectors_up_to(4)}) {
+      offer(configs, {"rows", {{"lanes", lanes}, {"vectors", vectors}, {"panels", 8}}});
+    }
+    return configs;
+  }
+  for (const int vectors : {vectors_up_to(sums / 4), vectors_up_to(sums / 8)}) {
+    offer(configs, {"tiles",
+                    {{"lanes", lanes},
+                     {"vectors", vectors},
+                     {"rows", std::min(sums / vectors, 8)},
+                     {"depth", 256 / vectors},
+                     {"panels", 8}}});
+  }
+  return configs;
+}
+
+std::vector<Config> cpu_candidates(const SampledProblem& bucket, const Target& target) {
+  const int lanes = lanes_of(target);
+  if (bucket.tile == 1) return {{"dots", {{"lanes", at_most(lanes, bucket.dense_columns)}}}};
+
+  const int sums = sums_in_registers(target);
+  std::vector<Config> configs;
+  for (const int limit : {sums / 4, sums / 8}) {
+    const int vectors = at_most(limit, bucket.tile / lanes);
+    offer(configs,
+          {"tiles",
+           {{"lanes", lanes}, {"vectors", vectors}, {"rows", sums / vectors}, {"depth", 64}}});
+  }
+  return configs;
+}
+
+}  // namespace structjit::block_sparse

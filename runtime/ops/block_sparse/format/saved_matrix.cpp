@@ -1,0 +1,107 @@
+#include "runtime/ops/block_sparse/format/saved_matrix.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <utility>
+
+#include "cache/document.hpp"
+#include "runtime/core/digest.hpp"
+#include "runtime/core/dtype.hpp"
+#include "runtime/core/spelling.hpp"
+
+namespace structjit::block_sparse {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "the arrays are stored as they lie");
+
+constexpr std::string_view kMagic = "structjit-block-sparse ";
+constexpr int kFormat = 1;
+
+std::string first_line(std::string_view rest) {
+  return concat(kMagic, kFormat, " ", digest({rest}), "\n");
+}
+
+template <class T>
+std::string_view bytes_of(const std::vector<T>& array) {
+  return {reinterpret_cast<const char*>(array.data()), array.size() * sizeof(T)};
+}
+
+template <class T>
+std::vector<T> take_array(std::string_view& bytes, std::size_t count) {
+  std::vector<T> array(count);
+  std::copy_n(bytes.data(), count * sizeof(T), reinterpret_cast<char*>(array.data()));
+  bytes.remove_prefix(count * sizeof(T));
+  return array;
+}
+
+/// What follows the first line, once that has vouched for it.
+std::string_view checked_rest(std::string_view file) {
+  if (!file.starts_with(kMagic)) {
+    fail(ErrorCode::invalid_argument, "it is not a saved block-sparse matrix",
+         file.starts_with('%') ? "; it may be a Matrix Market file" : "");
+  }
+  int format = 0;
+  std::from_chars(file.data() + kMagic.size(), file.data() + file.size(), format);
+  if (format > kFormat) {
+    fail(ErrorCode::invalid_argument, "it has format ", format, ", but this structjit reads up to ",
+         kFormat, "; a newer one is needed");
+  }
+  const std::string_view rest = file.substr(file.find('\n') + 1);
+  if (!file.starts_with(first_line(rest))) {
+    fail(ErrorCode::invalid_argument, "its checksum is wrong, so it is truncated or damaged");
+  }
+  return rest;
+}
+
+DType dtype_named(std::string_view name) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    if (concat(dtype) == name) return dtype;
+  }
+  fail(ErrorCode::invalid_argument, R"("dtype" is ")", excerpt(name),
+       "\", but must be f32, f16 or bf16");
+}
+
+}  // namespace
+
+std::string with_first_line(std::string_view rest) { return concat(first_line(rest), rest); }
+
+std::string encode_matrix(const Tiles& tiles) {
+  const Layout& layout = tiles.layout;
+  const cache::Json header{{"rows", layout.extents.rows},
+                           {"columns", layout.extents.columns},
+                           {"tile", layout.tile},
+                           {"tiles", layout.tiles()},
+                           {"dtype", concat(tiles.dtype)}};
+  return with_first_line(concat(cache::to_text(header), "\n", bytes_of(layout.block_rows),
+                                bytes_of(layout.block_columns), bytes_of(tiles.values)));
+}
+
+Tiles decode_matrix(std::string_view file) {
+  const std::string_view rest = checked_rest(file);
+  const std::size_t header_end = rest.find('\n');
+  if (header_end == std::string_view::npos) fail(ErrorCode::invalid_argument, "it has no header");
+  const cache::Json header = cache::parse_document(rest.substr(0, header_end), kFormat);
+  Layout layout{
+      matrix_extents({cache::count_at(header, "rows"), cache::count_at(header, "columns")}),
+      cache::count_at(header, "tile")};
+  check_tile_size(layout.tile);
+  const DType dtype = dtype_named(cache::text_at(header, "dtype"));
+  const std::size_t count = cache::count_at(header, "tiles");
+
+  std::string_view arrays = rest.substr(header_end + 1);
+  const std::size_t value_bytes = count * layout.tile_area() * size_of(dtype);
+  const std::size_t needed = 2 * count * sizeof(std::int32_t) + value_bytes;
+  if (arrays.size() != needed) {
+    fail(ErrorCode::invalid_argument, "its ", count, " tiles need ", needed, " bytes, but it has ",
+         arrays.size());
+  }
+  layout.block_rows = take_array<std::int32_t>(arrays, count);
+  layout.block_columns = take_array<std::int32_t>(arrays, count);
+  check_layout(layout);
+  return {std::move(layout), dtype, take_array<std::byte>(arrays, value_bytes)};
+}
+
+}  // namespace structjit::block_sparse

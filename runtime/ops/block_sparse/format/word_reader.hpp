@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace structjit::block_sparse {
+
+/// Reads a text a line at a time, and a line a word at a time, whatever the locale. Lines end in
+/// LF, CRLF or CR. `what` names a word in the Error that is thrown if it is missing or wrong.
+class WordReader {
+ public:
+  explicit WordReader(std::string_view text) : rest_(text) {}
+
+  /// Moves to the next line that is not blank. Returns false at the end of the text.
+  bool next_line();
+  /// As next_line, but also passes over lines that start with a percent sign.
+  bool next_data_line();
+  /// Counted from 1.
+  [[nodiscard]] std::int64_t line_number() const { return line_number_; }
+
+  std::string_view word(std::string_view what);
+  std::int64_t whole_number(std::string_view what, std::int64_t least, std::int64_t most);
+  /// Fortran's 1.5D+02 is taken too.
+  double real_number(std::string_view what);
+  void expect_end_of_line() const;
+
+ private:
+  void skip_blanks();
+
+  std::string_view rest_;
+  std::string_view line_;
+  std::int64_t line_number_ = 0;
+};
+
+}  // namespace structjit::block_sparse
