@@ -59,6 +59,9 @@ struct MergeArguments {
   const Run* long_rows;
   int long_row_count;
   int piece_length;
+  int slab_bits;  ///< A block takes 2^slab_bits columns, and as many rows as it then has room for.
+  int slabs;
+
   Matrix c;
   Bias bias;
   Matrix partials;

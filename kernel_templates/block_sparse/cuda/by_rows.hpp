@@ -26,6 +26,8 @@ class ByRows {
  public:
   using Arguments = SpmmArguments;
   static constexpr int kThreads = Config::kThreads;
+  /// Left to itself, the compiler saves registers by starting the loads one at a time.
+  static constexpr int kOccupancy = (kInFlight > 8 ? 512 : kInFlight > 4 ? 768 : 1024) / kThreads;
 
   static void run(const Arguments& arguments) {
     constexpr int kTeams = kThreads / kTeam;
@@ -73,28 +75,39 @@ class ByRows {
   static int entry_lane() { return threadIdx.x % kTeam / kColumnLanes; }
   const Data* values() const { return static_cast<const Data*>(arguments_.values); }
 
-  template <class EntryAt>
-  void add(int count, const EntryAt& entry_at) {
-    for (int first = entry_lane(); first < count; first += kEntryLanes * kInFlight) {
-      Entry entries[kInFlight];
-      Pack<Data, kWidth> packs[kInFlight];
+  /// Adds this lane's next kInFlight entries, or if not `kAll` those of them below `count`.
+  template <bool kAll, class EntryAt>
+  void add_batch(int first, int count, const EntryAt& entry_at) {
+    Entry entries[kInFlight];
+    Pack<Data, kWidth> packs[kInFlight];
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        entries[i] = first + i * kEntryLanes < count ? entry_at(first + i * kEntryLanes) : Entry{};
-      }
+    for (int i = 0; i < kInFlight; ++i) {
+      const int k = first + i * kEntryLanes;
+      entries[i] = kAll || k < count ? entry_at(k) : Entry{};
+    }
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (first + i * kEntryLanes >= count) continue;
-        packs[i].load(dense_ + entries[i].column * arguments_.b.row_stride);
-      }
+    for (int i = 0; i < kInFlight; ++i) {
+      const Data* row = dense_ + static_cast<u32>(entries[i].column) * arguments_.b.row_stride;
+      if (kAll || first + i * kEntryLanes < count) packs[i].load(row);
+    }
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
+    for (int i = 0; i < kInFlight; ++i) {
 #pragma unroll
-        for (int j = 0; j < kWidth; ++j) {
-          sums_[j] = fmaf(entries[i].value, widen(packs[i].get(j)), sums_[j]);
-        }
+      for (int j = 0; j < kWidth; ++j) {
+        sums_[j] = fmaf(entries[i].value, widen(packs[i].get(j)), sums_[j]);
       }
     }
+  }
+
+  template <class EntryAt>
+  void add(int count, const EntryAt& entry_at) {
+    constexpr int kBatch = kEntryLanes * kInFlight;
+    int done = 0;
+#pragma unroll 1
+    for (; done + kBatch <= count; done += kBatch) {
+      add_batch<true>(done + entry_lane(), count, entry_at);
+    }
+    if (done < count) add_batch<false>(done + entry_lane(), count, entry_at);
   }
 
   /// Adjacent elements of one row of a tile.

@@ -18,6 +18,7 @@ struct ByWarps {
   static constexpr int kStages = Config::kStages;
   static constexpr int kWarpsAcross = Config::kColumns / Config::kWarpColumns;
   static constexpr int kThreads = Config::kTile / Config::kWarpRows * kWarpsAcross * kWarpThreads;
+  static constexpr int kOccupancy = Config::kOccupancy;
   static constexpr int kStrips = Config::kWarpRows / kStripRows;
 
   static Lines<Data> lines_from(const Matrix& matrix, Corner corner) {

@@ -41,17 +41,18 @@ class SpmmJob {
     index_ = job % jobs_in_band / slabs;
     column_ = (first_slab + job % jobs_in_band % slabs) * Config::kColumns;
 #ifdef MORTON
-    index_ = 0;
-    column_ = 0;
-    for (int bit = 0, r = 1, s = 1; r < product.spmm.runs.count || s < product.slabs;) {
-      if (s < product.slabs) {
-        column_ += (job >> bit++ & 1) * s * Config::kColumns;
-        s *= 2;
-      }
-      if (r < product.spmm.runs.count) {
-        index_ += (job >> bit++ & 1) * r;
-        r *= 2;
-      }
+    {
+      auto even = [](u32 x) {
+        x &= 0x55555555;
+        x = (x | x >> 1) & 0x33333333;
+        x = (x | x >> 2) & 0x0f0f0f0f;
+        x = (x | x >> 4) & 0x00ff00ff;
+        return (x | x >> 8) & 0xffff;
+      };
+      int b = 31 - __clz(product.slabs);
+      u32 low = job & ((1 << 2 * b) - 1);
+      column_ = even(low) * Config::kColumns;
+      index_ = even(low >> 1) + ((job >> 2 * b) << b);
     }
 #endif
     run_ = product.spmm.runs[index_];

@@ -13,15 +13,18 @@ struct Merge {
   static constexpr int kThreads = Config::kThreads;
   static constexpr int kTile = Config::kTile;
 
+  static constexpr int kOccupancy = 2048 / kThreads;
+
   static void run(const Arguments& arguments) {
     const Matrix& c = arguments.c;
-    const i64 element = i64{blockIdx.x} * kThreads + threadIdx.x;
-    const i64 line = element / c.columns;
-    const i64 column = element - line * c.columns;
+    const u32 line = blockIdx.x / arguments.slabs * (kThreads >> arguments.slab_bits) +
+                     (threadIdx.x >> arguments.slab_bits);
+    const u32 column = (blockIdx.x % arguments.slabs << arguments.slab_bits) +
+                       threadIdx.x % (1 << arguments.slab_bits);
     if (line / kTile >= arguments.long_row_count) return;
     const Run run = arguments.long_rows[line / kTile];
     const i64 row = i64{run.row} * kTile + line % kTile;
-    if (row >= c.rows) return;
+    if (row >= c.rows || column >= c.columns) return;
 
     const i64 stride = arguments.partials.row_stride;
     const float* first = static_cast<const float*>(arguments.partials.data) +

@@ -27,6 +27,7 @@ class TimesVector {
  public:
   using Arguments = SpmmArguments;
   static constexpr int kThreads = Config::kThreads;
+  static constexpr int kOccupancy = (kInFlight > 3 ? 896 : 1024) / kThreads;
 
   static void run(const Arguments& arguments) {
     const int index = blockIdx.x / (kTile / kSlice);
@@ -58,15 +59,19 @@ class TimesVector {
                       slice * (kTransposed ? 1 : kTile);
     const auto* x = static_cast<const Data*>(arguments.b.data);
     const auto length = static_cast<int>(arguments.b.rows);
+    Link links[kInFlight] = {};
+    const auto fetch_links = [&](int first) {
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * kWays < run.count)
+          links[i] = arguments.links[run.first + first + i * kWays];
+      }
+    };
+    fetch_links(way());
     for (int first = way(); first < run.count; first += kWays * kInFlight) {
-      Link links[kInFlight];
       int starts[kInFlight];
       Pack<Data, kPack> values[kInFlight];
       Factors factors[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        links[i] = arguments.links[run.first + smallest(first + i * kWays, run.count - 1)];
-      }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const bool present = first + i * kWays < run.count;
@@ -74,6 +79,7 @@ class TimesVector {
         if (starts[i] < length) values[i].load(own + i64{links[i].slot} * kTile * kTile);
         if (starts[i] + kPack / kSums <= length) factors[i].load(x + starts[i]);
       }
+      fetch_links(first + kWays * kInFlight);
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (!kTransposed && starts[i] < length && starts[i] + kPack > length) [[unlikely]] {

@@ -114,7 +114,7 @@ SparseRoute route_for(const PatternSummary& pattern, DType dtype, DeviceKind dev
   // The share of a tile below which skipping its zeros is quicker than multiplying them.
   constexpr double kLeastFill = 0.2;
   // Tensor cores take a tile in the time that they need to fetch its rows of the dense operand.
-  constexpr double kLeastNonzerosInTileRow = 0.5;
+  constexpr double kLeastNonzerosInTileRow = 0.25;
   const auto tile = static_cast<double>(pattern.tile);
   const double least_in_tile = device == DeviceKind::cuda && is_16_bit(dtype)
                                    ? kLeastNonzerosInTileRow * tile

@@ -10,7 +10,8 @@
 //   fma, mma, wgmma  A job makes one tile's rows by `columns`, in steps of `depth`, through
 //   `stages`
 //                    buffers. A warp or a group takes the part that its parameters say. `resident`
-//                    blocks stay on each multiprocessor, or with 0 each job has its own.
+//                    blocks stay on each multiprocessor and take job after job; `occupancy` blocks
+//                    must fit on one. See kernels::SlabbedSpmm for `band`.
 //   vector           A block makes `slice` results.
 //   rows             A team of `column_lanes` by `entry_lanes` makes a slab of one row.
 //   entries          `lanes` make one entry of the sampled product.
@@ -32,7 +33,7 @@ class TileOffers {
   [[nodiscard]] bool has(Tier tier) const { return is_16_bit(dtype_) && tier_of(target_) >= tier; }
 
   /// `blocks` should fit on a multiprocessor together.
-  void by_groups(int columns, int depth, int blocks, bool persistent, int cluster = 1) {
+  void by_groups(int columns, int depth, int blocks, int cluster = 1) {
     if (!has(Tier::wgmma)) return;
     offer({"wgmma",
            {{"columns", columns},
@@ -40,19 +41,23 @@ class TileOffers {
             {"stages", stages_for(columns, depth, blocks, 16)},
             {"group_columns", std::min(columns, 256)},
             {"cluster", cluster},
-            {"resident", persistent ? blocks : 0}}});
+            {"resident", blocks}}});
   }
 
-  void by_warps(Tier tier, int columns, int depth, int blocks) {
+  void by_warps(Tier tier, int columns, int depth) {
     const bool mma = tier == Tier::mma;
     if (mma && !has(tier)) return;
-    // Four warps at least, and eight at most.
-    const int warp_area = std::clamp(tile_ * columns / 4, 256, std::max(2048, tile_ * columns / 8));
-    const int warp_rows = std::min({tile_, warp_area > 2048 ? 64 : 32, warp_area / 16});
+    // Four warps if each then has 16 to 64 sums in a lane, or 128 for the largest mma.sync jobs.
+    const int warp_area = std::clamp(tile_ * columns / 4, 256, mma ? 4096 : 2048);
+    const int warp_rows = std::min({tile_, warp_area > 1024 ? 64 : 32, warp_area / 16});
+    const int warps = tile_ * columns / warp_area;
+    const int resident_warps = warp_area == 4096 ? 8 : warp_area == 2048 ? 12 : 16;
+    const int blocks = std::max(resident_warps / warps, 1);
     offer({mma ? "mma" : "fma",
            {{"columns", columns},
             {"depth", depth},
-            {"stages", stages_for(columns, depth, blocks, mma ? 6 : 3)},
+            {"stages", stages_for(columns, depth, blocks, 4)},
+            {"occupancy", blocks},
             {"warp_rows", warp_rows},
             {"warp_columns", warp_area / warp_rows}}});
   }
@@ -75,45 +80,88 @@ class TileOffers {
   const Target& target_;
 };
 
+/// Slabs come one at a time while the tiles stay in the L2 cache. Otherwise each reading of the
+/// tiles serves a few slabs. So it does if there are only a few, and then long rows start first.
+int band_for(const SpmmProblem& bucket, int columns) {
+  constexpr std::int64_t kCacheBytes = 16 << 20;
+  constexpr int kWidest = 4;
+  const std::int64_t elements = kCacheBytes / size_of(bucket.dtype());
+  const bool tiles_stay = bucket.tiles < elements / (bucket.tile * bucket.tile) / 2;
+  if (tiles_stay && bucket.dense_columns > std::int64_t{kWidest} * columns) return 1;
+  return clamped(elements / columns / bucket.inner, 1, kWidest);
+}
+
 std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& target) {
   const auto tile = static_cast<int>(bucket.tile);
-  const int depth = std::min(tile, 64);
-  const std::int64_t runs = ceil_div(bucket.rows, tile);
-  // The widest slab that still leaves a job for each multiprocessor.
-  const auto slab = [&](int narrowest, int widest) {
-    const std::int64_t slabs = ceil_power_of_two(ceil_div(target.multiprocessors * 3 / 4, runs));
-    return clamped(bucket.dense_columns / slabs, narrowest, widest);
-  };
+  // The widest slab that leaves a job for most multiprocessors. Stream-K cuts long rows in pieces.
+  const std::int64_t runs =
+      std::max(ceil_div(bucket.rows, tile), std::min<std::int64_t>(bucket.tiles / 32, 512));
+  const std::int64_t slabs = ceil_power_of_two(ceil_div(target.multiprocessors * 3 / 4, runs));
+  const int slab = clamped(
+      std::max(bucket.dense_columns / slabs, std::min<std::int64_t>(bucket.dense_columns, 64)), 32,
+      512);
+  const bool has_many_slabs = bucket.dense_columns / slabs >= 1024;
+
   TileOffers offers(bucket.dtype(), tile, target);
-  offers.by_groups(slab(32, 256), depth, tile == 128 ? 1 : 2, true);
-  offers.by_warps(Tier::mma, slab(32, tile == 128 ? 128 : 256), std::min(tile, 32), 2);
-  offers.by_warps(Tier::portable, slab(32, 128), 16, 2);
-  for (Config& config : offers.configs) config.parameters["band"] = 1;
+  const int columns = std::min(slab, 256);
+  if (tile == 128) {
+    offers.by_groups(columns, 64, 1);
+    offers.by_groups(has_many_slabs ? columns : std::max(columns / 2, 32), 64, 1,
+                     has_many_slabs ? 2 : 1);
+  } else {
+    const int depth = std::min(tile, 32);
+    if (has_many_slabs && tile >= 32) offers.by_groups(512, tile, 1);
+    offers.by_groups(columns, depth, columns < 256 ? 3 : 2);
+    offers.by_groups(has_many_slabs ? columns : std::max(columns / 2, 32), depth, 2,
+                     has_many_slabs && tile >= 32 ? 2 : 1);
+  }
+  offers.by_warps(Tier::mma, std::min(slab, tile == 128 ? 128 : 256), std::min(tile, 32));
+  offers.by_warps(Tier::portable, std::min(slab, tile == 128 ? 64 : 128), 16);
+  if (!offers.has(Tier::mma))
+    offers.by_warps(Tier::portable, std::min(slab, tile == 128 ? 128 : 64), std::min(tile, 32));
+  for (Config& config : offers.configs)
+    config.parameters["band"] = band_for(bucket, config["columns"]);
   return offers.configs;
 }
 
-std::vector<Config> vector_candidates(const SpmmProblem& bucket) {
+std::vector<Config> vector_candidates(const SpmmProblem& bucket, const Target& target) {
   const auto tile = static_cast<int>(bucket.tile);
   const int pack = kPackBytes / size_of(bucket.dtype());
-  const int slice = std::min(tile, 256 * pack / tile);
-  return {{"vector", {{"threads", 256}, {"slice", slice}, {"in_flight", 4}}}};
+  const auto with = [&](int threads, int slice) {
+    slice = std::max(std::min(slice, threads * pack / tile), pack);
+    return Config{"vector", {{"threads", threads}, {"slice", slice}, {"in_flight", 4}}};
+  };
+  // Small blocks keep the bus fullest, but a small matrix needs every load to start at once.
+  std::vector<Config> configs{with(128, tile), with(256, tile / 2)};
+  const std::int64_t blocks = bucket.rows / configs.front()["slice"];
+  if (blocks < std::int64_t{4} * target.multiprocessors) std::ranges::reverse(configs);
+  return configs;
 }
 
 std::vector<Config> row_candidates(const SpmmProblem& bucket) {
   const int pack = kPackBytes / size_of(bucket.dtype());
-  const int lanes = bucket.vector ? 1 : clamped(bucket.dense_columns / pack, 1, 32);
-  return {{"rows",
-           {{"threads", 128},
-            {"column_lanes", lanes},
-            {"entry_lanes", 32 / lanes},
-            {"in_flight", 4},
-            {"queued", bucket.tile > 1 ? 1 : 0}}}};
+  const int column_lanes = bucket.vector ? 1 : clamped(bucket.dense_columns / pack, 1, 32);
+  const auto with = [&](int across, int along, int in_flight) {
+    const bool queued = bucket.tile > 1 || across >= 8;
+    return Config{"rows",
+                  {{"threads", 128},
+                   {"column_lanes", across},
+                   {"entry_lanes", queued ? 32 / across : std::min(along, 32 / across)},
+                   {"in_flight", in_flight},
+                   {"queued", queued ? 1 : 0}}};
+  };
+  const int entry_lanes =
+      clamped(std::max(bucket.tiles / bucket.rows / 4, bucket.longest_row / 64), 1, 32);
+  std::vector<Config> configs{with(column_lanes, entry_lanes, column_lanes >= 8 ? 8 : 4)};
+  const Config narrower = with(std::max(column_lanes / 2, 1), 2 * entry_lanes, 4);
+  if (narrower != configs.front()) configs.push_back(narrower);
+  return configs;
 }
 
 }  // namespace
 
 std::vector<Config> cuda_candidates(const SpmmProblem& bucket, const Target& target) {
-  if (bucket.vector && bucket.tile > 1) return vector_candidates(bucket);
+  if (bucket.vector && bucket.tile > 1) return vector_candidates(bucket, target);
   return bucket.takes_rows() ? row_candidates(bucket) : tile_candidates(bucket, target);
 }
 
@@ -121,13 +169,16 @@ std::vector<Config> cuda_candidates(const SampledProblem& bucket, const Target& 
   const auto tile = static_cast<int>(bucket.tile);
   if (tile == 1) {
     const int pack = kPackBytes / size_of(bucket.dtype());
-    return {{"entries", {{"lanes", clamped(bucket.dense_columns / pack / 4, 1, 32)}}}};
+    return {{"entries",
+             {{"lanes",
+               clamped(bucket.dense_columns / pack / 2, 1, bucket.dense_columns > 256 ? 32 : 8)}}}};
   }
   const int group = kernels::group_limit(tile) * tile;
   TileOffers offers(bucket.dtype(), tile, target);
-  offers.by_groups(group, 64, 1, true);
-  offers.by_warps(Tier::mma, std::min(group, tile == 128 ? 128 : 256), 32, 2);
-  offers.by_warps(Tier::portable, 128, 16, 2);
+  offers.by_groups(group, 64, tile <= 32 ? 2 : 1);
+  offers.by_groups(group / 2, 64, tile <= 64 ? 2 : 1);
+  offers.by_warps(Tier::mma, std::min(group, tile == 128 ? 128 : 256), tile <= 32 ? 64 : 32);
+  offers.by_warps(Tier::portable, 128, 16);
   return offers.configs;
 }
 

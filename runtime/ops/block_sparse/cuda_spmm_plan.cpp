@@ -108,14 +108,19 @@ class SpmmPlan : public Plan {
   }
 
   void merge(Launcher& launcher, const SpmmOperands& given, const SpmmArguments& product) const {
+    const std::int64_t slab =
+        std::min<std::int64_t>(ceil_power_of_two(product.c.columns), kMergeThreads);
+    const std::int64_t slabs = ceil_div(product.c.columns, slab);
     const kernels::MergeArguments arguments{given.arguments.runs.whole_rows,
                                             static_cast<int>(given.side.long_rows),
                                             static_cast<int>(given.piece_length),
+                                            kernels::log2_of(slab),
+                                            static_cast<int>(slabs),
                                             product.c,
                                             product.bias,
                                             product.partials};
-    const std::int64_t elements = given.side.long_rows * bucket_.tile * product.c.columns;
-    launcher.launch(merge_, {ceil_div(elements, kMergeThreads)}, &arguments);
+    const std::int64_t lines = given.side.long_rows * bucket_.tile;
+    launcher.launch(merge_, {ceil_div(lines, kMergeThreads / slab) * slabs}, &arguments);
   }
 
   bool column_major_;

@@ -38,10 +38,12 @@ Kernel Tiling::instantiate(KernelSource source, std::string_view job, std::strin
                  .instantiate("block_sparse/cuda/by_groups.hpp", concat(job, "ByGroups"), name,
                               128 * groups + 32);
     kernel.dynamic_shared_bytes = stages * kBarrierBytes;
-    if (config_["resident"] < 0) kernel.source = "#define MORTON\n" + kernel.source;
+    if (config_.parameters.contains("band") && config_["band"] == 99)
+      kernel.source = "#define MORTON\n" + kernel.source;
   } else {
     const int warps = tile_ / config_["warp_rows"] * columns_ / config_["warp_columns"];
     kernel = source.flag("kTensorCores", tensor_cores_)
+                 .number("kOccupancy", config_["occupancy"])
                  .number("kWarpRows", config_["warp_rows"])
                  .number("kWarpColumns", config_["warp_columns"])
                  .instantiate("block_sparse/cuda/by_warps.hpp", concat(job, "ByWarps"), name,
