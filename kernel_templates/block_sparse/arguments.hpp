@@ -59,7 +59,7 @@ struct MergeArguments {
   const Run* long_rows;
   int long_row_count;
   int piece_length;
-  int slab_bits;  ///< A block takes 2^slab_bits columns, and as many rows as it then has room for.
+  int slab_bits;  ///< 2^slab_bits threads lie along a row, and the rest of a block takes more rows.
   int slabs;
 
   Matrix c;

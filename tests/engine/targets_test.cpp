@@ -27,6 +27,13 @@ constexpr std::array kProblems{
     R"({"op":"butterfly_multiply","backward":true,"grad_twiddle":true,"size":512,"rows":8192})",
     R"({"op":"butterfly_multiply","dtype":"c128","backward":true,"grad_twiddle":true,"size":16,"unaligned":true})",
     R"({"op":"hadamard_transform","dtype":"f16","size":32768,"rows":1024})",
+    R"({"op":"spmm","dtype":"bf16","tile":128,"transposed":true,"column_major":true,"bias":"rows","activation":"gelu",
+        "rows":8192,"inner":8192,"dense_columns":4096,"tiles":512})",
+    R"({"op":"spmm","tile":16,"unaligned":true,"rows":512,"inner":512,"dense_columns":64,"tiles":128})",
+    R"({"op":"spmm","dtype":"f16","tile":32,"scattered":true,"dense_columns":128})",
+    R"({"op":"spmm","dtype":"f16","tile":64,"vector":true})",
+    R"({"op":"sampled_product","dtype":"f16","tile":64})",
+    R"({"op":"sampled_product","tile":1})",
     R"({"op":"diag_mult","dtype":"c64","summed":true})"};
 
 int number_before(const std::string& log, const std::string& words) {

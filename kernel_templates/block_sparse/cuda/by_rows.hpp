@@ -27,7 +27,7 @@ class ByRows {
   using Arguments = SpmmArguments;
   static constexpr int kThreads = Config::kThreads;
   /// Left to itself, the compiler saves registers by starting the loads one at a time.
-  static constexpr int kOccupancy = (kInFlight > 8 ? 512 : kInFlight > 4 ? 768 : 1024) / kThreads;
+  static constexpr int kOccupancy = (kInFlight > 4 ? 768 : 1024) / kThreads;
 
   static void run(const Arguments& arguments) {
     constexpr int kTeams = kThreads / kTeam;

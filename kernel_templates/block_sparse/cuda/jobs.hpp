@@ -40,21 +40,6 @@ class SpmmJob {
     const u32 slabs = smallest<u32>(product.band, product.slabs - first_slab);
     index_ = job % jobs_in_band / slabs;
     column_ = (first_slab + job % jobs_in_band % slabs) * Config::kColumns;
-#ifdef MORTON
-    {
-      auto even = [](u32 x) {
-        x &= 0x55555555;
-        x = (x | x >> 1) & 0x33333333;
-        x = (x | x >> 2) & 0x0f0f0f0f;
-        x = (x | x >> 4) & 0x00ff00ff;
-        return (x | x >> 8) & 0xffff;
-      };
-      int b = 31 - __clz(product.slabs);
-      u32 low = job & ((1 << 2 * b) - 1);
-      column_ = even(low) * Config::kColumns;
-      index_ = even(low >> 1) + ((job >> 2 * b) << b);
-    }
-#endif
     run_ = product.spmm.runs[index_];
   }
 

@@ -27,7 +27,7 @@ class TimesVector {
  public:
   using Arguments = SpmmArguments;
   static constexpr int kThreads = Config::kThreads;
-  static constexpr int kOccupancy = (kInFlight > 3 ? 896 : 1024) / kThreads;
+  static constexpr int kOccupancy = (kInFlight > 3 ? 768 : 1024) / kThreads;
 
   static void run(const Arguments& arguments) {
     const int index = blockIdx.x / (kTile / kSlice);

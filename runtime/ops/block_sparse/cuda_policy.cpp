@@ -80,15 +80,16 @@ class TileOffers {
   const Target& target_;
 };
 
-/// Slabs come one at a time while the tiles stay in the L2 cache. Otherwise each reading of the
-/// tiles serves a few slabs. So it does if there are only a few, and then long rows start first.
+/// One slab at a time keeps the most of the dense operand in the L2 cache. A few together pay when
+/// the tiles are too many to stay there or are as large as a slab, and let long rows start first.
 int band_for(const SpmmProblem& bucket, int columns) {
   constexpr std::int64_t kCacheBytes = 16 << 20;
-  constexpr int kWidest = 4;
   const std::int64_t elements = kCacheBytes / size_of(bucket.dtype());
-  const bool tiles_stay = bucket.tiles < elements / (bucket.tile * bucket.tile) / 2;
-  if (tiles_stay && bucket.dense_columns > std::int64_t{kWidest} * columns) return 1;
-  return clamped(elements / columns / bucket.inner, 1, kWidest);
+  const bool tiles_stay = bucket.tiles <= elements / (bucket.tile * bucket.tile);
+  const bool is_skewed =
+      bucket.longest_row > 8 * ceil_div(bucket.tiles, ceil_div(bucket.rows, bucket.tile));
+  if (tiles_stay && !is_skewed && 2 * bucket.tile < columns) return 1;
+  return clamped(elements / columns / bucket.inner, 1, 4);
 }
 
 std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& target) {
@@ -127,12 +128,12 @@ std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& tar
 std::vector<Config> vector_candidates(const SpmmProblem& bucket, const Target& target) {
   const auto tile = static_cast<int>(bucket.tile);
   const int pack = kPackBytes / size_of(bucket.dtype());
-  const auto with = [&](int threads, int slice) {
+  const auto with = [&](int threads, int slice, int in_flight) {
     slice = std::max(std::min(slice, threads * pack / tile), pack);
-    return Config{"vector", {{"threads", threads}, {"slice", slice}, {"in_flight", 4}}};
+    return Config{"vector", {{"threads", threads}, {"slice", slice}, {"in_flight", in_flight}}};
   };
   // Small blocks keep the bus fullest, but a small matrix needs every load to start at once.
-  std::vector<Config> configs{with(128, tile), with(256, tile / 2)};
+  std::vector<Config> configs{with(128, tile, 3), with(256, tile / 2, 4)};
   const std::int64_t blocks = bucket.rows / configs.front()["slice"];
   if (blocks < std::int64_t{4} * target.multiprocessors) std::ranges::reverse(configs);
   return configs;
@@ -152,7 +153,8 @@ std::vector<Config> row_candidates(const SpmmProblem& bucket) {
   };
   const int entry_lanes =
       clamped(std::max(bucket.tiles / bucket.rows / 4, bucket.longest_row / 64), 1, 32);
-  std::vector<Config> configs{with(column_lanes, entry_lanes, column_lanes >= 8 ? 8 : 4)};
+  std::vector<Config> configs{
+      with(column_lanes, entry_lanes, bucket.tile > 1 && column_lanes >= 8 ? 8 : 4)};
   const Config narrower = with(std::max(column_lanes / 2, 1), 2 * entry_lanes, 4);
   if (narrower != configs.front()) configs.push_back(narrower);
   return configs;

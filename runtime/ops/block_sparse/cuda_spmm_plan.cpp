@@ -34,7 +34,7 @@ class SpmmPlan : public Plan {
     const bool split = given.side.pieces > 0 && should_split(given);
     if (split) {
       const std::int64_t rows = given.side.pieces * bucket_.tile;
-      const std::int64_t columns = bucket_.vector ? 1 : round_up(arguments.c.columns, 2);
+      const std::int64_t columns = round_up(arguments.c.columns, merge_width());
       arguments.runs = given.split_runs;
       arguments.partials = {launcher.scratch(rows * columns * size_of(DType::f32)), rows, columns,
                             columns, 1};
@@ -56,6 +56,7 @@ class SpmmPlan : public Plan {
         staging_{staged_ ? add(staging_kernel(bucket.dtype())) : 0, bucket.dtype()},
         merge_(add(spmm_source(bucket)
                        .number("kThreads", kMergeThreads)
+                       .number("kWidth", merge_width())
                        .instantiate("block_sparse/cuda/merge.hpp", "Merge", "spmm_merge",
                                     kMergeThreads))) {}
 
@@ -87,6 +88,8 @@ class SpmmPlan : public Plan {
   int processors_;
 
  private:
+  [[nodiscard]] int merge_width() const { return bucket_.vector ? 1 : 2; }
+
   void stage(Launcher& launcher, std::int64_t tiles, SpmmArguments& arguments) const {
     if (bucket_.tile > 1) {
       arguments.values = staging_.input(launcher, stacked(arguments.values, tiles)).data;
@@ -108,9 +111,9 @@ class SpmmPlan : public Plan {
   }
 
   void merge(Launcher& launcher, const SpmmOperands& given, const SpmmArguments& product) const {
-    const std::int64_t slab =
-        std::min<std::int64_t>(ceil_power_of_two(product.c.columns), kMergeThreads);
-    const std::int64_t slabs = ceil_div(product.c.columns, slab);
+    const std::int64_t across = ceil_div(product.c.columns, merge_width());
+    const std::int64_t slab = std::min<std::int64_t>(ceil_power_of_two(across), kMergeThreads);
+    const std::int64_t slabs = ceil_div(across, slab);
     const kernels::MergeArguments arguments{given.arguments.runs.whole_rows,
                                             static_cast<int>(given.side.long_rows),
                                             static_cast<int>(given.piece_length),

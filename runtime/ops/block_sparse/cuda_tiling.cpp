@@ -38,8 +38,6 @@ Kernel Tiling::instantiate(KernelSource source, std::string_view job, std::strin
                  .instantiate("block_sparse/cuda/by_groups.hpp", concat(job, "ByGroups"), name,
                               128 * groups + 32);
     kernel.dynamic_shared_bytes = stages * kBarrierBytes;
-    if (config_.parameters.contains("band") && config_["band"] == 99)
-      kernel.source = "#define MORTON\n" + kernel.source;
   } else {
     const int warps = tile_ / config_["warp_rows"] * columns_ / config_["warp_columns"];
     kernel = source.flag("kTensorCores", tensor_cores_)
@@ -77,7 +75,7 @@ void Tiling::describe(Launcher& launcher, const kernels::Matrix& source, Side si
 
 Grid Tiling::grid_for(std::int64_t jobs) const {
   // Too many jobs to number become too many blocks, which the Launcher reports.
-  const bool one_each = resident_blocks_ <= 0 || jobs > std::numeric_limits<int>::max();
+  const bool one_each = resident_blocks_ == 0 || jobs > std::numeric_limits<int>::max();
   return {one_each ? jobs : std::min(jobs, resident_blocks_)};
 }
 
