@@ -1,5 +1,7 @@
 #pragma once
 
+#include <structjit/attention.hpp>
+#include <structjit/block_mask.hpp>
 #include <structjit/block_sparse.hpp>
 #include <structjit/buffer.hpp>
 #include <structjit/butterfly.hpp>

@@ -39,6 +39,13 @@ constexpr Member<Typed, std::int64_t> size_field(std::string_view name,
   return {{name, Field::Kind::size, {}, largest}, pointer};
 }
 
+template <class Typed>
+constexpr Member<Typed, std::int64_t> multiple_field(std::string_view name,
+                                                     std::int64_t Typed::* pointer,
+                                                     std::int64_t step, std::int64_t largest) {
+  return {{name, Field::Kind::multiple, {}, largest, step}, pointer};
+}
+
 /// An Operation whose Problems are the struct `Typed`. `kMembers` is a tuple of its Members.
 template <class Typed, const auto& kMembers>
 class OperationOf : public Operation {

@@ -39,6 +39,10 @@ std::int64_t from_value(const Field& field, const Json& value) {
     const auto size = value.is_number_unsigned() ? value.get<std::uint64_t>() : 0;
     if (std::has_single_bit(size) && std::cmp_less_equal(size, field.largest)) return value;
     needed = concat("a power of two up to ", field.largest);
+  } else if (field.kind == Field::Kind::multiple) {
+    const auto size = value.is_number_unsigned() ? value.get<std::int64_t>() : 0;
+    if (size > 0 && size <= field.largest && size % field.step == 0) return size;
+    needed = concat("a multiple of ", field.step, " up to ", field.largest);
   } else {
     if (value.is_number_unsigned() && value.get<std::uint64_t>() <= kMaxCount) return value;
     needed = "a whole number from 0 to 2^52";

@@ -16,19 +16,21 @@ class Operation;
 /// change, and the default of a new field must mean what the operation did without it.
 struct Field {
   enum class Kind {
-    flag,    ///< False by default.
-    choice,  ///< The first one by default.
-    count,   ///< Only counts work, so it is never compiled in. 1 by default.
-    size,    ///< A power of two up to `largest`, which is compiled in. 1 by default.
+    flag,      ///< False by default.
+    choice,    ///< The first one by default.
+    count,     ///< Only counts work, so it is never compiled in. 1 by default.
+    size,      ///< A power of two up to `largest`, which is compiled in. 1 by default.
+    multiple,  ///< A multiple of `step` up to `largest`, which is compiled in. `step` by default.
   };
 
   std::string_view name;
   Kind kind;
   std::span<const std::string_view> choices{};
   std::int64_t largest = 0;
+  std::int64_t step = 1;
 
   [[nodiscard]] std::int64_t default_value() const {
-    return kind == Kind::count || kind == Kind::size ? 1 : 0;
+    return kind == Kind::flag || kind == Kind::choice ? 0 : step;
   }
 };
 

@@ -34,6 +34,11 @@ constexpr std::array kProblems{
     R"({"op":"spmm","dtype":"f16","tile":64,"vector":true})",
     R"({"op":"sampled_product","dtype":"f16","tile":64})",
     R"({"op":"sampled_product","tile":1})",
+    R"({"op":"attention","dtype":"bf16","head_dim":128,"band":"causal","key_heads":16,"queries":8192,"keys":8192})",
+    R"({"op":"attention","dtype":"f16","head_dim":72,"mask":"blocks16","softcap":true,"alibi":true,"unaligned":true,
+        "group":4,"keys":8192,"visible":1024})",
+    R"({"op":"attention","dtype":"f16","head_dim":64,"backward":true,"mask":"blocks64","queries":4096,"keys":4096})",
+    R"({"op":"block_mask","from_lists":true})",
     R"({"op":"diag_mult","dtype":"c64","summed":true})"};
 
 int number_before(const std::string& log, const std::string& words) {

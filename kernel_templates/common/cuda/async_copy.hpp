@@ -17,6 +17,18 @@ inline void start_copy(u32 to, const void* from, bool present) {
 #endif
 }
 
+/// The same for 8 bytes.
+inline void start_short_copy(u32 to, const void* from, bool present) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
+               :
+               : "r"(to), "l"(from), "r"(present ? 8 : 0)
+               : "memory");
+#else
+  *shared_pointer<uint2>(to) = present ? *static_cast<const uint2*>(from) : uint2{};
+#endif
+}
+
 /// Closes a batch of this thread's copies.
 inline void commit_copies() {
 #if __CUDA_ARCH__ >= 800

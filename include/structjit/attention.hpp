@@ -1,0 +1,192 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+
+#include <structjit/block_mask.hpp>
+#include <structjit/export.hpp>
+#include <structjit/stream.hpp>
+#include <structjit/tensor.hpp>
+
+namespace structjit {
+
+/// Query i stands at key p = i + keys - queries, and sees those from p - left to p + right. -1 is
+/// no bound.
+struct AttentionWindow {
+  std::int64_t left = -1;
+  std::int64_t right = -1;
+};
+
+/// Sequences that lie end to end in tensors of [tokens, heads, d]. Tokens in none of them, or past
+/// the maximum length, are neither read nor written.
+struct PackedSequences {
+  /// [batch + 1]. Sequence n runs from element n up to element n + 1.
+  TensorView<const std::int32_t> query_offsets;
+  TensorView<const std::int32_t> key_offsets;
+  std::int64_t max_query_length;
+  std::int64_t max_key_length;
+};
+
+/// A query sees the keys that all of these allow. Both passes take the same options.
+struct AttentionOptions {
+  const BlockMask* mask = nullptr;
+  /// The same as a window whose `right` is 0.
+  bool causal = false;
+  AttentionWindow window{};
+  /// 1 / sqrt(d) by default.
+  std::optional<double> scale{};
+  /// Unless it is 0, a scaled score s becomes softcap * tanh(s / softcap).
+  double softcap = 0;
+  /// They broadcast to [batch, heads]. The score of key j then falls by slope * |p - j|.
+  std::optional<TensorView<const float>> alibi_slopes{};
+  /// [batch]. Only this many keys of each sequence count. They are read on the device.
+  std::optional<TensorView<const std::int32_t>> key_lengths{};
+  std::optional<PackedSequences> packed{};
+};
+
+/// Where the gradients go. Those that are left out are not written.
+template <class T>
+struct AttentionGradients {
+  std::optional<TensorView<T>> q{};
+  std::optional<TensorView<T>> k{};
+  std::optional<TensorView<T>> v{};
+};
+
+struct AttentionBackwardOptions {
+  /// For a loss that depends on the log-sum-exp too.
+  std::optional<TensorView<const float>> grad_lse{};
+  /// Give the same bits on every run, even where that is slower. Deterministic mode implies it.
+  bool repeatable = false;
+};
+
+namespace detail {
+
+/// What both passes take. The members mean what those of AttentionOptions do.
+struct AttentionInputs {
+  using View = TensorView<const void>;
+
+  View q;
+  View k;
+  View v;
+  std::optional<BlockMaskParts> mask{};
+  bool causal = false;
+  AttentionWindow window{};
+  std::optional<double> scale{};
+  double softcap = 0;
+  std::optional<View> alibi_slopes{};
+  std::optional<View> key_lengths{};
+  std::optional<View> query_offsets{};
+  std::optional<View> key_offsets{};
+  std::int64_t max_query_length = 0;
+  std::int64_t max_key_length = 0;
+};
+
+struct AttentionBackwardTensors {
+  TensorView<const void> grad_out;
+  TensorView<const void> out;
+  TensorView<const void> lse;
+  std::optional<TensorView<const void>> grad_lse{};
+  AttentionGradients<void> gradients{};
+};
+
+STRUCTJIT_API void attention(const Stream& stream, const AttentionInputs& inputs,
+                             const TensorView<void>& out, const TensorView<void>* lse);
+
+STRUCTJIT_API void attention_backward(const Stream& stream, const AttentionInputs& inputs,
+                                      const AttentionBackwardTensors& backward, bool repeatable);
+
+template <class T>
+std::optional<typename TensorView<T>::Untyped> untyped(const std::optional<TensorView<T>>& view) {
+  if (view) return view->untyped();
+  return {};
+}
+
+template <class T>
+AttentionInputs attention_inputs(const TensorView<const T>& q, const TensorView<const T>& k,
+                                 const TensorView<const T>& v, const AttentionOptions& options) {
+  static_assert(std::is_same_v<Accumulator<T>, float>, "attention takes float, f16 or bf16");
+  AttentionInputs inputs{.q = q.untyped(),
+                         .k = k.untyped(),
+                         .v = v.untyped(),
+                         .causal = options.causal,
+                         .window = options.window,
+                         .scale = options.scale,
+                         .softcap = options.softcap,
+                         .alibi_slopes = untyped(options.alibi_slopes),
+                         .key_lengths = untyped(options.key_lengths)};
+  if (options.mask != nullptr) inputs.mask = BlockMaskParts::of(*options.mask);
+  if (options.packed) {
+    inputs.query_offsets = options.packed->query_offsets.untyped();
+    inputs.key_offsets = options.packed->key_offsets.untyped();
+    inputs.max_query_length = options.packed->max_query_length;
+    inputs.max_key_length = options.packed->max_key_length;
+  }
+  return inputs;
+}
+
+/// A read-only view whose type follows from another argument.
+template <class T>
+using Input = std::type_identity_t<TensorView<const std::remove_const_t<T>>>;
+
+}  // namespace detail
+
+/// out = softmax(scale * q * k^T) * v, over the keys that each query sees. One that sees none gets
+/// 0.
+///
+/// - `q` and `out` are [batch, heads, queries, d], where d is a multiple of 8 up to 256.
+/// - `k` and `v` are [batch, key heads, keys, d]. Each key head serves a run of adjacent heads.
+template <class T>
+void attention(const Stream& stream, const detail::Input<T>& q, const detail::Input<T>& k,
+               const detail::Input<T>& v, const TensorView<T>& out,
+               const AttentionOptions& options = {}) {
+  detail::attention(stream, detail::attention_inputs(q, k, v, options), out.untyped(), nullptr);
+}
+
+/// Also gives the log-sum-exp of each query's scores, which is -inf if it sees no key. `lse` is
+/// [batch, heads, queries], or [heads, tokens] for a packed batch.
+template <class T>
+void attention(const Stream& stream, const detail::Input<T>& q, const detail::Input<T>& k,
+               const detail::Input<T>& v, const TensorView<T>& out, const TensorView<float>& lse,
+               const AttentionOptions& options = {}) {
+  const TensorView<void> untyped_lse = lse.untyped();
+  detail::attention(stream, detail::attention_inputs(q, k, v, options), out.untyped(),
+                    &untyped_lse);
+}
+
+/// The gradients of `attention`, from its inputs and both its results. Each has the shape of its
+/// tensor, and is 0 for a key that no query sees.
+template <class T>
+void attention_backward(const Stream& stream, const TensorView<T>& grad_out,
+                        const detail::Input<T>& q, const detail::Input<T>& k,
+                        const detail::Input<T>& v, const detail::Input<T>& out,
+                        const TensorView<const float>& lse,
+                        const AttentionGradients<std::remove_const_t<T>>& gradients,
+                        const AttentionOptions& options = {},
+                        const AttentionBackwardOptions& backward_options = {}) {
+  using detail::untyped;
+  detail::attention_backward(stream, detail::attention_inputs(q, k, v, options),
+                             {grad_out.untyped(),
+                              out.untyped(),
+                              lse.untyped(),
+                              untyped(backward_options.grad_lse),
+                              {untyped(gradients.q), untyped(gradients.k), untyped(gradients.v)}},
+                             backward_options.repeatable);
+}
+
+/// Each query sees the keys that are at most `window_size` away.
+template <class T>
+void local_attention(const Stream& stream, const detail::Input<T>& q, const detail::Input<T>& k,
+                     const detail::Input<T>& v, const TensorView<T>& out, std::int64_t window_size,
+                     bool causal = false) {
+  attention(stream, q, k, v, out, {.causal = causal, .window = {window_size, window_size}});
+}
+
+template <class T>
+void block_sparse_attention(const Stream& stream, const detail::Input<T>& q,
+                            const detail::Input<T>& k, const detail::Input<T>& v,
+                            const TensorView<T>& out, const BlockMask& mask, bool causal = false) {
+  attention(stream, q, k, v, out, {.mask = &mask, .causal = causal});
+}
+
+}  // namespace structjit

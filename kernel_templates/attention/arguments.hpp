@@ -1,0 +1,145 @@
+#pragma once
+
+#include "common/basics.hpp"
+
+// What the host passes to the attention kernels. The library includes this file too.
+namespace structjit::kernels {
+
+/// No sequence is longer, so this is also the bound of a window that has none. Sums of a few
+/// positions and bounds fit in an int.
+inline constexpr int kMaxTokens = 1 << 29;
+
+// The GPU kernels that take each row alone: the threads of a block, and the rows of its tile.
+inline constexpr int kRowKernelThreads = 128;
+inline constexpr int kMergeRows = 4;
+inline constexpr int kTermsRows = 32;
+inline constexpr int kCopyRows = 32;
+
+/// [batch, heads, tokens, d], or the same without d. A packed batch has a `batch_stride` of 0.
+struct HeadTensor {
+  void* data;  ///< Null if the tensor is absent.
+  i64 batch_stride;
+  i64 head_stride;
+  i64 token_stride;
+  i64 stride;
+
+  template <class T>
+  [[nodiscard]] T* row(i64 batch, int head, int token) const {
+    return static_cast<T*>(data) + batch * batch_stride + head * head_stride + token * token_stride;
+  }
+};
+
+/// One number for each sequence, which the host has not seen.
+struct SequenceNumbers {
+  const int* data;  ///< Null if there are none.
+  i64 stride;
+};
+
+/// The queries, or the keys, of all the sequences.
+struct TokenAxis {
+  int extent;   ///< Of the tensors.
+  int longest;  ///< No sequence has more. It is `extent` unless the batch is packed.
+  SequenceNumbers offsets;
+  SequenceNumbers lengths;
+};
+
+/// For each batch, head and block of rows, the blocks of columns that it keeps, in ascending order.
+struct BlockLists {
+  const int* spans;  ///< A start in `entries` and a count, for each block of rows.
+  i64 batch_stride;
+  i64 head_stride;
+  const int* entries;
+  int capacity;  ///< Of `entries`.
+};
+
+/// How the rows of a call are cut into tiles, and the order in which the grid takes those.
+struct TileOrder {
+  int tokens;  ///< In a tile.
+  int heads;   ///< In a tile. They share their keys.
+  int tiles;   ///< Along the longest sequence.
+  int splits;  ///< How many blocks of the grid share the keys of one tile.
+  /// A stack is all the tiles of the same heads of one sequence.
+  int sequence_stacks;
+  i64 stacks;
+  /// The stacks that are under way together. They should share little enough to stay in the cache.
+  i64 section_stacks;
+
+  [[nodiscard]] constexpr i64 blocks() const { return stacks * tiles * splits; }
+};
+
+/// What the backward pass needs of each query.
+struct alignas(8) RowTerms {
+  float lse;    ///< In base 2.
+  float delta;  ///< The sum of grad_out * out, less the gradient of the log-sum-exp.
+};
+
+struct AttentionArguments {
+  HeadTensor q;
+  HeadTensor k;
+  HeadTensor v;
+  HeadTensor out;
+  HeadTensor lse;
+
+  // Going backward, `out` and `lse` are inputs.
+  HeadTensor grad_out;
+  HeadTensor grad_lse;
+  HeadTensor grad_q;
+  HeadTensor grad_k;
+  HeadTensor grad_v;
+
+  i64 batch;
+  int heads;  ///< Of the queries.
+  int group;  ///< How many of them share one head of keys.
+  TokenAxis queries;
+  TokenAxis keys;
+
+  /// A query that stands at key p sees those from p - left to p + right.
+  int left;
+  int right;
+  BlockLists by_query;
+  BlockLists by_key;
+
+  float scale;
+  float softcap;
+  HeadTensor slopes;  ///< ALiBi's, with one token.
+
+  // The Plan sets the rest.
+  TileOrder order;
+  HeadTensor terms;  ///< RowTerms.
+  /// If the keys are split, each query has `splits` outputs in a row, and as many base-2
+  /// log-sum-exps. Both are float.
+  HeadTensor split_out;
+  HeadTensor split_lse;
+  int splits;
+};
+
+/// Copies the tokens of every sequence, and no others.
+struct CopyRowsArguments {
+  HeadTensor from;
+  HeadTensor to;
+  TokenAxis axis;
+  TileOrder order;
+  int head_dim;
+};
+
+/// FlexAttention's lists: [batch, heads, query blocks] counts, and that many rows of indices.
+struct IndexLists {
+  HeadTensor counts;
+  HeadTensor indices;
+  int capacity;
+};
+
+/// Lists the kept blocks of `keep`, which is [batch, heads, query blocks, key blocks] of bool.
+struct BlockListArguments {
+  HeadTensor keep;
+  i64 batch;
+  int heads;
+  int query_blocks;
+  int key_blocks;
+  int* spans;  ///< For each batch and head, those of the query blocks and then of the key blocks.
+  int* entries;
+  /// If these are given, a first kernel marks their blocks in `keep`.
+  IndexLists given[2];
+};
+
+}  // namespace structjit::kernels

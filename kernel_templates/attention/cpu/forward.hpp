@@ -1,0 +1,104 @@
+#pragma once
+
+#include "attention/cpu/logits.hpp"
+#include "common/cpu/entry.hpp"
+
+namespace structjit::kernels {
+
+/// A block takes one tile of queries through its keys, with an online softmax.
+template <class Config>
+class AttentionForward {
+  using Rows = RowLanes<Config>;
+  using Value = typename Rows::Value;
+  using Column = typename Rows::Column;
+  static constexpr int kLanes = Rows::kLanes;
+
+ public:
+  using Arguments = AttentionArguments;
+
+  static void run(const Arguments& arguments, i64 block) {
+    const Tile tile = Tile::of_queries(arguments, TilePlace(arguments.order, block));
+    if (tile.tokens.is_empty()) return;
+    AttentionForward forward(arguments, tile);
+    const typename Rows::Steps steps(tile, arguments.by_query, tile.first_head);
+    for (int number = 0; number < steps.steps(); ++number) {
+      const auto step = steps[number];
+      const Interval keys = Rows::tokens_of(steps, step);
+      if (!keys.is_empty()) forward.take(keys, steps.is_masked(step));
+    }
+    forward.finish();
+  }
+
+ private:
+  AttentionForward(const Arguments& arguments, const Tile& tile)
+      : arguments_(arguments), tile_(tile) {
+    Rows::load(q_, tile, tile.queries, arguments.q);
+    for (int vector = 0; vector < Rows::kVectors; ++vector) {
+      logits_[vector] = {arguments, tile, vector};
+      peak_[vector] = -kInfinity;
+    }
+  }
+
+  void take(Interval keys, bool masked) {
+    const int head = tile_.first_head / arguments_.group;
+    tokens_.load(tile_.keys, arguments_.k, head, keys);
+    Rows::multiply(scores_, q_, tokens_);
+    Column decay;
+    for (int vector = 0; vector < Rows::kVectors; ++vector) {
+      decay[vector] = weigh(vector, keys, masked);
+    }
+    tokens_.load(tile_.keys, arguments_.v, head, keys);
+    Rows::accumulate(out_, decay, scores_, tokens_);
+  }
+
+  /// Turns dot products into weights. Returns the factor for all that was summed before.
+  [[gnu::noinline]] Value weigh(int vector, Interval keys, bool masked) {
+    const Logits<Config> logits = logits_[vector];
+    const int count = keys.end - keys.begin;
+    Value peak = peak_[vector];
+    for (int i = 0; i < count; ++i) {
+      Value logit = logits.of(scores_[i][vector], keys.begin + i).value;
+      if (masked) logit = logits.where_seen(keys.begin + i, logit, -kInfinity);
+      scores_[i][vector] = logit;
+      peak = larger(peak, logit);
+    }
+    const Value base = peak == -kInfinity ? Value(0) : peak;
+    Value total(0);
+    for (int i = 0; i < count; ++i) {
+      total += scores_[i][vector] = power_of_two<kLanes>(scores_[i][vector] - base);
+    }
+    const Value decay = power_of_two<kLanes>(peak_[vector] - base);
+    peak_[vector] = peak;
+    total_[vector] = total_[vector] * decay + total;
+    return decay;
+  }
+
+  void finish() {
+    Column factors;
+    for (int vector = 0; vector < Rows::kVectors; ++vector) {
+      factors[vector] = total_[vector] == 0 ? Value(0) : 1 / total_[vector];
+    }
+    Rows::scale(out_, factors);
+    Rows::store(out_, tile_, tile_.queries, arguments_.out);
+    if (arguments_.lse.data == nullptr) return;
+    for (int row = 0; tile_.row(row).token < tile_.tokens.end; ++row) {
+      const auto [head, token] = tile_.row(row);
+      const float total = total_[row / kLanes][row % kLanes];
+      *tile_.queries.template row<float>(arguments_.lse, head, token) =
+          total == 0 ? -kInfinity
+                     : peak_[row / kLanes][row % kLanes] * kLogOf2 + __builtin_logf(total);
+    }
+  }
+
+  const Arguments& arguments_;
+  const Tile& tile_;
+  Logits<Config> logits_[Rows::kVectors];
+  Column peak_;
+  Column total_ = {};
+  typename Rows::Panel q_;
+  typename Rows::Panel out_ = {};
+  typename Rows::Scores scores_;
+  typename Rows::Tokens tokens_;
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,120 @@
+#pragma once
+
+#include "attention/tile.hpp"
+#include "common/cuda/strip.hpp"
+
+namespace structjit::kernels {
+
+inline float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// The score options and the token-exact mask, for one Strip of a tile's rows. In every call the
+/// Strip's columns are the tokens of a Walk's `step`, and `i` is known when compiling.
+template <class Config>
+class StripScores {
+ public:
+  struct Logit {
+    float value;  ///< Times `factor`, it is the score in base 2.
+    float slope;  ///< The derivative of the soft cap.
+  };
+
+  StripScores() = default;
+
+  /// A tile of keys gives the `query_head` that it meets. One of queries has its own.
+  StripScores(const AttentionArguments& arguments, const Tile& tile, int first_row,
+              int query_head = -1)
+      : band_(tile.band),
+        inner_(Config::kSoftcap ? arguments.scale / arguments.softcap : 1),
+        outer_((Config::kSoftcap ? arguments.softcap : arguments.scale) * kLog2OfE) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto [head, token] = tile.row(first_row + Strip<8>::row_of(2 * half));
+      tokens_[half] = token;
+      if constexpr (Config::kAlibi) {
+        alibi_[half] = slope_of(arguments, tile.queries.batch, query_head < 0 ? head : query_head);
+      }
+    }
+  }
+
+  /// It is positive, and left to the multiply-add in front of the exponential.
+  float factor() const { return Config::kAlibi ? 1 : outer_; }
+
+  template <int kColumns, class Step>
+  Logit logit(const Strip<kColumns>& dots, const Step& step, int i) const {
+    Logit result{dots.at[i], 1};
+    if constexpr (Config::kSoftcap) {
+      result.value = cap(result.value * inner_);
+      result.slope = 1 - result.value * result.value;
+    }
+    if constexpr (Config::kAlibi) {
+      const auto [origin, offset] = column_of<kColumns>(step, i);
+      const float distance =
+          static_cast<float>(band_.diagonal(tokens_[i / 2 % 2]) - origin) - offset;
+      result.value = result.value * outer_ - alibi_[i / 2 % 2] * fabsf(distance);
+    }
+    return result;
+  }
+
+  /// Turns dot products into logits. Without a soft cap or ALiBi they are that already.
+  template <int kColumns, class Step>
+  void to_logits(Strip<kColumns>& dots, const Step& step) const {
+#pragma unroll
+    for (int i = 0; i < dots.kCount; ++i) dots.at[i] = logit(dots, step, i).value;
+  }
+
+  /// Writes `value` wherever a row does not see a column. Only a masked step needs it.
+  template <int kColumns, class Step>
+  void hide(Strip<kColumns>& strip, const Step& step, float value) const {
+#pragma unroll
+    for (int i = 0; i < strip.kCount; ++i) {
+      const auto [origin, offset] = column_of<kColumns>(step, i);
+      if (!band_.seen_by(tokens_[i / 2 % 2]).from(origin).holds(offset)) strip.at[i] = value;
+    }
+  }
+
+  /// Turns dot products into weights, and the weights' gradients into those of the scaled dot
+  /// products. `terms_of(i)` gives the RowTerms of an element's query. Hide both results
+  /// afterwards.
+  template <int kColumns, class Step, class TermsOf>
+  void differentiate(Strip<kColumns>& weights, Strip<kColumns>& gradients, const Step& step,
+                     const TermsOf& terms_of) const {
+#pragma unroll
+    for (int i = 0; i < weights.kCount; ++i) {
+      const auto [value, slope] = logit(weights, step, i);
+      const RowTerms terms = terms_of(i);
+      weights.at[i] = power_of_two(fmaf(value, factor(), -terms.lse));
+      gradients.at[i] = weights.at[i] * slope * (gradients.at[i] - terms.delta);
+    }
+  }
+
+ private:
+  /// A token, as a part that a lane has once for each piece and a part that is a constant.
+  struct Column {
+    int origin;
+    int offset;
+  };
+
+  template <int kColumns, class Step>
+  static Column column_of(const Step& step, int i) {
+    constexpr int kPieceTokens = kColumns / (sizeof(step.first) / sizeof(int));
+    const int column = i / 4 * 8 + i % 2;
+    return {step.first[column / kPieceTokens] + Strip<8>::column_of(0), column % kPieceTokens};
+  }
+
+  /// The instruction is good to 11 bits, which is enough for bf16 alone.
+  static float cap(float x) {
+    if constexpr (!kSame<typename Config::Data, BFloat>) return tanhf(x);
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+
+  Band band_;
+  float inner_;
+  float outer_;
+  int tokens_[2];
+  float alibi_[2];
+};
+
+}  // namespace structjit::kernels

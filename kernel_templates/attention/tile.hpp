@@ -1,0 +1,113 @@
+#pragma once
+
+#include "attention/arguments.hpp"
+#include "attention/band.hpp"
+
+// Which rows a block of the grid owns.
+namespace structjit::kernels {
+
+inline constexpr float kInfinity = __builtin_bit_cast(float, 0x7f800000U);
+inline constexpr float kLog2OfE = 1.4426950408889634F;
+inline constexpr float kLogOf2 = 0.6931471805599453F;
+
+/// The queries or the keys of one sequence. They lie inside the tensors, whatever the offsets and
+/// lengths hold.
+struct SequenceTokens {
+  i64 batch;
+  int first = 0;
+  int room;  ///< Keys from `length` up to here are unused, and get a gradient of 0.
+  int length;
+
+  SequenceTokens(const TokenAxis& axis, i64 sequence) : batch(sequence), room(axis.longest) {
+    const auto& [offsets, offset_stride] = axis.offsets;
+    if (offsets != nullptr) {
+      first = clamp(offsets[batch * offset_stride], 0, axis.extent);
+      room =
+          smallest(clamp(offsets[(batch + 1) * offset_stride], first, axis.extent) - first, room);
+    }
+    const auto& [lengths, length_stride] = axis.lengths;
+    length = lengths != nullptr ? clamp(lengths[batch * length_stride], 0, room) : room;
+  }
+
+  template <class T>
+  T* row(const HeadTensor& tensor, int head, int token) const {
+    return tensor.row<T>(batch, head, first) + token * tensor.token_stride;
+  }
+};
+
+/// A block's place in a TileOrder. In a section, all the stacks take one tile before the next.
+struct TilePlace {
+  i64 batch;
+  int first_head;
+  int tile;
+  int split;
+
+  /// `Index` is wide enough for the grid.
+  template <class Index>
+  TilePlace(const TileOrder& order, Index block) {
+    split = static_cast<int>(block % static_cast<Index>(order.splits));
+    block /= static_cast<Index>(order.splits);
+    const auto full = static_cast<Index>(order.section_stacks);
+    const Index first_stack = block / (full * order.tiles) * full;
+    const Index stacks = smallest(full, static_cast<Index>(order.stacks) - first_stack);
+    const Index in_section = block - first_stack * order.tiles;
+    const Index stack = first_stack + in_section % stacks;
+    tile = static_cast<int>(in_section / stacks);
+    batch = stack / static_cast<Index>(order.sequence_stacks);
+    first_head = static_cast<int>(stack - batch * order.sequence_stacks) * order.heads;
+  }
+};
+
+/// One row of a tile.
+struct TileRow {
+  int head;
+  int token;
+};
+
+/// Some tokens of one sequence, for some heads. The rows run through the heads first.
+struct Tile {
+  SequenceTokens queries;
+  SequenceTokens keys;
+  Band band;        ///< Its rows are of the tile's kind.
+  Interval tokens;  ///< Those that exist. Rows past them are padding.
+  int first_head;
+  int heads;
+
+  /// The last queries see the most keys, so they go first.
+  static Tile of_queries(const AttentionArguments& arguments, const TilePlace& place) {
+    return {arguments, place, arguments.order.tiles - 1 - place.tile, false};
+  }
+
+  static Tile of_keys(const AttentionArguments& arguments, const TilePlace& place) {
+    return {arguments, place, place.tile, true};
+  }
+
+  /// `number` is at most 256, up to which the reciprocal divides exactly.
+  TileRow row(int number) const {
+    const int token = number * reciprocal_ >> 16;
+    return {first_head + number - token * heads, tokens.begin + token};
+  }
+
+ private:
+  int reciprocal_;
+
+  Tile(const AttentionArguments& arguments, const TilePlace& place, int number, bool owns_keys)
+      : queries(arguments.queries, place.batch),
+        keys(arguments.keys, place.batch),
+        band{queries.length, keys.length, arguments.left, arguments.right},
+        first_head(place.first_head),
+        heads(owns_keys ? 1 : arguments.order.heads),
+        reciprocal_(heads == 1 ? 1 << 16 : (1U << 16) / heads + 1) {
+    if (owns_keys) band = band.transposed();
+    const int size = arguments.order.tokens;
+    tokens = {number * size, smallest(number * size + size, band.rows)};
+  }
+};
+
+/// ALiBi's slope for a head of queries, in base 2.
+inline float slope_of(const AttentionArguments& arguments, i64 batch, int head) {
+  if (arguments.slopes.data == nullptr) return 0;
+  return *arguments.slopes.row<const float>(batch, head, 0) * kLog2OfE;
+}
+
+}  // namespace structjit::kernels

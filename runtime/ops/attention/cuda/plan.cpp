@@ -1,0 +1,146 @@
+#include "runtime/ops/attention/cuda/plan.hpp"
+
+#include <algorithm>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/ops/attention/cuda/warp_tiers.hpp"
+#include "runtime/ops/attention/operation.hpp"
+
+namespace structjit::sparse_attention {
+namespace {
+
+using kernels::AttentionArguments;
+using kernels::HeadTensor;
+using kernels::TokenAxis;
+
+constexpr std::int64_t kMostSplits = 128;
+constexpr std::int64_t kLeastKeysForSplit = 128;
+
+/// For the kernels that take each row alone. It follows the order of a dense tensor's heads.
+kernels::TileOrder order_rows(std::int64_t batch, int heads, const TokenAxis& axis, int rows) {
+  return {.tokens = rows,
+          .heads = 1,
+          .tiles = static_cast<int>(ceil_div(axis.longest, rows)),
+          .splits = 1,
+          .sequence_stacks = heads,
+          .stacks = batch * heads,
+          .section_stacks = 1};
+}
+
+struct StagedTensor {
+  HeadTensor AttentionArguments::* member;
+  bool of_keys;
+  bool is_output;
+};
+
+}  // namespace
+
+CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int split)
+    : bucket_(bucket), multiprocessors_(target.multiprocessors), split_(split) {
+  const auto add_row_kernel = [&](const KernelSource& source, std::string_view header,
+                                  std::string_view body, std::string_view name) {
+    return add(source.instantiate(header, body, name, kernels::kRowKernelThreads));
+  };
+  if (bucket.unaligned) {
+    // Only bits are moved, so the two 16-bit types share a kernel.
+    const DType moved = is_16_bit(bucket.dtype()) ? DType::f16 : DType::f32;
+    copy_ = add_row_kernel(KernelSource().type("Data", moved), "attention/cuda/copy_rows.hpp",
+                           "CopyRows", "attention_copy");
+  }
+  if (bucket.backward) {
+    terms_ = add_row_kernel(row_source_for(bucket), "attention/cuda/row_terms.hpp",
+                            "AttentionTerms", "attention_terms");
+  } else if (split > 0) {
+    merge_ = add_row_kernel(row_source_for(bucket), "attention/cuda/merge.hpp", "AttentionMerge",
+                            "attention_merge");
+  }
+}
+
+void CudaPlan::issue(const void* operands, Launcher& launcher) const {
+  const auto& given = *static_cast<const AttentionArguments*>(operands);
+  AttentionArguments arguments = given;
+  if (!bucket_.unaligned) {
+    issue_packed(arguments, launcher);
+    return;
+  }
+
+  using A = AttentionArguments;
+  const auto tensors = std::to_array<StagedTensor>({{&A::q, false, false},
+                                                    {&A::k, true, false},
+                                                    {&A::v, true, false},
+                                                    {&A::out, false, !bucket_.backward},
+                                                    {&A::grad_out, false, false},
+                                                    {&A::grad_q, false, true},
+                                                    {&A::grad_k, true, true},
+                                                    {&A::grad_v, true, true}});
+  const auto copy = [&](const StagedTensor& tensor) {
+    const int heads = tensor.of_keys ? given.heads / given.group : given.heads;
+    TokenAxis axis = tensor.of_keys ? given.keys : given.queries;
+    const HeadTensor& outer = given.*tensor.member;
+    const HeadTensor& inner = arguments.*tensor.member;
+    if (tensor.is_output) axis.lengths = {};  // Unused keys have a gradient too.
+    const kernels::CopyRowsArguments rows{tensor.is_output ? inner : outer,
+                                          tensor.is_output ? outer : inner, axis,
+                                          order_rows(given.batch, heads, axis, kernels::kCopyRows),
+                                          static_cast<int>(bucket_.head_dim)};
+    launcher.launch(copy_, {rows.order.blocks()}, &rows);
+  };
+  const auto is_staged = [&](const StagedTensor& tensor) {
+    return !has_packed_rows(given.*tensor.member, bucket_.dtype());
+  };
+  for (const StagedTensor& tensor : tensors) {
+    if (!is_staged(tensor)) continue;
+    arguments.*tensor.member = scratch_rows(
+        launcher, given.batch, tensor.of_keys ? given.heads / given.group : given.heads,
+        tensor.of_keys ? given.keys : given.queries, bucket_.head_dim, size_of(bucket_.dtype()));
+    // While the scratch is only being counted it is null, which would mean an absent tensor.
+    if (void*& data = (arguments.*tensor.member).data; data == nullptr)
+      data = (given.*tensor.member).data;
+    if (!tensor.is_output) copy(tensor);
+  }
+  issue_packed(arguments, launcher);
+  for (const StagedTensor& tensor : tensors) {
+    if (is_staged(tensor) && tensor.is_output) copy(tensor);
+  }
+}
+
+void CudaPlan::issue_packed(AttentionArguments& arguments, Launcher& launcher) const {
+  const auto launch_rows = [&](std::size_t kernel, int rows) {
+    arguments.order = order_rows(arguments.batch, arguments.heads, arguments.queries, rows);
+    launcher.launch(kernel, {arguments.order.blocks()}, &arguments);
+  };
+  if (bucket_.backward) {
+    allocate_terms(arguments, launcher);
+    launch_rows(terms_, kernels::kTermsRows);
+    backward(arguments, launcher);
+  } else {
+    forward(arguments, launcher);
+    if (arguments.splits > 1) launch_rows(merge_, kernels::kMergeRows);
+  }
+}
+
+void CudaPlan::split_keys(AttentionArguments& arguments, Launcher& launcher) const {
+  const std::int64_t seen = std::min(arguments.keys.longest, arguments.left + arguments.right + 1);
+  const std::int64_t splits =
+      std::min({multiprocessors_ * split_ / std::max<std::int64_t>(arguments.order.blocks(), 1),
+                seen / kLeastKeysForSplit, kMostSplits});
+  if (splits <= 1) return;
+  const auto floats = [&](std::int64_t count) {
+    return scratch_rows(launcher, arguments.batch, arguments.heads, arguments.queries, count,
+                        sizeof(float));
+  };
+  arguments.splits = arguments.order.splits = static_cast<int>(splits);
+  arguments.split_out = floats(splits * bucket_.head_dim);
+  arguments.split_lse = floats(splits);
+}
+
+std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target& target) {
+  return warp_candidates(bucket, target);
+}
+
+std::unique_ptr<const Plan> cuda_plan(const AttentionProblem& bucket, const Config& config,
+                                      const Target& target) {
+  return warp_plan(bucket, config, target);
+}
+
+}  // namespace structjit::sparse_attention

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/ops/attention/plan.hpp"
+
+namespace structjit::sparse_attention {
+
+/// What the GPU's tiers share: staging, the backward's RowTerms, and the joining of split keys.
+class CudaPlan : public Plan {
+ public:
+  void issue(const void* operands, Launcher& launcher) const final;
+
+ protected:
+  /// The keys of a forward pass are split until each multiprocessor has about `split` blocks. With
+  /// 0 they never are.
+  CudaPlan(const AttentionProblem& bucket, const Target& target, int split);
+
+  // The tensors that these get have packed rows. Going backward, `terms` is filled in.
+  virtual void forward(kernels::AttentionArguments& arguments, Launcher& launcher) const = 0;
+  virtual void backward(kernels::AttentionArguments& arguments, Launcher& launcher) const = 0;
+
+  /// Sets `order.splits`, and takes scratch for the splits. They are joined after `forward`.
+  void split_keys(kernels::AttentionArguments& arguments, Launcher& launcher) const;
+
+  [[nodiscard]] const AttentionProblem& bucket() const { return bucket_; }
+
+  /// For TileLimits. It is about half of the L2 cache.
+  [[nodiscard]] std::int64_t cache_bytes() const { return multiprocessors_ * (192 << 10); }
+
+ private:
+  void issue_packed(kernels::AttentionArguments& arguments, Launcher& launcher) const;
+
+  AttentionProblem bucket_;
+  std::int64_t multiprocessors_;
+  int split_;
+  std::size_t copy_ = 0;
+  std::size_t terms_ = 0;
+  std::size_t merge_ = 0;
+};
+
+}  // namespace structjit::sparse_attention

@@ -1,0 +1,147 @@
+#include <algorithm>
+
+#include "runtime/core/text.hpp"
+#include "runtime/ops/attention/cuda/warp_tiers.hpp"
+
+namespace structjit::sparse_attention {
+namespace {
+
+constexpr std::int64_t kLargestTile = 128;
+
+/// Fewer keys than this are not worth a second kernel to join their splits.
+constexpr std::int64_t kLeastKeysToSplit = 512;
+
+class WarpPolicy {
+ public:
+  WarpPolicy(const AttentionProblem& bucket, const Target& target)
+      : bucket_(bucket), target_(target) {}
+
+  std::vector<Config> candidates() {
+    const bool tensor_cores = is_16_bit(bucket_.dtype()) && tier_of(target_) != Tier::portable;
+    if (bucket_.backward) {
+      if (tensor_cores) offer_mma_backward();
+      offer_fma_backward();
+    } else {
+      if (tensor_cores) offer_mma_forward();
+      offer_fma_forward();
+    }
+    return configs_;
+  }
+
+ private:
+  /// The most rows that a tile of keys, or of queries, can fill.
+  [[nodiscard]] std::int64_t key_rows() const {
+    return bucket_.block() == 0 ? kLargestTile : bucket_.block();
+  }
+  [[nodiscard]] std::int64_t query_rows() const {
+    return std::min(bucket_.group, kLargestTile) * std::min(bucket_.queries, key_rows());
+  }
+
+  /// Tiles of queries for each multiprocessor.
+  [[nodiscard]] double load(std::int64_t rows) const {
+    const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+    const double group_rows = real(bucket_.group) * real(bucket_.queries);
+    return real(bucket_.batch) * real(bucket_.key_heads) * std::max(group_rows / real(rows), 1.0) /
+           target_.multiprocessors;
+  }
+
+  /// Large tiles share more, unless they are too few or mostly outside a narrow window.
+  [[nodiscard]] bool prefers_large_tiles() const {
+    return load(kLargestTile) >= 2 && (bucket_.band != BandKind::window || bucket_.visible > 256);
+  }
+
+  /// Shrinks a shape to `rows`, and then to the shared memory.
+  [[nodiscard]] WarpShape fit(WarpShape shape, std::int64_t rows) const {
+    const auto halve_rows = [&] { (shape.strips > 1 ? shape.strips : shape.warps) /= 2; };
+    while (shape.rows() > std::max<std::int64_t>(rows, 16)) halve_rows();
+    while (shape.shared_bytes(bucket_) > target_.shared_memory_limit) {
+      if (shape.stages > 2 || (shape.stages == 2 && shape.step <= 32)) {
+        --shape.stages;
+      } else if (shape.step > 16 && 2 * shape.step >= shape.rows()) {
+        shape.step /= 2;
+      } else if (shape.rows() > 16) {
+        halve_rows();
+      } else {
+        shape.step /= 2;  // Only float32 gets here, and its products take a step of 8.
+      }
+    }
+    return shape;
+  }
+
+  void offer(Config config, std::initializer_list<std::pair<std::string_view, WarpShape>> shapes) {
+    for (const auto& [prefix, shape] : shapes) {
+      config.parameters.insert({{concat(prefix, "warps"), shape.warps},
+                                {concat(prefix, "strips"), shape.strips},
+                                {concat(prefix, "step"), shape.step},
+                                {concat(prefix, "stages"), shape.stages}});
+    }
+    if (std::ranges::find(configs_, config) == configs_.end())
+      configs_.push_back(std::move(config));
+  }
+
+  void offer_forward(const char* kernel, WarpShape wanted, int split) {
+    const WarpShape shape = fit(wanted, query_rows());
+    const bool splits = bucket_.keys_seen() >= kLeastKeysToSplit && load(shape.rows()) <= split;
+    offer({kernel, {{"split", splits ? split : 0}}}, {{"", shape}});
+  }
+
+  void offer_backward(const char* kernel, WarpShape of_queries, WarpShape of_keys) {
+    offer({kernel},
+          {{"query_", fit(of_queries, std::max<std::int64_t>(
+                                          query_rows(), std::min<std::int64_t>(key_rows(), 64)))},
+           {"key_", fit(of_keys, key_rows())}});
+  }
+
+  void offer_mma_forward() {
+    const std::int64_t d = bucket_.head_dim;
+    if (query_rows() <= 32) {
+      // With few warps, it is many stages that keep memory busy. Small blocks of a mask, whose keys
+      // come from the cache, rather need many warps.
+      const int stages = bucket_.queries <= 32 && d <= 128 ? 3 : 2;
+      const WarpShape narrow{2, 1, d <= 64 && stages == 3 ? 64 : 32, stages};
+      // Sequences of unequal length balance better in more parts.
+      const bool equal = bucket_.lengths == Lengths::equal;
+      for (const int split : {equal ? 4 : 16, equal ? 16 : 4, 2})
+        offer_forward("mma", narrow, split);
+      return;
+    }
+    const WarpShape small{4, 1, 64, d <= 64 ? 2 : 1};
+    const WarpShape large =
+        d <= 128 ? WarpShape{4, 2, 64, d <= 64 ? 2 : 1} : WarpShape{8, 1, 64, 1};
+    const bool large_first = prefers_large_tiles();
+    offer_forward("mma", large_first ? large : small, 2);
+    offer_forward("mma", large_first ? small : large, 2);
+  }
+
+  void offer_fma_forward() {
+    const int strips = bucket_.head_dim <= 64 && prefers_large_tiles() ? 2 : 1;
+    offer_forward("fma", {4, strips, 32, 1}, query_rows() <= 32 ? 8 : 2);
+  }
+
+  void offer_mma_backward() {
+    const std::int64_t d = bucket_.head_dim;
+    const WarpShape small{4, 1, d <= 64 ? 64 : 32, 2};
+    const WarpShape large = d <= 64 ? WarpShape{4, 2, 32, 2} : WarpShape{8, 1, 32, 2};
+    const WarpShape large_of_queries = d <= 128 ? WarpShape{4, 2, 32, 2} : large;
+    if (prefers_large_tiles()) offer_backward("mma", large_of_queries, large);
+    offer_backward("mma", small, small);
+    offer_backward("mma", large_of_queries, large);
+  }
+
+  void offer_fma_backward() {
+    const WarpShape shape{4, 1, bucket_.head_dim <= 64 ? 32 : 16, 2};
+    offer_backward("fma", shape, shape);
+  }
+
+  const AttentionProblem& bucket_;
+  const Target& target_;
+  std::vector<Config> configs_;
+};
+
+}  // namespace
+
+std::vector<Config> warp_candidates(const AttentionProblem& bucket, const Target& target) {
+  return WarpPolicy(bucket, target).candidates();
+}
+
+}  // namespace structjit::sparse_attention

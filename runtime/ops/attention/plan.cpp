@@ -1,0 +1,86 @@
+#include "runtime/ops/attention/plan.hpp"
+
+#include "runtime/core/arithmetic.hpp"
+
+namespace structjit::sparse_attention {
+namespace {
+
+using kernels::AttentionArguments;
+using kernels::TileOrder;
+
+TileOrder cut(const AttentionProblem& bucket, int rows, int heads, int length) {
+  TileOrder order{};
+  order.heads = heads;
+  order.tokens = rows / heads;
+  if (bucket.block() != 0) {
+    order.tokens = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(order.tokens))),
+                            bucket.block());
+  }
+  order.tiles = static_cast<int>(ceil_div(length, order.tokens));
+  order.splits = 1;
+  return order;
+}
+
+/// Each group of heads has `group_stacks` stacks, which meet two rows for each of `tokens_met`.
+void arrange(TileOrder& order, const AttentionProblem& bucket, const AttentionArguments& arguments,
+             int group_stacks, std::int64_t tokens_met, std::int64_t cache_bytes) {
+  order.sequence_stacks = arguments.heads / arguments.group * group_stacks;
+  order.stacks = arguments.batch * order.sequence_stacks;
+  const std::int64_t group_bytes = 2 * tokens_met * bucket.head_dim * size_of(bucket.dtype());
+  const std::int64_t groups = std::max<std::int64_t>(order.stacks / group_stacks, 1);
+  const std::int64_t fitting =
+      std::max<std::int64_t>(cache_bytes / std::max<std::int64_t>(group_bytes, 1), 1);
+  // Sections of equal size, since a small last one would start its longest tiles late.
+  order.section_stacks = ceil_div(groups, ceil_div(groups, fitting)) * group_stacks;
+}
+
+}  // namespace
+
+KernelSource row_source_for(const AttentionProblem& bucket) {
+  return KernelSource().type("Data", bucket.dtype()).number("kHeadDim", bucket.head_dim);
+}
+
+KernelSource source_for(const AttentionProblem& bucket) {
+  return row_source_for(bucket)
+      .number("kBlock", bucket.block())
+      .flag("kSoftcap", bucket.softcap)
+      .flag("kAlibi", bucket.alibi);
+}
+
+TileOrder order_queries(const AttentionProblem& bucket, const AttentionArguments& arguments,
+                        TileLimits limits) {
+  const int group = arguments.group;
+  const int length = arguments.queries.longest;
+  const bool shared_mask = arguments.by_query.head_stride == 0;
+  const int most_heads = shared_mask ? std::min({limits.heads, limits.rows, group}) : 1;
+  const auto tiles = [&](const TileOrder& order) {
+    return std::int64_t{order.tiles} * (group / order.heads);
+  };
+  TileOrder best = cut(bucket, limits.rows, 1, length);
+  for (int heads = 2; heads <= most_heads; ++heads) {
+    if (group % heads != 0) continue;
+    const TileOrder order = cut(bucket, limits.rows, heads, length);
+    if (tiles(order) < tiles(best)) best = order;
+  }
+  arrange(best, bucket, arguments, group / best.heads, arguments.keys.longest, limits.cache_bytes);
+  return best;
+}
+
+TileOrder order_keys(const AttentionProblem& bucket, const AttentionArguments& arguments,
+                     TileLimits limits) {
+  TileOrder order = cut(bucket, limits.rows, 1, arguments.keys.longest);
+  arrange(order, bucket, arguments, 1, std::int64_t{arguments.group} * arguments.queries.longest,
+          limits.cache_bytes);
+  return order;
+}
+
+kernels::HeadTensor scratch_rows(Launcher& launcher, std::int64_t batch, int heads,
+                                 const kernels::TokenAxis& axis, std::int64_t size,
+                                 int element_bytes) {
+  const bool packed = axis.offsets.data != nullptr;
+  const std::int64_t head_stride = axis.extent * size;
+  return {launcher.scratch((packed ? 1 : batch) * heads * head_stride * element_bytes),
+          packed ? 0 : heads * head_stride, head_stride, size, 1};
+}
+
+}  // namespace structjit::sparse_attention

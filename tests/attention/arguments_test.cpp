@@ -1,0 +1,105 @@
+#include "tests/attention/call.hpp"
+#include "tests/support/test_tensor.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+
+namespace {
+
+using Words = std::initializer_list<std::string_view>;
+
+float one(std::int64_t /*row*/) { return 1; }
+
+bool is_untouched(const RowsCall<float>& call, const Buffer<float>& output) {
+  return std::ranges::all_of(output.download(call.stream), [](float x) { return std::isnan(x); });
+}
+
+}  // namespace
+
+DEVICE_TEST("attention: bad shapes and types are explained") {
+  const auto check = [&](Words words, const Dims& q_shape, const Dims& k_shape,
+                         DType dtype = DType::f32) {
+    const TestTensor q(stream, dtype, q_shape);
+    const TestTensor k(stream, dtype, k_shape);
+    const TestTensor out(stream, dtype, q_shape);
+    check_error(
+        dtype == DType::f32 ? ErrorCode::invalid_argument : ErrorCode::invalid_type, words,
+        [&] { detail::attention(stream, {q.input(), k.input(), k.input()}, out.view(), nullptr); });
+  };
+  check({"q has 6 heads and k has 4", "multiple"}, {1, 6, 5, 8}, {1, 4, 5, 8});
+  check({"q has 2 heads and k has 0"}, {1, 2, 5, 8}, {1, 0, 5, 8});
+  check({"head dimension of 20", "multiple of 8 from 8 to 256"}, {1, 1, 5, 20}, {1, 1, 5, 20});
+  check({"head dimension of 264"}, {1, 1, 5, 264}, {1, 1, 5, 264});
+  check({"head dimension of 0"}, {1, 1, 5, 0}, {1, 1, 5, 0});
+  check({"q has shape [1, 5, 8]", "[batch, heads, length, d]"}, {1, 5, 8}, {1, 5, 8});
+  check({"k has shape [2, 1, 7, 8]", "needs [1, 1, 7, 8]"}, {1, 1, 5, 8}, {2, 1, 7, 8});
+  check({"k has shape [1, 1, 7, 16]", "needs [1, 1, 7, 8]"}, {1, 1, 5, 8}, {1, 1, 7, 16});
+  check({"q is f64", "f32, f16, bf16"}, {1, 1, 5, 8}, {1, 1, 5, 8}, DType::f64);
+}
+
+DEVICE_TEST("attention: bad options are explained, and nothing is written") {
+  RowsCall<float> call(stream, {2, 2, 100, 8}, 200, one);
+  const auto check = [&](Words words, const AttentionOptions& options) {
+    check_error(ErrorCode::invalid_argument, words, [&] { call.forward(stream, options); });
+    check_error(ErrorCode::invalid_argument, words, [&] { call.backward(stream, options); });
+  };
+  const BlockMask square = BlockMask::local(stream, 100, 10);
+  check({"2 by 2 blocks of 64", "100 queries and 200 keys need 2 by 4"}, {.mask = &square});
+  const std::array<bool, 24> keep{};
+  const BlockMask of_three =
+      BlockMask::from_blocks(stream, {Device::cpu(), keep.data(), {3, 2, 4}});
+  check({"batch and heads are [1, 3]", "[2, 2]"}, {.mask = &of_three});
+  check({"window is (-2, 0)", "-1 for no bound"}, {.window = {-2, 0}});
+  check({"scale is", "finite"}, {.scale = std::nan("")});
+  check({"softcap is -1", "0 for no cap"}, {.softcap = -1});
+
+  const Buffer<float> slopes(stream.device(), {3});
+  check({"alibi_slopes has shape [3]", "[2, 2]"}, {.alibi_slopes = slopes.view()});
+  const Buffer<std::int32_t> three(stream.device(), {3});
+  check({"key_lengths has shape [3]", "needs [2]"}, {.key_lengths = three.view()});
+  check({"[tokens, heads, d] in a packed batch"}, {.packed = {{three.view(), three.view(), 9, 9}}});
+  const Buffer<std::int32_t> none(stream.device(), {0});
+  check({"query_offsets has shape [0]", "[batch + 1]"},
+        {.packed = {{none.view(), none.view(), 9, 9}}});
+  check({"key_offsets has shape [0]"}, {.packed = {{three.view(), none.view(), 9, 9}}});
+  for (const Buffer<float>* output : {&call.out, &call.grad_q, &call.grad_k, &call.grad_v}) {
+    CHECK(is_untouched(call, *output));
+  }
+}
+
+DEVICE_TEST("attention: outputs need their own shape and memory") {
+  RowsCall<float> call(stream, {1, 2, 10, 8}, 20, one);
+  const auto q = call.q.view();
+  const auto k = call.k.view();
+  const auto v = call.v.view();
+  const auto check = [](Words words, const auto& run) {
+    check_error(ErrorCode::invalid_argument, words, run);
+  };
+  check({"out overlaps q"}, [&] { attention(stream, q, k, v, q); });
+  check({"out has shape [1, 2, 20, 8]", "shape of q"},
+        [&] { attention(stream, q, k, v, call.grad_k.view()); });
+  check({"lse has shape", "needs [1, 2, 10]"},
+        [&] { attention(stream, q, k, v, call.out.view(), call.grad_q.view()); });
+  const auto backward = [&](const AttentionGradients<float>& gradients) {
+    attention_backward(stream, call.grad_out.view(), q, k, v, call.out.view(), call.lse.view(),
+                       gradients);
+  };
+  check({"grad_k overlaps grad_v"},
+        [&] { backward({.k = call.grad_k.view(), .v = call.grad_k.view()}); });
+  check({"grad_q overlaps grad_out"}, [&] { backward({.q = call.grad_out.view()}); });
+  check({"grad_v has shape", "shape of k"}, [&] { backward({.v = call.grad_q.view()}); });
+}
+
+DEVICE_TEST("attention: the untyped call checks the types of its other tensors") {
+  const TestTensor data(stream, DType::f16, {1, 1, 4, 8});
+  const TestTensor out(stream, DType::f16, {1, 1, 4, 8});
+  const TestTensor halves(stream, DType::f16, {1});
+  const auto check = [&](Words words, auto member) {
+    detail::AttentionInputs inputs{data.input(), data.input(), data.input()};
+    inputs.*member = halves.input();
+    check_error(ErrorCode::invalid_type, words,
+                [&] { detail::attention(stream, inputs, out.view(), nullptr); });
+  };
+  check({"key_lengths is f16", "int32"}, &detail::AttentionInputs::key_lengths);
+  check({"alibi_slopes is f16", "f32"}, &detail::AttentionInputs::alibi_slopes);
+}

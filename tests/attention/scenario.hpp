@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "tests/support/test_tensor.hpp"
+#include "tests/support/testing.hpp"
+
+namespace structjit::testing {
+
+/// The axes along which a block mask varies.
+enum class MaskScope { shared, batch, heads, both };
+
+/// Whether query block `row` keeps key block `column`.
+using KeepsBlock = std::function<bool(std::int64_t row, std::int64_t column)>;
+
+/// A call on random data. Keys and values that no query may read hold NaN.
+struct AttentionScenario {
+  DType dtype = DType::f32;
+  std::int64_t d = 64;
+  std::int64_t batch = 1;
+  std::int64_t key_heads = 1;
+  std::int64_t group = 1;
+  std::int64_t queries = 150;
+  std::int64_t keys = queries;
+  bool causal = false;
+  AttentionWindow window{};
+  /// Unless it is 0, about half the blocks are kept, at random.
+  int block = 0;
+  MaskScope scope = MaskScope::shared;
+  std::optional<double> scale{};
+  double softcap = 0;
+  bool alibi = false;
+  std::vector<std::int32_t> key_lengths{};
+  /// The queries and keys of each sequence of a packed batch. `queries` and `keys` are the maxima.
+  std::vector<std::pair<std::int32_t, std::int32_t>> packed{};
+  bool heads_last = false;  ///< The memory is [batch, length, heads, d].
+  Placement placement = Placement::dense;
+  bool backward = true;
+  bool grad_lse = false;
+  /// A mask to take instead of the random one, and what it should keep.
+  const BlockMask* mask = nullptr;
+  KeepsBlock keeps{};
+  bool mask_is_causal = false;
+};
+
+/// Compares both passes with float64, under every candidate.
+void check_attention(const Stream& stream, const AttentionScenario& scenario);
+
+/// The same at lengths on both sides of the edges of tiles and blocks, equal and not.
+void check_attention_edges(const Stream& stream, AttentionScenario scenario);
+
+}  // namespace structjit::testing

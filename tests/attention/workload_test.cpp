@@ -1,0 +1,149 @@
+// Attention through recording, tuning and preseeding.
+
+#include "runtime/engine/workload.hpp"
+
+#include <set>
+
+#include "runtime/engine/bench.hpp"
+#include "runtime/engine/building.hpp"
+#include "runtime/engine/compilation.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/engine/stream_state.hpp"
+#include "runtime/workloads/operations.hpp"
+#include "tests/attention/call.hpp"
+#include "tests/attention/scenario.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+
+namespace {
+
+Problem parse(std::string_view fields) {
+  return problem_from_json(concat(R"({"op":"attention",)", fields, "}"), operations());
+}
+
+/// The first choice of each pass agrees with the trial's reference.
+void check_trial(const Stream& stream, std::string_view fields) {
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  for (const char* backward : {"false", "true"}) {
+    const Problem problem = parse(concat(fields, R"(,"backward":)", backward));
+    INFO(to_json(problem));
+    const Problem bucket = bucket_of(problem);
+    const Config first = problem.operation->candidates(bucket, state.backend->target()).front();
+    Bench bench(stream, problem, CacheState::warm);
+    CHECK(bench.check(build(state, state.session(), bucket, first).value()) == "");
+  }
+}
+
+int most_shared_bytes(const Problem& bucket, const Target& target) {
+  int most = 0;
+  for (const Config& config : bucket.operation->candidates(bucket, target)) {
+    const auto plan = bucket.operation->plan(bucket, config, target);
+    for (const Kernel& kernel : plan->kernels()) most = std::max(most, kernel.dynamic_shared_bytes);
+  }
+  return most;
+}
+
+}  // namespace
+
+DEVICE_TEST("attention: trials agree for every band and kind of length") {
+  for (
+      const char* fields :
+      {R"("queries":1,"keys":1)", R"("band":"causal","queries":300,"keys":200)",
+       R"("band":"window","visible":50,"lengths":"packed","batch":3,"group":2,"queries":150,"keys":260)",
+       R"("lengths":"key_lengths","batch":2,"key_heads":3,"queries":130,"keys":400)",
+       R"("queries":0,"keys":0,"batch":0)"}) {
+    check_trial(stream, concat(R"("dtype":"f16","head_dim":64,)", fields));
+  }
+}
+
+DEVICE_TEST("attention: a trial agrees with every option") {
+  check_trial(
+      stream,
+      R"("dtype":"f16","head_dim":64,"band":"causal","mask":"blocks32","softcap":true,"alibi":true,
+                         "batch":2,"key_heads":2,"group":2,"queries":150,"keys":230,"visible":100)");
+}
+
+DEVICE_TEST("attention: recorded, tuned, preseeded, and run with no compiler") {
+  const TemporaryFolder folder;
+  const auto path = [&](const char* name) { return (folder.path() / name).string(); };
+  const auto train = [&](const Settings& settings, std::int64_t length) {
+    RowsCall<f16> call(stream.with_settings(settings), {1, 2, length, 64}, length,
+                       [&](std::int64_t row) { return row % length; });
+    const BlockMask mask = BlockMask::causal_local(stream, length, length);
+    call.forward(call.stream, {.mask = &mask});
+    call.backward(call.stream, {.mask = &mask});
+    CHECK(call.wrong_in(call.out, [&](std::int64_t row) { return row % length / 2.0; }, 2e-3) == 0);
+    CHECK(call.wrong_in(call.grad_q, [](std::int64_t) { return 0; }) == 0);
+  };
+  Settings recording = settings();
+  recording.record_file = path("workload.json");
+  train(recording, 300);
+  REQUIRE(read_workload(path("workload.json"), operations()).size() == 2);
+
+  for (const TuneResult& result : tune_workload(stream.device(), path("workload.json"),
+                                                {.output = path("records.json"), .again = true})) {
+    CHECK(result.state == TuneResult::State::tuned);
+    CHECK_MESSAGE(result.faults.empty(), join(result.faults, "\n"));
+  }
+  const Target target = named_targets_for(backend_of(stream.device()).target()).at(0);
+  CHECK(preseed(path("workload.json"), path("bundle"),
+                {{target.architecture}, {path("records.json")}})
+            .records_used == 2);
+
+  Settings deployed = folder.fresh_settings();
+  deployed.jit = false;
+  deployed.bundles = {path("bundle")};
+  const Stats before = stats();
+  train(deployed, 300);
+  CHECK(stats().record_hits == before.record_hits + 2);
+  train(deployed, 7);
+  CHECK(stats().fallbacks > before.fallbacks);
+  CHECK(stats().compiles == before.compiles);
+}
+
+TEST_CASE("attention: a stream of new lengths needs few kernels") {
+  for (const char* architecture : {"sm_75", "sm_90a", "x86-64-v4"}) {
+    const Target target = named_target(architecture);
+    std::mt19937_64 random(1);
+    std::set<std::string> sources;
+    for (int round = 0; round < 1000; ++round) {
+      const auto length = [&] { return 1 + random() % (2 << random() % 17); };
+      const Problem bucket = bucket_of(parse(concat(
+          R"("dtype":"bf16","head_dim":128,"band":"causal","key_heads":8,"group":4,"queries":)",
+          length(), R"(,"keys":)", length())));
+      const auto plan = bucket.operation->plan(
+          bucket, bucket.operation->candidates(bucket, target).at(0), target);
+      for (const Kernel& kernel : plan->kernels()) sources.insert(kernel.source);
+    }
+    CHECK(sources.size() <= 12);
+  }
+}
+
+TEST_CASE("attention: every candidate fits the shared memory of every GPU") {
+  for (const char* architecture : {"sm_75", "sm_80", "sm_86", "sm_90a"}) {
+    const Target target = named_target(architecture);
+    for (int d = 8; d <= 256; d += 8) {
+      for (const char* fields : {R"("queries":1)", R"("queries":32)", R"("queries":1048576)",
+                                 R"("queries":4096,"mask":"blocks32")"}) {
+        for (const char* kind :
+             {R"("dtype":"f32")", R"("dtype":"bf16")", R"("dtype":"f32","backward":true)",
+              R"("dtype":"bf16","backward":true)"}) {
+          const Problem bucket = parse(concat(kind, ",", fields, R"(,"keys":4096,"head_dim":)", d));
+          CHECK_MESSAGE(most_shared_bytes(bucket, target) <= target.shared_memory_limit,
+                        to_json(bucket));
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("attention: a workload's head dimension is checked") {
+  CHECK(to_minimal_json(bucket_of(parse(R"("head_dim":96)"))) ==
+        R"({"op":"attention","head_dim":96})");
+  for (const char* bad : {"0", "20", "264", "-8", "\"64\""}) {
+    check_error(ErrorCode::invalid_argument, {"head_dim", "a multiple of 8 up to 256"},
+                [&] { parse(concat(R"("head_dim":)", bad)); });
+  }
+}
