@@ -69,7 +69,7 @@ class BlockSparse {
   [[nodiscard]] Dims shape() const { return pattern_.shape(); }
   [[nodiscard]] Device device() const { return pattern_.device(); }
 
-  /// They may be changed in place. Keep the padding of tiles at the edges zero.
+  /// They may be changed in place. Padding past the edges has no effect, so long as it is finite.
   [[nodiscard]] TensorView<T> values() { return values_.view(); }
   [[nodiscard]] TensorView<const T> values() const { return values_.view(); }
 

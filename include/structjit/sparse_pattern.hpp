@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -82,10 +83,14 @@ namespace detail {
 
 STRUCTJIT_API SparseOperand operand_of(const SparsePattern& pattern);
 
+/// All the non-zeros, the most in one row, and the most in one column.
+using NonzeroCounts = std::array<std::int64_t, 3>;
+
 /// As the constructor, but in host memory and with no need for the CPU back end.
 STRUCTJIT_API SparsePattern host_pattern(const Dims& shape, int tile,
                                          std::span<const std::int32_t> block_rows,
-                                         std::span<const std::int32_t> block_columns);
+                                         std::span<const std::int32_t> block_columns,
+                                         const std::optional<NonzeroCounts>& counts = {});
 
 }  // namespace detail
 }  // namespace structjit

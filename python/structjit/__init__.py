@@ -9,6 +9,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from structjit import _native
+from structjit._block_sparse.matrix import BlockSparse
+from structjit._block_sparse.products import sampled_product, spmm, spmv
 from structjit._butterfly import butterfly_multiply
 from structjit._diag_mult import diag_mult
 from structjit._hadamard import hadamard_transform
@@ -17,20 +19,24 @@ from structjit._runtime import configure, set_log_level, settings, stats
 from structjit._scan import linear_recurrence
 
 __all__ = [
+    "BlockSparse",
     "Error",
     "butterfly_multiply",
     "configure",
     "diag_mult",
     "hadamard_transform",
     "linear_recurrence",
+    "sampled_product",
     "set_log_level",
     "settings",
+    "spmm",
+    "spmv",
     "stats",
 ]
 __version__: str = _native.version()
 
 # Tracebacks and pickles name the public place.
-Error.__module__ = __name__
+Error.__module__ = BlockSparse.__module__ = __name__
 
 if TYPE_CHECKING:
     from structjit import nn as nn

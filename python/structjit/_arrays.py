@@ -44,6 +44,10 @@ class Framework(ABC):
         """A dense array whose axes lie in memory in the same order as those of `like`."""
 
     @abstractmethod
+    def empty_matrix_like(self, like: Array, rows: int) -> Array:
+        """As `empty_like` for a matrix, but with another number of rows."""
+
+    @abstractmethod
     def stream(self, array: Array) -> _native.Stream:
         """The framework's current stream on the array's device."""
 

@@ -32,6 +32,10 @@ class CuPy(Framework):
     def empty_like(self, like: Array) -> Array:
         return ndarray(like.shape, like.dtype) if like._c_contiguous else cupy.empty_like(like)
 
+    def empty_matrix_like(self, like: Array, rows: int) -> Array:
+        down, across = like.strides
+        return ndarray((rows, like.shape[1]), like.dtype, order="F" if 0 < down < across else "C")
+
     def stream(self, array: Array) -> _native.Stream:
         gpu = array.data.device_id
         return borrow_stream(self, gpu, get_current_stream(gpu).ptr, False, 0)

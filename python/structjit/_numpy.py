@@ -43,6 +43,10 @@ class NumPy(Framework):
     def empty_like(self, like: Array) -> Array:
         return np.empty_like(like)
 
+    def empty_matrix_like(self, like: Array, rows: int) -> Array:
+        down, across = like.strides
+        return np.empty((rows, like.shape[1]), like.dtype, "F" if 0 < down < across else "C")
+
     def stream(self, array: Array) -> _native.Stream:
         return borrow_stream(self, CPU, 0, False, 0)
 

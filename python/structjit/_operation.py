@@ -37,6 +37,8 @@ class Operation:
             PyTorch's dispatcher carries as an empty tensor.
         gradient: Without one, differentiating the operation is an error.
         autocast: Takes autocast's type and then the arguments, and returns the arguments to use.
+        own_arrays: The names of index arrays that the package has made itself, in the right
+            framework. They are passed on unchecked.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Operation:
         compute: Callable[..., Any],
         gradient: Gradient | None = None,
         autocast: Callable[..., tuple[Any, ...]] | None = None,
+        own_arrays: tuple[str, ...] = (),
     ) -> None:
         self.name, parenthesis, rest = schema.partition("(")
         self.signature = parenthesis + rest
@@ -55,6 +58,7 @@ class Operation:
         self.arrays = tuple(
             (index, match[2], match[1] == "?")
             for index, match in enumerate(re.finditer(r"Tensor(\??) (\w+)", rest))
+            if match[2] not in own_arrays
         )
         OPERATIONS.append(self)
 

@@ -102,10 +102,9 @@ RandomMatrix::RandomMatrix(const Stream& stream, const Scenario& scenario, std::
 void RandomMatrix::refill(double fill, std::mt19937_64& random) {
   std::bernoulli_distribution is_filled(fill);
   std::uniform_real_distribution<double> uniform(-1, 1);
+  // The padding gets values too, as it would from a user's initialiser, and must have no effect.
   Values drawn(tensor.size());
-  for_each_value([&](std::int64_t, std::int64_t, std::size_t index) {
-    if (is_filled(random)) drawn[index] = uniform(random);
-  });
+  for (Exact& value : drawn) value = is_filled(random) ? uniform(random) : 0;
   values = tensor.write(drawn);
 }
 

@@ -60,7 +60,7 @@ def use(device, framework, monkeypatch):
         array[...] = math.nan
         return array
 
-    for name in ("empty", "empty_like"):
+    for name in ("empty", "empty_like", "empty_matrix_like"):
         allocate = functools.partial(poisoned, getattr(framework, name))
         monkeypatch.setitem(vars(framework), name, allocate)
     return device

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -17,6 +17,8 @@ class Sample:
     #: The shapes of the function's tensors, given a size that must not be compiled in.
     shapes: Callable[[int], list[tuple[int, ...]]]
     has_second_derivative: bool = False
+    #: The widest real type that it takes.
+    widest: torch.dtype = torch.float64
 
     def tensors(self, device, dtype=torch.float32, size=5):
         return [
@@ -27,6 +29,36 @@ class Sample:
     def __call__(self, *tensors):
         results = self.function(*tensors)
         return results if isinstance(results, tuple) else (results,)
+
+
+@cache
+def sparse_matrix(device):
+    """Three tiles, in a matrix that is ragged both ways."""
+    values = torch.zeros(3, 16, 16, device=device)
+    return structjit.BlockSparse.from_tiles((19, 21), [0, 1, 0], [1, 1, 0], values)
+
+
+@dataclass
+class SparseSample(Sample):
+    """Its function takes a matrix first, which is on the device of the latest tensors."""
+
+    has_second_derivative: bool = True
+    widest: torch.dtype = torch.float32
+
+    def tensors(self, device, *arguments, **options):
+        self.matrix = sparse_matrix(device)
+        return super().tensors(device, *arguments, **options)
+
+    def __call__(self, *tensors):
+        return super().__call__(self.matrix, *tensors)
+
+
+def spmm_with_bias(matrix, b, values, bias):
+    return structjit.spmm(matrix.with_values(values), b, bias=bias)
+
+
+def transposed_spmv(matrix, x, values):
+    return structjit.spmv(matrix.with_values(values), x, transpose=True)
 
 
 def scan_with_state(x, c, initial):
@@ -50,6 +82,11 @@ SAMPLES = {
         lambda size: [(size, 8)],
         has_second_derivative=True,
     ),
+    "spmm": SparseSample(spmm_with_bias, lambda size: [(21, size), (3, 16, 16), (19, 1)]),
+    "spmv": SparseSample(transposed_spmv, lambda size: [(19,), (3, 16, 16)]),
+    "sampled_product": SparseSample(
+        structjit.sampled_product, lambda size: [(19, size), (21, size)]
+    ),
     "diag_mult": Sample(
         partial(structjit.diag_mult, shift_subdiag=2, shift_v=-1), lambda size: [(size,), (3, size)]
     ),
@@ -60,6 +97,9 @@ LAYERS = {
     "minGRU": partial(MinGRU, 16),
     "Butterfly": partial(nn.Butterfly, 16, 16),
     "ButterflyBmm": partial(nn.ButterflyBmm, 16, 16, 12),
+    "SparseLinear": lambda: torch.nn.Sequential(
+        nn.SparseLinear(16, 64, tile=16, activation="gelu"), nn.SparseLinear(64, 16, tile=1)
+    ),
     "ButterflyBase4": lambda: torch.nn.Sequential(nn.Butterfly(16, 32), nn.ButterflyBase4(32, 16)),
 }
 LAYER_INPUT = (4, 12, 16)

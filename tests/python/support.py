@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+import pytest
 import torch
 
 ROOT = Path(__file__).parents[2]
@@ -34,6 +35,13 @@ class Arrays:
         real, imaginary = np.random.default_rng(seed).uniform(-0.7, 0.7, (2, *shape))
         values = real + 1j * imaginary if dtype.startswith("complex") else real
         return self.make(np.asarray(values, dtype))
+
+
+def data_or_skip(relative):
+    path = Path(os.environ.get("STRUCTJIT_TEST_DATA", ROOT.parent / "shared")) / relative
+    if not path.exists():
+        pytest.skip(f"{path} is missing; set STRUCTJIT_TEST_DATA")
+    return path
 
 
 def type_name(array):

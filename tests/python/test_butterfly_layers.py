@@ -2,16 +2,12 @@
 
 import importlib
 import json
-import os
-from pathlib import Path
 
 import pytest
 import torch
 
 from structjit import nn
-from support import ROOT, assert_accurate, exact, plain_butterfly
-
-VECTORS = Path(os.environ.get("STRUCTJIT_TEST_DATA", ROOT.parent / "shared")) / "vectors/structured"
+from support import assert_accurate, data_or_skip, exact, plain_butterfly
 
 
 def matrix_of(layer, size=None):
@@ -30,9 +26,7 @@ def plain(size, device, **options):
     ["base4", "bmm", "complex_adjoint", "expand", "shrink_transpose", "subtwiddle", "unitary"],
 )
 def test_reference_vectors(device, name):
-    path = VECTORS / f"layer_{name}.safetensors"
-    if not path.exists():
-        pytest.skip(f"{path} is missing; set STRUCTJIT_TEST_DATA")
+    path = data_or_skip(f"vectors/structured/layer_{name}.safetensors")
     with pytest.importorskip("safetensors").safe_open(path, "pt", device) as file:
         arguments, stored = (
             file.metadata(),

@@ -1,6 +1,7 @@
 """What PyTorch asks of an operator, for every sample."""
 
 import io
+import warnings
 
 import pytest
 import torch
@@ -76,13 +77,21 @@ def test_opcheck(device, sample):
         assert set(torch.library.opcheck(operator, tuple(leaves)).values()) == {"SUCCESS"}
 
 
+def check_by_differences(check, sample, device):
+    """The samples without float64 are linear in each tensor, so a long step is exact for them."""
+    steps = {} if sample.widest == torch.float64 else {"eps": 4.0}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*not a double precision")
+        assert check(sample, sample.tensors(device, sample.widest), **steps)
+
+
 def test_gradcheck(device, sample):
-    assert torch.autograd.gradcheck(sample, sample.tensors(device, torch.float64))
+    check_by_differences(torch.autograd.gradcheck, sample, device)
 
 
 def test_a_second_derivative_is_right_or_an_error(device, sample):
     if sample.has_second_derivative:
-        assert torch.autograd.gradgradcheck(sample, sample.tensors(device, torch.float64))
+        check_by_differences(torch.autograd.gradgradcheck, sample, device)
         return
     tensors = sample.tensors(device)
     grads = torch.autograd.grad(loss(sample(*tensors)), tensors, create_graph=True)

@@ -44,6 +44,13 @@ class Torch(Framework):
 
     empty_like = staticmethod(torch.empty_like)  # type: ignore[assignment]
 
+    def empty_matrix_like(self, like: Tensor, rows: int) -> Tensor:
+        down, across = like.stride()
+        shape = rows, like.shape[1]
+        if 0 < down < across:
+            return like.new_empty_strided(shape, (1, torch.sym_max(rows, 1)))
+        return like.new_empty(shape)
+
     def stream(self, array: Tensor) -> _native.Stream:
         gpu = array.get_device()
         deterministic = _C._get_deterministic_algorithms()

@@ -12,6 +12,7 @@ from structjit.nn._combine import (
     flip_increasing_stride,
 )
 from structjit.nn._permutation import FixedPermutation, perm2butterfly
+from structjit.nn._sparse import SparseLinear, SparseMatmul
 
 __all__ = [
     "Butterfly",
@@ -19,6 +20,8 @@ __all__ = [
     "ButterflyBmm",
     "ButterflyUnitary",
     "FixedPermutation",
+    "SparseLinear",
+    "SparseMatmul",
     "butterfly_kronecker",
     "butterfly_product",
     "diagonal_butterfly",

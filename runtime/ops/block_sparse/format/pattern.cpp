@@ -23,10 +23,8 @@ class Census {
     total_ += in_row * in_column;
   }
 
-  [[nodiscard]] block_sparse::Schedule schedule_for(const Layout& layout) const {
-    return block_sparse::make_schedule({layout.extents.rows, layout.extents.columns, layout.tile,
-                                        layout.block_rows, layout.block_columns, total_,
-                                        most_in_row_, most_in_column_});
+  [[nodiscard]] detail::NonzeroCounts counts() const {
+    return {total_, most_in_row_, most_in_column_};
   }
 
  private:
@@ -41,32 +39,34 @@ TensorView<const void> words_at(Device device, const void* data, const PatternSt
   return {device, DType::i32, data, {std::ssize(host.schedule.words)}, {1}};
 }
 
-}  // namespace
-
-SparsePattern PatternState::on_cpu(Host host) {
-  auto shared = std::make_shared<const Host>(std::move(host));
-  const auto words = words_at(Device::cpu(), shared->schedule.words.data(), *shared);
-  return SparsePattern(std::make_shared<PatternState>(PatternState{shared, nullptr, words}));
-}
-
-SparsePattern PatternState::of_full_tiles(Layout layout) {
+detail::NonzeroCounts counts_if_full(const Layout& layout) {
   // All the rows of a block row are alike, so one stands for them.
   Census census(layout.grid().rows, layout.grid().columns);
   for (std::int64_t slot = 0; slot < layout.tiles(); ++slot) {
     const block_sparse::Extents used = layout.used_part(slot);
     census.add(layout.block_rows[slot], layout.block_columns[slot], used.columns, used.rows);
   }
-  block_sparse::Schedule schedule = census.schedule_for(layout);
-  return on_cpu({std::move(layout), std::move(schedule)});
+  return census.counts();
+}
+
+}  // namespace
+
+SparsePattern PatternState::on_cpu(Layout layout, const detail::NonzeroCounts& counts) {
+  block_sparse::Schedule schedule = block_sparse::make_schedule(
+      {layout.extents.rows, layout.extents.columns, layout.tile, layout.block_rows,
+       layout.block_columns, counts[0], counts[1], counts[2]});
+  const auto host = std::make_shared<const Host>(Host{std::move(layout), std::move(schedule)});
+  const auto words = words_at(Device::cpu(), host->schedule.words.data(), *host);
+  return SparsePattern(std::make_shared<PatternState>(PatternState{host, nullptr, words}));
 }
 
 SparsePattern PatternState::of_values(const block_sparse::Tiles& tiles) {
-  if (tiles.layout.tile == 1) return of_full_tiles(tiles.layout);
+  if (tiles.layout.tile == 1) return on_cpu(tiles.layout, counts_if_full(tiles.layout));
   Census census(tiles.layout.extents.rows, tiles.layout.extents.columns);
   tiles.for_each_value([&](const block_sparse::Entry& entry, std::int64_t /*index*/) {
     if (entry.value != 0) census.add(entry.row, entry.column, 1, 1);
   });
-  return on_cpu({tiles.layout, census.schedule_for(tiles.layout)});
+  return on_cpu(tiles.layout, census.counts());
 }
 
 SparsePattern::SparsePattern(std::shared_ptr<const PatternState> state)
@@ -134,13 +134,15 @@ detail::SparseOperand detail::operand_of(const SparsePattern& pattern) {
 
 SparsePattern detail::host_pattern(const Dims& shape, int tile,
                                    std::span<const std::int32_t> block_rows,
-                                   std::span<const std::int32_t> block_columns) {
+                                   std::span<const std::int32_t> block_columns,
+                                   const std::optional<NonzeroCounts>& counts) {
   Layout layout{block_sparse::matrix_extents(shape),
                 tile,
                 {block_rows.begin(), block_rows.end()},
                 {block_columns.begin(), block_columns.end()}};
   check_layout(layout);
-  return PatternState::of_full_tiles(std::move(layout));
+  const NonzeroCounts known = counts ? *counts : counts_if_full(layout);
+  return PatternState::on_cpu(std::move(layout), known);
 }
 
 }  // namespace structjit

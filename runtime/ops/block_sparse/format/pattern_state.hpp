@@ -23,12 +23,9 @@ struct PatternState {
 
   static const PatternState& of(const SparsePattern& pattern) { return *pattern.state_; }
 
-  /// Both are on the CPU. The second counts the non-zeros, by which a route is chosen.
-  static SparsePattern of_full_tiles(block_sparse::Layout layout);
+  static SparsePattern on_cpu(block_sparse::Layout layout, const detail::NonzeroCounts& counts);
+  /// On the CPU too, with the non-zeros that these tiles have now.
   static SparsePattern of_values(const block_sparse::Tiles& tiles);
-
- private:
-  static SparsePattern on_cpu(Host host);
 };
 
 }  // namespace structjit

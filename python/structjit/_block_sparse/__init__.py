@@ -1,0 +1,1 @@
+"""Block-sparse matrices and their products."""

@@ -1,0 +1,146 @@
+"""Where a matrix's arrays live, and how they get there. No framework is imported until needed."""
+
+import importlib.util
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from structjit._arrays import Array, wrong_kind
+from structjit._numpy import NUMPY
+
+TILE_TYPES = ("float32", "float16", "bfloat16")
+
+
+class Place(NamedTuple):
+    """A framework, and one of its devices: a `torch.device`, or the index of CuPy's GPU."""
+
+    framework: str
+    device: Any = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.framework == "cupy" or (
+            self.framework == "torch" and self.device.type == "cuda"
+        )
+
+    def __str__(self) -> str:
+        if self.framework == "torch":
+            return str(self.device)
+        return f"cuda:{self.device}" if self.is_gpu else "cpu"
+
+
+HOST = Place("numpy")
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """A framework that the caller has not imported cannot have made the value."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def place_of(array: Array, name: str = "the array") -> Place:
+    if isinstance(array, np.ndarray):
+        return HOST
+    if is_instance(array, "torch", "Tensor"):
+        return Place("torch", array.device)
+    if is_instance(array, "cupy", "ndarray"):
+        return Place("cupy", array.device.id)
+    raise wrong_kind(name, array, "a NumPy, PyTorch or CuPy array")
+
+
+def choose_place(current: Place, device: Any = None, dtype: Any = None) -> Place:
+    """The framework stays if it can serve `device` and `dtype`. Otherwise PyTorch is preferred."""
+    if is_instance(device, "cupy.cuda", "Device"):
+        return Place("cupy", device.id)
+    wants_torch = (
+        current.framework == "torch"
+        or is_instance(device, "torch", "device")
+        or is_instance(dtype, "torch", "dtype")
+        or (dtype is not None and type_name(dtype) == "bfloat16")
+    )
+    if not wants_torch:
+        if device is None:
+            return current
+        kind, _, index = str(device).partition(":")
+        if kind == "cpu":
+            return HOST
+        if kind == "cuda" and (current.is_gpu or importlib.util.find_spec("torch") is None):
+            import cupy
+
+            return Place("cupy", int(index or cupy.cuda.Device().id))
+    import torch
+
+    # This fills in the index of the current GPU.
+    return Place("torch", torch.empty(0, device=str(current) if device is None else device).device)
+
+
+def type_name(dtype: Any) -> str:
+    """Takes NumPy's and PyTorch's types, and their names."""
+    name = str(dtype).removeprefix("torch.")
+    if name == "bfloat16" or is_instance(dtype, "torch", "dtype"):
+        return name
+    return str(np.dtype(dtype).name)
+
+
+def tile_type(dtype: Any) -> str:
+    if (name := type_name(dtype)) not in TILE_TYPES:
+        raise TypeError(f"a block-sparse matrix holds one of {', '.join(TILE_TYPES)}, not {name}")
+    return name
+
+
+def move(array: Array, place: Place) -> Array:
+    """It copies only between devices."""
+    current = place_of(array)
+    if current == place:
+        return array
+    if place.framework == "torch":
+        import torch
+
+        if current.framework != "torch":
+            array = torch.from_dlpack(array) if current.is_gpu else torch.from_numpy(array)
+        return array.to(place.device)
+    if type_name(array.dtype) == "bfloat16":
+        raise TypeError("only PyTorch has bfloat16; convert the matrix with astype first")
+    if current.framework == "torch":
+        array = array.detach() if current.is_gpu and place.is_gpu else array.numpy(force=True)
+    if place.framework == "numpy":
+        return array.get() if current.framework == "cupy" else array
+    import cupy
+
+    with cupy.cuda.Device(place.device):
+        return cupy.asarray(array)
+
+
+def readable(array: Array, name: str) -> Array:
+    """The real values of an array, on the CPU and in a type that conversions read."""
+    if place_of(array, name).framework == "torch":
+        array = array.detach().cpu().resolve_neg()
+        if type_name(array.dtype) == "bfloat16":
+            return array
+    array = move(array, HOST)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} holds {array.dtype}, but a block-sparse matrix is real")
+    if array.dtype.kind != "f" or array.dtype.itemsize > 8 or not array.flags.aligned:
+        array = array.astype(np.float64)
+    return NUMPY.admit(name, array, array)
+
+
+def flat(array: Array, name: str) -> Array:
+    array = readable(array, name)
+    return array.ravel() if isinstance(array, np.ndarray) else array.contiguous().view(-1)
+
+
+def indices(array: Any, name: str) -> NDArray[np.int64]:
+    result = move(array, HOST) if hasattr(array, "dtype") else np.asarray(array)
+    if result.ndim != 1 or (result.dtype.kind not in "iu" and result.size):
+        raise TypeError(f"{name} is {result.dtype} {list(result.shape)}, but must list integers")
+    return np.ascontiguousarray(result, np.int64)
+
+
+def from_bytes(data: NDArray[np.uint8], dtype: str, shape: tuple[int, ...], place: Place) -> Array:
+    if dtype != "bfloat16":
+        return move(data.view(dtype).reshape(shape), place)
+    import torch
+
+    return move(torch.from_numpy(data.view(np.int16).reshape(shape)).view(torch.bfloat16), place)

@@ -1,0 +1,130 @@
+"""The products of a block-sparse matrix."""
+
+import warnings
+from typing import Literal, TypeAlias
+
+from structjit._arrays import Array, ArrayT, wrong_kind
+from structjit._block_sparse.matrix import BlockSparse
+from structjit._block_sparse.operations import SAMPLED_PRODUCT, SPMM
+from structjit._block_sparse.places import move, place_of
+
+Activation: TypeAlias = Literal["relu", "gelu", "silu", "tanh", "sigmoid"]
+Route: TypeAlias = Literal["auto", "tiles", "rows"]
+
+ACTIVATIONS = ("relu", "gelu", "silu", "tanh", "sigmoid")
+
+
+def spmm(
+    a: BlockSparse,
+    b: ArrayT,
+    *,
+    transpose: bool = False,
+    bias: ArrayT | None = None,
+    activation: Activation | None = None,
+    route: Route = "auto",
+    stream_k: bool | None = None,
+) -> ArrayT:
+    """Computes `activation(a @ b + bias)`, with sums in float32.
+
+    In PyTorch it is differentiable in `a.values`, `b` and `bias`. Autocast casts the first two to
+    its own type.
+
+    Args:
+        a: If it is on another device than `b`, it is copied for the call, with a warning.
+        b: [columns, n] or [columns], with the type of `a` and any strides.
+        transpose: Multiplies by the transpose of `a`.
+        bias: [rows, 1] has a value for each row, and [n] for each column. It may be float32 beside
+            16-bit data.
+        activation: "gelu" is the form with tanh. It is fused unless a gradient is needed.
+        route: "tiles" multiplies whole tiles, and "rows" skips their zeros. `a.report()` shows
+            which one "auto" takes.
+        stream_k: Whether a GPU splits long rows over thread blocks. None leaves it to the library.
+
+    Returns:
+        [rows, n] or [rows], of the kind and type of `b`. It is column-major if `b` is.
+    """
+    if not isinstance(a, BlockSparse):
+        raise wrong_kind("a", a, "a structjit.BlockSparse")
+    fused = activation
+    if activation is not None:
+        check_activation(activation)
+        if _needs_gradient(b, a._values, bias):
+            fused = None
+    options = a._pattern.summary, bool(transpose), fused or "none", route, stream_k
+    result: ArrayT
+    try:
+        result = SPMM.call(b, a._values, bias, a._schedule, *options)
+    except (TypeError, ValueError):
+        # Looking for a matrix that is elsewhere only now keeps it out of every other call's time.
+        if place_of(a._values) == place_of(b, "b"):
+            raise
+        result = SPMM.call(b, _brought_to(b, a), bias, a._pattern.schedule_for(b), *options)
+    return result if activation is None or fused else _activate(result, activation)
+
+
+def spmv(
+    a: BlockSparse,
+    x: ArrayT,
+    *,
+    transpose: bool = False,
+    bias: ArrayT | None = None,
+    activation: Activation | None = None,
+    route: Route = "auto",
+    stream_k: bool | None = None,
+) -> ArrayT:
+    """`spmm` for `x` of shape [columns] or [columns, 1]. The result has as many axes as `x`."""
+    shape = getattr(x, "shape", ())
+    if len(shape) > 1 and shape[1] != 1:
+        raise ValueError(f"x has shape {tuple(shape)}, but must be one column; spmm takes more")
+    return spmm(
+        a, x, transpose=transpose, bias=bias, activation=activation, route=route, stream_k=stream_k
+    )
+
+
+def sampled_product(a: BlockSparse, left: ArrayT, right: ArrayT) -> ArrayT:
+    """The tiles of `left @ right.T` that `a` stores, shaped like `a.values`, which are not read.
+
+    `left` is [rows, n] and `right` is [columns, n], or both are vectors. Padding is zero. In
+    PyTorch it is differentiable in both, and autocast casts both to its own type.
+    """
+    if not isinstance(a, BlockSparse):
+        raise wrong_kind("a", a, "a structjit.BlockSparse")
+    same_place = place_of(left, "left") == place_of(a._schedule)
+    schedule = a._schedule if same_place else a._pattern.schedule_for(left)
+    result: ArrayT = SAMPLED_PRODUCT.call(left, right, schedule, a._pattern.summary)
+    return result
+
+
+def check_activation(activation: str | None) -> None:
+    if activation is not None and activation not in ACTIVATIONS:
+        raise ValueError(
+            f"activation is {activation!r}, but must be None or one of {', '.join(ACTIVATIONS)}"
+        )
+
+
+def _needs_gradient(b: Array, values: Array, bias: Array | None) -> bool:
+    if not hasattr(b, "requires_grad"):
+        return False
+    import torch
+
+    others = getattr(values, "requires_grad", False) or getattr(bias, "requires_grad", False)
+    return torch.is_grad_enabled() and bool(b.requires_grad or others)
+
+
+def _activate(tensor: ArrayT, activation: str) -> ArrayT:
+    from torch.nn import functional
+
+    options = {"approximate": "tanh"} if activation == "gelu" else {}
+    result: ArrayT = getattr(functional, activation)(tensor, **options)
+    return result
+
+
+def _brought_to(dense: Array, a: BlockSparse) -> Array:
+    place = place_of(dense)
+    if a.device != str(place):
+        warnings.warn(
+            f"the sparse matrix is on {a.device}, so every call copies it to {place};"
+            f" move it once with .to({str(place)!r})",
+            stacklevel=3,
+        )
+    return move(a.values, place)
