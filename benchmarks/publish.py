@@ -51,15 +51,16 @@ def rows_table(rows: Sequence[RowResult]) -> str:
             f"{figures_text(workload['rates'])} {workload['unit']}",
             # A row with several workloads has one ratio.
             "" if index else ratios_text(row["ratios"]),
-            "" if index else ratios_text(row["floors"]),
+            "" if index or not any(row["floors"]) else ratios_text(row["floors"]),
             peers_text(workload),
         ]
         for row in rows
         for index, workload in enumerate(row["workloads"])
     ]
-    header = ["Row", "Workload", "Time, µs", "Rate", "Ratio", "Floor", "Peers, µs"]
-    columns = len(header) if any(line[-1] for line in lines) else -1
-    return table(header[:columns], (line[:columns] for line in lines))
+    figure = rows[0].get("figure", "Ratio")
+    header = ["Row", "Workload", "Time, µs", "Rate", figure, "Floor", "Peers, µs"]
+    used = [column for column in range(len(header)) if any(line[column] for line in lines)]
+    return table([header[i] for i in used], ([line[i] for i in used] for line in lines))
 
 
 def draw_chart(rows: Sequence[RowResult], path: Path) -> None:

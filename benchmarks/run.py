@@ -24,6 +24,7 @@ from suite.results import (
     ratios_text,
     save,
 )
+from suite.rows import UnavailableError
 from suite.timing import keep_freed_memory
 
 LATENCY = "latency"
@@ -50,7 +51,8 @@ def verdict(met: bool) -> str:
 
 def report_row(row: RowResult) -> bool:
     met = all(ratio >= floor for ratio, floor in zip(row["ratios"], row["floors"], strict=True))
-    print(f"ratio {ratios_text(row['ratios'])}, floor {ratios_text(row['floors'])}: {verdict(met)}")
+    floor = f", floor {ratios_text(row['floors'])}: {verdict(met)}" if any(row["floors"]) else ""
+    print(f"{row['figure'].lower()} {ratios_text(row['ratios'])}{floor}")
     for workload in row["workloads"]:
         print(
             f"    {workload['description']}: {figures_text(workload['microseconds'])} us,"
@@ -118,6 +120,8 @@ def main() -> int:
             except WrongResultError as error:
                 print(f"WRONG: {error}")
                 all_right = False
+            except UnavailableError as error:
+                print(f"skipped: {error}")
     finally:
         # An interrupted run keeps the rows that it finished.
         if arguments.json:

@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
 
 def load(name: str = MODEL) -> tuple[Any, Any]:
-    return AutoModelForCausalLM.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(name)
+    return AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
 
 
 def mask_of(matrix: BlockSparse) -> torch.Tensor:

@@ -1,5 +1,11 @@
 """The rows of the benchmark, and how they are measured. Each family is one module."""
 
-from suite import butterfly, scan
+from suite import block_sparse, butterfly, scan
 
-FAMILIES = {"scan": scan.ROWS, "butterfly": butterfly.ROWS}
+FAMILIES = {
+    "scan": scan.ROWS,
+    "butterfly": butterfly.ROWS,
+    "sparse": block_sparse.ROWS,
+    "sparse_studies": block_sparse.STUDIES,
+    "sparse_break_even": block_sparse.BREAK_EVEN,
+}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from suite.results import PASS_NAMES, RowResult, WorkloadResult
-from suite.rows import Function, Row, Workload
+from suite.rows import Function, Row, UnavailableError, Workload
 from suite.timing import Calls, time_side_by_side
 
 ERROR_BOUNDS = {
@@ -23,7 +23,7 @@ PEER_ERROR_BOUND = 0.1
 
 ROTATION_BYTES = 150e6
 MAX_INPUT_SETS = 16
-WORK_PER_MICROSECOND = {"GB/s": 1e3, "TFLOP/s": 1e6}
+WORK_PER_MICROSECOND = {"GB/s": 1e3, "GFLOP/s": 1e3, "TFLOP/s": 1e6}
 
 _OURS = "structjit"
 _YARDSTICK = "yardstick"
@@ -44,6 +44,7 @@ def measure_row(row: Row, family: str, absent_peers: dict[str, str]) -> RowResul
         id=row.id,
         family=family,
         device=row.device,
+        figure=row.figure,
         ratios=ratios,
         floors=list(row.floors),
         workloads=workloads,
@@ -69,9 +70,14 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
         (_forward_calls, _backward_calls), passes, peers, strict=False
     ):
         calls = {name: prepare(f, sets) for name, f in ({_OURS: workload.ours} | rivals).items()}
-        prepare_yardstick = prepare if half.yardsticks is None else _forward_calls
-        calls[_YARDSTICK] = prepare_yardstick(workload.yardstick, sets)
+        if callable(workload.yardstick):
+            prepare_yardstick = prepare if half.yardsticks is None else _forward_calls
+            calls[_YARDSTICK] = prepare_yardstick(workload.yardstick, sets)
+            yardsticks = [_YARDSTICK]
+        elif not (yardsticks := [name for name in workload.yardstick if name in rivals]):
+            raise UnavailableError(f"its yardstick, {' or '.join(workload.yardstick)}, is absent")
         times.append(time_side_by_side(row.device, calls))
+        times[-1][_YARDSTICK] = min(times[-1][name] for name in yardsticks)
         times[-1][_YARDSTICK] *= half.yardsticks or 1
 
     scale = WORK_PER_MICROSECOND[workload.unit]

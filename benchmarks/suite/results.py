@@ -20,7 +20,12 @@ class WorkloadResult(TypedDict):
     unit: str
 
 
-class RowResult(TypedDict):
+class _MaybeInRow(TypedDict, total=False):
+    #: What `ratios` holds, if it is not ratios.
+    figure: str
+
+
+class RowResult(_MaybeInRow):
     id: str
     family: str
     device: str

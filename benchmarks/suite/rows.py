@@ -9,6 +9,10 @@ from torch import Tensor
 Function = Callable[..., Tensor]
 
 
+class UnavailableError(Exception):
+    """A row cannot be measured here, for want of its data or its yardstick."""
+
+
 @dataclass(frozen=True)
 class Peer:
     name: str
@@ -34,7 +38,8 @@ class Workload:
     ours: Function
     #: Plain PyTorch. It is given the inputs in 64 bits.
     reference: Function
-    yardstick: Function
+    #: Or the names of some of the peers, of which the fastest counts.
+    yardstick: Function | Sequence[str]
     passes: Sequence[Pass]
     peers: Sequence[Peer] = ()
     unit: str = "GB/s"
@@ -44,8 +49,10 @@ class Workload:
 class Row:
     id: str
     device: str
-    #: The least ratios allowed: forward, and then backward if that is measured too.
+    #: The least ratios allowed: forward, and then backward if that is measured too. 0 is no floor.
     floors: Sequence[float]
     workloads: Sequence[Workload]
     #: Makes one ratio of the workloads' ratios.
     combine: Callable[[Sequence[float]], float] = min
+    #: What `combine` gives, as a table's heading.
+    figure: str = "Ratio"

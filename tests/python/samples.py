@@ -98,7 +98,7 @@ LAYERS = {
     "Butterfly": partial(nn.Butterfly, 16, 16),
     "ButterflyBmm": partial(nn.ButterflyBmm, 16, 16, 12),
     "SparseLinear": lambda: torch.nn.Sequential(
-        nn.SparseLinear(16, 64, tile=16, activation="gelu"), nn.SparseLinear(64, 16, tile=1)
+        nn.SparseLinear(16, 64, tile=16), torch.nn.GELU(), nn.SparseLinear(64, 16, tile=1)
     ),
     "ButterflyBase4": lambda: torch.nn.Sequential(nn.Butterfly(16, 32), nn.ButterflyBase4(32, 16)),
 }

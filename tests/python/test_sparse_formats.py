@@ -12,7 +12,7 @@ import torch
 from structjit import BlockSparse, spmv
 from support import ROOT, assert_accurate, data_or_skip, exact, run_code, type_name
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* is in beta")
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse ", "ignore:The default value for `spmatrix`")
 
 
 def random_dense(shape=(72, 100), share=0.01):

@@ -96,9 +96,10 @@ def move(array: Array, place: Place) -> Array:
         return array
     if place.framework == "torch":
         import torch
+        from torch.utils.dlpack import from_dlpack
 
         if current.framework != "torch":
-            array = torch.from_dlpack(array) if current.is_gpu else torch.from_numpy(array)
+            array = from_dlpack(array) if current.is_gpu else torch.from_numpy(array)
         return array.to(place.device)
     if type_name(array.dtype) == "bfloat16":
         raise TypeError("only PyTorch has bfloat16; convert the matrix with astype first")

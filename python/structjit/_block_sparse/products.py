@@ -73,7 +73,7 @@ def spmv(
     stream_k: bool | None = None,
 ) -> ArrayT:
     """`spmm` for `x` of shape [columns] or [columns, 1]. The result has as many axes as `x`."""
-    shape = getattr(x, "shape", ())
+    shape: tuple[int, ...] = getattr(x, "shape", ())
     if len(shape) > 1 and shape[1] != 1:
         raise ValueError(f"x has shape {tuple(shape)}, but must be one column; spmm takes more")
     return spmm(

@@ -43,17 +43,17 @@ class _TrainableTiles(nn.Module):
         self._schedule: Tensor = pattern.schedule_for(self.values)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._take_pattern(self._pattern)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in super().__getstate__().items() if name != "_schedule"
-        }
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_schedule"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._take_pattern(self._pattern)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
