@@ -1,5 +1,6 @@
 // Both passes against float64. Each case keeps to few kernels, since a GPU's are slow to compile.
 
+#include "runtime/engine/stream_state.hpp"
 #include "tests/attention/scenario.hpp"
 
 using namespace structjit;
@@ -246,6 +247,25 @@ DEVICE_TEST("attention: any strides in f16") { check_placements(stream, DType::f
 DEVICE_TEST("attention: any strides in f32") { check_placements(stream, DType::f32); }
 DEVICE_TEST("attention: random calls") { check_random_calls(stream, DType::f16, 0); }
 DEVICE_TEST("attention: random calls with blocks") { check_random_calls(stream, DType::f16, 64); }
+
+DEVICE_TEST("attention: enough sequences for the largest tiles") {
+  check_attention(
+      stream,
+      {.dtype = DType::f16, .d = 32, .batch = 65, .key_heads = 5, .queries = 70, .causal = true});
+}
+
+DEVICE_TEST("attention: the fallbacks take any counts and alignment") {
+  for (const std::size_t steps : {1, 2}) {
+    const Stream general = with_fallback(stream, steps);
+    const Placement placement = steps == 1 ? Placement::dense : Placement::offset;
+    check_attention(
+        general,
+        {.dtype = DType::f16, .group = 4, .queries = 1, .keys = 600, .placement = placement});
+    check_attention(
+        general,
+        {.dtype = DType::f16, .batch = 2, .queries = 300, .keys = 5, .placement = placement});
+  }
+}
 
 DEVICE_TEST("attention: every option at once") {
   check_attention(stream, {.dtype = DType::f16,

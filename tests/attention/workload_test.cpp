@@ -103,6 +103,36 @@ DEVICE_TEST("attention: recorded, tuned, preseeded, and run with no compiler") {
   CHECK(stats().compiles == before.compiles);
 }
 
+TEST_CASE("attention: the kernels for narrower vectors agree with the host's") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const auto results = [&](const Settings& settings) {
+    const auto wavy = [](std::int64_t row) { return std::sin(static_cast<float>(row)) / 2; };
+    RowsCall<float> call(stream->with_settings(settings), {1, 2, 150, 24}, 170, wavy);
+    call.q = call.filled(call.q.shape(), wavy);
+    call.k = call.filled(call.k.shape(), wavy);
+    call.forward(call.stream, {.causal = true});
+    call.backward(call.stream, {.causal = true});
+    Values all;
+    for (const Buffer<float>* result : {&call.out, &call.grad_q, &call.grad_k, &call.grad_v}) {
+      for (const float value : result->download(*stream)) all.emplace_back(value);
+    }
+    return all;
+  };
+  const TemporaryFolder folder;
+  Settings recording = settings();
+  recording.record_file = folder.path() / "workload.json";
+  const Values expected = results(recording);
+  for (const Target& target : named_targets_for(backend_of(Device::cpu()).target())) {
+    INFO(target.architecture);
+    Settings deployed = folder.fresh_settings();
+    deployed.jit = false;
+    deployed.bundles = {folder.path() / target.architecture};
+    preseed(recording.record_file, deployed.bundles[0], {{target.architecture}});
+    CHECK(error_of(results(deployed), expected) <= tolerance_of(DType::f32));
+  }
+}
+
 TEST_CASE("attention: a stream of new lengths needs few kernels") {
   for (const char* architecture : {"sm_75", "sm_90a", "x86-64-v4"}) {
     const Target target = named_target(architecture);

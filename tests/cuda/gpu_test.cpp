@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "runtime/cuda/driver.hpp"
+#include "tests/attention/call.hpp"
 #include "tests/support/counting_scan.hpp"
 #include "tests/support/testing.hpp"
 
@@ -64,6 +65,31 @@ TEST_CASE("cuda: the first call can come inside a graph capture on gpu") {
   DRIVER(cuCtxPushCurrent, 4000, primary);
   check_first_call_in_capture(*stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
   check_first_call_in_capture(*stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  DRIVER(cuCtxPopCurrent, 4000, &primary);
+}
+
+TEST_CASE("cuda: one captured attention call serves every decoding step on gpu") {
+  const auto stream = stream_or_skip(DeviceKind::cuda);
+  if (!stream) return;
+  RowsCall<f16> call(*stream, {1, 1, 1, 64}, 2048, [](std::int64_t row) { return row; });
+  Buffer<std::int32_t> length(stream->device(), {1});
+  auto* handle = static_cast<CUstream>(stream->native_handle());
+  CUcontext primary = nullptr;
+  CUgraph graph = nullptr;
+  CUgraphExec replay = nullptr;
+  DRIVER(cuDevicePrimaryCtxRetain, 7000, &primary, 0);
+  DRIVER(cuCtxPushCurrent, 4000, primary);
+  DRIVER(cuStreamBeginCapture, 10010, handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  call.forward(*stream, {.causal = true, .key_lengths = length.view()});
+  DRIVER(cuStreamEndCapture, 10000, handle, &graph);
+  DRIVER(cuGraphInstantiateWithFlags, 11040, &replay, graph, 0);
+  for (const std::int32_t keys : {1, 700, 2048}) {
+    length.upload(*stream, std::vector{keys});
+    DRIVER(cuGraphLaunch, 10000, replay, handle);
+    CHECK(call.wrong_in(call.out, [&](std::int64_t) { return (keys - 1) / 2.0; }, 1e-3) == 0);
+  }
+  DRIVER(cuGraphExecDestroy, 10000, replay);
+  DRIVER(cuGraphDestroy, 10000, graph);
   DRIVER(cuCtxPopCurrent, 4000, &primary);
 }
 
