@@ -168,7 +168,9 @@ void check_placements(const Stream& stream, DType dtype) {
 
 void check_random_calls(const Stream& stream, DType dtype, int block) {
   std::mt19937_64 random(block);
-  const auto up_to = [&](int most) { return static_cast<std::int32_t>(random() % (most + 1)); };
+  const auto up_to = [&](std::int64_t most) {
+    return static_cast<std::int32_t>(random() % (most + 1));
+  };
   for (int round = 0; round < 30; ++round) {
     AttentionScenario scenario{.dtype = dtype,
                                .batch = 1 + up_to(2),

@@ -26,7 +26,7 @@ bool same_bits(const std::vector<T>& a, const std::vector<T>& b) {
 template <class T>
 void check_row_with_no_key(const Stream& stream) {
   // The second block of queries keeps nothing. Only the first query has a gradient.
-  RowsCall<T> call(stream, {1, 1, 17, 64}, 2, [](std::int64_t row) { return 2.F + 2.F * row; });
+  RowsCall<T> call(stream, {1, 1, 17, 64}, 2, [](std::int64_t row) { return 2 + 2 * row; });
   call.grad_out = call.filled(call.q.shape(), [](std::int64_t row) { return row % 16 == 0; });
   constexpr std::array kKeep{true, false};
   const BlockMask mask = BlockMask::from_blocks(stream, {Device::cpu(), kKeep.data(), {2, 1}}, 16);
@@ -67,8 +67,8 @@ template <class T>
 void check_huge_scores(const Stream& stream) {
   // The scores reach 10^10 and differ by millions, so each query takes its last key alone.
   RowsCall<T> call(stream, {1, 1, 300, 64}, 300, own_number);
-  call.q = call.filled(call.q.shape(), [](std::int64_t row) { return 60000.F - 32 * row; });
-  call.k = call.filled(call.k.shape(), [](std::int64_t row) { return 96.F * row; });
+  call.q = call.filled(call.q.shape(), [](std::int64_t row) { return 60000 - 32 * row; });
+  call.k = call.filled(call.k.shape(), [](std::int64_t row) { return 96 * row; });
   call.check_passes({.causal = true},
                     [&] { CHECK(call.wrong_in(call.out, own_number, 2e-3) == 0); });
 }
@@ -152,8 +152,8 @@ DEVICE_TEST("attention: length 131072 with a window needs memory linear in the l
   for (std::int64_t row = 0; row < kLength; ++row) {
     const std::int64_t count = std::min<std::int64_t>(row + 1, kWidth);
     for (std::int64_t key = row + 1 - count; key <= row; ++key) {
-      means[row] += value(key) / count;
-      weights[key] += 1.0 / count;
+      means[row] += value(key) / static_cast<double>(count);
+      weights[key] += 1 / static_cast<double>(count);
     }
   }
   const AttentionOptions options{.causal = true, .window = {kWidth - 1, 0}};
@@ -258,7 +258,7 @@ DEVICE_TEST("attention: rows that lie past 2^31 elements") {
   };
   for (const std::int64_t token : {0, 1}) {
     detail::upload(stream, std::vector(64, f16(0.F)).data(), 64, row(token * kStride));
-    detail::upload(stream, std::vector(64, f16(2.F + 4 * token)).data(), 64,
+    detail::upload(stream, std::vector(64, f16(token == 0 ? 2.F : 6.F)).data(), 64,
                    row(token * kStride + 64));
   }
   attention(stream, view(0), view(0), view(64), view(128), {.causal = true});
@@ -271,8 +271,10 @@ DEVICE_TEST("attention: whatever offsets and lists hold, nothing outside the ten
   std::mt19937_64 random(9);
   const auto wild = [&](std::int64_t count) {
     std::vector<std::int32_t> values(count);
-    for (std::int32_t& value : values)
-      value = random() % 4 == 0 ? random() : random() % (random() % 2 == 0 ? 6 : 300);
+    for (std::int32_t& value : values) {
+      const std::uint64_t end = random() % 2 == 0 ? 6 : 300;
+      value = static_cast<std::int32_t>(random() % 4 == 0 ? random() : random() % end);
+    }
     return Buffer<std::int32_t>(stream, {count}, values);
   };
   const auto rows = [&] { return TestTensor(stream, DType::f16, {250, 2, 64}); };

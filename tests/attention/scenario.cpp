@@ -175,8 +175,9 @@ class Run {
         continue;
       }
       const std::int64_t at = start_of(key_offsets_, s_.key_heads, n, head / s_.group, key);
-      seen.push_back({&k_.values[at], &v_.values[at], -slope * std::abs(position - key),
-                      &grad_k_.values[at], &grad_v_.values[at]});
+      seen.push_back({&k_.values[at], &v_.values[at],
+                      -slope * static_cast<double>(std::abs(position - key)), &grad_k_.values[at],
+                      &grad_v_.values[at]});
       is_seen_[at / s_.d] = true;
     }
     const std::int64_t at = start_of(query_offsets_, heads_, n, head, token);

@@ -7,7 +7,6 @@
 namespace structjit::sparse_attention {
 namespace {
 
-using kernels::AttentionArguments;
 using kernels::HeadTensor;
 using kernels::kMaxTokens;
 

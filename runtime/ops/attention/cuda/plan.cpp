@@ -31,6 +31,13 @@ struct StagedTensor {
   HeadTensor AttentionArguments::* member;
   bool of_keys;
   bool is_output;
+
+  [[nodiscard]] int heads(const AttentionArguments& call) const {
+    return of_keys ? call.heads / call.group : call.heads;
+  }
+  [[nodiscard]] TokenAxis axis(const AttentionArguments& call) const {
+    return of_keys ? call.keys : call.queries;
+  }
 };
 
 }  // namespace
@@ -74,8 +81,8 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
                                                     {&A::grad_k, true, true},
                                                     {&A::grad_v, true, true}});
   const auto copy = [&](const StagedTensor& tensor) {
-    const int heads = tensor.of_keys ? given.heads / given.group : given.heads;
-    TokenAxis axis = tensor.of_keys ? given.keys : given.queries;
+    const int heads = tensor.heads(given);
+    TokenAxis axis = tensor.axis(given);
     const HeadTensor& outer = given.*tensor.member;
     const HeadTensor& inner = arguments.*tensor.member;
     if (tensor.is_output) axis.lengths = {};  // Unused keys have a gradient too.
@@ -90,9 +97,9 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
   };
   for (const StagedTensor& tensor : tensors) {
     if (!is_staged(tensor)) continue;
-    arguments.*tensor.member = scratch_rows(
-        launcher, given.batch, tensor.of_keys ? given.heads / given.group : given.heads,
-        tensor.of_keys ? given.keys : given.queries, bucket_.head_dim, size_of(bucket_.dtype()));
+    arguments.*tensor.member =
+        scratch_rows(launcher, given.batch, tensor.heads(given), tensor.axis(given),
+                     bucket_.head_dim, size_of(bucket_.dtype()));
     // While the scratch is only being counted it is null, which would mean an absent tensor.
     if (void*& data = (arguments.*tensor.member).data; data == nullptr)
       data = (given.*tensor.member).data;

@@ -57,12 +57,10 @@ class WarpPolicy {
     while (shape.shared_bytes(bucket_) > target_.shared_memory_limit) {
       if (shape.stages > 2 || (shape.stages == 2 && shape.step <= 32)) {
         --shape.stages;
-      } else if (shape.step > 16 && 2 * shape.step >= shape.rows()) {
-        shape.step /= 2;
-      } else if (shape.rows() > 16) {
+      } else if (shape.rows() > 16 && (shape.step <= 16 || 2 * shape.step < shape.rows())) {
         halve_rows();
       } else {
-        shape.step /= 2;  // Only float32 gets here, and its products take a step of 8.
+        shape.step /= 2;  // Only float32 needs a step of 8, which its products take.
       }
     }
     return shape;
