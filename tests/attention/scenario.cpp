@@ -170,15 +170,16 @@ class Run {
     const double slope = s_.alibi ? slopes_.values[n * heads_ + head] : 0;
     std::vector<SeenKey> seen;
     for (std::int64_t key = 0; key < keys; ++key) {
-      if ((s_.window.left >= 0 && position - key > s_.window.left) ||
-          (right >= 0 && key - position > right) || !keeps(n, head, token, key)) {
-        continue;
-      }
+      const bool in_window = (s_.window.left < 0 || position - key <= s_.window.left) &&
+                             (right < 0 || key - position <= right);
+      const bool kept = keeps(n, head, token, key);
       const std::int64_t at = start_of(key_offsets_, s_.key_heads, n, head / s_.group, key);
+      if (in_window) in_some_window_[at / s_.d] = true;
+      if (kept) in_kept_block_[at / s_.d] = true;
+      if (!in_window || !kept) continue;
       seen.push_back({&k_.values[at], &v_.values[at],
                       -slope * static_cast<double>(std::abs(position - key)), &grad_k_.values[at],
                       &grad_v_.values[at]});
-      is_seen_[at / s_.d] = true;
     }
     const std::int64_t at = start_of(query_offsets_, heads_, n, head, token);
     const std::int64_t row = is_packed() ? head * query_offsets_.back() + query_offsets_[n] + token
@@ -198,7 +199,8 @@ class Run {
     }
     for (Operand* input : {&k_, &v_}) {
       for (std::size_t i = 0; i < input->values.size(); ++i) {
-        if (!is_seen_[i / s_.d]) input->values[i] = std::nan("");
+        if (!in_some_window_[i / s_.d] || !in_kept_block_[i / s_.d])
+          input->values[i] = std::nan("");
       }
       input->write();
     }
@@ -246,7 +248,8 @@ class Run {
   Operand grad_k_ = like_k();
   Operand grad_v_ = like_k();
   Operand slopes_{{stream_, DType::f32, {batch_, heads_}, s_.placement}};
-  std::vector<bool> is_seen_ = std::vector<bool>(k_.values.size() / s_.d);
+  std::vector<bool> in_some_window_ = std::vector<bool>(k_.values.size() / s_.d);
+  std::vector<bool> in_kept_block_ = in_some_window_;
   std::vector<bool> kept_;
   std::optional<BlockMask> own_mask_;
   std::vector<Buffer<std::int32_t>> integers_;

@@ -15,7 +15,7 @@ enum class MaskScope { shared, batch, heads, both };
 /// Whether query block `row` keeps key block `column`.
 using KeepsBlock = std::function<bool(std::int64_t row, std::int64_t column)>;
 
-/// A call on random data. Keys and values that no query may read hold NaN.
+/// A call on random data. Keys and values outside every window, or every kept block, hold NaN.
 struct AttentionScenario {
   DType dtype = DType::f32;
   std::int64_t d = 64;

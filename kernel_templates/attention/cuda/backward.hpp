@@ -152,12 +152,16 @@ class AttentionBackward {
     }
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      scoring[strip].differentiate(weights[strip], gradients[strip], step, [&](int i) {
+      const auto terms_of = [&](int i) {
         if constexpr (!kOwnsKeys) return own_terms_[2 * strip + i / 2 % 2];
         const float4 pair =
             *shared_pointer<float4>(met_terms(stage, weights[0].column_of(i / 2 * 2)));
         return i % 2 == 0 ? RowTerms{pair.x, pair.y} : RowTerms{pair.z, pair.w};
-      });
+      };
+      const auto slopes =
+          scoring[strip].to_weights(weights[strip], step, [&](int i) { return terms_of(i).lse; });
+      to_score_gradients(gradients[strip], weights[strip], slopes,
+                         [&](int i) { return terms_of(i).delta; });
     }
     if (masked) {
 #pragma unroll

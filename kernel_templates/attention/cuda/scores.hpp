@@ -27,7 +27,7 @@ class StripScores {
               int query_head = -1)
       : band_(tile.band),
         inner_(Config::kSoftcap ? arguments.scale / arguments.softcap : 1),
-        outer_((Config::kSoftcap ? arguments.softcap : arguments.scale) * kLog2OfE) {
+        outer_(outer_of(arguments)) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const auto [head, token] = tile.row(first_row + Strip<8>::row_of(2 * half));
@@ -40,6 +40,9 @@ class StripScores {
 
   /// It is positive, and left to the multiply-add in front of the exponential.
   float factor() const { return Config::kAlibi ? 1 : outer_; }
+  static float factor(const AttentionArguments& arguments) {
+    return Config::kAlibi ? 1 : outer_of(arguments);
+  }
 
   template <int kColumns, class Step>
   Logit logit(const Strip<kColumns>& dots, const Step& step, int i) const {
@@ -74,19 +77,18 @@ class StripScores {
     }
   }
 
-  /// Turns dot products into weights, and the weights' gradients into those of the scaled dot
-  /// products. `terms_of(i)` gives the RowTerms of an element's query. Hide both results
-  /// afterwards.
-  template <int kColumns, class Step, class TermsOf>
-  void differentiate(Strip<kColumns>& weights, Strip<kColumns>& gradients, const Step& step,
-                     const TermsOf& terms_of) const {
+  /// Turns dot products into weights, and returns the soft cap's slopes. `lse_of(i)` is that of an
+  /// element's query. Hide the weights afterwards.
+  template <int kColumns, class Step, class LseOf>
+  Strip<kColumns> to_weights(Strip<kColumns>& dots, const Step& step, const LseOf& lse_of) const {
+    Strip<kColumns> slopes;
 #pragma unroll
-    for (int i = 0; i < weights.kCount; ++i) {
-      const auto [value, slope] = logit(weights, step, i);
-      const RowTerms terms = terms_of(i);
-      weights.at[i] = power_of_two(fmaf(value, factor(), -terms.lse));
-      gradients.at[i] = weights.at[i] * slope * (gradients.at[i] - terms.delta);
+    for (int i = 0; i < dots.kCount; ++i) {
+      const auto [value, slope] = logit(dots, step, i);
+      dots.at[i] = power_of_two(fmaf(value, factor(), -lse_of(i)));
+      slopes.at[i] = slope;
     }
+    return slopes;
   }
 
  private:
@@ -103,6 +105,10 @@ class StripScores {
     return {step.first[column / kPieceTokens] + Strip<8>::column_of(0), column % kPieceTokens};
   }
 
+  static float outer_of(const AttentionArguments& arguments) {
+    return (Config::kSoftcap ? arguments.softcap : arguments.scale) * kLog2OfE;
+  }
+
   /// The instruction is good to 11 bits, which is enough for bf16 alone.
   static float cap(float x) {
     if constexpr (!kSame<typename Config::Data, BFloat>) return tanhf(x);
@@ -116,5 +122,15 @@ class StripScores {
   int tokens_[2];
   float alibi_[2];
 };
+
+/// Turns the gradients of the weights into those of the scaled dot products. Hide them afterwards.
+template <int kColumns, class DeltaOf>
+void to_score_gradients(Strip<kColumns>& gradients, const Strip<kColumns>& weights,
+                        const Strip<kColumns>& slopes, const DeltaOf& delta_of) {
+#pragma unroll
+  for (int i = 0; i < gradients.kCount; ++i) {
+    gradients.at[i] = weights.at[i] * slopes.at[i] * (gradients.at[i] - delta_of(i));
+  }
+}
 
 }  // namespace structjit::kernels

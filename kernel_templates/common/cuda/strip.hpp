@@ -23,7 +23,7 @@ struct Strip {
 
   void clear() {
 #pragma unroll
-    for (float& sum : at) sum = 0;
+    for (int i = 0; i < kCount; ++i) at[i] = 0;
   }
 
   /// `first` must be known when compiling, or the sums would leave the registers.

@@ -31,6 +31,16 @@ inline void start_box(u32 to, const TensorMap& map, int line, int index, Barrier
       : "memory");
 }
 
+/// For a tensor with two more axes, `inner` and `outer`.
+inline void start_box(u32 to, const TensorMap& map, int outer, int inner, int line, int index,
+                      Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(index), "r"(line), "r"(inner), "r"(outer), "r"(barrier.address)
+      : "memory");
+}
+
 /// To the same place, and the same barrier, in each of the cluster's `kBlocks` blocks.
 template <int kBlocks>
 void start_box_to_cluster(u32 to, const TensorMap& map, int line, int index, Barrier barrier) {

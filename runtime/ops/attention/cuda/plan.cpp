@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/core/arithmetic.hpp"
+#include "runtime/ops/attention/cuda/group_tier.hpp"
 #include "runtime/ops/attention/cuda/warp_tiers.hpp"
 #include "runtime/ops/attention/operation.hpp"
 
@@ -15,17 +16,6 @@ using kernels::TokenAxis;
 
 constexpr std::int64_t kMostSplits = 128;
 constexpr std::int64_t kLeastKeysForSplit = 128;
-
-/// For the kernels that take each row alone. It follows the order of a dense tensor's heads.
-kernels::TileOrder order_rows(std::int64_t batch, int heads, const TokenAxis& axis, int rows) {
-  return {.tokens = rows,
-          .heads = 1,
-          .tiles = static_cast<int>(ceil_div(axis.longest, rows)),
-          .splits = 1,
-          .sequence_stacks = heads,
-          .stacks = batch * heads,
-          .section_stacks = 1};
-}
 
 struct StagedTensor {
   HeadTensor AttentionArguments::* member;
@@ -41,6 +31,16 @@ struct StagedTensor {
 };
 
 }  // namespace
+
+kernels::TileOrder order_rows(std::int64_t batch, int heads, const TokenAxis& axis, int rows) {
+  return {.tokens = rows,
+          .heads = 1,
+          .tiles = static_cast<int>(ceil_div(axis.longest, rows)),
+          .splits = 1,
+          .sequence_stacks = heads,
+          .stacks = batch * heads,
+          .section_stacks = 1};
+}
 
 CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int split)
     : bucket_(bucket), multiprocessors_(target.multiprocessors), split_(split) {
@@ -142,11 +142,19 @@ void CudaPlan::split_keys(AttentionArguments& arguments, Launcher& launcher) con
 }
 
 std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target& target) {
-  return warp_candidates(bucket, target);
+  // A few queries leave most of a group's rows empty, and the other tiers fill theirs with heads.
+  constexpr std::int64_t kLeastQueriesForGroups = 64;
+  std::vector<Config> configs = warp_candidates(bucket, target);
+  if (bucket.queries >= kLeastQueriesForGroups) {
+    const std::vector<Config> by_groups = group_candidates(bucket, target);
+    configs.insert(configs.begin(), by_groups.begin(), by_groups.end());
+  }
+  return configs;
 }
 
 std::unique_ptr<const Plan> cuda_plan(const AttentionProblem& bucket, const Config& config,
                                       const Target& target) {
+  if (config.kernel.starts_with("wgmma")) return group_plan(bucket, config, target);
   return warp_plan(bucket, config, target);
 }
 

@@ -7,6 +7,10 @@
 
 namespace structjit::sparse_attention {
 
+/// For the kernels that take each row alone. It follows the order of a dense tensor's heads.
+kernels::TileOrder order_rows(std::int64_t batch, int heads, const kernels::TokenAxis& axis,
+                              int rows);
+
 /// What the GPU's tiers share: staging, the backward's RowTerms, and the joining of split keys.
 class CudaPlan : public Plan {
  public:

@@ -1,0 +1,104 @@
+#pragma once
+
+#include "attention/cuda/groups/roles.hpp"
+#include "attention/cuda/results.hpp"
+
+namespace structjit::kernels {
+
+/// Each round starts the scores of one step and the weighted values of the step before, and takes
+/// the softmax of the first while the second runs. The rounds go straight on from one tile to the
+/// next, so a short tile loses nothing to starting and finishing.
+///
+/// A product under a condition would make the compiler run them all one at a time. So the block's
+/// first round has values, and its last has scores, that mean nothing and are dropped.
+template <class Config>
+class ForwardGroup {
+  using Pipe = Pipeline<Config>;
+  using Data = typename Config::Data;
+  using Scores = Strip<Pipe::kStep>;
+
+ public:
+  ForwardGroup(const GroupArguments& arguments, int warp)
+      : call_(arguments.attention), place_{warp} {}
+
+  void run() {
+    const Turns<Config::kGroups, Config::kTurns> turns(place_.group());
+    const float factor = StripScores<Config>::factor(call_);
+    Strip<Pipe::kDim> sums{};
+    Square weights[Pipe::kStep / 16] = {};
+    OnlineSoftmax softmax;
+    bool has_weights = false;
+    bool has_sums = false;
+    u32 tiles_taken = 0;
+    int steps_left = 0;
+#pragma unroll 1
+    for (;;) {
+      const bool is_new_tile = steps_left == 0;
+      if (is_new_tile) steps_left = pipe_.take_tile(tiles_taken++);
+      const bool has_step = steps_left > 0;
+
+      Scores scores;
+      if (has_step) pipe_.first.wait_until_filled();
+      turns.wait();
+      pin(sums);
+      open_products();
+      start_product(scores, Operand<typename Pipe::Owned, true>{pipe_.owned(0)}, place_.group_row(),
+                    Operand<typename Pipe::Met, true>{pipe_.first_met()}, 0, false);
+      commit_products();
+      if (has_weights) pipe_.second.wait_until_filled();
+      open_products();
+      start_product(sums, weights, Operand<typename Pipe::Met, false>{pipe_.second_met()}, 0,
+                    has_sums);
+      commit_products();
+      turns.pass();
+
+      const typename Pipe::StepNote note = pipe_.step_note();
+      const OnlineSoftmax before = softmax;
+      if (is_new_tile) softmax = {};
+      wait_for_products<1>();
+      pin(scores);
+      RowPair decay{};
+      if (has_step) {
+        pipe_.release(pipe_.first);
+        if (--steps_left == 0) pipe_.release(pipe_.tiles);
+        to_logits(scores, note, pipe_.tile_note(tiles_taken - 1).tile);
+        decay = softmax.update(scores, factor);
+      }
+
+      pin(scores);
+      wait_for_products<0>();
+      pin(sums);
+      if (has_weights) pipe_.release(pipe_.second);
+      round_to_squares<Data>(weights, scores);
+      if (!is_new_tile) {
+        // Late in a long row, most steps raise no peak.
+        if (__any_sync(kWholeWarp, decay.at[0] != 1 || decay.at[1] != 1)) scale_rows(sums, decay);
+      } else if (has_weights) {
+        const auto& finished = pipe_.tile_note(tiles_taken - 2);
+        store_output<Config>(call_, finished.tile, finished.split, place_.row(), sums,
+                             before.finish(factor));
+      }
+      if (!has_step) return;
+      has_sums = !is_new_tile;
+      has_weights = true;
+    }
+  }
+
+ private:
+  void to_logits(Scores& scores, const typename Pipe::StepNote& note, const Tile& tile) const {
+    if constexpr (Config::kSoftcap || Config::kAlibi) {
+      StripScores<Config>(call_, tile, place_.row()).to_logits(scores, note.step);
+    }
+    if (note.masked)
+      StripScores<Config>(call_, tile, place_.row()).hide(scores, note.step, -kInfinity);
+  }
+
+  const AttentionArguments& call_;
+  WarpPlace place_;
+  Pipe pipe_;
+};
+
+template <class Config>
+using ForwardByGroups = Roles<Config, ForwardGroup<Config>>;
+
+}  // namespace structjit::kernels

@@ -1,0 +1,112 @@
+#pragma once
+
+#include "attention/cuda/groups/arguments.hpp"
+#include "attention/walk.hpp"
+#include "common/cuda/barrier.hpp"
+#include "common/cuda/wgmma.hpp"
+
+namespace structjit::kernels {
+
+/// All that passes through shared memory from the warp that feeds a block to the groups that
+/// multiply. It is three rings: one of tiles, and one for each of the two tensors that they meet.
+/// Each party has its own copy of this, with its places in the rings.
+template <class Config>
+struct Pipeline {
+  using Data = typename Config::Data;
+  static constexpr int kRows = Config::kGroups * kGroupRows;
+  static constexpr int kStep = Config::kStep;
+  static constexpr int kDim = Config::kPaddedDim;
+  static constexpr int kOwnedTensors = Config::kBackward ? 2 : 1;
+  static constexpr int kConsumerWarps = Config::kGroups * kGroupThreads / kWarpThreads;
+  static_assert(Config::kBlock == 0 || Config::kBlock % kRows == 0);
+
+  template <int kTokens>
+  using Tokens = Panel<Data, kTokens, kDim, kDim % 64 == 0 ? 64 : 32>;
+  using Owned = Tokens<kRows>;
+  using Met = Tokens<kStep>;
+  using Steps = Walk<kStep, Config::kBlock>;
+  /// The gradients of the scores, which a tile of keys turns into those of the queries.
+  using Exchange = Panel<Data, kRows, kStep>;
+
+  /// A tile has one step at least, so 0 says that there are no more.
+  struct TileNote {
+    Tile tile;
+    int split;
+    int steps;
+  };
+
+  /// It comes with the first tensor of a step.
+  struct alignas(16) StepNote {
+    typename Steps::Step step;
+    int masked;
+    int query_head;
+  };
+
+  /// What a tile of keys needs of the queries in a step.
+  struct Terms {
+    float lse[kStep];
+    float delta[kStep];
+  };
+
+  Ring<Config::kOwnedStages> tiles{dynamic_shared() + kBarriersAt};
+  Ring<Config::kFirstStages> first{tiles.barriers + tiles.kBytes};
+  Ring<Config::kSecondStages> second{first.barriers + first.kBytes};
+
+  void initialise() const {
+    tiles.initialise(kConsumerWarps);
+    first.initialise(kConsumerWarps);
+    second.initialise(kConsumerWarps);
+    publish_barriers();
+  }
+
+  Owned owned(int which) const {
+    return {dynamic_shared() + (tiles.stage * kOwnedTensors + which) * Owned::kBytes};
+  }
+  Met first_met() const { return {dynamic_shared() + kFirstAt + first.stage * Met::kBytes}; }
+  Met second_met() const { return {dynamic_shared() + kSecondAt + second.stage * Met::kBytes}; }
+  static Exchange exchange(u32 parity) {
+    return {dynamic_shared() + kExchangeAt + parity * Exchange::kBytes};
+  }
+
+  Terms& terms() const { return shared_pointer<Terms>(dynamic_shared() + kTermsAt)[first.stage]; }
+  StepNote& step_note() const {
+    return shared_pointer<StepNote>(dynamic_shared() + kStepNotesAt)[first.stage];
+  }
+
+  /// `number` counts the block's tiles. A note is written before its tile's stage is free and read
+  /// after that is released, so there are more notes than stages.
+  static TileNote& tile_note(u32 number) {
+    return shared_pointer<TileNote>(dynamic_shared() + kTileNotesAt)[number % kTileNotes];
+  }
+
+  /// Waits for a tile, and returns its steps as a value that is known to be the same in all lanes.
+  int take_tile(u32 number) const {
+    tiles.wait_until_filled();
+    return shuffle_from(tile_note(number).steps, 0);
+  }
+
+  /// A consumer's warp has finished with the ring's stage.
+  template <class RingType>
+  static void release(RingType& ring) {
+    __syncwarp();
+    if (lane_index() == 0) ring.emptied().arrive();
+    ring.advance();
+  }
+
+ private:
+  static constexpr int kTileNotes = 8;
+  static constexpr int kFirstAt = Config::kOwnedStages * kOwnedTensors * Owned::kBytes;
+  static constexpr int kSecondAt = kFirstAt + Config::kFirstStages * Met::kBytes;
+  static constexpr int kExchangeAt = kSecondAt + Config::kSecondStages * Met::kBytes;
+  static constexpr int kTermsAt = kExchangeAt + (Config::kSumsQueries ? 2 * Exchange::kBytes : 0);
+  static constexpr int kStepNotesAt =
+      kTermsAt + (Config::kOwnsKeys ? Config::kFirstStages * sizeof(Terms) : 0);
+  static constexpr int kTileNotesAt = kStepNotesAt + Config::kFirstStages * sizeof(StepNote);
+  static constexpr int kBarriersAt = kTileNotesAt + kTileNotes * sizeof(TileNote);
+  static_assert(
+      kBarriersAt +
+          Ring<Config::kOwnedStages + Config::kFirstStages + Config::kSecondStages>::kBytes <=
+      kStepNotesAt + kGroupBookkeepingBytes);
+};
+
+}  // namespace structjit::kernels

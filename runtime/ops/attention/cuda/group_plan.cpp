@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <limits>
+
+#include "attention/cuda/groups/arguments.hpp"
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/core/text.hpp"
+#include "runtime/ops/attention/cuda/group_tier.hpp"
+#include "runtime/ops/attention/cuda/plan.hpp"
+
+namespace structjit::sparse_attention {
+
+int GroupShape::padded_dim(const AttentionProblem& bucket, GroupPass pass) const {
+  // Where groups divide the columns of the queries' gradient, each takes a multiple of 32.
+  const int shares = pass == GroupPass::keys_and_queries ? std::max(rows() / step, 1) : 1;
+  return static_cast<int>(round_up(bucket.head_dim, std::int64_t{32} * shares));
+}
+
+int GroupShape::shared_bytes(const AttentionProblem& bucket, GroupPass pass) const {
+  const int owned = tile_stages * rows() * (pass == GroupPass::forward ? 1 : 2);
+  const int tokens = owned + (stages + second_stages(pass)) * step;
+  const int exchange = pass == GroupPass::keys_and_queries ? 2 * rows() * step : 0;
+  const int terms = pass >= GroupPass::keys ? stages * step * int{sizeof(kernels::RowTerms)} : 0;
+  return (tokens * padded_dim(bucket, pass) + exchange) * size_of(bucket.dtype()) + terms +
+         kernels::kGroupBookkeepingBytes;
+}
+
+namespace {
+
+using kernels::AttentionArguments;
+using kernels::GroupArguments;
+using kernels::HeadTensor;
+
+class GroupPlan final : public CudaPlan {
+ public:
+  GroupPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
+      : CudaPlan(bucket, target, bucket.backward ? 0 : config["split"]),
+        multiprocessors_(target.multiprocessors),
+        tickets_(config["tickets"] != 0) {
+    if (!bucket.backward) {
+      of_queries_ = add_pass(GroupPass::forward, config, "", "attention");
+    } else if (config.kernel == "wgmma") {
+      of_queries_ = add_pass(GroupPass::queries, config, "query_", "attention_backward_queries");
+      of_keys_ = add_pass(GroupPass::keys, config, "key_", "attention_backward_keys");
+    } else {
+      of_keys_ = add_pass(GroupPass::keys_and_queries, config, "key_", "attention_backward");
+      round_ = add(row_source_for(bucket).instantiate(
+          "attention/cuda/groups/round_sums.hpp", "RoundSums", "attention_backward_round",
+          kernels::kSummedRows * static_cast<int>(ceil_div(bucket.head_dim, 16))));
+    }
+  }
+
+ private:
+  struct Pass {
+    GroupPass kind;
+    GroupShape shape;
+    std::size_t kernel;
+  };
+
+  Pass add_pass(GroupPass kind, const Config& config, std::string_view prefix,
+                std::string_view name) {
+    const auto number = [&](std::string_view parameter) {
+      return config[concat(prefix, parameter)];
+    };
+    const GroupShape shape{number("groups"), number("step"), number("tile_stages"),
+                           number("stages"), number("blocks")};
+    const bool forward = kind == GroupPass::forward;
+    const int feeder_registers = number("feeder");
+    Kernel kernel = source_for(bucket())
+                        .flag("kBackward", !forward)
+                        .flag("kOwnsKeys", kind >= GroupPass::keys)
+                        .flag("kSumsQueries", kind == GroupPass::keys_and_queries)
+                        .flag("kTurns", number("turns") != 0)
+                        .flag("kValuesEarly", kind >= GroupPass::keys && number("early") != 0)
+                        .number("kPaddedDim", shape.padded_dim(bucket(), kind))
+                        .number("kGroups", shape.groups)
+                        .number("kStep", shape.step)
+                        .number("kOwnedStages", shape.tile_stages)
+                        .number("kFirstStages", shape.stages)
+                        .number("kSecondStages", shape.second_stages(kind))
+                        .number("kOccupancy", shape.blocks)
+                        .number("kFeederRegisters", feeder_registers)
+                        .instantiate(forward ? "attention/cuda/groups/forward.hpp"
+                                             : "attention/cuda/groups/backward.hpp",
+                                     forward ? "ForwardByGroups" : "BackwardByGroups", name,
+                                     128 * shape.groups + (feeder_registers > 0 ? 128 : 32));
+    kernel.dynamic_shared_bytes = shape.shared_bytes(bucket(), kind);
+    return {kind, shape, add(std::move(kernel))};
+  }
+
+  [[nodiscard]] TileLimits limits_of(const Pass& pass) const {
+    return {pass.shape.rows(), 1, cache_bytes()};
+  }
+
+  void forward(AttentionArguments& arguments, Launcher& launcher) const override {
+    arguments.order = order_queries(bucket(), arguments, limits_of(of_queries_));
+    split_keys(arguments, launcher);
+    launch(of_queries_, arguments, {}, launcher);
+  }
+
+  void backward(AttentionArguments& arguments, Launcher& launcher) const override {
+    if (of_keys_.kind == GroupPass::keys_and_queries) {
+      backward_summed(arguments, launcher);
+      return;
+    }
+    arguments.order = order_queries(bucket(), arguments, limits_of(of_queries_));
+    if (arguments.grad_q.data != nullptr) launch(of_queries_, arguments, {}, launcher);
+    arguments.order = order_keys(bucket(), arguments, limits_of(of_keys_));
+    if (wants_key_gradients(arguments)) launch(of_keys_, arguments, {}, launcher);
+  }
+
+  void backward_summed(AttentionArguments& arguments, Launcher& launcher) const {
+    const int dim = of_keys_.shape.padded_dim(bucket(), of_keys_.kind);
+    const HeadTensor sums = scratch_rows(launcher, arguments.batch, arguments.heads,
+                                         arguments.queries, dim, sizeof(float));
+    const std::int64_t count =
+        std::max(arguments.batch * sums.batch_stride, arguments.heads * sums.head_stride);
+    launcher.fill(sums.data, 0, count * size_of(DType::f32));
+    // The sums of a query take as much of the cache as its two rows of input.
+    TileLimits limits = limits_of(of_keys_);
+    limits.cache_bytes /= 2;
+    arguments.order = order_keys(bucket(), arguments, limits);
+    launch(of_keys_, arguments, sums, launcher);
+    if (arguments.grad_q.data == nullptr) return;
+    arguments.order =
+        order_rows(arguments.batch, arguments.heads, arguments.queries, kernels::kSummedRows);
+    const GroupArguments rounding{{}, {}, arguments, nullptr, sums};
+    launcher.launch(round_, {arguments.order.blocks()}, &rounding);
+  }
+
+  void launch(const Pass& pass, const AttentionArguments& call, const HeadTensor& grad_q_sums,
+              Launcher& launcher) const {
+    GroupArguments arguments{{}, {}, call, nullptr, grad_q_sums};
+    const bool owns_keys = pass.kind >= GroupPass::keys;
+    const int piece =
+        bucket().block() == 0 ? pass.shape.step : std::min(pass.shape.step, bucket().block());
+    const int chunk = pass.shape.padded_dim(bucket(), pass.kind) % 64 == 0 ? 64 : 32;
+    const auto describe = [&](const HeadTensor& tensor, bool of_keys, int which) {
+      const bool owned = of_keys == owns_keys;
+      const int tokens = (of_keys ? call.keys : call.queries).extent;
+      // The kernel copies these without TMA.
+      if (tokens == 0 || tensor.token_stride == 0) return;
+      const auto extent = [](std::int64_t count, std::int64_t stride) {
+        return stride == 0 ? 1 : count;
+      };
+      const auto usable = [&](std::int64_t stride) {
+        return stride == 0 ? tensor.token_stride : stride;
+      };
+      launcher.describe(
+          {.data = tensor.data,
+           .rank = 4,
+           .extents = {bucket().head_dim, tokens,
+                       extent(of_keys ? call.heads / call.group : call.heads, tensor.head_stride),
+                       extent(call.batch, tensor.batch_stride)},
+           .strides = {tensor.token_stride, usable(tensor.head_stride),
+                       usable(tensor.batch_stride)},
+           .length = chunk,
+           .lines = owned ? pass.shape.rows() : piece},
+          owned ? arguments.owned[which] : arguments.met[which]);
+    };
+    const std::int64_t tiles = call.order.blocks();
+    if (tiles == 0) return;
+    describe(call.q, false, 0);
+    describe(call.k, true, 0);
+    describe(call.v, true, 1);
+    if (pass.kind != GroupPass::forward) describe(call.grad_out, false, 1);
+
+    const std::int64_t resident = multiprocessors_ * pass.shape.blocks;
+    if (tickets_ && tiles > resident) {
+      arguments.tickets = static_cast<kernels::u32*>(launcher.scratch(sizeof(kernels::u32)));
+      launcher.fill(arguments.tickets, 0, sizeof(kernels::u32));
+    }
+    // Too many tiles to number become too many blocks, which the Launcher reports.
+    launcher.launch(pass.kernel,
+                    {tiles > std::numeric_limits<int>::max() ? tiles : std::min(tiles, resident)},
+                    &arguments);
+  }
+
+  std::int64_t multiprocessors_;
+  bool tickets_;
+  Pass of_queries_{};
+  Pass of_keys_{};
+  std::size_t round_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<const Plan> group_plan(const AttentionProblem& bucket, const Config& config,
+                                       const Target& target) {
+  return std::make_unique<GroupPlan>(bucket, config, target);
+}
+
+}  // namespace structjit::sparse_attention
