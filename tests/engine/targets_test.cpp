@@ -37,7 +37,7 @@ constexpr std::array kProblems{
     R"({"op":"attention","dtype":"bf16","head_dim":128,"band":"causal","key_heads":16,"queries":8192,"keys":8192})",
     R"({"op":"attention","dtype":"f16","head_dim":72,"mask":"blocks16","softcap":true,"alibi":true,"unaligned":true,
         "group":4,"keys":8192,"visible":1024})",
-    R"({"op":"attention","dtype":"f16","head_dim":64,"backward":true,"mask":"blocks64","queries":4096,"keys":4096})",
+    R"({"op":"attention","dtype":"f16","head_dim":128,"backward":true,"mask":"blocks128","queries":4096,"keys":4096})",
     R"({"op":"block_mask","from_lists":true})",
     R"({"op":"diag_mult","dtype":"c64","summed":true})"};
 
@@ -51,6 +51,8 @@ void check_binary(const Kernel& kernel, const Binary& binary, const Target& targ
   CHECK(binary.bytes.starts_with("\177ELF"));
   CHECK(binary.log.find("warning") == std::string::npos);
   if (target.kind == DeviceKind::cpu) return;
+  // This is all that ptxas says when it runs wgmma one at a time, or ignores setmaxnreg.
+  CHECK(binary.log.find("Performance Loss") == std::string::npos);
   REQUIRE(number_before(binary.log, "registers") > 0);
   CHECK(number_before(binary.log, "bytes smem") + kernel.dynamic_shared_bytes <=
         target.shared_memory_limit);

@@ -59,7 +59,7 @@ class OnlineSoftmax {
       float total = total_[half];
       total += shuffle_xor(total, 1);
       total += shuffle_xor(total, 2);
-      result.normalisers.at[half] = total == 0 ? 0 : __frcp_rn(total);
+      result.normalisers.at[half] = total == 0 ? 0 : __fdividef(1, total);
       result.lse.at[half] = __fmul_rn(peak_[half], factor) + __log2f(total);
     }
     return result;

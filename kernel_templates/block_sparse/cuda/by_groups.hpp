@@ -79,10 +79,9 @@ struct ByGroups {
   }
 
   static void release(Barrier emptied) {
-    if (lane_index() >= kCluster) return;
     if constexpr (kCluster == 1) {
-      emptied.arrive();
-    } else {
+      emptied.arrive_if(lane_index() == 0);
+    } else if (lane_index() < kCluster) {
       emptied.arrive_in(lane_index());
     }
   }

@@ -31,12 +31,12 @@ class ByRows {
 
   static void run(const Arguments& arguments) {
     constexpr int kTeams = kThreads / kTeam;
-    const i64 lines = i64{arguments.runs.count} * kTile;
-    const auto blocks_in_slab = static_cast<u32>((lines + kTeams - 1) / kTeams);
-    const i64 line = i64{blockIdx.x % blocks_in_slab} * kTeams + threadIdx.x / kTeam;
-    const int column =
-        (blockIdx.x / blocks_in_slab * kColumnLanes + threadIdx.x % kColumnLanes) * kWidth;
-    const auto index = static_cast<int>(line / kTile);
+    const u32 lines = u32(arguments.runs.count) * kTile;
+    const u32 blocks_in_slab = (lines + kTeams - 1) / kTeams;
+    const u32 slab = blockIdx.x < blocks_in_slab ? 0 : blockIdx.x / blocks_in_slab;
+    const u32 line = (blockIdx.x - slab * blocks_in_slab) * kTeams + threadIdx.x / kTeam;
+    const int column = (slab * kColumnLanes + threadIdx.x % kColumnLanes) * kWidth;
+    const int index = line / kTile;
     const Run run = line < lines ? arguments.runs[index] : Run{};
 
     ByRows team(arguments, column);
@@ -50,7 +50,7 @@ class ByRows {
     }
     team.combine();
 
-    const i64 row = i64{run.row} * kTile + line % kTile;
+    const int row = run.row * kTile + line % kTile;
     if (line >= lines || row >= arguments.c.rows || !team.inside_ || entry_lane() != 0) return;
     if (index < arguments.runs.piece_count) {
       store<float>(arguments.partials, line, column, [&](int i) { return team.sums_[i]; });
@@ -124,38 +124,48 @@ class ByRows {
     return pack;
   }
 
-  void add_through_queue(const Run& run, int row) {
-    constexpr int kAdjacent = smallest(kTile, 4);
-    constexpr int kRounds = kTile == 1 ? 4 : 2;
-    constexpr int kCapacity = kRounds * kWarpThreads * kAdjacent;
-    __shared__ Entry queues[kThreads / kWarpThreads][kCapacity];
-    Entry* queue = queues[threadIdx.x / kWarpThreads];
+  static constexpr int kAdjacent = smallest(kTile, 4);
+  static constexpr int kRounds = 2;
+  static constexpr int kCapacity = kRounds * kWarpThreads * kAdjacent;
+
+  /// Queues the entries among kCapacity positions of a row, from `first` on. Returns how many.
+  int gather(Entry* queue, const Run& run, int row, int first) const {
     const u32 lane = threadIdx.x % kWarpThreads;
     const auto inner = static_cast<int>(arguments_.b.rows);
-
-    const int length = run.count * kTile;
-    for (int first = 0; first < length; first += kCapacity) {
-      int columns[kRounds];
-      Pack<Data, kAdjacent> packs[kRounds];
+    int columns[kRounds];
+    Pack<Data, kAdjacent> packs[kRounds];
 #pragma unroll
-      for (int round = 0; round < kRounds; ++round) {
-        const int position = first + (round * kWarpThreads + lane) * kAdjacent;
-        columns[round] = inner;
-        if (position >= length) continue;
-        const Link link = arguments_.links[run.first + position / kTile];
-        columns[round] = link.column * kTile + position % kTile;
-        packs[round] = elements_of<kAdjacent>(link.slot, row, position % kTile);
-      }
-      int count = 0;
+    for (int round = 0; round < kRounds; ++round) {
+      const u32 position = first + (round * kWarpThreads + lane) * kAdjacent;
+      columns[round] = inner;
+      if (position >= run.count * kTile) continue;
+      const Link link = arguments_.links[run.first + position / kTile];
+      columns[round] = link.column * kTile + position % kTile;
+      packs[round] = elements_of<kAdjacent>(link.slot, row, position % kTile);
+    }
+    int count = kTile == 1 ? smallest(run.count - first, kCapacity) : 0;
 #pragma unroll
-      for (int i = 0; i < kRounds * kAdjacent; ++i) {
-        const Entry entry{columns[i / kAdjacent] + i % kAdjacent,
-                          widen(packs[i / kAdjacent].get(i % kAdjacent))};
-        const bool kept = entry.column < inner && (kTile == 1 || entry.value != 0);
+    for (int i = 0; i < kRounds * kAdjacent; ++i) {
+      const Entry entry{columns[i / kAdjacent] + i % kAdjacent,
+                        widen(packs[i / kAdjacent].get(i % kAdjacent))};
+      if constexpr (kTile == 1) {
+        queue[i * kWarpThreads + lane] = entry;
+      } else {
+        const bool kept = entry.column < inner && entry.value != 0;
         const u32 keepers = __ballot_sync(kWholeWarp, kept);
         if (kept) queue[count + __popc(keepers & ((1U << lane) - 1))] = entry;
         count += __popc(keepers);
       }
+    }
+    return count;
+  }
+
+  void add_through_queue(const Run& run, int row) {
+    __shared__ __align__(16) Entry queues[kThreads / kWarpThreads][kCapacity];
+    Entry* queue = queues[threadIdx.x / kWarpThreads];
+#pragma unroll 1
+    for (int first = 0; first < run.count * kTile; first += kCapacity) {
+      const int count = gather(queue, run, row, first);
       __syncwarp();
       add(count, [&](int k) { return queue[k]; });
       __syncwarp();

@@ -18,8 +18,14 @@ struct Barrier {
                  : "memory");
   }
 
-  void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  /// Unlike a branch, this does not make the warp vote on who needs the address.
+  void arrive_if(bool condition) const {
+    asm volatile(
+        "{ .reg .pred arrives;\n"
+        "setp.ne.u32 arrives, %1, 0;\n"
+        "@arrives mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address),
+        "r"(u32{condition})
+        : "memory");
   }
 
   /// At this barrier's twin in a block of the cluster.

@@ -51,6 +51,19 @@ void start_box_to_cluster(u32 to, const TensorMap& map, int line, int index, Bar
       : "memory");
 }
 
+/// Adds floats in shared memory to those in global memory, each atomically.
+inline void start_adding(float* to, u32 from, int bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to),
+      "r"(from), "r"(bytes)
+      : "memory");
+}
+
+/// After this, the shared memory that the thread's additions came from may be used again.
+inline void wait_until_read() {
+  asm volatile("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
 /// Lets TMA and wgmma see what this thread has written to shared memory.
 inline void publish_to_async_units() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -26,6 +26,12 @@ void arrange(TileOrder& order, const AttentionProblem& bucket, const AttentionAr
              int group_stacks, std::int64_t tokens_met, std::int64_t cache_bytes) {
   order.sequence_stacks = arguments.heads / arguments.group * group_stacks;
   order.stacks = arguments.batch * order.sequence_stacks;
+  // Only causal tiles have lengths that are known to differ. Others go head by head, which spreads
+  // the reading of memory evenly.
+  if (bucket.band != BandKind::causal) {
+    order.section_stacks = group_stacks;
+    return;
+  }
   const std::int64_t group_bytes = 2 * tokens_met * bucket.head_dim * size_of(bucket.dtype());
   const std::int64_t groups = std::max<std::int64_t>(order.stacks / group_stacks, 1);
   const std::int64_t fitting =

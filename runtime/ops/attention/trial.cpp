@@ -48,15 +48,13 @@ detail::HostBlockMask random_mask(const AttentionProblem& problem) {
   const int block = problem.block();
   const detail::BlockMaskLayout layout{1, 1, ceil_div(problem.queries, block),
                                        ceil_div(problem.keys, block), block};
-  const double share = static_cast<double>(problem.keys_seen()) / static_cast<double>(problem.keys);
-  std::geometric_distribution<std::int64_t> gap(std::min(share, 0.9999));
+  const std::int64_t count = ceil_div(problem.keys_seen(), block);
+  std::uniform_int_distribution<std::int64_t> any_block(0, layout.key_blocks - 1);
   std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp): every trial is meant to be the same.
   return pack_lists(
       layout, [&](std::int64_t, std::int64_t row, std::vector<std::int32_t>& entries) {
         std::set kept{std::max<std::int64_t>(row + layout.key_blocks - layout.query_blocks, 0)};
-        for (std::int64_t at = gap(random); at < layout.key_blocks; at += 1 + gap(random)) {
-          kept.insert(at);
-        }
+        while (std::ssize(kept) < count) kept.insert(any_block(random));
         entries.insert(entries.end(), kept.begin(), kept.end());
       });
 }

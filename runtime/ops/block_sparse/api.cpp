@@ -6,6 +6,7 @@
 #include "runtime/engine/engine.hpp"
 #include "runtime/ops/block_sparse/operands.hpp"
 #include "runtime/ops/block_sparse/operation.hpp"
+#include "runtime/ops/block_sparse/tile_cost.hpp"
 #include "runtime/ops/common/staging.hpp"
 
 namespace structjit::block_sparse {
@@ -111,14 +112,10 @@ namespace structjit::detail {
 using namespace block_sparse;
 
 SparseRoute route_for(const PatternSummary& pattern, DType dtype, DeviceKind device) {
-  // The share of a tile below which skipping its zeros is quicker than multiplying them.
-  constexpr double kLeastFill = 0.2;
-  // Tensor cores take a tile in the time that they need to fetch its rows of the dense operand.
-  constexpr double kLeastNonzerosInTileRow = 0.25;
   const auto tile = static_cast<double>(pattern.tile);
-  const double least_in_tile = device == DeviceKind::cuda && is_16_bit(dtype)
-                                   ? kLeastNonzerosInTileRow * tile
-                                   : kLeastFill * tile * tile;
+  double least_in_tile = tile_cost(pattern.tile, dtype, device);
+  // The row route reads whole tiles too, and tensor cores need little longer than that takes.
+  if (device == DeviceKind::cuda && is_16_bit(dtype)) least_in_tile = tile / 4;
   const bool is_thin =
       static_cast<double>(pattern.nonzeros) < least_in_tile * static_cast<double>(pattern.tiles);
   return pattern.tile == 1 || is_thin ? SparseRoute::rows : SparseRoute::tiles;

@@ -146,6 +146,7 @@ std::vector<Config> row_candidates(const SpmmProblem& bucket) {
     const bool queued = bucket.tile > 1 || across >= 8;
     return Config{"rows",
                   {{"threads", 128},
+
                    {"column_lanes", across},
                    {"entry_lanes", queued ? 32 / across : std::min(along, 32 / across)},
                    {"in_flight", in_flight},
@@ -153,8 +154,7 @@ std::vector<Config> row_candidates(const SpmmProblem& bucket) {
   };
   const int entry_lanes =
       clamped(std::max(bucket.tiles / bucket.rows / 4, bucket.longest_row / 64), 1, 32);
-  std::vector<Config> configs{
-      with(column_lanes, entry_lanes, bucket.tile > 1 && column_lanes >= 8 ? 8 : 4)};
+  std::vector<Config> configs{with(column_lanes, entry_lanes, column_lanes >= 8 ? 8 : 4)};
   const Config narrower = with(std::max(column_lanes / 2, 1), 2 * entry_lanes, 4);
   if (narrower != configs.front()) configs.push_back(narrower);
   return configs;

@@ -11,16 +11,18 @@ inline constexpr int kGroupBookkeepingBytes = 1536;
 
 /// A block takes `kSummedRows` queries when their gradient is rounded.
 inline constexpr int kSummedRows = 16;
+inline constexpr int kSummedColumns = 16;
 
 struct GroupArguments {
-  /// A tile of queries owns q and grad_out, and meets k and v. One of keys does the opposite.
-  TensorMap owned[2];
-  TensorMap met[2];
+  /// Those of q and grad_out, and of k and v.
+  TensorMap maps[2][2];
   AttentionArguments attention;
+  bool has_maps;  ///< TMA cannot describe a tensor with no tokens, or with one that repeats.
   /// Counts the tiles that have been taken after each block's first. If it is null, a block takes
   /// every gridDim-th tile.
   u32* tickets;
-  /// In float. Of every 16 columns, 2i, 2i + 1, 2i + 8 and 2i + 9 lie together, as a lane has them.
+  /// In float, as blocks of `kSummedColumns` that lie `stride` apart. In a block, columns 2i, 2i +
+  /// 1, 2i + 8 and 2i + 9 are adjacent, as a lane has them.
   HeadTensor grad_q_sums;
 };
 

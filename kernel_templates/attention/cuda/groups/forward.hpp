@@ -5,6 +5,31 @@
 
 namespace structjit::kernels {
 
+/// The groups of a block start their products in turn. So the tensor cores work for one while the
+/// others take exponentials, instead of all wanting the same unit at once.
+template <class Config>
+class Turns {
+  static constexpr int kGroups = Config::kGroups;
+  static constexpr int kFirstNumber = Pipeline<Config>::kTurn;
+
+ public:
+  explicit Turns(int group)
+      : own_{kFirstNumber + group}, next_{kFirstNumber + (group + 1) % kGroups} {
+    if (group == kGroups - 1) pass();
+  }
+
+  void wait() const {
+    if constexpr (kGroups > 1) own_.arrive_and_wait();
+  }
+  void pass() const {
+    if constexpr (kGroups > 1) next_.arrive();
+  }
+
+ private:
+  NumberedBarrier<2 * kGroupThreads> own_;
+  NumberedBarrier<2 * kGroupThreads> next_;
+};
+
 /// Each round starts the scores of one step and the weighted values of the step before, and takes
 /// the softmax of the first while the second runs. The rounds go straight on from one tile to the
 /// next, so a short tile loses nothing to starting and finishing.
@@ -22,7 +47,7 @@ class ForwardGroup {
       : call_(arguments.attention), place_{warp} {}
 
   void run() {
-    const Turns<Config::kGroups, Config::kTurns> turns(place_.group());
+    const Turns<Config> turns(place_.group());
     const float factor = StripScores<Config>::factor(call_);
     Strip<Pipe::kDim> sums{};
     Square weights[Pipe::kStep / 16] = {};
@@ -71,8 +96,10 @@ class ForwardGroup {
       if (has_weights) pipe_.release(pipe_.second);
       round_to_squares<Data>(weights, scores);
       if (!is_new_tile) {
-        // Late in a long row, most steps raise no peak.
-        if (__any_sync(kWholeWarp, decay.at[0] != 1 || decay.at[1] != 1)) scale_rows(sums, decay);
+        // Late in a long row most steps raise no peak, but to ask costs as much as 32 products.
+        if (sums.kCount <= 32 || __any_sync(kWholeWarp, decay.at[0] != 1 || decay.at[1] != 1)) {
+          scale_rows(sums, decay);
+        }
       } else if (has_weights) {
         const auto& finished = pipe_.tile_note(tiles_taken - 2);
         store_output<Config>(call_, finished.tile, finished.split, place_.row(), sums,

@@ -16,7 +16,7 @@ struct Pipeline {
   static constexpr int kRows = Config::kGroups * kGroupRows;
   static constexpr int kStep = Config::kStep;
   static constexpr int kDim = Config::kPaddedDim;
-  static constexpr int kOwnedTensors = Config::kBackward ? 2 : 1;
+  static constexpr int kOwnedTensors = Config::kGradOwn ? 2 : 1;
   static constexpr int kConsumerWarps = Config::kGroups * kGroupThreads / kWarpThreads;
   static_assert(Config::kBlock == 0 || Config::kBlock % kRows == 0);
 
@@ -27,6 +27,9 @@ struct Pipeline {
   using Steps = Walk<kStep, Config::kBlock>;
   /// The gradients of the scores, which a tile of keys turns into those of the queries.
   using Exchange = Panel<Data, kRows, kStep>;
+
+  /// The first of each kind of NumberedBarrier. All but the first kind have one for each group.
+  enum BarrierNumber { kExchanged = 1, kTurn = 2, kPosted = 6, kCollected = 10 };
 
   /// A tile has one step at least, so 0 says that there are no more.
   struct TileNote {
@@ -48,6 +51,13 @@ struct Pipeline {
     float delta[kStep];
   };
 
+  /// Where a share of the queries' gradient goes.
+  struct alignas(16) ShareLabel {
+    u32 tile;
+    int query_head;
+    int first;
+  };
+
   Ring<Config::kOwnedStages> tiles{dynamic_shared() + kBarriersAt};
   Ring<Config::kFirstStages> first{tiles.barriers + tiles.kBytes};
   Ring<Config::kSecondStages> second{first.barriers + first.kBytes};
@@ -66,6 +76,11 @@ struct Pipeline {
   Met second_met() const { return {dynamic_shared() + kSecondAt + second.stage * Met::kBytes}; }
   static Exchange exchange(u32 parity) {
     return {dynamic_shared() + kExchangeAt + parity * Exchange::kBytes};
+  }
+
+  static u32 outboxes() { return dynamic_shared() + kOutboxesAt; }
+  static ShareLabel& share_label(int group) {
+    return shared_pointer<ShareLabel>(dynamic_shared() + kLabelsAt)[group];
   }
 
   Terms& terms() const { return shared_pointer<Terms>(dynamic_shared() + kTermsAt)[first.stage]; }
@@ -89,7 +104,7 @@ struct Pipeline {
   template <class RingType>
   static void release(RingType& ring) {
     __syncwarp();
-    if (lane_index() == 0) ring.emptied().arrive();
+    ring.emptied().arrive_if(lane_index() == 0);
     ring.advance();
   }
 
@@ -98,10 +113,14 @@ struct Pipeline {
   static constexpr int kFirstAt = Config::kOwnedStages * kOwnedTensors * Owned::kBytes;
   static constexpr int kSecondAt = kFirstAt + Config::kFirstStages * Met::kBytes;
   static constexpr int kExchangeAt = kSecondAt + Config::kSecondStages * Met::kBytes;
-  static constexpr int kTermsAt = kExchangeAt + (Config::kSumsQueries ? 2 * Exchange::kBytes : 0);
+  static constexpr int kOutboxesAt =
+      kExchangeAt + (Config::kSumsQueries ? 2 * Exchange::kBytes : 0);
+  static constexpr int kTermsAt =
+      kOutboxesAt + (Config::kSumsQueries ? kStep * kDim * sizeof(float) : 0);
   static constexpr int kStepNotesAt =
       kTermsAt + (Config::kOwnsKeys ? Config::kFirstStages * sizeof(Terms) : 0);
-  static constexpr int kTileNotesAt = kStepNotesAt + Config::kFirstStages * sizeof(StepNote);
+  static constexpr int kLabelsAt = kStepNotesAt + Config::kFirstStages * sizeof(StepNote);
+  static constexpr int kTileNotesAt = kLabelsAt + Config::kGroups * sizeof(ShareLabel);
   static constexpr int kBarriersAt = kTileNotesAt + kTileNotes * sizeof(TileNote);
   static_assert(
       kBarriersAt +

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attention/cuda/groups/feeder.hpp"
+#include "attention/cuda/groups/query_shares.hpp"
 #include "common/cuda/entry.hpp"
 
 namespace structjit::kernels {
@@ -25,10 +26,22 @@ struct Roles {
   static void run(const Arguments& arguments) {
     const int warp = warp_index();
     if (threadIdx.x == 0) Pipeline<Config>().initialise();
+    if (threadIdx.x == kThreads - 1) {
+      for (const TensorMap(&pair)[2] : arguments.maps) {
+        prefetch(pair[0]);
+        prefetch(pair[1]);
+      }
+    }
     __syncthreads();
     if (warp >= Pipeline<Config>::kConsumerWarps) {
       if constexpr (kTradesRegisters) shrink_registers<Config::kFeederRegisters>();
-      if (warp == Pipeline<Config>::kConsumerWarps) Feeder<Config>(arguments).run();
+      const int spare = warp - Pipeline<Config>::kConsumerWarps;
+      if (spare == 0) {
+        Feeder<Config>(arguments).run();
+      } else if (spare <= kGroups) {
+        if constexpr (Config::kSumsQueries)
+          QueryShares<Config>(spare - 1).run_courier(arguments.grad_q_sums);
+      }
     } else {
       if constexpr (kTradesRegisters) grow_registers<consumer_registers()>();
       Consumer(arguments, warp).run();
@@ -36,37 +49,13 @@ struct Roles {
   }
 };
 
-/// A warp of a group makes the rows of its Strips, and the group's first one names them to wgmma.
+/// Where a consumer's warp lies in the tile.
 struct WarpPlace {
   int warp;
 
   int group() const { return warp / 4; }
   int group_row() const { return group() * kGroupRows; }
   int row() const { return warp * kStripRows; }
-};
-
-/// The groups of a block start their products in turn. So the tensor cores work for one while the
-/// others take exponentials, instead of all wanting the same unit at once.
-template <int kGroups, bool kEnabled>
-class Turns {
- public:
-  explicit Turns(int group)
-      : own_{kFirstNumber + group}, next_{kFirstNumber + (group + 1) % kGroups} {
-    if (group == kGroups - 1) pass();
-  }
-
-  void wait() const {
-    if constexpr (kEnabled && kGroups > 1) own_.arrive_and_wait();
-  }
-  void pass() const {
-    if constexpr (kEnabled && kGroups > 1) next_.arrive();
-  }
-
- private:
-  static constexpr int kFirstNumber = 2;
-
-  NumberedBarrier<2 * kGroupThreads> own_;
-  NumberedBarrier<2 * kGroupThreads> next_;
 };
 
 }  // namespace structjit::kernels

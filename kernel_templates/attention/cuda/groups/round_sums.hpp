@@ -12,7 +12,7 @@ template <class Config>
 struct RoundSums {
   using Arguments = GroupArguments;
   using Data = typename Config::Data;
-  static constexpr int kThreadsInRow = (Config::kHeadDim + 15) / 16;
+  static constexpr int kThreadsInRow = (Config::kHeadDim + kSummedColumns - 1) / kSummedColumns;
   static constexpr int kThreads = kSummedRows * kThreadsInRow;
 
   static void run(const Arguments& arguments) {
@@ -20,10 +20,11 @@ struct RoundSums {
     const TilePlace place(call.order, blockIdx.x);
     const SequenceTokens queries(call.queries, place.batch);
     const int token = place.tile * kSummedRows + threadIdx.x / kThreadsInRow;
-    const int column = threadIdx.x % kThreadsInRow * 16;
+    const int column = threadIdx.x % kThreadsInRow * kSummedColumns;
     if (token >= queries.length) return;
-    Pack<float, 16> sums;
-    sums.load(queries.row<const float>(arguments.grad_q_sums, place.first_head, token) + column);
+    Pack<float, kSummedColumns> sums;
+    sums.load(queries.row<const float>(arguments.grad_q_sums, place.first_head, token) +
+              column / kSummedColumns * arguments.grad_q_sums.stride);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (column + 8 * half >= Config::kHeadDim) break;

@@ -1,14 +1,13 @@
 #include <algorithm>
+#include <cmath>
 
-#include "runtime/core/arithmetic.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/ops/attention/cuda/group_tier.hpp"
 
 namespace structjit::sparse_attention {
 namespace {
 
-/// Past this, a group has no room for the gradients of both keys and values.
-constexpr int kWidestBackward = 128;
+double real(std::int64_t count) { return static_cast<double>(count); }
 
 class GroupPolicy {
  public:
@@ -16,66 +15,110 @@ class GroupPolicy {
       : bucket_(bucket),
         target_(target),
         narrow_(bucket.head_dim <= 64),
-        most_groups_(bucket.block() == 64 ? 1 : 2) {}
+        wide_(bucket.head_dim > kWidestForBothGradients) {}
 
+  /// Groups that share a tile share its keys, but blocks of one group fit a small call, or a narrow
+  /// window, more closely. A block of a mask must hold a whole tile.
   std::vector<Config> candidates() {
-    if (!bucket_.backward) {
-      offer_forward();
-    } else if (bucket_.head_dim <= kWidestBackward) {
-      offer_backward();
-    }
+    const bool shares = bucket_.block() != 64;
+    const bool is_small = load(128) < 2 && bucket_.keys_seen() < kLeastKeysToSplit;
+    // Two groups of so wide a head have room only for half steps.
+    const bool is_cramped = bucket_.backward && bucket_.head_dim > 192;
+    const bool alone_first = !shares || is_small || is_cramped ||
+                             (bucket_.band == BandKind::window && bucket_.visible <= 128);
+    if (alone_first) offer_alone();
+    if (shares) offer_sharing();
+    if (!alone_first) offer_alone();
     return configs_;
   }
 
  private:
+  static constexpr std::int64_t kLeastKeysToSplit = 1024;
+
+  /// Tiles of queries for each multiprocessor.
+  [[nodiscard]] double load(int rows) const {
+    return real(bucket_.batch) * real(bucket_.key_heads) * real(bucket_.group) *
+           std::ceil(real(bucket_.queries) / rows) / target_.multiprocessors;
+  }
+
+  /// Clearing the counter takes about as long as six products of 64 queries by 64 keys.
+  [[nodiscard]] int tickets() const {
+    const bool is_uneven = bucket_.band == BandKind::causal || bucket_.lengths != Lengths::equal;
+    return load(64) * real(bucket_.keys_seen()) / 64 > (is_uneven ? 64 : 256) ? 1 : 0;
+  }
+
+  /// Takes the most stages that fit.
   void add_shape(Config& config, std::string_view prefix, GroupPass pass, int groups, int step,
                  int blocks) const {
-    GroupShape shape{groups, step, 2, 4, blocks};
-    while (shape.shared_bytes(bucket_, pass) >
-           (target_.shared_memory_limit + 1024) / blocks - 1024) {
-      --(shape.stages > 2 || shape.tile_stages == 1 ? shape.stages : shape.tile_stages);
+    constexpr int kReservedForBlock = 1024;
+    const int room = (target_.shared_memory_limit + kReservedForBlock) / blocks - kReservedForBlock;
+    GroupShape shape{groups, step, pass == GroupPass::all_gradients ? 1 : 2, 4, blocks};
+    while (shape.shared_bytes(bucket_, pass) > room) {
+      if (shape.stages > 2) {
+        --shape.stages;
+      } else if (shape.tile_stages > 1) {
+        shape = {groups, shape.step, 1, 4, blocks};
+      } else {
+        shape = {groups, shape.step / 2, 1, 4, blocks};
+      }
     }
     config.parameters.insert({{concat(prefix, "groups"), shape.groups},
                               {concat(prefix, "step"), shape.step},
                               {concat(prefix, "tile_stages"), shape.tile_stages},
                               {concat(prefix, "stages"), shape.stages},
-                              {concat(prefix, "feeder"), groups == 1   ? 0
-                                                         : groups == 2 ? 40
-                                                                       : 32},
-                              {concat(prefix, "turns"), pass == GroupPass::forward},
-                              {concat(prefix, "early"), 0},
                               {concat(prefix, "blocks"), shape.blocks}});
   }
 
-  void offer_forward() {
-    const auto offer = [&](int groups, int step, int blocks) {
-      Config config{"wgmma",
-                    {{"tickets", 1},
-                     {"split", bucket_.keys >= 1024 && bucket_.batch * bucket_.key_heads < 8}}};
-      add_shape(config, "", GroupPass::forward, groups, step, blocks);
-      configs_.push_back(config);
-    };
-    if (narrow_ && bucket_.block() == 0) offer(3, 128, 1);
-    if (most_groups_ == 2) offer(2, bucket_.head_dim <= 128 ? 128 : 64, 1);
-    offer(1, narrow_ ? 128 : 64, bucket_.head_dim <= 128 ? 2 : 1);
+  void offer_forward(int groups, int step, int blocks) {
+    const bool splits = bucket_.keys_seen() >= kLeastKeysToSplit && load(64 * groups) <= blocks;
+    Config config{"wgmma", {{"tickets", tickets()}, {"split", splits ? blocks : 0}}};
+    add_shape(config, "", GroupPass::forward, groups, step, blocks);
+    configs_.push_back(config);
   }
 
-  void offer_backward() {
-    const int step = narrow_ && most_groups_ == 2 ? 128 : 64;
-    const int blocks = narrow_ && most_groups_ == 1 ? 2 : 1;
-    Config summed{"wgmma_summed", {{"tickets", 1}}};
-    add_shape(summed, "key_", GroupPass::keys_and_queries, most_groups_, step, blocks);
-    if (!bucket_.repeatable) configs_.push_back(summed);
-    Config repeatable{"wgmma", {{"tickets", 1}}};
-    add_shape(repeatable, "key_", GroupPass::keys, most_groups_, step, blocks);
-    add_shape(repeatable, "query_", GroupPass::queries, most_groups_, step, blocks);
-    configs_.push_back(repeatable);
+  void offer_repeatable(int groups, int query_step, int query_blocks, int key_step,
+                        int key_blocks) {
+    Config config{"wgmma", {{"tickets", tickets()}}};
+    add_shape(config, "query_", GroupPass::queries, groups, query_step, query_blocks);
+    add_shape(config, "key_", key_pass_for(bucket_), groups, key_step, key_blocks);
+    if (wide_) add_shape(config, "value_", GroupPass::values, groups, key_step, key_blocks);
+    configs_.push_back(config);
+  }
+
+  void offer_summed(int step) {
+    Config config{"wgmma_summed", {{"tickets", tickets()}}};
+    add_shape(config, "key_", GroupPass::all_gradients, 2, step, 1);
+    configs_.push_back(config);
+  }
+
+  void offer_alone() {
+    if (!bucket_.backward) {
+      offer_forward(1, 64, narrow_ ? 3 : wide_ ? 1 : 2);
+    } else {
+      offer_repeatable(1, 64, narrow_ ? 3 : wide_ ? 1 : 2, 64, narrow_ ? 2 : 1);
+    }
+  }
+
+  void offer_sharing() {
+    if (!bucket_.backward) {
+      // A narrow head leaves registers for a third group, which hides more of the softmax.
+      if (narrow_ && bucket_.block() == 0 && bucket_.queries >= 2048) offer_forward(3, 128, 1);
+      offer_forward(2, wide_ ? 64 : 128, 1);
+      return;
+    }
+    const int key_step = narrow_ ? 128 : 64;
+    const bool may_sum = !bucket_.repeatable && !wide_;
+    // Clearing and rounding the sums costs what a few hundred keys save.
+    const bool sum_first = bucket_.keys_seen() >= 1024;
+    if (may_sum && sum_first) offer_summed(key_step);
+    offer_repeatable(2, wide_ ? 64 : 128, 1, key_step, 1);
+    if (may_sum && !sum_first) offer_summed(key_step);
   }
 
   const AttentionProblem& bucket_;
   const Target& target_;
   bool narrow_;
-  int most_groups_;
+  bool wide_;
   std::vector<Config> configs_;
 };
 

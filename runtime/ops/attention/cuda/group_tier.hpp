@@ -5,7 +5,7 @@
 
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/plan.hpp"
-#include "runtime/ops/attention/problem.hpp"
+#include "runtime/ops/attention/cuda/plan.hpp"
 
 // The tier in which groups of four warps multiply and another warp feeds them: sm_90a, 16-bit
 // types.
@@ -17,7 +17,14 @@
 // With `tickets`, blocks take tiles as they become free, which costs the clearing of a counter.
 namespace structjit::sparse_attention {
 
-enum class GroupPass { forward, queries, keys, keys_and_queries };
+/// What a kernel computes. From `values` on, it owns keys.
+enum class GroupPass { forward, queries, values, keys, keys_and_values, all_gradients };
+
+/// The pass that gives the keys' gradient in the repeatable backward. If it is `keys`, another
+/// gives that of the values.
+inline GroupPass key_pass_for(const AttentionProblem& bucket) {
+  return bucket.head_dim <= kWidestForBothGradients ? GroupPass::keys_and_values : GroupPass::keys;
+}
 
 /// A tile has 64 rows for each group, and meets `step` tokens at a time.
 struct GroupShape {

@@ -7,6 +7,9 @@
 
 namespace structjit::sparse_attention {
 
+/// Past this head dimension, a warp has no room for the gradients of both keys and values.
+inline constexpr int kWidestForBothGradients = 128;
+
 /// For the kernels that take each row alone. It follows the order of a dense tensor's heads.
 kernels::TileOrder order_rows(std::int64_t batch, int heads, const kernels::TokenAxis& axis,
                               int rows);

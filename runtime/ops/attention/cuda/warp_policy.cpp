@@ -96,10 +96,10 @@ class WarpPolicy {
       // With few warps, it is many stages that keep memory busy. Small blocks of a mask, whose keys
       // come from the cache, rather need many warps.
       const int stages = bucket_.queries <= 32 && d <= 128 ? 3 : 2;
-      const WarpShape narrow{2, 1, d <= 64 && stages == 3 ? 64 : 32, stages};
+      const WarpShape narrow{2, 1, stages == 3 ? 64 : 32, stages};
       // Sequences of unequal length balance better in more parts.
       const bool equal = bucket_.lengths == Lengths::equal;
-      for (const int split : {equal ? 4 : 16, equal ? 16 : 4, 2})
+      for (const int split : {equal ? 2 : 16, 4, equal ? 16 : 2})
         offer_forward("mma", narrow, split);
       return;
     }

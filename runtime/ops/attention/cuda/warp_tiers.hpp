@@ -6,7 +6,7 @@
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/plan.hpp"
-#include "runtime/ops/attention/problem.hpp"
+#include "runtime/ops/attention/cuda/plan.hpp"
 
 // The tiers in which each warp multiplies by itself: Configs "mma", and "fma" for any GPU and type.
 //
@@ -31,9 +31,6 @@ struct WarpShape {
                            : (rows() + 2 * stages * step) * line;
   }
 };
-
-/// Past this head dimension, a warp has no room for the gradients of both keys and values.
-inline constexpr int kWidestForBothGradients = 128;
 
 std::vector<Config> warp_candidates(const AttentionProblem& bucket, const Target& target);
 std::unique_ptr<const Plan> warp_plan(const AttentionProblem& bucket, const Config& config,

@@ -1,0 +1,109 @@
+#pragma once
+
+#include "attention/cuda/groups/pipeline.hpp"
+#include "common/cuda/async_copy.hpp"
+#include "common/cuda/tma.hpp"
+
+namespace structjit::kernels {
+
+/// One head of one sequence of the queries and grad_out, or of the keys and values, from which one
+/// warp fills panels. A panel is filled in equal pieces, which start at the tokens `first`.
+template <class Config, bool kKeys>
+class Source {
+  using Data = typename Config::Data;
+
+ public:
+  /// Tokens outside `clean` may hold NaN, or be another sequence's, and must arrive as zeros.
+  /// Pieces that start at `end` or later are not needed, and arrive as zeros too.
+  Source(const GroupArguments& arguments, const Tile& tile, int head, Interval clean, int end)
+      : arguments_(arguments),
+        sequence_(kKeys ? tile.keys : tile.queries),
+        batch_(static_cast<int>(sequence_.batch)),
+        start_(sequence_.first),
+        head_(head),
+        clean_(clean),
+        end_(end) {}
+
+  /// TMA gives zeros only past the end of the whole tensor.
+  template <int kTokens, int kPieces>
+  bool suits_tma(const int (&first)[kPieces]) const {
+    const bool ends_tensor = start_ + clean_.end >= extent();
+    bool suits = arguments_.has_maps;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      suits &= first[i] >= end_ ||
+               (first[i] >= clean_.begin && (ends_tensor || first[i] + kTokens <= clean_.end));
+    }
+    return suits;
+  }
+
+  /// `which` is 0 for the queries or keys, and 1 for the other tensor. By TMA it only starts the
+  /// copy, whose bytes `filled` must then be told to expect.
+  template <class PanelType, int kPieces>
+  void fill(PanelType panel, int which, const int (&first)[kPieces], bool by_tma,
+            Barrier filled) const {
+    if (!by_tma) [[unlikely]] {
+      fill_by_lanes(panel, tensor(which), first);
+      return;
+    }
+    if (!is_elected()) return;
+    // A map has an extent of 1 along an axis that is broadcast.
+    const int batch = tensor(which).batch_stride != 0 ? batch_ : 0;
+    const int head = tensor(which).head_stride != 0 ? head_ : 0;
+#pragma unroll
+    for (int i = 0; i < kPieces * PanelType::kLength; i += PanelType::kChunk) {
+      const int piece = i / PanelType::kLength;
+      const int index = i % PanelType::kLength;
+      start_box(panel.unpermuted(piece * (PanelType::kLines / kPieces), index),
+                arguments_.maps[kKeys][which], batch, head,
+                first[piece] < end_ ? start_ + first[piece] : extent(), index, filled);
+    }
+  }
+
+ private:
+  int extent() const {
+    return (kKeys ? arguments_.attention.keys : arguments_.attention.queries).extent;
+  }
+
+  const HeadTensor& tensor(int which) const {
+    const AttentionArguments& call = arguments_.attention;
+    if constexpr (kKeys) return which == 0 ? call.k : call.v;
+    return which == 0 ? call.q : call.grad_out;
+  }
+
+  template <class PanelType, int kPieces>
+  void fill_by_lanes(PanelType panel, const HeadTensor& tensor, const int (&first)[kPieces]) const {
+    constexpr int kTokens = PanelType::kLines / kPieces;
+    constexpr int kPack = 16 / sizeof(Data);
+    constexpr int kLanesInLine = 4;
+    const Interval wanted = clean_.within({0, end_});
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+#pragma unroll 1
+      for (int line = lane_index() / kLanesInLine; line < kTokens;
+           line += kWarpThreads / kLanesInLine) {
+        const int token = first[piece] + line;
+        const Data* row = sequence_.row<const Data>(tensor, head_, token);
+#pragma unroll
+        for (int start = 0; start < PanelType::kLength; start += kLanesInLine * kPack) {
+          const int index = start + lane_index() % kLanesInLine * kPack;
+          start_copy(panel.at(piece * kTokens + line, index), row + index,
+                     wanted.holds(token) && index < Config::kHeadDim);
+        }
+      }
+    }
+    commit_copies();
+    wait_for_copies<0>();
+    publish_to_async_units();
+  }
+
+  const GroupArguments& arguments_;
+  const SequenceTokens& sequence_;
+  int batch_;
+  int start_;
+  int head_;
+  Interval clean_;
+  int end_;
+};
+
+}  // namespace structjit::kernels
