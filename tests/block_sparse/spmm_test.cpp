@@ -76,6 +76,17 @@ SPARSE_TEST("spmm: many dense columns") {
   }
 }
 
+DEVICE_TEST("spmm: a large result") {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    check_spmm(stream, {.dtype = dtype,
+                        .units_down = 33,
+                        .units_across = 3,
+                        .ragged = true,
+                        .n = 1120,
+                        .bias = BiasAlong::columns});
+  }
+}
+
 SPARSE_TEST("spmm: every placement") {
   scenario.ragged = true;
   scenario.units_down = scenario.units_across = 3;

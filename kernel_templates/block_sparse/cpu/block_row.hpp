@@ -32,7 +32,8 @@ class BlockRow {
     }
   }
 
-  [[nodiscard]] Value sum(int row, int vector) const { return sums_[row * kVectors + vector]; }
+  /// [kTile][kVectors].
+  [[nodiscard]] const Value* sums() const { return sums_; }
 
  private:
   [[gnu::always_inline]] void add_row_of_b(Value* sums, float factor, i64 row) const {

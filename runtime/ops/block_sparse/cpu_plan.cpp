@@ -68,6 +68,7 @@ class SpmmPlan final : public Plan {
       multiply_ = add(source.instantiate("block_sparse/cpu/spmv.hpp", "Spmv", "spmv"));
       return;
     }
+    source.flag("kBypassCache", !bucket.takes_rows() && config["bypass"]);
     width_ = config["lanes"] * config["vectors"];
     panels_at_once_ = config["panels"];
     pack_ = add(pack_kernel(bucket.dtype(), config["lanes"]));
@@ -112,7 +113,9 @@ class SpmmPlan final : public Plan {
     const std::int64_t values = operands.tiles * bucket_.tile * bucket_.tile;
     const std::int64_t products_in_run =
         (values / runs + bucket_.tile) * std::max(width_, kLeastWidth);
-    const std::int64_t runs_in_block = ceil_div(kLeastProductsForTask, products_in_run);
+    // Single rows come in sixteens, which can be stored by columns.
+    const std::int64_t runs_in_block =
+        round_up(ceil_div(kLeastProductsForTask, products_in_run), bucket_.tile == 1 ? 16 : 1);
     const kernels::PanelSpmmArguments arguments{operands.arguments, panels, first_panel * width_,
                                                 runs_in_block, ceil_div(runs, runs_in_block)};
     launcher.launch(multiply_, {panel_count * arguments.blocks_in_panel}, &arguments);

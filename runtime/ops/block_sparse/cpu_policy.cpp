@@ -4,7 +4,8 @@
 
 // The Configs of the CPU kernels. A panel is `vectors` vectors of `lanes` floats wide. Registers
 // hold the sums of `rows` of its rows, while `depth` steps of the inner axis are taken. `panels` of
-// them are packed at a time. No Config depends on the pattern, so a new one costs no compile.
+// them are packed at a time, and `bypass` stores past the cache. No Config depends on the pattern,
+// so a new one costs no compile.
 namespace structjit::block_sparse {
 namespace {
 
@@ -40,14 +41,20 @@ std::vector<Config> cpu_candidates(const SpmmProblem& bucket, const Target& targ
     }
     return configs;
   }
-  for (const int vectors : {vectors_up_to(sums / 4), vectors_up_to(sums / 8)}) {
+  const auto tiles = [&](int vectors, bool bypass) {
     offer(configs, {"tiles",
                     {{"lanes", lanes},
                      {"vectors", vectors},
                      {"rows", std::min(sums / vectors, 8)},
-                     {"depth", 256 / vectors},
-                     {"panels", 8}}});
-  }
+                     {"depth", 128},
+                     {"panels", 4},
+                     {"bypass", bypass}}});
+  };
+  // Such a result would leave the L2 cache anyway, and push the panels out on its way.
+  constexpr std::int64_t kBypassBytes = 4 << 20;
+  const bool large = bucket.rows >= kBypassBytes / size_of(bucket.dtype()) / bucket.dense_columns;
+  tiles(vectors_up_to(sums / 4), large);
+  tiles(vectors_up_to(large ? sums / 4 : sums / 8), false);
   return configs;
 }
 
