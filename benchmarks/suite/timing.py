@@ -14,6 +14,9 @@ Calls = Sequence[Callable[[], object]]
 ROUNDS = {"cuda": 3, "cpu": 9}
 CALLS_PER_ROUND = {"cuda": 16, "cpu": 2}
 
+#: OpenBLAS's idle threads spin for about 0.1 s, on the cores that the next contender needs.
+SETTLE_SECONDS = 0.15
+
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 
@@ -36,6 +39,8 @@ def time_side_by_side(device: str, contenders: Mapping[str, Calls]) -> dict[str,
 
 def _time_one_round(device: str, calls: Calls) -> float:
     count = CALLS_PER_ROUND[device]
+    if device == "cpu":
+        time.sleep(SETTLE_SECONDS)
     # Results are kept, so that they too rotate through memory.
     kept = [call() for call in calls]
 

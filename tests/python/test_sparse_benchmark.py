@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse ")
 @pytest.fixture(autouse=True)
 def _one_round(monkeypatch):
     monkeypatch.setattr(timing, "ROUNDS", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(timing, "SETTLE_SECONDS", 0)
 
 
 def test_every_kind_of_workload_is_right_and_timed(cpu):
