@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <cstdio>
-#include <numeric>
 #include <random>
 #include <stdexcept>
 #include <vector>
@@ -19,8 +18,9 @@ constexpr int kMostSteps = 5000;
 constexpr double kTolerance = 1e-4;
 
 double dot(const std::vector<float>& a, const std::vector<float>& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus(),
-                            std::multiplies<double>());
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) sum += static_cast<double>(a[i]) * b[i];
+  return sum;
 }
 
 std::vector<float> normalised(std::vector<float> vector) {

@@ -135,6 +135,38 @@ SPARSE_TEST("spmm cases: a NaN reaches only the block rows that have its tile") 
   });
 }
 
+DEVICE_TEST("spmm cases: offsets past 32 bits") {
+  // b and c are the first 16 columns of rows that are far apart. Only those are ever touched.
+  constexpr std::int64_t kSize = 64;
+  constexpr std::int64_t kStride = 33 << 20;
+  Buffer<f16> memory(stream.device(), {kSize, kStride});
+  const TensorView<f16> b(stream.device(), memory.data(), {kSize, 8}, {kStride, 1});
+  const TensorView<f16> c(stream.device(), memory.data() + 8, {kSize, 8}, {kStride, 1});
+  const auto both_at = [&](std::int64_t row) {
+    return TensorView<f16>(stream.device(), memory.data() + row * kStride, {16}).untyped();
+  };
+  std::vector<float> reversal(kSize * kSize);
+  for (std::int64_t row = 0; row < kSize; ++row) reversal[row * kSize + kSize - 1 - row] = 1;
+
+  for (const int tile : {1, 64}) {
+    for (std::int64_t row = 0; row < kSize; ++row) {
+      detail::upload(stream, std::vector(16, f16(static_cast<float>(row))).data(), 16,
+                     both_at(row));
+    }
+    auto a = BlockSparse<f16>::from_dense(
+        stream, TensorView<float>(Device::cpu(), reversal.data(), {kSize, kSize}), {.tile = tile});
+    spmm(stream, a, b, c, {.route = SparseRoute::tiles});
+    for (std::int64_t row = 0; row < kSize; ++row) {
+      std::vector<f16> found(16);
+      detail::download(stream, both_at(row), found.data(), found.size());
+      CHECK(static_cast<float>(found.back()) == static_cast<float>(kSize - 1 - row));
+    }
+    sampled_product(stream, a.pattern(), b, c, a.values());
+    CHECK(static_cast<float>(a.to_dense(stream)[(kSize - 1) * kSize]) ==
+          static_cast<float>(f16(8.0F * 63 * 63)));
+  }
+}
+
 DEVICE_TEST("sampled product cases: padding stays zero beside a NaN") {
   const std::vector<std::int32_t> origin{0};
   const SparsePattern pattern(stream, {3, 2}, 16, origin, origin);

@@ -114,8 +114,8 @@ void RandomMatrix::for_each_value(
   const Dims shape = pattern.shape();
   const auto rows = pattern.block_rows();
   const auto columns = pattern.block_columns();
-  for (std::size_t index = 0; index < tensor.size(); ++index) {
-    const std::size_t slot = index / (tile * tile);
+  for (std::int64_t index = 0; index < std::ssize(tensor); ++index) {
+    const std::int64_t slot = index / (tile * tile);
     const std::int64_t row = rows[slot] * tile + index / tile % tile;
     const std::int64_t column = columns[slot] * tile + index % tile;
     if (row < shape[0] && column < shape[1]) visit(row, column, index);
@@ -142,7 +142,7 @@ void check_spmm(const Stream& stream, const Scenario& scenario) {
   TestTensor b(stream, scenario.dtype, dense_shape(scenario, inner), scenario.first);
   TestTensor c(stream, scenario.dtype, dense_shape(scenario, rows), scenario.second);
   // Sums of about 1 reach the curved part of every activation.
-  const double scale = 6 / std::sqrt(inner + 1.0);
+  const double scale = 6 / std::sqrt(inner + 1);
   Values expected = a.times(fill_input(b, scenario, scale, random), n, scenario.transpose);
 
   const bool by_rows = scenario.bias == BiasAlong::rows;

@@ -45,7 +45,8 @@ struct RandomMatrix {
   void refill(double fill, std::mt19937_64& random);
 
   /// Calls `visit(row, column, index in the values)` for each stored value that is not padding.
-  void for_each_value(const std::function<void(std::int64_t, std::int64_t, std::size_t)>&) const;
+  void for_each_value(
+      const std::function<void(std::int64_t, std::int64_t, std::size_t)>& visit) const;
 
   /// op(A) b in float64, where b has `n` columns.
   [[nodiscard]] Values times(const Values& b, std::int64_t n, bool transpose) const;

@@ -146,6 +146,7 @@ def test_bad_arguments_are_named(arrays):
         (lambda: spmm(a, b, bias=b[:75]), ValueError, "one value for each row"),
         (lambda: spmm(a, b, activation="swish"), ValueError, "activation is 'swish'"),
         (lambda: spmm(a, b, route="fast"), ValueError, "route is 'fast'"),
+        (lambda: spmm(a, b, stream_k="on"), TypeError, "stream_k has type str"),
         (lambda: spmv(a, b), ValueError, "one column"),
         (lambda: sampled_product(a, b, b), ValueError, "left has shape"),
     ]:

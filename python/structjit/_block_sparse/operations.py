@@ -16,12 +16,24 @@ def _spmm(
     schedule: Array,
     summary: Sequence[int],
     transpose: bool,
-    *options: Any,
+    activation: str,
+    route: str,
+    stream_k: bool | None,
 ) -> Array:
     rows = summary[1 if transpose else 0]
     # The library explains what is wrong with a tensor of another rank.
     c = framework.empty_matrix_like(b, rows) if b.ndim == 2 else framework.empty(b, (rows,))
-    framework.launch(_native.spmm, (b, values, bias), (c,), schedule, summary, transpose, *options)
+    framework.launch(
+        _native.spmm,
+        (b, values, bias),
+        (c,),
+        schedule,
+        summary,
+        transpose,
+        activation,
+        route,
+        stream_k,
+    )
     return c
 
 

@@ -45,6 +45,8 @@ def spmm(
     """
     if not isinstance(a, BlockSparse):
         raise wrong_kind("a", a, "a structjit.BlockSparse")
+    if stream_k is not None and not isinstance(stream_k, bool):
+        raise wrong_kind("stream_k", stream_k, "True, False or None")
     fused = activation
     if activation is not None:
         check_activation(activation)

@@ -40,16 +40,16 @@ class Torch(Framework):
         return array
 
     def empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
-        return like.new_empty(shape)
+        # PyTorch parses separate extents a microsecond sooner than a sequence of them.
+        return like.new_empty(*shape) if shape else like.new_empty(())
 
     empty_like = staticmethod(torch.empty_like)  # type: ignore[assignment]
 
     def empty_matrix_like(self, like: Tensor, rows: int) -> Tensor:
         down, across = like.stride()
-        shape = rows, like.shape[1]
         if 0 < down < across:
-            return like.new_empty_strided(shape, (1, torch.sym_max(rows, 1)))
-        return like.new_empty(shape)
+            return like.new_empty_strided((rows, like.shape[1]), (1, rows or 1))
+        return like.new_empty(rows, like.shape[1])
 
     def stream(self, array: Tensor) -> _native.Stream:
         gpu = array.get_device()

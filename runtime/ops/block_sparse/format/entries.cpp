@@ -32,7 +32,7 @@ Entries::Entries(Extents extents, std::vector<Entry> list)
   const auto position = [](const Entry& entry) {
     return std::int64_t{entry.row} << 32 | entry.column;
   };
-  if (!std::ranges::is_sorted(list_, {}, position)) std::ranges::stable_sort(list_, {}, position);
+  if (!std::ranges::is_sorted(list_, {}, position)) std::ranges::sort(list_, {}, position);
 
   std::size_t kept = 0;
   for (const Entry& entry : list_) {

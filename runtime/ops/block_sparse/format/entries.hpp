@@ -34,7 +34,7 @@ struct Entry {
 /// position twice.
 class Entries {
  public:
-  /// `list` is in range, and in any order. Entries at one position are added, in that order.
+  /// `list` is in range, and in any order. Entries at one position are added.
   Entries(Extents extents, std::vector<Entry> list);
 
   [[nodiscard]] Extents extents() const { return extents_; }

@@ -32,7 +32,7 @@ std::string_view bytes_of(const std::vector<T>& array) {
 template <class T>
 std::vector<T> take_array(std::string_view& bytes, std::size_t count) {
   std::vector<T> array(count);
-  std::copy_n(bytes.data(), count * sizeof(T), reinterpret_cast<char*>(array.data()));
+  std::copy_n(bytes.begin(), count * sizeof(T), reinterpret_cast<char*>(array.data()));
   bytes.remove_prefix(count * sizeof(T));
   return array;
 }
