@@ -10,6 +10,7 @@ void bind_sparse_formats(nanobind::module_& module);
 void bind_stream(nanobind::module_& module);
 
 // One for each family.
+void bind_attention(nanobind::module_& module);
 void bind_block_sparse(nanobind::module_& module);
 void bind_butterfly(nanobind::module_& module);
 void bind_scan(nanobind::module_& module);

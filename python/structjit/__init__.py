@@ -9,6 +9,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from structjit import _native
+from structjit._attention.functions import attention, block_sparse_attention, local_attention
+from structjit._attention.mask import BlockMask
 from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.products import sampled_product, spmm, spmv
 from structjit._butterfly import butterfly_multiply
@@ -19,13 +21,17 @@ from structjit._runtime import configure, set_log_level, settings, stats
 from structjit._scan import linear_recurrence
 
 __all__ = [
+    "BlockMask",
     "BlockSparse",
     "Error",
+    "attention",
+    "block_sparse_attention",
     "butterfly_multiply",
     "configure",
     "diag_mult",
     "hadamard_transform",
     "linear_recurrence",
+    "local_attention",
     "sampled_product",
     "set_log_level",
     "settings",
@@ -36,7 +42,7 @@ __all__ = [
 __version__: str = _native.version()
 
 # Tracebacks and pickles name the public place.
-Error.__module__ = BlockSparse.__module__ = __name__
+Error.__module__ = BlockMask.__module__ = BlockSparse.__module__ = __name__
 
 if TYPE_CHECKING:
     from structjit import nn as nn

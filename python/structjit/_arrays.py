@@ -40,6 +40,10 @@ class Framework(ABC):
         """A row-major array with the type and the device of `like`."""
 
     @abstractmethod
+    def empty_of(self, dtype: str, like: Array, shape: Sequence[int]) -> Array:
+        """As `empty`, but of the type with this name."""
+
+    @abstractmethod
     def empty_like(self, like: Array) -> Array:
         """A dense array whose axes lie in memory in the same order as those of `like`."""
 
@@ -77,7 +81,8 @@ class Framework(ABC):
             call(stream, *inputs, *outputs, *options)
         except _native.LayoutError:
             copies = [a if a is None else self.copy(a) for a in inputs]
-            results = [a if a is None else self.empty(a, a.shape) for a in outputs]
+            # A call may leave part of an output as it is.
+            results = [a if a is None else self.copy(a) for a in outputs]
             call(stream, *copies, *results, *options)
             for output, result in zip(outputs, results, strict=True):
                 if output is not None:

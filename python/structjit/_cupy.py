@@ -29,6 +29,9 @@ class CuPy(Framework):
     def empty(self, like: Array, shape: Sequence[int]) -> Array:
         return ndarray(shape, like.dtype)
 
+    def empty_of(self, dtype: str, like: Array, shape: Sequence[int]) -> Array:
+        return ndarray(shape, dtype)
+
     def empty_like(self, like: Array) -> Array:
         return ndarray(like.shape, like.dtype) if like._c_contiguous else cupy.empty_like(like)
 

@@ -40,6 +40,9 @@ class NumPy(Framework):
     def empty(self, like: Array, shape: Sequence[int]) -> Array:
         return np.empty(shape, like.dtype)
 
+    def empty_of(self, dtype: str, like: Array, shape: Sequence[int]) -> Array:
+        return np.empty(shape, dtype)
+
     def empty_like(self, like: Array) -> Array:
         return np.empty_like(like)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from structjit._arrays import Framework, wrong_kind
+from structjit._arrays import Array, Framework, wrong_kind
 from structjit._numpy import NUMPY
 
 _NUMPY_TYPES = (np.ndarray, np.generic)
@@ -18,6 +18,11 @@ class Gradient(NamedTuple):
 
     setup_context: Callable[..., None]
     backward: Callable[..., Any]
+
+
+def autocast_down(tensor: Array, dtype: Any) -> Array:
+    """What autocast does to an operand of a matrix product."""
+    return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype.itemsize <= 4 else tensor
 
 
 #: Every operation that has been made. Each becomes a PyTorch operator.
@@ -37,8 +42,8 @@ class Operation:
             PyTorch's dispatcher carries as an empty tensor.
         gradient: Without one, differentiating the operation is an error.
         autocast: Takes autocast's type and then the arguments, and returns the arguments to use.
-        own_arrays: The names of index arrays that the package has made itself, in the right
-            framework. They are passed on unchecked.
+        own_arrays: The names of index arrays that the package has made or checked itself. They are
+            passed on as they are.
     """
 
     def __init__(

@@ -9,7 +9,7 @@ import torch
 import structjit
 from structjit._numpy import NUMPY
 from structjit._torch.tensors import TORCH
-from support import Arrays
+from support import Arrays, type_name
 
 GPU = pytest.mark.gpu
 
@@ -57,10 +57,10 @@ def use(device, framework, monkeypatch):
 
     def poisoned(allocate, *arguments):
         array = allocate(*arguments)
-        array[...] = math.nan
+        array[...] = -1 if type_name(array) == "int32" else math.nan
         return array
 
-    for name in ("empty", "empty_like", "empty_matrix_like"):
+    for name in ("empty", "empty_of", "empty_like", "empty_matrix_like"):
         allocate = functools.partial(poisoned, getattr(framework, name))
         monkeypatch.setitem(vars(framework), name, allocate)
     return device

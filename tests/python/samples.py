@@ -1,7 +1,7 @@
 """Small calls and layers. What is listed here gets every test that PyTorch users rely on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 import torch
@@ -19,6 +19,8 @@ class Sample:
     has_second_derivative: bool = False
     #: The widest real type that it takes.
     widest: torch.dtype = torch.float64
+    #: The step and the tolerance of finite differences, where that type needs its own.
+    differences: dict[str, float] = field(default_factory=dict)
 
     def tensors(self, device, dtype=torch.float32, size=5):
         return [
@@ -44,6 +46,8 @@ class SparseSample(Sample):
 
     has_second_derivative: bool = True
     widest: torch.dtype = torch.float32
+    #: It is linear in each tensor, so a long step is exact.
+    differences: dict[str, float] = field(default_factory=lambda: {"eps": 4.0})
 
     def tensors(self, device, *arguments, **options):
         self.matrix = sparse_matrix(device)
@@ -71,7 +75,33 @@ def butterfly_with_bias(twiddle, x, bias):
     return structjit.butterfly_multiply(twiddle, x, False, 5, bias=bias)
 
 
+def attention_sample(function, shapes):
+    """Float32 rounds a result by about 1e-7, and so a difference over this step by about 1e-5."""
+    return Sample(function, shapes, widest=torch.float32, differences={"eps": 2e-2, "atol": 1e-4})
+
+
+def packed_attention(q, k, v):
+    offsets = torch.arange(3, device=q.device) * 2
+    return structjit.attention(q, k, v, causal=True, offsets=offsets)
+
+
+def attention_with_new_masks(q, k, v):
+    """Two blocks of keys, of which each mask keeps one."""
+    blocks = torch.arange(2, device=q.device)
+    first = structjit.BlockMask.from_blocks(blocks[None] == 0, 16)
+    last = structjit.BlockMask.from_lists(blocks[1:], blocks[None, 1:], 2, 16)
+    return tuple(structjit.block_sparse_attention(q, k, v, mask) for mask in (first, last))
+
+
 SAMPLES = {
+    "attention": attention_sample(
+        partial(structjit.attention, window=(3, 1), scale=0.7, return_lse=True),
+        lambda size: [(1, 2, size, 8), (1, 1, size, 8), (1, 1, size, 8)],
+    ),
+    "packed attention": attention_sample(packed_attention, lambda size: [(size, 1, 8)] * 3),
+    "masked attention": attention_sample(
+        attention_with_new_masks, lambda size: [(1, size, 1, 8), (1, 1, 18, 8), (1, 1, 18, 8)]
+    ),
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
     "butterfly": Sample(

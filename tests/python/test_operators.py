@@ -78,11 +78,9 @@ def test_opcheck(device, sample):
 
 
 def check_by_differences(check, sample, device):
-    """The samples without float64 are linear in each tensor, so a long step is exact for them."""
-    steps = {} if sample.widest == torch.float64 else {"eps": 4.0}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*not a double precision")
-        assert check(sample, sample.tensors(device, sample.widest), **steps)
+        assert check(sample, sample.tensors(device, sample.widest), **sample.differences)
 
 
 def test_gradcheck(device, sample):

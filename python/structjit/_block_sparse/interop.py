@@ -6,8 +6,9 @@ from typing import Any
 
 from structjit._arrays import wrong_kind
 from structjit._block_sparse.pattern import Pattern
-from structjit._block_sparse.places import HOST, Place, flat, from_bytes, indices, is_instance, move
+from structjit._block_sparse.values import flat, from_bytes, indices
 from structjit._native import HostMatrix, SparseGoal
+from structjit._places import HOST, Place, is_instance, move
 
 
 def check_scipy(a: Any) -> None:

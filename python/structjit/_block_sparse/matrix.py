@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from structjit._arrays import Array
-from structjit._block_sparse import interop, places
+from structjit._block_sparse import interop
 from structjit._block_sparse.pattern import Pattern, make_pattern
-from structjit._block_sparse.places import HOST, Place, choose_place, place_of, tile_type
+from structjit._block_sparse.values import TILE_TYPES, flat, from_bytes, readable, tile_type
 from structjit._native import HostMatrix, SparseGoal, SparseReport
+from structjit._places import HOST, Place, choose_place, move, place_of, type_name
 
 Tile: TypeAlias = int | Literal["auto"]
 Order: TypeAlias = Literal["row_major", "morton"]
@@ -61,7 +62,7 @@ class BlockSparse:
         place, goal = _target(place_of(a, "a"), a.dtype, tile, dtype, device, order)
         if "sparse" in str(getattr(a, "layout", "")):
             raise TypeError("a is a sparse tensor, which from_torch takes")
-        dense = places.readable(a, "a")
+        dense = readable(a, "a")
         return _placed(HostMatrix.from_dense(dense, float(threshold), float(keep), goal), place)
 
     @staticmethod
@@ -175,7 +176,7 @@ class BlockSparse:
         move to a GPU become PyTorch's if that is installed.
         """
         place = choose_place(place_of(self._values), device)
-        return BlockSparse(self._pattern, places.move(self._values, place))
+        return BlockSparse(self._pattern, move(self._values, place))
 
     def astype(self, dtype: Any) -> "BlockSparse":
         """A copy with the same pattern. A value that overflows the new type is an error."""
@@ -187,7 +188,7 @@ class BlockSparse:
         matrix = self._on_host()
         data = np.zeros(math.prod(self.shape) * self.dtype.itemsize, np.uint8)
         matrix.write_dense(data)
-        return places.from_bytes(data, matrix.dtype(), self.shape, place_of(self._values))
+        return from_bytes(data, matrix.dtype(), self.shape, place_of(self._values))
 
     def to_scipy(self, format: str = "csr") -> Any:
         """A float32 sparse array. Zeros are left out, unless the format's blocks are the tiles."""
@@ -215,14 +216,14 @@ class BlockSparse:
     def __repr__(self) -> str:
         return (
             f"BlockSparse(shape={self.shape}, tile={self.tile}, tiles={len(self._values)},"
-            f" dtype={places.type_name(self.dtype)}, device={self.device})"
+            f" dtype={type_name(self.dtype)}, device={self.device})"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockSparse, (self._pattern, self._values)
 
     def _on_host(self) -> HostMatrix:
-        return HostMatrix.from_tiles(self._pattern.native, places.flat(self._values, "values"))
+        return HostMatrix.from_tiles(self._pattern.native, flat(self._values, "values"))
 
 
 def _check_values(pattern: Pattern, values: Array) -> None:
@@ -238,8 +239,8 @@ def _target(
     source: Place, source_dtype: Any, tile: Tile, dtype: Any, device: Any, order: Order
 ) -> tuple[Place, SparseGoal]:
     if dtype is None:
-        name = places.type_name(source_dtype)
-        dtype = name if name in places.TILE_TYPES else "float32"
+        name = type_name(source_dtype)
+        dtype = name if name in TILE_TYPES else "float32"
     if tile != "auto" and (isinstance(tile, str) or not 0 < operator.index(tile) <= 128):
         raise ValueError(f"tile is {tile!r}, but must be 1, 16, 32, 64, 128 or 'auto'")
     place = choose_place(source, device, dtype)
@@ -249,5 +250,5 @@ def _target(
 
 def _placed(matrix: HostMatrix, place: Place, pattern: Pattern | None = None) -> BlockSparse:
     pattern = pattern or Pattern(matrix.pattern())
-    values = places.from_bytes(matrix.value_bytes(), matrix.dtype(), pattern.values_shape, place)
+    values = from_bytes(matrix.value_bytes(), matrix.dtype(), pattern.values_shape, place)
     return BlockSparse(pattern, values)

@@ -5,7 +5,7 @@ from typing import Any
 
 from structjit import _native
 from structjit._arrays import Array, Framework
-from structjit._operation import Gradient, Operation
+from structjit._operation import Gradient, Operation, autocast_down
 
 
 def _spmm(
@@ -67,7 +67,7 @@ def _differentiate_spmm(ctx: Any, grad: Array) -> tuple[Array | None, ...]:
 def _autocast_spmm(dtype: Any, b: Array, values: Array, bias: Array, *rest: Any) -> tuple[Any, ...]:
     if bias is not None and bias.dtype != dtype and bias.is_floating_point():
         bias = bias.float()
-    return _cast(b, dtype), _cast(values, dtype), bias, *rest
+    return autocast_down(b, dtype), autocast_down(values, dtype), bias, *rest
 
 
 def _sampled_product(
@@ -100,11 +100,7 @@ def _differentiate_sampled(ctx: Any, grad: Array) -> tuple[Array | None, ...]:
 
 
 def _autocast_sampled(dtype: Any, left: Array, right: Array, *rest: Any) -> tuple[Any, ...]:
-    return _cast(left, dtype), _cast(right, dtype), *rest
-
-
-def _cast(tensor: Array, dtype: Any) -> Array:
-    return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype.itemsize <= 4 else tensor
+    return autocast_down(left, dtype), autocast_down(right, dtype), *rest
 
 
 SPMM = Operation(

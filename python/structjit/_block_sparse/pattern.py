@@ -1,6 +1,5 @@
 """Which tiles a matrix stores, and the schedule that the kernels follow."""
 
-import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,8 @@ import numpy as np
 
 from structjit import _native
 from structjit._arrays import Array
-from structjit._block_sparse.places import indices, move, place_of
+from structjit._block_sparse.values import indices
+from structjit._places import move, place_of, usable_in_training
 
 
 class Pattern:
@@ -32,7 +32,7 @@ class Pattern:
         """The schedule in the array's framework, and on its device."""
         place = place_of(array)
         if place not in self._schedules:
-            with _usable_in_training(place.framework):
+            with usable_in_training(place.framework):
                 self._schedules[place] = move(self.native.schedule(), place)
         return self._schedules[place]
 
@@ -54,11 +54,3 @@ def make_pattern(
     )
     extents = [operator.index(extent) for extent in shape]
     return Pattern(_native.SparsePattern.make(extents, tile, rows, columns, counts))
-
-
-def _usable_in_training(framework: str) -> contextlib.AbstractContextManager[Any]:
-    if framework != "torch":
-        return contextlib.nullcontext()
-    import torch
-
-    return torch.inference_mode(False)

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from structjit._arrays import Array, ArrayT, wrong_kind
 from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.operations import SAMPLED_PRODUCT, SPMM
-from structjit._block_sparse.places import move, place_of
+from structjit._places import move, place_of
 
 Activation: TypeAlias = Literal["relu", "gelu", "silu", "tanh", "sigmoid"]
 Route: TypeAlias = Literal["auto", "tiles", "rows"]

@@ -49,9 +49,20 @@ def call(operation: Operation, arguments: tuple[Any, ...]) -> Any:
     except Exception:
         # The other kinds of tensor cannot be misread, only refused, so they are looked for late.
         tensors = (arguments[index] for index, _, _ in operation.arrays)
-        if all(tensor is None or _has_plain_memory(tensor) for tensor in tensors):
+        plain = all(tensor is None or _has_plain_memory(tensor) for tensor in tensors)
+        if plain and not arguments[0].is_meta:
             raise
     return _dispatch(operation, arguments)
+
+
+def is_traced() -> bool:
+    """Whether operators are being compiled, transformed or recorded, and not only run."""
+    return bool(
+        is_compiling()
+        or _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+    )
 
 
 def _dispatch(operation: Operation, arguments: tuple[Any, ...]) -> Any:

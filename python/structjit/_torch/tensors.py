@@ -43,6 +43,9 @@ class Torch(Framework):
         # PyTorch parses separate extents a microsecond sooner than a sequence of them.
         return like.new_empty(*shape) if shape else like.new_empty(())
 
+    def empty_of(self, dtype: str, like: Tensor, shape: Sequence[int]) -> Tensor:
+        return like.new_empty(shape, dtype=getattr(torch, dtype))
+
     empty_like = staticmethod(torch.empty_like)  # type: ignore[assignment]
 
     def empty_matrix_like(self, like: Tensor, rows: int) -> Tensor:

@@ -1,16 +1,13 @@
-"""Where a matrix's arrays live, and how they get there. No framework is imported until needed."""
+"""Where arrays live, and how they get there. No framework is imported until needed."""
 
+import contextlib
 import importlib.util
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from structjit._arrays import Array, wrong_kind
-from structjit._numpy import NUMPY
-
-TILE_TYPES = ("float32", "float16", "bfloat16")
 
 
 class Place(NamedTuple):
@@ -83,12 +80,6 @@ def type_name(dtype: Any) -> str:
     return str(np.dtype(dtype).name)
 
 
-def tile_type(dtype: Any) -> str:
-    if (name := type_name(dtype)) not in TILE_TYPES:
-        raise TypeError(f"a block-sparse matrix holds one of {', '.join(TILE_TYPES)}, not {name}")
-    return name
-
-
 def move(array: Array, place: Place) -> Array:
     """It copies only between devices."""
     current = place_of(array)
@@ -113,35 +104,10 @@ def move(array: Array, place: Place) -> Array:
         return cupy.asarray(array)
 
 
-def readable(array: Array, name: str) -> Array:
-    """The real values of an array, on the CPU and in a type that conversions read."""
-    if place_of(array, name).framework == "torch":
-        array = array.detach().cpu().resolve_neg()
-        if type_name(array.dtype) == "bfloat16":
-            return array
-    array = move(array, HOST)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} holds {array.dtype}, but a block-sparse matrix is real")
-    if array.dtype.kind != "f" or array.dtype.itemsize > 8 or not array.flags.aligned:
-        array = array.astype(np.float64)
-    return NUMPY.admit(name, array, array)
-
-
-def flat(array: Array, name: str) -> Array:
-    array = readable(array, name)
-    return array.ravel() if isinstance(array, np.ndarray) else array.contiguous().view(-1)
-
-
-def indices(array: Any, name: str) -> NDArray[np.int64]:
-    result = move(array, HOST) if hasattr(array, "dtype") else np.asarray(array)
-    if result.ndim != 1 or (result.dtype.kind not in "iu" and result.size):
-        raise TypeError(f"{name} is {result.dtype} {list(result.shape)}, but must list integers")
-    return np.ascontiguousarray(result, np.int64)
-
-
-def from_bytes(data: NDArray[np.uint8], dtype: str, shape: tuple[int, ...], place: Place) -> Array:
-    if dtype != "bfloat16":
-        return move(data.view(dtype).reshape(shape), place)
+def usable_in_training(framework: str) -> contextlib.AbstractContextManager[Any]:
+    """A tensor that is made in inference mode cannot be saved for a backward pass."""
+    if framework != "torch":
+        return contextlib.nullcontext()
     import torch
 
-    return move(torch.from_numpy(data.view(np.int16).reshape(shape)).view(torch.bfloat16), place)
+    return torch.inference_mode(False)

@@ -1,0 +1,1 @@
+"""Attention, and its block masks."""

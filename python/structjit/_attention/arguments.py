@@ -1,0 +1,46 @@
+"""Checks of the arguments that are not floating-point arrays."""
+
+import operator
+from typing import Any
+
+from structjit._arrays import Array, wrong_kind
+from structjit._places import place_of, type_name
+
+_INT32_LIMIT = 2**31 - 1
+
+
+def integer(name: str, value: Any) -> int:
+    # Converting a size that `torch.compile` keeps symbolic would fix its value.
+    if isinstance(value, int) or type(value).__name__ == "SymInt":
+        return value  # type: ignore[no-any-return]
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise wrong_kind(name, value, "an integer") from None
+
+
+def window_sides(window: Any) -> tuple[int, int]:
+    if not isinstance(window, tuple | list) or len(window) != 2:
+        raise TypeError(f"window is {window!r}, but must be a pair (left, right)")
+    left, right = window
+    return (
+        -1 if left is None else integer("window[0]", left),
+        -1 if right is None else integer("window[1]", right),
+    )
+
+
+def int32_array(name: str, array: Array, first: Array) -> Array:
+    """An array of integers, which must be where the call's `first` array is, in 32 bits."""
+    place, needed = place_of(array, name), place_of(first, "the first argument")
+    if place.framework != needed.framework:
+        raise wrong_kind(name, array, "the same kind of array as the first argument")
+    if place != needed:
+        raise ValueError(f"{name} is on {place}, but the first argument is on {needed}")
+    held = type_name(array.dtype)
+    if held == "int32":
+        return array
+    if held != "int64":
+        raise TypeError(f"{name} holds {held}, but must hold int32 or int64")
+    # A number past 32 bits must stay out of range.
+    clipped = array.clip(-_INT32_LIMIT, _INT32_LIMIT)
+    return clipped.int() if place.framework == "torch" else clipped.astype("int32")

@@ -1,0 +1,171 @@
+"""The public calls."""
+
+from typing import Any, Literal, TypeAlias, overload
+
+from structjit._arrays import Array, ArrayT, wrong_kind
+from structjit._attention.arguments import int32_array, integer, window_sides
+from structjit._attention.mask import BlockMask
+from structjit._attention.operations import ATTENTION
+
+Window: TypeAlias = tuple[int | None, int | None]
+
+
+@overload
+def attention(
+    q: ArrayT,
+    k: ArrayT,
+    v: ArrayT,
+    *,
+    mask: BlockMask | None = ...,
+    causal: bool = ...,
+    window: Window | None = ...,
+    scale: float | None = ...,
+    return_lse: Literal[False] = ...,
+    softcap: float | None = ...,
+    alibi_slopes: ArrayT | None = ...,
+    key_lengths: ArrayT | None = ...,
+    offsets: ArrayT | tuple[ArrayT, ArrayT] | None = ...,
+    max_length: int | tuple[int, int] | None = ...,
+) -> ArrayT: ...
+@overload
+def attention(
+    q: ArrayT,
+    k: ArrayT,
+    v: ArrayT,
+    *,
+    mask: BlockMask | None = ...,
+    causal: bool = ...,
+    window: Window | None = ...,
+    scale: float | None = ...,
+    return_lse: Literal[True],
+    softcap: float | None = ...,
+    alibi_slopes: ArrayT | None = ...,
+    key_lengths: ArrayT | None = ...,
+    offsets: ArrayT | tuple[ArrayT, ArrayT] | None = ...,
+    max_length: int | tuple[int, int] | None = ...,
+) -> tuple[ArrayT, ArrayT]: ...
+def attention(
+    q: ArrayT,
+    k: ArrayT,
+    v: ArrayT,
+    *,
+    mask: BlockMask | None = None,
+    causal: bool = False,
+    window: Window | None = None,
+    scale: float | None = None,
+    return_lse: bool = False,
+    softcap: float | None = None,
+    alibi_slopes: ArrayT | None = None,
+    key_lengths: ArrayT | None = None,
+    offsets: ArrayT | tuple[ArrayT, ArrayT] | None = None,
+    max_length: int | tuple[int, int] | None = None,
+) -> Any:
+    """Computes `softmax(scale * q @ k.T) @ v`, over the keys that every option lets a query see.
+
+    Query i stands at key p = i + keys - queries, so the last query lines up with the last key. One
+    that sees no key gives 0. In PyTorch it is differentiable once, in `q`, `k` and `v` and through
+    both results, and autocast casts those three to its own type.
+
+    Args:
+        q: [batch, heads, queries, d], in float16, bfloat16 or float32, with any strides. d is a
+            multiple of 8, up to 256.
+        k: [batch, key heads, keys, d]. Each key head serves a run of adjacent heads.
+        v: The same shape as `k`.
+        mask: The blocks of keys that each block of queries sees.
+        causal: A query sees key j only if j <= p.
+        window: (left, right): only if p - left <= j <= p + right. None or -1 is no bound.
+        scale: 1 / sqrt(d) by default.
+        return_lse: Also return the log-sum-exp of each query's scores.
+        softcap: A scaled score s becomes softcap * tanh(s / softcap).
+        alibi_slopes: float32, [heads] or [batch, heads]. A score falls by slope * abs(p - j).
+        key_lengths: [batch] integers. Only so many keys of each sequence count, and p counts from
+            the last of them. They are read on the device.
+        offsets: [batch + 1] integers that make this a packed batch, in which `q`, `k` and `v` are
+            [tokens, heads, d] and sequence n runs from offsets[n] up to offsets[n + 1]. A pair
+            gives those of the queries and of the keys. Tokens in no sequence get 0.
+        max_length: The longest packed sequence, or a pair as for `offsets`. Tokens past it are in
+            no sequence. The default, all the tokens, is slower.
+
+    Returns:
+        out, shaped and laid out like `q`; or (out, lse) with `return_lse`. lse is float32, and is
+        [batch, heads, queries], or [heads, tokens] in a packed batch. It is -inf with no key.
+    """
+    lists = layout = query_offsets = key_offsets = None
+    left = right = -1
+    max_queries = max_keys = 0
+    if mask is not None:
+        if not isinstance(mask, BlockMask):
+            raise wrong_kind("mask", mask, "a structjit.BlockMask; see its from_ methods")
+        lists, layout = mask._lists_for(q), mask._layout
+    if window is not None:
+        left, right = window_sides(window)
+    if key_lengths is not None:
+        key_lengths = int32_array("key_lengths", key_lengths, q)
+    if offsets is not None:
+        query_offsets, key_offsets = _packed_offsets(offsets, q)
+        max_queries, max_keys = _max_lengths(max_length, q, k)
+    elif max_length is not None:
+        raise ValueError("max_length is for a packed batch, but there are no offsets")
+
+    with_lse = (
+        bool(return_lse)
+        or getattr(q, "requires_grad", False)
+        or getattr(k, "requires_grad", False)
+        or getattr(v, "requires_grad", False)
+    )
+    results = ATTENTION.call(
+        q,
+        k,
+        v,
+        alibi_slopes,
+        key_lengths,
+        query_offsets,
+        key_offsets,
+        lists,
+        layout,
+        bool(causal),
+        left,
+        right,
+        None if scale is None else float(scale),
+        0.0 if softcap is None else float(softcap),
+        max_queries,
+        max_keys,
+        with_lse,
+    )
+    return results if return_lse else results[0]
+
+
+def local_attention(
+    q: ArrayT, k: ArrayT, v: ArrayT, window_size: int, *, causal: bool = False
+) -> ArrayT:
+    """`attention` in which each query sees the keys that are at most `window_size` away."""
+    return attention(q, k, v, causal=causal, window=(window_size, window_size))
+
+
+def block_sparse_attention(
+    q: ArrayT, k: ArrayT, v: ArrayT, mask: BlockMask, *, causal: bool = False
+) -> ArrayT:
+    """`attention` with a mask."""
+    return attention(q, k, v, mask=mask, causal=causal)
+
+
+def _for_queries_and_keys(name: str, value: Any) -> tuple[Any, Any]:
+    if not isinstance(value, tuple):
+        return value, value
+    if len(value) != 2:
+        raise ValueError(f"{name} is a tuple of {len(value)}, but must be one value or a pair")
+    return value
+
+
+def _packed_offsets(offsets: Any, q: Array) -> tuple[Array, Array]:
+    of_queries, of_keys = _for_queries_and_keys("offsets", offsets)
+    narrowed = int32_array("offsets", of_queries, q)
+    return narrowed, narrowed if of_keys is of_queries else int32_array("offsets", of_keys, q)
+
+
+def _max_lengths(max_length: Any, q: Array, k: Array) -> tuple[int, int]:
+    if max_length is None:
+        # The operation explains what is wrong with an argument that has no such axis.
+        return (*q.shape, 0)[0], (*getattr(k, "shape", ()), 0)[0]
+    of_queries, of_keys = _for_queries_and_keys("max_length", max_length)
+    return integer("max_length", of_queries), integer("max_length", of_keys)

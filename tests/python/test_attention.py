@@ -1,0 +1,216 @@
+"""Attention's values, gradients and errors, against float64."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import structjit
+from attention_reference import assert_results, check_both_passes, plain_attention, random_inputs
+from structjit import BlockMask, attention
+from support import assert_accurate, exact
+
+OPTIONS = {
+    "dense": {},
+    "causal": {"causal": True},
+    "window": {"window": (20, 3), "scale": 0.2},
+    "no left bound": {"window": (None, 5)},
+    "soft cap": {"softcap": 1.5, "causal": True},
+}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_options_on_both_sides_of_a_block_edge(device, dtype, name):
+    for queries, keys in [(65, 127), (127, 65), (128, 128)]:
+        check_both_passes(*random_inputs(device, dtype, queries, keys), **OPTIONS[name])
+
+
+@pytest.mark.parametrize(("dtype", "d"), [("float16", 64), ("bfloat16", 128), ("float16", 40)])
+def test_every_option_at_once(device, dtype, d):
+    keep = torch.rand(2, 4, 5, 7) < 0.6
+    check_both_passes(
+        *random_inputs(device, getattr(torch, dtype), 150, 200, d=d),
+        mask=BlockMask.from_blocks(keep, 32),
+        keep=keep,
+        window=(90, 20),
+        softcap=3,
+        alibi_slopes=torch.rand(4, device=device) / 8,
+        key_lengths=torch.tensor([200, 77], device=device),
+    )
+
+
+def test_every_kind_of_array(arrays):
+    q, k, v = (arrays.random((2, 2, 40, 16), seed=seed) for seed in range(3))
+    keep = np.random.default_rng(0).random((3, 3)) < 0.6
+    options = {
+        "alibi_slopes": arrays.random((2, 2)),
+        "key_lengths": arrays.make(np.array([2**40, 19])),
+    }
+    for mask in (BlockMask.from_blocks(blocks, 16) for blocks in (keep, arrays.make(keep))):
+        results = attention(q, k, v, mask=mask, return_lse=True, **options)
+        assert {type(result) for result in results} == {type(q)}
+        assert_results(results, plain_attention(*map(exact, (q, k, v)), keep, 16, **options))
+
+
+def test_a_packed_batch_of_every_kind_of_array(arrays):
+    q, k, v = (arrays.random((30, 2, 16), seed=seed) for seed in range(3))
+    offsets = arrays.make(np.array([2, 9, 9, 27], np.int32))
+    expected = plain_attention(*map(exact, (q, k, v)), offsets=(offsets, offsets))
+    for longest in (None, 18):
+        results = attention(q, k, v, offsets=offsets, max_length=longest, return_lse=True)
+        assert_results(results, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_packed_tokens_in_no_sequence_get_zeros(device, dtype):
+    q = torch.randn(100, 4, 16, device=device).to(dtype)
+    k, v = torch.randn(2, 150, 2, 16, device=device).to(dtype)
+    offsets = tuple(torch.tensor([[3, 70, 70, 90], [0, 80, 85, 140]], device=device))
+    check_both_passes(q, k, v, causal=True, offsets=offsets, max_length=(67, 80))
+
+
+def test_heads_after_the_sequence_keep_their_layout(device):
+    fused = torch.randn(2, 50, 3, 4, 16, device=device, requires_grad=True)
+    q, k, v = (tensor.transpose(1, 2) for tensor in fused.unbind(2))
+    out = attention(q, k, v)
+    for result in (out, *torch.autograd.grad(out, (q, k, v), torch.randn_like(out))):
+        assert result.transpose(1, 2).is_contiguous()
+    check_both_passes(q, k, v)
+
+
+def test_rows_that_are_not_contiguous(device):
+    q, k, v = random_inputs(device)
+    check_both_passes(q.mT.contiguous().mT, k[:1].expand_as(k), v)
+
+
+def test_the_conveniences(device):
+    q, k, v = random_inputs(device)
+    wide = [exact(tensor) for tensor in (q, k, v)]
+    for causal in (False, True):
+        expected, _ = plain_attention(*wide, window=(9, 9), causal=causal)
+        assert_accurate(structjit.local_attention(q, k, v, 9, causal=causal), expected)
+    mask = BlockMask.local(70, 0, 16)
+    expected, _ = plain_attention(*wide, torch.eye(5, dtype=torch.bool), 16, causal=True)
+    assert_accurate(structjit.block_sparse_attention(q, k, v, mask, causal=True), expected)
+
+
+@pytest.mark.parametrize(("wanted", "result"), [(0, 0), (1, 1), (2, 0)])
+def test_one_gradient_from_one_result(device, wanted, result):
+    tensors = random_inputs(device)
+    wide = [exact(tensor) for tensor in tensors]
+    for inputs in (tensors, wide):
+        inputs[wanted].requires_grad_()
+    attention(*tensors, return_lse=True)[result].square().sum().backward()
+    plain_attention(*wide)[result].square().sum().backward()
+    assert_accurate(tensors[wanted].grad, wide[wanted].grad)
+
+
+def test_a_gradient_through_vmap(device):
+    q, k, v = random_inputs(device)
+    leaf, wide = q.requires_grad_(), exact(q).requires_grad_()
+    torch.vmap(attention)(q[:, None], k[:, None], v[:, None]).square().sum().backward()
+    plain_attention(wide, exact(k), exact(v))[0].square().sum().backward()
+    assert_accurate(leaf.grad, wide.grad)
+
+
+def test_a_row_with_no_key(device):
+    q = torch.zeros(1, 1, 3, 8, device=device, requires_grad=True)
+    k = torch.zeros(1, 1, 2, 8, device=device, requires_grad=True)
+    v = (k.detach() + torch.tensor([[2], [4]], device=device)).requires_grad_()
+    out, lse = attention(q, k, v, causal=True, return_lse=True)
+    out.backward(torch.ones_like(out))
+    assert out[0, 0, :, 0].tolist() == pytest.approx([0, 2, 3])
+    assert lse[0, 0].tolist() == pytest.approx([-math.inf, 0, math.log(2)], abs=1e-6)
+    assert v.grad[0, 0, :, 0].tolist() == pytest.approx([1.5, 0.5])
+    assert not q.grad.any()
+    assert not k.grad.any()
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(0, 5), (5, 0)])
+def test_no_tokens(device, queries, keys):
+    check_both_passes(*random_inputs(device, queries=queries, keys=keys))
+
+
+def test_autocast_casts_all_three_and_keeps_the_slopes_wide(device):
+    q, k, v = random_inputs(device)
+    slopes = torch.rand(4, device=device).bfloat16()
+    with torch.autocast(device, torch.bfloat16):
+        out, lse = attention(q, k.half(), v, alibi_slopes=slopes, return_lse=True)
+    assert out.dtype == torch.bfloat16
+    rounded = (exact(tensor.bfloat16()) for tensor in (q, k.half(), v))
+    assert_results((out, lse), plain_attention(*rounded, alibi_slopes=slopes))
+
+
+def test_deterministic_mode_repeats_the_gradients(device):
+    torch.use_deterministic_algorithms(True)
+    inputs = random_inputs(device, torch.bfloat16, 600, 600, d=64)
+    check_both_passes(*inputs)
+    out = attention(*(tensor.requires_grad_() for tensor in inputs))
+    grad = torch.randn_like(out)
+    first, *others = (torch.autograd.grad(out, inputs, grad, retain_graph=True) for _ in range(10))
+    assert all(all(map(torch.equal, first, other)) for other in others)
+
+
+def test_a_long_window_takes_memory_linear_in_the_length(device):
+    length, window = 131072, (63, 0)
+    inputs = [torch.randn(1, 1, length, 16, device=device, requires_grad=True) for _ in range(3)]
+    out = attention(*inputs, window=window)
+    out.square().sum().backward()
+    # The last 64 results, and the gradients of as many tokens, depend on the last 128 alone.
+    tails = [exact(tensor[:, :, -128:]).requires_grad_() for tensor in inputs]
+    expected, _ = plain_attention(*tails, window=window)
+    expected.square().sum().backward()
+    pairs = [(out, expected), *((a.grad, b.grad) for a, b in zip(inputs, tails, strict=True))]
+    for result, reference in pairs:
+        assert_accurate(result[:, :, -64:], reference[:, :, -64:])
+
+
+@pytest.mark.gpu
+def test_one_graph_serves_every_decoding_step(gpu):
+    q, k, v = random_inputs(gpu, torch.bfloat16, queries=1, keys=3000, d=64)
+    cache = torch.full((2, *k.shape), math.nan, dtype=k.dtype, device=gpu)
+    lengths = torch.zeros(2, dtype=torch.int32, device=gpu)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = attention(q, *cache, causal=True, key_lengths=lengths, return_lse=True)
+    for step in (0, 1, 129, 1500):
+        lengths.copy_(torch.tensor([step, 2 * step]))
+        for n, count in enumerate(lengths.tolist()):
+            cache[0, n, :, :count], cache[1, n, :, :count] = k[n, :, :count], v[n, :, :count]
+        graph.replay()
+        assert_results(results, plain_attention(*map(exact, (q, k, v)), key_lengths=lengths))
+
+
+def test_bad_arguments_are_named(cpu):
+    q, k, v = random_inputs(cpu)
+    lengths = torch.tensor([1, 2])
+    for changes, error, message in [
+        ({"q": q[..., :12]}, ValueError, "head dimension of 12, .* multiple of 8"),
+        ({"q": q[:, :3]}, ValueError, "q has 3 heads and k has 2"),
+        ({"q": q[0, 0, 0, 0], "return_lse": True}, ValueError, "q has shape .* but needs"),
+        ({"q": q.double()}, TypeError, "q is f64, but attention takes"),
+        ({"q": [1.0], "mask": BlockMask.local(70, 0)}, TypeError, "q has type list"),
+        ({"v": v[:, :, 1:]}, ValueError, "v has shape"),
+        ({"mask": BlockMask.local(200, 0)}, ValueError, "4 by 4 blocks of 64, but 70 queries"),
+        ({"mask": torch.ones(70, 70)}, TypeError, "mask .* must be a structjit.BlockMask"),
+        ({"window": 5}, TypeError, "window is 5, but must be a pair"),
+        ({"window": (1.5, 0)}, TypeError, r"window\[0\] has type float"),
+        ({"window": (-2, 0)}, ValueError, "-1 for no bound"),
+        ({"scale": math.nan}, ValueError, "scale is nan"),
+        ({"softcap": -1}, ValueError, "softcap is -1"),
+        ({"alibi_slopes": torch.ones(3)}, ValueError, "alibi_slopes has shape"),
+        ({"key_lengths": [1, 2]}, TypeError, "key_lengths has type list"),
+        ({"key_lengths": lengths.numpy()}, TypeError, "key_lengths .* same kind of array"),
+        ({"key_lengths": lengths.float()}, TypeError, "key_lengths holds float32"),
+        ({"key_lengths": lengths.to("meta")}, ValueError, "key_lengths is on meta"),
+        ({"key_lengths": lengths[:1]}, ValueError, "one for each sequence"),
+        ({"offsets": lengths}, ValueError, r"\[tokens, heads, d\] in a packed batch"),
+        ({"offsets": (0, 3, 9)}, ValueError, "offsets is a tuple of 3"),
+        ({"max_length": 5}, ValueError, "there are no offsets"),
+    ]:
+        with pytest.raises(error, match=message):
+            attention(**{"q": q, "k": k, "v": v} | changes)
+    with pytest.raises(NotImplementedError, match="alibi_slopes has no gradient"):
+        attention(q, k, v, alibi_slopes=torch.ones(4, requires_grad=True)).sum().backward()
