@@ -81,6 +81,27 @@ def draw_chart(rows: Sequence[RowResult], path: Path) -> None:
         axes.set_title(PASS_NAMES[half])
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("yardstick's time / time")
+    save_with_legend(figure, path)
+
+
+def draw_density_chart(rows: Sequence[RowResult], path: Path) -> None:
+    """For each pass, each row's time against the share of the work that it keeps."""
+    passes = max(len(row["floors"]) for row in rows)
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    for half, axes in enumerate(figure.subplots(1, passes, sharey=True, squeeze=False)[0]):
+        for row in rows:
+            workloads = row["workloads"]
+            times = [w["microseconds"][half] / w["yardstick_microseconds"][half] for w in workloads]
+            axes.plot([w["density"] for w in workloads], times, marker="o", label=row["id"])
+        axes.plot([0, 1], [0, 1], color="#b0b7c0", linestyle="--", label="in proportion")
+        axes.set_xlabel("share of the blocks kept")
+        axes.set_title(PASS_NAMES[half])
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel("time / time with no mask")
+    save_with_legend(figure, path)
+
+
+def save_with_legend(figure: Figure, path: Path) -> None:
     handles, labels = figure.axes[0].get_legend_handles_labels()
     legend = dict(zip(labels, handles, strict=True))
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
@@ -100,8 +121,12 @@ def family_section(runs: Sequence[Results], family: str, device: str, folder: Pa
     if not rows:
         return ""
     text = rows_table(rows) + "\n" + provenance((run, device) for run, _ in latest.values())
-    if any(workload["peer_microseconds"] for row in rows for workload in row["workloads"]):
-        chart = f"{family}-{device}.svg"
+    workloads = [workload for row in rows for workload in row["workloads"]]
+    chart = f"{family}-{device}.svg"
+    if all("density" in workload for workload in workloads):
+        draw_density_chart(rows, folder / chart)
+        text += f"\n![Time against the share of the blocks kept]({chart})\n"
+    elif any(workload["peer_microseconds"] for workload in workloads):
         draw_chart(rows, folder / chart)
         text += f"\n![The ratios of structjit and of the fastest peer]({chart})\n"
     return text

@@ -24,7 +24,7 @@ from suite.results import (
     ratios_text,
     save,
 )
-from suite.rows import UnavailableError
+from suite.rows import UnavailableError, without_peers_on_request
 from suite.timing import keep_freed_memory
 
 LATENCY = "latency"
@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"of {' '.join(known)}; default: all")
     parser.add_argument("--json", type=Path, metavar="FILE", help="where to save the results")
     parser.add_argument("--commit", help="the commit to name there, if git cannot say")
+    parser.add_argument("--all-peers", action="store_true", help="also those slow to start")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.ids if name not in known]:
         parser.error(f"there is no row {unknown[0]}; choose from {' '.join(known)}")
@@ -103,7 +104,7 @@ def main() -> int:
             all_met &= report_latency(latency)
 
     chosen = [
-        (family, row)
+        (family, row if arguments.all_peers else without_peers_on_request(row))
         for family, rows in FAMILIES.items()
         for row in rows
         if family in arguments.ids or row.id in arguments.ids

@@ -1,6 +1,6 @@
 """The rows of the benchmark, and how they are measured. Each family is one module."""
 
-from suite import block_sparse, butterfly, scan
+from suite import attention, block_sparse, butterfly, scan
 
 FAMILIES = {
     "scan": scan.ROWS,
@@ -8,4 +8,7 @@ FAMILIES = {
     "sparse": block_sparse.ROWS,
     "sparse_studies": block_sparse.STUDIES,
     "sparse_break_even": block_sparse.BREAK_EVEN,
+    "attention": attention.ROWS,
+    "attention_deterministic": attention.DETERMINISTIC,
+    "attention_density": attention.DENSITY,
 }

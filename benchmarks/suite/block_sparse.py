@@ -8,11 +8,10 @@ from functools import partial
 from typing import Literal
 
 import torch
-from torch import Tensor
 
 from structjit import sampled_product, spmm
 from suite import cusparse
-from suite.rows import Function, Pass, Peer, Row, Workload
+from suite.rows import Function, Pass, Peer, Row, Workload, on_two_cores
 from suite.sparse_matrices import FILES, RandomMatrix, real_csr, real_sparse
 from suite.sparse_peers import BLOCKED_ELL, CSR, DENSE, OPENBLAS, TRITON, peer
 
@@ -74,25 +73,6 @@ def real(name: str, tile: int | Literal["auto"], device: str = "cuda", n: int = 
         passes=[Pass(2 * FILES[name] * n)],
         peers=peers,
         unit="GFLOP/s",
-    )
-
-
-def on_two_cores(matrix: RandomMatrix, n: int) -> Workload:
-    workload = product(matrix, n)
-
-    def with_threads(count: int, b: Tensor) -> Tensor:
-        usual = torch.get_num_threads()
-        torch.set_num_threads(count)
-        try:
-            return workload.ours(b)
-        finally:
-            torch.set_num_threads(usual)
-
-    return replace(
-        workload,
-        description=f"{workload.description}, two threads against one",
-        ours=partial(with_threads, 2),
-        yardstick=partial(with_threads, 1),
     )
 
 
@@ -160,7 +140,7 @@ ROWS = [
     Row("G5", "cuda", (0.7,), gradients(P5, 4096)),
     Row("G6", "cuda", (0.7,), gradients(P6, 4096)),
     Row("C3", "cpu", (7.5,), [product(C3, 512, OPENBLAS)]),
-    Row("C3T", "cpu", (1.7,), [on_two_cores(C3, 512)]),
+    Row("C3T", "cpu", (1.7,), [on_two_cores(product(C3, 512))]),
 ]
 
 #: These rows inform, and have no floor.

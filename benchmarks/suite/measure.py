@@ -59,7 +59,7 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
     count = min(MAX_INPUT_SETS, 1 + int(ROTATION_BYTES // set_bytes))
     sets += [workload.make_inputs(row.device) for _ in range(count - 1)]
 
-    check = _Check(workload.reference, sets[0], backward=len(passes) > 1)
+    check = _Check(workload, sets[0], backward=len(passes) > 1)
     bound = ERROR_BOUNDS[sets[0][0].dtype]
     error = max(check(workload.ours, half, bound) for half in range(len(passes)))
     peers = _working_peers(row, workload, check, absent_peers)
@@ -81,7 +81,7 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
         times[-1][_YARDSTICK] *= half.yardsticks or 1
 
     scale = WORK_PER_MICROSECOND[workload.unit]
-    return WorkloadResult(
+    result = WorkloadResult(
         description=workload.description,
         error=error,
         microseconds=[t[_OURS] for t in times],
@@ -90,25 +90,29 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
         rates=[half.work / t[_OURS] / scale for half, t in zip(passes, times, strict=True)],
         unit=workload.unit,
     )
+    if workload.density is not None:
+        result["density"] = workload.density
+    return result
 
 
 class _Check:
     """Compares a function's result, and its gradients, with the reference's in 64 bits."""
 
-    def __init__(self, reference: Function, inputs: Sequence[Tensor], backward: bool) -> None:
-        self._inputs = inputs
-        wide = [tensor.to(torch.promote_types(tensor.dtype, torch.float64)) for tensor in inputs]
-        self._result = reference(*wide)
+    def __init__(self, workload: Workload, inputs: Sequence[Tensor], backward: bool) -> None:
+        self._inputs, self._part = inputs, workload.checked_part
+        wide = [self._part(t).to(torch.promote_types(t.dtype, torch.float64)) for t in inputs]
+        self._result = workload.reference(*wide)
         if backward:
-            # Rounded first, so that both sides see the same values.
-            self._grad = torch.randn_like(self._result).to(inputs[0].dtype)
-            self._gradients = _backward(reference, wide, self._grad)()
+            # In our type, so that both sides see the same values.
+            self._grad = torch.randn_like(workload.ours(*inputs))
+            self._gradients = _backward(workload.reference, wide, self._part(self._grad))()
 
     def __call__(self, function: Function, half: int, bound: float) -> float:
         """Returns the worst relative error of the forward (0) or the backward (1) pass."""
         if half == 0:
-            return _relative_error(function(*self._inputs), self._result, bound)
-        gradients = _backward(function, self._inputs, self._grad)()
+            result = function(*self._inputs).detach()
+            return _relative_error(self._part(result), self._result, bound)
+        gradients = map(self._part, _backward(function, self._inputs, self._grad)())
         pairs = zip(gradients, self._gradients, strict=True)
         return max(_relative_error(result, expected, bound) for result, expected in pairs)
 

@@ -8,7 +8,12 @@ FORMAT = 1
 PASS_NAMES = ("forward", "backward")
 
 
-class WorkloadResult(TypedDict):
+class _MaybeInWorkload(TypedDict, total=False):
+    #: The share of the yardstick's work that it does.
+    density: float
+
+
+class WorkloadResult(_MaybeInWorkload):
     """Each list has the forward figure, and then the backward one if there is one."""
 
     description: str

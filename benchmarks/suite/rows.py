@@ -1,8 +1,10 @@
 """What a family says about each of its rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
+import torch
 from torch import Tensor
 
 #: Takes a workload's inputs. Its backward pass is whatever autograd does with its result.
@@ -18,6 +20,8 @@ class Peer:
     name: str
     #: Raises ImportError if the peer is not installed.
     load: Callable[[], Function]
+    #: It runs only with --all-peers.
+    on_request: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,10 @@ class Workload:
     passes: Sequence[Pass]
     peers: Sequence[Peer] = ()
     unit: str = "GB/s"
+    #: Cuts from an input, the result or a gradient the part that the reference deals with.
+    checked_part: Callable[[Tensor], Tensor] = lambda tensor: tensor
+    #: The share of the yardstick's work that it does. A chart then shows time against that.
+    density: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,3 +64,25 @@ class Row:
     combine: Callable[[Sequence[float]], float] = min
     #: What `combine` gives, as a table's heading.
     figure: str = "Ratio"
+
+
+def on_two_cores(workload: Workload) -> Workload:
+    def with_threads(count: int, *inputs: Tensor) -> Tensor:
+        usual = torch.get_num_threads()
+        torch.set_num_threads(count)
+        try:
+            return workload.ours(*inputs)
+        finally:
+            torch.set_num_threads(usual)
+
+    return replace(
+        workload,
+        description=f"{workload.description}, two threads against one",
+        ours=partial(with_threads, 2),
+        yardstick=partial(with_threads, 1),
+    )
+
+
+def without_peers_on_request(row: Row) -> Row:
+    workloads = [replace(w, peers=[p for p in w.peers if not p.on_request]) for w in row.workloads]
+    return replace(row, workloads=workloads)

@@ -30,7 +30,7 @@ def test_every_kind_of_workload_is_right_and_timed(cpu):
         *block_sparse.gradients(matrix, 24),
         block_sparse.as_linear_layer(matrix, 24),
         block_sparse.in_morton_order(matrix, 24),
-        block_sparse.on_two_cores(matrix, 24),
+        block_sparse.on_two_cores(block_sparse.product(matrix, 24)),
     ]
     absent = {}
     first, *_ = measure_row(Row("P0", cpu, (1,), workloads), "sparse", absent)["workloads"]
