@@ -30,6 +30,11 @@ KernelSource& KernelSource::enumerator(std::string_view name, std::string_view t
   return *this;
 }
 
+KernelSource& KernelSource::instance(std::string_view name, std::string_view body) {
+  members_ += concat("  using ", name, " = ", body, "<Config>;\n");
+  return *this;
+}
+
 KernelSource& KernelSource::cluster(int blocks) {
   if (blocks > 1) entry_ = "STRUCTJIT_CLUSTER_KERNEL";
   return number("kCluster", blocks);

@@ -15,6 +15,8 @@ class KernelSource {
   KernelSource& flag(std::string_view name, bool value);
   KernelSource& number(std::string_view name, std::int64_t value);
   KernelSource& enumerator(std::string_view name, std::string_view type, std::string_view value);
+  /// A type that is the template `body` for this very configuration.
+  KernelSource& instance(std::string_view name, std::string_view body);
 
   /// Sets `kCluster`, and launches the GPU kernel in clusters of that many blocks.
   KernelSource& cluster(int blocks);

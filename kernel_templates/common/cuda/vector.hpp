@@ -38,6 +38,9 @@ inline u16 bfloat_from_float(float value) {
 #endif
 }
 
+inline float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+inline double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+
 // The compiler never fuses these with a later sum, which compensated arithmetic relies on.
 inline float rounded_product(float a, float b) { return __fmul_rn(a, b); }
 inline double rounded_product(double a, double b) { return __dmul_rn(a, b); }

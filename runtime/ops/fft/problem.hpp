@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "fft/arguments.hpp"
 #include "runtime/core/dtype.hpp"
@@ -15,6 +17,12 @@ inline constexpr std::int64_t kMostPoints = 4 * kLongestSignal;
 
 /// The longest segment that the fused Welch kernels take.
 inline constexpr std::int64_t kLongestFusedSegment = 4096;
+
+/// In the order of the enumerations. These spellings are stored in files.
+inline constexpr std::array<std::string_view, 10> kKindNames{
+    "fft", "ifft", "rfft", "irfft", "dct2", "dct3", "dct4", "dst2", "dst3", "dst4"};
+inline constexpr std::array<std::string_view, 5> kPassNames{"spectrum", "plain", "gelu",
+                                                            "gelu_gradient", "correlation"};
 
 /// Its Plans get kernels::TransformArguments.
 struct TransformProblem {

@@ -1,0 +1,169 @@
+#pragma once
+
+#include "common/cuda/entry.hpp"
+#include "fft/cuda/line_transform.hpp"
+#include "fft/cuda/signal.hpp"
+
+namespace structjit::kernels {
+
+/// `index` counts the signals of this launch.
+inline SignalNumber signal_number(const PassArguments& arguments, u64 index) {
+  const u64 signal = arguments.first_signal + index;
+  const u64 count = arguments.outer_first ? arguments.count.outer : arguments.count.inner;
+  const u64 slow = count == 1 ? signal : signal / count;
+  const u64 fast = signal - slow * count;
+  return {static_cast<i64>(arguments.outer_first ? fast : slow),
+          static_cast<i64>(arguments.outer_first ? slow : fast), index < arguments.signals};
+}
+
+/// One Stage of a transform from `Config::Source` to `Config::Sink`.
+template <class Config>
+class Pass {
+  using Lines = LineTransform<Config>;
+  using Real = typename Config::Real;
+  using Point = Complex<Real>;
+  static constexpr Stage kStage = Config::kStage;
+  static constexpr int kRadix = Config::kRadix;
+  static constexpr int kLinesInSignal = Config::kPoints / Config::kLength;
+  static constexpr int kColumns = kStage == Stage::columns ? kLinesInSignal : Config::kLength;
+  static_assert(Config::kFiltering != Filtering::convolve ||
+                (kStage == Stage::whole &&
+                 Config::kInterleavedBefore == Config::kInterleavedAfter));
+
+ public:
+  using Arguments = PassArguments;
+  static constexpr int kThreads = Lines::kThreads;
+  static constexpr int kOccupancy = Config::kOccupancy;
+
+  static void run(const Arguments& arguments) {
+    Point values[kRadix];
+    read(arguments, values);
+    if constexpr (Config::kPrefetch > 0) prefetch_later_line(arguments);
+    const Lines lines;
+    lines.run(values, true);
+
+    const Place place(arguments, Lines::after());
+    if constexpr (kStage == Stage::columns) {
+      constexpr Real kUnit = Real{-2} / Config::kPoints;
+      Powers<Real, kRadix>(place.line * Lines::kThreadsInLine * kUnit)
+          .template apply<true>(values, phase(place.line * place.thread * kUnit));
+      const auto between = place.between(arguments);
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r)
+        between.set(place.position() + r * (Config::kPoints / kRadix), values[r]);
+    } else {
+      if constexpr (Config::kFiltering != Filtering::none) filter(arguments, place, values);
+      if constexpr (Config::kFiltering == Filtering::convolve) {
+        swap_parts(values);
+        lines.run(values, false);
+      }
+      if constexpr (Config::kInverse || Config::kFiltering == Filtering::convolve)
+        swap_parts(values);
+      const typename Config::Sink sink{{arguments, place.number}};
+      if constexpr (Config::Sink::kNeedsMirror) {
+        sink.write(values, place.position(), Lines::mirror(values));
+      } else {
+        sink.write(values, place.position());
+      }
+    }
+  }
+
+ private:
+  struct Place {
+    u64 index;
+    SignalNumber number;
+    int line;
+    int thread;
+
+    Place(const Arguments& arguments, LinePlace own) {
+      const u64 overall = u64{blockIdx.x} * Config::kLines + own.line;
+      index = overall / kLinesInSignal;
+      number = signal_number(arguments, index);
+      line = overall % kLinesInSignal;
+      thread = own.thread;
+    }
+
+    /// Of the thread's first value, in the signal or in its transform.
+    int position() const { return line + thread * kLinesInSignal; }
+
+    /// A block never has lines of two signals here, so its own exists.
+    Signal<Point, true> between(const Arguments& arguments) const {
+      return {static_cast<Point*>(arguments.between) + index * Config::kPoints, 1, Config::kPoints};
+    }
+  };
+
+  static void read(const Arguments& arguments, Point (&values)[kRadix]) {
+    const Place place(arguments, Lines::before());
+    if constexpr (kStage == Stage::rows) {
+      const auto between = place.between(arguments);
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r)
+        values[r] = between.get(place.line * kColumns + place.thread + r * Lines::kThreadsInLine);
+    } else {
+      typename Config::Source{{arguments, place.number}}.read(values, place.position());
+      if constexpr (Config::kInverse) swap_parts(values);
+    }
+  }
+
+  /// With the parts swapped before and after, the transform is the inverse one.
+  static void swap_parts(Point (&values)[kRadix]) {
+#pragma unroll
+    for (int r = 0; r < kRadix; ++r) values[r] = {values[r].im, values[r].re};
+  }
+
+  static void filter(const Arguments& arguments, const Place& place, Point (&values)[kRadix]) {
+    const Channels& skip = arguments.skip;
+    const Real offset = skip.data != nullptr && place.number.exists
+                            ? read_element<typename Config::Data>(
+                                  skip.data, place.number.inner * skip.stride, skip.wide)
+                            : 0;
+    const Real sign = arguments.conjugate ? -1 : 1;
+    Signal<Point>(arguments.filter, place.number).with_best_access([&](auto spectrum) {
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r) {
+        const Point factor = spectrum.get(place.position() + r * (Config::kPoints / kRadix));
+        values[r] = values[r] * Point(factor.re + offset, factor.im * sign);
+      }
+    });
+  }
+
+  /// Where one block fills a multiprocessor, no other's loads overlap its arithmetic.
+  static void prefetch_later_line(const Arguments& arguments) {
+    constexpr int kCacheLine = 128 / Config::kFromBytes;
+    const SignalNumber later = signal_number(arguments, blockIdx.x + Config::kPrefetch);
+    const Signals& from = arguments.from;
+    if (!later.exists || from.stride != 1) return;
+    const char* first =
+        static_cast<const char*>(from.data) +
+        (later.outer * from.outer_stride + later.inner * from.inner_stride) * Config::kFromBytes;
+    for (int i = threadIdx.x * kCacheLine; i < from.length; i += kThreads * kCacheLine)
+      prefetch_to_l2(first + i * Config::kFromBytes);
+  }
+};
+
+/// Takes a finished transform from `from` to a sink that needs the mirror image, which no block of
+/// a Stage of rows has.
+template <class Config>
+struct MirroredPass {
+  using Arguments = PassArguments;
+  using End = PassEnd<Config>;
+  static constexpr int kThreads = kElementwiseThreads;
+
+  static void run(const Arguments& arguments) {
+    constexpr int kBlocksInSignal = End::kStep / kThreads;
+    const SignalNumber number = signal_number(arguments, blockIdx.x / kBlocksInSignal);
+    const int first = blockIdx.x % kBlocksInSignal * kThreads + threadIdx.x;
+    const Signal<typename End::Point, true> from(arguments.from, number);
+    typename End::Point values[End::kCount];
+    typename End::Point mirrored[End::kCount];
+#pragma unroll
+    for (int r = 0; r < End::kCount; ++r) {
+      values[r] = from.get(first + r * End::kStep);
+      mirrored[r] = from.get((End::kPoints - first - r * End::kStep) % End::kPoints);
+    }
+    typename Config::Sink{{arguments, number}}.write(values, first,
+                                                     [&](int r) { return mirrored[r]; });
+  }
+};
+
+}  // namespace structjit::kernels

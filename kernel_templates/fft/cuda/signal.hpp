@@ -1,0 +1,140 @@
+#pragma once
+
+#include "common/cuda/pack.hpp"
+#include "fft/cuda/arguments.hpp"
+#include "fft/cuda/roots.hpp"
+
+namespace structjit::kernels {
+
+struct SignalNumber {
+  i64 outer;
+  i64 inner;
+  bool exists;  ///< A block's last lines may lie past the end.
+};
+
+/// One signal in global memory, whose elements are T. If `kDense`, they are adjacent and aligned
+/// for moving in pairs of reals, which spares the arithmetic on addresses.
+template <class T, bool kDense = false>
+struct Signal {
+  using Real = RealOf<T>;
+
+  T* data;
+  i64 stride;
+  int length;
+
+  Signal(T* first, i64 step, int count) : data(first), stride(step), length(count) {}
+  Signal(const Signals& all, SignalNumber number)
+      : Signal(static_cast<T*>(all.data) + number.outer * all.outer_stride +
+                   number.inner * all.inner_stride,
+               all.stride, number.exists ? all.length : 0) {}
+
+  Wide<T> get(int position) const {
+    if (position >= length) return Wide<T>(0);
+    if constexpr (kDense && kIsComplex<T>) return load_pair(data + position);
+    return widen(*at(position));
+  }
+
+  void set(int position, Wide<T> value) const {
+    if (position >= length) return;
+    if constexpr (kDense && kIsComplex<T>) return store_pair(data + position, value);
+    *at(position) = narrow<T>(value);
+  }
+
+  /// Reals 2 * pair and the next.
+  Complex<Real> get_pair(int pair) const {
+    if constexpr (kDense) return 2 * pair < length ? load_pair(data + 2 * pair) : Complex<Real>(0);
+    return {get(2 * pair), get(2 * pair + 1)};
+  }
+
+  void set_pair(int pair, Complex<Real> value) const {
+    if constexpr (kDense) {
+      if (2 * pair < length) store_pair(data + 2 * pair, value);
+    } else {
+      set(2 * pair, value.re);
+      set(2 * pair + 1, value.im);
+    }
+  }
+
+  /// Calls `use` with this signal, as a dense one if it is. `kPairs` says that reals move in pairs.
+  template <bool kPairs = false, class Use>
+  void with_best_access(const Use& use) const {
+    const bool aligned = reinterpret_cast<u64>(data) % sizeof(Complex<Real>) == 0;
+    if (stride == 1 && (kPairs ? aligned && length % 2 == 0 : aligned || !kIsComplex<T>)) {
+      use(Signal<T, true>(data, 1, length));
+    } else {
+      use(*this);
+    }
+  }
+
+ private:
+  T* at(int position) const { return data + (kDense ? position : position * stride); }
+
+  static Complex<Real> load_pair(const T* address) {
+    Pack<Real, 2> pack;
+    pack.load(reinterpret_cast<const Real*>(address));
+    return {pack.get(0), pack.get(1)};
+  }
+
+  static void store_pair(T* address, Complex<Real> value) {
+    Pack<Real, 2> pack;
+    pack.set(0, value.re);
+    pack.set(1, value.im);
+    pack.store(reinterpret_cast<Real*>(address));
+  }
+};
+
+/// What sources and sinks are made of. A thread holds kCount of the transform's kPoints positions:
+/// first, first + kStep, and so on.
+///
+///   a source has   void read(Point (&values)[kCount], int first)
+///   a sink has     void write(const Point (&values)[kCount], int first)
+///
+/// A sink that `kNeedsMirror` also gets a function from r to the value at minus position r.
+template <class Config>
+struct PassEnd {
+  using Real = typename Config::Real;
+  using Point = Complex<Real>;
+  static constexpr int kPoints = Config::kPoints;
+  static constexpr int kCount = Config::kRadix;
+  static constexpr int kStep = kPoints / kCount;
+  static constexpr bool kNeedsMirror = false;
+
+  const PassArguments& arguments;
+  SignalNumber number;
+
+  template <class T>
+  Signal<T> signal(const Signals& all) const {
+    return {all, number};
+  }
+  Real scale() const { return static_cast<Real>(arguments.scale); }
+};
+
+/// Reads `from` as it is.
+template <class Config>
+struct ComplexSource : PassEnd<Config> {
+  using End = PassEnd<Config>;
+
+  void read(typename End::Point (&values)[End::kCount], int first) const {
+    this->template signal<typename End::Point>(this->arguments.from)
+        .with_best_access([&](auto from) {
+#pragma unroll
+          for (int r = 0; r < End::kCount; ++r) values[r] = from.get(first + r * End::kStep);
+        });
+  }
+};
+
+/// Writes `to`, times `scale`.
+template <class Config>
+struct ComplexSink : PassEnd<Config> {
+  using End = PassEnd<Config>;
+
+  void write(const typename End::Point (&values)[End::kCount], int first) const {
+    this->template signal<typename End::Point>(this->arguments.to).with_best_access([&](auto to) {
+#pragma unroll
+      for (int r = 0; r < End::kCount; ++r)
+        to.set(first + r * End::kStep, values[r] * this->scale());
+    });
+  }
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "common/cuda/entry.hpp"
+#include "fft/cuda/line_transform.hpp"
+#include "fft/cuda/signal.hpp"
+
+namespace structjit::kernels {
+
+/// Each line of a block is a worker. It transforms two segments at once, as the two parts of one
+/// complex signal. Their powers at k add up to the mean of its powers at k and -k, so they need no
+/// separating, and the mirror image is added once at the end.
+template <class Config>
+class Welch {
+  using Lines = LineTransform<Config>;
+  using Real = typename Config::Real;
+  using Point = Complex<Real>;
+  static constexpr int kRadix = Config::kRadix;
+  static constexpr int kStep = Lines::kThreadsInLine;
+
+ public:
+  using Arguments = WelchWork;
+  static constexpr int kThreads = Lines::kThreads;
+  static constexpr int kOccupancy = Config::kOccupancy;
+
+  static void run(const Arguments& work) {
+    const WelchArguments& call = work.call;
+    const u64 worker = u64{blockIdx.x} * Config::kLines + Lines::after().line;
+    const i64 signal = worker / work.parts;
+    const i64 part = worker - signal * work.parts;
+    const SignalNumber number{signal / call.count.inner, signal % call.count.inner,
+                              signal < call.count.total()};
+
+    const Lines lines;
+    Real powers[kRadix] = {};
+#pragma unroll 1
+    for (int pair = 0; pair < work.pairs; ++pair) {
+      Point values[kRadix];
+      read_pair(call, number, 2 * (part * work.pairs + pair), values);
+      lines.run(values, false);
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r)
+        powers[r] = fma(values[r].re, values[r].re, fma(values[r].im, values[r].im, powers[r]));
+    }
+
+    const auto mirror = Lines::mirror(powers);
+    Signal<Real> output(call.output, number);
+    output.data += part * work.part_stride;
+#pragma unroll
+    for (int r = 0; r < kRadix; ++r) {
+      const int k = Lines::after().thread + r * kStep;
+      const bool is_doubled = call.one_sided && k != 0 && 2 * k != Config::kLength;
+      output.set(
+          k, (powers[r] + mirror(r)) * static_cast<Real>(is_doubled ? call.scale : call.scale / 2));
+    }
+  }
+
+ private:
+  static void read_pair(const WelchArguments& call, SignalNumber number, i64 segment,
+                        Point (&values)[kRadix]) {
+    const int first = Lines::after().thread;
+    const int length = call.window.length;
+    Signal<Real>(call.input, number).with_best_access([&](auto input) {
+      const auto segment_at = [&](i64 own) {
+        return decltype(input)(input.data + own * call.hop * input.stride, input.stride,
+                               number.exists && own < call.segments ? length : 0);
+      };
+      const auto even = segment_at(segment);
+      const auto odd = segment_at(segment + 1);
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r)
+        values[r] = {even.get(first + r * kStep), odd.get(first + r * kStep)};
+    });
+
+    Point mean(0);
+    if (call.removes_mean) {
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r) mean = mean + values[r];
+      mean = Lines::total(mean);
+      mean = {mean.re / length, mean.im / length};
+    }
+    Signal<Real>(call.window, {0, 0, true}).with_best_access([&](auto window) {
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r)
+        values[r] = (values[r] - mean) * window.get(first + r * kStep);
+    });
+  }
+};
+
+}  // namespace structjit::kernels

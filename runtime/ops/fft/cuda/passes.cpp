@@ -1,0 +1,155 @@
+#include "runtime/ops/fft/cuda/passes.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/core/text.hpp"
+
+namespace structjit::fourier {
+namespace {
+
+using kernels::Filtering;
+using kernels::PassArguments;
+using kernels::Stage;
+
+constexpr std::array<std::string_view, 3> kStageNames{"whole", "columns", "rows"};
+constexpr std::array<std::string_view, 3> kFilteringNames{"none", "multiply", "convolve"};
+
+/// The points of a thread in a MirroredPass.
+constexpr int kMirroredRadix = 4;
+
+}  // namespace
+
+int LineShape::shared_bytes() const {
+  const int pitch =
+      kernels::line_pitch(length, radix, interleaved_before || interleaved_after ? lines : 1);
+  return lines * pitch * 2 * size_of(real);
+}
+
+Kernel LineShape::instantiate(KernelSource source, std::string_view header, std::string_view body,
+                              std::string_view name) const {
+  Kernel kernel = source.number("kLength", length)
+                      .number("kRadix", radix)
+                      .number("kLines", lines)
+                      .flag("kInterleavedBefore", interleaved_before)
+                      .flag("kInterleavedAfter", interleaved_after)
+                      .instantiate(header, body, name, threads());
+  kernel.dynamic_shared_bytes = shared_bytes();
+  return kernel;
+}
+
+PassPlan::PassPlan(DType data, std::int64_t points, bool interleaved, Config config,
+                   std::string_view name)
+    : data_(data),
+      points_(points),
+      interleaved_(interleaved),
+      config_(std::move(config)),
+      lines_(config_["lines"]),
+      batch_(is_staged() ? config_["batch"] : 0),
+      name_(name) {}
+
+KernelSource PassPlan::source_of(const Ends& ends) const {
+  return KernelSource(ends.members).type("Real", real()).number("kPoints", points_);
+}
+
+std::size_t PassPlan::add_stage(const Ends& ends, Stage stage, Filtering filtering) {
+  KernelSource source = source_of(ends);
+  if (stage != Stage::rows) source.instance("Source", ends.source);
+  if (stage != Stage::columns) source.instance("Sink", ends.sink);
+  const int prefetch = stage == Stage::whole ? config_["prefetch"] : 0;
+  source.enumerator("kStage", "Stage", kStageNames.at(static_cast<std::size_t>(stage)))
+      .enumerator("kFiltering", "Filtering",
+                  kFilteringNames.at(static_cast<std::size_t>(filtering)))
+      .flag("kInverse", ends.inverse)
+      .number("kOccupancy", config_["occupancy"])
+      .number("kPrefetch", prefetch)
+      .number("kFromBytes", size_of(ends.from));
+  const std::int64_t columns = column_length(points_);
+  const std::int64_t length = stage == Stage::whole     ? points_
+                              : stage == Stage::columns ? columns
+                                                        : points_ / columns;
+  const LineShape shape{real(),
+                        static_cast<int>(length),
+                        config_["radix"],
+                        lines_,
+                        stage == Stage::whole ? interleaved_ : stage == Stage::columns,
+                        stage != Stage::whole || interleaved_};
+  return add(shape.instantiate(source, ends.header, "Pass", name_));
+}
+
+PassPlan::Transform PassPlan::add_transform(const Ends& ends, Filtering filtering) {
+  if (!is_staged()) return {add_stage(ends, Stage::whole, filtering), {}, {}};
+  Ends staged = ends;
+  if (ends.sink_needs_mirror) staged.sink = "ComplexSink";
+  Transform transform{add_stage(staged, Stage::columns, Filtering::none),
+                      add_stage(staged, Stage::rows, filtering),
+                      {}};
+  if (ends.sink_needs_mirror) {
+    transform.mirrored =
+        add(source_of(ends)
+                .number("kRadix", kMirroredRadix)
+                .instance("Sink", ends.sink)
+                .instantiate(ends.header, "MirroredPass", name_, kernels::kElementwiseThreads));
+  }
+  return transform;
+}
+
+PassPlan::Convolution PassPlan::add_convolution(const Ends& ends) {
+  if (!is_staged()) return {add_transform(ends, Filtering::convolve), {}};
+  Ends forward = ends;
+  forward.sink = "ComplexSink";
+  Ends back = ends;
+  back.source = "ComplexSource";
+  back.inverse = true;
+  return {add_transform(forward, Filtering::multiply), add_transform(back)};
+}
+
+kernels::Signals PassPlan::scratch_spectra(Launcher& launcher, kernels::SignalCount count) const {
+  return {launcher.scratch(count.total() * points_ * size_of(complex())), count.inner * points_,
+          points_, 1, static_cast<int>(points_)};
+}
+
+void PassPlan::run(Launcher& launcher, const Transform& transform, PassArguments arguments) const {
+  const std::int64_t total = arguments.count.total();
+  arguments.signals = total;
+  if (!transform.rows) {
+    launcher.launch(transform.first, {ceil_div(total, lines_)}, &arguments);
+    return;
+  }
+
+  PassArguments staged = arguments;
+  if (transform.mirrored) {
+    arguments.from = staged.to = scratch_spectra(launcher, arguments.count);
+    staged.scale = 1;
+  }
+  staged.between = scratch_spectra(launcher, {1, std::min<std::int64_t>(total, batch_)}).data;
+  const std::int64_t columns = column_length(points_);
+  for (staged.first_signal = 0; staged.first_signal < total; staged.first_signal += batch_) {
+    staged.signals = std::min<std::int64_t>(total - staged.first_signal, batch_);
+    launcher.launch(transform.first, {staged.signals * (points_ / columns / lines_)}, &staged);
+    launcher.launch(*transform.rows, {staged.signals * (columns / lines_)}, &staged);
+  }
+  if (transform.mirrored) {
+    launcher.launch(*transform.mirrored,
+                    {total * (points_ / kMirroredRadix / kernels::kElementwiseThreads)},
+                    &arguments);
+  }
+}
+
+void PassPlan::run(Launcher& launcher, const Convolution& convolution,
+                   PassArguments arguments) const {
+  arguments.scale /= static_cast<double>(points_);
+  if (!convolution.back) {
+    run(launcher, convolution.forward, arguments);
+    return;
+  }
+  PassArguments forward = arguments;
+  arguments.from = forward.to = scratch_spectra(launcher, arguments.count);
+  forward.scale = 1;
+  run(launcher, convolution.forward, forward);
+  run(launcher, *convolution.back, arguments);
+}
+
+}  // namespace structjit::fourier

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "fft/cuda/arguments.hpp"
+#include "runtime/engine/config.hpp"
+#include "runtime/engine/kernel_source.hpp"
+#include "runtime/engine/plan.hpp"
+#include "runtime/ops/fft/problem.hpp"
+
+// The Configs of the Fourier family on a GPU.
+//
+//   whole   A block has `lines` whole transforms, and a thread `radix` points of one. `occupancy`
+//           blocks must fit on a multiprocessor. A block asks the L2 cache for the signal
+//           `prefetch` blocks ahead, unless that is 0.
+//   staged  The same for the columns of a transform and then for its rows, `batch` signals at a
+//   time.
+namespace structjit::fourier {
+
+/// A line of `length` points under a Config.
+struct LineShape {
+  DType real;
+  int length;
+  int radix;
+  int lines;
+  bool interleaved_before = false;
+  bool interleaved_after = false;
+
+  [[nodiscard]] int threads() const { return lines * length / radix; }
+  [[nodiscard]] int shared_bytes() const;
+
+  /// Adds the members that kernels::LineTransform takes.
+  [[nodiscard]] Kernel instantiate(KernelSource source, std::string_view header,
+                                   std::string_view body, std::string_view name) const;
+};
+
+/// The rows of a staged transform are as long as its columns, or twice as long.
+constexpr std::int64_t column_length(std::int64_t points) {
+  return std::int64_t{1} << (kernels::log2_of(points) / 2);
+}
+
+/// A Plan made of transforms of one length, each from a source to a sink in kernel_templates/fft.
+class PassPlan : public Plan {
+ protected:
+  struct Ends {
+    std::string_view header;
+    KernelSource members;  ///< What the two need beyond a Pass's own.
+    std::string_view source;
+    std::string_view sink;
+    DType from;  ///< The type of what the source reads.
+    bool inverse = false;
+    bool sink_needs_mirror = false;
+  };
+
+  /// The kernels of one transform.
+  struct Transform {
+    std::size_t first;
+    std::optional<std::size_t> rows;
+    std::optional<std::size_t> mirrored;
+  };
+
+  /// A convolution is one transform if that is whole, and otherwise two.
+  struct Convolution {
+    Transform forward;
+    std::optional<Transform> back;
+  };
+
+  PassPlan(DType data, std::int64_t points, bool interleaved, Config config, std::string_view name);
+
+  Transform add_transform(const Ends& ends,
+                          kernels::Filtering filtering = kernels::Filtering::none);
+  Convolution add_convolution(const Ends& ends);
+
+  void run(Launcher& launcher, const Transform& transform, kernels::PassArguments arguments) const;
+  /// It divides by the number of points.
+  void run(Launcher& launcher, const Convolution& convolution,
+           kernels::PassArguments arguments) const;
+
+  /// Dense complex signals of the transform's length.
+  [[nodiscard]] kernels::Signals scratch_spectra(Launcher& launcher,
+                                                 kernels::SignalCount count) const;
+
+  [[nodiscard]] DType real() const { return accumulator_of(data_); }
+  [[nodiscard]] DType complex() const { return real() == DType::f32 ? DType::c64 : DType::c128; }
+  [[nodiscard]] std::int64_t points() const { return points_; }
+
+ private:
+  [[nodiscard]] bool is_staged() const { return config_.kernel == "staged"; }
+  [[nodiscard]] KernelSource source_of(const Ends& ends) const;
+  std::size_t add_stage(const Ends& ends, kernels::Stage stage, kernels::Filtering filtering);
+
+  DType data_;
+  std::int64_t points_;
+  bool interleaved_;
+  Config config_;
+  int lines_;
+  int batch_;
+  std::string_view name_;
+};
+
+}  // namespace structjit::fourier
