@@ -167,6 +167,20 @@ def test_a_long_window_takes_memory_linear_in_the_length(device):
         assert_accurate(result[:, :, -64:], reference[:, :, -64:])
 
 
+def test_one_compiled_graph_serves_every_packed_batch(device):
+    torch.compiler.reset()
+    compiled = torch.compile(attention, fullgraph=True, dynamic=True, backend="aot_eager")
+
+    def check(*ends):
+        q, k, v = (torch.randn(ends[-1], 2, 16, device=device) for _ in range(3))
+        offsets = torch.tensor(ends, dtype=torch.int32, device=device)
+        check_both_passes(q, k, v, call=compiled, offsets=(offsets,) * 2, max_length=ends[1])
+
+    check(0, 20, 30)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        check(0, 45, 50, 51, 90)
+
+
 @pytest.mark.gpu
 def test_one_graph_serves_every_decoding_step(gpu):
     q, k, v = random_inputs(gpu, torch.bfloat16, queries=1, keys=3000, d=64)

@@ -1,10 +1,13 @@
 """Checks of the arguments that are not floating-point arrays."""
 
 import operator
+import sys
 from typing import Any
 
+import numpy as np
+
 from structjit._arrays import Array, wrong_kind
-from structjit._places import place_of, type_name
+from structjit._places import is_instance, place_of, type_name
 
 _INT32_LIMIT = 2**31 - 1
 
@@ -31,6 +34,8 @@ def window_sides(window: Any) -> tuple[int, int]:
 
 def int32_array(name: str, array: Array, first: Array) -> Array:
     """An array of integers, which must be where the call's `first` array is, in 32 bits."""
+    if _is_ready(array, first):
+        return array
     place, needed = place_of(array, name), place_of(first, "the first argument")
     if place.framework != needed.framework:
         raise wrong_kind(name, array, "the same kind of array as the first argument")
@@ -44,3 +49,15 @@ def int32_array(name: str, array: Array, first: Array) -> Array:
     # A number past 32 bits must stay out of range.
     clipped = array.clip(-_INT32_LIMIT, _INT32_LIMIT)
     return clipped.int() if place.framework == "torch" else clipped.astype("int32")
+
+
+def _is_ready(array: Array, first: Array) -> bool:
+    """The common case, which a step of decoding meets in every layer, found quickly."""
+    if type(array) is not type(first):
+        return False
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return array.dtype is torch.int32 and array.device == first.device
+    # The library checks the device of CuPy's arrays.
+    is_array = isinstance(array, np.ndarray) or is_instance(array, "cupy", "ndarray")
+    return is_array and array.dtype == np.int32

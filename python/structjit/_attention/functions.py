@@ -44,6 +44,23 @@ def attention(
     offsets: ArrayT | tuple[ArrayT, ArrayT] | None = ...,
     max_length: int | tuple[int, int] | None = ...,
 ) -> tuple[ArrayT, ArrayT]: ...
+@overload
+def attention(
+    q: ArrayT,
+    k: ArrayT,
+    v: ArrayT,
+    *,
+    mask: BlockMask | None = ...,
+    causal: bool = ...,
+    window: Window | None = ...,
+    scale: float | None = ...,
+    return_lse: bool,
+    softcap: float | None = ...,
+    alibi_slopes: ArrayT | None = ...,
+    key_lengths: ArrayT | None = ...,
+    offsets: ArrayT | tuple[ArrayT, ArrayT] | None = ...,
+    max_length: int | tuple[int, int] | None = ...,
+) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 def attention(
     q: ArrayT,
     k: ArrayT,
