@@ -9,8 +9,11 @@
 #include <structjit/device.hpp>
 #include <structjit/diagnostics.hpp>
 #include <structjit/error.hpp>
+#include <structjit/fft.hpp>
+#include <structjit/fftconv.hpp>
 #include <structjit/scan.hpp>
 #include <structjit/settings.hpp>
 #include <structjit/stream.hpp>
 #include <structjit/tensor.hpp>
 #include <structjit/types.hpp>
+#include <structjit/welch.hpp>
