@@ -101,7 +101,7 @@ def test_saved_pickled_and_copied(device, tmp_path):
         assert other.values.equal(a.values)
         assert other.to_dense().equal(a.to_dense())
         assert str(other.report()) == str(a.report())
-        assert other.report().route == "rows"
+        assert other.report().route == ("rows" if device == "cpu" else "tiles")
     a.save_matrix_market(str(tmp_path / "a.mtx"))
     assert_accurate(scipy.io.mmread(tmp_path / "a.mtx").toarray(), a.to_dense(), "float32")
     assert BlockSparse.load(ROOT / "tests/fixtures/block-sparse-1").dtype == np.float16

@@ -26,6 +26,12 @@ struct ByGroups {
   static constexpr int kOccupancy = kGroups == 1 ? 2 : 1;
   static constexpr int kMostLinesInBox = 256;
 
+  /// Runs come longest first, so dealing them out forward and backward in turn evens out the
+  /// blocks.
+  static u32 job_in(u32 round) {
+    return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+  }
+
   static void start_left(const Arguments& arguments, const Place& ring, Corner from) {
     using Panel = typename Memory::LeftPanel;
     const int line = blockIdx.x % kCluster * (Panel::kLines / kCluster);
@@ -56,9 +62,8 @@ struct ByGroups {
 
   static void produce(const Arguments& arguments, Job job, Place ring) {
     constexpr int kPieceBytes = Memory::RightPanel::kBytes / Job::kPieces;
-    for (u32 index = blockIdx.x; index < arguments.jobs;) {
-      index += gridDim.x;
-      const Job next(arguments.product, smallest<u32>(index, arguments.jobs - 1));
+    for (u32 round = 0; job_in(round) < arguments.jobs; ++round) {
+      const Job next(arguments.product, smallest<u32>(job_in(round + 1), arguments.jobs - 1));
 #pragma unroll 1
       for (int step = 0; step < job.steps(); ++step, ring.advance()) {
         job.move_to(arguments.product, step);
@@ -90,9 +95,8 @@ struct ByGroups {
     const int group = warp / 4;
     const int row = group / kGroupsAcross * kGroupRows;
     const int column = group % kGroupsAcross * Config::kGroupColumns;
-    for (u32 index = blockIdx.x; index < arguments.jobs;) {
-      index += gridDim.x;
-      const Job next(arguments.product, smallest<u32>(index, arguments.jobs - 1));
+    for (u32 round = 0; job_in(round) < arguments.jobs; ++round) {
+      const Job next(arguments.product, smallest<u32>(job_in(round + 1), arguments.jobs - 1));
       Strip<Config::kGroupColumns> sums{};
       pin(sums);
       Barrier in_use{};

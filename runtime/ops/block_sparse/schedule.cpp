@@ -74,16 +74,25 @@ void cut(const Run& run, std::int64_t limit, std::vector<Run>& parts) {
   }
 }
 
-/// Puts the long rows first, and returns their pieces. Rows of like length keep their order, since
-/// neighbours often share columns.
-std::vector<Run> cut_long_rows(std::vector<Run>& rows, std::int64_t piece_length,
-                               PatternSummary::Side& side) {
-  const auto short_rows =
-      std::ranges::stable_partition(rows, [&](const Run& run) { return run.count > piece_length; });
-  const std::span long_rows(rows.begin(), short_rows.begin());
-  std::ranges::stable_sort(long_rows, std::greater(), [](const Run& run) {
-    return std::bit_width(static_cast<unsigned>(run.count));
+/// Puts the longest rows first. Single rows of like length keep their order, since neighbours often
+/// share columns.
+void sort_by_length(std::vector<Run>& rows, const PatternSummary& summary) {
+  std::ranges::stable_sort(rows, std::greater(), [&](const Run& run) {
+    if (summary.tile > 1) return run.count;
+    return run.count > summary.piece_length
+               ? static_cast<int>(std::bit_width(static_cast<unsigned>(run.count)))
+               : 0;
   });
+}
+
+/// Sorts the rows, and returns the pieces of the long ones.
+std::vector<Run> cut_long_rows(std::vector<Run>& rows, const PatternSummary& summary,
+                               PatternSummary::Side& side) {
+  const std::int64_t piece_length = summary.piece_length;
+  sort_by_length(rows, summary);
+  const std::span long_rows(rows.begin(), std::ranges::partition_point(rows, [&](const Run& run) {
+                              return run.count > piece_length;
+                            }));
   std::vector<Run> pieces;
   for (Run& run : long_rows) {
     run.first_piece = static_cast<int>(pieces.size());
@@ -142,9 +151,8 @@ Schedule make_schedule(const TileList& list) {
   std::vector<Run> groups;
   for (const Run& row : rows) cut(row, kernels::group_limit(static_cast<int>(list.tile)), groups);
   summary.groups = std::ssize(groups);
-  const std::vector<Run> row_pieces = cut_long_rows(rows, summary.piece_length, summary.sides[0]);
-  const std::vector<Run> column_pieces =
-      cut_long_rows(columns, summary.piece_length, summary.sides[1]);
+  const std::vector<Run> row_pieces = cut_long_rows(rows, summary, summary.sides[0]);
+  const std::vector<Run> column_pieces = cut_long_rows(columns, summary, summary.sides[1]);
 
   std::vector<std::int32_t> words;
   words.reserve(static_cast<std::size_t>(ScheduleView::word_count(summary)));
