@@ -1,7 +1,7 @@
 """Structured operators for NVIDIA GPUs and CPUs, compiled and tuned where they run.
 
 Functions take NumPy, PyTorch or CuPy arrays, and return the same kind on the same device. The
-PyTorch layers are in `structjit.nn`.
+PyTorch layers are in `structjit.nn` and `structjit.special`.
 """
 
 import importlib
@@ -46,10 +46,11 @@ Error.__module__ = BlockMask.__module__ = BlockSparse.__module__ = __name__
 
 if TYPE_CHECKING:
     from structjit import nn as nn
+    from structjit import special as special
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        # It imports PyTorch, so it waits until it is asked for.
-        if name == "nn":
-            return importlib.import_module("structjit.nn")
+        # These import PyTorch, so they wait until they are asked for.
+        if name in ("nn", "special"):
+            return importlib.import_module(f"structjit.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
