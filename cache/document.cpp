@@ -74,6 +74,8 @@ const Json& member(const Json& object, const char* name, std::string_view needed
   return *found;
 }
 
+bool is_amount(const Json& value) { return value.is_number() && value.get<double>() >= 0; }
+
 }  // namespace
 
 Json parse_document(std::string_view text, int newest_format) {
@@ -126,8 +128,11 @@ int count_at(const Json& object, const char* name) {
 }
 
 double seconds_at(const Json& object, const char* name) {
-  return member(object, name, "a number of seconds",
-                [](const Json& value) { return value.is_number() && value.get<double>() >= 0; });
+  return member(object, name, "a number of seconds", is_amount);
+}
+
+double amount_at(const Json& object, const char* name) {
+  return member(object, name, "a number that is at least 0", is_amount);
 }
 
 std::string to_text(const Json& json, int indent) {

@@ -30,6 +30,7 @@ std::vector<std::string> texts_at(const Json& object, const char* name);
 bool flag_at(const Json& object, const char* name);
 int count_at(const Json& object, const char* name);
 double seconds_at(const Json& object, const char* name);
+double amount_at(const Json& object, const char* name);
 
 /// Bytes that are not UTF-8 are replaced. A negative `indent` gives one line.
 std::string to_text(const Json& json, int indent = -1);

@@ -75,6 +75,9 @@ STRUCTJIT_API void butterfly_multiply_backward(const Stream& stream, ButterflyMo
 STRUCTJIT_API void hadamard_transform(const Stream& stream, double scale,
                                       const TensorView<const void>& x, const TensorView<void>& y);
 
+STRUCTJIT_API void bit_reverse(const Stream& stream, const TensorView<const void>& x,
+                               const TensorView<void>& y);
+
 STRUCTJIT_API void diag_mult(const Stream& stream, DiagMultOptions shifts,
                              const TensorView<const void>& subdiag, const TensorView<const void>& v,
                              const TensorView<void>& y);
@@ -122,6 +125,13 @@ template <class T, detail::Holds<T> X>
 void hadamard_transform(const Stream& stream, const TensorView<X>& x, const TensorView<T>& y,
                         const HadamardOptions& options = {}) {
   detail::hadamard_transform(stream, options.scale, x.untyped(), y.untyped());
+}
+
+/// y[k] = x[k with its bits reversed] along the last axis, whose size is a power of two up to 2^20.
+/// It is its own inverse, and its own backward pass.
+template <class T, detail::Holds<T> X>
+void bit_reverse(const Stream& stream, const TensorView<X>& x, const TensorView<T>& y) {
+  detail::bit_reverse(stream, x.untyped(), y.untyped());
 }
 
 /// y[k] = subdiag[(k + shift_subdiag) mod n] * v[(k + shift_v) mod n] along the last axis.

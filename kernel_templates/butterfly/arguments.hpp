@@ -58,6 +58,19 @@ struct HadamardArguments {
   i64 parts;
 };
 
+/// A group is a few neighbours in the input, so that whole sectors of memory are read. Neighbouring
+/// groups are written side by side.
+struct BitReverseArguments {
+  i64 groups;
+  Rows input;
+  Rows output;
+  int bits;        ///< Of a position in a row.
+  int group_bits;  ///< Of a position in a group.
+};
+
+inline constexpr int kBitReverseGroup = 4;
+inline constexpr int kBitReverseBlockGroups = 256;
+
 /// output[k] = first[(k + first_shift) mod n] * second[(k + second_shift) mod n], with the first
 /// factor conjugated on request. Both shifts are from 0 to n - 1.
 struct DiagMultArguments {

@@ -10,6 +10,6 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   ForkDelay::register_hooks();
   for (const auto bind : {bind_readers, bind_runtime, bind_stream, bind_scan, bind_butterfly,
-                          bind_sparse_formats, bind_block_sparse, bind_attention})
+                          bind_learned, bind_sparse_formats, bind_block_sparse, bind_attention})
     bind(module);
 }

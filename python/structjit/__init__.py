@@ -16,6 +16,7 @@ from structjit._block_sparse.products import sampled_product, spmm, spmv
 from structjit._butterfly import butterfly_multiply
 from structjit._diag_mult import diag_mult
 from structjit._hadamard import hadamard_transform
+from structjit._learned import LearnedButterfly, factorize_butterfly, learn_butterfly, learn_fft
 from structjit._native import Error
 from structjit._runtime import configure, set_log_level, settings, stats
 from structjit._scan import linear_recurrence
@@ -24,12 +25,16 @@ __all__ = [
     "BlockMask",
     "BlockSparse",
     "Error",
+    "LearnedButterfly",
     "attention",
     "block_sparse_attention",
     "butterfly_multiply",
     "configure",
     "diag_mult",
+    "factorize_butterfly",
     "hadamard_transform",
+    "learn_butterfly",
+    "learn_fft",
     "linear_recurrence",
     "local_attention",
     "sampled_product",
@@ -43,6 +48,7 @@ __version__: str = _native.version()
 
 # Tracebacks and pickles name the public place.
 Error.__module__ = BlockMask.__module__ = BlockSparse.__module__ = __name__
+LearnedButterfly.__module__ = __name__
 
 if TYPE_CHECKING:
     from structjit import nn as nn

@@ -3,6 +3,7 @@
 #include "runtime/ops/attention/mask_operation.hpp"
 #include "runtime/ops/attention/operation.hpp"
 #include "runtime/ops/block_sparse/operation.hpp"
+#include "runtime/ops/butterfly/bit_reverse.hpp"
 #include "runtime/ops/butterfly/diag_mult.hpp"
 #include "runtime/ops/butterfly/hadamard.hpp"
 #include "runtime/ops/butterfly/operation.hpp"
@@ -13,8 +14,9 @@ namespace structjit {
 std::span<const Operation* const> operations() {
   static constexpr auto kOperations = std::to_array<const Operation*>(
       {&scan::kLinearRecurrence, &butterfly::kButterflyMultiply, &butterfly::kHadamardTransform,
-       &butterfly::kDiagMult, &block_sparse::kSpmm, &block_sparse::kSampledProduct,
-       &sparse_attention::kAttention, &sparse_attention::kBlockMask});
+       &butterfly::kDiagMult, &butterfly::kBitReverse, &block_sparse::kSpmm,
+       &block_sparse::kSampledProduct, &sparse_attention::kAttention,
+       &sparse_attention::kBlockMask});
   return kOperations;
 }
 

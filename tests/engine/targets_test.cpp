@@ -26,6 +26,7 @@ constexpr std::array kProblems{
     R"({"op":"butterfly_multiply","dtype":"bf16","wide_twiddle":true,"blocks":"two","size":64,"rows":64})",
     R"({"op":"butterfly_multiply","backward":true,"grad_twiddle":true,"size":512,"rows":8192})",
     R"({"op":"butterfly_multiply","dtype":"c128","backward":true,"grad_twiddle":true,"size":16,"unaligned":true})",
+    R"({"op":"bit_reverse","dtype":"c64"})",
     R"({"op":"hadamard_transform","dtype":"f16","size":32768,"rows":1024})",
     R"({"op":"spmm","dtype":"bf16","tile":128,"transposed":true,"column_major":true,"bias":"rows","activation":"gelu",
         "rows":8192,"inner":8192,"dense_columns":4096,"tiles":512})",

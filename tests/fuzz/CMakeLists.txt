@@ -9,11 +9,11 @@ endif()
 # The readers alone, since the whole library takes minutes to instrument.
 set(readers
     cache/document cache/entry cache/files cache/kernel_entry cache/manifest cache/record
-    cache/user_files runtime/core/digest runtime/core/fork_gate runtime/core/spelling
+    cache/sealed_file cache/user_files runtime/core/digest runtime/core/fork_gate runtime/core/spelling
     runtime/core/text runtime/engine/problem runtime/engine/workload)
 set(formats entries layout matrix_market saved_matrix tiles word_reader)
 list(TRANSFORM formats PREPEND runtime/ops/block_sparse/format/)
-list(APPEND readers runtime/core/dtype ${formats})
+list(APPEND readers runtime/core/dtype runtime/ops/learned/saved_butterfly ${formats})
 list(TRANSFORM readers REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 add_library(structjit_readers STATIC ${readers} entry_point.cpp)
 target_include_directories(structjit_readers PUBLIC "${PROJECT_SOURCE_DIR}"
@@ -23,7 +23,7 @@ target_link_libraries(structjit_readers PRIVATE structjit_json structjit_xxhash)
 set(STRUCTJIT_FUZZ_SECONDS 10 CACHE STRING "How long each fuzzer runs as a test")
 set(fixtures "${PROJECT_SOURCE_DIR}/tests/fixtures")
 add_custom_target(structjit_fuzzers)
-foreach(reader workload records bundle entry matrix_market saved_matrix)
+foreach(reader workload records bundle entry matrix_market saved_matrix saved_butterfly)
   set(fuzzer structjit_${reader}_fuzzer)
   add_executable(${fuzzer} ${reader}_fuzzer.cpp)
   target_link_libraries(${fuzzer} PRIVATE structjit_readers -fsanitize=fuzzer)

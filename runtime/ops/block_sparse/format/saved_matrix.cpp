@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <utility>
 
 #include "cache/document.hpp"
-#include "runtime/core/digest.hpp"
+#include "cache/sealed_file.hpp"
 #include "runtime/core/dtype.hpp"
 #include "runtime/core/spelling.hpp"
 
@@ -17,12 +16,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "the arrays are stored as they lie");
 
-constexpr std::string_view kMagic = "structjit-block-sparse ";
-constexpr int kFormat = 1;
-
-std::string first_line(std::string_view rest) {
-  return concat(kMagic, kFormat, " ", digest({rest}), "\n");
-}
+constexpr cache::SealedFile kFile{"structjit-block-sparse", 1, "a saved block-sparse matrix"};
 
 template <class T>
 std::string_view bytes_of(const std::vector<T>& array) {
@@ -37,25 +31,6 @@ std::vector<T> take_array(std::string_view& bytes, std::size_t count) {
   return array;
 }
 
-/// What follows the first line, once that has vouched for it.
-std::string_view checked_rest(std::string_view file) {
-  if (!file.starts_with(kMagic)) {
-    fail(ErrorCode::invalid_argument, "it is not a saved block-sparse matrix",
-         file.starts_with('%') ? "; it may be a Matrix Market file" : "");
-  }
-  int format = 0;
-  std::from_chars(file.data() + kMagic.size(), file.data() + file.size(), format);
-  if (format > kFormat) {
-    fail(ErrorCode::invalid_argument, "it has format ", format, ", but this structjit reads up to ",
-         kFormat, "; a newer one is needed");
-  }
-  const std::string_view rest = file.substr(file.find('\n') + 1);
-  if (!file.starts_with(first_line(rest))) {
-    fail(ErrorCode::invalid_argument, "its checksum is wrong, so it is truncated or damaged");
-  }
-  return rest;
-}
-
 DType dtype_named(std::string_view name) {
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     if (concat(dtype) == name) return dtype;
@@ -66,7 +41,7 @@ DType dtype_named(std::string_view name) {
 
 }  // namespace
 
-std::string with_first_line(std::string_view rest) { return concat(first_line(rest), rest); }
+std::string with_first_line(std::string_view rest) { return kFile.seal(rest); }
 
 std::string encode_matrix(const Tiles& tiles) {
   const Layout& layout = tiles.layout;
@@ -80,10 +55,14 @@ std::string encode_matrix(const Tiles& tiles) {
 }
 
 Tiles decode_matrix(std::string_view file) {
-  const std::string_view rest = checked_rest(file);
+  if (file.starts_with('%')) {
+    fail(ErrorCode::invalid_argument, "it is not ", kFile.description,
+         "; it may be a Matrix Market file");
+  }
+  const std::string_view rest = kFile.open(file);
   const std::size_t header_end = rest.find('\n');
   if (header_end == std::string_view::npos) fail(ErrorCode::invalid_argument, "it has no header");
-  const cache::Json header = cache::parse_document(rest.substr(0, header_end), kFormat);
+  const cache::Json header = cache::parse_document(rest.substr(0, header_end), kFile.format);
   Layout layout{
       matrix_extents({cache::count_at(header, "rows"), cache::count_at(header, "columns")}),
       cache::count_at(header, "tile")};

@@ -1,0 +1,63 @@
+"""Training and factorising butterflies."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+
+import structjit
+from support import assert_accurate, exact
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+def test_a_trained_butterfly_computes_the_transform(device, inverse):
+    fitted = structjit.learn_fft(64, inverse=inverse, device=torch.device(device))
+    assert fitted.residual.peak < 1e-5
+    assert (fitted.size, fitted.training_steps, fitted.twiddle.device.type) == (64, 1500, device)
+    x = torch.randn(2, 3, 64, dtype=torch.complex64, device=device, requires_grad=True)
+    wide = exact(x).requires_grad_()
+    y, expected = fitted(x), (torch.fft.ifft if inverse else torch.fft.fft)(wide)
+    y.backward(x.detach())
+    expected.backward(wide.detach())
+    assert_accurate(y, expected)
+    assert_accurate(x.grad, wide.grad)
+
+
+@pytest.mark.parametrize("fit", [structjit.learn_butterfly, structjit.factorize_butterfly])
+def test_a_matrix_is_fitted_where_it_lies(arrays, fit):
+    matrix = scipy.linalg.hadamard(16) * np.linspace(1, 2, 16)
+    fitted = fit(arrays.make(matrix), bit_reversal=False)
+    x = arrays.random((5, 16), "complex64")
+    assert type(fitted.twiddle) is type(x)
+    assert_accurate(fitted(x), exact(x).numpy() @ matrix.T)
+    assert fitted(x[:0]).shape == (0, 16)
+    assert fit(arrays.random((16, 16))).residual.frobenius > 0.3
+
+
+def test_saving_loading_and_pickling(device, tmp_path):
+    fitted = structjit.factorize_butterfly(np.fft.fft(np.eye(16)))
+    fitted.to(torch.device(device)).save(tmp_path / "fft")
+    for copy in (
+        structjit.LearnedButterfly.load(tmp_path / "fft", device=device),
+        pickle.loads(pickle.dumps(fitted)),
+    ):
+        assert torch.equal(exact(copy.twiddle), exact(fitted.twiddle))
+        assert (copy.residual, copy.bit_reversal) == (fitted.residual, True)
+
+
+def test_bad_arguments_are_named(cpu, tmp_path):
+    fitted = structjit.factorize_butterfly(np.eye(16))
+    for call, message in [
+        (lambda: structjit.learn_fft(12), "n is 12"),
+        (lambda: structjit.learn_fft(16, seed=-1), "seed is -1"),
+        (lambda: structjit.learn_butterfly(np.ones((4, 2))), r"needs \[n, n\]"),
+        (lambda: structjit.factorize_butterfly(np.ones((4, 4), int)), "matrix holds int64"),
+        (lambda: structjit.factorize_butterfly([[1.0]]), "matrix has type list"),
+        (lambda: fitted(np.ones(8, np.complex64)), r"needs \[..., 16\]"),
+        (lambda: fitted(np.ones(16)), "must hold complex64"),
+        (lambda: structjit.LearnedButterfly.load(tmp_path / "absent"), "absent"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()
