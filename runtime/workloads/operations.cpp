@@ -7,6 +7,7 @@
 #include "runtime/ops/butterfly/diag_mult.hpp"
 #include "runtime/ops/butterfly/hadamard.hpp"
 #include "runtime/ops/butterfly/operation.hpp"
+#include "runtime/ops/fft/operation.hpp"
 #include "runtime/ops/scan/operation.hpp"
 
 namespace structjit {
@@ -15,8 +16,8 @@ std::span<const Operation* const> operations() {
   static constexpr auto kOperations = std::to_array<const Operation*>(
       {&scan::kLinearRecurrence, &butterfly::kButterflyMultiply, &butterfly::kHadamardTransform,
        &butterfly::kDiagMult, &butterfly::kBitReverse, &block_sparse::kSpmm,
-       &block_sparse::kSampledProduct, &sparse_attention::kAttention,
-       &sparse_attention::kBlockMask});
+       &block_sparse::kSampledProduct, &sparse_attention::kAttention, &sparse_attention::kBlockMask,
+       &fourier::kTransform, &fourier::kConvolution, &fourier::kWelch, &fourier::kSteps});
   return kOperations;
 }
 

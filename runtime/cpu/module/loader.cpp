@@ -14,9 +14,9 @@ namespace {
 namespace orc = llvm::orc;
 
 /// All that a kernel may call: what the compiler emits by itself, and a little of libm.
-constexpr std::array kRuntimeSymbols{"memcpy", "memmove", "memset",        "fma",         "fmaf",
-                                     "sinf",   "cosf",    "sincosf",       "sin",         "cos",
-                                     "sincos", "logf",    "__extendhfsf2", "__truncsfhf2"};
+constexpr std::array kRuntimeSymbols{
+    "memcpy", "memmove", "memset", "fma",  "fmaf", "sinf",  "cosf",          "sincosf",
+    "sin",    "cos",     "sincos", "logf", "erfc", "erfcf", "__extendhfsf2", "__truncsfhf2"};
 
 class Loader {
  public:

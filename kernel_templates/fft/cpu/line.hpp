@@ -1,0 +1,205 @@
+#pragma once
+
+#include "common/cpu/access.hpp"
+#include "common/cpu/entry.hpp"
+#include "fft/cpu/arguments.hpp"
+
+namespace structjit::kernels {
+
+template <class Part>
+Complex<Part> scaled(Complex<Part> value, Part factor) {
+  return {value.re * factor, value.im * factor};
+}
+
+/// As Complex's own product, which is for vectors.
+template <class Real>
+Complex<Real> product(Complex<Real> a, Complex<Real> b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+template <class Part>
+Complex<Part> times_i(Complex<Part> value) {
+  return {-value.im, value.re};
+}
+
+/// The transform of up to 16 values, in registers.
+template <int N, class Real, class Value>
+[[gnu::always_inline]] void small_transform(Value* values) {
+  if constexpr (N > 1) {
+    // Those of 0 to 7 sixteenths of a turn.
+    constexpr double kCosines[]{
+        1, 0.92387953251128675613,  0.70710678118654752440,  0.38268343236508977173,
+        0, -0.38268343236508977173, -0.70710678118654752440, -0.92387953251128675613};
+    Value even[N / 2];
+    Value odd[N / 2];
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) {
+      even[i] = values[2 * i];
+      odd[i] = values[2 * i + 1];
+    }
+    small_transform<N / 2, Real>(even);
+    small_transform<N / 2, Real>(odd);
+#pragma unroll
+    for (int k = 0; k < N / 2; ++k) {
+      const int angle = 16 / N * k;
+      const Complex<Real> root(kCosines[angle], -kCosines[angle < 4 ? 4 - angle : angle - 4]);
+      const Value turned = angle == 0   ? odd[k]
+                           : angle == 4 ? Value(odd[k].im, -odd[k].re)
+                                        : odd[k] * broadcast<Value>(root);
+      values[k] = even[k] + turned;
+      values[k + N / 2] = even[k] - turned;
+    }
+  }
+}
+
+/// Complex numbers whose two parts lie apart.
+template <class Real>
+struct Split {
+  Real* re;
+  Real* im;
+
+  /// Array number `index` of those, each of `points`, that start at `memory`.
+  static Split in(const void* memory, i64 index, i64 points) {
+    Real* first = static_cast<Real*>(const_cast<void*>(memory)) + 2 * index * part_size(points);
+    return {first, first + part_size(points)};
+  }
+
+  Complex<Real> operator[](i64 position) const { return {re[position], im[position]}; }
+  void set(i64 position, Complex<Real> value) const {
+    re[position] = value.re;
+    im[position] = value.im;
+  }
+  Split swapped() const { return {im, re}; }
+};
+
+/// A worker's transform of Config::kPoints points, with the memory for it: two arrays.
+///
+/// The points form a matrix whose rows are vectors. Its columns are transformed side by side, by
+/// Stockham's method. Then each square of it is transposed, and its rows are transformed likewise.
+template <class Config>
+class Line {
+ public:
+  using Real = typename Config::Real;
+  using Point = Complex<Real>;
+  static constexpr int kPoints = Config::kPoints;
+  static constexpr int kLanes = Config::kLanes;
+  using Value = Complex<Vector<Real, kLanes>>;
+
+  template <class Call>
+  Line(const Workers<Call>& workers, i64 worker)
+      : tables_(workers.tables),
+        memory_(static_cast<char*>(workers.memory) + worker * workers.bytes_each),
+        data_(Split<Real>::in(memory_, 0, kPoints)),
+        spare_(Split<Real>::in(memory_, 1, kPoints)) {}
+
+  /// The points, before or after a transform. Each transform moves them.
+  Split<Real> data() const { return data_; }
+  Split<Real> table(Table which) const {
+    return Split<Real>::in(tables_, static_cast<int>(which), kPoints);
+  }
+  /// Whatever memory the worker has beyond the line's.
+  void* further_memory() const { return Split<Real>::in(memory_, 2, kPoints).re; }
+
+  void clear_from(int position) const {
+    for (int t = position; t < kPoints; ++t) data_.set(t, Point(0));
+  }
+
+  [[gnu::noinline]] void forward() {
+    columns<1>(reader(data_));
+    rows(writer(spare_));
+    exchange();
+  }
+
+  /// It lacks the factor 1 / kPoints. Exchanging the two parts reverses a transform's direction.
+  void inverse() {
+    data_ = data_.swapped();
+    forward();
+    data_ = data_.swapped();
+  }
+
+  /// The forward transform from `source(position)` to `sink(position, value)`, a vector at a time.
+  /// It reads everything before it writes anything.
+  template <class Source, class Sink>
+  void forward(const Source& source, const Sink& sink) {
+    columns<1>(source);
+    rows(sink);
+  }
+
+ private:
+  static constexpr int kRows = kPoints / kLanes;
+  static_assert(kRows >= kLanes && kLanes <= 16);
+
+  static auto reader(Split<Real> from) {
+    return [from](int position) {
+      return Value(load_lanes<kLanes>(from.re + position), load_lanes<kLanes>(from.im + position));
+    };
+  }
+
+  static auto writer(Split<Real> to) {
+    return [to](int position, Value value) {
+      store_lanes<kLanes>(to.re + position, value.re);
+      store_lanes<kLanes>(to.im + position, value.im);
+    };
+  }
+
+  void exchange() {
+    const Split<Real> written = spare_;
+    spare_ = data_;
+    data_ = written;
+  }
+
+  /// The rounds that are left, when those so far have radices whose product is kDone.
+  template <int kDone, class Source>
+  void columns(const Source source) {
+    constexpr int kBitsLeft = log2_of(kRows / kDone);
+    constexpr int kRoundsLeft =
+        largest((kBitsLeft + Config::kRadixBits - 1) / Config::kRadixBits, 1);
+    constexpr int kRadix = 1 << (kBitsLeft / kRoundsLeft);
+    constexpr int kGroups = kRows / kDone / kRadix;
+    const Split<Real> roots = table(Table::column_roots);
+    const auto write = writer(spare_);
+#pragma nounroll
+    for (int group = 0; group < kGroups; ++group) {
+#pragma nounroll
+      for (int row = 0; row < kDone; ++row) {
+        Value values[kRadix];
+#pragma unroll
+        for (int r = 0; r < kRadix; ++r)
+          values[r] = source(((group + r * kGroups) * kDone + row) * kLanes);
+        small_transform<kRadix, Real>(values);
+#pragma unroll
+        for (int r = 0; r < kRadix; ++r) {
+          if (r > 0 && kGroups > 1)
+            values[r] = values[r] * broadcast<Value>(roots[r * group * kDone]);
+          write(((group * kRadix + r) * kDone + row) * kLanes, values[r]);
+        }
+      }
+    }
+    exchange();
+    if constexpr (kGroups > 1) columns<kDone * kRadix>(reader(data_));
+  }
+
+  template <class Sink>
+  void rows(const Sink sink) const {
+    const auto read = reader(data_);
+    const auto root = reader(table(Table::lane_roots));
+#pragma nounroll
+    for (int first = 0; first < kRows; first += kLanes) {
+      Value square[kLanes];
+#pragma unroll
+      for (int r = 0; r < kLanes; ++r)
+        square[r] = read((first + r) * kLanes) * root((first + r) * kLanes);
+      transpose<kLanes>(square);
+      small_transform<kLanes, Real>(square);
+#pragma unroll
+      for (int r = 0; r < kLanes; ++r) sink(r * kRows + first, square[r]);
+    }
+  }
+
+  const void* tables_;
+  void* memory_;
+  Split<Real> data_;
+  Split<Real> spare_;
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,345 @@
+#include <structjit/fftconv.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/core/text.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/engine/scratch.hpp"
+#include "runtime/engine/stream_state.hpp"
+#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/signals.hpp"
+
+namespace structjit {
+
+std::int64_t fftconv_spectrum_size(std::int64_t length) {
+  if (length < 0 || length > fourier::kLongestSignal) {
+    fail(ErrorCode::invalid_argument, "the signals have a length of ", length,
+         ", but a convolution takes 0 to ", fourier::kLongestSignal);
+  }
+  return ceil_power_of_two(std::max<std::int64_t>(length, 2));
+}
+
+namespace detail {
+namespace {
+
+using namespace fourier;
+using kernels::ConvolutionArguments;
+using kernels::ConvolutionPass;
+using kernels::Signals;
+
+struct Names {
+  std::string_view x, first, second, grad_x, grad_first, grad_second;
+};
+
+Names names_of(FilterForm form) {
+  if (form == FilterForm::taps) return {"u", "k", "k_rev", "grad_u", "grad_k", "grad_k_rev"};
+  if (form == FilterForm::spectrum)
+    return {"u", "spectrum", "k_rev", "grad_u", "grad_k", "grad_k_rev"};
+  return {"x", "column", "row", "grad_x", "grad_column", "grad_row"};
+}
+
+std::int64_t length_of(const Argument& tensor) {
+  return tensor ? (*tensor.shape)[tensor.rank() - 1] : 0;
+}
+
+void check_absent(const Argument& tensor) {
+  if (tensor)
+    fail(ErrorCode::invalid_argument, tensor.name, " is given, but this filter has no use for it");
+}
+
+/// The checked filter of a call, for signals of `input_length` samples.
+class Filter {
+ public:
+  Filter(FilterForm form, const Argument& first, const Argument& second, std::int64_t input_length)
+      : form_(form), first_(first), second_(second), input_length_(input_length) {
+    if (first.rank() != 1 && first.rank() != 2) {
+      fail(ErrorCode::invalid_argument, first.name, " has shape ", *first.shape,
+           ", but needs [channels, taps] or [taps]");
+    }
+    points_ = std::max(fftconv_spectrum_size(input_length), fftconv_spectrum_size(output_length()));
+    check_dtype(second, first);
+    if (form == FilterForm::taps) {
+      check_taps(first);
+      if (second) check_taps(second);
+    } else if (form == FilterForm::toeplitz) {
+      if (!second) fail(ErrorCode::invalid_argument, "a Toeplitz matrix needs its first row");
+      check_shape(second, shape(input_length), "the channels of column and the length of x");
+    } else {
+      check_absent(second);
+      if (form == FilterForm::spectrum)
+        check_spectrum(first);
+      else
+        check_shape(first, shape(input_length), "with the length of x");
+    }
+  }
+
+  [[nodiscard]] bool has_channels() const { return first_.rank() == 2; }
+  [[nodiscard]] std::int64_t channels() const { return has_channels() ? (*first_.shape)[0] : 1; }
+  [[nodiscard]] std::int64_t points() const { return points_; }
+  [[nodiscard]] std::int64_t output_length() const {
+    return form_ == FilterForm::toeplitz ? length_of(first_) : input_length_;
+  }
+  [[nodiscard]] Dims shape(std::int64_t length) const {
+    return with_extent(first_, first_.rank() - 1, length);
+  }
+
+  /// What a Scratch needs for `spectrum`.
+  [[nodiscard]] std::size_t spectrum_bytes() const {
+    return form_ == FilterForm::spectrum
+               ? 0
+               : static_cast<std::size_t>(channels() * points_ * size_of(complex_of(first_.dtype)));
+  }
+
+  void check_spectrum(const Argument& spectrum) const {
+    check_shape(spectrum, shape(points_), "for signals of this length");
+    if (spectrum.has_elements() && (*spectrum.strides)[spectrum.rank() - 1] != 1) {
+      fail(ErrorCode::unsupported_layout, spectrum.name, " has strides ", *spectrum.strides,
+           ", but its last stride must be 1");
+    }
+  }
+
+  static Signals signals(const Argument& tensor) {
+    if (!tensor.has_elements()) return {};
+    return {const_cast<void*>(tensor.data), 0, broadcast_stride(tensor, 0, 2),
+            (*tensor.strides)[tensor.rank() - 1], static_cast<int>(length_of(tensor))};
+  }
+
+  /// The taps that two tensors in the places of `first` and `second` make.
+  [[nodiscard]] kernels::Taps taps(const Argument& first, const Argument& second) const {
+    const auto length = static_cast<int>(input_length_);
+    if (form_ == FilterForm::circulant) return {signals(first), {}, length, false};
+    if (form_ == FilterForm::transposed_circulant) return {{}, signals(first), length, false};
+    return {signals(first), signals(second), length + static_cast<int>(output_length()),
+            form_ == FilterForm::toeplitz};
+  }
+
+  void transform(const Stream& stream, const Signals& spectrum) const {
+    ConvolutionArguments call{};
+    call.count = {1, channels()};
+    call.input.length = static_cast<int>(input_length_);
+    call.output.length = static_cast<int>(output_length());
+    call.taps = taps(first_, second_);
+    call.spectrum = spectrum;
+    execute(stream,
+            kConvolution.erase(
+                {first_.dtype, false, ConvolutionPass::spectrum, points_, 1, channels()}),
+            &call);
+  }
+
+  /// The one that was given, or else one that is made now.
+  [[nodiscard]] Signals spectrum(const Stream& stream, const Scratch& memory) const {
+    if (form_ == FilterForm::spectrum) return signals(first_);
+    const Signals made = dense_signals(memory.data(), {1, channels()}, points_);
+    transform(stream, made);
+    return made;
+  }
+
+ private:
+  void check_taps(const Argument& taps) const {
+    if (taps.rank() != first_.rank() || *taps.shape != shape(length_of(taps)) ||
+        length_of(taps) > 2 * input_length_) {
+      fail(ErrorCode::invalid_argument, taps.name, " has shape ", *taps.shape, ", but needs ",
+           shape(2 * input_length_), " or fewer taps, for signals of length ", input_length_);
+    }
+  }
+
+  FilterForm form_;
+  const Argument& first_;
+  const Argument& second_;
+  std::int64_t input_length_;
+  std::int64_t points_ = 0;
+};
+
+/// Checks what both passes share. `result` is y or its gradient.
+Filter checked_filter(FilterForm form, const Argument& x, const Argument& first,
+                      const Argument& second, const Argument& skip, const Argument& result) {
+  if (is_complex(x.dtype))
+    fail(ErrorCode::invalid_type, x.name, " is ", x.dtype, ", but must be f32, f64, f16 or bf16");
+  if (form == FilterForm::spectrum)
+    check_has_dtype(first, complex_of(x.dtype), "to match u");
+  else
+    check_dtype_or_accumulator(first, x);
+  check_dtype_or_accumulator(skip, x);
+  check_dtype(result, x);
+  if (x.rank() == 0)
+    fail(ErrorCode::invalid_argument, x.name, " has shape [], but needs at least one axis");
+  const Filter filter(form, first, second, length_of(x));
+  if (filter.has_channels() && (x.rank() < 2 || (*x.shape)[x.rank() - 2] != filter.channels())) {
+    fail(ErrorCode::invalid_argument, x.name, " has shape ", *x.shape, ", but needs [..., ",
+         filter.channels(), ", length], for the channels of ", first.name);
+  }
+  check_shape(skip, filter.has_channels() ? Dims{filter.channels()} : Dims{},
+              "one value for each channel");
+  check_shape(result, with_extent(x, x.rank() - 1, filter.output_length()),
+              "for this input and filter");
+  return filter;
+}
+
+std::int64_t batch_of(const Argument& tensor, const Filter& filter) {
+  std::int64_t batch = 1;
+  for (int axis = 0; axis < tensor.rank() - (filter.has_channels() ? 2 : 1); ++axis)
+    batch *= (*tensor.shape)[axis];
+  return batch;
+}
+
+/// [batch, channels, length].
+Signals data_signals(const Argument& tensor, const Filter& filter) {
+  if (!tensor.has_elements()) return {nullptr, 0, 0, 1, static_cast<int>(length_of(tensor))};
+  Signals signals = Filter::signals(tensor);
+  if (!filter.has_channels()) signals.inner_stride = 0;
+  std::int64_t merged = 1;
+  for (int axis = tensor.rank() - (filter.has_channels() ? 3 : 2); axis >= 0; --axis) {
+    if ((*tensor.shape)[axis] == 1) continue;
+    const std::int64_t stride = (*tensor.strides)[axis];
+    if (merged == 1) signals.outer_stride = stride;
+    if (stride != merged * signals.outer_stride) {
+      fail(ErrorCode::unsupported_layout, tensor.name, " has stride ", stride, " along axis ", axis,
+           ", but needs ", merged * signals.outer_stride, " for its batch to be evenly spaced");
+    }
+    merged *= (*tensor.shape)[axis];
+  }
+  return signals;
+}
+
+kernels::Channels channels_of(const Argument& tensor, DType data) {
+  if (!tensor) return {};
+  return {const_cast<void*>(tensor.data), broadcast_stride(tensor, 0, 1), tensor.dtype != data};
+}
+
+Problem problem_of(ConvolutionPass pass, DType data, const Filter& filter,
+                   kernels::SignalCount count, bool wide_taps = false) {
+  return kConvolution.erase({data, wide_taps, pass, filter.points(), count.outer, count.inner});
+}
+
+void check_gradient(const Argument& gradient, const Argument& of) {
+  if (!of) return check_absent(gradient);
+  check_dtype(gradient, of);
+  check_shape(gradient, *of.shape, "the shape of its tensor");
+}
+
+}  // namespace
+
+void fftconv_spectrum(const Stream& stream, std::int64_t length, const TensorView<const void>& k,
+                      const TensorView<const void>* k_rev, const TensorView<void>& spectrum) {
+  Argument forward("k", &k);
+  Argument reversed("k_rev", k_rev);
+  Argument output("spectrum", &spectrum);
+  for (Argument* tensor : {&forward, &reversed, &output}) check_view(*tensor, stream.device());
+  if (is_complex(k.dtype()))
+    fail(ErrorCode::invalid_type, "k is ", k.dtype(), ", but must be f32, f64, f16 or bf16");
+  check_has_dtype(output, complex_of(k.dtype()), "to match k");
+  const Filter filter(FilterForm::taps, forward, reversed, length);
+  filter.check_spectrum(output);
+  check_disjoint(output, {&forward, &reversed});
+  if (output.has_elements()) filter.transform(stream, Filter::signals(output));
+}
+
+void convolve(const Stream& stream, ConvolutionMode mode, const TensorView<const void>& x,
+              const TensorView<const void>& first, const TensorView<const void>* second,
+              const TensorView<const void>* skip, const TensorView<void>& y) {
+  const Names names = names_of(mode.form);
+  Argument input(names.x, &x);
+  Argument forward(names.first, &first);
+  Argument reversed(names.second, second);
+  Argument direct("skip", skip);
+  Argument output("y", &y);
+  for (Argument* tensor : {&input, &forward, &reversed, &direct, &output})
+    check_view(*tensor, stream.device());
+  const Filter filter = checked_filter(mode.form, input, forward, reversed, direct, output);
+  check_disjoint_or_in_place(output, {&input});
+  check_disjoint(output, {&forward, &reversed, &direct});
+  if (!output.has_elements()) return;
+
+  ConvolutionArguments call{};
+  call.count = {batch_of(input, filter), filter.channels()};
+  call.input = data_signals(input, filter);
+  call.output = data_signals(output, filter);
+  call.skip = channels_of(direct, x.dtype());
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  const Scratch spectrum(stream, filter.spectrum_bytes());
+  call.spectrum = filter.spectrum(stream, spectrum);
+  execute(stream,
+          problem_of(mode.gelu ? ConvolutionPass::gelu : ConvolutionPass::plain, x.dtype(), filter,
+                     call.count),
+          &call);
+}
+
+void convolve_backward(const Stream& stream, ConvolutionMode mode,
+                       const TensorView<const void>& grad_y, const TensorView<const void>& x,
+                       const TensorView<const void>& first, const TensorView<const void>* second,
+                       const TensorView<const void>* skip, const TensorView<void>* grad_x,
+                       const TensorView<void>* grad_first, const TensorView<void>* grad_second,
+                       const TensorView<void>* grad_skip) {
+  const Names names = names_of(mode.form);
+  Argument incoming("grad_y", &grad_y);
+  Argument input(names.x, &x);
+  Argument forward(names.first, &first);
+  Argument reversed(names.second, second);
+  Argument direct("skip", skip);
+  Argument of_input(names.grad_x, grad_x);
+  Argument of_forward(names.grad_first, grad_first);
+  Argument of_reversed(names.grad_second, grad_second);
+  Argument of_direct("grad_skip", grad_skip);
+  for (Argument* tensor : {&incoming, &input, &forward, &reversed, &direct, &of_input, &of_forward,
+                           &of_reversed, &of_direct})
+    check_view(*tensor, stream.device());
+  const Filter filter = checked_filter(mode.form, input, forward, reversed, direct, incoming);
+  check_gradient(of_input, input);
+  check_gradient(of_forward, mode.form == FilterForm::spectrum ? Argument() : forward);
+  check_gradient(of_reversed, reversed);
+  check_gradient(of_direct, direct);
+  for (const Argument* gradient : {&of_input, &of_forward, &of_reversed, &of_direct})
+    check_disjoint(*gradient, {&incoming, &input, &forward, &reversed, &direct});
+  check_disjoint(of_input, {&of_forward, &of_reversed, &of_direct});
+  check_disjoint(of_forward, {&of_reversed, &of_direct});
+  check_disjoint(of_reversed, {&of_direct});
+  const bool correlates =
+      of_forward.has_elements() || of_reversed.has_elements() || of_direct.has_elements();
+  const bool propagates = of_input.has_elements();
+  if (!correlates && !propagates) return;
+
+  const DType data = x.dtype();
+  ConvolutionArguments call{};
+  call.count = {batch_of(input, filter), filter.channels()};
+  call.input = data_signals(input, filter);
+  call.other = data_signals(incoming, filter);
+  call.skip = channels_of(direct, data);
+  const Signals input_gradient = data_signals(of_input, filter);
+  const bool activates = mode.gelu && incoming.has_elements();
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  const Scratch spectrum(stream, propagates || activates ? filter.spectrum_bytes() : 0);
+  const Scratch before_gelu(
+      stream,
+      activates ? static_cast<std::size_t>(element_count(grad_y.shape()) * size_of(data)) : 0);
+  if (propagates || activates) call.spectrum = filter.spectrum(stream, spectrum);
+  call.output = dense_signals(before_gelu.data(), call.count, filter.output_length());
+  if (activates) {
+    execute(stream, problem_of(ConvolutionPass::gelu_gradient, data, filter, call.count), &call);
+    call.other = call.output;
+  }
+
+  // Both kernels exist before either writes, and the one with more scratch memory goes first.
+  const Problem adjoint = problem_of(ConvolutionPass::plain, data, filter, call.count);
+  if (propagates) executable_for(stream, adjoint);
+  if (correlates) {
+    ConvolutionArguments correlation = call;
+    correlation.taps = filter.taps(of_forward, of_reversed);
+    correlation.skip = channels_of(of_direct, data);
+    const bool wide_taps = is_16_bit(data) && first.dtype() != data;
+    execute(stream, problem_of(ConvolutionPass::correlation, data, filter, call.count, wide_taps),
+            &correlation);
+  }
+  if (propagates) {
+    call.input = call.other;
+    call.output = input_gradient;
+    call.adjoint = true;
+    execute(stream, adjoint, &call);
+  }
+}
+
+}  // namespace detail
+}  // namespace structjit

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <structjit/welch.hpp>
+
+#include "fft/steps/arguments.hpp"
+#include "runtime/core/tensor_checks.hpp"
+
+namespace structjit::fourier {
+
+/// A checked call of welch or of its backward pass.
+struct WelchCall {
+  DType real;
+  int axis;
+  kernels::SignalCount count;
+  bool median;
+  const TensorView<const void>* twiddle;
+  /// For all the segments of all the signals, with no scratch memory yet.
+  kernels::StepArguments whole;
+};
+
+/// `power` is the result or its gradient.
+WelchCall describe_welch(const WelchOptions& options, const Argument& x, const Argument& window,
+                         const Argument& twiddle, const Argument& power);
+
+/// Both need a DeviceScope, and write the caller's memory last. `count` numbers `grad_x`.
+void estimate_power(const Stream& stream, const WelchCall& call);
+void propagate_power(const Stream& stream, const WelchCall& call, kernels::SignalCount count,
+                     const kernels::Signals& grad_x);
+
+}  // namespace structjit::fourier
