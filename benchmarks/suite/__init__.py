@@ -1,10 +1,12 @@
 """The rows of the benchmark, and how they are measured. Each family is one module."""
 
-from suite import attention, block_sparse, butterfly, scan
+from suite import attention, block_sparse, butterfly, fft, scan
 
 FAMILIES = {
     "scan": scan.ROWS,
     "butterfly": butterfly.ROWS,
+    "fft": fft.ROWS,
+    "fft_studies": fft.STUDIES,
     "sparse": block_sparse.ROWS,
     "sparse_studies": block_sparse.STUDIES,
     "sparse_break_even": block_sparse.BREAK_EVEN,

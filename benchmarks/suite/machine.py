@@ -10,7 +10,7 @@ import torch
 
 import structjit
 
-PACKAGES = ("torch", "triton", "accelerated-scan", "torch-structured")
+PACKAGES = ("torch", "triton", "accelerated-scan", "torch-structured", "pyfftw")
 
 
 def why_unusable(device: str) -> str | None:

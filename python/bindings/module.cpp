@@ -9,7 +9,8 @@ NB_MODULE(_native, module) {
   // The package keeps its streams until the process ends.
   nanobind::set_leak_warnings(false);
   ForkDelay::register_hooks();
-  for (const auto bind : {bind_readers, bind_runtime, bind_stream, bind_scan, bind_butterfly,
-                          bind_learned, bind_sparse_formats, bind_block_sparse, bind_attention})
+  for (const auto bind :
+       {bind_readers, bind_runtime, bind_stream, bind_scan, bind_butterfly, bind_learned,
+        bind_sparse_formats, bind_block_sparse, bind_attention, bind_fft})
     bind(module);
 }

@@ -15,6 +15,15 @@ from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.products import sampled_product, spmm, spmv
 from structjit._butterfly import butterfly_multiply
 from structjit._diag_mult import diag_mult
+from structjit._fft.convolution import (
+    FilterSpectrum,
+    circulant_multiply,
+    fftconv,
+    fftconv_spectrum,
+    toeplitz_multiply,
+)
+from structjit._fft.transforms import dct, dst, fft, ifft, irfft, rfft
+from structjit._fft.welch import welch
 from structjit._hadamard import hadamard_transform
 from structjit._learned import LearnedButterfly, factorize_butterfly, learn_butterfly, learn_fft
 from structjit._native import Error
@@ -25,29 +34,42 @@ __all__ = [
     "BlockMask",
     "BlockSparse",
     "Error",
+    "FilterSpectrum",
     "LearnedButterfly",
     "attention",
     "block_sparse_attention",
     "butterfly_multiply",
+    "circulant_multiply",
     "configure",
+    "dct",
     "diag_mult",
+    "dst",
     "factorize_butterfly",
+    "fft",
+    "fftconv",
+    "fftconv_spectrum",
     "hadamard_transform",
+    "ifft",
+    "irfft",
     "learn_butterfly",
     "learn_fft",
     "linear_recurrence",
     "local_attention",
+    "rfft",
     "sampled_product",
     "set_log_level",
     "settings",
     "spmm",
     "spmv",
     "stats",
+    "toeplitz_multiply",
+    "welch",
 ]
 __version__: str = _native.version()
 
 # Tracebacks and pickles name the public place.
 Error.__module__ = BlockMask.__module__ = BlockSparse.__module__ = __name__
+FilterSpectrum.__module__ = __name__
 LearnedButterfly.__module__ = __name__
 
 if TYPE_CHECKING:

@@ -40,6 +40,11 @@ constexpr std::array kProblems{
         "group":4,"keys":8192,"visible":1024})",
     R"({"op":"attention","dtype":"f16","head_dim":128,"backward":true,"mask":"blocks128","queries":4096,"keys":4096})",
     R"({"op":"block_mask","from_lists":true})",
+    R"({"op":"fft","points":1024,"signals":16384})",
+    R"({"op":"fft","dtype":"f64","kind":"dct2","padded":true,"points":64})",
+    R"({"op":"fftconv","dtype":"bf16","pass":"gelu","points":128})",
+    R"({"op":"welch","points":128})",
+    R"({"op":"fft_steps"})",
     R"({"op":"diag_mult","dtype":"c64","summed":true})"};
 
 int number_before(const std::string& log, const std::string& words) {

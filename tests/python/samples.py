@@ -93,7 +93,20 @@ def attention_with_new_masks(q, k, v):
     return tuple(structjit.block_sparse_attention(q, k, v, mask) for mask in (first, last))
 
 
+def through_spectra(x):
+    spectrum = structjit.ifft(structjit.fft(structjit.rfft(x), norm="ortho"), 4)
+    return structjit.irfft(spectrum, 8), structjit.dst(x, 3, axis=0)
+
+
+def gated_convolution(u, k, skip, k_rev):
+    return structjit.fftconv(u, k, skip, gelu=True, k_rev=k_rev)
+
+
 SAMPLES = {
+    "fft": Sample(through_spectra, lambda size: [(size, 6)], has_second_derivative=True),
+    "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
+    "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),
+    "welch": Sample(lambda x: structjit.welch(x, nperseg=4)[1], lambda size: [(2, 2 * size)]),
     "attention": attention_sample(
         partial(structjit.attention, window=(3, 1), scale=0.7, return_lse=True),
         lambda size: [(1, 2, size, 8), (1, 1, size, 8), (1, 1, size, 8)],

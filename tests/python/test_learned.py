@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 import torch
 
 import structjit
@@ -23,6 +24,25 @@ def test_a_trained_butterfly_computes_the_transform(device, inverse):
     expected.backward(wide.detach())
     assert_accurate(y, expected)
     assert_accurate(x.grad, wide.grad)
+
+
+@pytest.mark.parametrize("n", [16, 128, 1024, 4096])
+def test_training_reaches_the_dft_at_every_size(device, n):
+    fitted = structjit.learn_fft(n, device=torch.device(device))
+    assert fitted.residual.peak < 1e-5
+    x = torch.randn(4, n, dtype=torch.complex64, device=device)
+    assert_accurate(fitted(x), torch.fft.fft(exact(x)))
+
+
+def test_a_trained_butterfly_runs_in_welch(device, tmp_path):
+    structjit.learn_fft(64, device=torch.device(device)).save(tmp_path / "fft")
+    twiddle = structjit.LearnedButterfly.load(tmp_path / "fft", device=torch.device(device)).twiddle
+    x = torch.randn(2, 1000, device=device)
+    _, expected = scipy.signal.welch(exact(x).numpy(), nperseg=64)
+    assert_accurate(structjit.welch(x, nperseg=64, twiddle=twiddle)[1], expected)
+    # Doubling one step doubles the transform, which shows that the twiddle is what runs.
+    twiddle[0, 0, 0] *= 2
+    assert_accurate(structjit.welch(x, nperseg=64, twiddle=twiddle)[1], 4 * expected)
 
 
 @pytest.mark.parametrize("fit", [structjit.learn_butterfly, structjit.factorize_butterfly])

@@ -1,0 +1,170 @@
+"""Transforms against cuFFT and FFTW, and fused calls against chains of cuFFT in PyTorch."""
+
+import importlib
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import structjit
+from suite.rows import Function, Pass, Peer, Row, Workload
+
+DTYPES = {"f32": torch.float32, "c64": torch.complex64, "c128": torch.complex128}
+TIMES = " \N{MULTIPLICATION SIGN} "
+CHANNELS = 768
+COPY = 2  # A copy reads and writes each byte.
+
+
+def first_and_last(tensor: Tensor) -> Tensor:
+    return tensor[[0, -1]] if len(tensor) > 1 else tensor
+
+
+def plain_dct(x: Tensor) -> Tensor:
+    """The spectrum of the even samples and then the odd ones backward, turned."""
+    n = x.shape[-1]
+    spectrum = torch.fft.fft(torch.cat([x[..., ::2], x[..., 1::2].flip(-1)], -1))
+    turned: Tensor = spectrum * dct_turns(n, spectrum.dtype, x.device)
+    return turned.real
+
+
+@cache
+def dct_turns(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    angles = torch.arange(n, dtype=torch.float64, device=device) * (-torch.pi / 2 / n)
+    return (2 * torch.exp(1j * angles)).to(dtype)
+
+
+def transform(name: str, type_name: str, n: int, values: int = 2**24) -> Workload:
+    dtype, batch = DTYPES[type_name], values // n
+    theirs: Function = plain_dct if name == "dct" else getattr(torch.fft, name)
+
+    def make_inputs(device: str) -> tuple[Tensor]:
+        if name == "irfft":
+            return (torch.fft.rfft(torch.randn(batch, n, device=device)),)
+        return (torch.randn(batch, n, dtype=dtype, device=device),)
+
+    element_bytes = dtype.itemsize // 2 if name == "irfft" else dtype.itemsize
+    return Workload(
+        description=f"{name} {type_name} {batch}{TIMES}{n}",
+        make_inputs=make_inputs,
+        ours=getattr(structjit, name),
+        reference=theirs,
+        yardstick=theirs,
+        passes=[Pass(COPY * batch * n * element_bytes)],
+        checked_part=first_and_last,
+    )
+
+
+def measured_fftw() -> Function:
+    pyfftw = importlib.import_module("pyfftw")
+
+    @cache
+    def plan_for(shape: torch.Size, threads: int) -> Any:
+        arrays = [pyfftw.empty_aligned(tuple(shape), "complex64") for _ in range(2)]
+        return pyfftw.FFTW(*arrays, flags=["FFTW_MEASURE"], threads=threads)
+
+    def run(x: Tensor) -> Tensor:
+        """Like our call, it allocates its result."""
+        plan, y = plan_for(x.shape, torch.get_num_threads()), torch.empty_like(x)
+        plan.update_arrays(x.numpy(), y.numpy())
+        plan.execute()
+        return y
+
+    return run
+
+
+def against_fftw(batch: int, n: int) -> Workload:
+    peers = [Peer("FFTW", measured_fftw), Peer("PyTorch", lambda: torch.fft.fft)]
+    return replace(transform("fft", "c64", n, batch * n), yardstick=["FFTW"], peers=peers)
+
+
+def chained_convolution(u: Tensor, spectrum: Tensor) -> Tensor:
+    length = u.shape[-1]
+    result: Tensor = torch.fft.irfft(torch.fft.rfft(u, 2 * length) * spectrum)[..., :length]
+    return result
+
+
+def plain_convolution(u: Tensor, k: Tensor) -> Tensor:
+    return chained_convolution(u, torch.fft.rfft(k, 2 * u.shape[-1]))
+
+
+def kept_convolution(batch: int, length: int) -> Workload:
+    @cache
+    def taps() -> Tensor:
+        return torch.randn(CHANNELS, length, device="cuda")
+
+    ours = cache(lambda: structjit.fftconv_spectrum(taps(), length))
+    theirs = cache(lambda: torch.fft.rfft(taps(), 2 * length))
+    return Workload(
+        description=f"fftconv f32 {batch}{TIMES}{CHANNELS}{TIMES}{length}, spectrum given",
+        make_inputs=lambda device: (torch.randn(batch, CHANNELS, length, device=device),),
+        ours=lambda u: structjit.fftconv(u, ours()),
+        reference=lambda u: plain_convolution(u, taps().double()),
+        yardstick=lambda u: chained_convolution(u, theirs()),
+        passes=[Pass(COPY * batch * CHANNELS * length * 4)],
+        checked_part=first_and_last,
+    )
+
+
+def trained_convolution(batch: int, length: int) -> Workload:
+    def make_inputs(device: str) -> tuple[Tensor, Tensor]:
+        u = torch.randn(batch, CHANNELS, length, device=device)
+        return u, torch.randn(CHANNELS, length, device=device)
+
+    data_bytes = batch * CHANNELS * length * 4
+    return Workload(
+        description=f"fftconv f32 {batch}{TIMES}{CHANNELS}{TIMES}{length}, from the taps",
+        make_inputs=make_inputs,
+        ours=structjit.fftconv,
+        reference=plain_convolution,
+        yardstick=plain_convolution,
+        passes=[Pass(2 * data_bytes), Pass(3 * data_bytes, yardsticks=None)],
+    )
+
+
+def welch(signals: int, length: int, nperseg: int) -> Workload:
+    """The chain neither detrends nor scales, which our call does."""
+
+    @cache
+    def hann(dtype: torch.dtype) -> Tensor:
+        return torch.hann_window(nperseg, dtype=dtype, device="cuda")
+
+    def mean_power(segments: Tensor) -> Tensor:
+        power: Tensor = torch.fft.rfft(segments * hann(segments.dtype)).abs().square().mean(-2)
+        return power
+
+    def reference(x: Tensor) -> Tensor:
+        segments = x.unfold(-1, nperseg, nperseg // 2)
+        power = mean_power(segments - segments.mean(-1, keepdim=True))
+        power[..., 1:-1] *= 2
+        return power / hann(x.dtype).square().sum()
+
+    return Workload(
+        description=f"Welch f32 {signals}{TIMES}{length}, segments of {nperseg}",
+        make_inputs=lambda device: (torch.randn(signals, length, device=device),),
+        ours=lambda x: structjit.welch(x, nperseg=nperseg)[1],
+        reference=reference,
+        yardstick=lambda x: mean_power(x.unfold(-1, nperseg, nperseg // 2)),
+        passes=[Pass(signals * length * 4)],
+        checked_part=first_and_last,
+    )
+
+
+ROWS = [
+    Row("F1", "cuda", (0.92,), [transform("fft", "c64", n) for n in (256, 1024, 4096)]),
+    Row("F2", "cuda", (0.75,), [transform("fft", "c64", n) for n in (16384, 2**20)]),
+    Row("F3", "cuda", (4.0,), [kept_convolution(32, 1024)]),
+    Row("F4", "cuda", (3.0,), [kept_convolution(4, 8192)]),
+    Row("F5", "cuda", (5.0,), [welch(64, 2**19, 1024)]),
+    Row("C4", "cpu", (0.75,), [against_fftw(4096, 1024)]),
+]
+
+STUDIES = [
+    Row("rfft", "cuda", (0,), [transform("rfft", "f32", 1024, 2**25)]),
+    Row("irfft", "cuda", (0,), [transform("irfft", "c64", 1024, 2**25)]),
+    Row("dct", "cuda", (0,), [transform("dct", "f32", 1024, 2**25)]),
+    Row("double", "cuda", (0,), [transform("fft", "c128", 1024, 2**23)]),
+    Row("1000", "cuda", (0,), [transform("fft", "c64", 1000)]),
+    Row("training", "cuda", (0, 0), [trained_convolution(32, 1024)]),
+]

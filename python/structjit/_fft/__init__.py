@@ -1,0 +1,1 @@
+"""Fourier transforms, long convolutions and Welch's method."""

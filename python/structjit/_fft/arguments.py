@@ -1,0 +1,90 @@
+"""SciPy's conventions for arguments, in any of the three frameworks."""
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from structjit._arrays import Array, wrong_kind
+
+
+def namespace_of(array: Array) -> Any:
+    """NumPy, PyTorch or CuPy."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return torch
+    cupy = sys.modules.get("cupy")
+    return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
+
+
+def as_array(name: str, value: Array) -> Array:
+    if isinstance(value, list | tuple | range):
+        return np.asarray(value)
+    if not hasattr(value, "dtype"):
+        raise wrong_kind(name, value, "a NumPy, PyTorch or CuPy array")
+    return value
+
+
+def _is_tensor(array: Array) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _kind_of(array: Array) -> str:
+    """NumPy's letter for the kind of element."""
+    if _is_tensor(array):
+        return "c" if array.is_complex() else "f" if array.is_floating_point() else "i"
+    return str(array.dtype.kind)
+
+
+def is_complex(array: Array) -> bool:
+    return _kind_of(array) == "c"
+
+
+def precise_type(array: Array, complex: bool) -> str:
+    """The name of the type to compute in: single precision for 16 bits, and double for integers."""
+    kind = _kind_of(array)
+    part_bytes = array.dtype.itemsize // (2 if kind == "c" else 1)
+    if kind not in "biufc" or part_bytes > 8:
+        raise TypeError(f"the array holds {array.dtype}, but must hold numbers of up to 64 bits")
+    if kind in "fc" and part_bytes <= 4:
+        return "complex64" if complex else "float32"
+    return "complex128" if complex else "float64"
+
+
+def converted(array: Array, dtype: str, like: Array) -> Array:
+    """`array` with that type, in the framework of `like` and on its device."""
+    namespace = namespace_of(like)
+    if _is_tensor(like):
+        tensor = array if _is_tensor(array) else namespace.as_tensor(array)
+        return tensor.to(like.device, getattr(namespace, dtype))
+    if namespace is np:
+        return np.asanyarray(array, dtype)
+    with like.device:
+        return namespace.asarray(array, dtype)
+
+
+def promoted(array: Array, complex: bool) -> Array:
+    return converted(array, precise_type(array, complex), array)
+
+
+def checked_axis(array: Array, axis: int) -> int:
+    """Counted from the front."""
+    axis = operator.index(axis)
+    if not -array.ndim <= axis < array.ndim:
+        raise ValueError(f"axis is {axis}, but x has shape {list(array.shape)}")
+    return int(axis % array.ndim)
+
+
+def with_extent(array: Array, axis: int, extent: int) -> list[int]:
+    shape = list(array.shape)
+    shape[axis] = extent
+    return shape
+
+
+def choice(name: str, value: object, choices: Sequence[object]) -> int:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+    return choices.index(value)

@@ -1,0 +1,166 @@
+"""Welch's estimate of a power spectrum."""
+
+import operator
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+
+from structjit import _native
+from structjit._arrays import Array, ArrayT, Framework
+from structjit._fft.arguments import (
+    as_array,
+    checked_axis,
+    choice,
+    converted,
+    is_complex,
+    namespace_of,
+    precise_type,
+    promoted,
+    with_extent,
+)
+from structjit._fft.windows import COSINE_WINDOWS, make_window
+from structjit._operation import Gradient, Operation
+
+_USUAL_SEGMENT = 256
+_LONGEST = 2**24
+
+
+def welch(
+    x: ArrayT,
+    fs: float = 1.0,
+    window: str | tuple[Any, ...] | Array = "hann",
+    nperseg: int | None = None,
+    noverlap: int | None = None,
+    nfft: int | None = None,
+    detrend: Literal["constant", "linear", False] | None = "constant",
+    return_onesided: bool = True,
+    scaling: Literal["density", "spectrum"] = "density",
+    axis: int = -1,
+    average: Literal["mean", "median"] = "mean",
+    *,
+    twiddle: ArrayT | None = None,
+) -> tuple[ArrayT, ArrayT]:
+    """Returns the frequencies and the power at each, as `scipy.signal.welch`.
+
+    In PyTorch the power is differentiable once, in `x`.
+
+    Args:
+        x: Real or complex signals.
+        fs: The sampling frequency.
+        window: A name, a name with its parameter, or an array of weights.
+        nperseg: A segment's length: by default that of the array of weights, or else 256. A
+            shorter signal is one segment, with a warning.
+        noverlap: How many samples two segments share, by default half of them.
+        nfft: Segments are padded with zeros to this length.
+        detrend: What to remove from each segment.
+        return_onesided: Fold the negative frequencies of a real signal into the positive ones.
+        scaling: Power for each unit of frequency, or for each bin.
+        axis: The axis of time.
+        average: How to combine the segments.
+        twiddle: A complex butterfly of [1, blocks, log2(nfft), nfft / 2, 2, 2], with increasing
+            strides. After a bit reversal, it takes the place of the unnormalised FFT.
+    """
+    signal = as_array("x", x)
+    signal = promoted(signal, is_complex(signal))
+    axis = checked_axis(signal, axis)
+    if signal.shape[axis] == 0:
+        return 0 * signal.real, 0 * signal.real
+    named, weights, nperseg = _window_of(window, nperseg, signal.shape[axis])
+    if weights is not None:
+        weights = converted(weights, precise_type(signal, False), signal)
+    nfft = nperseg if nfft is None else operator.index(nfft)
+    if not nperseg <= nfft <= _LONGEST:
+        raise ValueError(f"nfft is {nfft}, but must be from nperseg, {nperseg}, to {_LONGEST}")
+    one_sided = bool(return_onesided) and not is_complex(signal)
+    power = _FORWARD.call(
+        signal,
+        weights,
+        twiddle,
+        float(fs),
+        named,
+        nperseg,
+        nperseg // 2 if noverlap is None else operator.index(noverlap),
+        nfft,
+        choice("detrend", detrend or False, ("constant", "linear", False)),
+        one_sided,
+        choice("scaling", scaling, ("density", "spectrum")),
+        axis,
+        choice("average", average, ("mean", "median")),
+    )
+    return _frequencies(signal, nfft, float(fs), one_sided), power
+
+
+def _window_of(window: Any, nperseg: int | None, length: int) -> tuple[int, Array | None, int]:
+    """The number of a named window, or else its weights, and the length of a segment."""
+    name, *parameters = window if isinstance(window, tuple) and window else (window,)
+    if not isinstance(name, str):
+        weights = as_array("window", window)
+        if weights.ndim != 1 or is_complex(weights):
+            raise ValueError("window must be real, with one axis")
+        return 0, weights, weights.shape[0] if nperseg is None else operator.index(nperseg)
+    nperseg = _USUAL_SEGMENT if nperseg is None else operator.index(nperseg)
+    if nperseg < 1:
+        raise ValueError(f"nperseg is {nperseg}, but must be positive")
+    if nperseg > length:
+        warnings.warn(f"nperseg is {nperseg}, so it is cut to the signal's {length}", stacklevel=3)
+        nperseg = length
+    name = name.removesuffix("_periodic")
+    if name in COSINE_WINDOWS and not parameters:
+        return COSINE_WINDOWS.index(name), None, nperseg
+    return 0, make_window(name, tuple(parameters), nperseg), nperseg
+
+
+def _frequencies(like: Array, nfft: int, fs: float, one_sided: bool) -> Array:
+    namespace = namespace_of(like)
+    if namespace.__name__ != "torch":
+        values = np.fft.rfftfreq(nfft, 1 / fs) if one_sided else np.fft.fftfreq(nfft, 1 / fs)
+        return converted(values, "float64", like)
+    placed = {"dtype": namespace.float64, "device": like.device}
+    if one_sided:
+        return namespace.linspace(0, nfft // 2 * fs / nfft, nfft // 2 + 1, **placed)
+    return namespace.fft.fftfreq(nfft, 1 / fs, **placed)
+
+
+def _forward(framework: Framework, x: Array, window: Array, twiddle: Array, *options: Any) -> Array:
+    *_, nfft, _, one_sided, _, axis, _ = options
+    shape = with_extent(x, axis, nfft // 2 + 1 if one_sided else nfft)
+    power = framework.empty_of(precise_type(x, False), x, shape)
+    framework.launch(_native.welch, (x, window, twiddle, None), (power,), *options)
+    return power
+
+
+def _backward(
+    framework: Framework, x: Array, window: Array, twiddle: Array, grad_power: Array, *options: Any
+) -> Array:
+    grad_x = framework.empty(x, x.shape)
+    framework.launch(_native.welch, (x, window, twiddle, grad_power), (grad_x,), *options)
+    return grad_x
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.options = inputs[3:]
+
+
+def _differentiate(ctx: Any, grad_power: Array) -> tuple[Array | None, ...]:
+    if any(ctx.needs_input_grad[1:3]):
+        raise NotImplementedError("welch has no gradient for its window or twiddle: detach them")
+    grad_x = _BACKWARD.call(*ctx.saved_tensors, grad_power, *ctx.options)
+    return grad_x, None, None, *[None] * len(ctx.options)
+
+
+_OPTIONS = (
+    "float fs, int named_window, SymInt nperseg, SymInt noverlap, SymInt nfft, int detrend,"
+    " bool one_sided, int scaling, int axis, int average"
+)
+_FORWARD = Operation(
+    f"welch(Tensor x, Tensor? window, Tensor? twiddle, {_OPTIONS}) -> Tensor",
+    _forward,
+    Gradient(_save, _differentiate),
+)
+_BACKWARD = Operation(
+    f"welch_backward(Tensor x, Tensor? window, Tensor? twiddle, Tensor grad_power, {_OPTIONS})"
+    " -> Tensor",
+    _backward,
+)

@@ -1,0 +1,32 @@
+"""Windows by name. They are periodic, as `scipy.signal.get_window` makes them."""
+
+from typing import Any
+
+import numpy as np
+
+from structjit._arrays import Array
+
+#: The kernels make these themselves. They are in the library's order.
+COSINE_WINDOWS = ("hann", "hamming", "blackman", "blackmanharris", "nuttall", "flattop", "boxcar")
+
+
+def make_window(name: str, parameters: tuple[Any, ...], length: int) -> Array:
+    """One of the other windows, as a NumPy array."""
+    distance = np.abs(2 * np.arange(length) / length - 1) if length > 1 else np.zeros(1)
+    match name, parameters:
+        case "bartlett", ():
+            return 1 - distance
+        case "kaiser", (beta,):
+            return np.i0(beta * np.sqrt(1 - distance**2)) / np.i0(beta)
+        case "gaussian", (deviation,):
+            return np.exp(-0.5 * (distance * length / 2 / deviation) ** 2)
+        case "tukey", (() | (_,)):
+            taper = min(parameters[0], 1) if parameters else 0.5
+            if taper <= 0:
+                return np.ones(length)
+            return np.sin(np.pi / 2 * np.minimum((1 - distance) / taper, 1)) ** 2
+    raise ValueError(
+        f"window is {(name, *parameters) if parameters else name!r}, but must be an array or one of"
+        f" {', '.join(COSINE_WINDOWS)}, bartlett, ('kaiser', beta), ('gaussian', deviation) and"
+        " ('tukey', taper); scipy.signal.get_window makes arrays of the others"
+    )

@@ -1,0 +1,219 @@
+#include <numbers>
+
+#include "runtime/ops/fft/signals.hpp"
+#include "tests/fft/scenario.hpp"
+#include "tests/support/vector_file.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+using detail::FilterForm;
+using std::int64_t;
+
+namespace {
+
+struct Case {
+  int64_t length;
+  int64_t first_taps;
+  int64_t second_taps = 0;  ///< With 0, it is absent.
+  FilterForm form = FilterForm::taps;
+  bool gelu = false;
+  DType data = DType::f32;
+  DType taps = data;
+  Placement placement = Placement::dense;
+  int64_t batch = 3;
+  int64_t channels = 2;
+
+  [[nodiscard]] int64_t outputs() const {
+    return form == FilterForm::toeplitz ? first_taps : length;
+  }
+
+  /// The positions in the two filters that serve a lag. They may lie past the ends.
+  [[nodiscard]] std::pair<int64_t, int64_t> taps_at(int64_t lag) const {
+    if (form == FilterForm::toeplitz)
+      return lag >= 0 ? std::pair(lag, second_taps) : std::pair(first_taps, -lag);
+    if (form == FilterForm::circulant) return {(lag + length) % length, 0};
+    if (form == FilterForm::transposed_circulant) return {(length - lag) % length, 0};
+    return {(lag + 2 * length) % (2 * length), (2 * length - lag) % (2 * length)};
+  }
+};
+
+/// The result and its gradients, by the definition.
+struct Expected {
+  Values y, x, first, second, skip;
+
+  Expected(const Case& own, const Values& u, const Values& k, const Values& k_rev,
+           const Values& direct, const Values& grad_y)
+      : y(grad_y.size()), x(u.size()), first(k.size()), second(k_rev.size()), skip(direct.size()) {
+    for (int64_t signal = 0; signal < own.batch * own.channels; ++signal) {
+      const int64_t channel = signal % own.channels;
+      std::vector<std::tuple<int64_t, double, Exact*>> terms;
+      for (int64_t lag = 1 - own.length; lag < own.outputs(); ++lag) {
+        const auto [i, j] = own.taps_at(lag);
+        if (i < own.first_taps)
+          terms.emplace_back(lag, k[channel * own.first_taps + i].real(),
+                             &first[channel * own.first_taps + i]);
+        if (j < own.second_taps)
+          terms.emplace_back(lag, k_rev[channel * own.second_taps + j].real(),
+                             &second[channel * own.second_taps + j]);
+      }
+      if (own.form == FilterForm::taps)
+        terms.emplace_back(0, direct[channel].real(), &skip[channel]);
+      for (int64_t t = 0; t < own.outputs(); ++t) {
+        const int64_t now = signal * own.length + t;
+        double sum = 0;
+        for (const auto& [lag, tap, gradient] : terms) {
+          if (lag <= t && t - lag < own.length) sum += tap * u[now - lag].real();
+        }
+        const double below = (1 + std::erf(sum / std::numbers::sqrt2)) / 2;
+        const double slope =
+            below + sum * std::exp(-sum * sum / 2) / std::sqrt(2 * std::numbers::pi);
+        y[signal * own.outputs() + t] = own.gelu ? sum * below : sum;
+        const double back = grad_y[signal * own.outputs() + t].real() * (own.gelu ? slope : 1);
+        for (const auto& [lag, tap, gradient] : terms) {
+          if (lag > t || t - lag >= own.length) continue;
+          x[now - lag] += tap * back;
+          *gradient += back * u[now - lag];
+        }
+      }
+    }
+  }
+};
+
+void check(const Stream& stream, const Case& own) {
+  INFO(concat("form ", static_cast<int>(own.form), ", length ", own.length, ", taps ",
+              own.first_taps, " and ", own.second_taps, ", ", own.data, ", placement ",
+              static_cast<int>(own.placement)));
+  std::mt19937_64 random(own.length);
+  const auto tensor = [&](DType dtype, const Dims& shape) {
+    return RandomTensor(stream, dtype, shape, random, own.placement);
+  };
+  const auto like = [&](const TestTensor& other) {
+    return TestTensor(stream, other.view().dtype(), other.view().shape(), own.placement);
+  };
+  RandomTensor x = tensor(own.data, {own.batch, own.channels, own.length});
+  const RandomTensor first = tensor(own.taps, {own.channels, own.first_taps});
+  const RandomTensor second = tensor(own.taps, {own.channels, own.second_taps});
+  const RandomTensor skip = tensor(own.taps, {own.channels});
+  const RandomTensor grad_y = tensor(own.data, {own.batch, own.channels, own.outputs()});
+  const Expected expected(own, x.values, first.values, second.values, skip.values, grad_y.values);
+  const bool has_skip = own.form == FilterForm::taps;
+  const auto* second_input = own.second_taps > 0 ? &second.input() : nullptr;
+  const auto* skip_input = has_skip ? &skip.input() : nullptr;
+  const auto compare = [&](TestTensor& result, const Values& values) {
+    CHECK(error_of(result.read(), values) <= tolerance_of(own.data));
+    result.poison();
+  };
+
+  TestTensor y = like(grad_y);
+  TestTensor grad_x = like(x);
+  TestTensor grad_first = like(first);
+  TestTensor grad_second = like(second);
+  TestTensor grad_skip = like(skip);
+  for_each_transform_candidate(
+      stream,
+      [&](const Stream& on) {
+        detail::convolve(on, {own.form, own.gelu}, x.input(), first.input(), second_input,
+                         skip_input, y.view());
+        detail::convolve_backward(on, {own.form, own.gelu}, grad_y.input(), x.input(),
+                                  first.input(), second_input, skip_input, &grad_x.view(),
+                                  &grad_first.view(),
+                                  second_input != nullptr ? &grad_second.view() : nullptr,
+                                  has_skip ? &grad_skip.view() : nullptr);
+      },
+      [&] {
+        compare(y, expected.y);
+        compare(grad_x, expected.x);
+        compare(grad_first, expected.first);
+        compare(grad_second, expected.second);
+        if (has_skip) compare(grad_skip, expected.skip);
+      });
+  if (own.form != FilterForm::taps) return;
+
+  const TestTensor spectrum(stream, fourier::complex_of(own.data),
+                            {own.channels, fftconv_spectrum_size(own.length)});
+  detail::fftconv_spectrum(stream, own.length, first.input(), second_input, spectrum.view());
+  detail::convolve(stream, {FilterForm::spectrum, own.gelu}, x.input(), spectrum.input(), nullptr,
+                   skip_input, x.view());
+  compare(x, expected.y);
+}
+
+}  // namespace
+
+DEVICE_TEST("fftconv: the shortest signals") {
+  for (const int64_t length : {1, 2, 3}) check(stream, {length, 2 * length, length});
+}
+
+DEVICE_TEST("fftconv: every placement, and filters of any length") {
+  for (const Placement placement : kPlacements) {
+    check(stream, {.length = 37, .first_taps = 37, .gelu = true, .placement = placement});
+    check(stream, {.length = 64, .first_taps = 128, .second_taps = 100, .placement = placement});
+  }
+}
+
+DEVICE_TEST("fftconv: an empty batch has gradients of zero") {
+  check(stream, {.length = 37, .first_taps = 5, .second_taps = 4, .batch = 0});
+}
+DEVICE_TEST("fftconv: 1024 samples") {
+  check(stream, {.length = 1024, .first_taps = 1024, .batch = 5, .channels = 7});
+}
+DEVICE_TEST("fftconv: 8000 samples") { check(stream, {8000, 300, 20}); }
+DEVICE_TEST("fftconv: 16384 samples") {
+  check(stream, {.length = 16384, .first_taps = 100, .batch = 1});
+}
+DEVICE_TEST("fftconv: 40000 samples") { check(stream, {40000, 30, 30, FilterForm::taps, true}); }
+DEVICE_TEST("fftconv: doubles") {
+  check(stream, {100, 150, 20, FilterForm::taps, true, DType::f64});
+}
+DEVICE_TEST("fftconv: f16") { check(stream, {100, 100, 20, FilterForm::taps, true, DType::f16}); }
+DEVICE_TEST("fftconv: bf16 with float taps") {
+  check(stream, {100, 100, 20, FilterForm::taps, true, DType::bf16, DType::f32});
+}
+
+DEVICE_TEST("fftconv: circulant and Toeplitz matrices") {
+  for (const int64_t n : {1, 37, 64}) {
+    check(stream, {n, n, 0, FilterForm::circulant});
+    check(stream, {n, n, 0, FilterForm::transposed_circulant});
+    for (const int64_t rows : {1, 50, 64}) check(stream, {n, rows, n, FilterForm::toeplitz});
+  }
+}
+
+DEVICE_TEST("fftconv: the reference vectors") {
+  auto file = VectorFile::open_or_skip(stream, "fftconv");
+  if (!file) return;
+  const detail::ConvolutionMode mode{FilterForm::taps, file->argument("gelu") == "true"};
+  const auto& u = file->input("input");
+  const auto& k = file->input("param.k");
+  const auto& k_rev = file->input("param.k_rev");
+  const auto& skip = file->input("param.D");
+  detail::convolve(stream, mode, u, k, &k_rev, &skip, file->output("output"));
+  detail::convolve_backward(stream, mode, file->input("grad_output"), u, k, &k_rev, &skip,
+                            &file->output("grad.input"), &file->output("grad.k"),
+                            &file->output("grad.k_rev"), &file->output("grad.D"));
+  file->check_outputs();
+}
+
+DEVICE_TEST("fftconv: typed calls with one filter for all the signals") {
+  const Buffer<float> taps(stream, {2}, std::vector<float>{1, 2});
+  const Buffer<float> x(stream, {2, 2}, std::vector<float>{1, 10, 100, 1000});
+  Buffer<float> y(stream.device(), {2, 2});
+  const auto holds = [&](const Values& expected) {
+    const std::vector<float> values = y.download(stream);
+    return error_of({values.begin(), values.end()}, expected) <= tolerance_of(DType::f32);
+  };
+  circulant_multiply(stream, taps.view(), x.view(), y.view());
+  CHECK(holds({21, 12, 2100, 1200}));
+  circulant_multiply_backward(stream, x.view(), taps.view(), x.view(), {.x = y.view()});
+  CHECK(holds({21, 12, 2100, 1200}));
+  toeplitz_multiply(stream, taps.view(), taps.view(), x.view(), y.view());
+  CHECK(holds({21, 12, 2100, 1200}));
+  toeplitz_multiply_backward(stream, x.view(), taps.view(), taps.view(), x.view(), {.x = y.view()});
+  CHECK(holds({21, 12, 2100, 1200}));
+  fftconv_backward(stream, x.view(), x.view(), taps.view(), {.u = y.view()});
+  CHECK(holds({21, 10, 2100, 1000}));
+  fftconv(stream, x.view(), taps.view(), y.view());
+  CHECK(holds({1, 12, 100, 1200}));
+  Buffer<c64> spectrum(stream.device(), {fftconv_spectrum_size(2)});
+  fftconv_spectrum(stream, taps.view(), 2, spectrum.view(), {.k_rev = taps.view()});
+  fftconv(stream, x.view(), spectrum.view(), y.view());
+  CHECK(holds({22, 22, 2200, 2200}));
+}

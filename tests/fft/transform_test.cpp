@@ -1,0 +1,270 @@
+#include <algorithm>
+#include <numbers>
+
+#include "runtime/ops/common/trial_data.hpp"
+#include "runtime/ops/fft/signals.hpp"
+#include "tests/fft/scenario.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+using detail::Transform;
+using std::int64_t;
+
+namespace {
+
+struct Case {
+  Transform transform;
+  Dims shape;  ///< Of the forward call's input.
+  DctOptions options{};
+  DType real = DType::f32;
+  Placement placement = Placement::dense;
+  bool adjoint = false;
+};
+
+/// SciPy's definitions. Where a result is real, it is the real part of the product.
+class Matrix {
+ public:
+  Matrix(const Case& own, int64_t n) : own_(own), n_(n), roots_(8 * n) {
+    const double period = own.transform < Transform::dct ? n : 2 * n;
+    const bool inverse = own.transform == Transform::ifft || own.transform == Transform::irfft;
+    const FftNorm norm = own.options.norm;
+    scale_ = norm == FftNorm::ortho                   ? 1 / std::sqrt(period)
+             : inverse == (norm == FftNorm::backward) ? 1 / period
+                                                      : 1;
+    edge_ = own.options.orthogonalize.value_or(norm == FftNorm::ortho) ? std::numbers::sqrt2 : 1;
+  }
+
+  Exact operator()(int64_t k, int64_t t) const { return t < n_ ? scale_ * entry(k, t) : 0; }
+
+ private:
+  [[nodiscard]] Exact entry(int64_t k, int64_t t) const {
+    if (own_.transform == Transform::ifft) return std::conj(roots_(8 * k * t));
+    if (own_.transform == Transform::irfft)
+      return (2 * t > n_ ? 0.0 : t == 0 || 2 * t == n_ ? 1.0 : 2.0) * std::conj(roots_(8 * k * t));
+    if (own_.transform < Transform::dct) return roots_(8 * k * t);
+    const bool sine = own_.transform == Transform::dst;
+    const auto wave = [&](int64_t angle) {
+      return sine ? -2 * roots_(angle).imag() : 2 * roots_(angle).real();
+    };
+    const int64_t edge = sine ? n_ - 1 : 0;
+    if (own_.options.type == 2) return wave(2 * (k + sine) * (2 * t + 1)) / (k == edge ? edge_ : 1);
+    if (own_.options.type == 3)
+      return wave(2 * (t + sine) * (2 * k + 1)) * (t == edge ? edge_ / 2 : 1);
+    return wave((2 * k + 1) * (2 * t + 1));
+  }
+
+  const Case& own_;
+  int64_t n_;
+  Roots roots_;
+  double scale_;
+  double edge_;
+};
+
+/// Every output of a short transform is compared, and a sample of a long one's.
+void check(const Stream& stream, const Case& own) {
+  const int axis = (own.options.axis + own.shape.size()) % own.shape.size();
+  const int64_t n = own.options.n.value_or(own.shape[axis]);
+  INFO(concat("transform ", static_cast<int>(own.transform), " of type ", own.options.type, ", ",
+              own.real, own.shape, ", axis ", axis, ", n ", n, ", norm ",
+              static_cast<int>(own.options.norm), ", placement ", static_cast<int>(own.placement),
+              own.adjoint ? ", adjoint" : ""));
+  const DType complex = own.transform < Transform::dct ? fourier::complex_of(own.real) : own.real;
+  std::pair<DType, Dims> from{own.transform == Transform::rfft ? own.real : complex, own.shape};
+  std::pair<DType, Dims> to{own.transform == Transform::irfft ? own.real : complex, own.shape};
+  to.second[axis] = own.transform == Transform::rfft ? n / 2 + 1 : n;
+  if (own.adjoint) std::swap(from, to);
+  std::mt19937_64 random(n);
+  RandomTensor x(stream, from.first, from.second, random, own.placement);
+  TestTensor y(stream, to.first, to.second, own.placement);
+
+  const Matrix matrix(own, n);
+  const int64_t step = contiguous_strides(own.shape)[axis];
+  const int64_t inputs = from.second[axis];
+  const int64_t outputs = to.second[axis];
+  const std::set<int64_t> places = spread(std::max<int64_t>((1 << 20) / (inputs + 1), 5), y.size());
+  Values expected;
+  for (const int64_t place : places) {
+    const int64_t k = place / step % outputs;
+    const int64_t first = place / step / outputs * inputs * step + place % step;
+    Exact sum = 0;
+    for (int64_t t = 0; t < inputs; ++t)
+      sum += x.values[first + t * step] * (own.adjoint ? std::conj(matrix(t, k)) : matrix(k, t));
+    expected.push_back(is_complex(to.first) ? sum : sum.real());
+  }
+
+  DctOptions options = own.options;
+  options.n = n;
+  const auto compare = [&](TestTensor& result) {
+    const Values all = result.read();
+    CHECK(std::ranges::all_of(all, [](Exact value) { return std::isfinite(std::norm(value)); }));
+    Values actual;
+    for (const int64_t place : places) actual.push_back(all[place]);
+    CHECK(error_of(actual, expected) <= tolerance_of(own.real));
+    result.poison();
+  };
+  for_each_transform_candidate(
+      stream,
+      [&](const Stream& on) {
+        detail::transform(on, own.transform, own.adjoint, options, x.input(), y.view());
+      },
+      [&] { compare(y); });
+  if (from == to) {
+    detail::transform(stream, own.transform, own.adjoint, options, x.input(), x.view());
+    compare(x);
+  }
+}
+
+constexpr std::array<std::pair<Transform, int>, 10> kKinds{{{Transform::fft, 2},
+                                                            {Transform::ifft, 2},
+                                                            {Transform::rfft, 2},
+                                                            {Transform::irfft, 2},
+                                                            {Transform::dct, 2},
+                                                            {Transform::dct, 3},
+                                                            {Transform::dct, 4},
+                                                            {Transform::dst, 2},
+                                                            {Transform::dst, 3},
+                                                            {Transform::dst, 4}}};
+
+void check_kinds(const Stream& stream, DType real, std::initializer_list<int64_t> lengths,
+                 std::size_t first = 0, std::size_t stride = 1) {
+  for (const int64_t n : lengths) {
+    for (std::size_t i = first; i < kKinds.size(); i += stride)
+      check(stream, {kKinds[i].first, {3, n}, {.type = kKinds[i].second}, real});
+  }
+}
+
+Values textbook_fft(const Values& x) {
+  const int64_t n = std::ssize(x);
+  const Roots roots(n);
+  Values from = x;
+  Values to(n);
+  for (int64_t done = 1; done < n; done *= 2, from.swap(to)) {
+    for (int64_t i = 0; i < n / 2; ++i) {
+      const int64_t k = i % done;
+      const Exact turned = from[i + n / 2] * roots(k * (n / 2 / done));
+      to[2 * i - k] = from[i] + turned;
+      to[2 * i - k + done] = from[i] - turned;
+    }
+  }
+  return from;
+}
+
+/// Compares every output, of 2^first_bits to 2^last_bits points.
+void check_powers(const Stream& stream, DType dtype, int first_bits, int last_bits,
+                  int stride = 1) {
+  for (int bits = first_bits; bits <= last_bits; bits += stride) {
+    INFO(bits);
+    std::mt19937_64 random(bits);
+    const int64_t n = int64_t{1} << bits;
+    const Dims shape{bits < 10 ? 301 : bits < 17 ? 3 : 1, n};
+    const RandomTensor x(stream, dtype, shape, random);
+    TestTensor y(stream, dtype, shape);
+    Values expected;
+    for (auto row = x.values.begin(); row != x.values.end(); row += n)
+      std::ranges::copy(textbook_fft({row, row + n}), std::back_inserter(expected));
+    for_each_transform_candidate(
+        stream,
+        [&](const Stream& on) {
+          detail::transform(on, Transform::fft, false, {}, x.input(), y.view());
+        },
+        [&] {
+          CHECK(error_of(y.read(), expected) <= tolerance_of(dtype));
+          y.poison();
+        });
+  }
+}
+
+}  // namespace
+
+DEVICE_TEST("fft: 1 to 512 points") { check_powers(stream, DType::c64, 0, 9); }
+DEVICE_TEST("fft: 1024 to 65536 points") { check_powers(stream, DType::c64, 10, 16); }
+DEVICE_TEST("fft: 2^17 to 2^20 points") { check_powers(stream, DType::c64, 17, 20); }
+DEVICE_TEST("fft: 2^21 and 2^22 points") { check_powers(stream, DType::c64, 21, 22); }
+DEVICE_TEST("fft: short doubles") { check_powers(stream, DType::c128, 1, 10, 3); }
+DEVICE_TEST("fft: long doubles") { check_powers(stream, DType::c128, 12, 15); }
+DEVICE_TEST("fft: every kind, of 1 and 2 points") { check_kinds(stream, DType::f32, {1, 2}); }
+DEVICE_TEST("fft: every kind, of 4 and 7 points") { check_kinds(stream, DType::f32, {4, 7}); }
+DEVICE_TEST("fft: every kind, of 1024 points") { check_kinds(stream, DType::f32, {1024}); }
+DEVICE_TEST("fft: every kind, of doubles") { check_kinds(stream, DType::f64, {128, 50, 61}); }
+DEVICE_TEST("fft: ifft, dct and dst of 1000 points") {
+  check_kinds(stream, DType::f32, {1000}, 1, 4);
+}
+DEVICE_TEST("fft: rfft and a dct of 32768 points") {
+  check_kinds(stream, DType::f32, {32768}, 2, 4);
+}
+DEVICE_TEST("fft: real transforms of 65536 points") {
+  check_kinds(stream, DType::f32, {65536}, 2, 2);
+}
+DEVICE_TEST("fft: real inverses of 65536 points") {
+  check_kinds(stream, DType::f32, {65536}, 3, 2);
+}
+DEVICE_TEST("fft: a long prime length") { check_kinds(stream, DType::f32, {100003}, 0, 7); }
+DEVICE_TEST("fft: a long odd length of doubles") {
+  check_kinds(stream, DType::f64, {20001}, 3, 10);
+}
+
+namespace {
+
+void check_options(const Stream& stream, int64_t n) {
+  for (const auto& [transform, type] : kKinds) {
+    for (const bool adjoint : {false, true}) {
+      for (const int64_t length : {n, n - 5, n + 3}) {
+        const auto norm = static_cast<FftNorm>(length % 3);
+        check(stream, {.transform = transform,
+                       .shape = {2, length},
+                       .options = {.type = type, .n = n, .norm = norm},
+                       .adjoint = adjoint});
+        check(stream, {.transform = transform,
+                       .shape = {2, length},
+                       .options = {.type = type,
+                                   .n = n,
+                                   .norm = norm,
+                                   .orthogonalize = norm != FftNorm::ortho},
+                       .adjoint = adjoint});
+      }
+    }
+  }
+}
+
+}  // namespace
+
+DEVICE_TEST("fft: norms, padding, cropping and adjoints of a power of two") {
+  check_options(stream, 32);
+}
+
+DEVICE_TEST("fft: norms, padding, cropping and adjoints of other lengths") {
+  check_options(stream, 13);
+  check_options(stream, 14);
+}
+
+DEVICE_TEST("fft: every placement and axis") {
+  for (const Placement placement : kPlacements) {
+    for (const int axis : {0, 1, -1}) {
+      for (const Transform transform :
+           {Transform::fft, Transform::rfft, Transform::irfft, Transform::dct}) {
+        for (const int64_t n : {32, 13}) {
+          check(
+              stream,
+              {transform, {32, 15, 34}, {.axis = axis, .n = n}, DType::f32, placement, axis == 1});
+        }
+      }
+    }
+  }
+}
+
+DEVICE_TEST("fft: a long transform along the first axis") {
+  check(stream, {Transform::fft, {65536, 3}, {.axis = 0}});
+}
+
+DEVICE_TEST("fft: typed calls, an empty batch and an empty input") {
+  Buffer<float> x(stream, {4}, std::vector<float>{1, 2, 3, 4});
+  Buffer<c64> y(stream, {3}, std::vector<c64>(3, 7));
+  rfft(stream, x.view(), y.view());
+  CHECK(std::abs(y.download(stream)[1] - c64(-2, 2)) < 1e-6);
+  irfft_backward(stream, x.view(), y.view());
+  CHECK(std::abs(y.download(stream)[1] - c64(-1, 1)) < 1e-6);
+  rfft(stream, TensorView<float>(stream.device(), nullptr, {0}), y.view(), {.n = 4});
+  CHECK(y.download(stream) == std::vector<c64>(3));
+  const TensorView<c64> none(stream.device(), nullptr, {0, 8});
+  CHECK(prepare(stream, [&](const Stream& on) { fft(on, none, none); }).empty());
+}
