@@ -1,27 +1,14 @@
 #include <structjit/fftconv.hpp>
 
-#include <algorithm>
-#include <array>
-
-#include "runtime/core/arithmetic.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/scratch.hpp"
 #include "runtime/engine/stream_state.hpp"
+#include "runtime/ops/fft/filter.hpp"
 #include "runtime/ops/fft/operation.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
-namespace structjit {
-
-std::int64_t fftconv_spectrum_size(std::int64_t length) {
-  if (length < 0 || length > fourier::kLongestSignal) {
-    fail(ErrorCode::invalid_argument, "the signals have a length of ", length,
-         ", but a convolution takes 0 to ", fourier::kLongestSignal);
-  }
-  return ceil_power_of_two(std::max<std::int64_t>(length, 2));
-}
-
-namespace detail {
+namespace structjit::detail {
 namespace {
 
 using namespace fourier;
@@ -39,118 +26,6 @@ Names names_of(FilterForm form) {
     return {"u", "spectrum", "k_rev", "grad_u", "grad_k", "grad_k_rev"};
   return {"x", "column", "row", "grad_x", "grad_column", "grad_row"};
 }
-
-std::int64_t length_of(const Argument& tensor) {
-  return tensor ? (*tensor.shape)[tensor.rank() - 1] : 0;
-}
-
-void check_absent(const Argument& tensor) {
-  if (tensor)
-    fail(ErrorCode::invalid_argument, tensor.name, " is given, but this filter has no use for it");
-}
-
-/// The checked filter of a call, for signals of `input_length` samples.
-class Filter {
- public:
-  Filter(FilterForm form, const Argument& first, const Argument& second, std::int64_t input_length)
-      : form_(form), first_(first), second_(second), input_length_(input_length) {
-    if (first.rank() != 1 && first.rank() != 2) {
-      fail(ErrorCode::invalid_argument, first.name, " has shape ", *first.shape,
-           ", but needs [channels, taps] or [taps]");
-    }
-    points_ = std::max(fftconv_spectrum_size(input_length), fftconv_spectrum_size(output_length()));
-    check_dtype(second, first);
-    if (form == FilterForm::taps) {
-      check_taps(first);
-      if (second) check_taps(second);
-    } else if (form == FilterForm::toeplitz) {
-      if (!second) fail(ErrorCode::invalid_argument, "a Toeplitz matrix needs its first row");
-      check_shape(second, shape(input_length), "the channels of column and the length of x");
-    } else {
-      check_absent(second);
-      if (form == FilterForm::spectrum)
-        check_spectrum(first);
-      else
-        check_shape(first, shape(input_length), "with the length of x");
-    }
-  }
-
-  [[nodiscard]] bool has_channels() const { return first_.rank() == 2; }
-  [[nodiscard]] std::int64_t channels() const { return has_channels() ? (*first_.shape)[0] : 1; }
-  [[nodiscard]] std::int64_t points() const { return points_; }
-  [[nodiscard]] std::int64_t output_length() const {
-    return form_ == FilterForm::toeplitz ? length_of(first_) : input_length_;
-  }
-  [[nodiscard]] Dims shape(std::int64_t length) const {
-    return with_extent(first_, first_.rank() - 1, length);
-  }
-
-  /// What a Scratch needs for `spectrum`.
-  [[nodiscard]] std::size_t spectrum_bytes() const {
-    return form_ == FilterForm::spectrum
-               ? 0
-               : static_cast<std::size_t>(channels() * points_ * size_of(complex_of(first_.dtype)));
-  }
-
-  void check_spectrum(const Argument& spectrum) const {
-    check_shape(spectrum, shape(points_), "for signals of this length");
-    if (spectrum.has_elements() && (*spectrum.strides)[spectrum.rank() - 1] != 1) {
-      fail(ErrorCode::unsupported_layout, spectrum.name, " has strides ", *spectrum.strides,
-           ", but its last stride must be 1");
-    }
-  }
-
-  static Signals signals(const Argument& tensor) {
-    if (!tensor.has_elements()) return {};
-    return {const_cast<void*>(tensor.data), 0, broadcast_stride(tensor, 0, 2),
-            (*tensor.strides)[tensor.rank() - 1], static_cast<int>(length_of(tensor))};
-  }
-
-  /// The taps that two tensors in the places of `first` and `second` make.
-  [[nodiscard]] kernels::Taps taps(const Argument& first, const Argument& second) const {
-    const auto length = static_cast<int>(input_length_);
-    if (form_ == FilterForm::circulant) return {signals(first), {}, length, false};
-    if (form_ == FilterForm::transposed_circulant) return {{}, signals(first), length, false};
-    return {signals(first), signals(second), length + static_cast<int>(output_length()),
-            form_ == FilterForm::toeplitz};
-  }
-
-  void transform(const Stream& stream, const Signals& spectrum) const {
-    ConvolutionArguments call{};
-    call.count = {1, channels()};
-    call.input.length = static_cast<int>(input_length_);
-    call.output.length = static_cast<int>(output_length());
-    call.taps = taps(first_, second_);
-    call.spectrum = spectrum;
-    execute(stream,
-            kConvolution.erase(
-                {first_.dtype, false, ConvolutionPass::spectrum, points_, 1, channels()}),
-            &call);
-  }
-
-  /// The one that was given, or else one that is made now.
-  [[nodiscard]] Signals spectrum(const Stream& stream, const Scratch& memory) const {
-    if (form_ == FilterForm::spectrum) return signals(first_);
-    const Signals made = dense_signals(memory.data(), {1, channels()}, points_);
-    transform(stream, made);
-    return made;
-  }
-
- private:
-  void check_taps(const Argument& taps) const {
-    if (taps.rank() != first_.rank() || *taps.shape != shape(length_of(taps)) ||
-        length_of(taps) > 2 * input_length_) {
-      fail(ErrorCode::invalid_argument, taps.name, " has shape ", *taps.shape, ", but needs ",
-           shape(2 * input_length_), " or fewer taps, for signals of length ", input_length_);
-    }
-  }
-
-  FilterForm form_;
-  const Argument& first_;
-  const Argument& second_;
-  std::int64_t input_length_;
-  std::int64_t points_ = 0;
-};
 
 /// Checks what both passes share. `result` is y or its gradient.
 Filter checked_filter(FilterForm form, const Argument& x, const Argument& first,
@@ -341,5 +216,4 @@ void convolve_backward(const Stream& stream, ConvolutionMode mode,
   }
 }
 
-}  // namespace detail
-}  // namespace structjit
+}  // namespace structjit::detail
