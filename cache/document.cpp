@@ -127,6 +127,10 @@ int count_at(const Json& object, const char* name) {
   });
 }
 
+std::uint64_t total_at(const Json& object, const char* name) {
+  return member(object, name, "a whole number below 2^64", &Json::is_number_unsigned);
+}
+
 double seconds_at(const Json& object, const char* name) {
   return member(object, name, "a number of seconds", is_amount);
 }

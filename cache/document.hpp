@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <span>
 #include <string>
@@ -29,6 +30,7 @@ std::string text_at(const Json& object, const char* name);
 std::vector<std::string> texts_at(const Json& object, const char* name);
 bool flag_at(const Json& object, const char* name);
 int count_at(const Json& object, const char* name);
+std::uint64_t total_at(const Json& object, const char* name);
 double seconds_at(const Json& object, const char* name);
 double amount_at(const Json& object, const char* name);
 

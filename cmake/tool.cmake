@@ -1,10 +1,15 @@
 include(GNUInstallDirs)
 
+# Only the tool and the tests need these, so they stay out of the library.
+file(GLOB sweep_sources CONFIGURE_DEPENDS autotune/report/*.cpp runtime/sweep/*.cpp)
+add_library(structjit_sweep OBJECT ${sweep_sources})
+target_link_libraries(structjit_sweep PRIVATE structjit_objects)
+
 file(GLOB tool_sources CONFIGURE_DEPENDS autotune/cli/*.cpp)
 add_executable(structjit_tool ${tool_sources})
 add_executable(structjit::tool ALIAS structjit_tool)
 set_target_properties(structjit_tool PROPERTIES OUTPUT_NAME structjit EXPORT_NAME tool)
-target_link_libraries(structjit_tool PRIVATE structjit_objects structjit_cli11)
+target_link_libraries(structjit_tool PRIVATE structjit_objects structjit_sweep structjit_cli11)
 # Nothing in it is hot, and this halves the time that CLI11 takes to compile.
 target_compile_options(structjit_tool PRIVATE -O1)
 if(TARGET structjit_cpu)

@@ -7,6 +7,8 @@
 
 #include <structjit/deploy.hpp>
 
+#include "runtime/sweep/sweep.hpp"
+
 // The tool's commands. Each throws an Error for what stops it, and otherwise returns a status.
 namespace structjit::cli {
 
@@ -33,6 +35,14 @@ struct Arguments {
   std::optional<std::uint64_t> max_bytes;
   std::optional<double> idle_days;
   bool with_records = false;
+
+  std::string command_line;
+  std::vector<std::string> devices;
+  sweep::StudyOptions study;
+  std::vector<std::string> reports;
+  std::string csv;
+  std::string html;
+  std::optional<double> max_error;
 };
 
 /// Throws an Error unless `name` is "cpu", "cuda", "cuda:N" or empty.
@@ -45,6 +55,10 @@ Status tune(const Arguments& arguments);
 Status preseed(const Arguments& arguments);
 Status warm(const Arguments& arguments);
 Status merge(const Arguments& arguments);
+
+// sweep.cpp
+Status run_sweep(const Arguments& arguments);
+Status merge_reports(const Arguments& arguments);
 
 // cache.cpp
 Status cache_list(const Arguments& arguments);

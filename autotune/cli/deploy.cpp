@@ -21,10 +21,7 @@ using State = TuneResult::State;
 
 volatile std::sig_atomic_t was_interrupted = 0;
 
-std::string time_text(double seconds) {
-  if (seconds == 0) return "-";
-  return seconds < 1e-3 ? rounded(seconds * 1e6) + " us" : rounded(seconds * 1e3) + " ms";
-}
+std::string time_text(double seconds) { return seconds == 0 ? "-" : report::time_text(seconds); }
 
 std::string gain_text(const TuneResult& result) {
   const std::optional<double> gain = gain_of(result);

@@ -30,11 +30,14 @@ class CommandLine {
     add_warm();
     add_merge();
     add_cache();
-    // `tune` starts this one, and no help shows it.
+    add_sweep();
+    add_report();
+    // `tune` and `sweep` start this one, and no help shows it.
     app_.add_subcommand("worker")->group("")->callback([] { serve_bench(operations()); });
   }
 
   Status run(int argc, char** argv) {
+    if (argc > 0) given_.command_line = "structjit " + join(std::span(argv, argc).subspan(1), " ");
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
@@ -62,6 +65,12 @@ class CommandLine {
   static void add_repeated(CLI::App& command, const std::string& name,
                            std::vector<std::string>& values, const std::string& summary) {
     command.add_option(name, values, summary + "; may be repeated")->allow_extra_args(false);
+  }
+
+  template <class Value>
+  static CLI::Option* add_list(CLI::App& command, const std::string& name,
+                               std::vector<Value>& values, const std::string& summary) {
+    return command.add_option(name, values, summary)->delimiter(',')->allow_extra_args(false);
   }
 
   void add_tune() {
@@ -146,6 +155,55 @@ class CommandLine {
                 "structjit cache import records.json")
         .add_option("records", given_.records, "Records files")
         ->required();
+  }
+
+  void add_sweep() {
+    CLI::App& command = add_command(
+        app_, "sweep", run_sweep, "Time and check the ways to an FFT, or a workload's kernels",
+        "structjit sweep --sizes 64,1024 --batches 1,256 --output sweep.json");
+    sweep::StudyOptions& study = given_.study;
+    CLI::Option* workload = command.add_option("workload", given_.workload,
+                                               "A workload file, in place of the Fourier study");
+    add_list(command, "--device", given_.devices, "cpu or cuda:N; by default the best one");
+    command.add_option("--output", given_.output, "A JSON report, which is written as it goes");
+    CLI::Option* sizes =
+        add_list(command, "--sizes", study.sizes, "Powers of two")->capture_default_str();
+    CLI::Option* batches =
+        add_list(command, "--batches", study.batches, "Signals in a call")->capture_default_str();
+    for (CLI::Option* option :
+         {sizes, batches,
+          add_list(command, "--variants", study.variants,
+                   "Of reference, fft, butterfly, learned, f16, int8 and fused; by default all"),
+          add_list(command, "--directions", study.directions,
+                   "Of forward, inverse, welch and filter; by default all"),
+          command.add_option("--limit", study.limit, "Double the size from 64 up to this one")
+              ->expected(0, 1)
+              ->default_str(concat(sweep::kUsualLimit))
+              ->excludes(sizes, batches),
+          command.add_option("--steps", study.training_steps,
+                             "Training steps; by default 1500, and fewer past size 4096"),
+          command.add_option("--seed", study.seed, "For the signals and the training")
+              ->capture_default_str(),
+          command.add_option("--seconds", study.seconds_per_row, "How long to time each row")
+              ->capture_default_str()})
+      option->excludes(workload)->group("The Fourier study");
+    command
+        .add_option("--timeout", given_.tuning.timeout_seconds, "Seconds until a kernel has hung")
+        ->capture_default_str()
+        ->needs(workload);
+    command.add_flag("--cold", given_.tuning.cold, "Empty the device's cache before every timing")
+        ->needs(workload);
+  }
+
+  void add_report() {
+    CLI::App& command =
+        add_command(app_, "report", merge_reports, "Merge the reports of sweeps, and rank the rows",
+                    "structjit report h100.json cpu.json --html sweep.html --csv sweep.csv");
+    command.add_option("reports", given_.reports, "What sweeps wrote")->required();
+    command.add_option("--output", given_.output, "A JSON file for the merged report");
+    command.add_option("--csv", given_.csv, "A CSV file for the rows");
+    command.add_option("--html", given_.html, "A page with charts and tables");
+    command.add_option("--max-error", given_.max_error, "Hold every row to this error bound too");
   }
 
   CLI::App app_{"Tunes, preseeds and looks after structjit's kernels", "structjit"};

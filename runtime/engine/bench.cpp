@@ -33,6 +33,13 @@ std::string Bench::check(const Executable& executable) {
   return trial_.disagreement();
 }
 
+Assessment Bench::assess(const Executable& executable) {
+  trial_.poison();
+  executable.run(stream_, operands_.get());
+  return {trial_.accuracy(),
+          trial_.bytes() + executable.scratch_bytes(stream_.device().kind, operands_.get())};
+}
+
 double Bench::measure(const Executable& executable) {
   return time([&] { executable.run(stream_, operands_.get()); });
 }

@@ -18,6 +18,11 @@ enum class CacheState {
   as_in_use,  ///< Cold if they fill over half of it, since other work would then push them out.
 };
 
+struct Assessment {
+  Accuracy accuracy;
+  std::size_t bytes = 0;  ///< Of the tensors and the scratch memory.
+};
+
 /// Checks and times Executables on one Problem's Trial. It lives inside a DeviceScope.
 class Bench {
  public:
@@ -28,6 +33,8 @@ class Bench {
 
   /// Says how the result differs from the reference, or nothing if it agrees.
   std::string check(const Executable& executable);
+  /// The same in figures.
+  Assessment assess(const Executable& executable);
 
   /// Each is one timing, in seconds. The copy moves as many bytes as the call must.
   double measure(const Executable& executable);

@@ -16,6 +16,14 @@ std::size_t bytes_of(DType dtype, std::int64_t count) {
   return static_cast<std::size_t>(count * size_of(dtype));
 }
 
+double peak_of(const Trial::Output& output) {
+  double peak = 0;
+  for (const auto& [index, expected] : output.expected) peak = std::max(peak, std::abs(expected));
+  return peak;
+}
+
+double bound_of(const Trial::Output& output) { return 4 * tolerance_of(output.dtype); }
+
 }  // namespace
 
 void* Trial::allocate(DType dtype, std::int64_t count) {
@@ -92,9 +100,7 @@ std::vector<Exact> Trial::read_expected_elements(const Output& output) const {
 std::string Trial::disagreement() const {
   for (const Output& output : outputs_) {
     const std::vector<Exact> values = read_expected_elements(output);
-    double peak = 0;
-    for (const auto& [index, expected] : output.expected) peak = std::max(peak, std::abs(expected));
-    const double allowed = 4 * tolerance_of(output.dtype) * peak;
+    const double allowed = bound_of(output) * peak_of(output);
     for (std::size_t i = 0; i < values.size(); ++i) {
       const auto& [index, expected] = output.expected[i];
       if (std::abs(values[i] - expected) <= allowed) continue;
@@ -103,6 +109,21 @@ std::string Trial::disagreement() const {
     }
   }
   return {};
+}
+
+Accuracy Trial::accuracy() const {
+  Accuracy worst;
+  for (const Output& output : outputs_) {
+    const std::vector<Exact> values = read_expected_elements(output);
+    double largest = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const double error = std::abs(values[i] - output.expected[i].second);
+      largest = std::isnan(error) ? HUGE_VAL : std::max(largest, error);
+    }
+    const Accuracy own{largest == 0 ? 0 : largest / peak_of(output), bound_of(output)};
+    if (worst.bound == 0 || own.error / own.bound > worst.error / worst.bound) worst = own;
+  }
+  return worst;
 }
 
 }  // namespace structjit

@@ -13,6 +13,12 @@
 
 namespace structjit {
 
+/// The largest error of an output over its largest value, and what its type allows.
+struct Accuracy {
+  double error = 0;
+  double bound = 0;
+};
+
 /// A made-up call on which candidates are checked and timed, away from the caller's memory.
 /// It lives inside a DeviceScope.
 class Trial {
@@ -61,6 +67,9 @@ class Trial {
 
   /// Says how the outputs differ from the reference, or nothing if they agree.
   [[nodiscard]] std::string disagreement() const;
+
+  /// That of the output which uses up the most of its bound. NaN is an infinite error.
+  [[nodiscard]] Accuracy accuracy() const;
 
  private:
   void* allocate(DType dtype, std::int64_t count);

@@ -5,6 +5,7 @@
 //   open     PROBLEM cold|""     "cold" if timings start with an empty cache
 //   load     CONFIG
 //   check    CONFIG              what is wrong, if anything
+//   assess   CONFIG              "ERROR BOUND BYTES"
 //   measure  CONFIG              seconds
 //   copy                         seconds
 
@@ -49,6 +50,7 @@ class Server {
   std::string answer(const Message& request) {
     const std::string& verb = request.at(0);
     if (verb == "check") return bench_.value().check(loaded_.at(request.at(1)));
+    if (verb == "assess") return assess(loaded_.at(request.at(1)));
     if (verb == "measure") return concat(bench_.value().measure(loaded_.at(request.at(1))));
     if (verb == "copy") return concat(measure_copy());
     if (verb == "open") return open(request.at(1), request.at(2) == "cold") ? "cold" : "";
@@ -86,6 +88,11 @@ class Server {
     problem_ = problem_from_json(problem, operations_);
     return bench_.emplace(stream_, problem_, cold ? CacheState::cold : CacheState::as_in_use)
         .is_cold();
+  }
+
+  std::string assess(const Executable& executable) {
+    const auto [accuracy, bytes] = bench_.value().assess(executable);
+    return concat(accuracy.error, " ", accuracy.bound, " ", bytes);
   }
 
   double measure_copy() {

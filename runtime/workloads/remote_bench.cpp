@@ -26,6 +26,11 @@ std::string installed_tool() {
 
 }  // namespace
 
+RemoteBench::RemoteBench(Device device, const TuneOptions& options)
+    : device_(device), options_(options) {
+  check_seconds("timeout", options.timeout_seconds);
+}
+
 void RemoteBench::compile(std::span<const std::pair<Problem, Config>> candidates, Seconds budget) {
   const auto deadline = std::chrono::steady_clock::now() + budget;
   while (!candidates.empty() && std::chrono::steady_clock::now() < deadline) {
@@ -60,6 +65,13 @@ std::string RemoteBench::check(const Config& config) {
   } catch (const CandidateFailed& failure) {
     return failure.what();
   }
+}
+
+Assessment RemoteBench::assess(const Config& config) {
+  const std::string answer = run_candidate("assess", config);
+  const Accuracy accuracy{number_from(answer), number_from(answer.substr(answer.find(' ') + 1))};
+  if (accuracy.error > accuracy.bound) worker_.reset();
+  return {accuracy, std::stoull(answer.substr(answer.rfind(' ') + 1))};
 }
 
 double RemoteBench::measure(const Config& config) {
@@ -133,6 +145,13 @@ std::string RemoteBench::ask(const Message& request, Seconds patience) {
   // A fault on a GPU spoils all later work in its process.
   if (code == ErrorCode::device_error) worker_.reset();
   throw Error(code, answer.at(2));
+}
+
+void check_seconds(std::string_view name, double seconds) {
+  constexpr double kMostSeconds = 1e7;
+  if (seconds > 0 && seconds <= kMostSeconds) return;
+  fail(ErrorCode::invalid_argument, "the ", name, " is ", seconds,
+       " seconds, but must be above 0 and at most ", kMostSeconds);
 }
 
 double number_from(const std::string& text) {

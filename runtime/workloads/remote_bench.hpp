@@ -7,6 +7,7 @@
 
 #include <structjit/deploy.hpp>
 
+#include "runtime/engine/bench.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/workload.hpp"
 #include "runtime/workloads/worker_process.hpp"
@@ -23,7 +24,8 @@ class CandidateFailed : public std::runtime_error {
 /// it. Every function may throw Interrupted, or an Error for what is not a candidate's doing.
 class RemoteBench {
  public:
-  RemoteBench(Device device, const TuneOptions& options) : device_(device), options_(options) {}
+  /// Throws an Error if the timeout is out of range.
+  RemoteBench(Device device, const TuneOptions& options);
 
   /// Compiles on all cores, and starts nothing new after `budget`. Failures show up in check().
   void compile(std::span<const std::pair<Problem, Config>> candidates, Seconds budget);
@@ -34,7 +36,8 @@ class RemoteBench {
 
   /// Says what is wrong with a candidate, or nothing.
   std::string check(const Config& config);
-  /// Throws CandidateFailed.
+  /// Both throw CandidateFailed.
+  Assessment assess(const Config& config);
   double measure(const Config& config);
   /// 0 if memory is short.
   double measure_copy();
@@ -56,6 +59,9 @@ class RemoteBench {
 
 /// The worker's side: answers a RemoteBench until that goes away.
 void serve_bench(Operations operations);
+
+/// Throws an Error unless a clock can wait this long.
+void check_seconds(std::string_view name, double seconds);
 
 /// A number that concat wrote into a Message.
 double number_from(const std::string& text);

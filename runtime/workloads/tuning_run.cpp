@@ -21,13 +21,6 @@ using State = TuneResult::State;
 
 /// With a small budget it is better to finish a few searches than to start them all.
 constexpr Seconds kLeastShare{10};
-constexpr double kMostSeconds = 1e7;
-
-void check_seconds(std::string_view name, double seconds) {
-  if (seconds > 0 && seconds <= kMostSeconds) return;
-  fail(ErrorCode::invalid_argument, "the ", name, " is ", seconds,
-       " seconds, but must be above 0 and at most ", kMostSeconds);
-}
 
 Clock::time_point after(Seconds seconds) {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(seconds);
@@ -194,7 +187,6 @@ class TuningRun {
 std::vector<TuneResult> tune_problems(Device device, std::span<const Problem> problems,
                                       const TuneOptions& options) {
   check_seconds("budget", options.budget_seconds);
-  check_seconds("timeout", options.timeout_seconds);
   return TuningRun(device, problems, options).run();
 }
 

@@ -8,6 +8,8 @@ endif()
 
 # The readers alone, since the whole library takes minutes to instrument.
 set(readers
+    autotune/report/charts autotune/report/csv autotune/report/page autotune/report/ranking
+    autotune/report/report autotune/report/tables autotune/report/wording
     cache/document cache/entry cache/files cache/kernel_entry cache/manifest cache/record
     cache/sealed_file cache/user_files runtime/core/digest runtime/core/fork_gate runtime/core/spelling
     runtime/core/text runtime/engine/problem runtime/engine/workload)
@@ -23,7 +25,7 @@ target_link_libraries(structjit_readers PRIVATE structjit_json structjit_xxhash)
 set(STRUCTJIT_FUZZ_SECONDS 10 CACHE STRING "How long each fuzzer runs as a test")
 set(fixtures "${PROJECT_SOURCE_DIR}/tests/fixtures")
 add_custom_target(structjit_fuzzers)
-foreach(reader workload records bundle entry matrix_market saved_matrix saved_butterfly)
+foreach(reader workload records bundle entry matrix_market saved_matrix saved_butterfly report)
   set(fuzzer structjit_${reader}_fuzzer)
   add_executable(${fuzzer} ${reader}_fuzzer.cpp)
   target_link_libraries(${fuzzer} PRIVATE structjit_readers -fsanitize=fuzzer)
