@@ -8,6 +8,7 @@
 #include <structjit/export.hpp>
 #include <structjit/stream.hpp>
 #include <structjit/tensor.hpp>
+#include <structjit/untyped.hpp>
 
 namespace structjit {
 
@@ -95,12 +96,6 @@ STRUCTJIT_API void attention(const Stream& stream, const AttentionInputs& inputs
 
 STRUCTJIT_API void attention_backward(const Stream& stream, const AttentionInputs& inputs,
                                       const AttentionBackwardTensors& backward, bool repeatable);
-
-template <class T>
-std::optional<typename TensorView<T>::Untyped> untyped(const std::optional<TensorView<T>>& view) {
-  if (view) return view->untyped();
-  return {};
-}
 
 template <class T>
 AttentionInputs attention_inputs(const TensorView<const T>& q, const TensorView<const T>& k,

@@ -11,6 +11,7 @@
 #include <structjit/error.hpp>
 #include <structjit/fft.hpp>
 #include <structjit/fftconv.hpp>
+#include <structjit/ldr.hpp>
 #include <structjit/learned_fft.hpp>
 #include <structjit/scan.hpp>
 #include <structjit/settings.hpp>

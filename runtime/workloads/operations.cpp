@@ -8,6 +8,7 @@
 #include "runtime/ops/butterfly/hadamard.hpp"
 #include "runtime/ops/butterfly/operation.hpp"
 #include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/ldr/operation.hpp"
 #include "runtime/ops/scan/operation.hpp"
 
 namespace structjit {
@@ -17,7 +18,8 @@ std::span<const Operation* const> operations() {
       {&scan::kLinearRecurrence, &butterfly::kButterflyMultiply, &butterfly::kHadamardTransform,
        &butterfly::kDiagMult, &butterfly::kBitReverse, &block_sparse::kSpmm,
        &block_sparse::kSampledProduct, &sparse_attention::kAttention, &sparse_attention::kBlockMask,
-       &fourier::kTransform, &fourier::kConvolution, &fourier::kWelch, &fourier::kSteps});
+       &fourier::kTransform, &fourier::kConvolution, &fourier::kWelch, &fourier::kSteps,
+       &ldr::kSteps});
   return kOperations;
 }
 

@@ -1,0 +1,121 @@
+#pragma once
+
+#include "common/basics.hpp"
+
+// What the host passes to the steps of the low-displacement-rank family. It includes this file too.
+namespace structjit::kernels::ldr {
+
+inline constexpr int kTeamThreads = 256;
+
+inline constexpr int kAxes = 4;
+
+/// A tensor whose extents the step gives. An axis that broadcasts has a stride of 0.
+struct Strided {
+  void* data;  ///< Null if the tensor is absent.
+  i64 strides[kAxes];
+};
+
+/// out = addend + scale * the sum over the terms of a * b. An absent factor is 1, and an absent
+/// addend 0. `a` is absent only if `b` is. `out` may be `addend`.
+///
+/// The terms lie along the axis `summed`, which is not the last. Each index of `out` along that
+/// axis gets the sum of kSliceTerms of them.
+struct MultiplyArguments {
+  static constexpr int kBlockElements = 256;
+  static constexpr int kSliceTerms = 64;
+
+  i64 extents[kAxes];  ///< Of `out`.
+  Strided out;
+  Strided a;
+  Strided b;
+  Strided addend;
+  double scale;
+  bool conjugates_b;
+  int summed = -1;  ///< No axis.
+  i64 terms = 1;
+
+  [[nodiscard]] constexpr i64 blocks_in_line() const {
+    return (extents[3] + kBlockElements - 1) / kBlockElements;
+  }
+  [[nodiscard]] constexpr i64 blocks() const {
+    return extents[0] * extents[1] * extents[2] * blocks_in_line();
+  }
+};
+
+/// out[i, p, 0, j] = the sum over k of a[i, p, 0, k] * b[k, p, 0, j], for each product p.
+struct MatmulArguments {
+  static constexpr int kTileSide = 64;
+
+  i64 rows;
+  i64 products;
+  i64 columns;
+  i64 depth;
+  Strided out;
+  Strided a;
+  Strided b;
+  /// If given, `b` counts as zero from this row on, or from this column on, and is not read there.
+  const int* live_depth;
+  const int* live_columns;
+
+  [[nodiscard]] constexpr i64 tiles_down() const { return (rows + kTileSide - 1) / kTileSide; }
+  [[nodiscard]] constexpr i64 tiles_across() const { return (columns + kTileSide - 1) / kTileSide; }
+  [[nodiscard]] constexpr i64 blocks() const { return products * tiles_down() * tiles_across(); }
+};
+
+/// states[k, v] = A states[k - 1, v] + sources[k, v], for k from 1 to `steps` and each vector v.
+/// The last axis of both is contiguous, and `sources` may be absent.
+///
+/// `bands` is [3, size]: A[i, i - 1], A[i, i] and A[i, i + 1], with columns taken modulo `size`.
+struct WalkArguments {
+  static constexpr int kMostSteps = 128;
+  static constexpr int kBlockElements = 768;
+
+  i64 size;
+  i64 vectors;
+  int steps;
+  bool transposed;  ///< Takes the transpose of A.
+  const void* bands;
+  Strided states;
+  Strided sources;
+
+  [[nodiscard]] constexpr i64 blocks_in_line() const {
+    return (size + kBlockElements - 1) / kBlockElements;
+  }
+  [[nodiscard]] constexpr i64 blocks() const { return vectors * blocks_in_line(); }
+};
+
+/// powers[k, i] = bases[i]^k, and slopes[k, i] is its derivative. Both are dense and square. Rows
+/// in which all of these underflow are not written, and `live_rows` receives the count of the rest.
+struct PowersArguments {
+  static constexpr int kBlockElements = 256;
+
+  i64 size;
+  Strided bases;
+  void* powers;
+  void* slopes;  ///< It may be null.
+  int* live_rows;
+
+  [[nodiscard]] constexpr i64 blocks() const {
+    return (size + kBlockElements - 1) / kBlockElements;
+  }
+};
+
+/// out[row, i] = weights[i] * in[row, order[i]] or, transposed, out[row, order[i]] = weights[i] *
+/// in[row, i]. `in` and `out` are dense. `size` is a power of two, and `order` is taken modulo it.
+struct PermuteArguments {
+  static constexpr int kBlockElements = 1024;
+
+  i64 rows;
+  i64 size;
+  bool transposed;
+  Strided order;
+  Strided weights;  ///< Ones, if absent.
+  const void* in;
+  void* out;
+
+  [[nodiscard]] constexpr i64 blocks() const {
+    return (rows * size + kBlockElements - 1) / kBlockElements;
+  }
+};
+
+}  // namespace structjit::kernels::ldr

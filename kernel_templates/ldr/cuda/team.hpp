@@ -1,0 +1,53 @@
+#pragma once
+
+#include "common/cuda/entry.hpp"
+#include "ldr/arguments.hpp"
+
+namespace structjit::kernels::ldr {
+
+/// A block, whose threads take adjacent items.
+struct Team {
+  static constexpr int kSize = kTeamThreads;
+  static constexpr int kVectorBytes = 16;
+  static constexpr int kPanelDepth = 32;
+
+  template <int kMost, class Body>
+  static void each(i64 count, const Body& body) {
+    static_assert(kMost % kSize == 0);
+#pragma unroll
+    for (int slot = 0; slot < kMost / kSize; ++slot) {
+      const int item = slot * kSize + threadIdx.x % kSize;
+      if (item < count) body(slot, item);
+    }
+  }
+
+  template <int kMost, class Body>
+  static void each_repeatedly(i64 count, int rounds, const Body& body) {
+    each<kMost>(count, [&](int slot, int item) {
+#pragma unroll 8
+      for (int round = 0; round < rounds; ++round) body(slot, item, round);
+    });
+  }
+
+  template <int kRows, int kColumns, class Body>
+  static void each_in_grid(const Body& body) {
+    constexpr int kItems = kRows * kColumns;
+    each<kItems>(kItems, [&](int, int item) { body(item / kColumns, item % kColumns); });
+  }
+
+  static void synchronize() { __syncthreads(); }
+};
+
+template <class Config>
+struct OnTeam {
+  using Step = typename Config::Step;
+  using Arguments = typename Step::Arguments;
+  static constexpr int kThreads = Team::kSize;
+
+  static void run(const Arguments& arguments) {
+    __shared__ typename Step::Memory memory;
+    Step::run(arguments, blockIdx.x, memory);
+  }
+};
+
+}  // namespace structjit::kernels::ldr

@@ -1,0 +1,142 @@
+#include "runtime/ops/ldr/algebra.hpp"
+
+#include <algorithm>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/signals.hpp"
+
+namespace structjit::ldr {
+namespace {
+
+using kernels::TransformKind;
+using kernels::ldr::MultiplyArguments;
+
+kernels::ldr::Strided strided(const MaybeArray& array) {
+  return array ? array->strided() : kernels::ldr::Strided{};
+}
+
+void multiply(const Workspace& space, const Array& out, const Product& product, int summed = -1,
+              std::int64_t terms = 1) {
+  MultiplyArguments step{.extents = {},
+                         .out = out.strided(),
+                         .a = strided(product.a),
+                         .b = strided(product.b),
+                         .addend = strided(product.addend),
+                         .scale = product.scale,
+                         .conjugates_b = product.conjugates_b,
+                         .summed = summed,
+                         .terms = terms};
+  std::ranges::copy(out.shape, step.extents);
+  run(space, is_complex(out.dtype) ? Step::multiply_spectra : Step::multiply, out.dtype, &step);
+}
+
+/// The Fourier family numbers its signals by two axes.
+std::pair<Axis, Axis> signal_axes(const Array& array) {
+  if (array.shape[kPart] == 1) return {kBatch, kRank};
+  return {array.shape[kBatch] == 1 ? kRank : kBatch, kPart};
+}
+
+void transform(const Workspace& space, TransformKind kind, const Array& out, const Array& in,
+               std::int64_t points) {
+  const auto [outer, inner] = signal_axes(in);
+  const auto signals = [&](const Array& array) {
+    return kernels::Signals{array.data, array.strides[outer], array.strides[inner],
+                            array.strides[kPosition], static_cast<int>(array.length())};
+  };
+  const kernels::TransformArguments call{
+      {in.shape[outer], in.shape[inner]},
+      static_cast<int>(points),
+      signals(in),
+      signals(out),
+      kind == TransformKind::irfft ? 1 / static_cast<double>(points) : 1,
+      1};
+  execute(space.stream(),
+          fourier::kTransform.erase(
+              {fourier::real_of(in.dtype), kind, false, points, false, call.count.total()}),
+          &call);
+}
+
+}  // namespace
+
+void run(const Workspace& space, Step step, DType dtype, const void* arguments) {
+  execute(space.stream(), kSteps.erase({fourier::real_of(dtype), step}), arguments);
+}
+
+void assign(Workspace& space, const Array& out, const Product& product) {
+  if (out.elements() == 0) return;
+  Shape extents = out.shape;
+  for (const MaybeArray& factor : {product.a, product.b}) {
+    for (const Axis axis : {kBatch, kRank, kPart})
+      if (factor && factor->shape[axis] != 1) extents[axis] = factor->shape[axis];
+  }
+  if (extents == out.shape) return multiply(space, out, product);
+  if (std::ranges::find(extents, 0) != extents.end())
+    return assign(space, out, {.addend = product.addend, .scale = 0});
+
+  // A long sum goes in rounds, which spreads it over the device and keeps its error small.
+  std::int64_t& extent = *std::ranges::mismatch(extents, out.shape).in1;
+  const auto summed = static_cast<int>(&extent - extents.data());
+  const std::int64_t terms = extent;
+  extent = ceil_div(terms, MultiplyArguments::kSliceTerms);
+  if (extents == out.shape) return multiply(space, out, product, summed, terms);
+  const Workspace::Scope scope(space);
+  const Array slices = space.array(extents, out.dtype);
+  multiply(space, slices, {.a = product.a, .b = product.b, .conjugates_b = product.conjugates_b},
+           summed, terms);
+  assign(space, out, {.a = slices, .addend = product.addend, .scale = product.scale});
+}
+
+Array evaluate(Workspace& space, const Shape& shape, const Product& product) {
+  const Array out = product.a ? space.array(shape, product.a->dtype) : space.array(shape);
+  assign(space, out, product);
+  return out;
+}
+
+Array padded(Workspace& space, const Array& array, std::int64_t length) {
+  if (array.length() == length) return array;
+  const Array copy = space.array(array.shape_with(kPosition, length));
+  assign(space, copy.positions(0, array.length()), {array});
+  fill(space, copy.positions(array.length(), length - array.length()), 0);
+  return copy;
+}
+
+void matmul(const Workspace& space, const Array& out, const Array& a, const Array& b,
+            LiveCounts live) {
+  const kernels::ldr::MatmulArguments step{out.shape[kBatch], out.shape[kRank], out.length(),
+                                           a.length(),        out.strided(),    a.strided(),
+                                           b.strided(),       live.rows,        live.columns};
+  run(space, Step::matmul, out.dtype, &step);
+}
+
+void differentiate(Workspace& space, const Convolution& out, const Convolution& given,
+                   std::int64_t points) {
+  const Workspace::Scope scope(space);
+  const auto spectrum_for = [&](const Array& signals) {
+    return space.array(signals.shape_with(kPosition, points / 2 + 1),
+                       fourier::complex_of(signals.dtype));
+  };
+  const auto spectrum_if = [&](bool needed, const MaybeArray& signals) -> MaybeArray {
+    if (!needed) return {};
+    const Array spectrum = spectrum_for(*signals);
+    transform(space, TransformKind::rfft, spectrum, *signals, points);
+    return spectrum;
+  };
+  const MaybeArray whole = spectrum_if(out.first || out.second, given.whole);
+  const MaybeArray first = spectrum_if(out.whole || out.second, given.first);
+  const MaybeArray second = spectrum_if(out.whole || out.first, given.second);
+
+  const auto invert = [&](const MaybeArray& result, const Product& product) {
+    if (!result) return;
+    const Workspace::Scope own(space);
+    const Array spectrum = spectrum_for(*result);
+    assign(space, spectrum, product);
+    transform(space, TransformKind::irfft, *result, spectrum, points);
+  };
+  invert(out.whole, {first, second});
+  invert(out.first, {.a = whole, .b = second, .conjugates_b = true});
+  invert(out.second, {.a = whole, .b = first, .conjugates_b = true});
+}
+
+}  // namespace structjit::ldr

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/core/dtype.hpp"
+#include "runtime/engine/operation_of.hpp"
+
+namespace structjit::ldr {
+
+/// A Plan gets the struct in ldr/arguments.hpp that is named after its step.
+enum class Step { multiply, multiply_spectra, matmul, walk, powers, permute };
+
+/// In the order of the enumeration. These spellings are stored in files.
+inline constexpr std::array<std::string_view, 6> kStepNames{
+    "multiply", "multiply_spectra", "matmul", "walk", "powers", "permute"};
+
+/// One kernel serves every extent, stride and alignment.
+struct StepProblem {
+  DType dtype;  ///< f32 or f64. Spectra have parts of this type.
+  Step step;
+};
+
+inline constexpr std::tuple kStepFields{
+    choice_field("dtype", &StepProblem::dtype, std::span(kDTypeNames).first(2)),
+    choice_field("step", &StepProblem::step, kStepNames)};
+
+/// What the products of this family do between their calls to other families.
+class Steps final : public OperationOf<StepProblem, kStepFields> {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "ldr_steps"; }
+  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
+                                               const Target& target) const override;
+  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
+                                                 const Target& target) const override;
+  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
+  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
+                                                   Trial& trial) const override;
+};
+
+inline constexpr Steps kSteps{};
+
+}  // namespace structjit::ldr

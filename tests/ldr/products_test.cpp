@@ -1,0 +1,77 @@
+#include "tests/ldr/scenario.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+using namespace structjit::testing::krylov;
+
+namespace {
+
+/// One for each method.
+constexpr std::array<Kind, 5> kKinds{{{}, {.corner = -0.5}, {"l"}, {"d"}, {"ldutb"}}};
+
+}  // namespace
+
+DEVICE_TEST("ldr: shifts with any corner") {
+  for (const double corner : {0.0, 1.0, -1.0, -2.5, 1e-3}) {
+    for (const std::int64_t n : {1, 2, 100, 128}) check_krylov(stream, {.corner = corner}, {n});
+  }
+}
+
+DEVICE_TEST("ldr: subdiagonals on both sides of each halving") {
+  for (const std::int64_t n : {1, 2, 37, 128, 129, 256, 257, 385, 512, 700})
+    check_krylov(stream, {"l"}, {n});
+}
+
+DEVICE_TEST("ldr: zeros in a subdiagonal leave values and gradients right") {
+  // These fall on a middle, on either side of one, far from all, and everywhere.
+  for (const std::size_t period : {256, 255, 257, 90, 1})
+    check_krylov(stream, {"l", 0, period}, {300});
+  check_krylov(stream, {"lt", 0, 7}, {20});
+}
+
+DEVICE_TEST("ldr: diagonals whose powers underflow, and those whose powers do not") {
+  for (const std::int64_t n : {1, 2, 65, 400, 401}) check_krylov(stream, {"d"}, {n});
+  for (const std::size_t period : {1, 3}) check_krylov(stream, {"d", 0, period}, {9});
+}
+
+DEVICE_TEST("ldr: every set of bands and corners") {
+  for (const char* bands : {"lt", "u", "ub", "du", "ldu", "ldutb", "t"}) {
+    for (const std::int64_t n : {1, 2, 3, 24}) check_krylov(stream, {bands}, {n});
+  }
+  // Several blocks, and several launches of the walk.
+  check_krylov(stream, {"ldutb"}, {800, 2, 1});
+}
+
+DEVICE_TEST("ldr: float64, long batches, high ranks and empty tensors") {
+  for (const Kind& kind : kKinds) {
+    check_krylov(stream, kind, {.n = 200, .dtype = DType::f64});
+    check_krylov(stream, kind, {130, 70, 1});
+    check_krylov(stream, kind, {5, 1, 66});
+    for (const Scenario& empty : {Scenario{0}, {5, 0}, {5, 3, 0}}) {
+      check_krylov(stream, kind, empty);
+      check_ldr(stream, kind, kind, true, empty);
+    }
+  }
+}
+
+DEVICE_TEST("ldr: any strides") {
+  for (const Placement placement : {Placement::padded, Placement::offset, Placement::transposed,
+                                    Placement::flipped, Placement::sparse}) {
+    for (const Kind& kind : kKinds) check_krylov(stream, kind, {.n = 131, .placement = placement});
+    check_ldr(stream, {"l"}, {.corner = 1}, true, {.n = 131, .placement = placement});
+    check_fastfood(stream, {.n = 64, .placement = placement});
+  }
+}
+
+DEVICE_TEST("ldr: each class of matrix") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Scenario scenario{.n = 150, .dtype = dtype};
+    check_ldr(stream, {}, {}, false, scenario);
+    check_ldr(stream, {.corner = 1}, {.corner = -1}, true, scenario);
+    check_ldr(stream, {"d"}, {}, false, scenario);
+    for (const char* bands : {"l", "lt", "ldutb"})
+      check_ldr(stream, {bands}, {bands}, false, scenario);
+    check_fastfood(stream, {64, 70, 1, dtype});
+  }
+  for (const Scenario& small : {Scenario{1}, {64, 0}}) check_fastfood(stream, small);
+}
