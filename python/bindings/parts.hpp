@@ -13,6 +13,7 @@ void bind_stream(nanobind::module_& module);
 void bind_attention(nanobind::module_& module);
 void bind_block_sparse(nanobind::module_& module);
 void bind_butterfly(nanobind::module_& module);
+void bind_ldr(nanobind::module_& module);
 void bind_learned(nanobind::module_& module);
 void bind_fft(nanobind::module_& module);
 void bind_scan(nanobind::module_& module);

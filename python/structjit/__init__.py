@@ -25,6 +25,12 @@ from structjit._fft.convolution import (
 from structjit._fft.transforms import dct, dst, fft, ifft, irfft, rfft
 from structjit._fft.welch import welch
 from structjit._hadamard import hadamard_transform
+from structjit._ldr.products import (
+    krylov_multiply,
+    krylov_transpose_multiply,
+    toeplitz_krylov_multiply,
+    toeplitz_krylov_transpose_multiply,
+)
 from structjit._learned import LearnedButterfly, factorize_butterfly, learn_butterfly, learn_fft
 from structjit._native import Error
 from structjit._runtime import configure, set_log_level, settings, stats
@@ -51,6 +57,8 @@ __all__ = [
     "hadamard_transform",
     "ifft",
     "irfft",
+    "krylov_multiply",
+    "krylov_transpose_multiply",
     "learn_butterfly",
     "learn_fft",
     "linear_recurrence",
@@ -62,6 +70,8 @@ __all__ = [
     "spmm",
     "spmv",
     "stats",
+    "toeplitz_krylov_multiply",
+    "toeplitz_krylov_transpose_multiply",
     "toeplitz_multiply",
     "welch",
 ]

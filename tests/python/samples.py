@@ -9,6 +9,8 @@ import torch
 import structjit
 from min_gru import MinGRU
 from structjit import nn
+from structjit._ldr.operations import FASTFOOD
+from structjit._ldr.products import Displacement, ldr_multiply
 
 
 @dataclass
@@ -102,7 +104,22 @@ def gated_convolution(u, k, skip, k_rev):
     return structjit.fftconv(u, k, skip, gelu=True, k_rev=k_rev)
 
 
+def tridiagonal_times_shift(x, g, h, bias, subdiag, diag, corner):
+    a = Displacement(subdiag, diag, subdiag, top_right=corner)
+    return ldr_multiply(x, g, h, a, Displacement(corner=-1.0), bias, reverse=True)
+
+
+def fastfood(x, s, g, b, bias):
+    order = torch.arange(8, dtype=torch.int32, device=x.device) * 3 % 8
+    return FASTFOOD.call(x, s, g, b, bias, order)
+
+
 SAMPLES = {
+    "krylov": Sample(structjit.krylov_multiply, lambda size: [(3,), (2, 4), (size, 2, 4)]),
+    "ldr": Sample(
+        tridiagonal_times_shift, lambda size: [(size, 4), (2, 4), (2, 4), (4,), (3,), (4,), ()]
+    ),
+    "fastfood": Sample(fastfood, lambda size: [(size, 8), *[(8,)] * 4]),
     "fft": Sample(through_spectra, lambda size: [(size, 6)], has_second_derivative=True),
     "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),
@@ -137,6 +154,9 @@ SAMPLES = {
 
 #: Each makes a layer that takes a tensor of LAYER_INPUT.
 LAYERS = {
+    "low displacement rank": lambda: torch.nn.Sequential(
+        *(nn.StructuredLinear(kind, layer_size=16) for kind in ("f", "c", "lr", "h", "v", "tdc"))
+    ),
     "minGRU": partial(MinGRU, 16),
     "Butterfly": partial(nn.Butterfly, 16, 16),
     "ButterflyBmm": partial(nn.ButterflyBmm, 16, 16, 12),

@@ -11,17 +11,44 @@ from structjit.nn._combine import (
     diagonal_butterfly,
     flip_increasing_stride,
 )
+from structjit.nn._ldr import (
+    LDR,
+    HankelLike,
+    LDRSubdiagonal,
+    LDRSubdiagonalC,
+    LDRTridiagonal,
+    LDRTridiagonalC,
+    StructuredLinear,
+    ToeplitzLike,
+    ToeplitzLikeC,
+    VandermondeLike,
+)
 from structjit.nn._permutation import FixedPermutation, perm2butterfly
 from structjit.nn._sparse import SparseLinear, SparseMatmul
+from structjit.nn._structured import Circulant, FastFood, LowRank, Unconstrained
 
 __all__ = [
+    "LDR",
     "Butterfly",
     "ButterflyBase4",
     "ButterflyBmm",
     "ButterflyUnitary",
+    "Circulant",
+    "FastFood",
     "FixedPermutation",
+    "HankelLike",
+    "LDRSubdiagonal",
+    "LDRSubdiagonalC",
+    "LDRTridiagonal",
+    "LDRTridiagonalC",
+    "LowRank",
     "SparseLinear",
     "SparseMatmul",
+    "StructuredLinear",
+    "ToeplitzLike",
+    "ToeplitzLikeC",
+    "Unconstrained",
+    "VandermondeLike",
     "butterfly_kronecker",
     "butterfly_product",
     "diagonal_butterfly",

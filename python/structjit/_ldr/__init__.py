@@ -1,0 +1,1 @@
+"""Matrices of low displacement rank."""
