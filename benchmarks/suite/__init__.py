@@ -1,12 +1,13 @@
 """The rows of the benchmark, and how they are measured. Each family is one module."""
 
-from suite import attention, block_sparse, butterfly, fft, scan
+from suite import attention, block_sparse, butterfly, fft, ldr, scan
 
 FAMILIES = {
     "scan": scan.ROWS,
     "butterfly": butterfly.ROWS,
     "fft": fft.ROWS,
     "fft_studies": fft.STUDIES,
+    "ldr": ldr.ROWS,
     "sparse": block_sparse.ROWS,
     "sparse_studies": block_sparse.STUDIES,
     "sparse_break_even": block_sparse.BREAK_EVEN,

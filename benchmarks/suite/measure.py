@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from suite.results import PASS_NAMES, RowResult, WorkloadResult
-from suite.rows import Function, Row, UnavailableError, Workload
+from suite.rows import Function, Row, Timing, UnavailableError, Workload
 from suite.timing import Calls, time_side_by_side
 
 ERROR_BOUNDS = {
@@ -57,7 +57,8 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
     sets = [workload.make_inputs(row.device)]
     set_bytes = sum(tensor.nbytes for tensor in sets[0])
     count = min(MAX_INPUT_SETS, 1 + int(ROTATION_BYTES // set_bytes))
-    sets += [workload.make_inputs(row.device) for _ in range(count - 1)]
+    if workload.timing is Timing.ROUNDS:
+        sets += [workload.make_inputs(row.device) for _ in range(count - 1)]
 
     check = _Check(workload, sets[0], backward=len(passes) > 1)
     bound = ERROR_BOUNDS[sets[0][0].dtype]
@@ -76,7 +77,7 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
             yardsticks = [_YARDSTICK]
         elif not (yardsticks := [name for name in workload.yardstick if name in rivals]):
             raise UnavailableError(f"its yardstick, {' or '.join(workload.yardstick)}, is absent")
-        times.append(time_side_by_side(row.device, calls))
+        times.append(time_side_by_side(row.device, calls, workload.timing))
         times[-1][_YARDSTICK] = min(times[-1][name] for name in yardsticks)
         times[-1][_YARDSTICK] *= half.yardsticks or 1
 

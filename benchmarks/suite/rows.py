@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 
 import torch
@@ -34,6 +35,16 @@ class Pass:
     yardsticks: float | None = 1
 
 
+class Timing(Enum):
+    """The last two are for peers that launch hundreds of kernels. They use one set of inputs."""
+
+    ROUNDS = auto()
+    #: One call, after one to warm up.
+    ONCE = auto()
+    #: The same, but by the clock on a GPU too, so the time between its kernels counts.
+    CLOCK_ONCE = auto()
+
+
 @dataclass(frozen=True)
 class Workload:
     description: str
@@ -51,6 +62,7 @@ class Workload:
     checked_part: Callable[[Tensor], Tensor] = lambda tensor: tensor
     #: The share of the yardstick's work that it does. A chart then shows time against that.
     density: float | None = None
+    timing: Timing = Timing.ROUNDS
 
 
 @dataclass(frozen=True)
