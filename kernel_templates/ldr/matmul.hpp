@@ -74,7 +74,13 @@ class Matmul {
     const auto copy = [&](int k, int x) {
       panel[k][x] = k < depth && x < width ? first[k * depth_stride + x * stride] : 0;
     };
-    if (depth_stride == 1) {
+    const bool is_full = depth >= kDepth && width >= kSide;
+    if (is_full && stride == 1) {
+      Team::each_in_grid<kDepth, kSide>(
+          [&](int k, int x) { panel[k][x] = first[k * depth_stride + x]; });
+    } else if (is_full && depth_stride == 1) {
+      Team::each_in_grid<kSide, kDepth>([&](int x, int k) { panel[k][x] = first[k + x * stride]; });
+    } else if (depth_stride == 1) {
       Team::each_in_grid<kSide, kDepth>([&](int x, int k) { copy(k, x); });
     } else {
       Team::each_in_grid<kDepth, kSide>(copy);

@@ -79,11 +79,12 @@ class Multiply {
     i64 b_step = 0;
 #pragma unroll
     for (int axis = 0; axis < kAxes; ++axis) {
-      start[axis] = index[axis];
-      if (axis != step.summed) continue;
-      first_term = start[axis] *= Arguments::kSliceTerms;
-      a_step = step.a.strides[axis];
-      b_step = step.b.strides[axis];
+      // A branch here becomes an index at run time, which takes the arrays out of registers.
+      const i64 is_summed = axis == step.summed;
+      start[axis] = index[axis] * (is_summed ? Arguments::kSliceTerms : 1);
+      first_term += is_summed * start[axis];
+      a_step += is_summed * step.a.strides[axis];
+      b_step += is_summed * step.b.strides[axis];
     }
     const auto terms =
         static_cast<int>(smallest<i64>(step.terms - first_term, Arguments::kSliceTerms));
