@@ -123,7 +123,7 @@ def workload(kind: str, n: int, device: str = "cuda") -> Workload:
 
 def row(number: int, kind: str) -> Row:
     floor = 0 if kind in LEFT_TO_PYTORCH else 1
-    return Row(f"L{number}", "cuda", (floor, floor), [workload(kind, n) for n in SIZES])
+    return Row(f"LD{number}", "cuda", (floor, floor), [workload(kind, n) for n in SIZES])
 
 
 ROWS = [row(number, kind) for number, kind in enumerate(KINDS, start=1)]

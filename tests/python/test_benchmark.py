@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from publish import publish
-from suite import results, scan
+from suite import FAMILIES, results, scan
 from suite.measure import WrongResultError, measure_row
 from suite.rows import Peer
 from support import ROOT, assert_accurate, finish, plain_recurrence, start_python
@@ -87,3 +87,8 @@ def test_the_manual_shows_the_saved_results(tmp_path):
     shutil.copy(page, tmp_path)
     publish(ROOT / "benchmarks" / "results", tmp_path / page.name)
     assert (tmp_path / page.name).read_text() == page.read_text(), "run benchmarks/publish.py"
+
+
+def test_no_two_rows_have_one_id():
+    ids = [row.id for rows in FAMILIES.values() for row in rows]
+    assert len(set(ids)) == len(ids)
