@@ -158,6 +158,7 @@ LAYERS = {
         *(nn.StructuredLinear(kind, layer_size=16) for kind in ("f", "c", "lr", "h", "v", "tdc"))
     ),
     "minGRU": partial(MinGRU, 16),
+    "HyenaFilter": partial(nn.HyenaFilter, 12, seq_len=16, bidirectional=True),
     "Butterfly": partial(nn.Butterfly, 16, 16),
     "ButterflyBmm": partial(nn.ButterflyBmm, 16, 16, 12),
     "SparseLinear": lambda: torch.nn.Sequential(

@@ -11,6 +11,7 @@ from structjit.nn._combine import (
     diagonal_butterfly,
     flip_increasing_stride,
 )
+from structjit.nn._hyena import HyenaFilter
 from structjit.nn._ldr import (
     LDR,
     HankelLike,
@@ -23,12 +24,14 @@ from structjit.nn._ldr import (
     ToeplitzLikeC,
     VandermondeLike,
 )
+from structjit.nn._patterns import BlockdiagSparsityConfig, butterfly_factor_to_matrix
 from structjit.nn._permutation import FixedPermutation, perm2butterfly
 from structjit.nn._sparse import SparseLinear, SparseMatmul
 from structjit.nn._structured import Circulant, FastFood, LowRank, Unconstrained
 
 __all__ = [
     "LDR",
+    "BlockdiagSparsityConfig",
     "Butterfly",
     "ButterflyBase4",
     "ButterflyBmm",
@@ -37,6 +40,7 @@ __all__ = [
     "FastFood",
     "FixedPermutation",
     "HankelLike",
+    "HyenaFilter",
     "LDRSubdiagonal",
     "LDRSubdiagonalC",
     "LDRTridiagonal",
@@ -49,6 +53,7 @@ __all__ = [
     "ToeplitzLikeC",
     "Unconstrained",
     "VandermondeLike",
+    "butterfly_factor_to_matrix",
     "butterfly_kronecker",
     "butterfly_product",
     "diagonal_butterfly",
