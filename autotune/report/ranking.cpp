@@ -1,9 +1,9 @@
 #include "autotune/report/ranking.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <set>
+#include <tuple>
 
 namespace structjit::report {
 
@@ -15,8 +15,8 @@ std::vector<Ranking> rank(const Report& report) {
   }
   std::vector<Ranking> rankings;
   for (auto& [cell, all] : cells) {
-    std::ranges::stable_sort(all.rows, {},
-                             [](const Row* row) { return std::pair(*row->seconds, *row->error); });
+    std::ranges::sort(all.rows, {},
+                      [](const Row* row) { return std::tuple(*row->seconds, *row->error, row); });
     Ranking& ranking = rankings.emplace_back(Ranking{all.cell});
     std::set<std::string_view> variants;
     for (const Row* row : all.rows) {
@@ -37,7 +37,8 @@ std::vector<TierScore> score_tiers(const Report& report) {
   scores.reserve(entered.size());
   for (const auto& [tier, cells] : entered)
     scores.push_back({tier, wins[tier], static_cast<int>(cells.size())});
-  std::ranges::stable_sort(scores, std::greater(), &TierScore::wins);
+  std::ranges::sort(scores, {},
+                    [](const TierScore& own) { return std::pair(-own.wins, own.tier); });
   return scores;
 }
 

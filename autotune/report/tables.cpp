@@ -1,6 +1,7 @@
 #include "autotune/report/tables.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "autotune/report/ranking.hpp"
 #include "autotune/report/wording.hpp"
@@ -49,18 +50,18 @@ class CellTable {
 };
 
 Table all_rows(const Report& report, const DeviceNames& devices) {
-  std::vector<Row> rows = report.rows;
-  std::ranges::stable_sort(rows, {}, &Row::cell);
+  std::multimap<Cell, const Row&> by_cell;
+  for (const Row& row : report.rows) by_cell.emplace(row.cell, row);
   CellTable table(devices, "Rows",
                   {"variant", "tier", "time", "error", "bound", "steps", "parameters", "memory",
                    "status", "note"});
-  for (const Row& row : rows) {
-    table.add(row.cell, {row.variant, row.tier, row.seconds ? time_text(*row.seconds) : "",
-                         row.error ? error_text(*row.error) : "",
-                         row.error_bound > 0 ? error_text(row.error_bound) : "",
-                         unless_zero(row.training_steps), unless_zero(row.parameters),
-                         row.memory_bytes > 0 ? bytes_text(row.memory_bytes) : "",
-                         std::string(name_of(row.status)), row.note});
+  for (const auto& [cell, row] : by_cell) {
+    table.add(cell, {row.variant, row.tier, row.seconds ? time_text(*row.seconds) : "",
+                     row.error ? error_text(*row.error) : "",
+                     row.error_bound > 0 ? error_text(row.error_bound) : "",
+                     unless_zero(row.training_steps), unless_zero(row.parameters),
+                     row.memory_bytes > 0 ? bytes_text(row.memory_bytes) : "",
+                     std::string(name_of(row.status)), row.note});
   }
   return std::move(table).finish();
 }
@@ -83,7 +84,8 @@ Table winners(const std::vector<Ranking>& rankings, const DeviceNames& devices) 
 
 /// Times of different batches, devices or tasks do not compare, so a size has a line for each.
 Table top_five(std::vector<Ranking> rankings, const DeviceNames& devices) {
-  std::ranges::stable_sort(rankings, {}, [](const Ranking& ranking) { return ranking.cell->size; });
+  std::ranges::sort(rankings, {},
+                    [](const Ranking& own) { return std::tie(own.cell->size, *own.cell); });
   CellTable table(devices, "Top five for each size", {"1st", "2nd", "3rd", "4th", "5th"});
   for (const auto& [cell, rows] : rankings) {
     Line places(std::min(rows.size(), kTop));
