@@ -1,0 +1,5 @@
+"""The interfaces of three other libraries, for code that was written against them.
+
+Put `structjit.compat.` in front of `torch_structured`, `linrec` or `void` in an import.
+docs/migrating.md lists the names, and where the results differ on purpose.
+"""

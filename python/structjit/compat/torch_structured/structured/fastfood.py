@@ -1,0 +1,15 @@
+"""The interface of `torch_structured.structured.fastfood`."""
+
+import torch
+from torch import Tensor
+
+from structjit._ldr.operations import FASTFOOD
+
+__all__ = ["fastfood_multiply"]
+
+
+def fastfood_multiply(S: Tensor, G: Tensor, B: Tensor, P: Tensor, x: Tensor) -> Tensor:
+    """The product of `FastFood`."""
+    order = torch.as_tensor(P, dtype=torch.int32, device=x.device)
+    y: Tensor = FASTFOOD.call(x, S, G, B, None, order)
+    return y
