@@ -32,6 +32,24 @@ void multiply(const Workspace& space, const Array& out, const Product& product, 
   run(space, is_complex(out.dtype) ? Step::multiply_spectra : Step::multiply, out.dtype, &step);
 }
 
+/// `extents` are those of the terms. A long sum goes in rounds, which spreads it over the device
+/// and keeps its error small.
+void sum(Workspace& space, const Array& out, const Product& product, Shape extents) {
+  std::int64_t& extent = *std::ranges::mismatch(extents, out.shape).in1;
+  const auto axis = static_cast<int>(&extent - extents.data());
+  const std::int64_t terms = extent;
+  extent = ceil_div(terms, MultiplyArguments::kSliceTerms);
+  if (extents == out.shape) {
+    multiply(space, out, product, axis, terms);
+    return;
+  }
+  const Workspace::Scope scope(space);
+  const Array slices = space.array(extents, out.dtype);
+  multiply(space, slices, {.a = product.a, .b = product.b, .conjugates_b = product.conjugates_b},
+           axis, terms);
+  assign(space, out, {.a = slices, .addend = product.addend, .scale = product.scale});
+}
+
 /// The Fourier family numbers its signals by two axes.
 std::pair<Axis, Axis> signal_axes(const Array& array) {
   if (array.shape[kPart] == 1) return {kBatch, kRank};
@@ -71,21 +89,13 @@ void assign(Workspace& space, const Array& out, const Product& product) {
     for (const Axis axis : {kBatch, kRank, kPart})
       if (factor && factor->shape[axis] != 1) extents[axis] = factor->shape[axis];
   }
-  if (extents == out.shape) return multiply(space, out, product);
-  if (std::ranges::find(extents, 0) != extents.end())
-    return assign(space, out, {.addend = product.addend, .scale = 0});
-
-  // A long sum goes in rounds, which spreads it over the device and keeps its error small.
-  std::int64_t& extent = *std::ranges::mismatch(extents, out.shape).in1;
-  const auto summed = static_cast<int>(&extent - extents.data());
-  const std::int64_t terms = extent;
-  extent = ceil_div(terms, MultiplyArguments::kSliceTerms);
-  if (extents == out.shape) return multiply(space, out, product, summed, terms);
-  const Workspace::Scope scope(space);
-  const Array slices = space.array(extents, out.dtype);
-  multiply(space, slices, {.a = product.a, .b = product.b, .conjugates_b = product.conjugates_b},
-           summed, terms);
-  assign(space, out, {.a = slices, .addend = product.addend, .scale = product.scale});
+  if (extents == out.shape) {
+    multiply(space, out, product);
+  } else if (std::ranges::find(extents, 0) != extents.end()) {
+    multiply(space, out, {.addend = product.addend, .scale = 0});
+  } else {
+    sum(space, out, product, extents);
+  }
 }
 
 Array evaluate(Workspace& space, const Shape& shape, const Product& product) {

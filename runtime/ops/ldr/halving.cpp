@@ -143,7 +143,10 @@ void start_sums(Workspace& space, const Derivatives& out, const KrylovForm& form
 
 void by_halving(Workspace& space, const Derivatives& out, const KrylovForm& form) {
   const std::int64_t n = form.v.length();
-  if (n <= kShortestRange) return by_table(space, out, form);
+  if (n <= kShortestRange) {
+    by_table(space, out, form);
+    return;
+  }
   start_sums(space, out, form);
 
   const std::int64_t length = ceil_power_of_two(n);

@@ -12,8 +12,10 @@ void by_convolution(Workspace& space, const Derivatives& out, const KrylovForm& 
   const std::int64_t n = form.v.length();
   const std::int64_t points = ceil_power_of_two(2 * n);
   const double corner = *form.a.shift;
-  if (corner == 0)
-    return differentiate(space, {out.u, out.v, out.w}, {form.u, form.v, form.w}, points);
+  if (corner == 0) {
+    differentiate(space, {out.u, out.v, out.w}, {form.u, form.v, form.w}, points);
+    return;
+  }
 
   const auto twice_as_long = [&](const Array& u) {
     return space.array(u.shape_with(kPosition, 2 * n - 1));
@@ -77,11 +79,11 @@ void differentiate(Workspace& space, const Derivatives& out, const KrylovForm& f
   std::int64_t wanted = 0;
   each_output([&](const Array& array) { wanted += array.elements(); });
   if (wanted == 0) return;
-  if (form.v.elements() == 0 || (form.u ? *form.u : *form.w).elements() == 0)
-    return each_output([&](const Array& array) { fill(space, array, 0); });
 
   const Workspace::Scope scope(space);
-  if (form.a.shift) {
+  if (form.v.elements() == 0 || (form.u ? *form.u : *form.w).elements() == 0) {
+    each_output([&](const Array& array) { fill(space, array, 0); });
+  } else if (form.a.shift) {
     by_convolution(space, out, form);
   } else if (has_only(form.a, kSubdiag)) {
     by_halving(space, out, form);

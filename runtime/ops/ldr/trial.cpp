@@ -79,8 +79,8 @@ PowersArguments powers(Trial& trial, DType dtype) {
 }
 
 PermuteArguments permute(Trial& trial, DType dtype) {
-  std::vector<std::int32_t> order;
-  for (std::int32_t i = 0; i < kSize; ++i) order.push_back(i * 77 % static_cast<int>(kSize));
+  std::vector<std::int32_t> order(kSize);
+  for (std::int32_t i = 0; std::int32_t& index : order) index = i++ * 77 % static_cast<int>(kSize);
   const Trial::Input weights = trial.input(dtype, kSize, draw_data);
   const Trial::Input in = trial.input(dtype, kRows * kSize, draw_data);
   void* out = output(trial, dtype, kRows, [&](std::int64_t row, std::int64_t i) {
