@@ -24,4 +24,11 @@ inline Problem plain_problem(const Operation& operation, std::int64_t count) {
   return with_counts(problem, count);
 }
 
+/// The fallbacks of its bucket. One with no counts has none, and stands in for them itself.
+inline std::vector<Problem> fallbacks_or_itself(const Problem& problem) {
+  std::vector<Problem> fallbacks = fallbacks_of(bucket_of(problem));
+  if (fallbacks.empty()) fallbacks.push_back(problem);
+  return fallbacks;
+}
+
 }  // namespace structjit::testing

@@ -72,7 +72,8 @@ DEVICE_TEST("deploy: every operation is tuned and bundled, and falls back at oth
     for (const Operation* operation : operations()) {
       const Problem problem = plain_problem(*operation, count);
       // Its last fallback has all that an unaligned call has.
-      problems.push_back(unaligned ? with_counts(fallbacks_of(problem).back(), count) : problem);
+      problems.push_back(unaligned ? with_counts(fallbacks_or_itself(problem).back(), count)
+                                   : problem);
     }
     write_file(folder.path() / name, to_workload(problems));
     return (folder.path() / name).string();

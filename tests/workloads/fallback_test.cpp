@@ -45,9 +45,8 @@ DEVICE_TEST("fallbacks: those of every operation take any counts") {
   for (const Operation* operation : operations()) {
     for (const std::int64_t count : {1, 3, 130}) {
       const Problem problem = plain_problem(*operation, count);
-      const std::vector<Problem> fallbacks = fallbacks_of(bucket_of(problem));
-      REQUIRE_FALSE(fallbacks.empty());
-      CHECK(fallbacks.back() == fallbacks_of(plain_problem(*operation, 1 << 20)).back());
+      const std::vector<Problem> fallbacks = fallbacks_or_itself(problem);
+      CHECK(fallbacks.back() == fallbacks_or_itself(plain_problem(*operation, 1 << 20)).back());
       Bench bench(stream, problem, CacheState::warm);
       for (const Problem& fallback : fallbacks) {
         INFO(to_json(problem), " by ", to_json(fallback));
