@@ -129,7 +129,7 @@ void check(const StudyOptions& options) {
   }
   if (cells_of(options, kSmallestSize).empty()) {
     fail(ErrorCode::invalid_argument,
-         "there is nothing to sweep; the variant \"fused\" has only the direction \"filter\"");
+         R"(there is nothing to sweep; the variant "fused" has only the direction "filter")");
   }
 }
 
