@@ -43,8 +43,11 @@ void welch(const Stream& stream, const Input& x, const Input* weights, const Inp
       fs,   static_cast<Window>(window),       nperseg,   noverlap,
       nfft, static_cast<Detrend>(detrend),     one_sided, static_cast<WelchScaling>(scaling),
       axis, static_cast<WelchAverage>(average)};
-  if (grad_power == nullptr) return detail::welch(stream, options, x, weights, twiddle, result);
-  detail::welch_backward(stream, options, *grad_power, x, weights, twiddle, result);
+  if (grad_power == nullptr) {
+    detail::welch(stream, options, x, weights, twiddle, result);
+  } else {
+    detail::welch_backward(stream, options, *grad_power, x, weights, twiddle, result);
+  }
 }
 
 }  // namespace

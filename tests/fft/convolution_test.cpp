@@ -37,8 +37,20 @@ struct Case {
   }
 };
 
+/// The GELU and its slope.
+std::pair<double, double> gelu_of(double x) {
+  const double below = (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+  return {x * below, below + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi)};
+}
+
 /// The result and its gradients, by the definition.
 struct Expected {
+  struct Term {
+    int64_t lag;
+    double tap;
+    Exact* gradient;
+  };
+
   Values y, x, first, second, skip;
 
   Expected(const Case& own, const Values& u, const Values& k, const Values& k_rev,
@@ -46,34 +58,36 @@ struct Expected {
       : y(grad_y.size()), x(u.size()), first(k.size()), second(k_rev.size()), skip(direct.size()) {
     for (int64_t signal = 0; signal < own.batch * own.channels; ++signal) {
       const int64_t channel = signal % own.channels;
-      std::vector<std::tuple<int64_t, double, Exact*>> terms;
+      std::vector<Term> terms;
+      const auto add = [&](int64_t lag, const Values& taps, Values& gradients, int64_t index) {
+        terms.push_back({lag, taps[index].real(), &gradients[index]});
+      };
       for (int64_t lag = 1 - own.length; lag < own.outputs(); ++lag) {
         const auto [i, j] = own.taps_at(lag);
-        if (i < own.first_taps)
-          terms.emplace_back(lag, k[channel * own.first_taps + i].real(),
-                             &first[channel * own.first_taps + i]);
-        if (j < own.second_taps)
-          terms.emplace_back(lag, k_rev[channel * own.second_taps + j].real(),
-                             &second[channel * own.second_taps + j]);
+        if (i < own.first_taps) add(lag, k, first, channel * own.first_taps + i);
+        if (j < own.second_taps) add(lag, k_rev, second, channel * own.second_taps + j);
       }
-      if (own.form == FilterForm::taps)
-        terms.emplace_back(0, direct[channel].real(), &skip[channel]);
-      for (int64_t t = 0; t < own.outputs(); ++t) {
-        const int64_t now = signal * own.length + t;
-        double sum = 0;
-        for (const auto& [lag, tap, gradient] : terms) {
-          if (lag <= t && t - lag < own.length) sum += tap * u[now - lag].real();
-        }
-        const double below = (1 + std::erf(sum / std::numbers::sqrt2)) / 2;
-        const double slope =
-            below + sum * std::exp(-sum * sum / 2) / std::sqrt(2 * std::numbers::pi);
-        y[signal * own.outputs() + t] = own.gelu ? sum * below : sum;
-        const double back = grad_y[signal * own.outputs() + t].real() * (own.gelu ? slope : 1);
-        for (const auto& [lag, tap, gradient] : terms) {
-          if (lag > t || t - lag >= own.length) continue;
-          x[now - lag] += tap * back;
-          *gradient += back * u[now - lag];
-        }
+      if (own.form == FilterForm::taps) add(0, direct, skip, channel);
+      filter(own, signal, terms, u, grad_y);
+    }
+  }
+
+  void filter(const Case& own, int64_t signal, const std::vector<Term>& terms, const Values& u,
+              const Values& grad_y) {
+    for (int64_t t = 0; t < own.outputs(); ++t) {
+      const int64_t now = signal * own.length + t;
+      const auto reaches = [&](int64_t lag) { return lag <= t && t - lag < own.length; };
+      double sum = 0;
+      for (const auto& [lag, tap, gradient] : terms) {
+        if (reaches(lag)) sum += tap * u[now - lag].real();
+      }
+      const auto [value, slope] = own.gelu ? gelu_of(sum) : std::pair(sum, 1.0);
+      y[signal * own.outputs() + t] = value;
+      const double back = grad_y[signal * own.outputs() + t].real() * slope;
+      for (const auto& [lag, tap, gradient] : terms) {
+        if (!reaches(lag)) continue;
+        x[now - lag] += tap * back;
+        *gradient += back * u[now - lag];
       }
     }
   }

@@ -10,7 +10,7 @@ namespace structjit::testing {
 
 Roots::Roots(std::int64_t period) : period_(period) {
   const auto root = [&](std::int64_t k) {
-    return std::polar(1.0, -2 * std::numbers::pi * k / period);
+    return std::polar(1.0, -2 * std::numbers::pi * ratio(k, period));
   };
   for (std::int64_t k = 0; k < std::min(kFine, period); ++k) fine_.push_back(root(k));
   for (std::int64_t k = 0; k < period; k += kFine) coarse_.push_back(root(k));

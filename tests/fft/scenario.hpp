@@ -7,6 +7,10 @@
 
 namespace structjit::testing {
 
+inline double ratio(std::int64_t numerator, std::int64_t denominator) {
+  return static_cast<double>(numerator) / static_cast<double>(denominator);
+}
+
 /// exp(-2 pi i numerator / period), from two short tables.
 class Roots {
  public:

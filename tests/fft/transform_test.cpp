@@ -25,7 +25,7 @@ struct Case {
 class Matrix {
  public:
   Matrix(const Case& own, int64_t n) : own_(own), n_(n), roots_(8 * n) {
-    const double period = own.transform < Transform::dct ? n : 2 * n;
+    const auto period = static_cast<double>(own.transform < Transform::dct ? n : 2 * n);
     const bool inverse = own.transform == Transform::ifft || own.transform == Transform::irfft;
     const FftNorm norm = own.options.norm;
     scale_ = norm == FftNorm::ortho                   ? 1 / std::sqrt(period)
@@ -81,7 +81,8 @@ void check(const Stream& stream, const Case& own) {
   const int64_t step = contiguous_strides(own.shape)[axis];
   const int64_t inputs = from.second[axis];
   const int64_t outputs = to.second[axis];
-  const std::set<int64_t> places = spread(std::max<int64_t>((1 << 20) / (inputs + 1), 5), y.size());
+  const std::set<int64_t> places =
+      spread(std::max<int64_t>((1 << 20) / (inputs + 1), 5), std::ssize(y));
   Values expected;
   for (const int64_t place : places) {
     const int64_t k = place / step % outputs;

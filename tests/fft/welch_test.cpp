@@ -25,11 +25,9 @@ struct Case {
 
 void detrend(Values& segment, Detrend kind) {
   const int64_t n = std::ssize(segment);
-  for (int degree = 0; degree < (kind == Detrend::none       ? 0
-                                 : kind == Detrend::constant ? 1
-                                                             : 2);
-       ++degree) {
-    const auto basis = [&](int64_t t) { return degree == 0 ? 1.0 : 2.0 * t - (n - 1); };
+  const int terms = kind == Detrend::none ? 0 : kind == Detrend::constant ? 1 : 2;
+  for (int degree = 0; degree < terms; ++degree) {
+    const auto basis = [&](int64_t t) { return degree == 0 ? 1 : ratio(2 * t - (n - 1), 2); };
     Exact along = 0;
     double norm = 0;
     for (int64_t t = 0; t < n; ++t) {
@@ -43,14 +41,14 @@ void detrend(Values& segment, Detrend kind) {
 /// What each segment's power counts for in the average.
 std::vector<double> shares_of(const Values& spectra, WelchAverage average) {
   const int64_t count = std::ssize(spectra);
-  std::vector<double> shares(count, average == WelchAverage::mean ? 1.0 / count : 0);
+  std::vector<double> shares(count, average == WelchAverage::mean ? ratio(1, count) : 0);
   if (average == WelchAverage::mean) return shares;
   std::vector<int64_t> order(count);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int64_t segment) { return std::norm(spectra[segment]); });
   double bias = 0;
   for (int64_t term = 1; term <= (count - 1) / 2 * 2 + 1; ++term)
-    bias += (term % 2 == 1 ? 1.0 : -1.0) / term;
+    bias += ratio(term % 2 == 1 ? 1 : -1, term);
   for (const int64_t middle : {(count - 1) / 2, count / 2}) shares[order[middle]] += 0.5 / bias;
   return shares;
 }
@@ -117,7 +115,7 @@ void check(const Stream& stream, const Case& own) {
   Values matrices;
   for (int64_t stride = 1; own.butterfly && stride < nfft; stride *= 2) {
     for (int64_t pair = 0; pair < nfft / 2; ++pair) {
-      const Exact root = std::polar(1.0, -std::numbers::pi * (pair % stride) / stride);
+      const Exact root = std::polar(1.0, -std::numbers::pi * ratio(pair % stride, stride));
       matrices.insert(matrices.end(), {1.0, root, 1.0, -root});
     }
   }
@@ -156,8 +154,10 @@ void check_peak(const Stream& stream, const std::string& name, std::size_t first
   const std::string bytes = contents_of(*path);
   std::vector<std::int16_t> stored((bytes.size() - first_byte) / 2);
   std::memcpy(stored.data(), bytes.data() + first_byte, 2 * stored.size());
-  std::vector<float> samples;
-  for (const std::int16_t sample : stored) samples.push_back((sample - zero) / unit);
+  std::vector<float> samples(stored.size());
+  std::ranges::transform(stored, samples.begin(), [&](std::int16_t sample) {
+    return static_cast<float>((sample - zero) / unit);
+  });
   const Buffer<float> x(stream, {std::ssize(samples)}, samples);
   Buffer<float> power(stream.device(), {129});
   welch(stream, x.view(), power.view(), {.fs = fs});

@@ -89,7 +89,10 @@ Problem problem_of(ConvolutionPass pass, DType data, const Filter& filter,
 }
 
 void check_gradient(const Argument& gradient, const Argument& of) {
-  if (!of) return check_absent(gradient);
+  if (!of) {
+    check_absent(gradient);
+    return;
+  }
   check_dtype(gradient, of);
   check_shape(gradient, *of.shape, "the shape of its tensor");
 }

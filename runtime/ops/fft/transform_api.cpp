@@ -129,7 +129,10 @@ void transform(const Stream& stream, Transform transform, bool adjoint, const Dc
   const Problem problem =
       kTransform.erase({real, own.kind, padded, ceil_power_of_two(padded ? 2 * n : n), interleaved,
                         call.count.total()});
-  if (y.shape()[axis] == call.output.length) return execute(stream, problem, &call);
+  if (y.shape()[axis] == call.output.length) {
+    execute(stream, problem, &call);
+    return;
+  }
 
   // What the forward call cut off has no gradient. Both kernels exist before either writes.
   const StreamState& state = StreamState::of(stream);

@@ -172,7 +172,10 @@ bool is_fused(const WelchCall& call) {
 }  // namespace
 
 void estimate_power(const Stream& stream, const WelchCall& call) {
-  if (!is_fused(call)) return Composed(stream, call, false).forward();
+  if (!is_fused(call)) {
+    Composed(stream, call, false).forward();
+    return;
+  }
   StepArguments whole = call.whole;
   const Scratch window(stream, bytes_of(whole.segment_length, call.real));
   whole.window = window.data();
