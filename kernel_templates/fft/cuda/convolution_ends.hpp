@@ -17,7 +17,7 @@ struct TwistedSource : PassEnd<Config> {
   void read(typename End::Point (&values)[End::kCount], int first) const {
     typename End::Real samples[End::kCount];
     this->template signal<typename Config::Data>(this->arguments.from)
-        .with_best_access([&](auto from) {
+        .template with_best_access<false, End::kPoints>([&](auto from) {
 #pragma unroll
           for (int r = 0; r < End::kCount; ++r) samples[r] = from.get(first + r * End::kStep);
         });
@@ -66,10 +66,11 @@ struct UntwistedSink : PassEnd<Config> {
     for (int r = 0; r < End::kCount; ++r) {
       results[r] = finish((values[r] * twist[r]).re * this->scale(), first + r * End::kStep);
     }
-    this->template signal<Data>(this->arguments.to).with_best_access([&](auto to) {
+    this->template signal<Data>(this->arguments.to)
+        .template with_best_access<false, End::kPoints>([&](auto to) {
 #pragma unroll
-      for (int r = 0; r < End::kCount; ++r) to.set(first + r * End::kStep, results[r]);
-    });
+          for (int r = 0; r < End::kCount; ++r) to.set(first + r * End::kStep, results[r]);
+        });
   }
 
  private:
@@ -94,7 +95,7 @@ struct TapGradients {
     const u32 blocks_in_channel = gridDim.x / arguments.count.inner;
     const SignalNumber channel{0, blockIdx.x / blocks_in_channel, true};
     const int position = blockIdx.x % blocks_in_channel * kThreads + threadIdx.x;
-    const Signal<Complex<Real>, true> correlations(arguments.from, channel);
+    const Signal<Complex<Real>, Access::dense> correlations(arguments.from, channel);
     const auto at = [&](int lag) -> Real {
       if (lag <= -arguments.lags_before || lag >= arguments.lags_after) return 0;
       const int place = lag < 0 ? lag + correlations.length : lag;

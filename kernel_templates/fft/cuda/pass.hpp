@@ -38,7 +38,6 @@ class Pass {
   static void run(const Arguments& arguments) {
     Point values[kRadix];
     read(arguments, values);
-    if constexpr (Config::kPrefetch > 0) prefetch_later_line(arguments);
     const Lines lines;
     lines.run(values, true);
 
@@ -87,7 +86,7 @@ class Pass {
     int position() const { return line + thread * kLinesInSignal; }
 
     /// A block never has lines of two signals here, so its own exists.
-    Signal<Point, true> between(const Arguments& arguments) const {
+    Signal<Point, Access::whole> between(const Arguments& arguments) const {
       return {static_cast<Point*>(arguments.between) + index * Config::kPoints, 1, Config::kPoints};
     }
   };
@@ -118,26 +117,14 @@ class Pass {
                                   skip.data, place.number.inner * skip.stride, skip.wide)
                             : 0;
     const Real sign = arguments.conjugate ? -1 : 1;
-    Signal<Point>(arguments.filter, place.number).with_best_access([&](auto spectrum) {
+    Signal<Point>(arguments.filter, place.number)
+        .template with_best_access<false, Config::kPoints>([&](auto spectrum) {
 #pragma unroll
-      for (int r = 0; r < kRadix; ++r) {
-        const Point factor = spectrum.get(place.position() + r * (Config::kPoints / kRadix));
-        values[r] = values[r] * Point(factor.re + offset, factor.im * sign);
-      }
-    });
-  }
-
-  /// Where one block fills a multiprocessor, no other's loads overlap its arithmetic.
-  static void prefetch_later_line(const Arguments& arguments) {
-    constexpr int kCacheLine = 128 / Config::kFromBytes;
-    const SignalNumber later = signal_number(arguments, blockIdx.x + Config::kPrefetch);
-    const Signals& from = arguments.from;
-    if (!later.exists || from.stride != 1) return;
-    const char* first =
-        static_cast<const char*>(from.data) +
-        (later.outer * from.outer_stride + later.inner * from.inner_stride) * Config::kFromBytes;
-    for (int i = threadIdx.x * kCacheLine; i < from.length; i += kThreads * kCacheLine)
-      prefetch_to_l2(first + i * Config::kFromBytes);
+          for (int r = 0; r < kRadix; ++r) {
+            const Point factor = spectrum.get(place.position() + r * (Config::kPoints / kRadix));
+            values[r] = values[r] * Point(factor.re + offset, factor.im * sign);
+          }
+        });
   }
 };
 
@@ -153,7 +140,7 @@ struct MirroredPass {
     constexpr int kBlocksInSignal = End::kStep / kThreads;
     const SignalNumber number = signal_number(arguments, blockIdx.x / kBlocksInSignal);
     const int first = blockIdx.x % kBlocksInSignal * kThreads + threadIdx.x;
-    const Signal<typename End::Point, true> from(arguments.from, number);
+    const Signal<typename End::Point, Access::whole> from(arguments.from, number);
     typename End::Point values[End::kCount];
     typename End::Point mirrored[End::kCount];
 #pragma unroll

@@ -12,10 +12,17 @@ struct SignalNumber {
   bool exists;  ///< A block's last lines may lie past the end.
 };
 
-/// One signal in global memory, whose elements are T. If `kDense`, they are adjacent and aligned
-/// for moving in pairs of reals, which spares the arithmetic on addresses.
-template <class T, bool kDense = false>
+/// What is known of a signal when compiling. Each promises what the one before does.
+enum class Access {
+  strided,
+  dense,  ///< Its elements are adjacent, and aligned for moving in pairs of reals.
+  whole,  ///< It has every position that will be asked for.
+};
+
+/// One signal in global memory, whose elements are T.
+template <class T, Access kAccess = Access::strided>
 struct Signal {
+  static constexpr bool kDense = kAccess != Access::strided;
   using Real = RealOf<T>;
 
   T* data;
@@ -29,44 +36,50 @@ struct Signal {
                all.stride, number.exists ? all.length : 0) {}
 
   Wide<T> get(int position) const {
-    if (position >= length) return Wide<T>(0);
+    if (lacks(position)) return Wide<T>(0);
     if constexpr (kDense && kIsComplex<T>) return load_pair(data + position);
     return widen(*at(position));
   }
 
   void set(int position, Wide<T> value) const {
-    if (position >= length) return;
+    if (lacks(position)) return;
     if constexpr (kDense && kIsComplex<T>) return store_pair(data + position, value);
     *at(position) = narrow<T>(value);
   }
 
   /// Reals 2 * pair and the next.
   Complex<Real> get_pair(int pair) const {
-    if constexpr (kDense) return 2 * pair < length ? load_pair(data + 2 * pair) : Complex<Real>(0);
+    if constexpr (kDense) return lacks(2 * pair) ? Complex<Real>(0) : load_pair(data + 2 * pair);
     return {get(2 * pair), get(2 * pair + 1)};
   }
 
   void set_pair(int pair, Complex<Real> value) const {
     if constexpr (kDense) {
-      if (2 * pair < length) store_pair(data + 2 * pair, value);
+      if (!lacks(2 * pair)) store_pair(data + 2 * pair, value);
     } else {
       set(2 * pair, value.re);
       set(2 * pair + 1, value.im);
     }
   }
 
-  /// Calls `use` with this signal, as a dense one if it is. `kPairs` says that reals move in pairs.
-  template <bool kPairs = false, class Use>
+  /// Calls `use` with this signal, under the best Access that holds. `kPairs` says that reals move
+  /// in pairs. `kWhole` is the length of a whole one, or 0 where that is not worth more code.
+  template <bool kPairs = false, int kWhole = 0, class Use>
   void with_best_access(const Use& use) const {
     const bool aligned = reinterpret_cast<u64>(data) % sizeof(Complex<Real>) == 0;
-    if (stride == 1 && (kPairs ? aligned && length % 2 == 0 : aligned || !kIsComplex<T>)) {
-      use(Signal<T, true>(data, 1, length));
+    const bool dense =
+        stride == 1 && (kPairs ? aligned && length % 2 == 0 : aligned || !kIsComplex<T>);
+    if (kWhole > 0 && dense && length >= kWhole) {
+      use(Signal<T, Access::whole>(data, 1, length));
+    } else if (dense) {
+      use(Signal<T, Access::dense>(data, 1, length));
     } else {
       use(*this);
     }
   }
 
  private:
+  bool lacks(int position) const { return kAccess != Access::whole && position >= length; }
   T* at(int position) const { return data + (kDense ? position : position * stride); }
 
   static Complex<Real> load_pair(const T* address) {

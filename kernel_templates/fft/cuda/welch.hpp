@@ -59,17 +59,23 @@ class Welch {
                         Point (&values)[kRadix]) {
     const int first = Lines::after().thread;
     const int length = call.window.length;
-    Signal<Real>(call.input, number).with_best_access([&](auto input) {
-      const auto segment_at = [&](i64 own) {
-        return decltype(input)(input.data + own * call.hop * input.stride, input.stride,
-                               number.exists && own < call.segments ? length : 0);
-      };
-      const auto even = segment_at(segment);
-      const auto odd = segment_at(segment + 1);
+    const Signal<Real> input(call.input, number);
+    const i64 hop = call.hop * input.stride;
+    const auto length_of = [&](i64 own) {
+      return number.exists && own < call.segments ? length : 0;
+    };
+    Signal<Real>(input.data + (segment + 1) * hop, input.stride, length_of(segment + 1))
+        .template with_best_access<false, Config::kLength>([&](auto odd) {
+          const decltype(odd) even(odd.data - hop, odd.stride, length_of(segment));
 #pragma unroll
-      for (int r = 0; r < kRadix; ++r)
-        values[r] = {even.get(first + r * kStep), odd.get(first + r * kStep)};
-    });
+          for (int r = 0; r < kRadix; ++r)
+            values[r] = {even.get(first + r * kStep), odd.get(first + r * kStep)};
+        });
+    // Too few warps fit on a multiprocessor to hide the wait for the next pair.
+    if (first * kRadix < length_of(segment + 3)) {
+      for (int later = 2; later <= 3; ++later)
+        prefetch_to_l2(input.data + (segment + later) * hop + first * kRadix * input.stride);
+    }
 
     Point mean(0);
     if (call.removes_mean) {
@@ -78,11 +84,12 @@ class Welch {
       mean = Lines::total(mean);
       mean = {mean.re / length, mean.im / length};
     }
-    Signal<Real>(call.window, {0, 0, true}).with_best_access([&](auto window) {
+    Signal<Real>(call.window, {0, 0, true})
+        .template with_best_access<false, Config::kLength>([&](auto window) {
 #pragma unroll
-      for (int r = 0; r < kRadix; ++r)
-        values[r] = (values[r] - mean) * window.get(first + r * kStep);
-    });
+          for (int r = 0; r < kRadix; ++r)
+            values[r] = (values[r] - mean) * window.get(first + r * kStep);
+        });
   }
 };
 

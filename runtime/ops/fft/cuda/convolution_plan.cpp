@@ -36,7 +36,7 @@ class SpectrumPlan final : public PassPlan {
   SpectrumPlan(const ConvolutionProblem& bucket, const Config& config)
       : PassPlan(bucket.dtype, bucket.points, false, config, "fftconv_spectrum"),
         transform_(add_transform({kHeader, KernelSource().type("Data", taps_type(bucket)),
-                                  "TapSource", "ComplexSink", taps_type(bucket)})) {}
+                                  "TapSource", "ComplexSink"})) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const ConvolutionArguments*>(operands);
@@ -59,7 +59,7 @@ class ProductPlan final : public PassPlan {
                                  .type("Data", bucket.dtype)
                                  .enumerator("kPass", "ConvolutionPass",
                                              kPassNames.at(static_cast<std::size_t>(bucket.pass))),
-                             "TwistedSource", "UntwistedSink", bucket.dtype})) {}
+                             "TwistedSource", "UntwistedSink"})) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const ConvolutionArguments*>(operands);
@@ -86,8 +86,8 @@ class CorrelationPlan final : public PassPlan {
         of_input_(add_transform(twisted(bucket))),
         of_gradient_(add_transform(twisted(bucket), kernels::Filtering::multiply)),
         sum_{add(strided_sum_kernel(complex(), target)), DeviceKind::cuda, complex()},
-        back_(add_transform({"fft/cuda/pass.hpp", KernelSource(), "ComplexSource", "ComplexSink",
-                             complex(), true})),
+        back_(add_transform(
+            {"fft/cuda/pass.hpp", KernelSource(), "ComplexSource", "ComplexSink", true})),
         gather_(add(KernelSource()
                         .type("Real", real())
                         .type("Data", bucket.dtype)
@@ -126,8 +126,7 @@ class CorrelationPlan final : public PassPlan {
 
  private:
   static Ends twisted(const ConvolutionProblem& bucket) {
-    return {kHeader, KernelSource().type("Data", bucket.dtype), "TwistedSource", "ComplexSink",
-            bucket.dtype};
+    return {kHeader, KernelSource().type("Data", bucket.dtype), "TwistedSource", "ComplexSink"};
   }
 
   Transform of_input_;

@@ -58,14 +58,11 @@ std::size_t PassPlan::add_stage(const Ends& ends, Stage stage, Filtering filteri
   KernelSource source = source_of(ends);
   if (stage != Stage::rows) source.instance("Source", ends.source);
   if (stage != Stage::columns) source.instance("Sink", ends.sink);
-  const int prefetch = stage == Stage::whole ? config_["prefetch"] : 0;
   source.enumerator("kStage", "Stage", kStageNames.at(static_cast<std::size_t>(stage)))
       .enumerator("kFiltering", "Filtering",
                   kFilteringNames.at(static_cast<std::size_t>(filtering)))
       .flag("kInverse", ends.inverse)
-      .number("kOccupancy", config_["occupancy"])
-      .number("kPrefetch", prefetch)
-      .number("kFromBytes", size_of(ends.from));
+      .number("kOccupancy", config_["occupancy"]);
   const std::int64_t columns = column_length(points_);
   const std::int64_t length = stage == Stage::whole     ? points_
                               : stage == Stage::columns ? columns

@@ -13,10 +13,9 @@
 // The Configs of the Fourier family on a GPU.
 //
 //   whole   A block has `lines` whole transforms, and a thread `radix` points of one. `occupancy`
-//           blocks must fit on a multiprocessor. A block asks the L2 cache for the signal
-//           `prefetch` blocks ahead, unless that is 0.
-//   staged  The same for the columns of a transform and then for its rows, `batch` signals at a
-//   time.
+//           blocks must fit on a multiprocessor.
+//   staged  The same for the columns of a transform and then for its rows. It takes `batch`
+//           signals at a time.
 namespace structjit::fourier {
 
 /// A line of `length` points under a Config.
@@ -49,7 +48,6 @@ class PassPlan : public Plan {
     KernelSource members;  ///< What the two need beyond a Pass's own.
     std::string_view source;
     std::string_view sink;
-    DType from;  ///< The type of what the source reads.
     bool inverse = false;
     bool sink_needs_mirror = false;
   };

@@ -51,7 +51,8 @@ class LinePolicy {
   /// How many blocks can share a multiprocessor. It is 0 if not even one fits.
   [[nodiscard]] int occupancy_of(const LineShape& shape) const {
     const int words = size_of(real_) / 4;
-    const int registers = std::clamp(shape.radix * words * (4 + spare_reals_), 64, 255);
+    const int registers =
+        std::clamp(shape.radix * words * (4 + spare_reals_), 64, words == 1 ? 128 : 255);
     const int by_memory = (target_.shared_memory_limit + 1024) / (shape.shared_bytes() + 1024);
     return std::min(kRegisters / registers / shape.threads(), by_memory);
   }
@@ -78,9 +79,7 @@ class LinePolicy {
                     radix,       std::max(kLeastThreads * radix / length, adjacent),
                     interleaved, interleaved};
     const int occupancy = fit(shape);
-    offer(
-        {"whole", {{"prefetch", occupancy == 1 && shape.lines == 1 ? target_.multiprocessors : 0}}},
-        shape, occupancy);
+    offer({"whole"}, shape, occupancy);
   }
 
   /// A block reads and writes runs of `run_bytes`.
@@ -112,7 +111,7 @@ class LinePolicy {
 
 std::vector<Config> cuda_candidates(const TransformProblem& bucket, const Target& target) {
   return LinePolicy(bucket.dtype, complex_points(bucket), 0, target)
-      .candidates(bucket.interleaved, bucket.padded);
+      .candidates(bucket.interleaved, false);
 }
 
 std::vector<Config> cuda_candidates(const ConvolutionProblem& bucket, const Target& target) {

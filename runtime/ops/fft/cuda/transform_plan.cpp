@@ -41,18 +41,16 @@ class PowerOfTwoPlan final : public PassPlan {
   }
 
  private:
-  [[nodiscard]] Ends ends_of(const TransformProblem& bucket) const {
+  static Ends ends_of(const TransformProblem& bucket) {
     using enum TransformKind;
     const TransformKind kind = bucket.kind;
     if (kind == fft || kind == ifft) {
-      return {"fft/cuda/pass.hpp", KernelSource(), "ComplexSource",
-              "ComplexSink",       complex(),      kind == ifft};
+      return {"fft/cuda/pass.hpp", KernelSource(), "ComplexSource", "ComplexSink", kind == ifft};
     }
     return {"fft/cuda/real_ends.hpp",
             members_of(bucket),
             "RealSource",
             "RealSink",
-            kind == irfft ? complex() : real(),
             kind == irfft || kind == dct3 || kind == dst3,
             kind == rfft || kind == dct2 || kind == dst2};
   }
@@ -80,12 +78,9 @@ class ChirpPlan final : public PassPlan {
   }
 
  private:
-  [[nodiscard]] Ends ends_of(const TransformProblem& bucket, std::string_view source,
-                             std::string_view sink) const {
-    const bool reads_complex =
-        bucket.kind <= TransformKind::irfft && bucket.kind != TransformKind::rfft;
-    return {"fft/cuda/chirp_ends.hpp", members_of(bucket), source, sink,
-            reads_complex ? complex() : real()};
+  static Ends ends_of(const TransformProblem& bucket, std::string_view source,
+                      std::string_view sink) {
+    return {"fft/cuda/chirp_ends.hpp", members_of(bucket), source, sink};
   }
 
   Transform filter_;
