@@ -24,15 +24,19 @@ Json to_value(const Field& field, std::int64_t value) {
   return value;
 }
 
+auto find_choice(const Field& field, const std::string& given) {
+  const auto choice = std::ranges::find(field.choices, given);
+  if (choice != field.choices.end()) return choice;
+  return std::ranges::find(field.choices, dtype_name_for(given));
+}
+
 std::int64_t from_value(const Field& field, const Json& value) {
   std::string needed = "true or false";
   if (field.kind == Field::Kind::flag) {
     if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
   } else if (field.kind == Field::Kind::choice) {
     const std::string given = text_of(value);
-    auto choice = std::ranges::find(field.choices, given);
-    if (choice == field.choices.end())
-      choice = std::ranges::find(field.choices, dtype_name_for(given));
+    const auto choice = find_choice(field, given);
     if (choice != field.choices.end()) return choice - field.choices.begin();
     needed = concat("one of ", join(field.choices, ", "), nearest_hint(given, field.choices));
   } else if (field.kind == Field::Kind::size) {

@@ -77,12 +77,14 @@ void cut(const Run& run, std::int64_t limit, std::vector<Run>& parts) {
 /// Puts the longest rows first. Single rows of like length keep their order, since neighbours often
 /// share columns.
 void sort_by_length(std::vector<Run>& rows, const PatternSummary& summary) {
-  std::ranges::stable_sort(rows, std::greater(), [&](const Run& run) {
+  const auto length_class = [&](const Run& run) {
     if (summary.tile > 1) return run.count;
     return run.count > summary.piece_length
                ? static_cast<int>(std::bit_width(static_cast<unsigned>(run.count)))
                : 0;
-  });
+  };
+  std::ranges::sort(rows, {},
+                    [&](const Run& run) { return std::pair(-length_class(run), run.row); });
 }
 
 /// Sorts the rows, and returns the pieces of the long ones.

@@ -141,6 +141,7 @@ std::shared_ptr<const void> Spmm::set_up(const Problem& problem, Trial& trial) c
   const Matrix from = dense_matrix(b.data, inner, n, own.column_major);
   const Matrix to = dense_matrix(c.data, rows, n, own.column_major);
 
+  const std::int64_t row_step = own.transposed ? 1 : tile;
   std::set<std::int64_t> checked_rows = spread(24, rows);
   const auto longest = std::ranges::max_element(pattern, {}, &Pattern::value_type::size);
   checked_rows.insert((longest - pattern.begin()) * tile);
@@ -151,9 +152,7 @@ std::shared_ptr<const void> Spmm::set_up(const Problem& problem, Trial& trial) c
       std::int64_t slot = first;
       for (const std::int64_t block : pattern[static_cast<std::size_t>(row / tile)]) {
         for (std::int64_t k = 0; k < std::min(tile, inner - block * tile); ++k) {
-          const std::int64_t within =
-              own.transposed ? k * tile + row % tile : row % tile * tile + k;
-          sum += values[slot * area + within].real() *
+          sum += values[slot * area + row % tile * row_step + k * (tile / row_step)].real() *
                  b[offset_in(from, block * tile + k, column)].real();
         }
         ++slot;

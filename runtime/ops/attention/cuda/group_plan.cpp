@@ -146,9 +146,8 @@ class GroupPlan final : public CudaPlan {
     launcher.launch(round_, {arguments.order.blocks()}, &rounding);
   }
 
-  void launch(const Pass& pass, const AttentionArguments& call, const HeadTensor& grad_q_sums,
-              Launcher& launcher) const {
-    GroupArguments arguments{{}, call, true, nullptr, grad_q_sums};
+  void describe_tensors(const Pass& pass, GroupArguments& arguments, Launcher& launcher) const {
+    const AttentionArguments& call = arguments.attention;
     const bool owns_keys = pass.kind >= GroupPass::values;
     const int piece =
         bucket().block() == 0 ? pass.shape.step : std::min(pass.shape.step, bucket().block());
@@ -176,12 +175,18 @@ class GroupPlan final : public CudaPlan {
            .lines = owned ? pass.shape.rows() : piece},
           arguments.maps[of_keys ? 1 : 0][which]);
     };
-    const std::int64_t tiles = call.order.blocks();
-    if (tiles == 0) return;
     describe(call.q, false, 0);
     describe(call.k, true, 0);
     describe(call.v, true, 1);
     if (pass.kind != GroupPass::forward) describe(call.grad_out, false, 1);
+  }
+
+  void launch(const Pass& pass, const AttentionArguments& call, const HeadTensor& grad_q_sums,
+              Launcher& launcher) const {
+    const std::int64_t tiles = call.order.blocks();
+    if (tiles == 0) return;
+    GroupArguments arguments{{}, call, true, nullptr, grad_q_sums};
+    describe_tensors(pass, arguments, launcher);
 
     const std::int64_t resident = multiprocessors_ * pass.shape.blocks;
     if (tickets_ && tiles > resident) {
