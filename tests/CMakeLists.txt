@@ -19,7 +19,7 @@ file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp */scenario.cpp)
 if(NOT structjit_has_cuda)
   list(FILTER sources EXCLUDE REGEX "/cuda/[^/]*$")
 endif()
-add_executable(structjit_tests ${sources} support/process.cpp
+add_executable(structjit_tests ${sources} support/deployment.cpp support/process.cpp
                support/test_tensor.cpp support/testing.cpp support/vector_file.cpp)
 target_link_libraries(structjit_tests PRIVATE structjit_objects structjit_sweep doctest::doctest)
 target_compile_definitions(structjit_tests PRIVATE STRUCTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"

@@ -83,18 +83,6 @@ struct SampledArguments {
   i64 tiles;
 };
 
-/// For the GPU kernels that multiply whole tiles. `left` and `right` are where the two sides of the
-/// product are copied from, turned so that their rows are packed.
-template <class Product>
-struct TiledArguments {
-  TensorMap left_map;
-  TensorMap right_map;
-  Matrix left;
-  Matrix right;
-  Product product;
-  int jobs;
-};
-
 /// A job is one run by one slab of the dense columns. The jobs of `band` adjacent slabs come
 /// together, run by run, so that what they read stays in the cache.
 struct SlabbedSpmm {

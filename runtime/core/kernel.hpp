@@ -40,6 +40,11 @@ inline Tier tier_of(const Target& gpu) {
   return gpu.architecture == "sm_75" ? Tier::portable : Tier::mma;
 }
 
+/// Only x86 without AVX-512 has as few as 16.
+inline int vector_registers_of(const Target& cpu) {
+  return cpu.triple.starts_with("x86") && cpu.vector_bytes < 64 ? 16 : 32;
+}
+
 /// One specialisation of a kernel template.
 struct Kernel {
   std::string name;    ///< The entry point, which is what profilers show.

@@ -30,7 +30,15 @@ KernelSource& KernelSource::enumerator(std::string_view name, std::string_view t
   return *this;
 }
 
-KernelSource& KernelSource::instance(std::string_view name, std::string_view body) {
+KernelSource& KernelSource::numbers(std::string_view name, std::string_view type,
+                                    std::span<const int> values) {
+  members_ += concat("  static constexpr ", type, " ", name, "{", join(values, ", "), "};\n");
+  return *this;
+}
+
+KernelSource& KernelSource::instance(std::string_view name, std::string_view body,
+                                     std::string_view header) {
+  if (!header.empty()) includes_ += concat("#include \"", header, "\"\n");
   members_ += concat("  using ", name, " = ", body, "<Config>;\n");
   return *this;
 }
@@ -43,7 +51,7 @@ KernelSource& KernelSource::cluster(int blocks) {
 Kernel KernelSource::instantiate(std::string_view header, std::string_view body,
                                  std::string_view name, int threads) const {
   return {.name = std::string(name),
-          .source = concat("#include \"", header, "\"\nnamespace structjit::kernels {\n",
+          .source = concat(includes_, "#include \"", header, "\"\nnamespace structjit::kernels {\n",
                            "struct Config {\n", members_, "};\n", entry_, "(", name, ", ", body,
                            "<Config>)\n}\n"),
           .threads = threads};

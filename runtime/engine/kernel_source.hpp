@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -15,8 +16,12 @@ class KernelSource {
   KernelSource& flag(std::string_view name, bool value);
   KernelSource& number(std::string_view name, std::int64_t value);
   KernelSource& enumerator(std::string_view name, std::string_view type, std::string_view value);
-  /// A type that is the template `body` for this very configuration.
-  KernelSource& instance(std::string_view name, std::string_view body);
+  /// An aggregate of nothing but ints.
+  KernelSource& numbers(std::string_view name, std::string_view type, std::span<const int> values);
+  /// A type that is the template `body` for this very configuration. `header` is its file, unless
+  /// the kernel's own includes that.
+  KernelSource& instance(std::string_view name, std::string_view body,
+                         std::string_view header = {});
 
   /// Sets `kCluster`, and launches the GPU kernel in clusters of that many blocks.
   KernelSource& cluster(int blocks);
@@ -26,6 +31,7 @@ class KernelSource {
                                    std::string_view name, int threads = 0) const;
 
  private:
+  std::string includes_;
   std::string members_;
   std::string_view entry_ = "STRUCTJIT_KERNEL";
 };

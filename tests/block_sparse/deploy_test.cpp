@@ -1,7 +1,5 @@
-#include "runtime/engine/compilation.hpp"
-#include "runtime/engine/stream_state.hpp"
 #include "tests/block_sparse/scenario.hpp"
-#include "tests/support/process.hpp"
+#include "tests/support/deployment.hpp"
 
 using namespace structjit;
 using namespace structjit::testing;
@@ -30,45 +28,24 @@ void multiply(const Stream& stream, const Scenario& scenario) {
   CHECK(error_of(a.tensor.read(), expected) <= tolerance_of(scenario.dtype));
 }
 
-void check_deployment(const Stream& stream, Scenario scenario) {
-  const TemporaryFolder folder;
-  const std::string workload = folder.path() / "workload.json";
-  const std::string records = folder.path() / "records.json";
-  const std::string bundle = folder.path() / "bundle";
-  Settings recording = folder.fresh_settings();
-  recording.record_file = workload;
-  multiply(stream.with_settings(recording), scenario);
-
-  expect(tool(concat("tune ", workload, " --output ", records, " --device ", stream.device()),
-              folder.path()),
-         0, {"[2/2] tuned"});
-  const std::string target =
-      named_targets_for(backend_of(stream.device()).target()).at(0).architecture;
-  CHECK(preseed(workload, bundle, {{target}, {records}}).records_used == 2);
-
-  const TemporaryFolder empty_cache;
-  Settings deployed = empty_cache.fresh_settings();
-  deployed.jit = false;
-  deployed.bundles = {bundle};
-  const auto fallbacks = stats().fallbacks;
-  multiply(stream.with_settings(deployed), scenario);
-  CHECK(stats().fallbacks == fallbacks);
-
-  // Neither this pattern nor these columns were foreseen.
-  scenario.units_down = 23;
-  scenario.ragged = true;
-  for (const std::int64_t n : {1, 37}) {
-    scenario.n = n;
-    multiply(stream.with_settings(deployed), scenario);
-  }
+void deploy(const Stream& stream, const Scenario& scenario) {
+  const auto with_another_pattern = [&](const Stream& own) {
+    Scenario other = scenario;
+    other.units_down = 23;
+    other.ragged = true;
+    for (const std::int64_t n : {1, 37}) {
+      other.n = n;
+      multiply(own, other);
+    }
+  };
+  check_deployment(
+      stream, 2, [&](const Stream& own) { multiply(own, scenario); }, with_another_pattern);
 }
 
 }  // namespace
 
-DEVICE_TEST("spmm: tiles are recorded, tuned and preseeded") {
-  check_deployment(stream, {DType::f16, 32});
-}
+DEVICE_TEST("spmm: tiles are recorded, tuned and preseeded") { deploy(stream, {DType::f16, 32}); }
 
 DEVICE_TEST("spmm: scattered entries are recorded, tuned and preseeded") {
-  check_deployment(stream, {DType::f32, 1});
+  deploy(stream, {DType::f32, 1});
 }

@@ -1,28 +1,14 @@
 #pragma once
 
 #include "block_sparse/epilogue.hpp"
-#include "common/cuda/panel.hpp"
-#include "common/cuda/strip.hpp"
+#include "common/cuda/job.hpp"
 
-// Both products over whole tiles are lists of jobs. A job sums a result of kTile by kColumns in
-// steps, each the product of a Left and a Right operand. The Right one is gathered in pieces.
-// A job says where its operands lie and where its sums go. The kernels supply the rest.
+// The two products over whole tiles.
 namespace structjit::kernels {
-
-/// A place in the matrix that an operand is copied from.
-struct Corner {
-  int line;
-  int index;
-};
-
-template <class Side>
-Corner corner_of(int extent, int depth) {
-  return Side::kDepthInLine ? Corner{extent, depth} : Corner{depth, extent};
-}
 
 /// Walks along a run of tiles, for one slab of the dense columns.
 template <class Config>
-class SpmmJob {
+class SpmmJob : public PlainJob {
   using Data = typename Config::Data;
   static constexpr int kTile = Config::kTile;
   static constexpr int kDepth = Config::kDepth;
@@ -32,7 +18,6 @@ class SpmmJob {
   using Product = SlabbedSpmm;
   using Left = OperandOf<Data, kTile, kDepth, !Config::kTransposed>;
   using Right = OperandOf<Data, Config::kColumns, kDepth, Config::kColumnMajor>;
-  static constexpr int kPieces = 1;
 
   SpmmJob(const Product& product, u32 job) {
     const u32 jobs_in_band = product.spmm.runs.count * product.band;
@@ -44,7 +29,6 @@ class SpmmJob {
   }
 
   int steps() const { return run_.count * kStepsInTile; }
-  static int pieces() { return 1; }
 
   /// The whole warp calls this for each step in turn, and then asks where the operands are.
   void move_to(const Product& product, int step) {
@@ -100,7 +84,7 @@ class SpmmJob {
 
 /// Makes a group of one block row's tiles, which share their rows of the left matrix.
 template <class Config>
-class SampledJob {
+class SampledJob : public PlainJob {
   using Data = typename Config::Data;
   static constexpr int kTile = Config::kTile;
   static constexpr int kDepth = Config::kDepth;
@@ -180,27 +164,6 @@ class SampledJob {
   int steps_;
   Link link_;  ///< Each lane holds that of one piece.
   int depth_ = 0;
-};
-
-/// How a job's operands lie in shared memory, stage after stage.
-template <class Job>
-struct Stages {
-  using LeftPanel = typename Job::Left::Storage;
-  using RightPanel = typename Job::Right::Storage;
-  static constexpr bool kPiecesAreLines = Job::Right::kDepthInLine;
-  static constexpr int kPieceLines = RightPanel::kLines / (kPiecesAreLines ? Job::kPieces : 1);
-  static constexpr int kPieceLength = RightPanel::kLength / (kPiecesAreLines ? 1 : Job::kPieces);
-  static constexpr int kRightOffset = largest(LeftPanel::kBytes, 1024);
-  static constexpr int kBytes = kRightOffset + RightPanel::kBytes;
-
-  static typename Job::Left left(int stage) { return {{dynamic_shared() + stage * kBytes}}; }
-  static typename Job::Right right(int stage) {
-    return {{dynamic_shared() + stage * kBytes + kRightOffset}};
-  }
-
-  static Corner place_of(int piece) {
-    return corner_of<typename Job::Right>(piece * (Job::Right::kExtent / Job::kPieces), 0);
-  }
 };
 
 }  // namespace structjit::kernels

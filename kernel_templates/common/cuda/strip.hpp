@@ -53,7 +53,7 @@ u32 pack_pair(float low, float high) {
 }
 
 /// 16 by 16 elements of a 16-bit type, as the tensor cores take an operand from registers.
-struct Square {
+struct alignas(16) Square {
   u32 words[4];
 };
 

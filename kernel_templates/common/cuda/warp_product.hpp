@@ -6,11 +6,30 @@
 
 // One warp adds a product of Operands to its Strips. `Mma` and `Fma` offer the same two calls:
 //
-//   multiply(sums, left, row, right, column)   left[row...] times right[column...], over their
-//   depth multiply(sums, strips, right, column, depth)   the left side is in registers, and right's
-//   depth
-//                                                  is taken from `depth` on
+//   multiply(sums, left, row, right, column)
+//       left[row...] times right[column...], over their depth
+//   multiply(sums, strips, right, column, depth)
+//       the left side is in registers, and the right's depth is taken from `depth` on
 namespace structjit::kernels {
+
+/// Four blocks of 8 by 8 from shared memory. Each lane gives the address of one of their 32 lines.
+template <bool kTransposed>
+Square load_square(u32 line_address) {
+  Square square;
+  auto& [a, b, c, d] = square.words;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                 : "r"(line_address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                 : "r"(line_address)
+                 : "memory");
+  }
+  return square;
+}
 
 /// With tensor cores: sm_80 and later, and 16-bit types. A left side in registers is rounded first.
 struct Mma {
@@ -22,20 +41,9 @@ struct Mma {
     const u32 major = lane_index() / 16 * 8;
     const u32 own_extent = extent + (kIsRight ? major : minor);
     const u32 own_depth = depth + (kIsRight ? minor : major);
-    Square square;
-    auto& [a, b, c, d] = square.words;
-    if constexpr (Side::kDepthInLine) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                   : "r"(side.at(own_extent + line, own_depth))
-                   : "memory");
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                   : "r"(side.at(own_extent, own_depth + line))
-                   : "memory");
-    }
-    return square;
+    return load_square<!Side::kDepthInLine>(Side::kDepthInLine
+                                                ? side.at(own_extent + line, own_depth)
+                                                : side.at(own_extent, own_depth + line));
   }
 
   /// Adds 16 of the depth.
@@ -82,7 +90,7 @@ struct Mma {
     }
   }
 
- private:
+  /// One instruction: 16 rows by 8 columns, over 16 of the depth.
   template <class T>
   static void add_block(float* sums, const Square& left, const u32* right) {
 #define STRUCTJIT_MMA(type)                                                             \

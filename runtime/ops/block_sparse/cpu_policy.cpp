@@ -11,11 +11,6 @@ namespace {
 
 int lanes_of(const Target& target) { return target.vector_bytes / size_of(DType::f32); }
 
-/// Half of the vector registers. Only x86 without AVX-512 has as few as 16.
-int sums_in_registers(const Target& target) {
-  return target.triple.starts_with("x86") && target.vector_bytes < 64 ? 8 : 16;
-}
-
 int at_most(int limit, std::int64_t count) {
   return static_cast<int>(std::clamp<std::int64_t>(count, 1, limit));
 }
@@ -30,7 +25,7 @@ std::vector<Config> cpu_candidates(const SpmmProblem& bucket, const Target& targ
   if (bucket.vector && bucket.tile > 1) return {{"vector", {{"lanes", lanes_of(target)}}}};
 
   const int lanes = at_most(lanes_of(target), bucket.dense_columns);
-  const int sums = sums_in_registers(target);
+  const int sums = vector_registers_of(target) / 2;
   const auto vectors_up_to = [&](int limit) {
     return at_most(limit, bucket.dense_columns / lanes);
   };
@@ -62,7 +57,7 @@ std::vector<Config> cpu_candidates(const SampledProblem& bucket, const Target& t
   const int lanes = lanes_of(target);
   if (bucket.tile == 1) return {{"dots", {{"lanes", at_most(lanes, bucket.dense_columns)}}}};
 
-  const int sums = sums_in_registers(target);
+  const int sums = vector_registers_of(target) / 2;
   std::vector<Config> configs;
   for (const int limit : {sums / 4, sums / 8}) {
     const int vectors = at_most(limit, bucket.tile / lanes);

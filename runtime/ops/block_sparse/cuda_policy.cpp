@@ -2,16 +2,12 @@
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/block_sparse/back_ends.hpp"
-#include "runtime/ops/block_sparse/cuda_tiling.hpp"
 #include "runtime/ops/common/staging.hpp"
+#include "runtime/ops/common/tiling.hpp"
 
 // The Configs of the sparse kernels on a GPU.
 //
-//   fma, mma, wgmma  A job makes one tile's rows by `columns`, in steps of `depth`, through
-//   `stages`
-//                    buffers. A warp or a group takes the part that its parameters say. `resident`
-//                    blocks stay on each multiprocessor and take job after job; `occupancy` blocks
-//                    must fit on one. See kernels::SlabbedSpmm for `band`.
+//   fma, mma, wgmma  See common/tiling.hpp, and kernels::SlabbedSpmm for `band`.
 //   vector           A block makes `slice` results.
 //   rows             A team of `column_lanes` by `entry_lanes` makes a slab of one row.
 //   entries          `lanes` make one entry of the sampled product.
@@ -32,45 +28,19 @@ class TileOffers {
 
   [[nodiscard]] bool has(Tier tier) const { return is_16_bit(dtype_) && tier_of(target_) >= tier; }
 
-  /// `blocks` should fit on a multiprocessor together.
   void by_groups(int columns, int depth, int blocks, int cluster = 1) {
-    if (!has(Tier::wgmma)) return;
-    offer({"wgmma",
-           {{"columns", columns},
-            {"depth", depth},
-            {"stages", stages_for(columns, depth, blocks, 16)},
-            {"group_columns", std::min(columns, 256)},
-            {"cluster", cluster},
-            {"resident", blocks}}});
+    if (has(Tier::wgmma))
+      offer(config_by_groups({dtype_, tile_, columns, depth}, blocks, cluster, target_));
   }
 
   void by_warps(Tier tier, int columns, int depth) {
-    const bool mma = tier == Tier::mma;
-    if (mma && !has(tier)) return;
-    // Four warps if each then has 16 to 64 sums in a lane, or 128 for the largest mma.sync jobs.
-    const int warp_area = std::clamp(tile_ * columns / 4, 256, mma ? 4096 : 2048);
-    const int warp_rows = std::min({tile_, warp_area > 1024 ? 64 : 32, warp_area / 16});
-    const int warps = tile_ * columns / warp_area;
-    const int resident_warps = warp_area == 4096 ? 8 : warp_area == 2048 ? 12 : 16;
-    const int blocks = std::max(resident_warps / warps, 1);
-    offer({mma ? "mma" : "fma",
-           {{"columns", columns},
-            {"depth", depth},
-            {"stages", stages_for(columns, depth, blocks, 4)},
-            {"occupancy", blocks},
-            {"warp_rows", warp_rows},
-            {"warp_columns", warp_area / warp_rows}}});
+    if (tier == Tier::portable || has(tier))
+      offer(config_by_warps({dtype_, tile_, columns, depth}, tier, target_));
   }
 
   std::vector<Config> configs;
 
  private:
-  [[nodiscard]] int stages_for(int columns, int depth, int blocks, int most) const {
-    constexpr int kOtherBytes = 1280;
-    const int room = target_.shared_memory_limit / blocks - kOtherBytes;
-    return std::clamp(room / stage_bytes(dtype_, tile_, columns, depth), 2, most);
-  }
-
   void offer(const Config& config) {
     if (std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
   }

@@ -3,9 +3,9 @@
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/block_sparse/back_ends.hpp"
-#include "runtime/ops/block_sparse/cuda_tiling.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
+#include "runtime/ops/common/tiling.hpp"
 
 namespace structjit::block_sparse {
 namespace {
@@ -20,14 +20,17 @@ class TilePlan final : public Plan {
   TilePlan(const SampledProblem& bucket, const Config& config, const Target& target)
       : bucket_(bucket),
         tile_(static_cast<int>(bucket.tile)),
-        processors_(target.multiprocessors),
-        tiling_(bucket.dtype(), tile_, {!bucket.column_major, tile_}, {!bucket.column_major, tile_},
+        tiling_(bucket.dtype(), tile_,
+                {"block_sparse/cuda/jobs.hpp",
+                 "SampledJob",
+                 {!bucket.column_major, tile_},
+                 {!bucket.column_major, tile_}},
                 config, target),
         kernel_(add(tiling_.instantiate(KernelSource()
                                             .type("Data", bucket.dtype())
                                             .number("kTile", tile_)
                                             .flag("kColumnMajor", bucket.column_major),
-                                        "Sampled", kName))),
+                                        kName))),
         sum_{add(strided_sum_kernel(bucket.dtype(), target)), DeviceKind::cuda, bucket.dtype()},
         staging_{bucket.unaligned ? add(staging_kernel(bucket.dtype())) : 0, bucket.dtype()} {}
 
@@ -41,8 +44,7 @@ class TilePlan final : public Plan {
     const std::int64_t jobs =
         std::int64_t{given.group_count} * kernels::group_limit(tile_) * tile_ / tiling_.columns();
     const std::int64_t depth = std::max<std::int64_t>(given.left.columns, 1);
-    const std::int64_t part_depth =
-        round_up(ceil_div(depth, parts_for(jobs, depth)), tiling_.depth());
+    const std::int64_t part_depth = tiling_.part_depth(jobs, depth);
     const std::int64_t parts = ceil_div(depth, part_depth);
     const std::int64_t elements = values.rows * tile_;
     void* partials = launcher.scratch(parts == 1 ? 0 : parts * elements * size_of(DType::f32));
@@ -65,19 +67,8 @@ class TilePlan final : public Plan {
   }
 
  private:
-  /// Where there are too few jobs to fill the GPU, the depth is shared out, if that saves more than
-  /// the second kernel costs. A very long sum is cut in any case, which bounds its rounding error.
-  [[nodiscard]] std::int64_t parts_for(std::int64_t jobs, std::int64_t depth) const {
-    constexpr double kLeastSecondsInPart = 5e-6;
-    const std::int64_t longest_sum = is_16_bit(bucket_.dtype()) ? 1 << 17 : 1 << 13;
-    const auto worthwhile = static_cast<std::int64_t>(
-        static_cast<double>(depth) * tiling_.seconds_per_depth() / kLeastSecondsInPart);
-    return std::max(std::min(processors_ / jobs, worthwhile), ceil_div(depth, longest_sum));
-  }
-
   SampledProblem bucket_;
   int tile_;
-  int processors_;
   Tiling tiling_;
   std::size_t kernel_;
   StridedSum sum_;

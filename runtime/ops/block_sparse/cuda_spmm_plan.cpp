@@ -2,8 +2,8 @@
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/block_sparse/back_ends.hpp"
-#include "runtime/ops/block_sparse/cuda_tiling.hpp"
 #include "runtime/ops/common/staging.hpp"
+#include "runtime/ops/common/tiling.hpp"
 
 namespace structjit::block_sparse {
 namespace {
@@ -137,11 +137,14 @@ class TilePlan final : public SpmmPlan {
   TilePlan(const SpmmProblem& bucket, const Config& config, const Target& target)
       : SpmmPlan(bucket, bucket.column_major, target),
         tiling_(bucket.dtype(), static_cast<int>(bucket.tile),
-                {!bucket.transposed, static_cast<int>(bucket.tile)},
-                {bucket.column_major, config["columns"]}, config, target),
+                {"block_sparse/cuda/jobs.hpp",
+                 "SpmmJob",
+                 {!bucket.transposed, static_cast<int>(bucket.tile)},
+                 {bucket.column_major, config["columns"]}},
+                config, target),
         band_(config["band"] * tiling_.cluster()),
-        kernel_(add(tiling_.instantiate(source().flag("kColumnMajor", bucket.column_major), "Spmm",
-                                        kName))) {}
+        kernel_(
+            add(tiling_.instantiate(source().flag("kColumnMajor", bucket.column_major), kName))) {}
 
  private:
   [[nodiscard]] std::int64_t slabs_of(const Matrix& c) const {

@@ -7,16 +7,18 @@
 namespace structjit {
 
 using kernels::CopyArguments;
-using kernels::Matrix;
+using kernels::Matrices;
 
-bool has_packed_rows(const Matrix& matrix, DType dtype) {
+bool has_packed_rows(const Matrices& matrix, DType dtype) {
   constexpr std::int64_t kLongestStrideOfTma = std::int64_t{1} << 38;
   if (matrix.rows == 0 || matrix.columns == 0) return true;
   const int pack = kPackBytes / size_of(dtype);
-  const bool rows_ascend = matrix.row_stride % pack == 0 && matrix.row_stride >= matrix.columns &&
-                           matrix.row_stride < kLongestStrideOfTma;
+  const auto suits_tma = [&](std::int64_t stride, std::int64_t least) {
+    return stride % pack == 0 && stride >= least && stride < kLongestStrideOfTma;
+  };
   return is_aligned(matrix.data) && matrix.column_stride == 1 && matrix.columns % pack == 0 &&
-         (matrix.rows == 1 || rows_ascend);
+         (matrix.rows == 1 || suits_tma(matrix.row_stride, matrix.columns)) &&
+         (matrix.count == 1 || suits_tma(matrix.stride, matrix.columns));
 }
 
 Kernel staging_kernel(DType dtype) {
@@ -27,28 +29,28 @@ Kernel staging_kernel(DType dtype) {
                    CopyArguments::kThreads);
 }
 
-Matrix Staging::input(Launcher& launcher, const Matrix& matrix) const {
-  const Matrix staged = output(launcher, matrix);
+Matrices Staging::input(Launcher& launcher, const Matrices& matrix) const {
+  const Matrices staged = output(launcher, matrix);
   if (!has_packed_rows(matrix, dtype)) copy(launcher, matrix, staged);
   return staged;
 }
 
-Matrix Staging::output(Launcher& launcher, const Matrix& matrix) const {
+Matrices Staging::output(Launcher& launcher, const Matrices& matrix) const {
   if (has_packed_rows(matrix, dtype)) return matrix;
   const std::int64_t columns = round_up(matrix.columns, kPackBytes / size_of(dtype));
-  return {launcher.scratch(matrix.rows * columns * size_of(dtype)), matrix.rows, columns, columns,
-          1};
+  const std::int64_t elements = matrix.rows * columns;
+  void* data = launcher.scratch(matrix.count * elements * size_of(dtype));
+  return {{data, matrix.rows, columns, columns, 1}, matrix.count, elements};
 }
 
-void Staging::finish(Launcher& launcher, const Matrix& staged, const Matrix& matrix) const {
+void Staging::finish(Launcher& launcher, const Matrices& staged, const Matrices& matrix) const {
   if (!has_packed_rows(matrix, dtype)) copy(launcher, staged, matrix);
 }
 
-void Staging::copy(Launcher& launcher, const Matrix& from, const Matrix& to) const {
+void Staging::copy(Launcher& launcher, const Matrices& from, const Matrices& to) const {
   const CopyArguments arguments{from, to};
-  launcher.launch(kernel,
-                  {ceil_div(to.rows, CopyArguments::kBlockSide) *
-                   ceil_div(to.columns, CopyArguments::kBlockSide)},
+  const int side = CopyArguments::block_side(size_of(dtype));
+  launcher.launch(kernel, {to.count * ceil_div(to.rows, side) * ceil_div(to.columns, side)},
                   &arguments);
 }
 

@@ -16,7 +16,7 @@ inline bool is_aligned(const void* data) {
 }
 
 /// Whether the rows are contiguous, ascend without overlap, and start and end on 16 bytes.
-bool has_packed_rows(const kernels::Matrix& matrix, DType dtype);
+bool has_packed_rows(const kernels::Matrices& matrix, DType dtype);
 
 Kernel staging_kernel(DType dtype);
 
@@ -26,15 +26,15 @@ struct Staging {
 
   /// Each returns `matrix` if its rows are packed. Otherwise it returns one in scratch whose rows
   /// are, with a few more columns if need be. Those of an input are zeros.
-  kernels::Matrix input(Launcher& launcher, const kernels::Matrix& matrix) const;
-  kernels::Matrix output(Launcher& launcher, const kernels::Matrix& matrix) const;
+  kernels::Matrices input(Launcher& launcher, const kernels::Matrices& matrix) const;
+  kernels::Matrices output(Launcher& launcher, const kernels::Matrices& matrix) const;
 
   /// Delivers what was written to the result of `output`.
-  void finish(Launcher& launcher, const kernels::Matrix& staged,
-              const kernels::Matrix& matrix) const;
+  void finish(Launcher& launcher, const kernels::Matrices& staged,
+              const kernels::Matrices& matrix) const;
 
- private:
-  void copy(Launcher& launcher, const kernels::Matrix& from, const kernels::Matrix& to) const;
+  /// Between any two layouts. Elements of `to` that lie outside `from` become zero.
+  void copy(Launcher& launcher, const kernels::Matrices& from, const kernels::Matrices& to) const;
 };
 
 }  // namespace structjit

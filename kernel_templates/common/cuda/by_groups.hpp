@@ -1,20 +1,21 @@
 #pragma once
 
-#include "block_sparse/cuda/jobs.hpp"
 #include "common/cuda/entry.hpp"
+#include "common/cuda/job.hpp"
 #include "common/cuda/tma.hpp"
 #include "common/cuda/wgmma.hpp"
 
 namespace structjit::kernels {
 
 /// The wgmma tier. The last warp feeds a ring of stages by TMA, and runs ahead into the next job
-/// while the groups before it multiply and store. The blocks of a cluster take adjacent slabs of
-/// one run, and each fetches a share of every tile for all of them.
+/// while the groups before it multiply and store. The blocks of a cluster take adjacent jobs with
+/// one Left operand, and each fetches a share of it for all of them.
 ///
 /// A tile of under 64 rows is multiplied as if it had them, and the sums of the rest are dropped:
 /// such tiles wait for the L2 cache, and not for the tensor cores.
-template <class Config, class Job>
+template <class Config>
 struct ByGroups {
+  using Job = typename Config::Job;
   using Arguments = TiledArguments<typename Job::Product>;
   using Memory = Stages<Job>;
   using Place = Ring<Config::kStages>;
@@ -25,11 +26,23 @@ struct ByGroups {
   static constexpr int kThreads = (kConsumerWarps + 1) * kWarpThreads;
   static constexpr int kOccupancy = kGroups == 1 ? 2 : 1;
   static constexpr int kMostLinesInBox = 256;
+  static_assert(kCluster == 1 || !Job::kBatched);
 
-  /// Runs come longest first, so dealing them out forward and backward in turn evens out the
+  /// Jobs may come longest first, so dealing them out forward and backward in turn evens out the
   /// blocks.
   static u32 job_in(u32 round) {
-    return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+    const u32 deal = round / Job::kSeries;
+    const u32 series = deal * gridDim.x + (deal % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+    return series * Job::kSeries + round % Job::kSeries;
+  }
+
+  static void start(u32 to, const TensorMap& map, Corner from, int line, int index,
+                    Barrier filled) {
+    if constexpr (Job::kBatched) {
+      start_box(to, map, 0, from.matrix, from.line + line, from.index + index, filled);
+    } else {
+      start_box(to, map, from.line + line, from.index + index, filled);
+    }
   }
 
   static void start_left(const Arguments& arguments, const Place& ring, Corner from) {
@@ -39,7 +52,7 @@ struct ByGroups {
     for (int index = 0; index < Panel::kLength; index += Panel::kChunk) {
       const u32 to = Memory::left(ring.stage).panel.unpermuted(line, index);
       if constexpr (kCluster == 1) {
-        start_box(to, arguments.left_map, from.line, from.index + index, ring.filled());
+        start(to, arguments.left_map, from, 0, index, ring.filled());
       } else {
         start_box_to_cluster<kCluster>(to, arguments.left_map, from.line + line, from.index + index,
                                        ring.filled());
@@ -54,8 +67,8 @@ struct ByGroups {
     for (int line = 0; line < Memory::kPieceLines; line += kMostLinesInBox) {
 #pragma unroll
       for (int index = 0; index < Memory::kPieceLength; index += panel.kChunk) {
-        start_box(panel.unpermuted(place.line + line, place.index + index), arguments.right_map,
-                  from.line + line, from.index + index, ring.filled());
+        start(panel.unpermuted(place.line + line, place.index + index), arguments.right_map, from,
+              line, index, ring.filled());
       }
     }
   }
@@ -122,11 +135,12 @@ struct ByGroups {
   static void run(const Arguments& arguments) {
     const int warp = warp_index();
     const Place ring{dynamic_shared() + Config::kStages * Memory::kBytes};
-    const Job job(arguments.product, blockIdx.x);
+    const Job job(arguments.product, job_in(0));
     if (threadIdx.x == 0) {
       ring.initialise(kConsumerWarps * kCluster);
       publish_barriers();
-    } else if (threadIdx.x == kThreads - 1 && arguments.left.rows * arguments.right.columns > 0) {
+    } else if (threadIdx.x == kThreads - 1 && arguments.left.rows * arguments.left.columns > 0 &&
+               arguments.right.rows * arguments.right.columns > 0) {
       prefetch(arguments.left_map);
       prefetch(arguments.right_map);
     }
@@ -140,11 +154,5 @@ struct ByGroups {
     if constexpr (kCluster > 1) synchronize_cluster();
   }
 };
-
-template <class Config>
-using SpmmByGroups = ByGroups<Config, SpmmJob<Config>>;
-
-template <class Config>
-using SampledByGroups = ByGroups<Config, SampledJob<Config>>;
 
 }  // namespace structjit::kernels

@@ -1,16 +1,17 @@
 #pragma once
 
-#include "block_sparse/cuda/jobs.hpp"
 #include "common/cuda/async_copy.hpp"
 #include "common/cuda/entry.hpp"
+#include "common/cuda/job.hpp"
 #include "common/cuda/warp_product.hpp"
 
 namespace structjit::kernels {
 
 /// The portable and mma.sync tiers. A block does one job: all its threads copy, a few steps ahead,
 /// and each warp multiplies its own rectangle of the result.
-template <class Config, class Job>
+template <class Config>
 struct ByWarps {
+  using Job = typename Config::Job;
   using Arguments = TiledArguments<typename Job::Product>;
   using Data = typename Config::Data;
   using Memory = Stages<Job>;
@@ -21,10 +22,12 @@ struct ByWarps {
   static constexpr int kOccupancy = Config::kOccupancy;
   static constexpr int kStrips = Config::kWarpRows / kStripRows;
 
-  static Lines<Data> lines_from(const Matrix& matrix, Corner corner) {
-    return {static_cast<const Data*>(matrix.data) + corner.line * matrix.row_stride + corner.index,
-            matrix.row_stride, static_cast<int>(matrix.rows) - corner.line,
-            static_cast<int>(matrix.columns) - corner.index};
+  static Lines<Data> lines_from(const Matrices& source, Corner corner) {
+    const i64 offset =
+        corner.matrix * source.stride + corner.line * source.row_stride + corner.index;
+    return {static_cast<const Data*>(source.data) + offset, source.row_stride,
+            static_cast<int>(source.rows) - corner.line,
+            static_cast<int>(source.columns) - corner.index};
   }
 
   static void start_step(const Arguments& arguments, Job& job, int step, int stage) {
@@ -71,11 +74,5 @@ struct ByWarps {
     }
   }
 };
-
-template <class Config>
-using SpmmByWarps = ByWarps<Config, SpmmJob<Config>>;
-
-template <class Config>
-using SampledByWarps = ByWarps<Config, SampledJob<Config>>;
 
 }  // namespace structjit::kernels

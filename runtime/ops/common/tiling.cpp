@@ -1,0 +1,130 @@
+#include "runtime/ops/common/tiling.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/core/dtype.hpp"
+
+namespace structjit {
+namespace {
+
+/// The shared memory for one step of a job, as kernels::Stages lays it out.
+int stage_bytes(const JobShape& job) {
+  const int line_bytes = job.depth * size_of(job.dtype);
+  return std::max(job.tile * line_bytes, 1024) + job.columns * line_bytes;
+}
+
+int stages_for(const JobShape& job, int blocks, int most, const Target& target) {
+  constexpr int kOtherBytes = 1280;
+  const int room = target.shared_memory_limit / blocks - kOtherBytes;
+  return std::clamp(room / stage_bytes(job), 2, most);
+}
+
+}  // namespace
+
+Config config_by_groups(const JobShape& job, int blocks, int cluster, const Target& target) {
+  return {"wgmma",
+          {{"columns", job.columns},
+           {"depth", job.depth},
+           {"stages", stages_for(job, blocks, 16, target)},
+           {"group_columns", std::min(job.columns, 256)},
+           {"cluster", cluster},
+           {"resident", blocks}}};
+}
+
+Config config_by_warps(const JobShape& job, Tier tier, const Target& target) {
+  const bool mma = tier == Tier::mma;
+  // Four warps if each then has 16 to 64 sums in a lane, or 128 for the largest mma.sync jobs.
+  const int warp_area = std::clamp(job.tile * job.columns / 4, 256, mma ? 4096 : 2048);
+  const int warp_rows = std::min({job.tile, warp_area > 1024 ? 64 : 32, warp_area / 16});
+  const int warps = job.tile * job.columns / warp_area;
+  const int resident_warps = warp_area == 4096 ? 8 : warp_area == 2048 ? 12 : 16;
+  const int blocks = std::max(resident_warps / warps, 1);
+  return {mma ? "mma" : "fma",
+          {{"columns", job.columns},
+           {"depth", job.depth},
+           {"stages", stages_for(job, blocks, 4, target)},
+           {"occupancy", blocks},
+           {"warp_rows", warp_rows},
+           {"warp_columns", warp_area / warp_rows}}};
+}
+
+Tiling::Tiling(DType dtype, int tile, const Job& job, const Config& config, const Target& target)
+    : dtype_(dtype),
+      tile_(tile),
+      job_(job),
+      config_(config),
+      by_groups_(config.kernel == "wgmma"),
+      tensor_cores_(config.kernel != "fma"),
+      columns_(config["columns"]),
+      depth_(config["depth"]),
+      cluster_(by_groups_ ? config["cluster"] : 1),
+      processors_(target.multiprocessors),
+      resident_blocks_(
+          by_groups_ ? config["resident"] * target.multiprocessors / cluster_ * cluster_ : 0) {}
+
+Kernel Tiling::instantiate(KernelSource source, std::string_view name) const {
+  const int stages = config_["stages"];
+  source.instance("Job", job_.name, job_.header);
+  source.number("kColumns", columns_).number("kDepth", depth_).number("kStages", stages);
+  Kernel kernel;
+  if (by_groups_) {
+    constexpr int kBarrierBytes = 16;
+    const int groups = std::max(tile_ / 64, 1) * columns_ / config_["group_columns"];
+    kernel = source.number("kGroupColumns", config_["group_columns"])
+                 .cluster(cluster_)
+                 .instantiate("common/cuda/by_groups.hpp", "ByGroups", name, 128 * groups + 32);
+    kernel.dynamic_shared_bytes = stages * kBarrierBytes;
+  } else {
+    const int warps = tile_ / config_["warp_rows"] * columns_ / config_["warp_columns"];
+    kernel = source.flag("kTensorCores", tensor_cores_)
+                 .number("kOccupancy", config_["occupancy"])
+                 .number("kWarpRows", config_["warp_rows"])
+                 .number("kWarpColumns", config_["warp_columns"])
+                 .instantiate("common/cuda/by_warps.hpp", "ByWarps", name, 32 * warps);
+  }
+  kernel.dynamic_shared_bytes += stages * stage_bytes({dtype_, tile_, columns_, depth_});
+  return kernel;
+}
+
+double Tiling::seconds_per_depth() const {
+  constexpr double kBytesPerSecond = 55e9;
+  const double multiply_adds_per_second = tensor_cores_ ? 2.5e12 : 0.15e12;
+  return std::max((tile_ + columns_) * size_of(dtype_) / kBytesPerSecond,
+                  tile_ * columns_ / multiply_adds_per_second);
+}
+
+std::int64_t Tiling::part_depth(std::int64_t jobs, std::int64_t depth) const {
+  constexpr double kLeastSecondsInPart = 5e-6;
+  const std::int64_t longest_sum = is_16_bit(dtype_) ? 1 << 17 : 1 << 13;
+  const auto worthwhile = static_cast<std::int64_t>(static_cast<double>(depth) *
+                                                    seconds_per_depth() / kLeastSecondsInPart);
+  const std::int64_t parts =
+      std::max(std::min(processors_ / jobs, worthwhile), ceil_div(depth, longest_sum));
+  return round_up(ceil_div(depth, parts), depth_);
+}
+
+void Tiling::describe(Launcher& launcher, const kernels::Matrices& source, Side side, int sharers,
+                      kernels::TensorMap& map) const {
+  constexpr int kLongestChunk = 64;
+  constexpr int kMostLines = 256;
+  if (!by_groups_ || source.rows == 0 || source.columns == 0) return;
+  launcher.describe(
+      {.data = source.data,
+       .rank = job_.batched ? 4U : 2U,
+       .extents = {source.columns, source.rows, source.count, 1},
+       .strides = {source.rows == 1 ? source.columns : source.row_stride,
+                   source.count == 1 ? source.columns : source.stride, source.columns},
+       .length = std::min(side.depth_in_line ? depth_ : side.piece, kLongestChunk),
+       .lines = std::min((side.depth_in_line ? side.piece : depth_) / sharers, kMostLines)},
+      map);
+}
+
+Grid Tiling::grid_for(std::int64_t jobs) const {
+  // Too many jobs to number become too many blocks, which the Launcher reports.
+  const bool one_each = resident_blocks_ == 0 || jobs > std::numeric_limits<int>::max();
+  return {one_each ? jobs : std::min(jobs / job_.series, resident_blocks_)};
+}
+
+}  // namespace structjit
