@@ -1,7 +1,7 @@
 # Header-only and compiled in, so users of the library need none of them.
 function(structjit_find_header target header package)
   string(TOUPPER "STRUCTJIT_${target}_INCLUDE_DIR" variable)
-  find_path(${variable} ${header})
+  find_path(${variable} ${header} PATH_SUFFIXES ${ARGN})
   if(NOT ${variable})
     message(FATAL_ERROR "structjit needs ${header}: install ${package}, or run scripts/setup")
   endif()
@@ -13,6 +13,8 @@ structjit_find_header(spdlog spdlog/logger.h libspdlog-dev)
 structjit_find_header(json nlohmann/json.hpp nlohmann-json3-dev)
 structjit_find_header(xxhash xxhash.h libxxhash-dev)
 structjit_find_header(cli11 CLI/CLI.hpp libcli11-dev)
+structjit_find_header(eigen Eigen/Eigenvalues libeigen3-dev eigen3)
+target_compile_definitions(structjit_eigen INTERFACE EIGEN_MPL2_ONLY)
 target_compile_definitions(structjit_spdlog INTERFACE FMT_HEADER_ONLY)
 
 find_package(Threads REQUIRED)

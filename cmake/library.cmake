@@ -20,7 +20,7 @@ target_compile_definitions(structjit_objects PRIVATE STRUCTJIT_VERSION="${PROJEC
 target_compile_options(structjit_objects PRIVATE -fno-semantic-interposition)
 target_link_libraries(structjit_objects
                       PUBLIC structjit_json Threads::Threads ${CMAKE_DL_LIBS}
-                      PRIVATE structjit_spdlog structjit_xxhash)
+                      PRIVATE structjit_spdlog structjit_xxhash structjit_eigen)
 
 add_library(structjit SHARED)
 add_library(structjit::structjit ALIAS structjit)

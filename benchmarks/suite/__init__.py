@@ -1,6 +1,6 @@
 """The rows of the benchmark, and how they are measured. Each family is one module."""
 
-from suite import attention, block_sparse, butterfly, fft, ldr, scan
+from suite import attention, block_sparse, butterfly, fft, ldr, monarch, scan
 
 FAMILIES = {
     "scan": scan.ROWS,
@@ -8,6 +8,8 @@ FAMILIES = {
     "fft": fft.ROWS,
     "fft_studies": fft.STUDIES,
     "ldr": ldr.ROWS,
+    "monarch": monarch.ROWS,
+    "monarch_studies": monarch.STUDIES,
     "sparse": block_sparse.ROWS,
     "sparse_studies": block_sparse.STUDIES,
     "sparse_break_even": block_sparse.BREAK_EVEN,

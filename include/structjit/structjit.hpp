@@ -13,6 +13,7 @@
 #include <structjit/fftconv.hpp>
 #include <structjit/ldr.hpp>
 #include <structjit/learned_fft.hpp>
+#include <structjit/monarch.hpp>
 #include <structjit/scan.hpp>
 #include <structjit/settings.hpp>
 #include <structjit/stream.hpp>

@@ -48,13 +48,14 @@ struct Argument<const TensorView<Void>*> {
 };
 
 /// Binds `call(stream, inputs..., outputs..., options...)`, which runs without the GIL.
-template <class... Parameters>
-void define_call(nb::module_& module, const char* name, void (*call)(Parameters...)) {
+template <class Result, class... Parameters>
+void define_call(nb::module_& module, const char* name, Result (*call)(Parameters...)) {
   module.def(name, [call](typename Argument<Parameters>::Given... given) {
     const std::tuple<Argument<Parameters>...> arguments(given...);
     const ForkDelay delay;
     const nb::gil_scoped_release released;
-    std::apply([call](const auto&... argument) { call(argument.get()...); }, arguments);
+    return std::apply([call](const auto&... argument) { return call(argument.get()...); },
+                      arguments);
   });
 }
 

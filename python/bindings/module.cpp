@@ -11,6 +11,6 @@ NB_MODULE(_native, module) {
   ForkDelay::register_hooks();
   for (const auto bind :
        {bind_readers, bind_runtime, bind_stream, bind_scan, bind_butterfly, bind_learned,
-        bind_sparse_formats, bind_block_sparse, bind_attention, bind_fft, bind_ldr})
+        bind_sparse_formats, bind_block_sparse, bind_attention, bind_fft, bind_ldr, bind_monarch})
     bind(module);
 }

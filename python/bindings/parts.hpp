@@ -16,6 +16,7 @@ void bind_butterfly(nanobind::module_& module);
 void bind_ldr(nanobind::module_& module);
 void bind_learned(nanobind::module_& module);
 void bind_fft(nanobind::module_& module);
+void bind_monarch(nanobind::module_& module);
 void bind_scan(nanobind::module_& module);
 
 }  // namespace structjit::python

@@ -32,6 +32,7 @@ from structjit._ldr.products import (
     toeplitz_krylov_transpose_multiply,
 )
 from structjit._learned import LearnedButterfly, factorize_butterfly, learn_butterfly, learn_fft
+from structjit._monarch import blockdiag_butterfly_multiply, blockdiag_multiply, project_to_monarch
 from structjit._native import Error
 from structjit._runtime import configure, set_log_level, settings, stats
 from structjit._scan import linear_recurrence
@@ -44,6 +45,8 @@ __all__ = [
     "LearnedButterfly",
     "attention",
     "block_sparse_attention",
+    "blockdiag_butterfly_multiply",
+    "blockdiag_multiply",
     "butterfly_multiply",
     "circulant_multiply",
     "configure",
@@ -63,6 +66,7 @@ __all__ = [
     "learn_fft",
     "linear_recurrence",
     "local_attention",
+    "project_to_monarch",
     "rfft",
     "sampled_product",
     "set_log_level",

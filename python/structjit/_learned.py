@@ -12,7 +12,7 @@ from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._butterfly import butterfly_multiply
 from structjit._numpy import NUMPY
-from structjit._places import HOST, Place, choose_place, move, place_of, type_name
+from structjit._places import HOST, Place, choose_place, move, on_host, place_of, type_name
 
 
 class Residual(NamedTuple):
@@ -113,14 +113,15 @@ def learn_butterfly(
     With `bit_reversal` the input is reordered first, as the DFT needs.
     """
     place, training = place_of(matrix, "matrix"), _training(steps, batch, rate, seed)
-    fitted = _native.learn_butterfly(_stream(place), _on_host(matrix), bool(bit_reversal), training)
+    values = on_host("matrix", matrix)
+    fitted = _native.learn_butterfly(_stream(place), values, bool(bit_reversal), training)
     return _adopt(fitted, place)
 
 
 def factorize_butterfly(matrix: ArrayT, *, bit_reversal: bool = True) -> LearnedButterfly:
     """As `learn_butterfly`, but by the hierarchical SVD. It is exact for a true butterfly."""
-    place = place_of(matrix, "matrix")
-    fitted = _native.factorize_butterfly(_stream(place), _on_host(matrix), bool(bit_reversal))
+    place, values = place_of(matrix, "matrix"), on_host("matrix", matrix)
+    fitted = _native.factorize_butterfly(_stream(place), values, bool(bit_reversal))
     return _adopt(fitted, place)
 
 
@@ -129,11 +130,6 @@ def _training(steps: int, batch: int, rate: float, seed: int) -> _native.Trainin
         if not 0 <= operator.index(value) < 2**bits:
             raise ValueError(f"{name} is {value}, but must be at least 0 and below 2**{bits}")
     return _native.TrainingOptions(int(steps), int(batch), float(rate), int(seed))
-
-
-def _on_host(matrix: Array) -> Array:
-    values = move(matrix.float() if type_name(matrix.dtype) == "bfloat16" else matrix, HOST)
-    return NUMPY.admit("matrix", values, values)
 
 
 def _stream(place: Place) -> _native.Stream:

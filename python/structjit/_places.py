@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from structjit._arrays import Array, wrong_kind
+from structjit._numpy import NUMPY
 
 
 class Place(NamedTuple):
@@ -111,3 +112,9 @@ def usable_in_training(framework: str) -> contextlib.AbstractContextManager[Any]
     import torch
 
     return torch.inference_mode(False)
+
+
+def on_host(name: str, array: Array) -> Array:
+    """The argument `name` as the library takes it from NumPy, where bfloat16 becomes float32."""
+    values = move(array.float() if type_name(array.dtype) == "bfloat16" else array, HOST)
+    return NUMPY.admit(name, values, values)

@@ -9,6 +9,7 @@
 #include "runtime/ops/butterfly/operation.hpp"
 #include "runtime/ops/fft/operation.hpp"
 #include "runtime/ops/ldr/operation.hpp"
+#include "runtime/ops/monarch/operation.hpp"
 #include "runtime/ops/scan/operation.hpp"
 
 namespace structjit {
@@ -19,7 +20,7 @@ std::span<const Operation* const> operations() {
        &butterfly::kDiagMult, &butterfly::kBitReverse, &block_sparse::kSpmm,
        &block_sparse::kSampledProduct, &sparse_attention::kAttention, &sparse_attention::kBlockMask,
        &fourier::kTransform, &fourier::kConvolution, &fourier::kWelch, &fourier::kSteps,
-       &ldr::kSteps});
+       &ldr::kSteps, &monarch::kBlockdiagMultiply});
   return kOperations;
 }
 

@@ -114,6 +114,10 @@ def fastfood(x, s, g, b, bias):
     return FASTFOOD.call(x, s, g, b, bias, order)
 
 
+def monarch_with_bias(x, w1, w2, bias):
+    return structjit.blockdiag_butterfly_multiply(x, w1, w2, bias=bias)
+
+
 SAMPLES = {
     "krylov": Sample(structjit.krylov_multiply, lambda size: [(3,), (2, 4), (size, 2, 4)]),
     "ldr": Sample(
@@ -137,6 +141,8 @@ SAMPLES = {
     "butterfly": Sample(
         butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 5)]
     ),
+    "blockdiag": Sample(structjit.blockdiag_multiply, lambda size: [(size, 6), (2, 4, 3)]),
+    "monarch": Sample(monarch_with_bias, lambda size: [(size, 6), (2, 4, 3), (4, 3, 2), (12,)]),
     "hadamard": Sample(
         partial(structjit.hadamard_transform, normalize=True),
         lambda size: [(size, 8)],
@@ -161,6 +167,9 @@ LAYERS = {
     "HyenaFilter": partial(nn.HyenaFilter, 12, seq_len=16, bidirectional=True),
     "Butterfly": partial(nn.Butterfly, 16, 16),
     "ButterflyBmm": partial(nn.ButterflyBmm, 16, 16, 12),
+    "MonarchLinear": lambda: torch.nn.Sequential(
+        nn.MonarchLinear(16, 21), nn.BlockdiagLinear(21, 16, shuffle=True)
+    ),
     "SparseLinear": lambda: torch.nn.Sequential(
         nn.SparseLinear(16, 64, tile=16), torch.nn.GELU(), nn.SparseLinear(64, 16, tile=1)
     ),

@@ -24,6 +24,7 @@ from structjit.nn._ldr import (
     ToeplitzLikeC,
     VandermondeLike,
 )
+from structjit.nn._monarch import BlockdiagLinear, MonarchLinear
 from structjit.nn._patterns import BlockdiagSparsityConfig, butterfly_factor_to_matrix
 from structjit.nn._permutation import FixedPermutation, perm2butterfly
 from structjit.nn._sparse import SparseLinear, SparseMatmul
@@ -31,6 +32,7 @@ from structjit.nn._structured import Circulant, FastFood, LowRank, Unconstrained
 
 __all__ = [
     "LDR",
+    "BlockdiagLinear",
     "BlockdiagSparsityConfig",
     "Butterfly",
     "ButterflyBase4",
@@ -46,6 +48,7 @@ __all__ = [
     "LDRTridiagonal",
     "LDRTridiagonalC",
     "LowRank",
+    "MonarchLinear",
     "SparseLinear",
     "SparseMatmul",
     "StructuredLinear",

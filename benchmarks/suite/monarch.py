@@ -1,0 +1,71 @@
+"""Monarch products against the dense layer that they replace, and against two batched products."""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+import structjit
+from suite.rows import Pass, Peer, Row, Workload
+
+TIMES = " \N{MULTIPLICATION SIGN} "
+DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32, "c64": torch.complex64}
+
+
+def two_products(x: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+    rows = len(x)
+    middle = torch.bmm(x.view(rows, len(w1), -1).transpose(0, 1), w1.mT).transpose(0, 1)
+    by_block = middle.reshape(rows, -1, len(w2)).permute(2, 0, 1).contiguous()
+    return torch.bmm(by_block, w2.mT).permute(1, 2, 0).reshape(rows, -1)
+
+
+def monarch(rows: int, n: int, blocks: int, type_name: str = "bf16") -> Workload:
+    dtype, side = DTYPES[type_name], n // blocks
+
+    def make_inputs(device: str) -> tuple[Tensor, ...]:
+        def weights(size: int, count: int) -> Tensor:
+            return torch.randn(count, size, size, dtype=dtype, device=device) / math.sqrt(size)
+
+        x = torch.randn(rows, n, dtype=dtype, device=device)
+        return x, weights(side, blocks), weights(side, blocks)
+
+    @cache
+    def dense() -> Tensor:
+        return torch.randn(n, n, dtype=dtype, device="cuda")
+
+    work = 4 * rows * n * side
+    return Workload(
+        description=f"{type_name} {rows}{TIMES}{n}, {blocks} blocks",
+        make_inputs=make_inputs,
+        ours=structjit.blockdiag_butterfly_multiply,
+        reference=two_products,
+        yardstick=lambda x, w1, w2: x @ dense().T,
+        # The dense layer's backward pass is two such products.
+        passes=[Pass(work), Pass(2 * work, yardsticks=2)],
+        peers=[Peer("two bmm", lambda: two_products)],
+        unit="TFLOP/s",
+    )
+
+
+def against_products(workload: Workload) -> Workload:
+    passes = [replace(half, yardsticks=1) for half in workload.passes]
+    return replace(workload, yardstick=["two bmm"], passes=passes)
+
+
+def few_rows(blocks: int) -> list[Workload]:
+    return [monarch(rows, 4096, blocks) for rows in (1, 16)]
+
+
+ROWS = [
+    Row("M1", "cuda", (1.4, 0), [monarch(32768, 1024, 32)]),
+    Row("M2", "cuda", (2.5, 0), [monarch(8192, 4096, 64)]),
+    Row("M3", "cuda", (1.25, 0), [monarch(8192, 4096, 4)]),
+    Row("few rows", "cuda", (1.0,), [*few_rows(4), *few_rows(64), monarch(16, 4096, 4, "f32")]),
+]
+
+STUDIES = [
+    Row("monarch f32", "cuda", (0, 0), [against_products(monarch(8192, 1024, 32, "f32"))]),
+    Row("monarch c64", "cuda", (0, 0), [against_products(monarch(8192, 1024, 32, "c64"))]),
+]

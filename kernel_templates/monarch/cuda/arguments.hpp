@@ -1,0 +1,131 @@
+#pragma once
+
+#include "common/arguments.hpp"
+
+// What the host passes to the kernels that keep whole rows on chip. The library includes this too.
+namespace structjit::kernels {
+
+/// A "unit" is 16 bytes: eight features of one row in global memory, and one feature of eight rows,
+/// an "octet", in shared memory.
+inline constexpr int kUnit = 8;
+
+/// Weights are multiplied in "patches" of 32 by 32.
+inline constexpr int kPatch = 32;
+inline constexpr int kPatchBytes = 2 * kPatch * kPatch;
+
+constexpr int patches_in(int extent) { return (extent + kPatch - 1) / kPatch; }
+
+/// Of one octet in shared memory, which holds whole groups of eight units.
+constexpr int plane_bytes(int features) { return (features + 63) / 64 * 64 * 16; }
+
+/// A block-diagonal matrix, or the slice of it that one thread block has. 0 blocks is none at all.
+struct FactorShape {
+  int blocks = 0;
+  int inputs = 0;
+  int outputs = 0;
+  int interleaved = 0;  ///< Adjacent features belong to adjacent blocks.
+
+  [[nodiscard]] constexpr int patches() const {
+    return blocks * patches_in(inputs) * patches_in(outputs);
+  }
+  [[nodiscard]] constexpr int features() const { return blocks * largest(inputs, outputs); }
+
+  /// Otherwise each block's outputs take the place of its inputs.
+  [[nodiscard]] constexpr bool moves() const { return interleaved == 0 && inputs != outputs; }
+};
+
+/// The `units` that a thread block has of each row lie in runs of `run`. If `turned`, adjacent
+/// features come from one run after another, and `units` is a multiple of 8.
+struct RowLayout {
+  int units = 0;
+  int run = 0;
+  int turned = 0;
+};
+
+/// What RowTiles does with each tile of rows, in the order of the members. Any step but the first
+/// may be empty. All are ints, so that it can be written into a kernel's source.
+struct TileProgram {
+  RowLayout main{};
+  FactorShape before{};
+  RowLayout other{};
+  FactorShape summed{};  ///< Its gradient gains the products of the main and the other tile.
+  int main_is_output = 0;
+  FactorShape after{};
+  RowLayout result{};
+
+  int octets = 0;
+  int warp_octets = 0;  ///< A warp multiplies this many at once.
+  int warps = 0;
+  /// Each eight features are permuted so that those this far apart lie in different banks. It is a
+  /// multiple of 8, and 0 for no permutation.
+  int stride = 0;
+  int main_stages = 1;
+  int other_stages = 0;   ///< At most `main_stages`.
+  int keeps_weights = 0;  ///< In shared memory.
+
+  [[nodiscard]] constexpr int main_features() const {
+    return largest(largest(main.units, result.units) * kUnit,
+                   largest(before.features(), after.features()));
+  }
+  [[nodiscard]] constexpr int main_bytes() const { return octets * plane_bytes(main_features()); }
+  [[nodiscard]] constexpr int other_bytes() const {
+    return octets * plane_bytes(other.units * kUnit);
+  }
+  [[nodiscard]] constexpr bool has_spare() const { return before.moves() || after.moves(); }
+
+  // Shared memory starts with any weights.
+  [[nodiscard]] constexpr int main_offset() const {
+    return keeps_weights * (before.patches() + after.patches()) * kPatchBytes;
+  }
+  [[nodiscard]] constexpr int other_offset() const {
+    return main_offset() + main_stages * main_bytes();
+  }
+  [[nodiscard]] constexpr int spare_offset() const {
+    return other_offset() + other_stages * other_bytes();
+  }
+  [[nodiscard]] constexpr int zeros_offset() const {
+    return spare_offset() + (has_spare() ? main_bytes() : 0);
+  }
+  [[nodiscard]] constexpr int shared_bytes() const { return zeros_offset() + 16; }
+};
+
+/// Unit u of a slice starts at element slice * slice_stride + u / run * pitch + u % run * 8 of a
+/// row.
+struct SlicedRows {
+  void* data;
+  i64 row_stride;
+  int slice_stride;
+  int pitch;
+};
+
+/// The blocks of the grid take the slices in turn. Those of one slice, its "workers", share the
+/// rows.
+struct RowTileArguments {
+  SlicedRows main;
+  SlicedRows other;
+  SlicedRows result;  ///< If its data is null, the steps from `after` on are left out.
+  const void* before;
+  const void* after;
+  const void* bias;  ///< Of `after`, or null.
+  i64 bias_stride;
+  float* partials;  ///< [workers, blocks, outputs, inputs], or null if no gradient is wanted.
+  i64 rows;
+  u32 slices;
+  u32 workers;
+};
+
+/// Copies weights into patches, in the order in which the lanes of a warp load them.
+struct PatchArguments {
+  static constexpr int kMostFactors = 3;
+  static constexpr int kThreads = kPatchBytes / sizeof(u32);
+
+  struct Factor {
+    Matrices weights;  ///< Outputs by inputs.
+    void* packed;
+    int patches;
+  };
+
+  Factor factors[kMostFactors];
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,200 @@
+#pragma once
+
+#include "monarch/cuda/feature_tile.hpp"
+
+// What a block-diagonal factor does with FeatureTiles. Its weights take the rows of the tensor
+// cores' products, and the tiles' octets their columns.
+namespace structjit::kernels {
+
+/// The features on one side of a factor, kSize for each of its blocks.
+template <FactorShape kShape, int kSize>
+struct FactorSide {
+  static constexpr int kPatches = patches_in(kSize);
+
+  static bool has(u32 index) { return kSize % kPatch == 0 || index < kSize; }
+
+  static u32 feature(u32 block, u32 index) {
+    return kShape.interleaved != 0 ? index * kShape.blocks + block : block * kSize + index;
+  }
+
+  /// Each lane names a feature of the block, and an octet.
+  template <bool kTransposed, class Tile>
+  static Square load(const Tile& tile, u32 block, u32 index, u32 octet) {
+    return tile.template load_features<kTransposed>(feature(block, index), has(index), octet);
+  }
+};
+
+/// The packed weights of a slice, in global memory or, if the program keeps them, in shared memory.
+template <class Config, FactorShape kShape>
+class Factor {
+  using Data = typename Config::Data;
+  using Inputs = FactorSide<kShape, kShape.inputs>;
+  using Outputs = FactorSide<kShape, kShape.outputs>;
+  static constexpr bool kKept = Config::kProgram.keeps_weights != 0;
+  static constexpr u32 kWarps = Config::kProgram.warps;
+  static constexpr u32 kBlocks = kShape.blocks;
+  static constexpr u32 kSquares = kShape.patches() * kPatchBytes / sizeof(Square);
+  static constexpr int kAtOnce = Config::kProgram.warp_octets;
+
+ public:
+  /// Starts any copy to `offset` of shared memory.
+  Factor(const void* packed, int slice, int offset, const void* bias = nullptr, i64 bias_stride = 0)
+      : global_(static_cast<const uint4*>(packed) + u64{kSquares} * slice),
+        shared_(dynamic_shared() + offset),
+        bias_(bias == nullptr ? nullptr
+                              : static_cast<const Data*>(bias) +
+                                    slice * kBlocks * kShape.outputs * bias_stride),
+        bias_stride_(bias_stride) {
+    if constexpr (kKept && kBlocks > 0) {
+      for (u32 i = threadIdx.x; i < kSquares; i += kWarps * kWarpThreads)
+        start_copy(shared_ + i * sizeof(Square), global_ + i, true);
+    }
+  }
+
+  /// A warp takes all of a block's inputs for a few octets before it writes, so `to` may be `from`.
+  template <class Tile>
+  void multiply(const Tile& from, const Tile& to) const {
+    // A branch further in would keep the weights' loads from starting together.
+    bias_ == nullptr ? multiply_blocks<false>(from, to) : multiply_blocks<true>(from, to);
+  }
+
+ private:
+  template <bool kBiased, class Tile>
+  void multiply_blocks(const Tile& from, const Tile& to) const {
+    constexpr u32 kGroups = Config::kProgram.octets / kAtOnce;
+    constexpr bool kIsLight = kShape.patches() == kBlocks && Config::kProgram.summed.blocks == 0;
+    share_among_warps<kBlocks * kGroups, kWarps, kIsLight ? 2 : 1>([&](u32 item) {
+      multiply_block<kBiased>(from, to, item / kGroups, item % kGroups * kAtOnce);
+    });
+  }
+
+  Square weights_at(u32 block, int strip, int step) const {
+    const u32 patch = (block * Outputs::kPatches + strip / 2) * Inputs::kPatches + step / 2;
+    const u32 index = (patch * 4 + strip % 2 * 2 + step % 2) * kWarpThreads + lane_index();
+    return bit_cast<Square>(kKept ? shared_pointer<uint4>(shared_)[index] : __ldg(global_ + index));
+  }
+
+  template <bool kBiased, class Tile>
+  void multiply_block(const Tile& from, const Tile& to, u32 block, int first_octet) const {
+    Square inputs[Inputs::kPatches][kAtOnce];
+#pragma unroll
+    for (int i = 0; i < Inputs::kPatches * kAtOnce; ++i) {
+      inputs[i / kAtOnce][i % kAtOnce] = Inputs::template load<true>(
+          from, block, i / kAtOnce * kPatch + lane_index(), first_octet + i % kAtOnce);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int strip = 0; strip < (kShape.outputs + kStripRows - 1) / kStripRows; ++strip) {
+      Strip<kUnit * kAtOnce> sums{};
+#pragma unroll
+      for (int step = 0; step < (kShape.inputs + 15) / 16; ++step) {
+        const Square left = weights_at(block, strip, step);
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i)
+          Mma::add_block<Data>(sums.at + 4 * i, left, inputs[step / 2][i].words + step % 2 * 2);
+      }
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const u32 index = kStripRows * strip + sums.row_of(2 * half);
+        if (!Outputs::has(index)) continue;
+        const u32 feature = Outputs::feature(block, index);
+        const float bias = kBiased ? widen(bias_[feature * bias_stride_]) : -0.0F;  // -0 is free.
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          const float* pair = sums.at + 4 * i + 2 * half;
+          *to.word_at(feature, first_octet + i) = pack_pair<Data>(pair[0] + bias, pair[1] + bias);
+        }
+      }
+    }
+  }
+
+  const uint4* global_;
+  u32 shared_;
+  const Data* bias_;
+  i64 bias_stride_;
+};
+
+/// A factor's gradient, summed in registers over all the tiles of a thread block.
+template <class Config, FactorShape kShape>
+class FactorGradient {
+  using Inputs = FactorSide<kShape, kShape.inputs>;
+  using Outputs = FactorSide<kShape, kShape.outputs>;
+  static constexpr u32 kWarps = Config::kProgram.warps;
+  static constexpr u32 kPatches = kShape.patches();
+  static constexpr int kOwn = (kPatches + kWarps - 1) / kWarps;
+
+ public:
+  template <class OutputTile, class InputTile>
+  void add(const OutputTile& outputs, const InputTile& inputs) {
+    constexpr int kOctets = Config::kProgram.octets;
+    static_assert(kOctets % 2 == 0);
+#pragma unroll
+    for (int own = 0; own < kOwn; ++own) {
+      const Patch patch(own);
+      if (!patch.exists) continue;
+#pragma unroll 1
+      for (int octet = 0; octet < kOctets; octet += 2) {
+        const u32 line = lane_index() % 8;
+        const u32 minor = lane_index() / 8 % 2;
+        const u32 major = lane_index() / 16;
+        Square rows[2];
+        Square columns[2];
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          rows[i] = Outputs::template load<false>(
+              outputs, patch.block, patch.down * kPatch + 16 * i + 8 * minor + line, octet + major);
+          columns[i] = Inputs::template load<false>(
+              inputs, patch.block, patch.across * kPatch + 16 * i + 8 * major + line,
+              octet + minor);
+        }
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          Mma::add_block<typename Config::Data>(sums_[own][i / 4].at + i % 4 * 4, rows[i / 4],
+                                                columns[i / 2 % 2].words + i % 2 * 2);
+        }
+      }
+    }
+  }
+
+  /// `to` is [blocks, outputs, inputs].
+  void write(float* to) const {
+#pragma unroll
+    for (int own = 0; own < kOwn; ++own) {
+      const Patch patch(own);
+#pragma unroll
+      for (int i = 0; i < kPatch; i += 2) {
+        const u32 row = patch.down * kPatch + i / 16 * 16 + Strip<kPatch>::row_of(i % 16);
+        const u32 column = patch.across * kPatch + Strip<kPatch>::column_of(i % 16);
+        if (!patch.exists || !Outputs::has(row) || !Inputs::has(column)) continue;
+        float* first = to + (patch.block * kShape.outputs + row) * kShape.inputs + column;
+        const float* pair = sums_[own][i / 16].at + i % 16;
+        if constexpr (kShape.inputs % 2 == 0) {
+          *reinterpret_cast<float2*>(first) = {pair[0], pair[1]};
+        } else {
+          first[0] = pair[0];
+          if (Inputs::has(column + 1)) first[1] = pair[1];
+        }
+      }
+    }
+  }
+
+ private:
+  struct Patch {
+    bool exists;
+    u32 block;
+    u32 down;
+    u32 across;
+
+    explicit Patch(int own) {
+      const u32 number = own * kWarps + threadIdx.x / kWarpThreads;
+      exists = kPatches % kWarps == 0 || number < kPatches;
+      block = number / Inputs::kPatches / Outputs::kPatches;
+      down = number / Inputs::kPatches % Outputs::kPatches;
+      across = number % Inputs::kPatches;
+    }
+  };
+
+  Strip<kPatch> sums_[kOwn][2] = {};
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,134 @@
+#pragma once
+
+#include "common/cuda/entry.hpp"
+#include "monarch/cuda/factor.hpp"
+
+namespace structjit::kernels {
+
+/// Runs a TileProgram on tile after tile of rows, for small blocks and 16-bit types.
+template <class Config>
+class RowTiles {
+  using Data = typename Config::Data;
+  static constexpr RowLayout kMain = Config::kProgram.main;
+  static constexpr RowLayout kOther = Config::kProgram.other;
+  static constexpr RowLayout kResult = Config::kProgram.result;
+  static constexpr FactorShape kBefore = Config::kProgram.before;
+  static constexpr FactorShape kSummed = Config::kProgram.summed;
+  static constexpr FactorShape kAfter = Config::kProgram.after;
+  static constexpr int kRows = kUnit * Config::kProgram.octets;
+  using MainTile = FeatureTile<Config, Config::kProgram.main_features()>;
+  using OtherTile = FeatureTile<Config, kOther.units * kUnit>;
+
+ public:
+  using Arguments = RowTileArguments;
+  static constexpr int kThreads = Config::kProgram.warps * kWarpThreads;
+  static constexpr int kOccupancy = Config::kOccupancy;
+
+  static void run(const Arguments& arguments) {
+    constexpr int kZeros = Config::kProgram.zeros_offset();
+    if (threadIdx.x == 0) *shared_pointer<uint4>(dynamic_shared() + kZeros) = {};
+    if constexpr (kSummed.blocks == 0) {
+      walk(arguments, [](const MainTile& /*main*/, const OtherTile& /*other*/) {});
+    } else {
+      FactorGradient<Config, kSummed> gradient;
+      walk(arguments, [&](const MainTile& main, const OtherTile& other) {
+        Config::kProgram.main_is_output != 0 ? gradient.add(main, other)
+                                             : gradient.add(other, main);
+      });
+      constexpr u64 kWeights = kSummed.blocks * kSummed.outputs * kSummed.inputs;
+      if (arguments.partials != nullptr) gradient.write(arguments.partials + blockIdx.x * kWeights);
+    }
+  }
+
+ private:
+  /// A turn commits one batch of copies for the other tile, if the program has one, and then one
+  /// for the main tile. The turns before the first fill the stages.
+  template <class AddGradient>
+  static void walk(const Arguments& arguments, const AddGradient& add_gradient) {
+    constexpr TileProgram kProgram = Config::kProgram;
+    constexpr bool kHasOther = kSummed.blocks > 0;
+    constexpr int kMainStages = kProgram.main_stages;
+    constexpr int kOtherStages = largest(kProgram.other_stages, 1);
+    const auto main_in = [](u32 turn) {
+      return MainTile(Config::kProgram.main_offset() +
+                      turn % kMainStages * Config::kProgram.main_bytes());
+    };
+    const auto other_in = [](u32 turn) {
+      return OtherTile(Config::kProgram.other_offset() +
+                       turn % kOtherStages * Config::kProgram.other_bytes());
+    };
+    const MainTile spare(kProgram.spare_offset());
+    const bool sums = kHasOther && arguments.partials != nullptr;
+    const bool writes = kAfter.blocks > 0 && arguments.result.data != nullptr;
+
+    const int slice = blockIdx.x % arguments.slices;
+    const u32 worker = blockIdx.x / arguments.slices;
+    const auto row_in = [&](u32 turn) { return i64{worker + turn * arguments.workers} * kRows; };
+    const auto start_other = [&](int turn) {
+      if constexpr (kHasOther) {
+        if (sums && turn >= 0)
+          other_in(turn).template start_load<kOther>(arguments.other, slice, row_in(turn),
+                                                     arguments.rows);
+        commit_copies();
+      }
+    };
+    const auto start_main = [&](int turn) {
+      main_in(turn).template start_load<kMain>(arguments.main, slice, row_in(turn), arguments.rows);
+      commit_copies();
+    };
+
+    const Factor<Config, kBefore> before(arguments.before, slice, 0);
+    const Factor<Config, kAfter> after(arguments.after, slice, kBefore.patches() * kPatchBytes,
+                                       kHasOther ? nullptr : arguments.bias, arguments.bias_stride);
+#pragma unroll 1
+    for (int turn = -kMainStages; turn < 0; ++turn) {
+      start_other(turn + kOtherStages);
+      start_main(turn + kMainStages);
+    }
+#pragma unroll 1
+    for (int turn = 0; row_in(turn) < arguments.rows; ++turn) {
+      const MainTile loaded = main_in(turn);
+      const MainTile middle = kProgram.before.moves() ? spare : loaded;
+      const MainTile last = kProgram.has_spare() ? spare : loaded;
+      wait_for_copies<(kMainStages - 1) * (kHasOther ? 2 : 1)>();
+      loaded.template finish_load<kMain>();
+      if constexpr (kMainStages == 1)
+        prefetch(arguments.main, slice, row_in(turn + 1), arguments.rows);
+      if constexpr (kBefore.blocks > 0) {
+        __syncthreads();
+        before.multiply(loaded, middle);
+      }
+      if constexpr (kHasOther) {
+        wait_for_copies<2 * kOtherStages - 1>();
+        if (sums) other_in(turn).template finish_load<kOther>();
+        __syncthreads();
+        if (sums) add_gradient(middle, other_in(turn));
+      }
+      __syncthreads();
+      start_other(turn + kOtherStages);
+      if constexpr (kAfter.blocks > 0) {
+        if (writes) after.multiply(middle, last);
+        __syncthreads();
+        if (writes)
+          last.template store<kResult>(arguments.result, slice, row_in(turn), arguments.rows);
+        __syncthreads();
+      }
+      start_main(turn + kMainStages);
+    }
+    wait_for_copies<0>();
+  }
+
+  /// With one stage, this keeps the memory busy while the block multiplies.
+  static void prefetch(const SlicedRows& from, int slice, i64 first_row, i64 rows) {
+    constexpr u32 kUnits = kMain.units;
+    constexpr u32 kUnitsInLine = 8;
+    constexpr u32 kLines = (kUnits + kUnitsInLine - 1) / kUnitsInLine;
+    for (u32 i = threadIdx.x; i < kLines * kRows && first_row + i / kLines < rows; i += kThreads) {
+      prefetch_to_l2(static_cast<const Data*>(from.data) +
+                     (first_row + i / kLines) * from.row_stride +
+                     (slice * kUnits + i % kLines * kUnitsInLine) * kUnit);
+    }
+  }
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,136 @@
+"""Block-diagonal and Monarch matrices."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from structjit import _native
+from structjit._arrays import Array, ArrayT, Framework
+from structjit._operation import Gradient, Operation, autocast_down
+from structjit._places import move, on_host, place_of
+
+
+class MonarchFactors(NamedTuple):
+    w1: Array
+    w2: Array
+    #: The Frobenius norm of the error, over that of the matrix.
+    residual: float
+
+
+def blockdiag_multiply(x: ArrayT, weight: ArrayT, *, bias: ArrayT | None = None) -> ArrayT:
+    """Computes y[..., j * q + a] = sum over t of weight[j, a, t] * x[..., j * p + t].
+
+    `weight` is [k, q, p] and `bias` is [k * q], both with the type of `x`. In PyTorch it is
+    differentiable once, in all three. Autocast casts real ones to its own type.
+    """
+    result: ArrayT = _FORWARD.call(x, weight, None, bias)
+    return result
+
+
+def blockdiag_butterfly_multiply(
+    x: ArrayT, w1: ArrayT, w2: ArrayT, *, bias: ArrayT | None = None
+) -> ArrayT:
+    """Multiplies by a Monarch matrix.
+
+    With u = blockdiag_multiply(x, w1), y[..., c * l + j] = sum over i of w2[j, c, i] *
+    u[..., i * l + j]. `w1` is [k, q, p], `w2` is [l, s, r] with l * r = k * q, and `bias` is
+    [s * l]. Types, gradients and autocast are as in `blockdiag_multiply`.
+    """
+    if w2 is None:
+        raise TypeError("w2 is None; blockdiag_multiply takes a single factor")
+    result: ArrayT = _FORWARD.call(x, w1, w2, bias)
+    return result
+
+
+def project_to_monarch(
+    matrix: Array,
+    nblocks: int | None = None,
+    *,
+    shapes: tuple[Sequence[int], Sequence[int]] | None = None,
+) -> MonarchFactors:
+    """The Monarch matrix that is nearest to `matrix` in the Frobenius norm. It works on the CPU.
+
+    Args:
+        matrix: [outputs, inputs], like the weight of a linear layer.
+        nblocks: Of both factors, as in `nn.MonarchLinear`. It must divide both extents. The
+            default is the square root of the inputs.
+        shapes: Those of w1 and w2, in place of `nblocks`.
+
+    Returns:
+        Factors of the kind, type and device of `matrix`. The residual of bfloat16 ones is taken
+        before they are rounded.
+    """
+    place, values = place_of(matrix, "matrix"), on_host("matrix", matrix)
+    if shapes is None:
+        shapes = _layer_shapes(values.shape, nblocks)
+    elif nblocks is not None:
+        raise ValueError("nblocks and shapes are both given, but only one may be")
+    factors = [np.empty(shape, values.dtype) for shape in shapes]
+    residual = _native.project_to_monarch(values, *factors)
+    w1, w2 = (move(factor, place) for factor in factors)
+    if place.framework == "torch":
+        w1, w2 = w1.to(matrix.dtype), w2.to(matrix.dtype)
+    return MonarchFactors(w1, w2, residual)
+
+
+def _layer_shapes(shape: Sequence[int], nblocks: int | None) -> tuple[list[int], list[int]]:
+    if len(shape) != 2:
+        raise ValueError(f"matrix has shape {list(shape)}, but needs [outputs, inputs]")
+    blocks = math.isqrt(shape[1]) if nblocks is None else operator.index(nblocks)
+    if blocks < 1 or shape[0] % blocks or shape[1] % blocks:
+        raise ValueError(f"nblocks is {blocks}, but must divide both extents of {list(shape)}")
+    outputs, inputs = shape[0] // blocks, shape[1] // blocks
+    return [blocks, inputs, inputs], [blocks, outputs, inputs]
+
+
+def _forward(
+    framework: Framework, x: Array, w1: Array, w2: Array | None, bias: Array | None
+) -> Array:
+    last = w1 if w2 is None else w2
+    # The library explains what is wrong with weights of another rank.
+    features = last.shape[0] * last.shape[1] if last.ndim == 3 else 1
+    y = framework.empty(x, (*x.shape[:-1], features))
+    framework.launch(_native.blockdiag_multiply, (x, w1, w2, bias), (y,))
+    return y
+
+
+def _backward(
+    framework: Framework, grad_y: Array, x: Array, w1: Array, w2: Array | None, *wanted: bool
+) -> tuple[Array | None, ...]:
+    gradients = tuple(
+        framework.empty(like, like.shape) if want and like is not None else None
+        for like, want in zip((x, w1, w2), wanted, strict=True)
+    )
+    framework.launch(_native.blockdiag_multiply_backward, (grad_y, x, w1, w2), gradients)
+    return gradients
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
+    ctx.save_for_backward(*inputs[:3])
+
+
+def _differentiate(ctx: Any, grad_y: Array) -> tuple[Array | None, ...]:
+    *wanted, for_bias = ctx.needs_input_grad
+    gradients = _BACKWARD.call(grad_y, *ctx.saved_tensors, *wanted)
+    grad_bias = grad_y.reshape(-1, grad_y.shape[-1]).sum(0) if for_bias else None
+    return *(g if want else None for g, want in zip(gradients, wanted, strict=True)), grad_bias
+
+
+def _autocast(dtype: Any, *tensors: Array | None) -> tuple[Any, ...]:
+    return tuple(t if t is None else autocast_down(t, dtype) for t in tensors)
+
+
+_FORWARD = Operation(
+    "blockdiag_multiply(Tensor x, Tensor w1, Tensor? w2, Tensor? bias) -> Tensor",
+    _forward,
+    Gradient(_save, _differentiate),
+    _autocast,
+)
+_BACKWARD = Operation(
+    "blockdiag_multiply_backward(Tensor grad_y, Tensor x, Tensor w1, Tensor? w2, bool for_x,"
+    " bool for_w1, bool for_w2) -> (Tensor, Tensor, Tensor)",
+    _backward,
+)

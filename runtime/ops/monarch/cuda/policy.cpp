@@ -1,0 +1,122 @@
+#include <algorithm>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/ops/monarch/back_ends.hpp"
+#include "runtime/ops/monarch/cuda/tile_passes.hpp"
+
+// The Configs of the Monarch family on a GPU.
+//
+//   few_rows         A block makes 16 features of `rows` rows, with at most `warps` warps.
+//   fused            A block of `warps` warps keeps `rows` whole rows on chip, through both
+//   factors,
+//                    in at most `stages` buffers. A warp multiplies `warp_rows` of them at once.
+//                    `occupancy` blocks stay on each multiprocessor.
+//   sliced           The same for a backward pass that takes one factor at a time, and at most
+//                    `features` of each row.
+//   fma, mma, wgmma  Batched products, in jobs of at most `rows` by `columns`. With `interleaves`,
+//                    the second factor stores straight to the result.
+//   strided          Batched products of doubles and complex numbers.
+namespace structjit::monarch {
+namespace {
+
+class BlockPolicy {
+ public:
+  BlockPolicy(const BlockProblem& bucket, const Target& target)
+      : bucket_(bucket), target_(target) {}
+
+  std::vector<Config> candidates() {
+    constexpr std::int64_t kFewRows = 32;
+    if (!bucket_.backward && bucket_.rows <= kFewRows) offer_few_rows();
+    const bool by_rows = bucket_.monarch && has(Tier::mma);
+    if (by_rows && fills_gpu_by_rows()) offer_row_tiles();
+    offer_products();
+    if (by_rows && !fills_gpu_by_rows()) offer_row_tiles();
+    return configs_;
+  }
+
+ private:
+  [[nodiscard]] bool has(Tier tier) const {
+    return is_16_bit(bucket_.dtype) && tier_of(target_) >= tier;
+  }
+
+  /// A fused block reads all the weights, which is slow if they are many and the blocks are few.
+  [[nodiscard]] bool fills_gpu_by_rows() const {
+    constexpr double kFewWeights = 1 << 17;
+    return bucket_.weights() <= kFewWeights || bucket_.rows >= 4 * target_.multiprocessors;
+  }
+
+  void offer(const Config& config) {
+    if (std::ranges::find(configs_, config) == configs_.end()) configs_.push_back(config);
+  }
+
+  void offer_few_rows() {
+    const bool tensor_cores = has(Tier::mma);
+    const int most_rows = real_size_of(bucket_.dtype) == 8 || is_complex(bucket_.dtype) ? 8 : 16;
+    const auto rows =
+        static_cast<int>(std::clamp<std::int64_t>(bucket_.rows, tensor_cores ? 8 : 1, most_rows));
+    offer({"few_rows",
+           {{"rows", rows},
+            {"warps", 8},
+            {"in_flight", tensor_cores || rows <= 4 ? 4 : 2},
+            {"tensor_cores", tensor_cores}}});
+  }
+
+  /// A tile has about 32 KiB, of `features` features. Says whether it fits.
+  bool offer_tiles(Config config, std::int64_t features) {
+    const auto rows = static_cast<int>(std::clamp<std::int64_t>((1 << 14) / features, 16, 64));
+    const auto warps = static_cast<int>(std::clamp<std::int64_t>(rows * features / 1024, 4, 16));
+    config.parameters.insert({{"rows", rows},
+                              {"warps", warps},
+                              {"warp_rows", 16},
+                              {"stages", 3},
+                              {"occupancy", 16 / warps}});
+    if (tile_passes(bucket_, config, target_).empty()) return false;
+    offer(config);
+    return true;
+  }
+
+  void offer_row_tiles() {
+    constexpr int kSliceFeatures = 512;
+    const std::int64_t features = ceil_power_of_two(
+        std::max({bucket_.in_features(), bucket_.middle_features(), bucket_.out_features()}));
+    if (!offer_tiles({"fused"}, features) && bucket_.backward)
+      offer_tiles({"sliced", {{"features", kSliceFeatures}}}, kSliceFeatures);
+  }
+
+  void offer_products() {
+    if (size_of(bucket_.dtype) > 4) {
+      offer({"strided"});
+      return;
+    }
+    // The largest job that leaves one for most multiprocessors.
+    const std::int64_t area = std::min<std::int64_t>(bucket_.rows, 1 << 20) *
+                              bucket_.middle_features() * 4 / 3 / target_.multiprocessors;
+    const int rows = area >= 128 * 128 ? 128 : 64;
+    const int columns = area >= 128 * 256 ? 256 : area >= 64 * 128 ? 128 : 64;
+    if (has(Tier::wgmma)) {
+      Config config{"wgmma", {{"rows", rows}, {"columns", columns}}};
+      if (bucket_.monarch && !bucket_.backward) {
+        // A series has several jobs' work, so it needs several times as many.
+        const bool interleaves = area >= 64 * 64 * std::min<std::int64_t>(bucket_.second_blocks, 8);
+        config.parameters["interleaves"] = interleaves;
+        offer(config);
+        config.parameters["interleaves"] = !interleaves;
+      }
+      offer(config);
+    }
+    if (has(Tier::mma)) offer({"mma", {{"rows", rows}, {"columns", std::min(columns, 128)}}});
+    offer({"fma", {{"rows", rows}, {"columns", 64}}});
+  }
+
+  const BlockProblem& bucket_;
+  const Target& target_;
+  std::vector<Config> configs_;
+};
+
+}  // namespace
+
+std::vector<Config> cuda_candidates(const BlockProblem& bucket, const Target& target) {
+  return BlockPolicy(bucket, target).candidates();
+}
+
+}  // namespace structjit::monarch

@@ -1,0 +1,147 @@
+#include "runtime/ops/monarch/multiplier.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/core/dtype.hpp"
+
+namespace structjit::monarch {
+namespace {
+
+using kernels::Matrices;
+using kernels::ProductJobs;
+
+constexpr std::string_view kName = "blockdiag_product";
+
+/// The CPU's parts must not depend on its number of threads.
+constexpr int kWantedCpuJobs = 64;
+
+int fitted(std::int64_t extent, int least, int most) {
+  return static_cast<int>(std::clamp<std::int64_t>(ceil_power_of_two(extent), least, most));
+}
+
+/// The Config gives the largest job, and each product takes no more of it than it can fill.
+Tiling tiling_for(const ProductShape& shape, DType dtype, const Config& largest,
+                  const Target& target) {
+  const bool by_groups = largest.kernel == "wgmma";
+  const Tier tier = largest.kernel == "fma" ? Tier::portable : Tier::mma;
+  const JobShape job{dtype, fitted(shape.rows, by_groups ? 64 : 32, largest["rows"]),
+                     fitted(shape.columns, 32, largest["columns"]),
+                     by_groups           ? fitted(shape.terms, 32, 64)
+                     : tier == Tier::mma ? 32
+                                         : 16};
+  const int blocks = job.tile == 64 || job.columns <= 64 ? 2 : 1;
+  return {dtype,
+          job.tile,
+          {"monarch/cuda/product_job.hpp",
+           "ProductJob",
+           {shape.left, job.tile},
+           {shape.right, job.columns},
+           true,
+           shape.series},
+          by_groups ? config_by_groups(job, blocks, 1, target) : config_by_warps(job, tier, target),
+          target};
+}
+
+}  // namespace
+
+Multiplier::Multiplier(const ProductShape& shape, DType dtype, const Config& config,
+                       const Target& target, const AddKernel& add)
+    : shape_(shape),
+      dtype_(dtype),
+      wanted_jobs_(target.kind == DeviceKind::cpu ? kWantedCpuJobs : 4 * target.multiprocessors) {
+  KernelSource source = KernelSource().type("Data", dtype);
+  if (target.kind == DeviceKind::cpu) {
+    const int lanes = target.vector_bytes / real_size_of(dtype);
+    tile_rows_ = tile_columns_ = kernels::kVectorsInTile * lanes;
+    kernel_ = add(source.number("kLanes", lanes)
+                      .number("kRegisters", vector_registers_of(target))
+                      .instantiate("monarch/cpu/product.hpp", "StridedProduct", kName));
+  } else if (config.kernel == "strided") {
+    tile_rows_ = tile_columns_ = kernels::kStridedTile;
+    kernel_ = add(source.instantiate("monarch/cuda/strided_product.hpp", "StridedProduct", kName,
+                                     kernels::kStridedThreads));
+  } else {
+    tiling_ = tiling_for(shape, dtype, config, target);
+    tile_rows_ = tiling_->tile();
+    tile_columns_ = tiling_->columns();
+    source.number("kTile", tile_rows_)
+        .number("kSeries", shape.series)
+        .flag("kLeftDepthInLine", shape.left)
+        .flag("kRightDepthInLine", shape.right)
+        .flag("kRowsAreBatch", shape.rows == ProductShape::kBatch)
+        .flag("kSumsBatch", sums_batch());
+    kernel_ = add(tiling_->instantiate(source, kName));
+    staging_ = {add(staging_kernel(dtype)), dtype};
+  }
+  if (sums_batch()) sum_ = {add(strided_sum_kernel(dtype, target)), target.kind, dtype};
+}
+
+std::int64_t Multiplier::part_depth(std::int64_t tiles, std::int64_t depth) const {
+  constexpr std::int64_t kShortest = 256;
+  constexpr std::int64_t kLongest = 8192;  // It bounds the rounding error.
+  if (!sums_batch()) return depth;
+  if (tiling_) return tiling_->part_depth(tiles, depth);
+  return std::clamp(round_up(depth * tiles / wanted_jobs_, kShortest), kShortest, kLongest);
+}
+
+void Multiplier::issue(Launcher& launcher, const kernels::ProductArguments& product) const {
+  const Matrices& result = product.result;
+  const std::int64_t down = ceil_div(result.rows, tile_rows_);
+  const std::int64_t across = ceil_div(result.columns, tile_columns_);
+  const std::int64_t tiles = result.count * down * across;
+  if (tiles == 0) return;
+  const std::int64_t depth = std::max<std::int64_t>(product.depth(), 1);
+  ProductJobs jobs{product,
+                   static_cast<kernels::u32>(down),
+                   static_cast<kernels::u32>(across),
+                   part_depth(tiles, depth),
+                   {},
+                   nullptr};
+  const std::int64_t parts = ceil_div(depth, jobs.part_depth);
+
+  const std::int64_t pitch = round_up(result.columns, 2);
+  const std::int64_t part_size = result.count * result.rows * pitch;
+  if (parts > 1) {
+    void* partials = launcher.scratch(parts * part_size * size_of(accumulator_of(dtype_)));
+    jobs.partials = {{partials, result.rows, result.columns, pitch, 1},
+                     parts * result.count,
+                     result.rows * pitch};
+  }
+  const bool stages_result = tiling_ && parts == 1 && shape_.series == 1;
+  if (stages_result) jobs.product.result = staging_.output(launcher, result);
+
+  if (tiling_) {
+    launch_tiles(launcher, jobs, tiles * parts);
+  } else {
+    launcher.launch(kernel_,
+                    {tiles * parts, ceil_div(256, std::min<std::int64_t>(depth, jobs.part_depth))},
+                    &jobs);
+  }
+
+  if (stages_result) staging_.finish(launcher, jobs.product.result, result);
+  if (parts == 1) return;
+  const std::array<kernels::SumAxis, 4> axes{{{result.columns, 1, result.column_stride},
+                                              {result.rows, pitch, result.row_stride},
+                                              {result.count, result.rows * pitch, result.stride},
+                                              {parts, part_size, 0}}};
+  sum_.issue(launcher, jobs.partials.data, result.data, axes);
+}
+
+void Multiplier::launch_tiles(Launcher& launcher, ProductJobs jobs, std::int64_t count) const {
+  const auto lines_of = [&](const Matrices& side, ProductShape::Along along) {
+    return staging_.input(launcher, along == ProductShape::depth ? side : side.each_transposed());
+  };
+  jobs.parking = launcher.scratch(tiling_->grid_for(count).blocks * (shape_.series - 1) *
+                                  tile_rows_ * tile_columns_ * size_of(dtype_));
+  kernels::TiledArguments<ProductJobs> arguments{{},
+                                                 {},
+                                                 lines_of(jobs.product.left, shape_.left),
+                                                 lines_of(jobs.product.right, shape_.right),
+                                                 jobs,
+                                                 0};
+  tiling_->launch(launcher, kernel_, count, arguments);
+}
+
+}  // namespace structjit::monarch

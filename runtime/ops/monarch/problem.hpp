@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "common/arguments.hpp"
+#include "runtime/core/dtype.hpp"
+
+// Every Plan of this family takes any strides, any alignment and any number of rows.
+namespace structjit::monarch {
+
+/// On any side of a factor.
+inline constexpr std::int64_t kMostFeatures = std::int64_t{1} << 30;
+
+struct BlockProblem {
+  DType dtype;
+  bool backward;
+  std::int64_t blocks;
+  std::int64_t outputs;  ///< Of one block, like `inputs`.
+  std::int64_t inputs;
+  bool monarch;  ///< Otherwise there is no second factor.
+  std::int64_t second_blocks;
+  std::int64_t second_outputs;
+  std::int64_t rows;
+
+  [[nodiscard]] std::int64_t in_features() const { return blocks * inputs; }
+  [[nodiscard]] std::int64_t middle_features() const { return blocks * outputs; }
+  [[nodiscard]] std::int64_t second_inputs() const { return middle_features() / second_blocks; }
+  [[nodiscard]] std::int64_t out_features() const {
+    return monarch ? second_blocks * second_outputs : middle_features();
+  }
+  [[nodiscard]] double weights() const {
+    return static_cast<double>(middle_features()) *
+           static_cast<double>(inputs + (monarch ? second_outputs : 0));
+  }
+};
+
+/// A Plan's operands. Data are rows by features.
+struct BlockCall {
+  kernels::Matrix x;
+  kernels::Matrices first;
+  kernels::Matrices second;
+  kernels::Matrix y;     ///< In the backward pass, its gradient.
+  kernels::Matrix bias;  ///< One row, with a row stride of 0. Its data may be null.
+  std::optional<kernels::Matrix> grad_x{};
+  std::optional<kernels::Matrices> grad_first{};
+  std::optional<kernels::Matrices> grad_second{};
+};
+
+/// The data as the first factor's blocks see them: `size` adjacent features each.
+inline kernels::Matrices in_runs(const kernels::Matrix& data, std::int64_t blocks,
+                                 std::int64_t size) {
+  return {{data.data, data.rows, size, data.row_stride, data.column_stride},
+          blocks,
+          size * data.column_stride};
+}
+
+/// As the second factor's see them: each has one feature of every `blocks`.
+inline kernels::Matrices in_turns(const kernels::Matrix& data, std::int64_t blocks,
+                                  std::int64_t size) {
+  return {{data.data, data.rows, size, data.row_stride, blocks * data.column_stride},
+          blocks,
+          data.column_stride};
+}
+
+}  // namespace structjit::monarch

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/core/tensor_checks.hpp"
+#include "runtime/ops/monarch/problem.hpp"
+
+namespace structjit::monarch {
+
+/// Checks the weights, which have been through check_view, and gives all of a Problem but its pass
+/// and its rows. `second` may be absent.
+BlockProblem problem_of_weights(const Argument& first, const Argument& second);
+
+kernels::Matrices matrices_of(const Argument& weights);
+
+}  // namespace structjit::monarch
