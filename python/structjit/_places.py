@@ -31,6 +31,9 @@ class Place(NamedTuple):
 
 HOST = Place("numpy")
 
+# To NumPy, "f16" would be a float of 16 bytes.
+_SHORT_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+
 
 def is_instance(value: object, module: str, name: str) -> bool:
     """A framework that the caller has not imported cannot have made the value."""
@@ -74,8 +77,10 @@ def choose_place(current: Place, device: Any = None, dtype: Any = None) -> Place
 
 
 def type_name(dtype: Any) -> str:
-    """Takes NumPy's and PyTorch's types, and their names."""
+    """Takes NumPy's and PyTorch's types, their names, and the short names of a workload."""
     name = str(dtype).removeprefix("torch.")
+    if name in _SHORT_NAMES:
+        return _SHORT_NAMES[name]
     if name == "bfloat16" or is_instance(dtype, "torch", "dtype"):
         return name
     return str(np.dtype(dtype).name)

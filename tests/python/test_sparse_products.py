@@ -152,3 +152,8 @@ def test_bad_arguments_are_named(arrays):
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+def test_the_operator_and_short_type_names(arrays):
+    dense, b = arrays.random(SHAPE, "float16"), arrays.random((SHAPE[1], 5), "float16", 1)
+    assert_accurate(BlockSparse.from_dense(dense, dtype="f16") @ b, exact(dense) @ exact(b))

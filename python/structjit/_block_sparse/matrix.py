@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from structjit._arrays import Array
+from structjit._arrays import Array, ArrayT
 from structjit._block_sparse import interop
 from structjit._block_sparse.pattern import Pattern, make_pattern
 from structjit._block_sparse.values import TILE_TYPES, flat, from_bytes, readable, tile_type
@@ -212,6 +212,12 @@ class BlockSparse:
     def report(self) -> SparseReport:
         """The fill, the balance of the rows, the route that products take and the best tile."""
         return self._on_host().report(place_of(self._values).is_gpu)
+
+    def __matmul__(self, b: ArrayT) -> ArrayT:
+        """`spmm`, with its defaults."""
+        from structjit._block_sparse.products import spmm
+
+        return spmm(self, b)
 
     def __repr__(self) -> str:
         return (
