@@ -13,6 +13,7 @@ namespace structjit::sweep {
 inline void mark_failed(report::Row& row, std::string_view reason) {
   row.status = report::Status::failed;
   row.seconds.reset();
+  row.memory_bytes = 0;  // It may count only some of the tensors.
   row.note = excerpt(reason);
 }
 
