@@ -1,6 +1,6 @@
 """The rows of the benchmark, and how they are measured. Each family is one module."""
 
-from suite import attention, block_sparse, butterfly, fft, ldr, monarch, scan
+from suite import attention, block_sparse, butterfly, fft, ldr, monarch, scan, sequence_layers
 
 FAMILIES = {
     "scan": scan.ROWS,
@@ -10,6 +10,7 @@ FAMILIES = {
     "ldr": ldr.ROWS,
     "monarch": monarch.ROWS,
     "monarch_studies": monarch.STUDIES,
+    "sequence_layers": sequence_layers.ROWS,
     "sparse": block_sparse.ROWS,
     "sparse_studies": block_sparse.STUDIES,
     "sparse_break_even": block_sparse.BREAK_EVEN,

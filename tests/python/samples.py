@@ -158,6 +158,12 @@ SAMPLES = {
     ),
 }
 
+
+class OutputOfLRU(nn.LRU):
+    def forward(self, x):
+        return super().forward(x)[0]
+
+
 #: Each makes a layer that takes a tensor of LAYER_INPUT.
 LAYERS = {
     "low displacement rank": lambda: torch.nn.Sequential(
@@ -165,6 +171,7 @@ LAYERS = {
     ),
     "minGRU": partial(MinGRU, 16),
     "HyenaFilter": partial(nn.HyenaFilter, 12, seq_len=16, bidirectional=True),
+    "LRU": partial(OutputOfLRU, 16, 16, batch_first=True, kind_C="circulant", r_max=0.9),
     "Butterfly": partial(nn.Butterfly, 16, 16),
     "ButterflyBmm": partial(nn.ButterflyBmm, 16, 16, 12),
     "MonarchLinear": lambda: torch.nn.Sequential(

@@ -11,6 +11,7 @@ from structjit.nn._combine import (
     diagonal_butterfly,
     flip_increasing_stride,
 )
+from structjit.nn._factory import make_linear
 from structjit.nn._hyena import HyenaFilter
 from structjit.nn._ldr import (
     LDR,
@@ -24,6 +25,7 @@ from structjit.nn._ldr import (
     ToeplitzLikeC,
     VandermondeLike,
 )
+from structjit.nn._lru import LRU
 from structjit.nn._monarch import BlockdiagLinear, MonarchLinear
 from structjit.nn._patterns import BlockdiagSparsityConfig, butterfly_factor_to_matrix
 from structjit.nn._permutation import FixedPermutation, perm2butterfly
@@ -32,6 +34,7 @@ from structjit.nn._structured import Circulant, FastFood, LowRank, Unconstrained
 
 __all__ = [
     "LDR",
+    "LRU",
     "BlockdiagLinear",
     "BlockdiagSparsityConfig",
     "Butterfly",
@@ -61,5 +64,6 @@ __all__ = [
     "butterfly_product",
     "diagonal_butterfly",
     "flip_increasing_stride",
+    "make_linear",
     "perm2butterfly",
 ]
