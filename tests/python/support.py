@@ -14,6 +14,7 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parents[2]
+DATA = Path(os.environ.get("STRUCTJIT_TEST_DATA", ROOT.parent / "shared"))
 
 BOUNDS = {
     "float16": 2e-3,
@@ -38,7 +39,7 @@ class Arrays:
 
 
 def data_or_skip(relative):
-    path = Path(os.environ.get("STRUCTJIT_TEST_DATA", ROOT.parent / "shared")) / relative
+    path = DATA / relative
     if not path.exists():
         pytest.skip(f"{path} is missing; set STRUCTJIT_TEST_DATA")
     return path

@@ -1,13 +1,12 @@
 """The butterfly layers and the functions that combine them."""
 
 import importlib
-import json
 
 import pytest
 import torch
 
 from structjit import nn
-from support import assert_accurate, data_or_skip, exact, plain_butterfly
+from support import assert_accurate, exact, plain_butterfly
 
 
 def matrix_of(layer, size=None):
@@ -19,34 +18,6 @@ def matrix_of(layer, size=None):
 
 def plain(size, device, **options):
     return nn.Butterfly(size, size, bias=False, **options).to(device)
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["base4", "bmm", "complex_adjoint", "expand", "shrink_transpose", "subtwiddle", "unitary"],
-)
-def test_reference_vectors(device, name):
-    path = data_or_skip(f"vectors/structured/layer_{name}.safetensors")
-    with pytest.importorskip("safetensors").safe_open(path, "pt", device) as file:
-        arguments, stored = (
-            file.metadata(),
-            {key: file.get_tensor(key) for key in list(file.keys())},
-        )
-    for key in filter(None, arguments.pop("complex_tensors").split(",")):
-        stored[key] = torch.view_as_complex(stored[key])
-    make = getattr(nn, arguments.pop("op"))
-    options = {key: json.loads(value) for key, value in arguments.items()}
-    call = {key[5:]: options.pop(key) for key in arguments if key.startswith("call.")}
-
-    layer = make(**options).to(device)
-    layer.load_state_dict({k[6:]: v for k, v in stored.items() if k.startswith("param.")})
-    x = stored["input"].requires_grad_()
-    y = layer(x, **call)
-    y.backward(stored["grad_output"])
-    assert_accurate(y, stored["output"])
-    assert_accurate(x.grad, stored["grad.input"])
-    for key, parameter in layer.named_parameters():
-        assert_accurate(parameter.grad, stored[f"grad.{key}"])
 
 
 @pytest.mark.parametrize(

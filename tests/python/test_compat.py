@@ -11,6 +11,10 @@ import structjit
 from structjit.compat import linrec, torch_structured
 from structjit.compat.torch_structured import Butterfly
 from structjit.compat.torch_structured.butterfly.special import fft, hadamard
+from structjit.compat.torch_structured.monarch.blockdiag_butterfly_multiply import (
+    blockdiag_butterfly_multiply,
+)
+from structjit.compat.torch_structured.monarch.blockdiag_linear import BlockdiagLinear
 from structjit.compat.torch_structured.structured.hadamard import hadamard_transform_torch
 from structjit.compat.torch_structured.structured.layers import LDRSubdiagonal, ToeplitzLike
 from support import assert_accurate, exact, expected_recurrence
@@ -42,12 +46,16 @@ def test_the_quickstart_of_torch_structured(device):
     x = torch.randn(4, 16, device=device)
     for layer in (
         Butterfly(in_size=16, out_size=16),
+        BlockdiagLinear(in_features=16, out_features=16, nblocks=4),
         ToeplitzLike(layer_size=16, r=2),
         LDRSubdiagonal(layer_size=16, r=2),
     ):
         assert layer.to(device)(x).shape == x.shape
     assert_accurate(fft(16).to(device)(x.cfloat()), torch.fft.fft(exact(x)))
     assert_accurate(hadamard(16).to(device)(hadamard_transform_torch(x)), 16 * x)
+    w1, w2 = torch.randn(2, 4, 4, 4, device=device)
+    expected = torch.einsum("bkp,kqp,qsk->bsq", *map(exact, (x.view(4, 4, 4), w1, w2)))
+    assert_accurate(blockdiag_butterfly_multiply(x, w1, w2), expected.flatten(1))
 
 
 def test_its_switches():
@@ -90,6 +98,20 @@ def test_its_functions_give_its_results(cpu, module, name, shapes, options):
     tensors = [torch.randn(shape) if shape else torch.randperm(16) for shape in shapes]
     modules = both(f"{PREFIX}torch_structured.structured.{module}")
     assert_accurate(*(getattr(own, name)(*tensors, *options) for own in modules))
+
+
+@pytest.mark.parametrize("sizes", [None, (2, 6)])
+def test_its_projection_gives_its_matrix(cpu, sizes):
+    modules = both(f"{PREFIX}torch_structured.monarch.blockdiag_butterfly_projection")
+    matrix = torch.randn(12, 12, dtype=torch.float64)
+    ours, theirs = (module.blockdiag_butterfly_project(matrix, sizes) for module in modules)
+    assert [w.shape for w in ours] == [w.shape for w in theirs]
+    assert_accurate(
+        *(
+            blockdiag_butterfly_multiply(torch.eye(12), w1.float(), w2.float())
+            for w1, w2 in (ours, theirs)
+        )
+    )
 
 
 def test_its_cyclic_toeplitz_product_is_its_slow_one(cpu):

@@ -5,7 +5,6 @@ import torch
 
 from structjit import nn
 from support import assert_accurate, exact
-from vectors import check_layer, open_vector
 
 OPTIONS = [
     {},
@@ -19,14 +18,6 @@ OPTIONS = [
 def theirs_with(**options):
     module = pytest.importorskip("torch_structured.monarch.hyena_utils")
     return module.HyenaFilter(5, seq_len=40, **options)
-
-
-@pytest.mark.parametrize("name", ["hyena_causal", "hyena_bidirectional"])
-def test_reference_vectors(device, name):
-    vector = open_vector(name, device)
-    layer = nn.HyenaFilter(**vector.arguments).to(device)
-    check_layer(layer, vector)
-    assert_accurate(layer.filter(vector.tensors["input"].shape[-1]), vector.tensors["filter"])
 
 
 @pytest.mark.parametrize("options", OPTIONS)

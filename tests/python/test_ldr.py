@@ -8,7 +8,6 @@ import torch
 import structjit
 from structjit import nn
 from support import assert_accurate, exact
-from vectors import check_layer, open_vector
 
 KINDS = ["u", "c", "f", "lr", "t", "tc", "h", "v", "sd", "sdc", "td", "tdc"]
 
@@ -166,27 +165,6 @@ def test_a_mask_prunes_for_good(device):
     x = torch.randn(4, 2, device=device)
     assert layer.W.ne(0).tolist() == mask
     check_against(lambda p, x: x @ (p["W"] * torch.tensor(mask)) + p["b"], layer, x)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "ldr_circulant",
-        "ldr_fastfood",
-        "ldr_hankel",
-        "ldr_lowrank",
-        "ldr_subdiagonal",
-        "ldr_subdiagonal_corner",
-        "ldr_toeplitz",
-        "ldr_toeplitz_corner",
-        "ldr_tridiagonal_corner",
-        "ldr_tridiagonal_tied",
-        "ldr_vandermonde",
-    ],
-)
-def test_reference_vectors(device, name):
-    vector = open_vector(name, device)
-    check_layer(getattr(nn, vector.op)(**vector.arguments).to(device), vector)
 
 
 @pytest.mark.parametrize("strict", [True, False])

@@ -6,14 +6,6 @@ import pytest
 import torch
 
 from structjit import nn
-from vectors import check_call, open_vector
-
-
-def test_the_reference_vector_of_a_factor(device):
-    vector = open_vector("butterfly_factor", device)
-    check_call(
-        lambda twiddle: nn.butterfly_factor_to_matrix(twiddle, **vector.arguments), {}, vector
-    )
 
 
 # A rounded logarithm would refuse the last two.

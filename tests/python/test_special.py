@@ -1,7 +1,6 @@
 """The exact transforms, against their definitions, stored results and torch-structured."""
 
 import itertools
-import json
 import pickle
 
 import numpy as np
@@ -11,7 +10,7 @@ import scipy.linalg
 import torch
 
 from structjit import special
-from support import assert_accurate, data_or_skip, exact
+from support import assert_accurate, exact
 
 FLAGS = (False, True)
 
@@ -33,38 +32,6 @@ def haar(x):
         return x
     even, odd = x[..., ::2], x[..., 1::2]
     return torch.cat([haar((even + odd) / 2**0.5), (even - odd) / 2**0.5], -1)
-
-
-@pytest.mark.parametrize(
-    "name",
-    "circulant conv1d dct2 dct3 dct4 dst2 dst4 fft fft2d haar hadamard ifft toeplitz".split(),  # noqa: SIM905
-)
-def test_reference_vectors(device, name):
-    path = data_or_skip(f"vectors/structured/special_{name}.safetensors")
-    with pytest.importorskip("safetensors").safe_open(path, "pt", device) as file:
-        arguments = file.metadata()
-        stored = {key: file.get_tensor(key) for key in list(file.keys())}
-    for key in filter(None, arguments.pop("complex_tensors").split(",")):
-        stored[key] = torch.view_as_complex(stored[key])
-    make = getattr(special, arguments.pop("op").removeprefix("special."))
-    differs_on_purpose = arguments.pop("quirk", None) is not None
-    tensors = {key[4:]: value for key, value in stored.items() if key.startswith("arg.")}
-    state = {key[6:]: value for key, value in stored.items() if key.startswith("param.")}
-
-    layer = make(**{key: json.loads(value) for key, value in arguments.items()}, **tensors)
-    layer.to(device)
-    if differs_on_purpose:
-        layer.load_state_dict(state)
-    assert layer.state_dict().keys() == state.keys()
-    for key, value in layer.state_dict().items():
-        assert_accurate(value, state[key], "float32")
-    x = stored["input"].requires_grad_()
-    y = layer(x)
-    y.backward(stored["grad_output"])
-    assert_accurate(y, stored["output"])
-    assert_accurate(x.grad, stored["grad.input"])
-    for key, parameter in layer.named_parameters():
-        assert_accurate(parameter.grad, stored[f"grad.{key}"])
 
 
 @pytest.mark.parametrize("name", ["fft", "ifft"])

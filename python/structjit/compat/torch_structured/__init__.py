@@ -3,15 +3,17 @@
 from structjit import butterfly_multiply
 from structjit.compat.torch_structured import butterfly
 from structjit.compat.torch_structured._switches import set_backend, set_deterministic
-from structjit.nn import Butterfly, ButterflyBase4, ButterflyBmm, ButterflyUnitary
+from structjit.nn import LRU, Butterfly, ButterflyBase4, ButterflyBmm, ButterflyUnitary, make_linear
 
 __all__ = [
+    "LRU",
     "Butterfly",
     "ButterflyBase4",
     "ButterflyBmm",
     "ButterflyUnitary",
     "butterfly",
     "butterfly_multiply",
+    "make_linear",
     "set_backend",
     "set_deterministic",
 ]
