@@ -167,7 +167,7 @@ class OutputOfLRU(nn.LRU):
 #: Each makes a layer that takes a tensor of LAYER_INPUT.
 LAYERS = {
     "low displacement rank": lambda: torch.nn.Sequential(
-        *(nn.StructuredLinear(kind, layer_size=16) for kind in ("f", "c", "lr", "h", "v", "tdc"))
+        *(nn.StructuredLinear(kind, layer_size=16) for kind in ("f", "lr", "h", "v", "tdc"))
     ),
     "minGRU": partial(MinGRU, 16),
     "HyenaFilter": partial(nn.HyenaFilter, 12, seq_len=16, bidirectional=True),
