@@ -1,5 +1,6 @@
 """Monarch products against the dense layer that they replace, and against two batched products."""
 
+import importlib
 import math
 from dataclasses import replace
 from functools import cache
@@ -8,17 +9,22 @@ import torch
 from torch import Tensor
 
 import structjit
-from suite.rows import Pass, Peer, Row, Workload
+from suite.rows import Function, Pass, Peer, Row, Workload
 
 TIMES = " \N{MULTIPLICATION SIGN} "
+PEER = "torch-structured"
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32, "c64": torch.complex64}
 
 
-def two_products(x: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
-    rows = len(x)
-    middle = torch.bmm(x.view(rows, len(w1), -1).transpose(0, 1), w1.mT).transpose(0, 1)
-    by_block = middle.reshape(rows, -1, len(w2)).permute(2, 0, 1).contiguous()
-    return torch.bmm(by_block, w2.mT).permute(1, 2, 0).reshape(rows, -1)
+def plain_monarch(x: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+    middle = torch.einsum("bkp,kqp->bkq", x.unflatten(1, (len(w1), -1)), w1)
+    return torch.einsum("brl,lsr->bsl", middle.reshape(len(x), -1, len(w2)), w2).flatten(1)
+
+
+def two_products() -> Function:
+    module = importlib.import_module("torch_structured.monarch.blockdiag_butterfly_multiply")
+    function: Function = module.blockdiag_butterfly_multiply
+    return function
 
 
 def monarch(rows: int, n: int, blocks: int, type_name: str = "bf16") -> Workload:
@@ -40,18 +46,18 @@ def monarch(rows: int, n: int, blocks: int, type_name: str = "bf16") -> Workload
         description=f"{type_name} {rows}{TIMES}{n}, {blocks} blocks",
         make_inputs=make_inputs,
         ours=structjit.blockdiag_butterfly_multiply,
-        reference=two_products,
+        reference=plain_monarch,
         yardstick=lambda x, w1, w2: x @ dense().T,
         # The dense layer's backward pass is two such products.
         passes=[Pass(work), Pass(2 * work, yardsticks=2)],
-        peers=[Peer("two bmm", lambda: two_products)],
+        peers=[Peer(PEER, two_products)],
         unit="TFLOP/s",
     )
 
 
 def against_products(workload: Workload) -> Workload:
     passes = [replace(half, yardsticks=1) for half in workload.passes]
-    return replace(workload, yardstick=["two bmm"], passes=passes)
+    return replace(workload, yardstick=[PEER], passes=passes)
 
 
 def few_rows(blocks: int) -> list[Workload]:

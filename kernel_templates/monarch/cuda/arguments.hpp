@@ -112,6 +112,7 @@ struct RowTileArguments {
   i64 rows;
   u32 slices;
   u32 workers;
+  bool descends;  ///< Passes alternate, so that each starts on what the last left in the L2 cache.
 };
 
 /// Copies weights into patches, in the order in which the lanes of a warp load them.

@@ -63,7 +63,11 @@ class RowTiles {
 
     const int slice = blockIdx.x % arguments.slices;
     const u32 worker = blockIdx.x / arguments.slices;
-    const auto row_in = [&](u32 turn) { return i64{worker + turn * arguments.workers} * kRows; };
+    const u32 tiles = (arguments.rows + kRows - 1) / kRows;
+    const auto row_in = [&](u32 turn) {
+      const u32 tile = worker + turn * arguments.workers;
+      return i64{arguments.descends && tile < tiles ? tiles - 1 - tile : tile} * kRows;
+    };
     const auto start_other = [&](int turn) {
       if constexpr (kHasOther) {
         if (sums && turn >= 0)

@@ -61,15 +61,17 @@ class BlockPolicy {
             {"tensor_cores", tensor_cores}}});
   }
 
-  /// A tile has about 32 KiB, of `features` features. Says whether it fits.
-  bool offer_tiles(Config config, std::int64_t features) {
-    const auto rows = static_cast<int>(std::clamp<std::int64_t>((1 << 14) / features, 16, 64));
+  /// A tile has about `elements`, of `features` features. Says whether it fits.
+  bool offer_tiles(Config config, std::int64_t features, int elements) {
+    const auto rows = static_cast<int>(std::clamp<std::int64_t>(elements / features, 16, 64));
     const auto warps = static_cast<int>(std::clamp<std::int64_t>(rows * features / 1024, 4, 16));
+    // The sums of a gradient need the registers of twice as many warps.
+    const int most_warps = bucket_.backward ? 8 : 16;
     config.parameters.insert({{"rows", rows},
-                              {"warps", warps},
+                              {"warps", std::min(warps, most_warps)},
                               {"warp_rows", 16},
                               {"stages", 3},
-                              {"occupancy", 16 / warps}});
+                              {"occupancy", std::max(most_warps / warps, 1)}});
     if (tile_passes(bucket_, config, target_).empty()) return false;
     offer(config);
     return true;
@@ -79,8 +81,8 @@ class BlockPolicy {
     constexpr int kSliceFeatures = 512;
     const std::int64_t features = ceil_power_of_two(
         std::max({bucket_.in_features(), bucket_.middle_features(), bucket_.out_features()}));
-    if (!offer_tiles({"fused"}, features) && bucket_.backward)
-      offer_tiles({"sliced", {{"features", kSliceFeatures}}}, kSliceFeatures);
+    if (!offer_tiles({"fused"}, features, 1 << 14) && bucket_.backward)
+      offer_tiles({"sliced", {{"features", kSliceFeatures}}}, kSliceFeatures, 1 << 13);
   }
 
   void offer_products() {
@@ -96,8 +98,10 @@ class BlockPolicy {
     if (has(Tier::wgmma)) {
       Config config{"wgmma", {{"rows", rows}, {"columns", columns}}};
       if (bucket_.monarch && !bucket_.backward) {
-        // A series has several jobs' work, so it needs several times as many.
-        const bool interleaves = area >= 64 * 64 * std::min<std::int64_t>(bucket_.second_blocks, 8);
+        // A series has several jobs' work, so it needs several times as many. With more than 8
+        // blocks it would write half sectors.
+        const bool interleaves =
+            bucket_.second_blocks <= 8 && area >= 64 * 64 * bucket_.second_blocks;
         config.parameters["interleaves"] = interleaves;
         offer(config);
         config.parameters["interleaves"] = !interleaves;

@@ -47,7 +47,7 @@ class RowTilePlan final : public Plan {
                           .instantiate("monarch/cuda/row_tiles.hpp", "RowTiles",
                                        "blockdiag_row_tiles", 32 * pass.program.warps);
       kernel.dynamic_shared_bytes = pass.program.shared_bytes();
-      passes_.push_back({pass, add(std::move(kernel))});
+      passes_.push_back({pass, add(std::move(kernel)), passes_.size() % 2 == 1});
     }
   }
 
@@ -72,6 +72,7 @@ class RowTilePlan final : public Plan {
  private:
   struct Pass : TilePass {
     std::size_t kernel;
+    bool descends;
   };
 
   Table<Weights, const void*> pack_weights(Launcher& launcher, const BlockCall& call) const {
@@ -138,7 +139,8 @@ class RowTilePlan final : public Plan {
         static_cast<float*>(launcher.scratch(workers * weights * size_of(DType::f32))),
         rows,
         static_cast<kernels::u32>(pass.slices),
-        static_cast<kernels::u32>(workers)};
+        static_cast<kernels::u32>(workers),
+        pass.descends};
     launcher.launch(pass.kernel, {workers * pass.slices}, &arguments);
     if (!sums) return;
     const std::array<kernels::SumAxis, 4> axes{
