@@ -30,8 +30,8 @@ KernelSource& KernelSource::enumerator(std::string_view name, std::string_view t
   return *this;
 }
 
-KernelSource& KernelSource::numbers(std::string_view name, std::string_view type,
-                                    std::span<const int> values) {
+KernelSource& KernelSource::list(std::string_view name, std::string_view type,
+                                 std::span<const int> values) {
   members_ += concat("  static constexpr ", type, " ", name, "{", join(values, ", "), "};\n");
   return *this;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -17,7 +19,10 @@ class KernelSource {
   KernelSource& number(std::string_view name, std::int64_t value);
   KernelSource& enumerator(std::string_view name, std::string_view type, std::string_view value);
   /// An aggregate of nothing but ints.
-  KernelSource& numbers(std::string_view name, std::string_view type, std::span<const int> values);
+  template <class Ints>
+  KernelSource& numbers(std::string_view name, std::string_view type, const Ints& aggregate) {
+    return list(name, type, std::bit_cast<std::array<int, sizeof(Ints) / sizeof(int)>>(aggregate));
+  }
   /// A type that is the template `body` for this very configuration. `header` is its file, unless
   /// the kernel's own includes that.
   KernelSource& instance(std::string_view name, std::string_view body,
@@ -31,6 +36,8 @@ class KernelSource {
                                    std::string_view name, int threads = 0) const;
 
  private:
+  KernelSource& list(std::string_view name, std::string_view type, std::span<const int> values);
+
   std::string includes_;
   std::string members_;
   std::string_view entry_ = "STRUCTJIT_KERNEL";

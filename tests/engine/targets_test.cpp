@@ -55,7 +55,7 @@ constexpr std::array kProblems{
     R"({"op":"blockdiag_multiply","dtype":"bf16","blocks":4,"outputs":256,"inputs":256,"monarch":true,
         "second_blocks":4,"second_outputs":256,"rows":8192})",
     R"({"op":"blockdiag_multiply","dtype":"f16","backward":true,"blocks":32,"outputs":32,"inputs":32,"rows":4096})",
-    R"({"op":"blockdiag_multiply","dtype":"c64","blocks":2,"inputs":100})",
+    R"({"op":"blockdiag_multiply","dtype":"c64","blocks":2,"inputs":100,"monarch":true})",
     R"({"op":"diag_mult","dtype":"c64","summed":true})"};
 
 int number_before(const std::string& log, const std::string& words) {

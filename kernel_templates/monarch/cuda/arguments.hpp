@@ -115,6 +115,21 @@ struct RowTileArguments {
   bool descends;  ///< Passes alternate, so that each starts on what the last left in the L2 cache.
 };
 
+/// The weights are inputs by outputs, with packed rows. The bias is one row, and may be null.
+struct WideRowArguments {
+  Matrix x;
+  Matrices first;
+  Matrices second;
+  Matrix y;
+  Matrix bias;
+};
+
+/// Where WideRows keeps a feature of `units` units. Features 1 and `stride` apart are in other
+/// banks.
+constexpr u32 wide_row_unit(u32 feature, u32 units, u32 stride) {
+  return feature * (units | 1) + (stride % 2 == 0 ? feature / stride : 0);
+}
+
 /// Copies weights into patches, in the order in which the lanes of a warp load them.
 struct PatchArguments {
   static constexpr int kMostFactors = 3;

@@ -17,6 +17,10 @@ std::unique_ptr<const Plan> product_plan(const BlockProblem& bucket, const Confi
 /// For "fused" and "sliced".
 std::unique_ptr<const Plan> row_tile_plan(const BlockProblem& bucket, const Config& config,
                                           const Target& target);
+std::unique_ptr<const Plan> wide_rows_plan(const BlockProblem& bucket, const Config& config,
+                                           const Target& target);
+/// The shared memory of that Plan's kernel.
+int wide_rows_bytes(const BlockProblem& bucket, int rows);
 std::unique_ptr<const Plan> few_rows_plan(const BlockProblem& bucket, const Config& config,
                                           const Target& target);
 

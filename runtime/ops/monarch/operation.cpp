@@ -24,6 +24,7 @@ std::vector<Config> BlockdiagMultiply::candidates(const Problem& bucket,
 std::unique_ptr<const Plan> BlockdiagMultiply::plan(const Problem& bucket, const Config& config,
                                                     const Target& target) const {
   const BlockProblem own = restore(bucket);
+  if (config.kernel == "wide_rows") return wide_rows_plan(own, config, target);
   if (config.kernel == "few_rows") return few_rows_plan(own, config, target);
   if (config.kernel == "fused" || config.kernel == "sliced")
     return row_tile_plan(own, config, target);

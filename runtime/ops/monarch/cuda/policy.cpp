@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "runtime/core/arithmetic.hpp"
+#include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/monarch/back_ends.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
 
@@ -13,6 +14,7 @@
 //                    `occupancy` blocks stay on each multiprocessor.
 //   sliced           The same for a backward pass that takes one factor at a time, and at most
 //                    `features` of each row.
+//   wide_rows        A block of `threads` keeps `rows` whole rows of a wider type on chip.
 //   fma, mma, wgmma  Batched products, in jobs of at most `rows` by `columns`. With `interleaves`,
 //                    the second factor stores straight to the result.
 //   strided          Batched products of doubles and complex numbers.
@@ -27,10 +29,9 @@ class BlockPolicy {
   std::vector<Config> candidates() {
     constexpr std::int64_t kFewRows = 32;
     if (!bucket_.backward && bucket_.rows <= kFewRows) offer_few_rows();
-    const bool by_rows = bucket_.monarch && has(Tier::mma);
-    if (by_rows && fills_gpu_by_rows()) offer_row_tiles();
+    if (fills_gpu_by_rows()) offer_whole_rows();
     offer_products();
-    if (by_rows && !fills_gpu_by_rows()) offer_row_tiles();
+    offer_whole_rows();
     return configs_;
   }
 
@@ -83,6 +84,36 @@ class BlockPolicy {
         std::max({bucket_.in_features(), bucket_.middle_features(), bucket_.out_features()}));
     if (!offer_tiles({"fused"}, features, 1 << 14) && bucket_.backward)
       offer_tiles({"sliced", {{"features", kSliceFeatures}}}, kSliceFeatures, 1 << 13);
+  }
+
+  void offer_wide_rows() {
+    constexpr std::int64_t kMostThreads = 512;
+    constexpr std::int64_t kLargestBlock = 128;  // Past it, the batched products reuse more.
+    constexpr std::int64_t kUnitsOfSums = 16;    // A thread's 64 registers.
+    if (std::max(bucket_.inputs, bucket_.second_inputs()) > kLargestBlock ||
+        bucket_.in_features() > 1 << 14)
+      return;
+    const int pack = kPackBytes / size_of(bucket_.dtype);
+    const std::int64_t shares =
+        std::max(bucket_.blocks * ceil_div(bucket_.outputs, pack),
+                 bucket_.second_blocks * ceil_div(bucket_.second_outputs, pack));
+    const auto threads = static_cast<int>(std::min(round_up(shares, 32), kMostThreads));
+    for (auto rows = static_cast<int>(kUnitsOfSums / ceil_div(shares, threads)) / pack * pack;
+         rows >= 8; rows -= pack) {
+      const int blocks = target_.shared_memory_limit / (wide_rows_bytes(bucket_, rows) + 1024);
+      if (blocks == 0) continue;
+      offer({"wide_rows",
+             {{"rows", rows},
+              {"threads", threads},
+              {"occupancy", std::min<int>(blocks, kMostThreads / threads)}}});
+      return;
+    }
+  }
+
+  void offer_whole_rows() {
+    if (!bucket_.monarch) return;
+    if (has(Tier::mma)) offer_row_tiles();
+    if (!is_16_bit(bucket_.dtype) && !bucket_.backward) offer_wide_rows();
   }
 
   void offer_products() {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
@@ -38,11 +37,9 @@ class RowTilePlan final : public Plan {
         sum_{bucket.backward ? add(strided_sum_kernel(bucket.dtype, target)) : 0, DeviceKind::cuda,
              bucket.dtype} {
     for (const TilePass& pass : tile_passes(bucket, config, target)) {
-      const auto words =
-          std::bit_cast<std::array<int, sizeof(pass.program) / sizeof(int)>>(pass.program);
       Kernel kernel = KernelSource()
                           .type("Data", bucket.dtype)
-                          .numbers("kProgram", "TileProgram", words)
+                          .numbers("kProgram", "TileProgram", pass.program)
                           .number("kOccupancy", config["occupancy"])
                           .instantiate("monarch/cuda/row_tiles.hpp", "RowTiles",
                                        "blockdiag_row_tiles", 32 * pass.program.warps);

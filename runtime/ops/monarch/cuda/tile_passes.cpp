@@ -45,10 +45,8 @@ class PassWriter {
   PassWriter(const BlockProblem& bucket, const Config& config)
       : bucket_(bucket),
         config_(config),
-        first_{static_cast<int>(bucket.blocks), static_cast<int>(bucket.inputs),
-               static_cast<int>(bucket.outputs), 0},
-        second_{static_cast<int>(bucket.second_blocks), static_cast<int>(bucket.second_inputs()),
-                static_cast<int>(bucket.second_outputs), 1} {}
+        first_(first_factor(bucket)),
+        second_(second_factor(bucket)) {}
 
   /// A thread block has whole rows, and what lies between the factors never leaves it.
   [[nodiscard]] std::vector<TilePass> fused() const {

@@ -10,6 +10,16 @@
 // Which TileProgram runs on which tensors, under the Configs "fused" and "sliced".
 namespace structjit::monarch {
 
+inline kernels::FactorShape first_factor(const BlockProblem& bucket) {
+  return {static_cast<int>(bucket.blocks), static_cast<int>(bucket.inputs),
+          static_cast<int>(bucket.outputs), 0};
+}
+
+inline kernels::FactorShape second_factor(const BlockProblem& bucket) {
+  return {static_cast<int>(bucket.second_blocks), static_cast<int>(bucket.second_inputs()),
+          static_cast<int>(bucket.second_outputs), 1};
+}
+
 /// `middle` is scratch, for the first factor's result and then for that result's gradient.
 enum class Tensor { none, x, y, middle, grad_x };
 enum class Weights { none, first, second, first_transposed, second_transposed };
