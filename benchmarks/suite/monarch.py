@@ -60,15 +60,32 @@ def against_products(workload: Workload) -> Workload:
     return replace(workload, yardstick=[PEER], passes=passes)
 
 
-def few_rows(blocks: int) -> list[Workload]:
-    return [monarch(rows, 4096, blocks) for rows in (1, 16)]
+def few_rows(rows: int, blocks: int, type_name: str = "bf16") -> Workload:
+    """One set of weights serves every call, as the dense layer's does."""
+    usual = monarch(rows, 4096, blocks, type_name)
+    weights = cache(lambda: usual.make_inputs("cuda")[1:])
 
+    def with_weights(function: Function) -> Function:
+        return lambda x: function(x, *(w.to(x.dtype) for w in weights()))
+
+    assert callable(usual.yardstick)
+    return replace(
+        usual,
+        make_inputs=lambda device: usual.make_inputs(device)[:1],
+        ours=with_weights(usual.ours),
+        reference=with_weights(usual.reference),
+        yardstick=with_weights(usual.yardstick),
+        peers=[Peer(PEER, lambda: with_weights(two_products()))],
+    )
+
+
+FEW_ROWS = [few_rows(rows, blocks) for blocks in (4, 64) for rows in (1, 16)]
 
 ROWS = [
     Row("M1", "cuda", (1.4, 0), [monarch(32768, 1024, 32)]),
     Row("M2", "cuda", (2.5, 0), [monarch(8192, 4096, 64)]),
     Row("M3", "cuda", (1.25, 0), [monarch(8192, 4096, 4)]),
-    Row("few rows", "cuda", (1.0,), [*few_rows(4), *few_rows(64), monarch(16, 4096, 4, "f32")]),
+    Row("few rows", "cuda", (1.0,), [*FEW_ROWS, few_rows(16, 4, "f32")]),
 ]
 
 STUDIES = [

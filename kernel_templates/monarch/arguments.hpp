@@ -61,14 +61,4 @@ inline constexpr int kStridedThreads = 256;
 /// The same on the CPU, in vectors.
 inline constexpr int kVectorsInTile = 4;
 
-/// A block of FewRows makes this many features.
-inline constexpr int kFewRowsFeatures = 16;
-
-/// `product.left` is the batch, and both sides have packed rows. If `deals`, the features of all
-/// the matrices in a row are dealt out to those of the result in turn.
-struct FewRowsArguments {
-  ProductArguments product;
-  bool deals;
-};
-
 }  // namespace structjit::kernels

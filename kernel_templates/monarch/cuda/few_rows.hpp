@@ -6,67 +6,78 @@
 
 namespace structjit::kernels {
 
-/// With few rows, all the time goes on reading the weights. So a block makes only 16 features, its
-/// warps share out the depth, and each lane loads packs of two rows of weights straight into its
-/// registers. The order of the depth is of no account, as long as both sides have the same.
+/// With few rows, the time goes on reading the weights, and on latency. So a block makes only a
+/// strip or two of features, its warps share out the depth, and each lane loads packs of weights
+/// straight into its registers. Any order of the depth serves, if both sides have the same.
+///
+/// `left` is the batch, and both sides have packed rows. Unless kDealt is 0, the features of all
+/// the matrices in a row are dealt out in turn to the kDealt matrices of the result.
 template <class Config>
 class FewRows {
   using Data = typename Config::Data;
   using Sum = Wide<Data>;
   static constexpr int kRows = Config::kRows;
-  static constexpr int kWarps = Config::kWarps;
+  static constexpr int kStrips = Config::kStrips;
+  static constexpr u32 kOwnFeatures = kStrips * kStripRows;
   static constexpr int kPack = 16 / sizeof(Data);
+  static constexpr u32 kStep = Config::kWarps * 4 * kPack;
   using Packed = Pack<Data, kPack>;
   /// With tensor cores a lane has two rows of every eight, and otherwise a quarter of every sum.
   static constexpr int kSums = Config::kTensorCores ? kRows / 2 : 2 * kRows;
-  using Shares = Sum[kWarps][kRows][kFewRowsFeatures];
+  static constexpr int kLoadedRows = Config::kTensorCores ? kRows / 8 : kRows;
+  using Shares = Sum[Config::kWarps][kRows][kOwnFeatures + 4];
 
  public:
-  using Arguments = FewRowsArguments;
-  static constexpr int kThreads = kWarps * kWarpThreads;
+  using Arguments = ProductArguments;
+  static constexpr int kThreads = Config::kWarps * kWarpThreads;
+  /// Told no number, the compiler saves registers by holding loads back.
+  static constexpr int kOccupancy = Config::kTensorCores ? 512 / kThreads : 1;
 
   static void run(const Arguments& arguments) {
-    const Matrices& batch = arguments.product.left;
-    const Matrices& weights = arguments.product.right;
-    const u32 tiles = (weights.rows + kFewRowsFeatures - 1) / kFewRowsFeatures;
-    const int feature = blockIdx.x % tiles * kFewRowsFeatures;
-    const int matrix = blockIdx.x / tiles % static_cast<u32>(weights.count);
-    const i64 row = i64{blockIdx.x / tiles / static_cast<u32>(weights.count)} * kRows;
-    const int line = lane_index() / 4;
-    const int end = arguments.product.depth();
+    constexpr u32 kTiles = (Config::kFeatures + kOwnFeatures - 1) / kOwnFeatures;
+    const u32 feature = blockIdx.x % kTiles * kOwnFeatures;
+    const u32 matrix = blockIdx.x / kTiles % Config::kMatrices;
+    const u32 row = blockIdx.x / kTiles / Config::kMatrices * kRows;
+    const u32 rows = smallest<u32>(arguments.left.rows - row, kRows);
+    const u32 line = lane_index() / 4;
 
-    Sum sums[kSums] = {};
+    // Lines past the end repeat the last one, and their sums are dropped.
+    const auto line_of = [&](const Matrices& side, u32 number) {
+      return static_cast<const Data*>(side.data) + side.offset(matrix, number, 0);
+    };
+    Sum sums[kStrips][kSums] = {};
 #pragma unroll Config::kInFlight
-    for (int first = threadIdx.x / kWarpThreads * 4 * kPack; first < end;
-         first += kWarps * 4 * kPack) {
-      const int depth = first + lane_index() % 4 * kPack;
-      const auto load = [&](const Matrices& side, i64 own_row) {
+    for (u32 first = 0; first < Config::kDepth; first += kStep) {
+      const u32 depth = first + (threadIdx.x / kWarpThreads * 4 + lane_index() % 4) * kPack;
+      const auto load = [&](const Data* from) {
         Packed pack;
-        if (own_row < side.rows && depth < end)
-          pack.load(static_cast<const Data*>(side.data) + side.offset(matrix, own_row, 0) + depth);
+        if (Config::kDepth % kStep == 0 || depth < Config::kDepth) pack.load(from + depth);
         return pack;
       };
-      const Packed upper = load(weights, feature + line);
-      const Packed lower = load(weights, feature + line + 8);
+      Packed weights[2 * kStrips];
 #pragma unroll
-      for (int r = 0; r < kRows; r += Config::kTensorCores ? 8 : 1)
-        add(sums, r, upper, lower, load(batch, row + r + (Config::kTensorCores ? line : 0)));
+      for (int i = 0; i < 2 * kStrips; ++i)
+        weights[i] = load(
+            line_of(arguments.right, smallest<u32>(feature + 8 * i + line, Config::kFeatures - 1)));
+#pragma unroll
+      for (int i = 0; i < kLoadedRows; ++i) {
+        const u32 own = Config::kTensorCores ? 8 * i + line : i;
+        const Packed data = load(line_of(arguments.left, row + smallest(own, rows - 1)));
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip)
+          add(sums[strip], i, weights[2 * strip], weights[2 * strip + 1], data);
+      }
     }
 
     __shared__ Shares shares;
-    share(shares, sums);
-    __syncthreads();
-    for (int i = threadIdx.x; i < kRows * kFewRowsFeatures; i += kThreads) {
-      Sum total(0);
 #pragma unroll
-      for (int warp = 0; warp < kWarps; ++warp)
-        total = total + shares[warp][i / kFewRowsFeatures][i % kFewRowsFeatures];
-      write(arguments, matrix, row + i / kFewRowsFeatures, feature + i % kFewRowsFeatures, total);
-    }
+    for (int strip = 0; strip < kStrips; ++strip) share(shares, strip * kStripRows, sums[strip]);
+    __syncthreads();
+    write(arguments, shares, matrix, feature + threadIdx.x % kOwnFeatures, row, rows);
   }
 
  private:
-  static void add(Sum (&sums)[kSums], int r, const Packed& upper, const Packed& lower,
+  static void add(Sum (&sums)[kSums], int loaded, const Packed& upper, const Packed& lower,
                   const Packed& data) {
     if constexpr (Config::kTensorCores) {
       const auto high = bit_cast<Square>(upper);
@@ -74,7 +85,7 @@ class FewRows {
       const auto right = bit_cast<Square>(data);
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
-        Mma::add_block<Data>(sums + r / 2,
+        Mma::add_block<Data>(sums + 4 * loaded,
                              {{high.words[i], low.words[i], high.words[i + 1], low.words[i + 1]}},
                              right.words + i);
       }
@@ -82,38 +93,50 @@ class FewRows {
 #pragma unroll
       for (int i = 0; i < kPack; ++i) {
         const Sum value = widen(data.get(i));
-        sums[2 * r] = multiply_add(widen(upper.get(i)), value, sums[2 * r]);
-        sums[2 * r + 1] = multiply_add(widen(lower.get(i)), value, sums[2 * r + 1]);
+        sums[2 * loaded] = multiply_add(widen(upper.get(i)), value, sums[2 * loaded]);
+        sums[2 * loaded + 1] = multiply_add(widen(lower.get(i)), value, sums[2 * loaded + 1]);
       }
     }
   }
 
-  static void share(Shares& shares, Sum (&sums)[kSums]) {
+  static void share(Shares& shares, int first, const Sum (&sums)[kSums]) {
     auto& own = shares[threadIdx.x / kWarpThreads];
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
       if constexpr (Config::kTensorCores) {
-        own[Strip<kRows>::column_of(i)][Strip<kRows>::row_of(i)] = sums[i];
+        own[Strip<kRows>::column_of(i)][first + Strip<kRows>::row_of(i)] = sums[i];
       } else {
         const Sum half = sums[i] + shuffle_xor(sums[i], 1);
         const Sum whole = half + shuffle_xor(half, 2);
-        if (lane_index() % 4 == 0) own[i / 2][lane_index() / 4 + i % 2 * 8] = whole;
+        if (lane_index() % 4 == 0) own[i / 2][first + lane_index() / 4 + i % 2 * 8] = whole;
       }
     }
   }
 
-  static void write(const Arguments& arguments, int matrix, i64 row, int feature, Sum sum) {
-    const auto& [batch, weights, result, bias, conjugates_left, conjugates_right] =
-        arguments.product;
-    if (row >= batch.rows || feature >= weights.rows) return;
-    if (bias.data != nullptr)
-      sum = sum + read_element<Data>(bias.data, bias.offset(matrix, row, feature), false);
-    if (arguments.deals) {
-      const u32 overall = matrix * static_cast<u32>(weights.rows) + feature;
-      matrix = overall % static_cast<u32>(result.count);
-      feature = overall / static_cast<u32>(result.count);
+  /// A thread has one feature, of every few rows.
+  static void write(const Arguments& arguments, const Shares& shares, u32 matrix, u32 feature,
+                    u32 first_row, u32 rows) {
+    if (feature >= Config::kFeatures) return;
+    const Matrices& result = arguments.result;
+    const Matrices& bias = arguments.bias;
+    const Sum offset = bias.data == nullptr
+                           ? Sum(0)
+                           : read_element<Data>(bias.data, bias.offset(matrix, 0, feature), false);
+    constexpr u32 kDealt = largest(Config::kDealt, 1);
+    const u32 overall = matrix * Config::kFeatures + feature;
+    Data* column =
+        static_cast<Data*>(result.data) +
+        (Config::kDealt == 0 ? result.offset(matrix, first_row, feature)
+                             : result.offset(overall % kDealt, first_row, overall / kDealt));
+#pragma unroll
+    for (u32 first = 0; first < kRows; first += kThreads / kOwnFeatures) {
+      const u32 row = first + threadIdx.x / kOwnFeatures;
+      if (row >= rows) break;
+      Sum total = offset;
+#pragma unroll
+      for (const auto& part : shares) total = total + part[row][feature % kOwnFeatures];
+      column[row * result.row_stride] = narrow<Data>(total);
     }
-    write_element<Data>(result.data, result.offset(matrix, row, feature), false, sum);
   }
 };
 

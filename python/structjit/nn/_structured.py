@@ -83,7 +83,9 @@ class Unconstrained(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.W if self.mask is None else self.W * self.mask
-        return nn.functional.linear(x, weight.T, self.b)
+        # With the bias fused, cuBLAS takes a slower kernel for weights that lie this way round.
+        y = x @ weight
+        return y if self.b is None else y + self.b.to(y.dtype)
 
 
 class Circulant(Layer):

@@ -7,7 +7,8 @@
 
 // The Configs of the Monarch family on a GPU.
 //
-//   few_rows         A block makes 16 features of `rows` rows, with at most `warps` warps.
+//   few_rows         A block makes at most `strips` times 16 features of `rows` rows, with at
+//                    most `warps` warps, which keep `in_flight` steps of loads going.
 //   fused            A block of `warps` warps keeps `rows` whole rows on chip, through both
 //   factors,
 //                    in at most `stages` buffers. A warp multiplies `warp_rows` of them at once.
@@ -58,6 +59,7 @@ class BlockPolicy {
     offer({"few_rows",
            {{"rows", rows},
             {"warps", 8},
+            {"strips", tensor_cores && rows > 8 ? 2 : 1},
             {"in_flight", tensor_cores || rows <= 4 ? 4 : 2},
             {"tensor_cores", tensor_cores}}});
   }
