@@ -57,7 +57,9 @@ def use(device, framework, monkeypatch):
 
     def poisoned(allocate, *arguments):
         array = allocate(*arguments)
-        array[...] = -1 if type_name(array) == "int32" else math.nan
+        # Assigning to a tensor with no axes would copy from the host, which no graph can capture.
+        fill = array.fill_ if isinstance(array, torch.Tensor) else array.fill
+        fill(-1 if type_name(array) == "int32" else math.nan)
         return array
 
     for name in ("empty", "empty_of", "empty_like", "empty_matrix_like"):

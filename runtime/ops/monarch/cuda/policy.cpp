@@ -59,7 +59,7 @@ class BlockPolicy {
     offer({"few_rows",
            {{"rows", rows},
             {"warps", 8},
-            {"strips", tensor_cores && rows > 8 ? 2 : 1},
+            {"strips", tensor_cores ? 2 : 1},
             {"in_flight", tensor_cores || rows <= 4 ? 4 : 2},
             {"tensor_cores", tensor_cores}}});
   }
@@ -100,15 +100,15 @@ class BlockPolicy {
         std::max(bucket_.blocks * ceil_div(bucket_.outputs, pack),
                  bucket_.second_blocks * ceil_div(bucket_.second_outputs, pack));
     const auto threads = static_cast<int>(std::min(round_up(shares, 32), kMostThreads));
-    for (auto rows = static_cast<int>(kUnitsOfSums / ceil_div(shares, threads)) / pack * pack;
-         rows >= 8; rows -= pack) {
-      const int blocks = target_.shared_memory_limit / (wide_rows_bytes(bucket_, rows) + 1024);
-      if (blocks == 0) continue;
-      offer({"wide_rows",
-             {{"rows", rows},
-              {"threads", threads},
-              {"occupancy", std::min<int>(blocks, kMostThreads / threads)}}});
-      return;
+    const auto most_rows = static_cast<int>(kUnitsOfSums / ceil_div(shares, threads));
+    // Half the rows read the weights twice as often, but twice as many blocks fit.
+    for (const int cut : {1, 2}) {
+      const int rows = most_rows / cut / pack * pack;
+      if (rows < 8) return;
+      const int fitting = target_.shared_memory_limit / (wide_rows_bytes(bucket_, rows) + 1024);
+      const int blocks = std::min<int>(fitting, cut * kMostThreads / threads);
+      if (blocks > 0)
+        offer({"wide_rows", {{"rows", rows}, {"threads", threads}, {"occupancy", blocks}}});
     }
   }
 
