@@ -106,7 +106,7 @@ class BlockPolicy {
       const int rows = most_rows / cut / pack * pack;
       if (rows < 8) return;
       const int fitting = target_.shared_memory_limit / (wide_rows_bytes(bucket_, rows) + 1024);
-      const int blocks = std::min<int>(fitting, cut * kMostThreads / threads);
+      const int blocks = std::min(fitting, static_cast<int>(cut * kMostThreads / threads));
       if (blocks > 0)
         offer({"wide_rows", {{"rows", rows}, {"threads", threads}, {"occupancy", blocks}}});
     }
