@@ -1,0 +1,38 @@
+"""The manual names what the product has, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+import structjit
+from structjit import nn
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_reference_lists_every_public_name_and_header():
+    listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "reference.md").read_text()))
+    headers = {path.name for path in (ROOT / "include" / "structjit").iterdir()}
+    plumbing = {"structjit.hpp", "export.hpp", "untyped.hpp"}
+    assert {*structjit.__all__, *nn.__all__, *headers} - plumbing - listed == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for name, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
+
+
+def test_the_readme_leads_to_every_page():
+    assert [
+        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []
