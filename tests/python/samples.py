@@ -104,6 +104,11 @@ def gated_convolution(u, k, skip, k_rev):
     return structjit.fftconv(u, k, skip, gelu=True, k_rev=k_rev)
 
 
+def convolution_with_a_kept_spectrum(u):
+    taps = torch.linspace(-1, 2, 5, dtype=u.dtype, device=u.device)
+    return structjit.fftconv(u, structjit.fftconv_spectrum(taps, 8))
+
+
 def tridiagonal_times_shift(x, g, h, bias, subdiag, diag, corner):
     a = Displacement(subdiag, diag, subdiag, top_right=corner)
     return ldr_multiply(x, g, h, a, Displacement(corner=-1.0), bias, reverse=True)
@@ -126,6 +131,7 @@ SAMPLES = {
     "fastfood": Sample(fastfood, lambda size: [(size, 8), *[(8,)] * 4]),
     "fft": Sample(through_spectra, lambda size: [(size, 6)], has_second_derivative=True),
     "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
+    "kept spectrum": Sample(convolution_with_a_kept_spectrum, lambda size: [(size, 8)]),
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),
     "welch": Sample(lambda x: structjit.welch(x, nperseg=4)[1], lambda size: [(2, 2 * size)]),
     "attention": attention_sample(
