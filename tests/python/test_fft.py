@@ -46,6 +46,14 @@ def test_types_are_promoted_as_in_scipy(arrays, dtype):
         assert_accurate(result, getattr(scipy.fft, name)(wide(values), n=16))
 
 
+@pytest.mark.parametrize("name", ["dct", "dst"])
+def test_the_parts_of_complex_data_stay_apart(arrays, name):
+    x = np.array([complex(1, np.nan), 2, 3, 5])
+    result = getattr(structjit, name)(arrays.make(x))
+    assert_accurate(result.real, getattr(scipy.fft, name)(x.real))
+    assert np.isnan(wide(result.imag)).all()
+
+
 def test_lists_and_axes_that_do_not_merge():
     assert_accurate(structjit.fft([1, 2, 3, 4]), np.array([10, -2 + 2j, -2, -2 - 2j]))
     x = np.random.default_rng(0).random((2, 3, 4, 16)).transpose(2, 1, 0, 3)
@@ -64,6 +72,8 @@ def test_lists_and_axes_that_do_not_merge():
         (lambda x: structjit.dct(x, 1), ValueError, "type is 1"),
         (lambda x: structjit.welch(x, nperseg=4, noverlap=4), ValueError, "noverlap is 4"),
         (lambda x: structjit.welch(x, nperseg=4, nfft=3), ValueError, "nfft is 3"),
+        (lambda x: structjit.welch(x, nperseg=np.inf), ValueError, "nperseg is inf"),
+        (lambda x: structjit.fftconv(x, x[0], x[:, 0]), ValueError, "one filter serves all"),
         (lambda x: structjit.welch(x, window="hunn", nperseg=4), ValueError, "'hunn'"),
         (lambda x: structjit.welch(x, window=np.ones(9)), ValueError, "nperseg is 9"),
         (lambda x: structjit.welch(x, window=np.ones(4), nperseg=5), ValueError, "window has"),
@@ -154,6 +164,11 @@ def test_welch_of_short_and_empty_signals_and_with_given_weights(arrays):
         structjit.welch(x, window=weights)[1], scipy.signal.welch(wide(x), window=weights)[1]
     )
     assert [tuple(result.shape) for result in structjit.welch(x[:0])] == [(0,), (0,)]
+
+
+def test_welch_takes_lengths_that_are_floats(arrays):
+    x, options = arrays.random((900,)), {"nperseg": 2.5 * 61, "noverlap": 151 / 2, "nfft": 256.0}
+    assert_accurate(structjit.welch(x, **options)[1], scipy.signal.welch(wide(x), **options)[1])
 
 
 def run_example(path, chart):

@@ -45,6 +45,14 @@ def test_a_trained_butterfly_runs_in_welch(device, tmp_path):
     assert_accurate(structjit.welch(x, nperseg=64, twiddle=twiddle)[1], 4 * expected)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
+def test_welch_takes_a_numpy_twiddle_beside_any_signal(arrays, dtype):
+    twiddle = structjit.factorize_butterfly(scipy.linalg.dft(64)).twiddle
+    x = np.random.default_rng(0).integers(-999, 999, 500)
+    power = structjit.welch(arrays.make(x.astype(dtype)), nperseg=64, twiddle=twiddle)[1]
+    assert_accurate(power, scipy.signal.welch(x, nperseg=64)[1], "float32")
+
+
 @pytest.mark.parametrize("fit", [structjit.learn_butterfly, structjit.factorize_butterfly])
 def test_a_matrix_is_fitted_where_it_lies(arrays, fit):
     matrix = scipy.linalg.hadamard(16) * np.linspace(1, 2, 16)

@@ -70,6 +70,15 @@ def promoted(array: Array, complex: bool) -> Array:
     return converted(array, precise_type(array, complex), array)
 
 
+def from_parts(real: Array, imaginary: Array) -> Array:
+    """In `real + 1j * imaginary`, a NaN or an infinity in the second would spoil the first."""
+    if _is_tensor(real):
+        return namespace_of(real).complex(real, imaginary)
+    result = promoted(real, True)
+    result.imag = imaginary
+    return result
+
+
 def checked_axis(array: Array, axis: int) -> int:
     """Counted from the front."""
     axis = operator.index(axis)

@@ -35,7 +35,7 @@ def fftconv(
         u: Real signals, [..., channels, L].
         k: [channels, taps], with at most 2L taps; with at most L it is causal. It may be float32
             beside 16-bit data. One filter of [taps] serves all the signals. Or a kept spectrum.
-        D: One value for each channel.
+        D: One value for each channel of `k`: [channels], or [] beside one filter of [taps].
         gelu: Pass the sum through the GELU, in its form with erf.
         k_rev: Taps for the samples to come, with the channels and the type of `k`.
     """
@@ -54,7 +54,7 @@ def fftconv(
 def fftconv_spectrum(k: ArrayT, length: int, *, k_rev: ArrayT | None = None) -> FilterSpectrum:
     """Transforms a filter once, for any number of `fftconv` calls on signals of `length` samples.
 
-    The spectrum passes no gradient back to the filter.
+    The spectrum passes no gradient back to the filter, so detach one that needs a gradient.
     """
     length = operator.index(length)
     return FilterSpectrum(_PREPARE.call(k, k_rev, length), length)

@@ -13,6 +13,7 @@ from structjit._fft.arguments import (
     as_array,
     checked_axis,
     choice,
+    from_parts,
     is_complex,
     precise_type,
     promoted,
@@ -106,7 +107,7 @@ def _call(
         if kind == _RFFT:
             raise TypeError(f"x holds {x.dtype}, but must be real")
         real = _call(kind, x.real, n, axis, norm, type, orthogonalize)
-        return real + 1j * _call(kind, x.imag, n, axis, norm, type, orthogonalize)
+        return from_parts(real, _call(kind, x.imag, n, axis, norm, type, orthogonalize))
     axis = checked_axis(x, axis)
     if n is None:
         n = 2 * (x.shape[axis] - 1) if kind == _IRFFT else x.shape[axis]

@@ -1,5 +1,6 @@
 """Welch's estimate of a power spectrum."""
 
+import math
 import operator
 import warnings
 from typing import Any, Literal
@@ -30,9 +31,9 @@ def welch(
     x: ArrayT,
     fs: float = 1.0,
     window: str | tuple[Any, ...] | Array = "hann",
-    nperseg: int | None = None,
-    noverlap: int | None = None,
-    nfft: int | None = None,
+    nperseg: float | None = None,
+    noverlap: float | None = None,
+    nfft: float | None = None,
     detrend: Literal["constant", "linear", False] | None = "constant",
     return_onesided: bool = True,
     scaling: Literal["density", "spectrum"] = "density",
@@ -43,7 +44,8 @@ def welch(
 ) -> tuple[ArrayT, ArrayT]:
     """Returns the frequencies and the power at each, as `scipy.signal.welch`.
 
-    In PyTorch the power is differentiable once, in `x`.
+    In PyTorch the power is differentiable once, in `x`. A fraction of a sample in `nperseg`,
+    `noverlap` or `nfft` is dropped.
 
     Args:
         x: Real or complex signals.
@@ -59,7 +61,8 @@ def welch(
         axis: The axis of time.
         average: How to combine the segments.
         twiddle: A complex butterfly of [1, blocks, log2(nfft), nfft / 2, 2, 2], with increasing
-            strides. After a bit reversal, it takes the place of the unnormalised FFT.
+            strides. After a bit reversal, it takes the place of the unnormalised FFT. Like a
+            window, it is converted to the kind, device and precision of `x`.
     """
     signal = as_array("x", x)
     signal = promoted(signal, is_complex(signal))
@@ -69,7 +72,9 @@ def welch(
     named, weights, nperseg = _window_of(window, nperseg, signal.shape[axis])
     if weights is not None:
         weights = converted(weights, precise_type(signal, False), signal)
-    nfft = nperseg if nfft is None else operator.index(nfft)
+    if twiddle is not None:
+        twiddle = converted(as_array("twiddle", twiddle), precise_type(signal, True), signal)
+    nfft = _samples("nfft", nfft, nperseg)
     if not nperseg <= nfft <= _LONGEST:
         raise ValueError(f"nfft is {nfft}, but must be from nperseg, {nperseg}, to {_LONGEST}")
     one_sided = bool(return_onesided) and not is_complex(signal)
@@ -80,7 +85,7 @@ def welch(
         float(fs),
         named,
         nperseg,
-        nperseg // 2 if noverlap is None else operator.index(noverlap),
+        _samples("noverlap", noverlap, nperseg // 2),
         nfft,
         choice("detrend", detrend or False, ("constant", "linear", False)),
         one_sided,
@@ -91,15 +96,25 @@ def welch(
     return _frequencies(signal, nfft, float(fs), one_sided), power
 
 
-def _window_of(window: Any, nperseg: int | None, length: int) -> tuple[int, Array | None, int]:
+def _samples(name: str, count: Any, default: int) -> int:
+    if count is None:
+        return default
+    if not isinstance(count, float | np.floating):
+        return operator.index(count)
+    if not math.isfinite(count):
+        raise ValueError(f"{name} is {count}, but must be a number of samples")
+    return int(count)
+
+
+def _window_of(window: Any, nperseg: float | None, length: int) -> tuple[int, Array | None, int]:
     """The number of a named window, or else its weights, and the length of a segment."""
     name, *parameters = window if isinstance(window, tuple) and window else (window,)
     if not isinstance(name, str):
         weights = as_array("window", window)
         if weights.ndim != 1 or is_complex(weights):
             raise ValueError("window must be real, with one axis")
-        return 0, weights, weights.shape[0] if nperseg is None else operator.index(nperseg)
-    nperseg = _USUAL_SEGMENT if nperseg is None else operator.index(nperseg)
+        return 0, weights, _samples("nperseg", nperseg, weights.shape[0])
+    nperseg = _samples("nperseg", nperseg, _USUAL_SEGMENT)
     if nperseg < 1:
         raise ValueError(f"nperseg is {nperseg}, but must be positive")
     if nperseg > length:

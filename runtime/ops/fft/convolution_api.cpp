@@ -46,7 +46,8 @@ Filter checked_filter(FilterForm form, const Argument& x, const Argument& first,
          filter.channels(), ", length], for the channels of ", first.name);
   }
   check_shape(skip, filter.has_channels() ? Dims{filter.channels()} : Dims{},
-              "one value for each channel");
+              filter.has_channels() ? "one value for each channel"
+                                    : "since one filter serves all the signals");
   check_shape(result, with_extent(x, x.rank() - 1, filter.output_length()),
               "for this input and filter");
   return filter;
