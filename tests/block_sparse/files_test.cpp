@@ -110,6 +110,8 @@ TEST_CASE("matrix market: a huge claim is refused from the header") {
 TEST_CASE("matrix market: other mistakes") {
   check_refused("", {"line 1", "banner"});
   check_refused("\x1f\x8b\x08", {"compressed"});
+  check_refused("\xff\xfe%", {"UTF-16"});
+  check_refused(std::string("%%MatrixMarket matrix") + '\0', {"\"matrix?\", but must be one of"});
   check_refused(general("1 1 1\n1 1 1 2\n"), {"line 3", "should end before \"2\""});
   check_refused(general("1 1 1\n1.0 1 1\n"), {"line 3", "not a whole number"});
   check_refused(general("1 1 1\n1 1 1,5\n"), {"line 3", "not a number"});

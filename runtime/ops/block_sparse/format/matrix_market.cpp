@@ -28,28 +28,25 @@ struct Header {
   }
 };
 
-std::string keyword(WordReader& reader, std::string_view what,
-                    std::initializer_list<std::string_view> choices) {
-  std::string word = lower_case(reader.word(what));
-  if (std::ranges::find(choices, word) == choices.end()) {
-    fail(ErrorCode::invalid_argument, what, " is \"", excerpt(word), "\", but must be one of ",
-         join(choices, ", "));
-  }
-  return word;
+/// Says why a file that starts with these bytes has no banner, if they show it.
+std::string_view encoding_hint(std::string_view start) {
+  if (start.starts_with("\x1f\x8b")) return "; the file is compressed, so unpack it first";
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
+    return "; the file is in UTF-16, so save it as UTF-8";
+  return "";
 }
 
 Header read_banner(WordReader& reader) {
   const std::string mark = reader.next_line() ? lower_case(reader.word("the banner")) : "";
   if (mark != "%%matrixmarket" && mark != "%matrixmarket") {
-    fail(ErrorCode::invalid_argument, "the banner %%MatrixMarket is missing",
-         mark.starts_with("\x1f\x8b") ? "; the file is compressed, so unpack it first" : "");
+    fail(ErrorCode::invalid_argument, "the banner %%MatrixMarket is missing", encoding_hint(mark));
   }
-  keyword(reader, "the object", {"matrix"});
-  const std::string format = keyword(reader, "the format", {"coordinate", "array"});
+  reader.keyword("the object", {"matrix"});
+  const std::string format = reader.keyword("the format", {"coordinate", "array"});
   const std::string field =
-      keyword(reader, "the field", {"real", "double", "integer", "pattern", "complex"});
+      reader.keyword("the field", {"real", "double", "integer", "pattern", "complex"});
   const std::string symmetry =
-      keyword(reader, "the symmetry", {"general", "symmetric", "skew-symmetric", "hermitian"});
+      reader.keyword("the symmetry", {"general", "symmetric", "skew-symmetric", "hermitian"});
   if (field == "complex") {
     fail(ErrorCode::invalid_argument, "the field is complex, but a block-sparse matrix is real");
   }

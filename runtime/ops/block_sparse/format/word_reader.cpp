@@ -61,6 +61,17 @@ std::string_view WordReader::word(std::string_view what) {
   return taken;
 }
 
+std::string WordReader::keyword(std::string_view what,
+                                std::initializer_list<std::string_view> choices) {
+  const std::string_view text = word(what);
+  std::string lower = lower_case(text);
+  if (std::ranges::find(choices, lower) == choices.end()) {
+    fail(ErrorCode::invalid_argument, what, " is ", quoted(text), ", but must be one of ",
+         join(choices, ", "));
+  }
+  return lower;
+}
+
 std::int64_t WordReader::whole_number(std::string_view what, std::int64_t least,
                                       std::int64_t most) {
   const std::string_view text = word(what);

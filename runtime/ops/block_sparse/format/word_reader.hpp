@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <string>
 #include <string_view>
 
 namespace structjit::block_sparse {
@@ -19,6 +21,8 @@ class WordReader {
   [[nodiscard]] std::int64_t line_number() const { return line_number_; }
 
   std::string_view word(std::string_view what);
+  /// One of the `choices`, which are in lower case, whatever its own case.
+  std::string keyword(std::string_view what, std::initializer_list<std::string_view> choices);
   std::int64_t whole_number(std::string_view what, std::int64_t least, std::int64_t most);
   /// Fortran's 1.5D+02 is taken too.
   double real_number(std::string_view what);
