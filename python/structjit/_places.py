@@ -87,7 +87,7 @@ def type_name(dtype: Any) -> str:
 
 
 def move(array: Array, place: Place) -> Array:
-    """It copies only between devices."""
+    """It copies only between devices, and what PyTorch cannot share."""
     current = place_of(array)
     if current == place:
         return array
@@ -96,7 +96,7 @@ def move(array: Array, place: Place) -> Array:
         from torch.utils.dlpack import from_dlpack
 
         if current.framework != "torch":
-            array = from_dlpack(array) if current.is_gpu else torch.from_numpy(array)
+            array = from_dlpack(array) if current.is_gpu else torch.from_numpy(_plain(array))
         return array.to(place.device)
     if type_name(array.dtype) == "bfloat16":
         raise TypeError("only PyTorch has bfloat16; convert the matrix with astype first")
@@ -108,6 +108,14 @@ def move(array: Array, place: Place) -> Array:
 
     with cupy.cuda.Device(place.device):
         return cupy.asarray(array)
+
+
+def _plain(array: Array) -> Array:
+    """A copy if PyTorch cannot share this NumPy array's memory."""
+    whole_steps = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    if whole_steps and array.dtype.isnative and array.flags.writeable:
+        return array
+    return array.astype(array.dtype.newbyteorder("="), "C")
 
 
 def usable_in_training(framework: str) -> contextlib.AbstractContextManager[Any]:

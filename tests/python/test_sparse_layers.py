@@ -107,6 +107,27 @@ def test_a_compiled_layer_is_one_graph_and_follows_a_new_pattern(device):
         assert_accurate(torch.export.export(layer, (x,)).module()(x), results[1])
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [lambda a: a[:, ::-1], lambda a: a.astype(">f4"), lambda a: np.broadcast_to(a, a.shape)],
+    ids=["reversed", "big-endian", "read-only"],
+)
+def test_a_layer_takes_numpy_arrays_that_pytorch_cannot_share(layout):
+    values = layout(np.random.default_rng(0).random((1, 16, 16), np.float32))
+    weight = BlockSparse.from_tiles((16, 16), [0], [0], values)
+    layer, x = SparseLinear.from_matrix(weight, values[0, :, 0]), torch.randn(3, 16)
+    assert_accurate(layer(x), x.double() @ exact(values[0]).T + exact(values[0, :, 0]))
+
+
+def test_what_is_no_matrix_or_no_tile_size_is_named():
+    with pytest.raises(TypeError, match=r"torch\.Tensor, but must be a structjit\.BlockSparse"):
+        SparseLinear.from_matrix(torch.ones(4, 4))
+    with pytest.raises(ValueError, match="tile is 'auto'"):
+        SparseLinear(8, 8, tile="auto")
+    with pytest.raises(TypeError, match="BlockSparse"):
+        np.ones((2, 8)) @ SparseLinear(8, 8).matrix
+
+
 def test_the_plain_product_learns_its_tiles(device):
     target = BlockSparse.from_dense(np.random.default_rng(0).normal(size=(40, 48)), 16, keep=0.5)
     module = SparseMatmul(target.with_values(np.zeros_like(target.values))).to(device)

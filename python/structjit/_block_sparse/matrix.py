@@ -39,6 +39,9 @@ class BlockSparse:
         order: The order of the tiles in memory. The matrix is the same in either.
     """
 
+    # Otherwise NumPy takes the matrix for a scalar in `array @ matrix`, and blames its shape.
+    __array_ufunc__ = None
+
     def __init__(self, pattern: Pattern, values: Array, schedule: Array | None = None) -> None:
         self._pattern = pattern
         self._values = values

@@ -47,6 +47,8 @@ def make_pattern(
     """Without `counts` of non-zeros, the tiles are taken to be full. Pickles name this function."""
     if len(shape) != 2:
         raise ValueError(f"shape is {tuple(shape)}, but a matrix has two axes")
+    if isinstance(tile, str):
+        raise ValueError(f"tile is {tile!r}, but must be one of 1, 16, 32, 64, 128")
     # An index past 32 bits must stay out of range, so that it is refused.
     rows, columns = (
         indices(array, name).clip(-(2**31), 2**31 - 1).astype(np.int32)

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from structjit._arrays import Array, wrong_kind
 from structjit._block_sparse.matrix import BlockSparse, Tile
 from structjit._block_sparse.pattern import Pattern, make_pattern
 from structjit._block_sparse.products import Activation, check_activation, spmm
+from structjit._places import move, place_of
 
 _PATTERN_KEYS = ("shape", "block_rows", "block_columns")
 
@@ -162,20 +164,20 @@ class SparseLinear(_TrainableTiles):
     def from_matrix(
         cls,
         weight: BlockSparse,
-        bias: Tensor | None = None,
+        bias: Array | None = None,
         *,
         activation: Activation | None = None,
     ) -> "SparseLinear":
         """Starts with copies of `weight`, which is [out_features, in_features], and of `bias`."""
-        out_features, in_features = weight.shape
+        pattern, values = _copy_of(weight)
+        out_features, in_features = pattern.shape
         if bias is not None and bias.shape != (out_features,):
             raise ValueError(f"bias has shape {tuple(bias.shape)}, but needs ({out_features},)")
         layer = cls(in_features, out_features, False, "meta", density=0, activation=activation)
-        pattern, values = _copy_of(weight)
         layer.values = nn.Parameter(values)
         layer._take_pattern(pattern)
         if bias is not None:
-            layer.bias = nn.Parameter(bias.detach().to(values, copy=True))
+            layer.bias = nn.Parameter(move(bias, place_of(values)).detach().to(values, copy=True))
         return layer
 
     @classmethod
@@ -219,6 +221,8 @@ class SparseLinear(_TrainableTiles):
 
 
 def _copy_of(matrix: BlockSparse) -> tuple[Pattern, Tensor]:
+    if not isinstance(matrix, BlockSparse):
+        raise wrong_kind("the matrix", matrix, "a structjit.BlockSparse; see its from_ methods")
     values = matrix.to(torch.device(matrix.device)).values.detach()
     pattern = make_pattern(matrix.shape, matrix.tile, matrix.block_rows, matrix.block_columns)
     return pattern, values.clone(memory_format=torch.contiguous_format)
