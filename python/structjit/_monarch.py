@@ -68,6 +68,8 @@ def project_to_monarch(
         shapes = _layer_shapes(values.shape, nblocks)
     elif nblocks is not None:
         raise ValueError("nblocks and shapes are both given, but only one may be")
+    elif len(shapes) != 2:
+        raise ValueError(f"shapes is {shapes}, but must be a pair: those of w1 and w2")
     factors = [np.empty(shape, values.dtype) for shape in shapes]
     residual = _native.project_to_monarch(values, *factors)
     w1, w2 = (move(factor, place) for factor in factors)
@@ -81,7 +83,10 @@ def _layer_shapes(shape: Sequence[int], nblocks: int | None) -> tuple[list[int],
         raise ValueError(f"matrix has shape {list(shape)}, but needs [outputs, inputs]")
     blocks = math.isqrt(shape[1]) if nblocks is None else operator.index(nblocks)
     if blocks < 1 or shape[0] % blocks or shape[1] % blocks:
-        raise ValueError(f"nblocks is {blocks}, but must divide both extents of {list(shape)}")
+        origin = " by default" if nblocks is None else ""
+        raise ValueError(
+            f"nblocks is {blocks}{origin}, but must divide both extents of {list(shape)}"
+        )
     outputs, inputs = shape[0] // blocks, shape[1] // blocks
     return [blocks, inputs, inputs], [blocks, outputs, inputs]
 

@@ -131,6 +131,12 @@ def test_bad_layers(make, message):
         make()
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_input_of_another_size_is_named(kind):
+    with pytest.raises(ValueError, match=r"x has shape \[3, 8\], but needs \[\.\.\., 4\]"):
+        nn.StructuredLinear(kind, layer_size=4)(torch.ones(3, 8))
+
+
 @pytest.mark.parametrize("kind", KINDS[4:])
 def test_layers_with_every_gradient(device, kind):
     layer = perturbed(nn.StructuredLinear(kind, layer_size=19, r=2).to(device))

@@ -42,8 +42,10 @@ def test_the_projection_is_the_truncated_svd_of_each_slice(arrays):
     least = torch.linalg.svdvals(slices)[..., 2:].norm()
     assert (dense_monarch(exact(w1), exact(w2)) - exact(matrix)).norm() == pytest.approx(least)
     assert residual == pytest.approx(least / slices.norm())
-    with pytest.raises(ValueError, match=r"nblocks is 4.*\[12, 18\]"):
+    with pytest.raises(ValueError, match=r"nblocks is 4 by default.*\[12, 18\]"):
         structjit.project_to_monarch(matrix)
+    with pytest.raises(ValueError, match="must be a pair"):
+        structjit.project_to_monarch(matrix, shapes=(3, 6, 6))
 
 
 def test_a_layer_is_recovered_from_its_dense_weight(device):

@@ -25,6 +25,7 @@ class _Displaced(LowRank):
     def _multiply(
         self, x: Tensor, a: Displacement, b: Displacement, reverse: bool = False
     ) -> Tensor:
+        self._check_input(x)
         return ldr_multiply(x, self.G, self.H, a, b, self.b, reverse)
 
 

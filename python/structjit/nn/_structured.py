@@ -49,6 +49,11 @@ class Layer(nn.Module):
     def extra_repr(self) -> str:
         return f"layer_size={self.layer_size}, bias={self.b is not None}"
 
+    def _check_input(self, x: Tensor) -> None:
+        """The products take their size from `x`, and would blame the weights."""
+        if x.ndim == 0 or x.shape[-1] != self.layer_size:
+            raise ValueError(f"x has shape {list(x.shape)}, but needs [..., {self.layer_size}]")
+
 
 class Unconstrained(Layer):
     """A dense layer, y = x @ W + b, with `hidden_size` outputs."""
@@ -82,6 +87,7 @@ class Unconstrained(Layer):
         self.mask = weights
 
     def forward(self, x: Tensor) -> Tensor:
+        self._check_input(x)
         weight = self.W if self.mask is None else self.W * self.mask
         # With the bias fused, cuBLAS takes a slower kernel for weights that lie this way round.
         y = x @ weight
@@ -103,6 +109,7 @@ class Circulant(Layer):
         nn.init.normal_(self.c, std=self.layer_size**-0.5)
 
     def forward(self, x: Tensor) -> Tensor:
+        self._check_input(x)
         column: Tensor = self.c
         y = circulant_multiply(column, x)
         return y if self.b is None else y + self.b
@@ -137,6 +144,7 @@ class FastFood(Layer):
         self.P.copy_(torch.randperm(n, device="cpu"))
 
     def forward(self, x: Tensor) -> Tensor:
+        self._check_input(x)
         y: Tensor = FASTFOOD.call(x, self.S, self.G, self.B, self.b, self.P.int())
         return y
 
@@ -181,4 +189,5 @@ class LowRank(Layer):
         return f"{super().extra_repr()}, r={self.r}"
 
     def forward(self, x: Tensor) -> Tensor:
+        self._check_input(x)
         return nn.functional.linear(nn.functional.linear(x, self.H), self.G.T, self.b)
