@@ -40,7 +40,10 @@ def main() -> None:
     if signals.size == 0:
         sys.exit(f"{arguments.file} has no samples")
 
-    frequencies, powers = structjit.welch(signals, rate, nperseg=arguments.segment)
+    try:
+        frequencies, powers = structjit.welch(signals, rate, nperseg=arguments.segment)
+    except ValueError as error:
+        sys.exit(f"cannot take the spectrum of {arguments.file}: {error}")
 
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
@@ -49,7 +52,10 @@ def main() -> None:
         axes.plot(frequencies, 10 * np.log10(np.maximum(power, 1e-20)), label=f"channel {channel}")
     axes.set(xlabel="Frequency (Hz)", ylabel="Power (dB of full scale per Hz)")
     axes.legend()
-    figure.savefig(arguments.output)
+    try:
+        figure.savefig(arguments.output)
+    except (OSError, ValueError) as error:
+        sys.exit(f"cannot write {arguments.output}: {error}")
 
 
 if __name__ == "__main__":
