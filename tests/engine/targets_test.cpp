@@ -54,7 +54,8 @@ constexpr std::array kProblems{
     R"({"op":"fft_steps"})",
     R"({"op":"blockdiag_multiply","dtype":"bf16","blocks":4,"outputs":256,"inputs":256,"monarch":true,
         "second_blocks":4,"second_outputs":256,"rows":8192})",
-    R"({"op":"blockdiag_multiply","dtype":"f16","backward":true,"blocks":32,"outputs":32,"inputs":32,"rows":4096})",
+    R"({"op":"blockdiag_multiply","dtype":"f16","backward":true,"blocks":32,"outputs":32,"inputs":32,
+        "monarch":true,"second_blocks":32,"second_outputs":32,"rows":4096})",
     R"({"op":"blockdiag_multiply","dtype":"c64","blocks":2,"inputs":100,"monarch":true})",
     R"({"op":"diag_mult","dtype":"c64","summed":true})"};
 

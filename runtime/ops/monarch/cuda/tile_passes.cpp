@@ -145,7 +145,8 @@ std::vector<TilePass> tile_passes(const BlockProblem& bucket, const Config& conf
                                   const Target& target) {
   if (std::max({bucket.inputs, bucket.outputs, bucket.second_inputs(), bucket.second_outputs}) >
           kLargestBlock ||
-      std::max(bucket.in_features(), bucket.middle_features()) > kLongestRow)
+      std::max({bucket.in_features(), bucket.middle_features(), bucket.out_features()}) >
+          kLongestRow)
     return {};
   const PassWriter writer(bucket, config);
   std::vector<TilePass> passes = config.kernel == "sliced" ? writer.sliced() : writer.fused();
