@@ -2,13 +2,16 @@
 
 #include "attention/arguments.hpp"
 #include "attention/band.hpp"
+#include "common/numbers.hpp"
 
 // Which rows a block of the grid owns.
 namespace structjit::kernels {
 
-inline constexpr float kInfinity = __builtin_bit_cast(float, 0x7f800000U);
 inline constexpr float kLog2OfE = 1.4426950408889634F;
 inline constexpr float kLogOf2 = 0.6931471805599453F;
+
+/// NVRTC 12 has no constant expression for it.
+inline float infinity() { return bit_cast<float>(0x7f800000U); }
 
 /// The queries or the keys of one sequence. They lie inside the tensors, whatever the offsets and
 /// lengths hold.

@@ -35,7 +35,7 @@ class AttentionForward {
     Rows::load(q_, tile, tile.queries, arguments.q);
     for (int vector = 0; vector < Rows::kVectors; ++vector) {
       logits_[vector] = {arguments, tile, vector};
-      peak_[vector] = -kInfinity;
+      peak_[vector] = -infinity();
     }
   }
 
@@ -58,11 +58,11 @@ class AttentionForward {
     Value peak = peak_[vector];
     for (int i = 0; i < count; ++i) {
       Value logit = logits.of(scores_[i][vector], keys.begin + i).value;
-      if (masked) logit = logits.where_seen(keys.begin + i, logit, -kInfinity);
+      if (masked) logit = logits.where_seen(keys.begin + i, logit, -infinity());
       scores_[i][vector] = logit;
       peak = larger(peak, logit);
     }
-    const Value base = peak == -kInfinity ? Value(0) : peak;
+    const Value base = peak == -infinity() ? Value(0) : peak;
     Value total(0);
     for (int i = 0; i < count; ++i) {
       total += scores_[i][vector] = power_of_two<kLanes>(scores_[i][vector] - base);
@@ -85,7 +85,7 @@ class AttentionForward {
       const auto [head, token] = tile_.row(row);
       const float total = total_[row / kLanes][row % kLanes];
       *tile_.queries.template row<float>(arguments_.lse, head, token) =
-          total == 0 ? -kInfinity
+          total == 0 ? -infinity()
                      : peak_[row / kLanes][row % kLanes] * kLogOf2 + __builtin_logf(total);
     }
   }

@@ -69,7 +69,7 @@ class AttentionForward {
       if (steps.is_masked(queue[0])) {
 #pragma unroll
         for (int strip = 0; strip < kStrips; ++strip)
-          scoring[strip].hide(scores[strip], queue[0], -kInfinity);
+          scoring[strip].hide(scores[strip], queue[0], -infinity());
       }
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {

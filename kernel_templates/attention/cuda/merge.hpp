@@ -25,12 +25,12 @@ struct AttentionMerge {
     const float* lse = queries.row<const float>(arguments.split_lse, head, token);
     const float* parts = queries.row<const float>(arguments.split_out, head, token);
 
-    float peak = -kInfinity;
+    float peak = -infinity();
     for (int split = lane_index(); split < splits; split += kWarpThreads)
       peak = fmaxf(peak, lse[split]);
 #pragma unroll
     for (int mask = 1; mask < kWarpThreads; mask *= 2) peak = fmaxf(peak, shuffle_xor(peak, mask));
-    const float base = peak == -kInfinity ? 0 : peak;
+    const float base = peak == -infinity() ? 0 : peak;
 
     for (int index = lane_index() * kPack; index < Config::kHeadDim;
          index += kWarpThreads * kPack) {

@@ -37,7 +37,7 @@ class OnlineSoftmax {
       peak = fmaxf(peak, shuffle_xor(peak, 1));
       peak = fmaxf(peak, shuffle_xor(peak, 2));
 
-      const float base = peak == -kInfinity ? 0 : peak;
+      const float base = peak == -infinity() ? 0 : peak;
       decay.at[half] = power_of_two((peak_[half] - base) * factor);
       peak_[half] = peak;
       const float multiplier = safe_factor(base, factor);
@@ -73,7 +73,7 @@ class OnlineSoftmax {
     return fabsf(base * factor) < 0x1p24F ? factor : exact;
   }
 
-  float peak_[2] = {-kInfinity, -kInfinity};
+  float peak_[2] = {-infinity(), -infinity()};
   float total_[2] = {0, 0};  ///< Of this lane's columns alone.
 };
 

@@ -117,7 +117,7 @@ class ForwardGroup {
       StripScores<Config>(call_, tile, place_.row()).to_logits(scores, note.step);
     }
     if (note.masked)
-      StripScores<Config>(call_, tile, place_.row()).hide(scores, note.step, -kInfinity);
+      StripScores<Config>(call_, tile, place_.row()).hide(scores, note.step, -infinity());
   }
 
   const AttentionArguments& call_;
