@@ -90,7 +90,7 @@ DEVICE_TEST("monarch: no rows and few rows") {
 
 DEVICE_TEST("monarch: no rows and few rows of floats") {
   for (const std::int64_t rows : {0, 1, 16})
-    check(stream, {DType::f32, rows, {2, 16, 300}, {4, 20, 8}});
+    check(stream, {DType::f32, rows, {2, 16, 1100}, {4, 20, 8}});
 }
 
 DEVICE_TEST("blockdiag: small blocks") { check(stream, {DType::bf16, 130, {48, 32, 32}}); }
