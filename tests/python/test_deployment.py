@@ -1,0 +1,55 @@
+"""Recording a whole program, preseeding it, and running it with no compiler."""
+
+import json
+import platform
+import re
+
+import torch
+
+from support import ROOT, assert_accurate, finish, start_python
+
+PROGRAM = ROOT / "tests" / "python" / "every_sample.py"
+#: Python has no call of bit_reverse. This makes one, and fails unless its result is right.
+BIT_REVERSAL = "sweep --variants butterfly --directions forward --sizes 8 --batches 1"
+
+
+def tool(*arguments, status=0, **environment):
+    return finish(start_python("-m", "structjit", *arguments, **environment), status)
+
+
+def target_of(device):
+    if device == "cuda":
+        return "sm_{}{}".format(*torch.cuda.get_device_capability())
+    return platform.machine().replace("x86_64", "x86-64-v2")
+
+
+def operations_of_the_library():
+    """The tool lists them all when it is asked for one that it does not know."""
+    refusal = tool("cache", "explain", '{"op": ""}', status=2)
+    return set(re.search(r"must be one of ([\w, ]+)", refusal)[1].split(", "))
+
+
+def test_a_program_with_every_operation_runs_from_its_bundle(device, tmp_path):
+    workload, bundle = tmp_path / "workload.json", tmp_path / "bundle"
+
+    def run(**environment):
+        finish(start_python(PROGRAM, device, tmp_path / "output", **environment))
+        tool(*BIT_REVERSAL.split(), "--device", device.replace("cuda", "cuda:0"), **environment)
+        return torch.load(tmp_path / "output")
+
+    recorded = run(STRUCTJIT_RECORD=str(workload), STRUCTJIT_TUNE="off")
+    reached = {problem["op"] for problem in json.loads(workload.read_text())["problems"]}
+    assert reached == operations_of_the_library(), "add a call to samples.py"
+
+    tool("preseed", workload, "--target", target_of(device), "--output", bundle)
+    deployed = run(
+        STRUCTJIT_BUNDLES=str(bundle),
+        STRUCTJIT_JIT="off",
+        STRUCTJIT_CACHE_DIR=str(tmp_path / "empty"),
+    )
+    assert deployed["stats"]["bundle_hits"] > 0
+    assert [deployed["stats"][name] for name in ("compiles", "disk_hits", "fallbacks")] == [0, 0, 0]
+    # A bundle's target is not quite the host's, so the last bits may differ.
+    for name, expected in recorded["results"].items():
+        for result, value in zip(deployed["results"][name], expected, strict=True):
+            assert_accurate(result, value)
