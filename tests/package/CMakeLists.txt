@@ -1,6 +1,6 @@
 # A user's project. It takes structjit from a git URL if it is given one, and else from an install.
 cmake_minimum_required(VERSION 3.24)
-project(consumer CXX)
+project(app CXX)
 
 if(STRUCTJIT_URL)
   include(FetchContent)
@@ -10,7 +10,8 @@ else()
   find_package(structjit 0.1 REQUIRED)
 endif()
 
-add_executable(consumer moving_average.cpp)
-target_link_libraries(consumer PRIVATE structjit::structjit)
+add_executable(app moving_average.cpp)
+target_link_libraries(app PRIVATE structjit::structjit)
 
-structjit_install_bundle(WORKLOAD workload.json TARGETS ${BUNDLE_TARGETS} DESTINATION "share/my bundle")
+structjit_install_bundle(WORKLOAD workload.json RECORDS records.json
+                         TARGETS ${BUNDLE_TARGETS} DESTINATION "share/my bundle")

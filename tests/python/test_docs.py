@@ -6,9 +6,7 @@ import pytest
 
 import structjit
 from structjit import nn
-from support import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from support import PAGES, ROOT
 
 
 def anchors_of(page):

@@ -1,0 +1,148 @@
+"""Every code sample in the manual is run, or comes from a file that the C++ tests build and run."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from torch import randn
+
+import structjit
+from support import PAGES, ROOT, exact
+
+#: For each language, how a comment starts and the files that its samples may come from.
+BUILT = {
+    "cpp": ("//", ["tests/manual/samples_test.cpp", "examples/moving_average.cpp"]),
+    "cmake": ("#", ["tests/package/CMakeLists.txt"]),
+}
+#: Commands and file formats. A block with no language is a formula, a diagram or a format.
+NOT_RUN = {"sh", "dockerfile", "json", ""}
+
+
+@dataclass
+class Script:
+    """What a page's Python blocks take for granted, and the shapes of what they leave behind."""
+
+    stand_ins: Callable[[], dict] = dict
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+
+SCRIPTS = {
+    "README.md": Script(lambda: {"x": randn(2, 5, 4), "c": torch.rand(4)}, {"y": (2, 5, 4)}),
+    "attention.md": Script(
+        lambda: {"length": 512} | {name: randn(1, 2, 512, 8).requires_grad_() for name in "qkv"},
+        {"out": (1, 2, 512, 8), "k.grad": (1, 2, 512, 8)},
+    ),
+    "block-sparse.md": Script(
+        lambda: {"matrix": scipy.sparse.eye(40, 50), "b": randn(50, 8).half()}, {"c": (40, 8)}
+    ),
+    "butterfly.md": Script(
+        lambda: {"twiddle": randn(1, 1, 3, 4, 2, 2), "x": randn(2, 1, 8)}, {"y": (2, 1, 8)}
+    ),
+    "fft.md": Script(
+        lambda: {"x": randn(2, 2048), "u": randn(2, 3, 8), "k": randn(3, 8), "D": randn(3)},
+        {"y": (2, 3, 8), "power": (2, 513)},
+    ),
+    "ldr.md": Script(shapes={"y": (64, 1024), "w": (64, 4, 1024)}),
+    "learned-fft.md": Script(
+        lambda: {"x": np.ones((2, 1024), np.complex64), "signal": randn(2048).numpy()},
+        {"y": (2, 1024), "power": (513,)},
+    ),
+    "migrating.md": Script(),
+    "monarch.md": Script(
+        lambda: {
+            "x": randn(3, 16),
+            "w1": randn(4, 4, 4),
+            "w2": randn(4, 4, 4),
+            "bias": randn(16),
+            "matrix": randn(32, 32),
+            "linear": torch.nn.Linear(16, 16),
+        },
+        {"y": (3, 16), "w1": (4, 8, 8)},
+    ),
+    "python.md": Script(shapes={"y": (8, 4096, 256), "decay.grad": (256,)}),
+    "sequence-layers.md": Script(
+        lambda: {"x": randn(2, 256, 64), "h_0": randn(2, 2, 128, dtype=torch.complex64)},
+        {"y": (2, 256, 64), "taps": (1, 4096, 256), "output": (2, 256, 128), "h_n": (2, 2, 128)},
+    ),
+}
+
+
+@dataclass
+class Block:
+    page: str
+    line: int
+    language: str
+    code: str
+
+    def __str__(self):
+        return f"{self.page}:{self.line}"
+
+
+def blocks_of(page):
+    text = page.read_text()
+    for match in re.finditer(r"^ *```(.*)\n((?:.*\n)*?) *```$", text, re.MULTILINE):
+        yield Block(page.name, text.count("\n", 0, match.start(2)) + 1, *match.groups())
+
+
+BLOCKS = [block for page in PAGES for block in blocks_of(page)]
+PYTHON = [block for block in BLOCKS if block.language == "python"]
+
+
+def test_every_block_is_of_a_kind_that_is_checked():
+    assert [str(b) for b in BLOCKS if b.language not in {"python", *BUILT, *NOT_RUN}] == []
+    assert {block.page for block in PYTHON} == SCRIPTS.keys()
+
+
+def comes_from(code, source, comment):
+    """Whether its lines are all there, in order. Comments and spacing do not count."""
+
+    def bare(text):
+        return "".join(re.sub(f"{comment}.*", "", text).split())
+
+    rest = bare(source)
+    for line in filter(None, map(bare, code.splitlines())):
+        _, found, rest = rest.partition(line)
+        if not found:
+            return False
+    return True
+
+
+def test_a_changed_or_reordered_sample_is_noticed():
+    source = "f(a,\n  b);  // g(c);\nh();\n"
+    assert comes_from("f(a, b);  // why\n\nh();\n", source, "//")
+    assert not any(comes_from(code, source, "//") for code in ("f(a, c);", "g(c);", "h();\nf(a,"))
+
+
+@pytest.mark.parametrize("block", [b for b in BLOCKS if b.language in BUILT], ids=str)
+def test_a_sample_comes_from_a_file_that_is_built(block):
+    comment, files = BUILT[block.language]
+    assert any(comes_from(block.code, (ROOT / name).read_text(), comment) for name in files), files
+
+
+def check_page(page, device):
+    """Runs its blocks in order, with the GPU that they name changed to `device`."""
+    with torch.device(device):
+        names = {"structjit": structjit} | SCRIPTS[page].stand_ins()
+    for block in (block for block in PYTHON if block.page == page):
+        code = "\n" * (block.line - 1) + re.sub(r"\bcuda\b", device, block.code)
+        exec(compile(code, page, "exec"), names)
+        arrays = [value for value in names.values() if isinstance(value, torch.Tensor | np.ndarray)]
+        assert all(exact(array).isfinite().all() for array in arrays), block
+    assert {name: eval(name, names).shape for name in SCRIPTS[page].shapes} == SCRIPTS[page].shapes
+
+
+@pytest.mark.parametrize("page", SCRIPTS)
+def test_the_python_samples_run_on_the_cpu(page, cpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check_page(page, cpu)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("page", sorted({block.page for block in PYTHON if "cuda" in block.code}))
+def test_the_python_samples_that_name_a_gpu_run_on_it(page, gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check_page(page, gpu)
