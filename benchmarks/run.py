@@ -1,17 +1,18 @@
 """Checks structjit's results, and times it beside its yardsticks and the installed peers.
 
-The exit status is 1 if a result is wrong, and 2 if a floor is missed.
+The exit status is 1 if a result is wrong, and 2 if a floor is missed or there is a cliff.
 """
 
 import argparse
 import datetime
+import os
 import sys
 from pathlib import Path
 
 import torch
 
 import structjit
-from suite import FAMILIES, machine
+from suite import FAMILIES, cliff_shapes, cliffs, machine
 from suite.latency import measure_latency
 from suite.measure import WrongResultError, measure_row
 from suite.results import (
@@ -28,6 +29,7 @@ from suite.rows import UnavailableError, without_peers_on_request
 from suite.timing import keep_freed_memory
 
 LATENCY = "latency"
+DEVICES = ("cuda", "cpu")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -37,7 +39,21 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="where to save the results")
     parser.add_argument("--commit", help="the commit to name there, if git cannot say")
     parser.add_argument("--all-peers", action="store_true", help="also those slow to start")
+    sweep = parser.add_argument_group("the search for cliffs, in place of the rows")
+    sweep.add_argument(
+        "--cliffs",
+        choices=DEVICES,
+        help=f"time seeded shapes on this device; an ID is then of {' '.join(cliff_shapes.DRAWS)}",
+    )
+    sweep.add_argument("--shapes", type=int, default=30, metavar="N", help="for each family")
+    sweep.add_argument("--backward", action="store_true", help="time the gradients too")
     arguments = parser.parse_args()
+    if arguments.cliffs:
+        known = list(cliff_shapes.DRAWS)
+        if reason := machine.why_unusable(arguments.cliffs):
+            parser.error(f"{arguments.cliffs} cannot be used: {reason}")
+    if arguments.shapes < 1:
+        parser.error(f"--shapes is {arguments.shapes}, but must be at least 1")
     if unknown := [name for name in arguments.ids if name not in known]:
         parser.error(f"there is no row {unknown[0]}; choose from {' '.join(known)}")
     if arguments.json and not arguments.json.parent.is_dir():
@@ -76,11 +92,75 @@ def report_latency(latency: LatencyResult) -> bool:
     return met
 
 
+def report_absent_peers(results: Results) -> None:
+    for peer, reason in results["absent_peers"].items():
+        print(f"absent: {peer}: {reason}")
+
+
+def run_latency(results: Results) -> bool:
+    all_met = True
+    for device in DEVICES:
+        if reason := machine.why_unusable(device):
+            print(f"{LATENCY} on {device}: skipped: {reason}")
+            continue
+        for latency in measure_latency(device):
+            results["latency"].append(latency)
+            all_met &= report_latency(latency)
+    return all_met
+
+
+def run_rows(arguments: argparse.Namespace, results: Results) -> tuple[bool, bool]:
+    """Returns whether all results were right, and whether all floors were met."""
+    unusable = {device: machine.why_unusable(device) for device in DEVICES}
+    # First, because PyTorch's profiler leaves every later launch slower.
+    all_right, all_met = True, LATENCY not in arguments.ids or run_latency(results)
+    chosen = [
+        (family, row if arguments.all_peers else without_peers_on_request(row))
+        for family, rows in FAMILIES.items()
+        for row in rows
+        if family in arguments.ids or row.id in arguments.ids
+    ]
+    for number, (family, row) in enumerate(chosen, start=1):
+        print(f"[{number}/{len(chosen)}] {row.id}: ", end="", flush=True)
+        if unusable[row.device]:
+            print(f"skipped: {unusable[row.device]}")
+            continue
+        try:
+            results["rows"].append(measure_row(row, family, results["absent_peers"]))
+            all_met &= report_row(results["rows"][-1])
+        except WrongResultError as error:
+            print(f"WRONG: {error}")
+            all_right = False
+        except UnavailableError as error:
+            print(f"skipped: {error}")
+    report_absent_peers(results)
+    return all_right, all_met
+
+
+def run_cliffs(arguments: argparse.Namespace, results: Results) -> tuple[bool, bool]:
+    """Returns whether all results were right, and whether there was no cliff."""
+    # Tuning each shape would take most of the time, and hide a bad first choice.
+    if "STRUCTJIT_TUNE" not in os.environ:
+        structjit.configure(tune="off")
+    rows = [
+        cliffs.row(family, number, arguments.cliffs, arguments.backward)
+        for family in arguments.ids
+        for number in range(1, arguments.shapes + 1)
+    ]
+    if not arguments.all_peers:
+        rows = [without_peers_on_request(row) for row in rows]
+    faults = cliffs.sweep(rows, results)
+    report_absent_peers(results)
+    losses = cliffs.losses(results["rows"])
+    print(f"{len(faults)} of {len(rows)} shapes failed", *faults, sep="\n    ")
+    print(f"{len(losses)} lost by more than {cliffs.ALLOWED_LOSS:.0%}", *losses, sep="\n    ")
+    return not faults, not losses
+
+
 def main() -> int:
     arguments = parse_arguments()
     keep_freed_memory()
     torch.set_num_threads(structjit.settings()["num_threads"] or torch.get_num_threads())
-    unusable = {device: machine.why_unusable(device) for device in ("cuda", "cpu")}
     results = Results(
         format=FORMAT,
         commit=arguments.commit or machine.commit() or "unknown",
@@ -92,44 +172,12 @@ def main() -> int:
         absent_peers={},
     )
     print("; ".join(results["hardware"].values()), "\nPairs read forward / backward.")
-    all_met, all_right = True, True
-
-    # First, because PyTorch's profiler leaves every later launch slower.
-    for device in unusable if LATENCY in arguments.ids else ():
-        if unusable[device]:
-            print(f"{LATENCY} on {device}: skipped: {unusable[device]}")
-            continue
-        for latency in measure_latency(device):
-            results["latency"].append(latency)
-            all_met &= report_latency(latency)
-
-    chosen = [
-        (family, row if arguments.all_peers else without_peers_on_request(row))
-        for family, rows in FAMILIES.items()
-        for row in rows
-        if family in arguments.ids or row.id in arguments.ids
-    ]
     try:
-        for number, (family, row) in enumerate(chosen, start=1):
-            print(f"[{number}/{len(chosen)}] {row.id}: ", end="", flush=True)
-            if unusable[row.device]:
-                print(f"skipped: {unusable[row.device]}")
-                continue
-            try:
-                results["rows"].append(measure_row(row, family, results["absent_peers"]))
-                all_met &= report_row(results["rows"][-1])
-            except WrongResultError as error:
-                print(f"WRONG: {error}")
-                all_right = False
-            except UnavailableError as error:
-                print(f"skipped: {error}")
+        all_right, all_met = (run_cliffs if arguments.cliffs else run_rows)(arguments, results)
     finally:
         # An interrupted run keeps the rows that it finished.
         if arguments.json:
             save(results, arguments.json)
-
-    for peer, reason in results["absent_peers"].items():
-        print(f"absent: {peer}: {reason}")
     return 1 if not all_right else 0 if all_met else 2
 
 

@@ -21,7 +21,7 @@ def workload(shape: Shape, *peers: str) -> Workload:
     unit = "TFLOP/s" if shape.device == "cuda" else "GFLOP/s"
     if shape.key_heads:
         cache_values = 2 * shape.batch * shape.key_heads * shape.length * shape.d
-        passes, unit = [Pass(cache_values * torch.bfloat16.itemsize)], "GB/s"
+        passes, unit = [Pass(cache_values * shape.dtype.itemsize)], "GB/s"
 
     def ours(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return attention(q, k, v, mask=block_mask(shape), causal=shape.causal, window=window)

@@ -1,4 +1,4 @@
-"""cuDNN, FlashAttention-2 and FlexAttention, as PyTorch ships them, and its CPU attention."""
+"""cuDNN, FlashAttention-2 and FlexAttention, as PyTorch ships them, and its own choice."""
 
 from collections.abc import Callable
 from functools import partial
@@ -46,12 +46,14 @@ def _flash(shape: Shape) -> Function:
 
 
 def _pytorch(shape: Shape) -> Function:
-    if shape.window is None:
-        return partial(scaled_dot_product_attention, is_causal=shape.causal)
+    if shape.window is None and shape.block is None:
+        grouped = shape.key_heads is not None
+        return partial(scaled_dot_product_attention, is_causal=shape.causal, enable_gqa=grouped)
     positions = torch.arange(shape.length, device=shape.device)
     seen = shape.sees(positions[:, None], positions)
     # It would make this of a boolean mask on every call.
-    return partial(scaled_dot_product_attention, attn_mask=torch.where(seen, 0.0, -torch.inf))
+    mask = torch.where(seen, 0.0, -torch.inf).to(shape.dtype)
+    return partial(scaled_dot_product_attention, attn_mask=mask)
 
 
 def flex_mask(shape: Shape) -> flex.BlockMask | None:

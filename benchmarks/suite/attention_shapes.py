@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from structjit import BlockMask
+from suite.rows import DTYPES, TIMES
 
 #: The reference forms the scores of this many queries at a time.
 REFERENCE_ROWS = 2048
@@ -29,11 +30,15 @@ class Shape:
     #: Makes it a step of decoding: one query, and this many heads of keys.
     key_heads: int | None = None
     device: str = "cuda"
+    #: By default bf16 on a GPU, and f32 on the CPU.
+    type_name: str | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.type_name or ("bf16" if self.device == "cuda" else "f32")]
 
     def __str__(self) -> str:
-        extents = " \N{MULTIPLICATION SIGN} ".join(
-            map(str, (self.batch, self.heads, self.length, self.d))
-        )
+        extents = TIMES.join(map(str, (self.batch, self.heads, self.length, self.d)))
         if self.key_heads:
             return f"one query on {self.key_heads} key heads, {extents}"
         if self.block:
@@ -45,8 +50,7 @@ class Shape:
     def make_inputs(self, device: str) -> tuple[Tensor, ...]:
         queries = self.batch, self.heads, 1 if self.key_heads else self.length, self.d
         keys = self.batch, self.key_heads or self.heads, self.length, self.d
-        dtype = torch.bfloat16 if device == "cuda" else torch.float32
-        return tuple(torch.randn(s, dtype=dtype, device=device) for s in (queries, keys, keys))
+        return tuple(torch.randn(s, dtype=self.dtype, device=device) for s in (queries, keys, keys))
 
     def pairs(self) -> int:
         """How many scores each head needs."""

@@ -9,15 +9,7 @@ import torch
 from torch import Tensor
 
 import structjit
-from suite.rows import Function, Pass, Peer, Row, Workload
-
-DTYPES = {
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "c64": torch.complex64,
-}
-TIMES = " \N{MULTIPLICATION SIGN} "
+from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Workload
 
 #: The CUDA kernels of HazyResearch/butterfly at batch 64, in microseconds forward and backward, on
 #: an H100 that copied 2**25 floats in COPY_MICROSECONDS. No wheel has them, so their time here is
@@ -95,8 +87,8 @@ def against_hazy(type_name: str, n: int) -> Workload:
     )
 
 
-def hadamard(type_name: str, n: int) -> Workload:
-    dtype, batch = DTYPES[type_name], 2**25 // n
+def hadamard(type_name: str, n: int, values: int = 2**25) -> Workload:
+    dtype, batch = DTYPES[type_name], values // n
     peer = Peer("torch-structured", partial(torch_structured, "hadamard_transform"))
     return Workload(
         description=f"Hadamard {type_name} {batch}{TIMES}{n}",

@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 
 import structjit
-from suite.rows import Function, Pass, Peer, Row, Workload
+from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Workload
 
-DTYPES = {"f32": torch.float32, "c64": torch.complex64, "c128": torch.complex128}
-TIMES = " \N{MULTIPLICATION SIGN} "
 CHANNELS = 768
 COPY = 2  # A copy reads and writes each byte.
 
@@ -107,14 +105,18 @@ def kept_convolution(batch: int, length: int) -> Workload:
     )
 
 
-def trained_convolution(batch: int, length: int) -> Workload:
-    def make_inputs(device: str) -> tuple[Tensor, Tensor]:
-        u = torch.randn(batch, CHANNELS, length, device=device)
-        return u, torch.randn(CHANNELS, length, device=device)
+def trained_convolution(
+    batch: int, length: int, channels: int = CHANNELS, type_name: str = "f32"
+) -> Workload:
+    dtype = DTYPES[type_name]
 
-    data_bytes = batch * CHANNELS * length * 4
+    def make_inputs(device: str) -> tuple[Tensor, Tensor]:
+        u = torch.randn(batch, channels, length, dtype=dtype, device=device)
+        return u, torch.randn(channels, length, dtype=dtype, device=device)
+
+    data_bytes = batch * channels * length * dtype.itemsize
     return Workload(
-        description=f"fftconv f32 {batch}{TIMES}{CHANNELS}{TIMES}{length}, from the taps",
+        description=f"fftconv {type_name} {batch}{TIMES}{channels}{TIMES}{length}, from the taps",
         make_inputs=make_inputs,
         ours=structjit.fftconv,
         reference=plain_convolution,

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.func import functional_call
 
 from structjit import nn
-from suite.butterfly import TIMES, plain_hadamard
-from suite.rows import Function, Pass, Peer, Row, Timing, UnavailableError, Workload
+from suite.butterfly import plain_hadamard
+from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Timing, UnavailableError, Workload
 
 PEER = "torch-structured"
 BATCH, RANK = 64, 4
@@ -20,6 +20,7 @@ KINDS = ("c", "f", "t", "tc", "h", "v", "sd", "sdc", "td", "tdc", "lr", "u")
 
 #: In torch-structured these call functions that PyTorch has removed, so its ToeplitzLike stands in.
 BROKEN_IN_PEER = ("tc", "h")
+STAND_IN_NOTE = ", against its ToeplitzLike"
 #: torch-structured launches several kernels for each power of the operator: too many to profile.
 BY_THE_CLOCK = ("sdc", "td", "tdc")
 #: Both libraries use its matrix product for these, so they have no floor.
@@ -27,16 +28,16 @@ LEFT_TO_PYTORCH = ("lr", "u")
 
 
 @cache
-def our_layer(kind: str, n: int, device: str) -> torch.nn.Module:
-    return nn.StructuredLinear(kind, layer_size=n, r=RANK).to(device)
+def our_layer(kind: str, n: int, device: str, dtype: torch.dtype) -> torch.nn.Module:
+    return nn.StructuredLinear(kind, layer_size=n, r=RANK).to(device, dtype)
 
 
 @cache
-def their_layer(kind: str, n: int, device: str) -> torch.nn.Module:
+def their_layer(kind: str, n: int, device: str, dtype: torch.dtype) -> torch.nn.Module:
     layers = importlib.import_module("torch_structured.structured.layers")
-    layer: torch.nn.Module = layers.StructuredLinear(kind, layer_size=n, r=RANK).to(device)
+    layer: torch.nn.Module = layers.StructuredLinear(kind, layer_size=n, r=RANK).to(device, dtype)
     if kind == "f":
-        layer.P = torch.as_tensor(our_layer(kind, n, device).P).long()
+        layer.P = torch.as_tensor(our_layer(kind, n, device, dtype).P).long()
     return layer
 
 
@@ -46,11 +47,11 @@ def weights_of(layer: torch.nn.Module) -> dict[str, Tensor]:
 
 
 def krylov(a: Tensor, v: Tensor) -> Tensor:
-    """[r, n, n], for n a power of two."""
+    """[r, n, n]."""
     columns = v[..., None]
     while columns.shape[-1] < len(a):
         columns, a = torch.cat([columns, a @ columns], -1), a @ a
-    return columns
+    return columns[..., : len(a)]
 
 
 def operator(kind: str, weights: dict[str, Tensor], side: str) -> Tensor:
@@ -68,7 +69,8 @@ def plain_product(kind: str, layer: Any, weights: dict[str, Tensor], x: Tensor) 
     if kind == "u":
         return x @ weights["W"]
     if kind == "c":
-        product: Tensor = torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(weights["c"]))
+        spectrum = torch.fft.rfft(x) * torch.fft.rfft(weights["c"])
+        product: Tensor = torch.fft.irfft(spectrum, x.shape[-1])
         return product
     if kind == "f":
         mixed = plain_hadamard(weights["B"] * x)[:, layer.P]
@@ -80,9 +82,12 @@ def plain_product(kind: str, layer: Any, weights: dict[str, Tensor], x: Tensor) 
     return y.flip(-1) if kind == "h" else y
 
 
-def workload(kind: str, n: int, device: str = "cuda") -> Workload:
+def workload(
+    kind: str, n: int, device: str = "cuda", batch: int = BATCH, type_name: str = "f32"
+) -> Workload:
     """A function's inputs are x and the weights, which have their initial values."""
-    ours = partial(our_layer, kind, n, device)
+    dtype = DTYPES[type_name]
+    ours = partial(our_layer, kind, n, device, dtype)
 
     def named(tensors: tuple[Tensor, ...]) -> dict[str, Tensor]:
         return dict(zip(weights_of(ours()), tensors, strict=True))
@@ -92,7 +97,7 @@ def workload(kind: str, n: int, device: str = "cuda") -> Workload:
 
     def stand_in(*inputs: Tensor) -> Tensor:
         try:
-            return function_of(their_layer("t", n, device))(*inputs)
+            return function_of(their_layer("t", n, device, dtype))(*inputs)
         except ImportError as error:
             raise UnavailableError(f"its yardstick, {PEER}, is absent") from error
 
@@ -101,23 +106,22 @@ def workload(kind: str, n: int, device: str = "cuda") -> Workload:
         return plain_product(kind, ours(), weights, x) + weights["b"]
 
     name = type(nn.StructuredLinear(kind, layer_size=1)).__name__
-    data_bytes = BATCH * n * torch.float32.itemsize
+    data_bytes = batch * n * dtype.itemsize
     result = Workload(
-        description=f"{name} f32 {BATCH}{TIMES}{n}",
+        description=f"{name} {type_name} {batch}{TIMES}{n}",
         make_inputs=lambda device: (
-            torch.randn(BATCH, n, device=device),
+            torch.randn(batch, n, dtype=dtype, device=device),
             *weights_of(ours()).values(),
         ),
         ours=lambda *inputs: function_of(ours())(*inputs),
         reference=reference,
         yardstick=[PEER],
         passes=[Pass(2 * data_bytes, None), Pass(3 * data_bytes, None)],
-        peers=[Peer(PEER, lambda: function_of(their_layer(kind, n, device)))],
+        peers=[Peer(PEER, lambda: function_of(their_layer(kind, n, device, dtype)))],
         timing=Timing.CLOCK_ONCE if kind in BY_THE_CLOCK else Timing.ONCE,
     )
     if kind in BROKEN_IN_PEER:
-        description = f"{result.description}, against its ToeplitzLike"
-        return replace(result, description=description, yardstick=stand_in)
+        return replace(result, description=result.description + STAND_IN_NOTE, yardstick=stand_in)
     return result
 
 

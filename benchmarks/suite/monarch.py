@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 import structjit
-from suite.rows import Function, Pass, Peer, Row, Workload
+from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Workload
 
-TIMES = " \N{MULTIPLICATION SIGN} "
 PEER = "torch-structured"
-DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32, "c64": torch.complex64}
 
 
 def plain_monarch(x: Tensor, w1: Tensor, w2: Tensor) -> Tensor:

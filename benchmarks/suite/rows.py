@@ -8,6 +8,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
+DTYPES = {
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+    "c64": torch.complex64,
+    "c128": torch.complex128,
+}
+TIMES = " \N{MULTIPLICATION SIGN} "
+
 #: Takes a workload's inputs. Its backward pass is whatever autograd does with its result.
 Function = Callable[..., Tensor]
 

@@ -9,9 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import structjit
-from suite.rows import Function, Pass, Peer, Row, Workload
-
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "c64": torch.complex64}
+from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Workload
 
 
 def reference(x: Tensor, c: Tensor) -> Tensor:
@@ -83,7 +81,7 @@ def row(
         return x, c.to(dtype)
 
     tensor_bytes = math.prod(shape) * dtype.itemsize
-    extents = " \N{MULTIPLICATION SIGN} ".join(map(str, shape))
+    extents = TIMES.join(map(str, shape))
     workload = Workload(
         description=f"{type_name} {extents}" + ("" if axis == -1 else f", axis {axis}"),
         make_inputs=make_inputs,

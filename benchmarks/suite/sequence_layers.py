@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.func import functional_call
 
 from structjit import nn
-from suite.fft import TIMES, plain_convolution
-from suite.rows import Function, Pass, Peer, Row, Timing, Workload
+from suite.fft import plain_convolution
+from suite.rows import TIMES, Function, Pass, Peer, Row, Timing, Workload
 
 PEER = "torch-structured"
 BATCH, WIDTH = 8, 256
