@@ -6,6 +6,7 @@ set(STRUCTJIT_CUDA AUTO CACHE STRING "The CUDA back end: ON, OFF, or AUTO to bui
 set(STRUCTJIT_CPU AUTO CACHE STRING "The CPU back end: ON, OFF, or AUTO to build it if possible")
 option(STRUCTJIT_DEVELOPER "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(STRUCTJIT_PYTHON "Build the Python package" OFF)
+option(STRUCTJIT_PRECOMPILE "Precompile common headers, which defeats ccache and clang-tidy" OFF)
 option(STRUCTJIT_FUZZ "Link the fuzzers with libFuzzer, as the fuzz preset does" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

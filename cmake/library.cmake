@@ -22,6 +22,14 @@ target_link_libraries(structjit_objects
                       PUBLIC structjit_json Threads::Threads ${CMAKE_DL_LIBS}
                       PRIVATE structjit_spdlog structjit_xxhash structjit_eigen)
 
+function(structjit_precompile target)
+  if(STRUCTJIT_PRECOMPILE)
+    target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <complex> <filesystem>
+                              <functional> <map> <memory> <mutex> <random> <set> <span> <vector>)
+  endif()
+endfunction()
+structjit_precompile(structjit_objects)
+
 add_library(structjit SHARED)
 add_library(structjit::structjit ALIAS structjit)
 target_link_libraries(structjit PRIVATE structjit_objects)

@@ -22,6 +22,7 @@ endif()
 add_executable(structjit_tests ${sources} support/deployment.cpp support/process.cpp
                support/test_tensor.cpp support/testing.cpp support/vector_file.cpp)
 target_link_libraries(structjit_tests PRIVATE structjit_objects structjit_sweep doctest::doctest)
+structjit_precompile(structjit_tests)
 target_compile_definitions(structjit_tests PRIVATE STRUCTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_fit_butterfly

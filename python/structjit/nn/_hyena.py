@@ -86,7 +86,7 @@ class HyenaFilter(nn.Module):
         if bidirectional:
             self.implicit_filter_rev = _network(widths, sine, d_model)
         ends = math.log(target) / slow_decay_pct, math.log(target) / fast_decay_pct
-        self.modulation = _Decay(torch.linspace(*ends, d_model), shift, modulation_lr)
+        self.modulation = _Decay(_evenly_spaced(*ends, d_model), shift, modulation_lr)
         # The second network has no settings of its own, and saved optimisers' groups reflect that.
         for parameter in self.implicit_filter.parameters():
             _set_optim(parameter, lr, wd)
@@ -168,6 +168,11 @@ def _register(module: nn.Module, name: str, values: Tensor, lr: float) -> None:
         _set_optim(getattr(module, name), lr, 0.0)
 
 
+def _evenly_spaced(first: float, last: float, count: int) -> Tensor:
+    # Once transformers has loaded a model, linspace may ignore a `with torch.device(...)`.
+    return torch.linspace(first, last, count, device=torch.empty(0).device)
+
+
 class _Positions(nn.Module):
     """Each position's time from 0 to 1, `t`, and its embedding, `z`."""
 
@@ -176,8 +181,8 @@ class _Positions(nn.Module):
 
     def __init__(self, size: int, length: int, lr: float) -> None:
         super().__init__()
-        times = torch.linspace(0, 1, length).view(1, length, 1)
-        frequencies = torch.linspace(1e-4, size // 2 - 1, size // 2)
+        times = _evenly_spaced(0, 1, length).view(1, length, 1)
+        frequencies = _evenly_spaced(1e-4, size // 2 - 1, size // 2)
         angles = torch.arange(length).view(1, length, 1) * (2 * math.pi / length) * frequencies
         _register(self, "z", torch.cat([times, angles.cos(), -angles.sin()], -1), lr)
         self.register_buffer("t", times)
