@@ -1,5 +1,7 @@
 // Whatever is read lies inside its matrix, and is read again from what the writer makes of it.
 
+#include <cmath>
+
 #include <algorithm>
 
 #include "runtime/ops/block_sparse/format/matrix_market.hpp"
@@ -23,7 +25,7 @@ void structjit::fuzzing::test_input(std::string_view input) {
   const Entries read = parse_matrix_market(to_matrix_market(written));
   require(read.extents() == written.extents());
   require(std::ranges::equal(read.list(), written.list(), [](const Entry& a, const Entry& b) {
-    const bool both_nan = a.value != a.value && b.value != b.value;
+    const bool both_nan = std::isnan(a.value) && std::isnan(b.value);
     return a.row == b.row && a.column == b.column &&
            (both_nan || static_cast<float>(a.value) == b.value);
   }));
