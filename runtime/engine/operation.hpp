@@ -15,7 +15,7 @@ namespace structjit {
 class Trial;
 
 /// All that the engine knows about an operation. Every function is pure.
-/// Derive from OperationOf, which turns Problems into the operation's own struct.
+/// OperationOf makes one from functions that take the operation's own struct.
 class Operation {
  public:
   [[nodiscard]] virtual std::string_view name() const = 0;

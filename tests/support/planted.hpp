@@ -15,11 +15,14 @@ namespace structjit::testing {
 ///   hang    runs for a long time on a GPU, and for ever on the CPU.
 ///   broken  does not compile.
 ///   flaky   is right once, and then takes its process down.
-class Planted final : public OperationOf<scan::RecurrenceProblem, scan::kRecurrenceFields> {
+class Planted final : public Operation {
  public:
   constexpr explicit Planted(std::span<const std::string_view> plants) : plants_(plants) {}
 
   [[nodiscard]] std::string_view name() const override { return "planted"; }
+  [[nodiscard]] std::span<const Field> fields() const override {
+    return scan::kLinearRecurrence.fields();
+  }
 
   [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
                                                const Target& target) const override {
@@ -56,7 +59,7 @@ class Planted final : public OperationOf<scan::RecurrenceProblem, scan::kRecurre
     scan::RecurrenceProblem typed{};
     typed.sequences = typed.length = extent;
     typed.channels = 1;
-    return erase(typed);
+    return {this, scan::kLinearRecurrence.erase(typed).values};
   }
 
  private:

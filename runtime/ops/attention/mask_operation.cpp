@@ -49,26 +49,22 @@ class BlockMaskPlan final : public Plan {
   std::size_t mark_ = 0;
 };
 
-}  // namespace
-
-std::vector<Config> BlockMaskOperation::candidates(const Problem& /*bucket*/,
-                                                   const Target& /*target*/) const {
+std::vector<Config> candidates(const BlockMaskProblem& /*bucket*/, const Target& /*target*/) {
   return {{"lines"}};
 }
 
-std::unique_ptr<const Plan> BlockMaskOperation::plan(const Problem& bucket,
-                                                     const Config& /*config*/,
-                                                     const Target& target) const {
-  return std::make_unique<BlockMaskPlan>(restore(bucket), target);
+std::unique_ptr<const Plan> plan(const BlockMaskProblem& bucket, const Config& /*config*/,
+                                 const Target& target) {
+  return std::make_unique<BlockMaskPlan>(bucket, target);
 }
 
-double BlockMaskOperation::bytes_moved(const Problem& problem) const {
-  return static_cast<double>(restore(problem).blocks) * (1 + 2 * sizeof(int));
+double bytes_moved(const BlockMaskProblem& problem) {
+  return static_cast<double>(problem.blocks) * (1 + 2 * sizeof(int));
 }
 
-std::shared_ptr<const void> BlockMaskOperation::set_up(const Problem& problem, Trial& trial) const {
+std::shared_ptr<const void> set_up_trial(const BlockMaskProblem& problem, Trial& trial) {
   constexpr double kLargestSide = 2048;
-  const BlockMaskProblem own = restore(problem);
+  const BlockMaskProblem own = problem;
   const int side =
       static_cast<int>(std::clamp(std::sqrt(static_cast<double>(own.blocks)), 1.0, kLargestSide));
   const auto below = [](int end) {
@@ -106,5 +102,15 @@ std::shared_ptr<const void> BlockMaskOperation::set_up(const Problem& problem, T
                          static_cast<int*>(entries.data),
                          {{rows(counts, 1), rows(indices, side), side}, {}}});
 }
+
+}  // namespace
+
+constexpr OperationOf<BlockMaskProblem, kBlockMaskFields> kBlockMask{{
+    .name = "block_mask",
+    .cuda = {candidates, plan},
+    .cpu = {candidates, plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
 
 }  // namespace structjit::sparse_attention

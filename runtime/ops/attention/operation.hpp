@@ -23,19 +23,7 @@ inline constexpr std::tuple kAttentionFields{
     count_field("keys", &AttentionProblem::keys),
     count_field("visible", &AttentionProblem::visible)};
 
-class Attention final : public OperationOf<AttentionProblem, kAttentionFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "attention"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
-
-inline constexpr Attention kAttention{};
+extern const OperationOf<AttentionProblem, kAttentionFields> kAttention;
 
 // Each of these has a file of its own.
 std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target& target);

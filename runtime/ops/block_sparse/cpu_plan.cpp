@@ -2,7 +2,7 @@
 
 #include "block_sparse/cpu/arguments.hpp"
 #include "runtime/core/arithmetic.hpp"
-#include "runtime/ops/block_sparse/back_ends.hpp"
+#include "runtime/ops/block_sparse/operation.hpp"
 
 // Each Plan first copies its dense inputs into panels of floats, so the kernels that multiply know
 // neither their strides nor their edges.

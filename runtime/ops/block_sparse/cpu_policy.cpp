@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "runtime/ops/block_sparse/back_ends.hpp"
+#include "runtime/ops/block_sparse/operation.hpp"
 
 // The Configs of the CPU kernels. A panel is `vectors` vectors of `lanes` floats wide. Registers
 // hold the sums of `rows` of its rows, while `depth` steps of the inner axis are taken. `panels` of

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "runtime/core/arithmetic.hpp"
-#include "runtime/ops/block_sparse/back_ends.hpp"
+#include "runtime/ops/block_sparse/operation.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/common/tiling.hpp"
 

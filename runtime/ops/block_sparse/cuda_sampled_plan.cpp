@@ -2,7 +2,7 @@
 #include <array>
 
 #include "runtime/core/arithmetic.hpp"
-#include "runtime/ops/block_sparse/back_ends.hpp"
+#include "runtime/ops/block_sparse/operation.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/common/tiling.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/operation_of.hpp"
 #include "runtime/ops/block_sparse/problem.hpp"
 
@@ -37,33 +38,26 @@ inline constexpr std::tuple kSampledFields{
     count_field("dense_columns", &SampledProblem::dense_columns),
     count_field("tiles", &SampledProblem::tiles)};
 
-class Spmm final : public OperationOf<SpmmProblem, kSpmmFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "spmm"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] Problem fallback(const Problem& bucket) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
+extern const OperationOf<SpmmProblem, kSpmmFields> kSpmm;
+extern const OperationOf<SampledProblem, kSampledFields> kSampledProduct;
 
-class SampledProduct final : public OperationOf<SampledProblem, kSampledFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "sampled_product"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] Problem fallback(const Problem& bucket) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
+std::vector<Config> cuda_candidates(const SpmmProblem& bucket, const Target& target);
+std::vector<Config> cpu_candidates(const SpmmProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> cuda_plan(const SpmmProblem& bucket, const Config& config,
+                                      const Target& target);
+std::unique_ptr<const Plan> cpu_plan(const SpmmProblem& bucket, const Config& config,
+                                     const Target& target);
+std::shared_ptr<const void> set_up_trial(const SpmmProblem& problem, Trial& trial);
 
-inline constexpr Spmm kSpmm{};
-inline constexpr SampledProduct kSampledProduct{};
+std::vector<Config> cuda_candidates(const SampledProblem& bucket, const Target& target);
+std::vector<Config> cpu_candidates(const SampledProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> cuda_plan(const SampledProblem& bucket, const Config& config,
+                                      const Target& target);
+std::unique_ptr<const Plan> cpu_plan(const SampledProblem& bucket, const Config& config,
+                                     const Target& target);
+std::shared_ptr<const void> set_up_trial(const SampledProblem& problem, Trial& trial);
+
+/// `Data`, `kTile`, `kBias` and `kActivation`, which every kernel of spmm takes.
+KernelSource spmm_source(const SpmmProblem& bucket);
 
 }  // namespace structjit::block_sparse

@@ -116,16 +116,16 @@ double activated(Nonlinearity kind, double x) {
 
 }  // namespace
 
-std::shared_ptr<const void> Spmm::set_up(const Problem& problem, Trial& trial) const {
-  const SpmmProblem own = restore(problem);
-  const DType dtype = own.dtype();
-  const std::int64_t tile = own.tile;
+std::shared_ptr<const void> set_up_trial(const SpmmProblem& problem, Trial& trial) {
+  const DType dtype = problem.dtype();
+  const std::int64_t tile = problem.tile;
   const std::int64_t area = tile * tile;
-  const std::int64_t fill = own.takes_rows() ? std::clamp<std::int64_t>(own.fill, 1, area) : area;
-  const Extents extents = extents_for(own, own.vector, trial.device());
+  const std::int64_t fill =
+      problem.takes_rows() ? std::clamp<std::int64_t>(problem.fill, 1, area) : area;
+  const Extents extents = extents_for(problem, problem.vector, trial.device());
   const auto [rows, inner, n, tiles] = extents;
-  const Pattern pattern = random_pattern(extents, tile, own.longest_row);
-  const Schedule schedule = schedule_of(pattern, extents, tile, fill, own.transposed);
+  const Pattern pattern = random_pattern(extents, tile, problem.longest_row);
+  const Schedule schedule = schedule_of(pattern, extents, tile, fill, problem.transposed);
 
   // Sums stay near 1, where the activations bend, however long a row is.
   const double scale =
@@ -135,20 +135,20 @@ std::shared_ptr<const void> Spmm::set_up(const Problem& problem, Trial& trial) c
     return kept ? scale * draw_data(random) : 0;
   });
   const Trial::Input b = trial.input(dtype, inner * n, draw_data);
-  const bool by_row = own.bias == kernels::BiasAxis::rows;
+  const bool by_row = problem.bias == kernels::BiasAxis::rows;
   const Trial::Input bias = trial.input(dtype, by_row ? rows : n, draw_data);
   Trial::Output& c = trial.output("c", dtype, rows * n);
-  const Matrix from = dense_matrix(b.data, inner, n, own.column_major);
-  const Matrix to = dense_matrix(c.data, rows, n, own.column_major);
+  const Matrix from = dense_matrix(b.data, inner, n, problem.column_major);
+  const Matrix to = dense_matrix(c.data, rows, n, problem.column_major);
 
-  const std::int64_t row_step = own.transposed ? 1 : tile;
+  const std::int64_t row_step = problem.transposed ? 1 : tile;
   std::set<std::int64_t> checked_rows = spread(24, rows);
   const auto longest = std::ranges::max_element(pattern, {}, &Pattern::value_type::size);
   checked_rows.insert((longest - pattern.begin()) * tile);
   for (const std::int64_t row : checked_rows) {
     const std::int64_t first = first_slot(pattern, row / tile);
     for (const std::int64_t column : spread(12, n)) {
-      double sum = own.bias == kernels::BiasAxis::none ? 0 : bias[by_row ? row : column].real();
+      double sum = problem.bias == kernels::BiasAxis::none ? 0 : bias[by_row ? row : column].real();
       std::int64_t slot = first;
       for (const std::int64_t block : pattern[static_cast<std::size_t>(row / tile)]) {
         for (std::int64_t k = 0; k < std::min(tile, inner - block * tile); ++k) {
@@ -157,16 +157,16 @@ std::shared_ptr<const void> Spmm::set_up(const Problem& problem, Trial& trial) c
         }
         ++slot;
       }
-      c.expected.emplace_back(offset_in(to, row, column), activated(own.activation, sum));
+      c.expected.emplace_back(offset_in(to, row, column), activated(problem.activation, sum));
     }
   }
-  return std::make_shared<SpmmOperands>(
-      spmm_operands({schedule.summary, trial.indices(schedule.words), values.data}, own.transposed,
-                    from, to, {bias.data, by_row ? rows : n, 1, false}, StreamK::automatic));
+  return std::make_shared<SpmmOperands>(spmm_operands(
+      {schedule.summary, trial.indices(schedule.words), values.data}, problem.transposed, from, to,
+      {bias.data, by_row ? rows : n, 1, false}, StreamK::automatic));
 }
 
-std::shared_ptr<const void> SampledProduct::set_up(const Problem& problem, Trial& trial) const {
-  const SampledProblem own = restore(problem);
+std::shared_ptr<const void> set_up_trial(const SampledProblem& problem, Trial& trial) {
+  const SampledProblem own = problem;
   const DType dtype = own.dtype();
   const std::int64_t tile = own.tile;
   const Extents extents = extents_for(own, false, trial.device());

@@ -2,11 +2,7 @@
 
 #include <algorithm>
 
-#include <structjit/butterfly.hpp>
-
 #include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
-#include "runtime/engine/engine.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/rows.hpp"
@@ -14,13 +10,6 @@
 
 namespace structjit::butterfly {
 namespace {
-
-kernels::BitReverseArguments arguments_for(std::int64_t rows, const kernels::Rows& input,
-                                           const kernels::Rows& output) {
-  const int bits = kernels::log2_of(input.size);
-  const int group_bits = std::min(bits, kernels::log2_of(kernels::kBitReverseGroup));
-  return {rows << (bits - group_bits), input, output, bits, group_bits};
-}
 
 class BitReversePlan final : public Plan {
  public:
@@ -40,30 +29,25 @@ class BitReversePlan final : public Plan {
   }
 };
 
-}  // namespace
-
-std::vector<Config> BitReverse::candidates(const Problem& /*bucket*/,
-                                           const Target& /*target*/) const {
+std::vector<Config> candidates(const BitReverseProblem& /*bucket*/, const Target& /*target*/) {
   return {{"groups"}};
 }
 
-std::unique_ptr<const Plan> BitReverse::plan(const Problem& bucket, const Config& /*config*/,
-                                             const Target& target) const {
-  return std::make_unique<BitReversePlan>(restore(bucket).dtype, target);
+std::unique_ptr<const Plan> plan(const BitReverseProblem& bucket, const Config& /*config*/,
+                                 const Target& target) {
+  return std::make_unique<BitReversePlan>(bucket.dtype, target);
 }
 
-double BitReverse::bytes_moved(const Problem& problem) const {
-  const BitReverseProblem own = restore(problem);
-  return 2 * static_cast<double>(own.elements) * size_of(own.dtype);
+double bytes_moved(const BitReverseProblem& problem) {
+  return 2 * static_cast<double>(problem.elements) * size_of(problem.dtype);
 }
 
-std::shared_ptr<const void> BitReverse::set_up(const Problem& problem, Trial& trial) const {
-  const BitReverseProblem own = restore(problem);
+std::shared_ptr<const void> set_up_trial(const BitReverseProblem& problem, Trial& trial) {
   const std::int64_t elements = ceil_power_of_two(
-      std::clamp<std::int64_t>(own.elements, 1, max_trial_elements(trial.device())));
+      std::clamp<std::int64_t>(problem.elements, 1, max_trial_elements(trial.device())));
   const std::int64_t size = std::min<std::int64_t>(elements, 1024);
-  const Trial::Input x = trial.input(own.dtype, elements, draw_data);
-  Trial::Output& y = trial.output("y", own.dtype, elements);
+  const Trial::Input x = trial.input(problem.dtype, elements, draw_data);
+  Trial::Output& y = trial.output("y", problem.dtype, elements);
   for (const std::int64_t k : spread(64, elements)) {
     std::int64_t source = k / size;
     for (std::int64_t bit = 1; bit < size; bit *= 2) source = 2 * source + k / bit % 2;
@@ -71,26 +55,24 @@ std::shared_ptr<const void> BitReverse::set_up(const Problem& problem, Trial& tr
   }
   const auto rows = [&](const void* data) { return dense_rows(const_cast<void*>(data), 1, size); };
   return std::make_shared<kernels::BitReverseArguments>(
-      arguments_for(elements / size, rows(x.data), rows(y.data)));
+      bit_reverse_arguments(elements / size, rows(x.data), rows(y.data)));
 }
+
+}  // namespace
+
+kernels::BitReverseArguments bit_reverse_arguments(std::int64_t rows, const kernels::Rows& input,
+                                                   const kernels::Rows& output) {
+  const int bits = kernels::log2_of(input.size);
+  const int group_bits = std::min(bits, kernels::log2_of(kernels::kBitReverseGroup));
+  return {rows << (bits - group_bits), input, output, bits, group_bits};
+}
+
+constexpr OperationOf<BitReverseProblem, kBitReverseFields> kBitReverse{{
+    .name = "bit_reverse",
+    .cuda = {candidates, plan},
+    .cpu = {candidates, plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
 
 }  // namespace structjit::butterfly
-
-void structjit::detail::bit_reverse(const Stream& stream, const TensorView<const void>& x,
-                                    const TensorView<void>& y) {
-  Argument input("x", &x);
-  Argument output("y", &y);
-  for (Argument* tensor : {&input, &output}) check_view(*tensor, stream.device());
-  check_dtype(output, input);
-  const std::int64_t size = x.rank() > 0 ? x.shape()[x.rank() - 1] : 0;
-  if (size > butterfly::kLargestSize || size != ceil_power_of_two(size)) {
-    fail(ErrorCode::invalid_argument, "x has shape ", x.shape(),
-         ", but its last axis must be a power of two up to ", butterfly::kLargestSize);
-  }
-  check_shape(output, x.shape(), "the shape of x");
-  check_disjoint(output, {&input});
-  if (!output.has_elements()) return;
-  const auto arguments =
-      butterfly::arguments_for(row_count(output), rows_of(input), rows_of(output));
-  execute(stream, butterfly::kBitReverse.erase({x.dtype(), element_count(x.shape())}), &arguments);
-}

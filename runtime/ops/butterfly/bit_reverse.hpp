@@ -15,18 +15,9 @@ inline constexpr std::tuple kBitReverseFields{
     count_field("elements", &BitReverseProblem::elements)};
 
 /// A Plan's operands are kernels::BitReverseArguments.
-class BitReverse final : public OperationOf<BitReverseProblem, kBitReverseFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "bit_reverse"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
+extern const OperationOf<BitReverseProblem, kBitReverseFields> kBitReverse;
 
-inline constexpr BitReverse kBitReverse{};
+kernels::BitReverseArguments bit_reverse_arguments(std::int64_t rows, const kernels::Rows& input,
+                                                   const kernels::Rows& output);
 
 }  // namespace structjit::butterfly

@@ -50,30 +50,25 @@ class DiagMultPlan final : public Plan {
   StridedSum sum_{};
 };
 
-}  // namespace
-
-std::vector<Config> DiagMult::candidates(const Problem& /*bucket*/,
-                                         const Target& /*target*/) const {
+std::vector<Config> candidates(const DiagMultProblem& /*bucket*/, const Target& /*target*/) {
   return {{"elements"}};
 }
 
-std::unique_ptr<const Plan> DiagMult::plan(const Problem& bucket, const Config& /*config*/,
-                                           const Target& target) const {
-  return std::make_unique<DiagMultPlan>(restore(bucket), target);
+std::unique_ptr<const Plan> plan(const DiagMultProblem& bucket, const Config& /*config*/,
+                                 const Target& target) {
+  return std::make_unique<DiagMultPlan>(bucket, target);
 }
 
-double DiagMult::bytes_moved(const Problem& problem) const {
-  const DiagMultProblem own = restore(problem);
-  return 3 * static_cast<double>(own.elements) * size_of(own.dtype);
+double bytes_moved(const DiagMultProblem& problem) {
+  return 3 * static_cast<double>(problem.elements) * size_of(problem.dtype);
 }
 
-std::shared_ptr<const void> DiagMult::set_up(const Problem& problem, Trial& trial) const {
-  const DiagMultProblem own = restore(problem);
+std::shared_ptr<const void> set_up_trial(const DiagMultProblem& problem, Trial& trial) {
   const std::int64_t size =
-      std::clamp<std::int64_t>(own.elements, 1, max_trial_elements(trial.device()));
-  const Trial::Input first = trial.input(own.dtype, size, draw_data);
-  const Trial::Input second = trial.input(own.dtype, size, draw_data);
-  Trial::Output& y = trial.output("y", own.dtype, size);
+      std::clamp<std::int64_t>(problem.elements, 1, max_trial_elements(trial.device()));
+  const Trial::Input first = trial.input(problem.dtype, size, draw_data);
+  const Trial::Input second = trial.input(problem.dtype, size, draw_data);
+  Trial::Output& y = trial.output("y", problem.dtype, size);
   for (const std::int64_t k : spread(64, size)) {
     y.expected.emplace_back(k, first[(k + size / 3) % size] * second[(k + size - 1) % size]);
   }
@@ -81,5 +76,15 @@ std::shared_ptr<const void> DiagMult::set_up(const Problem& problem, Trial& tria
   return std::make_shared<DiagMultCall>(DiagMultCall{
       {{1, row(first.data), row(second.data), row(y.data), size / 3, size - 1, false, false}}});
 }
+
+}  // namespace
+
+constexpr OperationOf<DiagMultProblem, kDiagMultFields> kDiagMult{{
+    .name = "diag_mult",
+    .cuda = {candidates, plan},
+    .cpu = {candidates, plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
 
 }  // namespace structjit::butterfly

@@ -14,18 +14,6 @@ inline constexpr std::tuple kDiagMultFields{
 /// out, and one whose output has a `row_stride` of 0 is summed over the rows.
 using DiagMultCall = std::array<kernels::DiagMultArguments, 2>;
 
-class DiagMult final : public OperationOf<DiagMultProblem, kDiagMultFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "diag_mult"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
-
-inline constexpr DiagMult kDiagMult{};
+extern const OperationOf<DiagMultProblem, kDiagMultFields> kDiagMult;
 
 }  // namespace structjit::butterfly

@@ -4,30 +4,25 @@
 #include <bit>
 #include <cmath>
 
-#include <structjit/butterfly.hpp>
-
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
-#include "runtime/engine/engine.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/rows.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 
 namespace structjit::butterfly {
+namespace {
 
-double HadamardTransform::bytes_moved(const Problem& problem) const {
-  const HadamardProblem own = restore(problem);
-  return 2 * static_cast<double>(own.rows) * static_cast<double>(own.size) * size_of(own.dtype);
+double bytes_moved(const HadamardProblem& problem) {
+  return 2 * static_cast<double>(problem.rows) * static_cast<double>(problem.size) *
+         size_of(problem.dtype);
 }
 
-std::shared_ptr<const void> HadamardTransform::set_up(const Problem& problem, Trial& trial) const {
-  const HadamardProblem own = restore(problem);
-  const std::int64_t size = own.size;
+std::shared_ptr<const void> set_up_trial(const HadamardProblem& problem, Trial& trial) {
+  const std::int64_t size = problem.size;
   const std::int64_t rows =
-      std::clamp<std::int64_t>(own.rows, 1, max_trial_elements(trial.device()) / size);
+      std::clamp<std::int64_t>(problem.rows, 1, max_trial_elements(trial.device()) / size);
   const double scale = 1 / std::sqrt(size);
-  const Trial::Input x = trial.input(own.dtype, rows * size, draw_data);
-  Trial::Output& y = trial.output("y", own.dtype, rows * size);
+  const Trial::Input x = trial.input(problem.dtype, rows * size, draw_data);
+  Trial::Output& y = trial.output("y", problem.dtype, rows * size);
 
   // The reference is the definition, for a few elements.
   for (const std::int64_t row : spread(2, rows)) {
@@ -45,34 +40,14 @@ std::shared_ptr<const void> HadamardTransform::set_up(const Problem& problem, Tr
                                  dense_rows(y.data, 1, size), scale, nullptr, 0});
 }
 
+}  // namespace
+
+constexpr OperationOf<HadamardProblem, kHadamardFields> kHadamardTransform{{
+    .name = "hadamard_transform",
+    .cuda = {cuda_candidates, cuda_plan},
+    .cpu = {cpu_candidates, cpu_plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
+
 }  // namespace structjit::butterfly
-
-void structjit::detail::hadamard_transform(const Stream& stream, double scale,
-                                           const TensorView<const void>& x,
-                                           const TensorView<void>& y) {
-  Argument input("x", &x);
-  Argument output("y", &y);
-  check_view(input, stream.device());
-  check_view(output, stream.device());
-  if (is_complex(x.dtype())) {
-    fail(ErrorCode::invalid_type, "x is ", x.dtype(), ", but must be f32, f64, f16 or bf16");
-  }
-  check_dtype(output, input);
-  const std::int64_t size = x.rank() == 0 ? 0 : x.shape()[x.rank() - 1];
-  if (!std::has_single_bit(static_cast<std::uint64_t>(size)) || size > butterfly::kLargestSize) {
-    fail(ErrorCode::invalid_argument, "x has shape ", x.shape(),
-         ", but its last axis must be a power of two up to ", butterfly::kLargestSize, ", such as ",
-         std::min(ceil_power_of_two(size), butterfly::kLargestSize));
-  }
-  check_shape(output, x.shape(), "the shape of x");
-  check_disjoint_or_in_place(output, {&input});
-  if (!output.has_elements()) return;
-
-  const kernels::HadamardArguments arguments{
-      row_count(input), rows_of(input), rows_of(output), scale, nullptr, 0};
-  const std::int64_t pack = std::min<std::int64_t>(16 / size_of(x.dtype()), size);
-  const bool packable = is_packable(arguments.input, x.dtype(), pack) &&
-                        is_packable(arguments.output, x.dtype(), pack);
-  execute(stream, butterfly::kHadamardTransform.erase({x.dtype(), !packable, size, arguments.rows}),
-          &arguments);
-}

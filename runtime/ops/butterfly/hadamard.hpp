@@ -12,18 +12,13 @@ inline constexpr std::tuple kHadamardFields{
     size_field("size", &HadamardProblem::size, kLargestSize),
     count_field("rows", &HadamardProblem::rows)};
 
-class HadamardTransform final : public OperationOf<HadamardProblem, kHadamardFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "hadamard_transform"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
+extern const OperationOf<HadamardProblem, kHadamardFields> kHadamardTransform;
 
-inline constexpr HadamardTransform kHadamardTransform{};
+std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target& target);
+std::vector<Config> cpu_candidates(const HadamardProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> cuda_plan(const HadamardProblem& bucket, const Config& config,
+                                      const Target& target);
+std::unique_ptr<const Plan> cpu_plan(const HadamardProblem& bucket, const Config& config,
+                                     const Target& target);
 
 }  // namespace structjit::butterfly

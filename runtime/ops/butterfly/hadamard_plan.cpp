@@ -100,10 +100,14 @@ class CpuPlan final : public Plan {
 
 }  // namespace
 
-std::unique_ptr<const Plan> HadamardTransform::plan(const Problem& bucket, const Config& config,
-                                                    const Target& target) const {
-  if (target.kind == DeviceKind::cuda) return std::make_unique<CudaPlan>(restore(bucket), config);
-  return std::make_unique<CpuPlan>(restore(bucket), config);
+std::unique_ptr<const Plan> cuda_plan(const HadamardProblem& bucket, const Config& config,
+                                      const Target& /*target*/) {
+  return std::make_unique<CudaPlan>(bucket, config);
+}
+
+std::unique_ptr<const Plan> cpu_plan(const HadamardProblem& bucket, const Config& config,
+                                     const Target& /*target*/) {
+  return std::make_unique<CpuPlan>(bucket, config);
 }
 
 }  // namespace structjit::butterfly

@@ -13,6 +13,8 @@ void offer(std::vector<Config>& configs, const Config& config) {
   if (std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
 }
 
+}  // namespace
+
 std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target& target) {
   const int real_bytes = real_size_of(bucket.dtype);
   const auto width = static_cast<int>(std::min<std::int64_t>(bucket.size, 16 / real_bytes));
@@ -54,14 +56,6 @@ std::vector<Config> cpu_candidates(const HadamardProblem& bucket, const Target& 
     offer(configs, {"rounds", {{"width", width}, {"radix", std::min(radix, bits)}}});
   }
   return configs;
-}
-
-}  // namespace
-
-std::vector<Config> HadamardTransform::candidates(const Problem& bucket,
-                                                  const Target& target) const {
-  return target.kind == DeviceKind::cuda ? cuda_candidates(restore(bucket), target)
-                                         : cpu_candidates(restore(bucket), target);
 }
 
 }  // namespace structjit::butterfly

@@ -19,19 +19,7 @@ inline constexpr std::tuple kButterflyFields{
     count_field("rows", &ButterflyProblem::rows),
     count_field("stacks", &ButterflyProblem::stacks)};
 
-class ButterflyMultiply final : public OperationOf<ButterflyProblem, kButterflyFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "butterfly_multiply"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
-
-inline constexpr ButterflyMultiply kButterflyMultiply{};
+extern const OperationOf<ButterflyProblem, kButterflyFields> kButterflyMultiply;
 
 // Each of these has a file of its own.
 std::vector<Config> cuda_candidates(const ButterflyProblem& bucket, const Target& target);

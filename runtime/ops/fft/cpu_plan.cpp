@@ -7,7 +7,7 @@
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/core/fork_gate.hpp"
 #include "runtime/engine/kernel_source.hpp"
-#include "runtime/ops/fft/back_ends.hpp"
+#include "runtime/ops/fft/operation.hpp"
 
 namespace structjit::fourier {
 namespace {
@@ -195,17 +195,18 @@ class WelchPlan final : public LinePlan {
 
 }  // namespace
 
-PlanPointer cpu_plan(const TransformProblem& bucket, const Config& config,
-                     const Target& /*target*/) {
+std::unique_ptr<const Plan> cpu_plan(const TransformProblem& bucket, const Config& config,
+                                     const Target& /*target*/) {
   return std::make_unique<TransformPlan>(bucket, config);
 }
 
-PlanPointer cpu_plan(const ConvolutionProblem& bucket, const Config& config,
-                     const Target& /*target*/) {
+std::unique_ptr<const Plan> cpu_plan(const ConvolutionProblem& bucket, const Config& config,
+                                     const Target& /*target*/) {
   return std::make_unique<ConvolutionPlan>(bucket, config);
 }
 
-PlanPointer cpu_plan(const WelchProblem& bucket, const Config& config, const Target& /*target*/) {
+std::unique_ptr<const Plan> cpu_plan(const WelchProblem& bucket, const Config& config,
+                                     const Target& /*target*/) {
   return std::make_unique<WelchPlan>(bucket, config);
 }
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "runtime/ops/fft/back_ends.hpp"
+#include "runtime/ops/fft/operation.hpp"
 
 // The Configs of the CPU kernels. A vector has at most `lanes` points, a round has a radix of at
 // most 2^`radix`, and `prefetch` asks for the next signal while one is transformed.

@@ -2,7 +2,7 @@
 
 #include "fft/steps/arguments.hpp"
 #include "runtime/engine/operation_of.hpp"
-#include "runtime/ops/fft/back_ends.hpp"
+#include "runtime/ops/fft/problem.hpp"
 
 namespace structjit::fourier {
 
@@ -38,57 +38,35 @@ inline constexpr std::tuple kWelchFields{
 
 inline constexpr std::tuple kStepFields{choice_field("dtype", &StepProblem::dtype, kPreciseTypes)};
 
-// What each operation has of its own, as in Operation.
-std::vector<Config> cpu_candidates(const StepProblem& bucket, const Target& target);
-std::vector<Config> cuda_candidates(const StepProblem& bucket, const Target& target);
-PlanPointer cpu_plan(const StepProblem& bucket, const Config& config, const Target& target);
-PlanPointer cuda_plan(const StepProblem& bucket, const Config& config, const Target& target);
-double traffic_of(const TransformProblem& problem);
-double traffic_of(const ConvolutionProblem& problem);
-double traffic_of(const WelchProblem& problem);
-double traffic_of(const StepProblem& problem);
+extern const OperationOf<TransformProblem, kTransformFields> kTransform;
+extern const OperationOf<ConvolutionProblem, kConvolutionFields> kConvolution;
+extern const OperationOf<WelchProblem, kWelchFields> kWelch;
+extern const OperationOf<StepProblem, kStepFields> kSteps;
+
+std::vector<Config> cuda_candidates(const TransformProblem& bucket, const Target& target);
+std::vector<Config> cpu_candidates(const TransformProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> cuda_plan(const TransformProblem& bucket, const Config& config,
+                                      const Target& target);
+std::unique_ptr<const Plan> cpu_plan(const TransformProblem& bucket, const Config& config,
+                                     const Target& target);
 std::shared_ptr<const void> set_up_trial(const TransformProblem& problem, Trial& trial);
+
+std::vector<Config> cuda_candidates(const ConvolutionProblem& bucket, const Target& target);
+std::vector<Config> cpu_candidates(const ConvolutionProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> cuda_plan(const ConvolutionProblem& bucket, const Config& config,
+                                      const Target& target);
+std::unique_ptr<const Plan> cpu_plan(const ConvolutionProblem& bucket, const Config& config,
+                                     const Target& target);
 std::shared_ptr<const void> set_up_trial(const ConvolutionProblem& problem, Trial& trial);
+
+std::vector<Config> cuda_candidates(const WelchProblem& bucket, const Target& target);
+std::vector<Config> cpu_candidates(const WelchProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> cuda_plan(const WelchProblem& bucket, const Config& config,
+                                      const Target& target);
+std::unique_ptr<const Plan> cpu_plan(const WelchProblem& bucket, const Config& config,
+                                     const Target& target);
 std::shared_ptr<const void> set_up_trial(const WelchProblem& problem, Trial& trial);
+
 std::shared_ptr<const void> set_up_trial(const StepProblem& problem, Trial& trial);
-
-template <class Typed, const auto& kMembers>
-class FourierOperation final : public OperationOf<Typed, kMembers> {
- public:
-  constexpr explicit FourierOperation(std::string_view name) : name_(name) {}
-
-  [[nodiscard]] std::string_view name() const override { return name_; }
-
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override {
-    const Typed own = this->restore(bucket);
-    return target.kind == DeviceKind::cuda ? cuda_candidates(own, target)
-                                           : cpu_candidates(own, target);
-  }
-
-  [[nodiscard]] PlanPointer plan(const Problem& bucket, const Config& config,
-                                 const Target& target) const override {
-    const Typed own = this->restore(bucket);
-    return target.kind == DeviceKind::cuda ? cuda_plan(own, config, target)
-                                           : cpu_plan(own, config, target);
-  }
-
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override {
-    return traffic_of(this->restore(problem));
-  }
-
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override {
-    return set_up_trial(this->restore(problem), trial);
-  }
-
- private:
-  std::string_view name_;
-};
-
-inline constexpr FourierOperation<TransformProblem, kTransformFields> kTransform{"fft"};
-inline constexpr FourierOperation<ConvolutionProblem, kConvolutionFields> kConvolution{"fftconv"};
-inline constexpr FourierOperation<WelchProblem, kWelchFields> kWelch{"welch"};
-inline constexpr FourierOperation<StepProblem, kStepFields> kSteps{"fft_steps"};
 
 }  // namespace structjit::fourier

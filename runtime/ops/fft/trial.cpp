@@ -128,27 +128,6 @@ void expect_correlations(const ConvolutionProblem& problem, kernels::Convolution
 
 }  // namespace
 
-double traffic_of(const TransformProblem& problem) {
-  const double parts = (problem.kind <= TransformKind::ifft ? 4.0 : 2.0) / (problem.padded ? 2 : 1);
-  return parts * static_cast<double>(problem.signals) * static_cast<double>(problem.points) *
-         size_of(problem.dtype);
-}
-
-double traffic_of(const ConvolutionProblem& problem) {
-  const double for_channel = 2 * static_cast<double>(problem.batch) * size_of(problem.dtype) +
-                             size_of(complex_of(problem.dtype));
-  return for_channel * static_cast<double>(problem.channels) * static_cast<double>(problem.points);
-}
-
-double traffic_of(const WelchProblem& problem) {
-  return static_cast<double>(problem.signals) * static_cast<double>(problem.segments + 1) *
-         static_cast<double>(problem.points) / 2 * size_of(problem.dtype);
-}
-
-double traffic_of(const StepProblem& problem) {
-  return 2.0 * kernels::StepArguments::kThreads * size_of(problem.dtype);
-}
-
 std::shared_ptr<const void> set_up_trial(const TransformProblem& problem, Trial& trial) {
   using enum TransformKind;
   const TransformKind kind = problem.kind;

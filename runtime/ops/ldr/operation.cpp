@@ -26,24 +26,21 @@ class StepPlan final : public Plan {
   std::int64_t blocks_per_task_;
 };
 
-}  // namespace
-
-std::vector<Config> Steps::candidates(const Problem& /*bucket*/, const Target& /*target*/) const {
+std::vector<Config> candidates(const StepProblem& /*bucket*/, const Target& /*target*/) {
   return {{"team"}};
 }
 
-std::unique_ptr<const Plan> Steps::plan(const Problem& bucket, const Config& /*config*/,
-                                        const Target& target) const {
-  const StepProblem own = restore(bucket);
+std::unique_ptr<const Plan> plan(const StepProblem& bucket, const Config& /*config*/,
+                                 const Target& target) {
   const auto kernel = [&](std::string_view file, std::string_view body) {
-    const bool complex = own.step == Step::multiply_spectra;
+    const bool complex = bucket.step == Step::multiply_spectra;
     return KernelSource()
-        .type("Value", complex ? fourier::complex_of(own.dtype) : own.dtype)
+        .type("Value", complex ? fourier::complex_of(bucket.dtype) : bucket.dtype)
         .instance("Step", concat("ldr::", body))
         .instantiate(concat("ldr/", file, ".hpp"), "ldr::OnTeam", concat("ldr_", file),
                      target.kind == DeviceKind::cuda ? kTeamThreads : 0);
   };
-  switch (own.step) {
+  switch (bucket.step) {
     case Step::matmul:
       return std::make_unique<StepPlan<MatmulArguments>>(kernel("matmul", "Matmul"), 2);
     case Step::walk: return std::make_unique<StepPlan<WalkArguments>>(kernel("walk", "Walk"), 2);
@@ -57,6 +54,16 @@ std::unique_ptr<const Plan> Steps::plan(const Problem& bucket, const Config& /*c
 }
 
 /// A Problem has no extents, and there is no choice of kernel for them to guide.
-double Steps::bytes_moved(const Problem& /*problem*/) const { return 0; }
+double bytes_moved(const StepProblem& /*problem*/) { return 0; }
+
+}  // namespace
+
+constexpr OperationOf<StepProblem, kStepFields> kSteps{{
+    .name = "ldr_steps",
+    .cuda = {candidates, plan},
+    .cpu = {candidates, plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
 
 }  // namespace structjit::ldr

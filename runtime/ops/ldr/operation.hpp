@@ -23,18 +23,8 @@ inline constexpr std::tuple kStepFields{
     choice_field("step", &StepProblem::step, kStepNames)};
 
 /// What the products of this family do between their calls to other families.
-class Steps final : public OperationOf<StepProblem, kStepFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "ldr_steps"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
+extern const OperationOf<StepProblem, kStepFields> kSteps;
 
-inline constexpr Steps kSteps{};
+std::shared_ptr<const void> set_up_trial(const StepProblem& problem, Trial& trial);
 
 }  // namespace structjit::ldr

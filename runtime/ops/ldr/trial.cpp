@@ -96,8 +96,8 @@ std::shared_ptr<const void> shared(const Arguments& arguments) {
 
 }  // namespace
 
-std::shared_ptr<const void> Steps::set_up(const Problem& problem, Trial& trial) const {
-  const auto [dtype, step] = restore(problem);
+std::shared_ptr<const void> set_up_trial(const StepProblem& problem, Trial& trial) {
+  const auto [dtype, step] = problem;
   switch (step) {
     case Step::multiply: return shared(multiply(trial, dtype));
     case Step::multiply_spectra: return shared(multiply(trial, fourier::complex_of(dtype)));

@@ -3,40 +3,51 @@
 #include <algorithm>
 
 #include "runtime/core/text.hpp"
-#include "runtime/ops/monarch/back_ends.hpp"
 
 namespace structjit::monarch {
+namespace {
 
-std::vector<Config> BlockdiagMultiply::candidates(const Problem& bucket,
-                                                  const Target& target) const {
-  // A workload file may hold what no call would pass.
-  const BlockProblem own = restore(bucket);
-  if (std::max({own.in_features(), own.middle_features(), own.out_features()}) > kMostFeatures)
-    fail(ErrorCode::invalid_argument, name(), " takes at most ", kMostFeatures, " features");
-  if (own.middle_features() % own.second_blocks != 0) {
-    fail(ErrorCode::invalid_argument, "second_blocks is ", own.second_blocks,
-         ", but must divide blocks times outputs, which is ", own.middle_features());
+void check(const BlockProblem& bucket) {
+  if (std::max({bucket.in_features(), bucket.middle_features(), bucket.out_features()}) >
+      kMostFeatures)
+    fail(ErrorCode::invalid_argument, "blockdiag_multiply takes at most ", kMostFeatures,
+         " features");
+  if (bucket.middle_features() % bucket.second_blocks != 0) {
+    fail(ErrorCode::invalid_argument, "second_blocks is ", bucket.second_blocks,
+         ", but must divide blocks times outputs, which is ", bucket.middle_features());
   }
-  if (target.kind == DeviceKind::cuda) return cuda_candidates(own, target);
+}
+
+std::vector<Config> cpu_candidates(const BlockProblem& /*bucket*/, const Target& /*target*/) {
   return {{"strided"}};
 }
 
-std::unique_ptr<const Plan> BlockdiagMultiply::plan(const Problem& bucket, const Config& config,
-                                                    const Target& target) const {
-  const BlockProblem own = restore(bucket);
-  if (config.kernel == "wide_rows") return wide_rows_plan(own, config, target);
-  if (config.kernel == "few_rows") return few_rows_plan(own, config, target);
+std::unique_ptr<const Plan> cuda_plan(const BlockProblem& bucket, const Config& config,
+                                      const Target& target) {
+  if (config.kernel == "wide_rows") return wide_rows_plan(bucket, config, target);
+  if (config.kernel == "few_rows") return few_rows_plan(bucket, config, target);
   if (config.kernel == "fused" || config.kernel == "sliced")
-    return row_tile_plan(own, config, target);
-  return product_plan(own, config, target);
+    return row_tile_plan(bucket, config, target);
+  return product_plan(bucket, config, target);
 }
 
-double BlockdiagMultiply::bytes_moved(const Problem& problem) const {
-  const BlockProblem own = restore(problem);
-  const auto rows = static_cast<double>(own.rows);
-  const double inputs = rows * static_cast<double>(own.in_features()) + own.weights();
-  return ((own.backward ? 2 : 1) * inputs + rows * static_cast<double>(own.out_features())) *
-         size_of(own.dtype);
+double bytes_moved(const BlockProblem& problem) {
+  const auto rows = static_cast<double>(problem.rows);
+  const double inputs = rows * static_cast<double>(problem.in_features()) + problem.weights();
+  return ((problem.backward ? 2 : 1) * inputs +
+          rows * static_cast<double>(problem.out_features())) *
+         size_of(problem.dtype);
 }
+
+}  // namespace
+
+constexpr OperationOf<BlockProblem, kBlockFields> kBlockdiagMultiply{{
+    .name = "blockdiag_multiply",
+    .cuda = {cuda_candidates, cuda_plan},
+    .cpu = {cpu_candidates, product_plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+    .check = check,
+}};
 
 }  // namespace structjit::monarch

@@ -16,18 +16,22 @@ inline constexpr std::tuple kBlockFields{
     multiple_field("second_outputs", &BlockProblem::second_outputs, 1, kMostFeatures),
     count_field("rows", &BlockProblem::rows)};
 
-class BlockdiagMultiply final : public OperationOf<BlockProblem, kBlockFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "blockdiag_multiply"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
+extern const OperationOf<BlockProblem, kBlockFields> kBlockdiagMultiply;
 
-inline constexpr BlockdiagMultiply kBlockdiagMultiply{};
+std::vector<Config> cuda_candidates(const BlockProblem& bucket, const Target& target);
+std::shared_ptr<const void> set_up_trial(const BlockProblem& problem, Trial& trial);
+
+/// For the Configs "strided", on either back end, and "fma", "mma" and "wgmma".
+std::unique_ptr<const Plan> product_plan(const BlockProblem& bucket, const Config& config,
+                                         const Target& target);
+/// For "fused" and "sliced".
+std::unique_ptr<const Plan> row_tile_plan(const BlockProblem& bucket, const Config& config,
+                                          const Target& target);
+std::unique_ptr<const Plan> wide_rows_plan(const BlockProblem& bucket, const Config& config,
+                                           const Target& target);
+/// The shared memory of that Plan's kernel.
+int wide_rows_bytes(const BlockProblem& bucket, int rows);
+std::unique_ptr<const Plan> few_rows_plan(const BlockProblem& bucket, const Config& config,
+                                          const Target& target);
 
 }  // namespace structjit::monarch

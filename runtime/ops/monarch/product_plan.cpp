@@ -4,8 +4,8 @@
 // them is then only a choice of strides.
 
 #include "runtime/core/arithmetic.hpp"
-#include "runtime/ops/monarch/back_ends.hpp"
 #include "runtime/ops/monarch/multiplier.hpp"
+#include "runtime/ops/monarch/operation.hpp"
 
 namespace structjit::monarch {
 namespace {

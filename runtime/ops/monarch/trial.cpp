@@ -104,8 +104,8 @@ Matrices dense_weights(const void* data, int64_t blocks, int64_t outputs, int64_
 
 }  // namespace
 
-std::shared_ptr<const void> BlockdiagMultiply::set_up(const Problem& problem, Trial& trial) const {
-  BlockProblem own = restore(problem);
+std::shared_ptr<const void> set_up_trial(const BlockProblem& problem, Trial& trial) {
+  BlockProblem own = problem;
   const int64_t middle = own.middle_features();
   const int64_t widest = std::max({own.in_features(), middle, own.out_features()});
   own.rows = std::clamp<int64_t>(max_trial_elements(trial.device()) / widest, 1,

@@ -11,24 +11,11 @@ RecurrenceProblem with_walking_counts(RecurrenceProblem problem) {
   return problem;
 }
 
-}  // namespace
-
-std::vector<Config> LinearRecurrence::candidates(const Problem& bucket,
-                                                 const Target& target) const {
-  return target.kind == DeviceKind::cuda ? cuda_candidates(restore(bucket), target)
-                                         : cpu_candidates(restore(bucket), target);
-}
-
-std::unique_ptr<const Plan> LinearRecurrence::plan(const Problem& bucket, const Config& config,
-                                                   const Target& target) const {
-  return target.kind == DeviceKind::cuda ? cuda_plan(restore(bucket), config, target)
-                                         : cpu_plan(restore(bucket), config, target);
-}
-
 // Each step gives up more speed: first the counts, then the alignment, and last the layout and the
 // kind of coefficients, both of which change when an extent happens to be 1.
-Problem LinearRecurrence::fallback(const Problem& bucket) const {
-  RecurrenceProblem own = restore(bucket);
+Problem fallback(const Problem& bucket) {
+  const auto erase = [](const RecurrenceProblem& typed) { return kLinearRecurrence.erase(typed); };
+  RecurrenceProblem own = kLinearRecurrence.restore(bucket);
   if (erase(with_walking_counts(own)) != bucket) return erase(with_walking_counts(own));
   if (!own.unaligned || !own.nested) {
     own.unaligned = own.nested = true;
@@ -40,16 +27,23 @@ Problem LinearRecurrence::fallback(const Problem& bucket) const {
   return erase(with_walking_counts(own));
 }
 
-double LinearRecurrence::bytes_moved(const Problem& problem) const {
-  const RecurrenceProblem own = restore(problem);
-  const int c_bytes = own.coefficients == Coefficients::constant ? 0 : size_of(own.c_dtype());
-  const int step_bytes =
-      own.has_grad_c() ? 3 * size_of(own.dtype) + 2 * c_bytes : 2 * size_of(own.dtype) + c_bytes;
-  return static_cast<double>(own.sequences) * static_cast<double>(own.length) * step_bytes;
+double bytes_moved(const RecurrenceProblem& problem) {
+  const int c_bytes =
+      problem.coefficients == Coefficients::constant ? 0 : size_of(problem.c_dtype());
+  const int step_bytes = problem.has_grad_c() ? 3 * size_of(problem.dtype) + 2 * c_bytes
+                                              : 2 * size_of(problem.dtype) + c_bytes;
+  return static_cast<double>(problem.sequences) * static_cast<double>(problem.length) * step_bytes;
 }
 
-std::shared_ptr<const void> LinearRecurrence::set_up(const Problem& problem, Trial& trial) const {
-  return set_up_trial(restore(problem), trial);
-}
+}  // namespace
+
+constexpr OperationOf<RecurrenceProblem, kRecurrenceFields> kLinearRecurrence{{
+    .name = "linear_recurrence",
+    .cuda = {cuda_candidates, cuda_plan},
+    .cpu = {cpu_candidates, cpu_plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+    .fallback = fallback,
+}};
 
 }  // namespace structjit::scan

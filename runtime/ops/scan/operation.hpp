@@ -20,20 +20,7 @@ inline constexpr std::tuple kRecurrenceFields{
     count_field("length", &RecurrenceProblem::length),
     count_field("channels", &RecurrenceProblem::channels)};
 
-class LinearRecurrence final : public OperationOf<RecurrenceProblem, kRecurrenceFields> {
- public:
-  [[nodiscard]] std::string_view name() const override { return "linear_recurrence"; }
-  [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
-                                               const Target& target) const override;
-  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& bucket, const Config& config,
-                                                 const Target& target) const override;
-  [[nodiscard]] Problem fallback(const Problem& bucket) const override;
-  [[nodiscard]] double bytes_moved(const Problem& problem) const override;
-  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
-                                                   Trial& trial) const override;
-};
-
-inline constexpr LinearRecurrence kLinearRecurrence{};
+extern const OperationOf<RecurrenceProblem, kRecurrenceFields> kLinearRecurrence;
 
 // Each of these has a file of its own.
 std::vector<Config> cuda_candidates(const RecurrenceProblem& bucket, const Target& target);

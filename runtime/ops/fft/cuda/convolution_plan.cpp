@@ -3,8 +3,8 @@
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
-#include "runtime/ops/fft/back_ends.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
+#include "runtime/ops/fft/operation.hpp"
 
 namespace structjit::fourier {
 namespace {
@@ -138,8 +138,8 @@ class CorrelationPlan final : public PassPlan {
 
 }  // namespace
 
-PlanPointer cuda_plan(const ConvolutionProblem& bucket, const Config& config,
-                      const Target& target) {
+std::unique_ptr<const Plan> cuda_plan(const ConvolutionProblem& bucket, const Config& config,
+                                      const Target& target) {
   if (bucket.pass == ConvolutionPass::spectrum)
     return std::make_unique<SpectrumPlan>(bucket, config);
   if (bucket.pass == ConvolutionPass::correlation)

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/core/text.hpp"
-#include "runtime/ops/fft/back_ends.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
+#include "runtime/ops/fft/operation.hpp"
 
 namespace structjit::fourier {
 namespace {

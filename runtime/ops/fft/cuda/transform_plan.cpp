@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "runtime/ops/fft/back_ends.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
 #include "runtime/ops/fft/cuda/policy.hpp"
+#include "runtime/ops/fft/operation.hpp"
 
 namespace structjit::fourier {
 namespace {
@@ -89,8 +89,8 @@ class ChirpPlan final : public PassPlan {
 
 }  // namespace
 
-PlanPointer cuda_plan(const TransformProblem& bucket, const Config& config,
-                      const Target& /*target*/) {
+std::unique_ptr<const Plan> cuda_plan(const TransformProblem& bucket, const Config& config,
+                                      const Target& /*target*/) {
   if (bucket.padded || bucket.points == 1) return std::make_unique<ChirpPlan>(bucket, config);
   return std::make_unique<PowerOfTwoPlan>(bucket, config);
 }

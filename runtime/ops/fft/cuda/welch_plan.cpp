@@ -3,8 +3,8 @@
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
-#include "runtime/ops/fft/back_ends.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
+#include "runtime/ops/fft/operation.hpp"
 
 namespace structjit::fourier {
 namespace {
@@ -58,7 +58,8 @@ class WelchPlan final : public Plan {
 
 }  // namespace
 
-PlanPointer cuda_plan(const WelchProblem& bucket, const Config& config, const Target& target) {
+std::unique_ptr<const Plan> cuda_plan(const WelchProblem& bucket, const Config& config,
+                                      const Target& target) {
   return std::make_unique<WelchPlan>(bucket, config, target);
 }
 

@@ -2,8 +2,8 @@
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/common/staging.hpp"
-#include "runtime/ops/monarch/back_ends.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
+#include "runtime/ops/monarch/operation.hpp"
 
 // The Configs of the Monarch family on a GPU.
 //

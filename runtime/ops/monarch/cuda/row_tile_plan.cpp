@@ -5,8 +5,8 @@
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
-#include "runtime/ops/monarch/back_ends.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
+#include "runtime/ops/monarch/operation.hpp"
 
 namespace structjit::monarch {
 namespace {

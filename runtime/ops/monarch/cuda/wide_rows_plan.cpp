@@ -1,8 +1,8 @@
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/common/staging.hpp"
-#include "runtime/ops/monarch/back_ends.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
+#include "runtime/ops/monarch/operation.hpp"
 
 namespace structjit::monarch {
 namespace {
