@@ -1,4 +1,4 @@
-"""Rewrites the tables and charts of docs/performance.md from benchmarks/results/*.json.
+"""Rewrites docs/performance.md, its charts and the README's from benchmarks/results/*.json.
 
 The page marks each table's place with `<!-- FAMILY DEVICE -->` or `<!-- latency -->`, and then
 `<!-- end -->`. Of two results for one row, the later is shown.
@@ -8,14 +8,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import matplotlib
-from matplotlib.figure import Figure
-
+from suite.charts import draw_chart, draw_density_chart, draw_overview
 from suite.results import (
-    PASS_NAMES,
     Results,
     RowResult,
     figures_text,
+    floors_text,
     load,
     peers_text,
     ratios_text,
@@ -51,7 +49,7 @@ def rows_table(rows: Sequence[RowResult]) -> str:
             f"{figures_text(workload['rates'])} {workload['unit']}",
             # A row with several workloads has one ratio.
             "" if index else ratios_text(row["ratios"]),
-            "" if index or not any(row["floors"]) else ratios_text(row["floors"]),
+            "" if index or not any(row["floors"]) else floors_text(row["floors"]),
             peers_text(workload),
         ]
         for row in rows
@@ -63,64 +61,22 @@ def rows_table(rows: Sequence[RowResult]) -> str:
     return table([header[i] for i in used], ([line[i] for i in used] for line in lines))
 
 
-def draw_chart(rows: Sequence[RowResult], path: Path) -> None:
-    """For each pass, our ratio and the fastest peer's on every workload."""
-    passes = max(len(row["floors"]) for row in rows)
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
-    for half, axes in enumerate(figure.subplots(1, passes, sharey=True, squeeze=False)[0]):
-        shown = [(row, w) for row in rows if half < len(row["floors"]) for w in row["workloads"]]
-        for place, (row, workload) in enumerate(shown):
-            yardstick = workload["yardstick_microseconds"][half]
-            ours = yardstick / workload["microseconds"][half]
-            axes.bar(place - 0.2, ours, 0.4, color="#1f6feb", label="structjit")
-            axes.hlines(row["floors"][half], place - 0.45, place + 0.05, "black", label="floor")
-            if peers := [t[half] for t in workload["peer_microseconds"].values() if half < len(t)]:
-                best = yardstick / min(peers)
-                axes.bar(place + 0.2, best, 0.4, color="#b0b7c0", label="fastest peer")
-        axes.set_xticks(range(len(shown)), [row["id"] for row, _ in shown])
-        axes.set_title(PASS_NAMES[half])
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("yardstick's time / time")
-    save_with_legend(figure, path)
-
-
-def draw_density_chart(rows: Sequence[RowResult], path: Path) -> None:
-    """For each pass, each row's time against the share of the work that it keeps."""
-    passes = max(len(row["floors"]) for row in rows)
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    for half, axes in enumerate(figure.subplots(1, passes, sharey=True, squeeze=False)[0]):
-        for row in rows:
-            workloads = row["workloads"]
-            times = [w["microseconds"][half] / w["yardstick_microseconds"][half] for w in workloads]
-            axes.plot([w["density"] for w in workloads], times, marker="o", label=row["id"])
-        axes.plot([0, 1], [0, 1], color="#b0b7c0", linestyle="--", label="in proportion")
-        axes.set_xlabel("share of the blocks kept")
-        axes.set_title(PASS_NAMES[half])
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("time / time with no mask")
-    save_with_legend(figure, path)
-
-
-def save_with_legend(figure: Figure, path: Path) -> None:
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    legend = dict(zip(labels, handles, strict=True))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
-    # Without a date or random ids, the same results give the same file.
-    with matplotlib.rc_context({"svg.hashsalt": "structjit", "svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
+def latest_rows(runs: Sequence[Results], device: str) -> list[tuple[Results, RowResult]]:
+    latest = {
+        (row["family"], row["id"]): (run, row)
+        for run in runs
+        for row in run["rows"]
+        if row["device"] == device
+    }
+    return list(latest.values())
 
 
 def family_section(runs: Sequence[Results], family: str, device: str, folder: Path) -> str:
-    latest = {
-        row["id"]: (run, row)
-        for run in runs
-        for row in run["rows"]
-        if (row["family"], row["device"]) == (family, device)
-    }
-    rows = [row for _, row in latest.values()]
+    latest = [(run, row) for run, row in latest_rows(runs, device) if row["family"] == family]
+    rows = [row for _, row in latest]
     if not rows:
         return ""
-    text = rows_table(rows) + "\n" + provenance((run, device) for run, _ in latest.values())
+    text = rows_table(rows) + "\n" + provenance((run, device) for run, _ in latest)
     workloads = [workload for row in rows for workload in row["workloads"]]
     chart = f"{family}-{device}.svg"
     if all("density" in workload for workload in workloads):
@@ -164,6 +120,8 @@ def publish(results_folder: Path, page: Path) -> None:
         return place[1] + text + place[3] if text else place[0]
 
     page.write_text(PLACE.sub(fill, page.read_text(encoding="utf-8")), encoding="utf-8")
+    if headlines := [row for _, row in latest_rows(runs, "cuda") if any(row["floors"])]:
+        draw_overview(headlines, page.parent / "overview-cuda.svg")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from suite.results import (
     Results,
     RowResult,
     figures_text,
+    floors_text,
     peers_text,
     ratios_text,
     save,
@@ -68,7 +69,7 @@ def verdict(met: bool) -> str:
 
 def report_row(row: RowResult) -> bool:
     met = all(ratio >= floor for ratio, floor in zip(row["ratios"], row["floors"], strict=True))
-    floor = f", floor {ratios_text(row['floors'])}: {verdict(met)}" if any(row["floors"]) else ""
+    floor = f", floor {floors_text(row['floors'])}: {verdict(met)}" if any(row["floors"]) else ""
     print(f"{row['figure'].lower()} {ratios_text(row['ratios'])}{floor}")
     for workload in row["workloads"]:
         print(

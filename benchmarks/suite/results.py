@@ -77,6 +77,10 @@ def ratios_text(ratios: list[float]) -> str:
     return " / ".join(f"{ratio:.2f}" for ratio in ratios)
 
 
+def floors_text(floors: list[float]) -> str:
+    return " / ".join(f"{floor:.2f}" if floor else "none" for floor in floors)
+
+
 def figures_text(figures: list[float]) -> str:
     return " / ".join(f"{figure:.{0 if figure >= 99.95 else 1}f}" for figure in figures)
 

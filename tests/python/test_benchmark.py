@@ -9,6 +9,7 @@ import torch
 
 from publish import publish
 from suite import FAMILIES, results, scan
+from suite.charts import forward_speedups
 from suite.measure import WrongResultError, measure_row
 from suite.rows import Peer
 from support import ROOT, assert_accurate, finish, plain_recurrence, start_python
@@ -92,3 +93,15 @@ def test_the_manual_shows_the_saved_results(tmp_path):
 def test_no_two_rows_have_one_id():
     ids = [row.id for rows in FAMILIES.values() for row in rows]
     assert len(set(ids)) == len(ids)
+
+
+def test_the_overview_compares_with_the_fastest_peer_and_leaves_out_workloads_with_none():
+    def workload(**peers):
+        return {"microseconds": [2, 50], "peer_microseconds": peers}
+
+    rows = [
+        {"family": "scan", "workloads": [workload(slow=[8, 1], fast=[1, 99]), workload()]},
+        {"family": "fft", "workloads": [workload(failed=[])]},
+        {"family": "scan", "workloads": [workload(only=[6])]},
+    ]
+    assert forward_speedups(rows) == {"scan": [0.5, 3]}
