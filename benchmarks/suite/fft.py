@@ -169,4 +169,9 @@ STUDIES = [
     Row("double", "cuda", (0,), [transform("fft", "c128", 1024, 2**23)]),
     Row("1000", "cuda", (0,), [transform("fft", "c64", 1000)]),
     Row("training", "cuda", (0, 0), [trained_convolution(32, 1024)]),
+    *(
+        Row(f"{name} {n}", "cpu", (0,), [transform(name, type_name, n, 2**20)])
+        for name, type_name in (("fft", "c64"), ("rfft", "f32"))
+        for n in (30, 400, 1000, 1021, 1024, 44100)
+    ),
 ]

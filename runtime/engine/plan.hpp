@@ -29,6 +29,8 @@ class Launcher {
   /// `kernel` is a position in the Plan's list. An empty grid is passed over.
   void launch(std::size_t kernel, Grid grid, const void* arguments);
 
+  /// Whether this is the first of a call's two passes, which launches nothing.
+  [[nodiscard]] bool is_rehearsal() const { return backend_ == nullptr; }
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
 
  private:

@@ -186,9 +186,18 @@ DEVICE_TEST("fft: long doubles") { check_powers(stream, DType::c128, 12, 15); }
 DEVICE_TEST("fft: every kind, of 1 and 2 points") { check_kinds(stream, DType::f32, {1, 2}); }
 DEVICE_TEST("fft: every kind, of 4 and 7 points") { check_kinds(stream, DType::f32, {4, 7}); }
 DEVICE_TEST("fft: every kind, of 1024 points") { check_kinds(stream, DType::f32, {1024}); }
-DEVICE_TEST("fft: every kind, of doubles") { check_kinds(stream, DType::f64, {128, 50, 61}); }
-DEVICE_TEST("fft: ifft, dct and dst of 1000 points") {
-  check_kinds(stream, DType::f32, {1000}, 1, 4);
+DEVICE_TEST("fft: every kind, of doubles") {
+  // One bucket has more lengths than it keeps tables for, so the first of them comes again.
+  for (int64_t n = 33; n < 64; ++n) check_kinds(stream, DType::f64, {n});
+  check_kinds(stream, DType::f64, {33, 128});
+}
+DEVICE_TEST("fft: ifft, dct and dst of about 1000 points, with every radix and with large primes") {
+  check_kinds(stream, DType::f32, {625, 686, 729, 768, 961, 1000, 1001, 1018, 1021}, 1, 4);
+}
+DEVICE_TEST(
+    "fft: a batch of 1000 points that is too large for the cache, and one that lies apart") {
+  check(stream, {Transform::ifft, {301, 1000}});
+  check(stream, {Transform::ifft, {1000, 3}, {.axis = 0}});
 }
 DEVICE_TEST("fft: rfft and a dct of 32768 points") {
   check_kinds(stream, DType::f32, {32768}, 2, 4);
@@ -200,8 +209,8 @@ DEVICE_TEST("fft: real inverses of 65536 points") {
   check_kinds(stream, DType::f32, {65536}, 3, 2);
 }
 DEVICE_TEST("fft: a long prime length") { check_kinds(stream, DType::f32, {100003}, 0, 7); }
-DEVICE_TEST("fft: a long odd length of doubles") {
-  check_kinds(stream, DType::f64, {20001}, 3, 10);
+DEVICE_TEST("fft: long lengths of doubles") {
+  check_kinds(stream, DType::f64, {20001, 19683, 22050}, 3, 10);
 }
 
 namespace {
@@ -243,12 +252,28 @@ DEVICE_TEST("fft: every placement and axis") {
     for (const int axis : {0, 1, -1}) {
       for (const Transform transform :
            {Transform::fft, Transform::rfft, Transform::irfft, Transform::dct}) {
-        for (const int64_t n : {32, 13}) {
+        for (const int64_t n : {32, 13, 12}) {
           check(
               stream,
               {transform, {32, 15, 34}, {.axis = axis, .n = n}, DType::f32, placement, axis == 1});
         }
       }
+    }
+  }
+}
+
+DEVICE_TEST("fft: a NaN stays in its own signal") {
+  for (const int64_t n : {35, 50, 61}) {
+    std::vector<c128> samples(3 * n, 1);
+    samples[2 * n - 1] = std::numeric_limits<double>::quiet_NaN();
+    Buffer<c128> x(stream, {3, n}, samples);
+    fft(stream, x.view(), x.view());
+    const std::vector<c128> y = x.download(stream);
+    for (int64_t k = 0; k < n; ++k) {
+      const double expected = k == 0 ? static_cast<double>(n) : 0;
+      CHECK(std::abs(y[k] - expected) < 1e-12);
+      CHECK(std::isnan(std::norm(y[n + k])));
+      CHECK(std::abs(y[2 * n + k] - expected) < 1e-12);
     }
   }
 }

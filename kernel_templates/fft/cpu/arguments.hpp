@@ -25,7 +25,7 @@ struct Workers {
   i64 count;
   void* memory;
   i64 bytes_each;
-  void* common;  ///< What an earlier kernel made for all of them.
+  void* common;  ///< What a launch with a count of 0 made for all of them.
 };
 
 }  // namespace structjit::kernels

@@ -1,76 +1,9 @@
 #pragma once
 
-#include "common/cpu/access.hpp"
 #include "common/cpu/entry.hpp"
-#include "fft/cpu/arguments.hpp"
+#include "fft/cpu/points.hpp"
 
 namespace structjit::kernels {
-
-template <class Part>
-Complex<Part> scaled(Complex<Part> value, Part factor) {
-  return {value.re * factor, value.im * factor};
-}
-
-/// As Complex's own product, which is for vectors.
-template <class Real>
-Complex<Real> product(Complex<Real> a, Complex<Real> b) {
-  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
-}
-
-template <class Part>
-Complex<Part> times_i(Complex<Part> value) {
-  return {-value.im, value.re};
-}
-
-/// The transform of up to 16 values, in registers.
-template <int N, class Real, class Value>
-[[gnu::always_inline]] void small_transform(Value* values) {
-  if constexpr (N > 1) {
-    // Those of 0 to 7 sixteenths of a turn.
-    constexpr double kCosines[]{
-        1, 0.92387953251128675613,  0.70710678118654752440,  0.38268343236508977173,
-        0, -0.38268343236508977173, -0.70710678118654752440, -0.92387953251128675613};
-    Value even[N / 2];
-    Value odd[N / 2];
-#pragma unroll
-    for (int i = 0; i < N / 2; ++i) {
-      even[i] = values[2 * i];
-      odd[i] = values[2 * i + 1];
-    }
-    small_transform<N / 2, Real>(even);
-    small_transform<N / 2, Real>(odd);
-#pragma unroll
-    for (int k = 0; k < N / 2; ++k) {
-      const int angle = 16 / N * k;
-      const Complex<Real> root(kCosines[angle], -kCosines[angle < 4 ? 4 - angle : angle - 4]);
-      const Value turned = angle == 0   ? odd[k]
-                           : angle == 4 ? Value(odd[k].im, -odd[k].re)
-                                        : odd[k] * broadcast<Value>(root);
-      values[k] = even[k] + turned;
-      values[k + N / 2] = even[k] - turned;
-    }
-  }
-}
-
-/// Complex numbers whose two parts lie apart.
-template <class Real>
-struct Split {
-  Real* re;
-  Real* im;
-
-  /// Array number `index` of those, each of `points`, that start at `memory`.
-  static Split in(const void* memory, i64 index, i64 points) {
-    Real* first = static_cast<Real*>(const_cast<void*>(memory)) + 2 * index * part_size(points);
-    return {first, first + part_size(points)};
-  }
-
-  Complex<Real> operator[](i64 position) const { return {re[position], im[position]}; }
-  void set(i64 position, Complex<Real> value) const {
-    re[position] = value.re;
-    im[position] = value.im;
-  }
-  Split swapped() const { return {im, re}; }
-};
 
 /// A worker's transform of Config::kPoints points, with the memory for it: two arrays.
 ///
@@ -91,6 +24,8 @@ class Line {
         memory_(static_cast<char*>(workers.memory) + worker * workers.bytes_each),
         data_(Split<Real>::in(memory_, 0, kPoints)),
         spare_(Split<Real>::in(memory_, 1, kPoints)) {}
+
+  static constexpr int points() { return kPoints; }
 
   /// The points, before or after a transform. Each transform moves them.
   Split<Real> data() const { return data_; }
@@ -130,16 +65,11 @@ class Line {
   static_assert(kRows >= kLanes && kLanes <= 16);
 
   static auto reader(Split<Real> from) {
-    return [from](int position) {
-      return Value(load_lanes<kLanes>(from.re + position), load_lanes<kLanes>(from.im + position));
-    };
+    return [from](int position) { return from.template load<kLanes>(position); };
   }
 
   static auto writer(Split<Real> to) {
-    return [to](int position, Value value) {
-      store_lanes<kLanes>(to.re + position, value.re);
-      store_lanes<kLanes>(to.im + position, value.im);
-    };
+    return [to](int position, Value value) { to.template store<kLanes>(position, value); };
   }
 
   void exchange() {

@@ -10,6 +10,21 @@ struct SignalNumber {
   i64 inner;
 };
 
+/// Calls `whole(position)` for vectors that cover a range, of which the last two may overlap. If
+/// the range fills no vector, calls `single(position)` for each position instead.
+template <int kLanes, class Whole, class Single>
+[[gnu::always_inline]] void cover(int begin, int end, const Whole& whole, const Single& single) {
+  if constexpr (kLanes > 1) {
+    if (end - begin >= kLanes) {
+#pragma nounroll
+      for (int t = begin; t < end; t += kLanes) whole(smallest(t, end - kLanes));
+      return;
+    }
+  }
+#pragma clang loop vectorize(disable) unroll(disable)
+  for (int t = begin; t < end; ++t) single(t);
+}
+
 /// One signal, whose elements are T.
 template <class T>
 struct Signal {
@@ -43,6 +58,14 @@ struct Signal {
       for (int t = 0; t < length; ++t) use(t, data[t * stride]);
     }
   }
+
+  /// As `cover`, but elements that lie apart are taken singly.
+  template <int kLanes, class Whole, class Single>
+  [[gnu::always_inline]] void for_each_vector(const Whole& whole, const Single& single) const {
+    stride == 1 ? cover<kLanes>(0, length, whole, single) : cover<1>(0, length, whole, single);
+  }
+
+  bool is_dense(int whole_length) const { return stride == 1 && length == whole_length; }
 };
 
 /// Calls `use` with the number of each signal in a worker's share.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/fft/operation.hpp"
 
 // The Configs of the CPU kernels. A vector has at most `lanes` points, a round has a radix of at
@@ -26,9 +27,9 @@ std::vector<Config> cpu_candidates(const TransformProblem& bucket, const Target&
   // The next signal must fit in the L2 cache, and the whole batch must not.
   constexpr std::int64_t kMostPointsAhead = 1 << 13;
   constexpr std::int64_t kCachedPoints = 1 << 17;
-  const bool prefetch = bucket.kind <= kernels::TransformKind::ifft && !bucket.padded &&
-                        !bucket.interleaved && bucket.points <= kMostPointsAhead &&
-                        bucket.signals > kCachedPoints / bucket.points;
+  const std::int64_t n = bucket.padded ? ceil_div(bucket.points, 2) : bucket.points;
+  const bool prefetch = bucket.kind <= kernels::TransformKind::ifft && !bucket.interleaved &&
+                        n <= kMostPointsAhead && bucket.signals > kCachedPoints / n;
   return line_candidates(bucket.dtype, bucket.points, prefetch, target);
 }
 

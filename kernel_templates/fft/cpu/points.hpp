@@ -1,0 +1,101 @@
+#pragma once
+
+#include "common/cpu/access.hpp"
+#include "fft/cpu/arguments.hpp"
+
+// The complex arithmetic and arrays of the CPU transforms.
+namespace structjit::kernels {
+
+template <class Part>
+Complex<Part> scaled(Complex<Part> value, Part factor) {
+  return {value.re * factor, value.im * factor};
+}
+
+/// As Complex's own product, which is for vectors.
+template <class Real>
+Complex<Real> product(Complex<Real> a, Complex<Real> b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+template <class Part>
+Complex<Part> times_i(Complex<Part> value) {
+  return {-value.im, value.re};
+}
+
+template <class Part, int... kLane>
+Complex<Part> reversed(Complex<Part> value, Indices<int, kLane...>) {
+  constexpr int kLast = sizeof...(kLane) - 1;
+  return {__builtin_shufflevector(value.re, value.re, (kLast - kLane)...),
+          __builtin_shufflevector(value.im, value.im, (kLast - kLane)...)};
+}
+
+/// exp(-2 pi i numerator / period). Whole turns are taken off exactly, before anything is rounded.
+template <class Real>
+Complex<Real> root_of_unity(i64 numerator, i64 period) {
+  const double angle =
+      -6.283185307179586477 * static_cast<double>(numerator % period) / static_cast<double>(period);
+  return {static_cast<Real>(__builtin_cos(angle)), static_cast<Real>(__builtin_sin(angle))};
+}
+
+/// The transform of up to 16 values, in registers.
+template <int N, class Real, class Value>
+[[gnu::always_inline]] void small_transform(Value* values) {
+  if constexpr (N > 1) {
+    // Those of 0 to 7 sixteenths of a turn.
+    constexpr double kCosines[]{
+        1, 0.92387953251128675613,  0.70710678118654752440,  0.38268343236508977173,
+        0, -0.38268343236508977173, -0.70710678118654752440, -0.92387953251128675613};
+    Value even[N / 2];
+    Value odd[N / 2];
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) {
+      even[i] = values[2 * i];
+      odd[i] = values[2 * i + 1];
+    }
+    small_transform<N / 2, Real>(even);
+    small_transform<N / 2, Real>(odd);
+#pragma unroll
+    for (int k = 0; k < N / 2; ++k) {
+      const int angle = 16 / N * k;
+      const Complex<Real> root(kCosines[angle], -kCosines[angle < 4 ? 4 - angle : angle - 4]);
+      const Value turned = angle == 0   ? odd[k]
+                           : angle == 4 ? Value(odd[k].im, -odd[k].re)
+                                        : odd[k] * broadcast<Value>(root);
+      values[k] = even[k] + turned;
+      values[k + N / 2] = even[k] - turned;
+    }
+  }
+}
+
+/// Complex numbers whose two parts lie apart.
+template <class Real>
+struct Split {
+  Real* re;
+  Real* im;
+
+  /// Array number `index` of those, each of `points`, that start at `memory`.
+  static Split in(const void* memory, i64 index, i64 points) {
+    Real* first = static_cast<Real*>(const_cast<void*>(memory)) + 2 * index * part_size(points);
+    return {first, first + part_size(points)};
+  }
+
+  Complex<Real> operator[](i64 position) const { return {re[position], im[position]}; }
+  void set(i64 position, Complex<Real> value) const {
+    re[position] = value.re;
+    im[position] = value.im;
+  }
+
+  template <int N>
+  Complex<Vector<Real, N>> load(i64 position) const {
+    return {load_lanes<N>(re + position), load_lanes<N>(im + position)};
+  }
+  template <int N>
+  void store(i64 position, Complex<Vector<Real, N>> value) const {
+    store_lanes<N>(re + position, value.re);
+    store_lanes<N>(im + position, value.im);
+  }
+
+  Split swapped() const { return {im, re}; }
+};
+
+}  // namespace structjit::kernels

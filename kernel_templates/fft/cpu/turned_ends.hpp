@@ -1,0 +1,104 @@
+#pragma once
+
+#include "fft/cpu/points.hpp"
+#include "fft/cpu/signal.hpp"
+
+namespace structjit::kernels {
+
+/// The way into and out of a complex transform, for any kind and length: each sample is turned and
+/// weighed as it is read, and each result as it is written.
+template <class Real, int kLanes, TransformKind kKind>
+class TurnedEnds {
+  using Point = Complex<Real>;
+  using enum TransformKind;
+
+ public:
+  static constexpr bool kIsFourier = kKind <= irfft;
+  static constexpr bool kIsInverse = kKind == ifft || kKind == irfft;
+  // These count halves of a position.
+  static constexpr int kOutputShift = kIsFourier || kKind == dct2 ? 0 : kKind == dst2 ? 2 : 1;
+  static constexpr int kInputShift = kIsFourier || kKind == dct3 ? 0 : kKind == dst3 ? 2 : 1;
+
+  TurnedEnds(const TransformArguments& call, Split<Real> before, Split<Real> after)
+      : call_(call), before_(before), after_(after), n_(call.n) {}
+
+  void set_turns(int position, Point before, Point after) const {
+    const auto scale = static_cast<Real>(call_.scale * (kIsFourier || kReadsHalf ? 1 : 2));
+    const auto edge_scale = static_cast<Real>(call_.edge_scale);
+    before_.set(position, scaled(before, !kReadsHalf ? 1 : is_edge(position) ? edge_scale : 2));
+    after_.set(position,
+               scaled(after, kWritesEdges && is_edge(position) ? scale * edge_scale : scale));
+  }
+
+  /// `core` is a Line or a PointMatrix.
+  template <class Core>
+  void read(SignalNumber number, const Core& core) const {
+    const Signal<Input> x(call_.input, number);
+    const Split<Real> to = core.data();
+    const Split<Real> turns = before_;
+    x.template for_each_vector<kLanes>(
+        [=](auto t) {
+          to.template store<kLanes>(
+              t, turned(turns.template load<kLanes>(t), load_lanes<kLanes>(x.data + t)));
+        },
+        [=](int t) { to.set(t, turned(turns[t], x[t])); });
+    if constexpr (kKind == irfft)
+      for_real_terms(x.length, [&](int t) { to.set(t, scaled(turns[t], x[t].re)); });
+    core.clear_from(x.length);
+  }
+
+  void write(SignalNumber number, Split<Real> from) const {
+    const Signal<Output> y(call_.output, number);
+    const Split<Real> turns = after_;
+    y.template for_each_vector<kLanes>(
+        [=](auto k) {
+          store_lanes<kLanes>(y.data + k, result_of(product(from.template load<kLanes>(k),
+                                                            turns.template load<kLanes>(k))));
+        },
+        [=](int k) { y[k] = result_of(product(from[k], turns[k])); });
+    if constexpr (kKind == rfft) for_real_terms(y.length, [&](int k) { y[k].im = 0; });
+  }
+
+ private:
+  static constexpr bool kIsSine = kKind >= dst2;
+  static constexpr bool kReadsHalf = kKind == irfft || kKind == dct3 || kKind == dst3;
+  static constexpr bool kWritesEdges = kKind == rfft || kKind == dct2 || kKind == dst2;
+  using Input = Conditional<kIsFourier && kKind != rfft, Point, Real>;
+  using Output = Conditional<kIsFourier && kKind != irfft, Point, Real>;
+
+  bool is_edge(int frequency) const {
+    return kIsSine ? frequency == n_ - 1 : frequency == 0 || (kIsFourier && 2 * frequency == n_);
+  }
+
+  /// The frequencies below `end` that a real signal has no imaginary part for.
+  template <class Use>
+  void for_real_terms(int end, const Use& use) const {
+    if (end > 0) use(0);
+    if (n_ % 2 == 0 && n_ / 2 < end) use(n_ / 2);
+  }
+
+  template <class Part, class Sample>
+  static Complex<Part> turned(Complex<Part> turn, Sample sample) {
+    if constexpr (kIsComplex<Sample>) {
+      return product(turn, sample);
+    } else {
+      return scaled(turn, sample);
+    }
+  }
+
+  template <class Part>
+  static auto result_of(Complex<Part> value) {
+    if constexpr (kIsComplex<Output>) {
+      return value;
+    } else {
+      return kIsSine ? -value.im : value.re;
+    }
+  }
+
+  const TransformArguments& call_;
+  Split<Real> before_;
+  Split<Real> after_;
+  int n_;
+};
+
+}  // namespace structjit::kernels
