@@ -76,6 +76,7 @@ DEVICE_TEST("fft: the trials of the transforms agree with the kernels") {
   check_trial(
       stream,
       R"({"op":"fft","kind":"irfft","padded":true,"interleaved":true,"points":32,"signals":5})");
+  check_trial(stream, R"({"op":"fft","kind":"rfft","padded":true,"points":64,"signals":50})");
   check_trial(stream, R"({"op":"fft"})");
 }
 

@@ -22,6 +22,15 @@ TEST_CASE("fft factoring: small prime factors make a matrix, and a large one a c
   }
 }
 
+TEST_CASE("fft factoring: signals go abreast only where the kernel has their radices") {
+  for (const int lanes : {2, 4, 8, 16}) {
+    for (const int points : {6, 30, 400, 1000})
+      CHECK(fourier::abreast_beats_chirp(points, lanes, ceil_power_of_two(2 * points), lanes));
+    for (const int points : {131, 262, 1021})
+      CHECK_FALSE(fourier::abreast_beats_chirp(points, lanes, ceil_power_of_two(2 * points), 1));
+  }
+}
+
 TEST_CASE("fft factoring: a matrix has all the points, and the kernel has its radices") {
   for (int points = 1; points < 5000; ++points) {
     const auto shape = matrix_for(points, 8);

@@ -215,17 +215,17 @@ DEVICE_TEST("fft: long lengths of doubles") {
 
 namespace {
 
-void check_options(const Stream& stream, int64_t n) {
+void check_options(const Stream& stream, int64_t n, int64_t signals = 2) {
   for (const auto& [transform, type] : kKinds) {
     for (const bool adjoint : {false, true}) {
       for (const int64_t length : {n, n - 5, n + 3}) {
         const auto norm = static_cast<FftNorm>(length % 3);
         check(stream, {.transform = transform,
-                       .shape = {2, length},
+                       .shape = {signals, length},
                        .options = {.type = type, .n = n, .norm = norm},
                        .adjoint = adjoint});
         check(stream, {.transform = transform,
-                       .shape = {2, length},
+                       .shape = {signals, length},
                        .options = {.type = type,
                                    .n = n,
                                    .norm = norm,
@@ -247,6 +247,30 @@ DEVICE_TEST("fft: norms, padding, cropping and adjoints of other lengths") {
   check_options(stream, 14);
 }
 
+DEVICE_TEST("fft: norms, padding, cropping and adjoints of many short signals") {
+  for (const int64_t n : {32, 21, 22}) check_options(stream, n, 37);
+}
+
+DEVICE_TEST("fft: many signals of every short length") {
+  for (int64_t n = 2; n <= 70; ++n) {
+    check(stream, {Transform::fft, {19, n}});
+    check(stream, {Transform::rfft, {33, n}});
+  }
+}
+
+DEVICE_TEST("fft: many signals of a few hundred doubles, with small primes and with large ones") {
+  for (const auto& [transform, type] : kKinds) {
+    for (const int64_t n : {131, 210, 243, 254})
+      check(stream, {transform, {35, n}, {.type = type}, DType::f64});
+  }
+}
+
+DEVICE_TEST("fft: many signals, for several workers, along each axis") {
+  check(stream, {Transform::rfft, {1001, 400}});
+  check(stream, {Transform::ifft, {2, 360, 301}, {.axis = 1}});
+  check(stream, {Transform::dct, {4096, 21}, {.axis = 0}});
+}
+
 DEVICE_TEST("fft: every placement and axis") {
   for (const Placement placement : kPlacements) {
     for (const int axis : {0, 1, -1}) {
@@ -263,10 +287,11 @@ DEVICE_TEST("fft: every placement and axis") {
 }
 
 DEVICE_TEST("fft: a NaN stays in its own signal") {
-  for (const int64_t n : {35, 50, 61}) {
-    std::vector<c128> samples(3 * n, 1);
+  for (const auto& [signals, n] :
+       {std::pair<int64_t, int64_t>(3, 35), {3, 50}, {3, 61}, {17, 35}}) {
+    std::vector<c128> samples(signals * n, 1);
     samples[2 * n - 1] = std::numeric_limits<double>::quiet_NaN();
-    Buffer<c128> x(stream, {3, n}, samples);
+    Buffer<c128> x(stream, {signals, n}, samples);
     fft(stream, x.view(), x.view());
     const std::vector<c128> y = x.download(stream);
     for (int64_t k = 0; k < n; ++k) {

@@ -5,6 +5,7 @@
 #include "fft/cpu/paired_ends.hpp"
 #include "fft/cpu/point_matrix.hpp"
 #include "fft/cpu/turned_ends.hpp"
+#include "fft/cpu/turns.hpp"
 
 namespace structjit::kernels {
 
@@ -16,7 +17,6 @@ class FactoredTransform {
   using Core = PointMatrix<Real, Config::kLanes>;
   using enum TransformKind;
   static constexpr TransformKind kKind = Config::kKind;
-  using Turned = TurnedEnds<Real, Config::kLanes, kKind>;
 
  public:
   using Arguments = Workers<FactoredArguments>;
@@ -31,12 +31,10 @@ class FactoredTransform {
         Split<Real>::in(tables + call.shape.tables_size(), 0, MatrixShape::padded(call.n));
     const auto second =
         Split<Real>::in(tables + call.shape.tables_size(), 1, MatrixShape::padded(call.n));
-    const Turned turned(call, first, second);
 
     if (workers.count == 0) {
       core.make_tables();
-      return takes_pairs(kKind, call.n) ? make_pair_turns(call.n, first, second)
-                                        : make_turns(call.n, turned);
+      return make_turns<kKind>(call, first, second);
     }
     if constexpr (kKind > ifft) {
       if (takes_pairs(kKind, call.n)) {
@@ -52,31 +50,9 @@ class FactoredTransform {
         });
       }
     }
-    for_each_signal(call.count, worker, workers.count, [&](SignalNumber number) {
-      turned.read(number, core);
-      Turned::kIsInverse ? core.inverse() : core.forward();
-      turned.write(number, core.data());
-    });
-  }
-
- private:
-  static void make_pair_turns(i64 n, Split<Real> first, Split<Real> second) {
-    constexpr bool kIsType4 = kKind == dct4 || kKind == dst4;
-    for (int k = 0; k < n / 2; ++k) {
-      first.set(k, root_of_unity<Real>(kIsType4 ? 4 * k + 1 : 8 * k, 8 * n));
-      second.set(k, root_of_unity<Real>(kIsType4 ? 2 * k : k, 4 * n));
-    }
-  }
-
-  /// With shifts a and b, a cosine's angle is (2t + a)(2k + b) / 8n turns. A transform of 2n points
-  /// supplies the term in tk, and these the others.
-  static void make_turns(i64 n, const Turned& ends) {
-    constexpr int kA = Turned::kInputShift;
-    constexpr int kB = Turned::kOutputShift;
-    for (int t = 0; t < n; ++t) {
-      ends.set_turns(t, root_of_unity<Real>(2 * t * kB, 8 * n),
-                     root_of_unity<Real>(kA * (2 * t + kB), 8 * n));
-    }
+    const TurnedEnds<Real, Config::kLanes, kKind> turned(call, first, second);
+    for_each_signal(call.count, worker, workers.count,
+                    [&](SignalNumber number) { turned.transform(number, core); });
   }
 };
 

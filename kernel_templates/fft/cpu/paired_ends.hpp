@@ -8,10 +8,11 @@ namespace structjit::kernels {
 /// The real transforms of an even n, through a Line or a PointMatrix of n/2 complex points.
 /// fft/cuda/real_ends.hpp gives the mathematics. Turn k of the two tables is exp(-2 pi i a / n),
 /// where a is k and k/4, or for type 4 (k + 1/4) / 2 and k/2.
-template <class Real, int kLanes, TransformKind kKind, class Core>
+///
+/// A Sample is a Real or, with a kLanes of 1, a vector that has one from each of several signals.
+template <class Real, int kLanes, TransformKind kKind, class Core, class Sample = Real>
 class PairedEnds {
-  using Point = Complex<Real>;
-  using Part = Vector<Real, kLanes>;
+  using Point = Complex<Sample>;
   using enum TransformKind;
   static constexpr bool kIsSine = kKind >= dst2;
   static constexpr auto kHalfRoot = static_cast<Real>(0.70710678118654752440);
@@ -24,7 +25,7 @@ class PairedEnds {
         core_(core),
         first_(first),
         second_(second),
-        reals_(static_cast<Real*>(array)),
+        reals_(static_cast<Sample*>(array)),
         scale_(static_cast<Real>(call.scale)),
         edge_scale_(static_cast<Real>(call.edge_scale)) {}
 
@@ -43,37 +44,38 @@ class PairedEnds {
   int n() const { return 2 * half(); }
 
   /// Twice frequency k of the samples, from the transform of their pairs at k and n/2 - k.
-  template <class Value>
-  static Value separated(Value own, Value mirrored, Value turn) {
+  template <class Value, class Turn>
+  static Value separated(Value own, Value mirrored, Turn turn) {
     return own + conjugate(mirrored) + times_i(product(turn, conjugate(mirrored) - own));
   }
 
   /// Frequencies k and n/2 - k give the transform of the samples' pairs at k.
-  template <class Value>
-  static Value joined(Value own, Value mirrored, Value turn) {
+  template <class Value, class Turn>
+  static Value joined(Value own, Value mirrored, Turn turn) {
     return own + conjugate(mirrored) + times_i(product(conjugate(turn), own - conjugate(mirrored)));
   }
 
-  void read(const Signal<Real>& x) const {
-    x.for_each([to = reals_](int t, Real sample) { to[t] = sample; });
+  void read(const Signal<Sample>& x) const {
+    x.for_each([to = reals_](int t, Sample sample) { to[t] = sample; });
     for (int t = x.length; t < n(); ++t) reals_[t] = 0;
   }
 
-  void write(const Signal<Real>& y) const {
-    y.for_each([from = reals_, scale = scale_](int t, Real& result) { result = from[t] * scale; });
+  void write(const Signal<Sample>& y) const {
+    y.for_each(
+        [from = reals_, scale = scale_](int t, Sample& result) { result = from[t] * scale; });
   }
 
   /// Signals that are not dense pass through the array, here and in the inverse.
-  void real_to_complex(const Signal<Real>& x, const Signal<Point>& y) {
+  void real_to_complex(const Signal<Sample>& x, const Signal<Point>& y) {
     if (!x.is_dense(n())) read(x);
     const auto* samples = reinterpret_cast<const Point*>(x.is_dense(n()) ? x.data : reals_);
-    const Split<Real> to = core_.data();
+    const auto to = core_.data();
     cover<kLanes>(
         0, half(), [=](auto j) { to.template store<kLanes>(j, load_lanes<kLanes>(samples + j)); },
         [=](int j) { to.set(j, samples[j]); });
     core_.forward();
 
-    const Split<Real> pairs = core_.data();
+    const auto pairs = core_.data();
     const Split<Real> turns = first_;
     const int last = half();
     const Real factor = scale_ / 2;
@@ -85,24 +87,24 @@ class PairedEnds {
               reversed(pairs.template load<kLanes>(last - k - kLanes + 1), IndicesBelow<kLanes>());
           const auto twice =
               separated(pairs.template load<kLanes>(k), mirrored, turns.template load<kLanes>(k));
-          store_lanes<kLanes>(spectrum + k, scaled(twice, Part(factor)));
+          store_lanes<kLanes>(spectrum + k, scaled(twice, factor));
         },
         [=](int k) {
           spectrum[k] = scaled(separated(pairs[k], pairs[last - k], turns[k]), factor);
         });
-    spectrum[0] = {edge_scale_ * (pairs.re[0] + pairs.im[0]) * scale_, 0};
-    spectrum[last] = {edge_scale_ * (pairs.re[0] - pairs.im[0]) * scale_, 0};
+    spectrum[0] = {edge_scale_ * (pairs[0].re + pairs[0].im) * scale_, 0};
+    spectrum[last] = {edge_scale_ * (pairs[0].re - pairs[0].im) * scale_, 0};
     if (spectrum != y.data) y.for_each([=](int k, Point& result) { result = spectrum[k]; });
   }
 
-  void complex_to_real(const Signal<Point>& x, const Signal<Real>& y) {
+  void complex_to_real(const Signal<Point>& x, const Signal<Sample>& y) {
     const int last = half();
     Point* spectrum = x.data;
     if (!x.is_dense(last + 1)) {
       spectrum = reinterpret_cast<Point*>(reals_);
       for (int k = 0; k <= last; ++k) spectrum[k] = x.get(k);
     }
-    const Split<Real> to = core_.data();
+    const auto to = core_.data();
     const Split<Real> turns = first_;
     to.set(0, joined<Point>({spectrum[0].re * edge_scale_, 0}, {spectrum[last].re * edge_scale_, 0},
                             turns[0]));
@@ -117,20 +119,20 @@ class PairedEnds {
         [=](int k) { to.set(k, joined(spectrum[k], spectrum[last - k], turns[k])); });
     core_.inverse();
 
-    const Split<Real> pairs = core_.data();
+    const auto pairs = core_.data();
     const Real scale = scale_;
-    Real* reals = y.is_dense(n()) ? y.data : reals_;
+    Sample* reals = y.is_dense(n()) ? y.data : reals_;
     auto* samples = reinterpret_cast<Point*>(reals);
     cover<kLanes>(
         0, last,
         [=](auto j) {
-          store_lanes<kLanes>(samples + j, scaled(pairs.template load<kLanes>(j), Part(scale)));
+          store_lanes<kLanes>(samples + j, scaled(pairs.template load<kLanes>(j), scale));
         },
         [=](int j) { samples[j] = scaled(pairs[j], scale); });
-    if (reals != y.data) y.for_each([=](int t, Real& result) { result = reals[t]; });
+    if (reals != y.data) y.for_each([=](int t, Sample& result) { result = reals[t]; });
   }
 
-  void cosine_or_sine(const Signal<Real>& x, const Signal<Real>& y) {
+  void cosine_or_sine(const Signal<Sample>& x, const Signal<Sample>& y) {
     read(x);
     if constexpr (kKind == dct2 || kKind == dst2) {
       type2();
@@ -142,22 +144,22 @@ class PairedEnds {
     write(y);
   }
 
-  static Real odd_sample(Real value) { return kIsSine ? -value : value; }
-  Real& frequency(int k) const { return reals_[kIsSine ? n() - 1 - k : k]; }
+  static Sample odd_sample(Sample value) { return kIsSine ? -value : value; }
+  Sample& frequency(int k) const { return reals_[kIsSine ? n() - 1 - k : k]; }
 
   void type2() {
-    const Split<Real> to = core_.data();
+    const auto to = core_.data();
     if (half() % 2 == 1) to.set(half() / 2, {reals_[n() - 2], odd_sample(reals_[n() - 1])});
 #pragma clang loop vectorize(assume_safety)
     for (int j = 0; j < half() / 2; ++j) {
-      const Real* four = reals_ + 4 * j;
+      const Sample* four = reals_ + 4 * j;
       to.set(j, {four[0], four[2]});
       to.set(half() - 1 - j, {odd_sample(four[3]), odd_sample(four[1])});
     }
     core_.forward();
-    const Split<Real> pairs = core_.data();
-    frequency(0) = 2 * edge_scale_ * (pairs.re[0] + pairs.im[0]);
-    frequency(half()) = 2 * kHalfRoot * (pairs.re[0] - pairs.im[0]);
+    const auto pairs = core_.data();
+    frequency(0) = 2 * edge_scale_ * (pairs[0].re + pairs[0].im);
+    frequency(half()) = 2 * kHalfRoot * (pairs[0].re - pairs[0].im);
 #pragma clang loop vectorize(assume_safety)
     for (int k = 1; k < half(); ++k) {
       const Point turned = product(separated(pairs[k], pairs[half() - k], first_[k]), second_[k]);
@@ -167,35 +169,37 @@ class PairedEnds {
   }
 
   void type3() {
-    const Split<Real> to = core_.data();
+    const auto to = core_.data();
     to.set(0, joined<Point>({frequency(0) * edge_scale_, 0}, {2 * kHalfRoot * frequency(half()), 0},
                             first_[0]));
 #pragma clang loop vectorize(assume_safety)
     for (int k = 1; k < half(); ++k) {
       const auto turned = [&](int own) {
-        return product(conjugate(second_[own]), {frequency(own), -frequency(n() - own)});
+        return product(conjugate(second_[own]), Point(frequency(own), -frequency(n() - own)));
       };
       to.set(k, joined(turned(k), turned(half() - k), first_[k]));
     }
     core_.inverse();
-    const Split<Real> from = core_.data();
+    const auto from = core_.data();
     if (half() % 2 == 1) {
-      reals_[n() - 2] = from.re[half() / 2];
-      reals_[n() - 1] = odd_sample(from.im[half() / 2]);
+      reals_[n() - 2] = from[half() / 2].re;
+      reals_[n() - 1] = odd_sample(from[half() / 2].im);
     }
 #pragma clang loop vectorize(assume_safety)
     for (int j = 0; j < half() / 2; ++j) {
-      Real* four = reals_ + 4 * j;
-      four[0] = from.re[j];
-      four[1] = odd_sample(from.im[half() - 1 - j]);
-      four[2] = from.im[j];
-      four[3] = odd_sample(from.re[half() - 1 - j]);
+      Sample* four = reals_ + 4 * j;
+      four[0] = from[j].re;
+      four[1] = odd_sample(from[half() - 1 - j].im);
+      four[2] = from[j].im;
+      four[3] = odd_sample(from[half() - 1 - j].re);
     }
   }
 
   void type4() {
-    for (int j = 0; j < half(); ++j)
-      core_.data().set(j, product({reals_[2 * j], odd_sample(reals_[n() - 1 - 2 * j])}, first_[j]));
+    for (int j = 0; j < half(); ++j) {
+      const Point pair(reals_[2 * j], odd_sample(reals_[n() - 1 - 2 * j]));
+      core_.data().set(j, product(pair, first_[j]));
+    }
     core_.forward();
     for (int j = 0; j < half(); ++j) {
       const Point turned = product(core_.data()[j], second_[j]);
@@ -208,7 +212,7 @@ class PairedEnds {
   Core core_;
   Split<Real> first_;
   Split<Real> second_;
-  Real* reals_;
+  Sample* reals_;
   Real scale_;
   Real edge_scale_;
 };

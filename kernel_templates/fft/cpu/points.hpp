@@ -6,15 +6,15 @@
 // The complex arithmetic and arrays of the CPU transforms.
 namespace structjit::kernels {
 
-template <class Part>
-Complex<Part> scaled(Complex<Part> value, Part factor) {
+template <class Part, class Factor>
+Complex<Part> scaled(Complex<Part> value, Factor factor) {
   return {value.re * factor, value.im * factor};
 }
 
-/// As Complex's own product, which is for vectors.
-template <class Real>
-Complex<Real> product(Complex<Real> a, Complex<Real> b) {
-  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+/// As Complex's own product, which is for two vectors. Here either may be a single number.
+template <class A, class B = A>
+auto product(Complex<A> a, Complex<B> b) {
+  return Complex(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
 }
 
 template <class Part>

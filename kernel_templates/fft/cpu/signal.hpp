@@ -10,6 +10,12 @@ struct SignalNumber {
   i64 inner;
 };
 
+template <TransformKind kKind, class Real>
+using InputOf =
+    Conditional<kKind <= TransformKind::irfft && kKind != TransformKind::rfft, Complex<Real>, Real>;
+template <TransformKind kKind, class Real>
+using OutputOf = Conditional<kKind <= TransformKind::rfft, Complex<Real>, Real>;
+
 /// Calls `whole(position)` for vectors that cover a range, of which the last two may overlap. If
 /// the range fills no vector, calls `single(position)` for each position instead.
 template <int kLanes, class Whole, class Single>

@@ -6,8 +6,8 @@
 namespace structjit::kernels {
 
 /// The way into and out of a complex transform, for any kind and length: each sample is turned and
-/// weighed as it is read, and each result as it is written.
-template <class Real, int kLanes, TransformKind kKind>
+/// weighed as it is read, and each result as it is written. A Sample is as in PairedEnds.
+template <class Real, int kLanes, TransformKind kKind, class Sample = Real>
 class TurnedEnds {
   using Point = Complex<Real>;
   using enum TransformKind;
@@ -30,11 +30,18 @@ class TurnedEnds {
                scaled(after, kWritesEdges && is_edge(position) ? scale * edge_scale : scale));
   }
 
-  /// `core` is a Line or a PointMatrix.
+  /// `core` is a Line or its like, here and below.
+  template <class Core>
+  void transform(SignalNumber number, Core& core) const {
+    read(number, core);
+    kIsInverse ? core.inverse() : core.forward();
+    write(number, core.data());
+  }
+
   template <class Core>
   void read(SignalNumber number, const Core& core) const {
     const Signal<Input> x(call_.input, number);
-    const Split<Real> to = core.data();
+    const auto to = core.data();
     const Split<Real> turns = before_;
     x.template for_each_vector<kLanes>(
         [=](auto t) {
@@ -43,11 +50,12 @@ class TurnedEnds {
         },
         [=](int t) { to.set(t, turned(turns[t], x[t])); });
     if constexpr (kKind == irfft)
-      for_real_terms(x.length, [&](int t) { to.set(t, scaled(turns[t], x[t].re)); });
+      for_real_terms(x.length, [&](int t) { to.set(t, turned(turns[t], x[t].re)); });
     core.clear_from(x.length);
   }
 
-  void write(SignalNumber number, Split<Real> from) const {
+  template <class Points>
+  void write(SignalNumber number, Points from) const {
     const Signal<Output> y(call_.output, number);
     const Split<Real> turns = after_;
     y.template for_each_vector<kLanes>(
@@ -63,8 +71,8 @@ class TurnedEnds {
   static constexpr bool kIsSine = kKind >= dst2;
   static constexpr bool kReadsHalf = kKind == irfft || kKind == dct3 || kKind == dst3;
   static constexpr bool kWritesEdges = kKind == rfft || kKind == dct2 || kKind == dst2;
-  using Input = Conditional<kIsFourier && kKind != rfft, Point, Real>;
-  using Output = Conditional<kIsFourier && kKind != irfft, Point, Real>;
+  using Input = InputOf<kKind, Sample>;
+  using Output = OutputOf<kKind, Sample>;
 
   bool is_edge(int frequency) const {
     return kIsSine ? frequency == n_ - 1 : frequency == 0 || (kIsFourier && 2 * frequency == n_);
@@ -77,12 +85,12 @@ class TurnedEnds {
     if (n_ % 2 == 0 && n_ / 2 < end) use(n_ / 2);
   }
 
-  template <class Part, class Sample>
-  static Complex<Part> turned(Complex<Part> turn, Sample sample) {
-    if constexpr (kIsComplex<Sample>) {
-      return product(turn, sample);
+  template <class Part, class Value>
+  static auto turned(Complex<Part> turn, Value value) {
+    if constexpr (kIsComplex<Value>) {
+      return product(turn, value);
     } else {
-      return scaled(turn, sample);
+      return Complex(turn.re * value, turn.im * value);
     }
   }
 

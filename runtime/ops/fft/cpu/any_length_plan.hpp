@@ -4,7 +4,11 @@
 
 namespace structjit::fourier {
 
-/// For a padded bucket. Each call is factored or becomes a chirp, whichever suits its length.
+/// The kind of Config that has one signal in each lane.
+inline constexpr std::string_view kAbreast = "abreast";
+
+/// For a padded bucket, or signals abreast. Each call is factored or becomes a chirp, whichever
+/// suits its length.
 std::unique_ptr<const Plan> any_length_plan(const TransformProblem& bucket, const Config& config);
 
 }  // namespace structjit::fourier

@@ -48,4 +48,8 @@ std::optional<kernels::MatrixShape> best_matrix(int points, std::int64_t chirp_p
   return best;
 }
 
+bool abreast_beats_chirp(int points, int lanes, std::int64_t chirp_points, int chirp_lanes) {
+  return cost_of_strip(points) / lanes < cost_of_chirp(chirp_points, chirp_lanes);
+}
+
 }  // namespace structjit::fourier

@@ -11,4 +11,7 @@ namespace structjit::fourier {
 /// `chirp_points`.
 std::optional<kernels::MatrixShape> best_matrix(int points, std::int64_t chirp_points, int lanes);
 
+/// For a signal in each of `lanes`. It is false if a prime factor is too large for a radix.
+bool abreast_beats_chirp(int points, int lanes, std::int64_t chirp_points, int chirp_lanes);
+
 }  // namespace structjit::fourier

@@ -90,7 +90,8 @@ class WelchPlan final : public LinePlan {
 
 std::unique_ptr<const Plan> cpu_plan(const TransformProblem& bucket, const Config& config,
                                      const Target& /*target*/) {
-  if (bucket.padded || bucket.points == 1) return any_length_plan(bucket, config);
+  if (bucket.padded || bucket.points == 1 || config.kernel == kAbreast)
+    return any_length_plan(bucket, config);
   return std::make_unique<PowerOfTwoPlan>(bucket, config);
 }
 

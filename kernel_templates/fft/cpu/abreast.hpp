@@ -1,0 +1,140 @@
+#pragma once
+
+#include "common/cpu/entry.hpp"
+#include "fft/cpu/paired_ends.hpp"
+#include "fft/cpu/signal_group.hpp"
+#include "fft/cpu/strip.hpp"
+#include "fft/cpu/turns.hpp"
+
+namespace structjit::kernels {
+
+/// As a Line, for a run-time number of points that are vectors. Its memory is two arrays.
+template <class Real, int kLanes>
+class LineOfVectors {
+  using Value = Complex<Vector<Real, kLanes>>;
+
+ public:
+  /// As a Split, for ends that take one position at a time.
+  struct Points {
+    Value* values;
+
+    Value operator[](int position) const { return values[position]; }
+    void set(int position, Value value) const { values[position] = value; }
+
+    template <int N>
+    Value load(int position) const = delete;
+    template <int N>
+    void store(int position, Value value) const = delete;
+  };
+
+  LineOfVectors(int points, const Complex<Real>* roots, Value* data, Value* spare)
+      : points_(points), strip_(points, roots), data_(data), spare_(spare) {}
+
+  int points() const { return points_; }
+  Points data() const { return {data_}; }
+
+  void clear_from(int position) const {
+    for (int t = position; t < points_; ++t) data_[t] = Value(0);
+  }
+
+  void forward() {
+    Value* result = strip_(data_, spare_);
+    if (result != data_) spare_ = data_;
+    data_ = result;
+  }
+
+  /// Its frequency k is the forward transform's -k.
+  void inverse() {
+    forward();
+    for (int k = 1; 2 * k < points_; ++k) {
+      const Value own = data_[k];
+      data_[k] = data_[points_ - k];
+      data_[points_ - k] = own;
+    }
+  }
+
+ private:
+  int points_;
+  StripTransform<Real, kLanes> strip_;
+  Value* data_;
+  Value* spare_;
+};
+
+/// Any transform of a length that has only small prime factors, with one signal in each lane. A
+/// group of signals becomes one signal of vectors, which passes through the usual ends.
+template <class Config>
+class AbreastTransform {
+  using Real = typename Config::Real;
+  static constexpr int kLanes = Config::kLanes;
+  static constexpr TransformKind kKind = Config::kKind;
+  using Part = Vector<Real, kLanes>;
+  using Value = Complex<Part>;
+  using Core = LineOfVectors<Real, kLanes>;
+  using Inputs = SignalGroup<InputOf<kKind, Real>, kLanes>;
+  using Outputs = SignalGroup<OutputOf<kKind, Real>, kLanes>;
+
+ public:
+  using Arguments = Workers<TransformArguments>;
+
+  static void run(const Arguments& workers, i64 worker) {
+    const TransformArguments& call = workers.call;
+    const int points = complex_points(kKind, call.n);
+    const i64 size = abreast_array_size(kKind, call.n);
+    auto* roots = static_cast<Complex<Real>*>(workers.common);
+    const auto first = Split<Real>::in(roots + size, 0, call.n);
+    const auto second = Split<Real>::in(roots + size, 1, call.n);
+    if (workers.count == 0) {
+      for (int j = 0; j < points; ++j) roots[j] = root_of_unity<Real>(j, points);
+      return make_turns<kKind>(call, first, second);
+    }
+
+    auto* memory =
+        static_cast<Value*>(workers.memory) + worker * workers.bytes_each / sizeof(Value);
+    Core core(points, roots, memory, memory + size);
+    if constexpr (kKind <= TransformKind::ifft) {
+      for_each_group(workers, worker, [&](i64 signal) { complex_to_complex(call, signal, core); });
+    } else {
+      const TransformArguments gathered = in_place(call, memory + 2 * size);
+      PairedEnds<Real, 1, kKind, Core, Part> paired(gathered, core, first, second,
+                                                    memory + 3 * size);
+      const TurnedEnds<Real, 1, kKind, Part> turned(gathered, first, second);
+      for_each_group(workers, worker, [&](i64 signal) {
+        Inputs(call.input, call.count, signal)
+            .read(static_cast<InputOf<kKind, Part>*>(gathered.input.data));
+        takes_pairs(kKind, call.n) ? paired.transform({}) : turned.transform({}, core);
+        Outputs(call.output, call.count, signal)
+            .write(static_cast<const OutputOf<kKind, Part>*>(gathered.output.data));
+      });
+    }
+  }
+
+ private:
+  /// Calls `use` with the first signal of each group in a worker's share.
+  template <class Use>
+  static void for_each_group(const Arguments& workers, i64 worker, const Use& use) {
+    const i64 groups = (workers.call.count.total() + kLanes - 1) / kLanes;
+    const i64 end = groups * (worker + 1) / workers.count;
+    for (i64 group = groups * worker / workers.count; group < end; ++group) use(group * kLanes);
+  }
+
+  /// The same call for one signal, which lies in `array` before and after.
+  static TransformArguments in_place(TransformArguments call, void* array) {
+    call.count = {1, 1};
+    call.input = {array, 0, 0, 1, call.input.length};
+    call.output = {array, 0, 0, 1, call.output.length};
+    return call;
+  }
+
+  static void complex_to_complex(const TransformArguments& call, i64 signal, Core& core) {
+    Inputs(call.input, call.count, signal).read(core.data().values);
+    core.clear_from(call.input.length);
+    kKind == TransformKind::ifft ? core.inverse() : core.forward();
+    Value* results = core.data().values;
+    const auto scale = static_cast<Real>(call.scale);
+    for (int k = 0; scale != 1 && k < call.output.length; ++k)
+      results[k] = scaled(results[k], scale);
+    Outputs(call.output, call.count, signal).write(results);
+  }
+};
+
+}  // namespace structjit::kernels
