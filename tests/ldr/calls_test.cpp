@@ -191,3 +191,18 @@ DEVICE_TEST("ldr: every step is recorded, checked by the tuner, and preseeded") 
   deployed.bundles = {bundle};
   for (const std::int64_t batch : {3, 1, 70}) multiply(stream.with_settings(deployed), batch);
 }
+
+DEVICE_TEST("ldr: a bundle from a small batch serves one for which the matrix is formed") {
+  const TemporaryFolder folder;
+  const std::string workload = folder.path() / "workload.json";
+  Settings recording = settings();
+  recording.record_file = workload;
+  check_ldr(stream.with_settings(recording), {}, {}, false, {20, 3});
+
+  Settings deployed = folder.fresh_settings();
+  deployed.jit = false;
+  deployed.bundles = {folder.path() / "bundle"};
+  preseed(workload, deployed.bundles.front(),
+          {{named_targets_for(backend_of(stream.device()).target()).at(0).architecture}});
+  check_ldr(stream.with_settings(deployed), {}, {}, false, {20, 100});
+}

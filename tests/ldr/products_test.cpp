@@ -63,6 +63,18 @@ DEVICE_TEST("ldr: any strides") {
   }
 }
 
+DEVICE_TEST("ldr: batches on both sides of the one from which the matrix is formed") {
+  for (const Kind& kind : kKinds) {
+    for (const std::int64_t batch : {79, 80, 150})
+      check_ldr(stream, kind, kind, batch == 80, {20, batch});
+    check_ldr(stream, kind, {}, false, {1, 5});
+    check_ldr(stream, {}, kind, true, {70, 281, 3, DType::f64});
+    check_ldr(stream, kind, kind, false, {5, 21, 0});
+  }
+  for (const Placement placement : {Placement::padded, Placement::transposed, Placement::flipped})
+    check_ldr(stream, {"l"}, {.corner = 1}, true, {.n = 9, .batch = 70, .placement = placement});
+}
+
 DEVICE_TEST("ldr: each class of matrix") {
   for (const DType dtype : {DType::f32, DType::f64}) {
     const Scenario scenario{.n = 150, .dtype = dtype};

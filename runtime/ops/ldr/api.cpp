@@ -1,8 +1,7 @@
 #include <structjit/ldr.hpp>
 
-#include <algorithm>
-
 #include "runtime/ops/ldr/call.hpp"
+#include "runtime/ops/ldr/matrix.hpp"
 
 namespace structjit::detail {
 namespace {
@@ -22,32 +21,10 @@ constexpr BandNames kGradientsInB{"gradients.b.subdiag", "gradients.b.diag",
 Role input_role(bool transposed) { return transposed ? Role::rows : Role::lags; }
 Role output_role(bool transposed) { return input_role(!transposed); }
 
-bool any(const BandArrays& bands) { return std::ranges::any_of(bands, &MaybeArray::has_value); }
-
-/// An LdrMatrix that has been checked.
-struct Factors {
-  Factors(Call& call, const LdrMatrix<void>& matrix)
-      : g(call.vectors("g", matrix.g)),
-        h(call.vectors("h", matrix.h)),
-        a(call.displacement(kNamesInA, matrix.a)),
-        b(call.displacement(kNamesInB, matrix.b)) {}
-
-  /// Room for what lies between the two factors.
-  Array middle(Call& call) const {
-    return call.space().array(call.x().shape_with(kRank, g.shape[kRank]));
-  }
-
-  Array first_product(Call& call) const {
-    const Array w = middle(call);
-    differentiate(call.space(), Derivatives{.w = w}, {b, call.x(), h, {}});
-    return w;
-  }
-
-  Array g;
-  Array h;
-  Operator a;
-  Operator b;
-};
+Matrix checked(Call& call, const LdrMatrix<void>& matrix) {
+  return {call.vectors("g", matrix.g), call.vectors("h", matrix.h),
+          call.displacement(kNamesInA, matrix.a), call.displacement(kNamesInB, matrix.b)};
+}
 
 }  // namespace
 
@@ -81,13 +58,11 @@ void krylov_multiply_backward(const Stream& stream, bool transposed, const Input
 void ldr_multiply(const Stream& stream, const LdrMatrix<void>& matrix, const Input& x,
                   const Output& y, const Input* bias) {
   Call call(stream, "x", x, Role::rows);
-  const Factors factors(call, matrix);
+  const Matrix factors = checked(call, matrix);
   const MaybeArray addend = call.input("bias", bias, Role::line);
   const Array result = call.last_output("y", y, Role::rows);
 
-  const Array product = call.space().array(result.shape);
-  differentiate(call.space(), Derivatives{.u = product},
-                {factors.a, {}, factors.g, factors.first_product(call)});
+  const Array product = multiply(call.space(), factors, call.x());
   assign(call.space(), result,
          {.a = matrix.reversed ? product.flipped(kPosition) : product, .addend = addend});
 }
@@ -95,22 +70,18 @@ void ldr_multiply(const Stream& stream, const LdrMatrix<void>& matrix, const Inp
 void ldr_multiply_backward(const Stream& stream, const Input& grad_y, const LdrMatrix<void>& matrix,
                            const Input& x, const LdrGradients<void>& gradients) {
   Call call(stream, "x", x, Role::rows);
-  const Factors factors(call, matrix);
+  const Matrix factors = checked(call, matrix);
   const Array incoming = call.input("grad_y", grad_y, Role::rows);
   const MaybeArray of_bias = call.output("gradients.bias", gradients.bias, Role::line);
-  Derivatives second{.v = call.output("gradients.g", gradients.g, Role::vectors),
-                     .bands = call.outputs(kGradientsInA, gradients.a, factors.a)};
-  const Derivatives first{.u = call.output("gradients.x", gradients.x, Role::rows),
-                          .v = call.output("gradients.h", gradients.h, Role::vectors),
-                          .bands = call.outputs(kGradientsInB, gradients.b, factors.b)};
+  const MatrixGradients out{.x = call.output("gradients.x", gradients.x, Role::rows),
+                            .g = call.output("gradients.g", gradients.g, Role::vectors),
+                            .h = call.output("gradients.h", gradients.h, Role::vectors),
+                            .a = call.outputs(kGradientsInA, gradients.a, factors.a),
+                            .b = call.outputs(kGradientsInB, gradients.b, factors.b)};
 
   if (of_bias) assign(call.space(), *of_bias, {incoming});
-  KrylovForm form{
-      factors.a, matrix.reversed ? incoming.flipped(kPosition) : incoming, factors.g, {}};
-  if (second.v || any(second.bands)) form.w = factors.first_product(call);
-  if (first.u || first.v || any(first.bands)) second.w = factors.middle(call);
-  differentiate(call.space(), second, form);
-  differentiate(call.space(), first, {factors.b, call.x(), factors.h, second.w});
+  multiply_backward(call.space(), out, factors, call.x(),
+                    matrix.reversed ? incoming.flipped(kPosition) : incoming);
   call.finish();
 }
 

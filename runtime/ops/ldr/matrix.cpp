@@ -1,0 +1,84 @@
+#include "runtime/ops/ldr/matrix.hpp"
+
+#include <algorithm>
+
+#include "runtime/engine/engine.hpp"
+
+namespace structjit::ldr {
+namespace {
+
+bool any(const BandArrays& bands) { return std::ranges::any_of(bands, &MaybeArray::has_value); }
+
+/// Room for what lies between the two factors.
+Array middle(Workspace& space, const Matrix& matrix, const Array& x) {
+  return space.array(x.shape_with(kRank, matrix.g.shape[kRank]));
+}
+
+Array first_product(Workspace& space, const Matrix& matrix, const Array& x) {
+  const Array w = middle(space, matrix, x);
+  differentiate(space, Derivatives{.w = w}, {matrix.b, x, matrix.h, {}});
+  return w;
+}
+
+Array by_factors(Workspace& space, const Matrix& matrix, const Array& x) {
+  const Array y = space.array(x.shape);
+  const Workspace::Scope scope(space);
+  differentiate(space, Derivatives{.u = y},
+                {matrix.a, {}, matrix.g, first_product(space, matrix, x)});
+  return y;
+}
+
+void by_factors_backward(Workspace& space, const MatrixGradients& out, const Matrix& matrix,
+                         const Array& x, const Array& grad_y) {
+  KrylovForm form{matrix.a, grad_y, matrix.g, {}};
+  Derivatives second{.v = out.g, .bands = out.a};
+  if (out.g || any(out.a)) form.w = first_product(space, matrix, x);
+  if (out.x || out.h || any(out.b)) second.w = middle(space, matrix, x);
+  differentiate(space, second, form);
+  differentiate(space, Derivatives{.u = out.x, .v = out.h, .bands = out.b},
+                {matrix.b, x, matrix.h, second.w});
+}
+
+Array identity(Workspace& space, std::int64_t n) {
+  const Array matrix = evaluate(space, {n, 1, 1, n}, {.scale = 0});
+  fill(space, {matrix.data, matrix.dtype, {1, 1, 1, n}, {0, 0, 0, n + 1}}, 1);
+  return matrix;
+}
+
+/// Whether to form the matrix, from the rows of the identity, and multiply by that. The limits are
+/// measured on a CPU, so a GPU never does.
+bool goes_dense(const Workspace& space, const Array& x) {
+  constexpr std::int64_t kLargestSize = 256;
+  constexpr std::int64_t kLeastRowsForEachColumn = 4;
+  if (space.stream().device().kind != DeviceKind::cpu) return false;
+  if (x.elements() == 0 || x.length() > kLargestSize) return false;
+  // A bundle that was recorded with one batch must serve any other.
+  executable_for(space.stream(), kSteps.erase({x.dtype, Step::matmul}));
+  return x.shape[kBatch] >= kLeastRowsForEachColumn * x.length();
+}
+
+Array times(Workspace& space, const Array& a, const Array& b) {
+  const Array product = space.array(a.shape_with(kPosition, b.length()));
+  matmul(space, product, a, b);
+  return product;
+}
+
+}  // namespace
+
+Array multiply(Workspace& space, const Matrix& matrix, const Array& x) {
+  if (!goes_dense(space, x)) return by_factors(space, matrix, x);
+  return times(space, x, by_factors(space, matrix, identity(space, x.length())));
+}
+
+void multiply_backward(Workspace& space, const MatrixGradients& out, const Matrix& matrix,
+                       const Array& x, const Array& grad_y) {
+  if (!goes_dense(space, x)) return by_factors_backward(space, out, matrix, x, grad_y);
+  const Array rows = identity(space, x.length());
+  if (out.x) matmul(space, *out.x, grad_y, by_factors(space, matrix, rows).transposed());
+  if (out.g || out.h || any(out.a) || any(out.b)) {
+    by_factors_backward(space, {.g = out.g, .h = out.h, .a = out.a, .b = out.b}, matrix, rows,
+                        times(space, x.transposed(), grad_y));
+  }
+}
+
+}  // namespace structjit::ldr
