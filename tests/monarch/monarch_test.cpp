@@ -78,6 +78,13 @@ DEVICE_TEST("monarch: doubles and complex numbers") {
   }
 }
 
+DEVICE_TEST("monarch: several tiles down and across, and a batch that is summed in parts") {
+  for (const DType dtype : {DType::bf16, DType::f32, DType::c64}) {
+    check(stream, {dtype, 67, {2, 261, 70}, {3, 259, 174}});
+    check(stream, {dtype, 4200, {3, 6, 5}, {2, 7, 9}});
+  }
+}
+
 DEVICE_TEST("monarch: every placement") {
   check_placements(stream, {DType::f16, 21, {8, 16, 24}, {16, 12, 8}});
   check_placements(stream, {DType::c64, 21, {2, 6, 5}, {3, 4, 4}});

@@ -29,6 +29,13 @@ Kernel staging_kernel(DType dtype) {
                    CopyArguments::kThreads);
 }
 
+Kernel cpu_staging_kernel(DType dtype, const Target& target) {
+  return KernelSource()
+      .type("Data", is_16_bit(dtype) ? DType::f16 : dtype)
+      .number("kVectorBytes", target.vector_bytes)
+      .instantiate("common/cpu/copy_matrix.hpp", "CopyMatrix", "copy_matrix");
+}
+
 Matrices Staging::input(Launcher& launcher, const Matrices& matrix) const {
   const Matrices staged = output(launcher, matrix);
   if (!has_packed_rows(matrix, dtype)) copy(launcher, matrix, staged);
@@ -50,7 +57,9 @@ void Staging::finish(Launcher& launcher, const Matrices& staged, const Matrices&
 void Staging::copy(Launcher& launcher, const Matrices& from, const Matrices& to) const {
   const CopyArguments arguments{from, to};
   const int side = CopyArguments::block_side(size_of(dtype));
-  launcher.launch(kernel, {to.count * ceil_div(to.rows, side) * ceil_div(to.columns, side)},
+  constexpr std::int64_t kBlocksPerTask = 8;
+  launcher.launch(kernel,
+                  {to.count * ceil_div(to.rows, side) * ceil_div(to.columns, side), kBlocksPerTask},
                   &arguments);
 }
 

@@ -20,6 +20,9 @@ bool has_packed_rows(const kernels::Matrices& matrix, DType dtype);
 
 Kernel staging_kernel(DType dtype);
 
+/// The CPU's. It serves only Staging::copy, between matrices of the same extents.
+Kernel cpu_staging_kernel(DType dtype, const Target& target);
+
 struct Staging {
   std::size_t kernel;  ///< The position of staging_kernel in the Plan.
   DType dtype;

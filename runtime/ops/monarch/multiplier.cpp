@@ -50,12 +50,16 @@ Multiplier::Multiplier(const ProductShape& shape, DType dtype, const Config& con
                        const Target& target, const AddKernel& add)
     : shape_(shape),
       dtype_(dtype),
-      wanted_jobs_(target.kind == DeviceKind::cpu ? kWantedCpuJobs : 4 * target.multiprocessors) {
+      wanted_jobs_(target.kind == DeviceKind::cpu ? kWantedCpuJobs : 4 * target.multiprocessors),
+      shortest_part_(target.kind == DeviceKind::cpu ? 2048 : 256) {
   KernelSource source = KernelSource().type("Data", dtype);
   if (target.kind == DeviceKind::cpu) {
     const int lanes = target.vector_bytes / real_size_of(dtype);
-    tile_rows_ = tile_columns_ = kernels::kVectorsInTile * lanes;
+    // A tall tile spreads the cost of packing its columns. Its sums lie on the stack.
+    tile_rows_ = is_complex(dtype) ? 128 : 256;
+    tile_columns_ = kernels::kVectorsInTile * lanes;
     kernel_ = add(source.number("kLanes", lanes)
+                      .number("kTileRows", tile_rows_)
                       .number("kRegisters", vector_registers_of(target))
                       .instantiate("monarch/cpu/product.hpp", "StridedProduct", kName));
   } else if (config.kernel == "strided") {
@@ -79,11 +83,11 @@ Multiplier::Multiplier(const ProductShape& shape, DType dtype, const Config& con
 }
 
 std::int64_t Multiplier::part_depth(std::int64_t tiles, std::int64_t depth) const {
-  constexpr std::int64_t kShortest = 256;
   constexpr std::int64_t kLongest = 8192;  // It bounds the rounding error.
   if (!sums_batch()) return depth;
   if (tiling_) return tiling_->part_depth(tiles, depth);
-  return std::clamp(round_up(depth * tiles / wanted_jobs_, kShortest), kShortest, kLongest);
+  return std::clamp(round_up(depth * tiles / wanted_jobs_, shortest_part_), shortest_part_,
+                    kLongest);
 }
 
 void Multiplier::issue(Launcher& launcher, const kernels::ProductArguments& product) const {
@@ -115,9 +119,11 @@ void Multiplier::issue(Launcher& launcher, const kernels::ProductArguments& prod
   if (tiling_) {
     launch_tiles(launcher, jobs, tiles * parts);
   } else {
-    launcher.launch(kernel_,
-                    {tiles * parts, ceil_div(256, std::min<std::int64_t>(depth, jobs.part_depth))},
-                    &jobs);
+    // In rows of a tile times terms. Storing a row takes about as long as 16 terms.
+    constexpr std::int64_t kWorkForTask = 1 << 14;
+    const std::int64_t work = std::min<std::int64_t>(result.rows, tile_rows_) *
+                              (std::min<std::int64_t>(depth, jobs.part_depth) + 16);
+    launcher.launch(kernel_, {tiles * parts, ceil_div(kWorkForTask, work)}, &jobs);
   }
 
   if (stages_result) staging_.finish(launcher, jobs.product.result, result);

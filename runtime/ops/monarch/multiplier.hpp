@@ -44,6 +44,7 @@ class Multiplier {
   ProductShape shape_;
   DType dtype_;
   int wanted_jobs_;
+  std::int64_t shortest_part_;  ///< Of the depth. A shorter one costs more to add up than it gains.
   int tile_rows_ = 0;
   int tile_columns_ = 0;
   std::optional<Tiling> tiling_;  ///< Absent for "strided".

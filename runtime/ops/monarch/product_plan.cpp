@@ -16,6 +16,18 @@ using enum ProductShape::Along;
 
 constexpr std::int64_t kBatch = ProductShape::kBatch;
 
+/// Otherwise the CPU takes the second factor's interleaved features one at a time.
+bool transposes_on_cpu(const BlockProblem& bucket) {
+  constexpr std::int64_t kFewRows = 8;
+  return bucket.second_blocks > 1 && bucket.rows > kFewRows;
+}
+
+/// An odd number of cache lines, so that a tile's lines are aligned and share no set of the cache.
+std::int64_t cpu_pitch(std::int64_t rows, int element_bytes) {
+  const std::int64_t line = 64 / element_bytes;
+  return rows <= line ? rows : (ceil_div(rows, line) | 1) * line;
+}
+
 class ProductPlan : public Plan {
  protected:
   ProductPlan(const BlockProblem& bucket, Config config, Target target)
@@ -26,10 +38,11 @@ class ProductPlan : public Plan {
             [this](Kernel kernel) { return add(std::move(kernel)); }};
   }
 
-  /// The CPU reads and writes any strides at much the same cost, and needs none.
-  std::optional<Staging> gpu_staging() {
-    if (target_.kind == DeviceKind::cpu) return {};
-    return Staging{add(staging_kernel(bucket_.dtype)), bucket_.dtype};
+  std::optional<Staging> staging() {
+    if (target_.kind == DeviceKind::cuda)
+      return Staging{add(staging_kernel(bucket_.dtype)), bucket_.dtype};
+    if (!transposes_on_cpu(bucket_)) return {};
+    return Staging{add(cpu_staging_kernel(bucket_.dtype, target_)), bucket_.dtype};
   }
 
   /// Scratch with the rows of `like`, and any more that fill a pack.
@@ -37,7 +50,8 @@ class ProductPlan : public Plan {
     const int size = size_of(bucket_.dtype);
     const std::int64_t rows =
         round_up(like.rows, config_.kernel == "strided" ? 1 : kPackBytes / size);
-    return {launcher.scratch(rows * features * size), rows, features, 1, rows};
+    const std::int64_t pitch = target_.kind == DeviceKind::cpu ? cpu_pitch(rows, size) : rows;
+    return {launcher.scratch(pitch * features * size), rows, features, 1, pitch};
   }
 
   [[nodiscard]] Matrices first_inputs(const Matrix& data) const {
@@ -115,7 +129,8 @@ class BackwardPlan : public ProductPlan {
 /// How many of the second factor's blocks one kernel can interleave as it stores. 0 if it cannot.
 int series_for(const BlockProblem& bucket, const Config& config, const Target& target) {
   const std::int64_t blocks = bucket.second_blocks;
-  if (target.kind == DeviceKind::cpu || blocks == 1) return 1;
+  if (target.kind == DeviceKind::cpu) return transposes_on_cpu(bucket) ? 0 : 1;
+  if (blocks == 1) return 1;
   if (config.kernel != "wgmma" || config["interleaves"] == 0) return 0;
   if (blocks == 2 || blocks == 4) return static_cast<int>(blocks);
   return blocks % 8 == 0 ? 8 : 0;
@@ -131,7 +146,7 @@ class MonarchPlan final : public ProductPlan {
                                                       bucket.second_inputs(), series_}
                                        : ProductShape{bucket.second_outputs, depth, kBatch, extent,
                                                       bucket.second_inputs()})),
-        staging_(gpu_staging()) {}
+        staging_(staging()) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const BlockCall*>(operands);
@@ -168,7 +183,7 @@ class MonarchBackwardPlan final : public BackwardPlan {
             multiplier({bucket.second_outputs, depth, bucket.second_inputs(), depth, kBatch})),
         of_middle_(
             multiplier({bucket.second_inputs(), extent, kBatch, extent, bucket.second_outputs})),
-        staging_(gpu_staging()) {}
+        staging_(staging()) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const BlockCall*>(operands);

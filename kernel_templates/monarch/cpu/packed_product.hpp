@@ -1,0 +1,137 @@
+#pragma once
+
+#include "monarch/arguments.hpp"
+#include "monarch/cpu/lines.hpp"
+
+namespace structjit::kernels {
+
+/// One tile of `left` times the transpose of `right`, a chunk of the depth at a time. The right
+/// side is packed with the depth outermost, and serves every band of the left one. A band is only
+/// read an element at a time, so it is copied as it lies.
+template <class Data, int kLanes, int kRegisters>
+class PackedProduct {
+  using Value = Lanes<Data, kLanes>;
+  static constexpr int kSide = kVectorsInTile * kLanes;
+  static constexpr int kChunk = 64;
+  /// The sums in registers are kRows by two vectors.
+  static constexpr int kRows = kRegisters / (kIsComplex<Data> ? 8 : 4);
+  static_assert(kSide % kRows == 0);
+
+ public:
+  using Line = Value[kVectorsInTile];
+
+  /// `sums` has room for the rows of `left`, rounded up to whole bands.
+  static void multiply(Line* sums, const Matrix& left, bool conjugates_left, const Matrix& right,
+                       bool conjugates_right) {
+    Line packed[kChunk];
+    alignas(Value) Wide<Data> band[kSide * kChunk];
+    for (i64 first = 0; first == 0 || first < left.columns; first += kChunk) {
+      pack(packed, part_of<Data>(right, 0, kSide, first, kChunk), conjugates_right);
+      for (int top = 0; top < left.rows; top += kSide) {
+        const Matrix own = part_of<Data>(left, top, kSide, first, kChunk);
+        const Matrix next = top + kSide < left.rows
+                                ? part_of<Data>(left, top + kSide, kSide, first, kChunk)
+                                : part_of<Data>(left, 0, kSide, first + kChunk, kChunk);
+        const Operands operands{band, packed, own.rows, right.rows, own.columns, first > 0, next};
+        const i64 whole_rows = (own.rows + kRows - 1) / kRows * kRows;
+        if (own.row_stride == 1 && own.column_stride != 1) {
+          copy<kSide>(band, own.transposed(), own.columns, whole_rows, conjugates_left);
+          add_band<1, kSide>(sums + top, operands);
+        } else {
+          copy<kChunk>(band, own, whole_rows, own.columns, conjugates_left);
+          add_band<kChunk, 1>(sums + top, operands);
+        }
+      }
+    }
+  }
+
+ private:
+  struct Operands {
+    const Wide<Data>* band;
+    const Line* packed;
+    i64 rows;
+    i64 columns;
+    i64 depth;
+    bool adds;
+    Matrix next_band;
+  };
+
+  /// Fills `lines` lines of `length`, with zeros beyond the side.
+  template <int kPitch>
+  [[gnu::noinline]] static void copy(Wide<Data>* __restrict to, const Matrix side, i64 lines,
+                                     i64 length, bool conjugates) {
+    for (int line = 0; line < lines; ++line) {
+      for (int i = 0; i < length; i += kLanes) {
+        const Value value = gather<kLanes>(element_at<Data>(side, line, i), side.column_stride,
+                                           line < side.rows ? side.columns - i : 0);
+        store_lanes<kLanes>(to + line * kPitch + i, conjugates ? conjugate(value) : value);
+      }
+    }
+  }
+
+  [[gnu::noinline]] static void pack(Line* __restrict lines, const Matrix side, bool conjugates) {
+    if (side.column_stride == 1 && side.row_stride != 1) {
+      for (int row = 0; row < side.rows; row += kLanes) {
+        for (int k = 0; k < side.columns; k += kLanes) {
+          Value square[kLanes];
+#pragma unroll
+          for (int i = 0; i < kLanes; ++i) {
+            const i64 own = smallest<i64>(row + i, side.rows - 1);
+            square[i] = gather<kLanes>(element_at<Data>(side, own, k), 1, side.columns - k);
+          }
+          transpose<kLanes>(square);
+#pragma unroll
+          for (int i = 0; i < kLanes; ++i)
+            lines[k + i][row / kLanes] = conjugates ? conjugate(square[i]) : square[i];
+        }
+      }
+      return;
+    }
+    for (int k = 0; k < side.columns; ++k) {
+      for (int row = 0; row < side.rows; row += kLanes) {
+        const Value value =
+            gather<kLanes>(element_at<Data>(side, row, k), side.row_stride, side.rows - row);
+        lines[k][row / kLanes] = conjugates ? conjugate(value) : value;
+      }
+    }
+  }
+
+  template <int kRowPitch, int kDepthPitch>
+  [[gnu::noinline]] static void add_band(Line* sums, const Operands operands) {
+    constexpr int kPatches = kSide / kRows * kVectorsInTile / 2;
+    Prefetcher<Data> ahead(operands.next_band);
+    for (int row = 0; row < operands.rows; row += kRows) {
+      for (int vector = 0; vector * kLanes < operands.columns; vector += 2) {
+        ahead.ask((kChunk + kPatches - 1) / kPatches);
+        (vector + 1) * kLanes < operands.columns
+            ? add_patch<kRowPitch, kDepthPitch, 2>(sums, operands, row, vector)
+            : add_patch<kRowPitch, kDepthPitch, 1>(sums, operands, row, vector);
+      }
+    }
+  }
+
+  template <int kRowPitch, int kDepthPitch, int kVectors>
+  [[gnu::always_inline]] static void add_patch(Line* sums, const Operands& operands, int row,
+                                               int vector) {
+    Value own[kRows][kVectors] = {};
+#pragma nounroll
+    for (int k = 0; k < operands.depth; ++k) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        const Value factor =
+            broadcast<Value>(operands.band[i64{row + i} * kRowPitch + i64{k} * kDepthPitch]);
+#pragma unroll
+        for (int j = 0; j < kVectors; ++j)
+          own[i][j] = multiply_add(factor, operands.packed[k][vector + j], own[i][j]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      Value& sum = sums[row + i / kVectors][vector + i % kVectors];
+      const Value part = own[i / kVectors][i % kVectors];
+      sum = operands.adds ? sum + part : part;
+    }
+  }
+};
+
+}  // namespace structjit::kernels
