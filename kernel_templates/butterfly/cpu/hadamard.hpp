@@ -79,18 +79,21 @@ class Hadamard {
            position * kWidth * (Config::kUnitStride ? 1 : tensor.stride);
   }
 
+  /// An unaligned bucket has both strided rows and adjacent ones, whose alignment costs nothing.
+  static bool is_adjacent(const Rows& tensor) { return Config::kUnitStride || tensor.stride == 1; }
+
   static Value load(const Rows& tensor, i64 row, int position) {
-    if (Config::kUnitStride) return load_lanes<kWidth>(address(tensor, row, position));
+    if (is_adjacent(tensor)) return load_lanes<kWidth>(address(tensor, row, position));
     Data staged[kWidth];
     stage(staged, 1, kWidth, address(tensor, row, position), tensor.stride, kWidth, Data{});
     return load_lanes<kWidth>(staged);
   }
 
   static void store(const Rows& tensor, i64 row, int position, Value value) {
+    if (is_adjacent(tensor)) return store_lanes<kWidth>(address(tensor, row, position), value);
     Data staged[kWidth];
-    store_lanes<kWidth>(Config::kUnitStride ? address(tensor, row, position) : staged, value);
-    if (!Config::kUnitStride)
-      unstage(staged, 1, address(tensor, row, position), tensor.stride, kWidth);
+    store_lanes<kWidth>(staged, value);
+    unstage(staged, 1, address(tensor, row, position), tensor.stride, kWidth);
   }
 };
 
