@@ -2,6 +2,7 @@
 
 #include "common/cpu/entry.hpp"
 #include "fft/steps/steps.hpp"
+#include "fft/steps/vector_steps.hpp"
 
 namespace structjit::kernels {
 
@@ -17,7 +18,11 @@ struct Steps {
 
   // The arguments are copied so that the compiler knows that no store changes them.
   static void run(const Arguments step, i64 block) {
-    run_step<typename Config::Real, Steps>(step, block);
+    using Real = typename Config::Real;
+    if (step.step == Step::cut && VectorSteps<Real>::cuts(step))
+      return VectorSteps<Real>::cut(step, block);
+    if (step.step == Step::add_powers) return VectorSteps<Real>::add_powers(step, block);
+    run_step<Real, Steps>(step, block);
   }
 };
 
