@@ -131,9 +131,9 @@ void expect_correlations(const ConvolutionProblem& problem, kernels::Convolution
 std::shared_ptr<const void> set_up_trial(const TransformProblem& problem, Trial& trial) {
   using enum TransformKind;
   const TransformKind kind = problem.kind;
-  // Most lengths in use have only small prime factors, so a padded bucket is tried at such a one.
+  // A padded bucket is tried at a round length, such as 400, like most of those in use.
   const int64_t n = problem.padded
-                        ? std::clamp<int64_t>(problem.points * 15 / 32, 1, kLongestSignal)
+                        ? std::clamp<int64_t>(problem.points * 25 / 64, 1, kLongestSignal)
                         : problem.points;
   const SignalCount count{1, at_most(problem.signals, n, trial)};
   const int64_t inputs = kind == irfft ? n / 2 + 1 : n;
