@@ -219,6 +219,24 @@ DEVICE_TEST("attention: a head dimension of 256 in f32") {
 DEVICE_TEST("attention: decoding in bf16") { check_decoding(stream, DType::bf16, 128); }
 DEVICE_TEST("attention: decoding in f32") { check_decoding(stream, DType::f32, 64); }
 
+DEVICE_TEST("attention: a few queries, with odd head dimensions, any strides and every option") {
+  for (const auto& [queries, d] : {std::pair{1, 40}, {2, 8}, {3, 256}, {7, 136}}) {
+    for (const Placement placement : {Placement::offset, Placement::transposed}) {
+      check_attention(stream, {.d = d,
+                               .batch = 2,
+                               .key_heads = 2,
+                               .queries = queries,
+                               .keys = 231,
+                               .window = {100, 0},
+                               .softcap = 3,
+                               .alibi = true,
+                               .key_lengths = {229, 1},
+                               .placement = placement,
+                               .backward = false});
+    }
+  }
+}
+
 DEVICE_TEST("attention: decoding under a block mask") {
   for (const MaskScope scope : {MaskScope::shared, MaskScope::both}) {
     check_attention(stream, {.dtype = DType::f16,

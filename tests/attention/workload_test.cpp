@@ -108,14 +108,16 @@ TEST_CASE("attention: the kernels for narrower vectors agree with the host's") {
   if (!stream) return;
   const auto results = [&](const Settings& settings) {
     const auto wavy = [](std::int64_t row) { return std::sin(static_cast<float>(row)) / 2; };
-    RowsCall<float> call(stream->with_settings(settings), {1, 2, 150, 24}, 170, wavy);
-    call.q = call.filled(call.q.shape(), wavy);
-    call.k = call.filled(call.k.shape(), wavy);
-    call.forward(call.stream, {.causal = true});
-    call.backward(call.stream, {.causal = true});
     Values all;
-    for (const Buffer<float>* result : {&call.out, &call.grad_q, &call.grad_k, &call.grad_v}) {
-      for (const float value : result->download(*stream)) all.emplace_back(value);
+    for (const std::int64_t queries : {150, 2}) {
+      RowsCall<float> call(stream->with_settings(settings), {1, 2, queries, 24}, 170, wavy);
+      call.q = call.filled(call.q.shape(), wavy);
+      call.k = call.filled(call.k.shape(), wavy);
+      call.forward(call.stream, {.causal = true});
+      call.backward(call.stream, {.causal = true});
+      for (const Buffer<float>* result : {&call.out, &call.grad_q, &call.grad_k, &call.grad_v}) {
+        for (const float value : result->download(*stream)) all.emplace_back(value);
+      }
     }
     return all;
   };

@@ -85,7 +85,7 @@ class AttentionBackward {
                                      query_head);
     for (int number = 0; number < steps.steps(); ++number) {
       const auto step = steps[number];
-      const Interval tokens = Rows::tokens_of(steps, step);
+      const Interval tokens = tokens_of<Config::kStep>(steps, step);
       if (tokens.is_empty()) continue;
       met_.load(met, kOwnsKeys ? arguments_.q : arguments_.k, head, tokens);
       met_values_.load(met, kOwnsKeys ? arguments_.grad_out : arguments_.v, head, tokens);

@@ -8,7 +8,7 @@ namespace structjit::kernels {
 /// A block takes one tile of queries through its keys, with an online softmax.
 template <class Config>
 class AttentionForward {
-  using Rows = RowLanes<Config>;
+  using Rows = typename Config::Layout;
   using Value = typename Rows::Value;
   using Column = typename Rows::Column;
   static constexpr int kLanes = Rows::kLanes;
@@ -23,7 +23,7 @@ class AttentionForward {
     const typename Rows::Steps steps(tile, arguments.by_query, tile.first_head);
     for (int number = 0; number < steps.steps(); ++number) {
       const auto step = steps[number];
-      const Interval keys = Rows::tokens_of(steps, step);
+      const Interval keys = tokens_of<Config::kStep>(steps, step);
       if (!keys.is_empty()) forward.take(keys, steps.is_masked(step));
     }
     forward.finish();

@@ -5,6 +5,12 @@
 
 namespace structjit::kernels {
 
+/// The tokens of a step that may be read.
+template <int kStep, class Steps>
+Interval tokens_of(const Steps& steps, const typename Steps::Step& step) {
+  return Interval{step.first[0], step.first[0] + kStep}.within(steps.readable());
+}
+
 /// The layout and the products of the CPU kernels.
 ///
 /// Each row of a tile is one vector lane, so a softmax needs nothing across lanes. The elements of
@@ -40,11 +46,6 @@ struct RowLanes {
       for (int i = count; i % kBroadcasts != 0; ++i) __builtin_memset(at[i], 0, sizeof(at[i]));
     }
   };
-
-  /// The tokens of a step that may be read.
-  static Interval tokens_of(const Steps& steps, const typename Steps::Step& step) {
-    return Interval{step.first[0], step.first[0] + kStep}.within(steps.readable());
-  }
 
   /// Rows that are padding become zeros.
   [[gnu::noinline]] static void load(Panel& panel, const Tile& tile, const SequenceTokens& sequence,

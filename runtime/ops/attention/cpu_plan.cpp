@@ -16,10 +16,17 @@ class CpuPlan final : public Plan {
     const int lanes = target.vector_bytes / size_of(DType::f32);
     const bool many_registers = target.vector_bytes == 64 || target.triple.starts_with("aarch64");
     KernelSource source = source_for(bucket);
-    source.number("kLanes", lanes)
-        .number("kRegisters", many_registers ? 32 : 16)
-        .number("kVectors", config["rows"] / lanes)
-        .number("kStep", config["step"]);
+    source.number("kRegisters", many_registers ? 32 : 16).number("kStep", config["step"]);
+    if (config.kernel == "depth") {
+      source.number("kRows", config["rows"])
+          .number("kLanes", std::max(config["rows"], 4))
+          .number("kWidth", bucket.head_dim % lanes == 0 ? lanes : 8)
+          .instance("Layout", "DepthLanes", "attention/cpu/depth_lanes.hpp");
+    } else {
+      source.number("kLanes", lanes)
+          .number("kVectors", config["rows"] / lanes)
+          .instance("Layout", "RowLanes");
+    }
     if (!bucket.backward) {
       of_queries_ =
           add(source.instantiate("attention/cpu/forward.hpp", "AttentionForward", "attention"));

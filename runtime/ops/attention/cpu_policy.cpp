@@ -3,7 +3,8 @@
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/attention/operation.hpp"
 
-// The Configs of the CPU kernels. A tile has `rows` rows, and meets `step` tokens at a time.
+// The Configs of the CPU kernels. A tile has `rows` rows, and meets `step` tokens at a time. Its
+// vectors have a row in each of their `lanes`, or run along the `depth`.
 namespace structjit::sparse_attention {
 
 std::vector<Config> cpu_candidates(const AttentionProblem& bucket, const Target& target) {
@@ -21,16 +22,19 @@ std::vector<Config> cpu_candidates(const AttentionProblem& bucket, const Target&
   } else {
     rows = std::min(rows, std::min(bucket.group, kLargest) * std::min(bucket.queries, block));
   }
-  rows = std::max(rows, lanes);
   const std::int64_t step = std::min({kLargest, kStepElements / depth, block});
 
   std::vector<Config> configs;
-  const auto offer = [&](std::int64_t tile_rows, std::int64_t tokens) {
+  const auto offer = [&](const char* kernel, std::int64_t tile_rows, std::int64_t tokens) {
     configs.push_back(
-        {"lanes", {{"rows", static_cast<int>(tile_rows)}, {"step", static_cast<int>(tokens)}}});
+        {kernel, {{"rows", static_cast<int>(tile_rows)}, {"step", static_cast<int>(tokens)}}});
   };
-  offer(rows, step);
-  if (rows == kLargest && step == kLargest) offer(rows / 2, step / 2);
+  if (!bucket.backward && rows < lanes) {
+    offer("depth", rows, step);
+  } else {
+    offer("lanes", std::max(rows, lanes), step);
+  }
+  if (rows == kLargest && step == kLargest) offer("lanes", rows / 2, step / 2);
   return configs;
 }
 
