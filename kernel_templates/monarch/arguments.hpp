@@ -58,7 +58,7 @@ struct ProductJobs {
 inline constexpr int kStridedTile = 64;
 inline constexpr int kStridedThreads = 256;
 
-/// The same on the CPU, in vectors.
+/// The width of a tile on the CPU, in vectors.
 inline constexpr int kVectorsInTile = 4;
 
 }  // namespace structjit::kernels

@@ -72,7 +72,10 @@ Array multiply(Workspace& space, const Matrix& matrix, const Array& x) {
 
 void multiply_backward(Workspace& space, const MatrixGradients& out, const Matrix& matrix,
                        const Array& x, const Array& grad_y) {
-  if (!goes_dense(space, x)) return by_factors_backward(space, out, matrix, x, grad_y);
+  if (!goes_dense(space, x)) {
+    by_factors_backward(space, out, matrix, x, grad_y);
+    return;
+  }
   const Array rows = identity(space, x.length());
   if (out.x) matmul(space, *out.x, grad_y, by_factors(space, matrix, rows).transposed());
   if (out.g || out.h || any(out.a) || any(out.b)) {

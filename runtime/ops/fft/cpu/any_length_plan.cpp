@@ -76,7 +76,10 @@ class FactoredPlan final : public AnyLengthPlan {
     const auto& call = *static_cast<const TransformArguments*>(operands);
     const auto shape =
         best_matrix(kernels::complex_points(bucket().kind, call.n), bucket().points, lanes());
-    if (!shape) return run_chirp(launcher, call);
+    if (!shape) {
+      run_chirp(launcher, call);
+      return;
+    }
     const std::int64_t memory = shape->memory_size() + shape->array_size();
     const std::int64_t tables =
         shape->tables_size() + 2 * kernels::part_size(MatrixShape::padded(call.n));
@@ -103,8 +106,10 @@ class AbreastPlan final : public AnyLengthPlan {
     constexpr std::int64_t kLeastGroupsForWorker = 8;
     const auto& call = *static_cast<const TransformArguments*>(operands);
     const int points = kernels::complex_points(bucket().kind, call.n);
-    if (bucket().padded && !abreast_beats_chirp(points, width_, bucket().points, lanes()))
-      return run_chirp(launcher, call);
+    if (bucket().padded && !abreast_beats_chirp(points, width_, bucket().points, lanes())) {
+      run_chirp(launcher, call);
+      return;
+    }
     const std::int64_t groups = ceil_div(call.count.total(), width_);
     const std::int64_t bytes = kernels::abreast_array_size(bucket().kind, call.n) * point_bytes();
     run(launcher, kernel_,
