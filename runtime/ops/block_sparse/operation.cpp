@@ -26,7 +26,7 @@ double bytes_moved(const Typed& problem) {
 Problem spmm_fallback(const Problem& bucket) {
   if (const Problem usual = usual_fallback(bucket); usual != bucket) return usual;
   // Both of these follow from the number of dense columns.
-  SpmmProblem general = kSpmm.restore(bucket);
+  SpmmProblem general = decltype(kSpmm)::restore(bucket);
   general.vector = false;
   general.column_major = false;
   return kSpmm.erase(general);
@@ -34,7 +34,7 @@ Problem spmm_fallback(const Problem& bucket) {
 
 Problem sampled_fallback(const Problem& bucket) {
   if (const Problem usual = usual_fallback(bucket); usual != bucket) return usual;
-  SampledProblem general = kSampledProduct.restore(bucket);
+  SampledProblem general = decltype(kSampledProduct)::restore(bucket);
   general.column_major = false;
   return kSampledProduct.erase(general);
 }

@@ -15,7 +15,7 @@ RecurrenceProblem with_walking_counts(RecurrenceProblem problem) {
 // kind of coefficients, both of which change when an extent happens to be 1.
 Problem fallback(const Problem& bucket) {
   const auto erase = [](const RecurrenceProblem& typed) { return kLinearRecurrence.erase(typed); };
-  RecurrenceProblem own = kLinearRecurrence.restore(bucket);
+  RecurrenceProblem own = decltype(kLinearRecurrence)::restore(bucket);
   if (erase(with_walking_counts(own)) != bucket) return erase(with_walking_counts(own));
   if (!own.unaligned || !own.nested) {
     own.unaligned = own.nested = true;
