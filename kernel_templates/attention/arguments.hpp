@@ -13,7 +13,12 @@ inline constexpr int kMaxTokens = 1 << 29;
 inline constexpr int kRowKernelThreads = 128;
 inline constexpr int kMergeRows = 4;
 inline constexpr int kTermsRows = 32;
-inline constexpr int kCopyRows = 32;
+inline constexpr int kCopyRows = 16;
+
+/// The part of a head's dimension that each of `slices` warps takes, with its padding.
+constexpr int slice_depth(int head_dim, int slices) {
+  return (head_dim + 16 * slices - 1) / (16 * slices) * 16;
+}
 
 /// [batch, heads, tokens, d], or the same without d. A packed batch has a `batch_stride` of 0.
 struct HeadTensor {
@@ -114,12 +119,18 @@ struct AttentionArguments {
 };
 
 /// Copies the tokens of every sequence, and no others.
-struct CopyRowsArguments {
+struct RowCopy {
   HeadTensor from;
   HeadTensor to;
   TokenAxis axis;
   TileOrder order;
-  int head_dim;
+};
+
+/// The copies take the blocks of the grid in turn.
+struct CopyRowsArguments {
+  static constexpr int kMost = 5;
+  u32 first_blocks[kMost];  ///< The grid's size, for one that is unused.
+  RowCopy copies[kMost];
 };
 
 /// FlexAttention's lists: [batch, heads, query blocks] counts, and that many rows of indices.

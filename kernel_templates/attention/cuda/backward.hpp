@@ -52,11 +52,11 @@ class AttentionBackward {
     for (int strip = 0; strip < kStrips; ++strip) {
       if constexpr (Config::kGradOwn) {
         store_gradient<Config>(arguments, kOwnsKeys ? arguments.grad_k : arguments.grad_q, tile,
-                               own, Own::first_row(strip), backward.grad_own_[strip],
+                               own, Own::place_of(strip), backward.grad_own_[strip],
                                arguments.scale);
       }
       if constexpr (Config::kGradValues) {
-        store_gradient<Config>(arguments, arguments.grad_v, tile, own, Own::first_row(strip),
+        store_gradient<Config>(arguments, arguments.grad_v, tile, own, Own::place_of(strip),
                                backward.grad_values_[strip], 1);
       }
     }
@@ -78,8 +78,10 @@ class AttentionBackward {
     }
   }
 
-  // Shared memory holds two panels of the tile's own, two for each stage, and the stages' terms.
-  static RowPanel own_panel(int which) { return {dynamic_shared() + which * RowPanel::kBytes}; }
+  // Shared memory holds the slices' shares of two products, two panels of the tile's own, two for
+  // each stage, and the stages' terms.
+  static u32 shares(int which) { return dynamic_shared() + which * Own::kSharesBytes; }
+  static RowPanel own_panel(int which) { return {shares(2) + which * RowPanel::kBytes}; }
   static StepPanel met_panel(u32 stage, int which) {
     return {own_panel(2).address + (2 * stage + which) * StepPanel::kBytes};
   }
@@ -140,16 +142,25 @@ class AttentionBackward {
     }
   }
 
+  static void multiply(typename Own::Scores& scores, typename Own::Scores& gradients, u32 stage) {
+    Own::multiply(scores, own_panel(0), met_panel(stage, 0));
+    Own::post_share(scores, shares(0));
+    if constexpr (Config::kGradOwn) {
+      Own::multiply(gradients, own_panel(1), met_panel(stage, 1));
+      Own::post_share(gradients, shares(1));
+    } else {
+      Own::clear(gradients);
+    }
+    if constexpr (Own::kSlices > 1) __syncthreads();
+    Own::add_shares(scores, shares(0));
+    if constexpr (Config::kGradOwn) Own::add_shares(gradients, shares(1));
+  }
+
   void take_step(u32 stage, const Step& step, bool masked,
                  const StripScores<Config> (&scoring)[kStrips]) {
     typename Own::Scores weights;
     typename Own::Scores gradients;
-    Own::multiply(weights, own_panel(0), met_panel(stage, 0));
-    if constexpr (Config::kGradOwn) {
-      Own::multiply(gradients, own_panel(1), met_panel(stage, 1));
-    } else {
-      Own::clear(gradients);
-    }
+    multiply(weights, gradients, stage);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       const auto terms_of = [&](int i) {

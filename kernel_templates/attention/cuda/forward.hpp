@@ -8,8 +8,9 @@ namespace structjit::kernels {
 
 /// A block takes one tile of queries through its keys, or through one split of them.
 ///
-/// Shared memory holds the queries, and `kStages` panels each of keys and of values. Those arrive
-/// in turn, and as each is taken up, the one that was just finished starts to fill again.
+/// Shared memory holds the slices' shares, the queries, and `kStages` panels each of keys and of
+/// values. Those arrive in turn, and as each is taken up, the one that was just finished starts to
+/// fill again.
 template <class Config>
 class AttentionForward {
   using Own = WarpTile<Config>;
@@ -27,7 +28,7 @@ class AttentionForward {
     const TilePlace place(arguments.order, blockIdx.x);
     const Tile tile = Tile::of_queries(arguments, place);
     if (tile.tokens.is_empty()) return;
-    const RowPanel queries{dynamic_shared()};
+    const RowPanel queries{dynamic_shared() + Own::kSharesBytes};
     Own::start_rows(queries, tile, tile.queries, arguments.q);
 
     typename Own::Steps steps(tile, arguments.by_query, tile.first_head);
@@ -60,9 +61,11 @@ class AttentionForward {
       start(true, kStages - 1);
       typename Own::Scores scores;
       Own::multiply(scores, queries, panel_of(false, queue.number()));
+      Own::post_share(scores, dynamic_shared());
 
       wait_for_panel();
       start(false, kStages);
+      Own::add_shares(scores, dynamic_shared());
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip)
         scoring[strip].to_logits(scores[strip], queue[0]);
@@ -81,14 +84,14 @@ class AttentionForward {
     wait_for_copies<0>();  // With no step, the queries are still on their way.
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      store_output<Config>(arguments, tile, place.split, Own::first_row(strip), sums[strip],
+      store_output<Config>(arguments, tile, place.split, Own::place_of(strip), sums[strip],
                            softmax[strip].finish(factor));
     }
   }
 
  private:
   static StepPanel panel_of(bool values, u32 step) {
-    return {dynamic_shared() + RowPanel::kBytes +
+    return {dynamic_shared() + Own::kSharesBytes + RowPanel::kBytes +
             (step % kStages * 2 + values) * StepPanel::kBytes};
   }
 

@@ -14,7 +14,43 @@ struct AttentionMerge {
   using Data = typename Config::Data;
   static constexpr int kThreads = kRowKernelThreads;
   static constexpr int kPack = 4;
+  static constexpr int kInFlight = 16;
+  /// Left to itself, the compiler saves registers by starting the loads one at a time.
+  static constexpr int kOccupancy = 4;
   static_assert(kThreads == kMergeRows * kWarpThreads);
+
+  /// The weights are relative to the peak so far, so no load has to wait for another.
+  struct Sums {
+    float peak = -infinity();
+    float total = 0;
+    float at[kPack] = {};
+
+    /// Takes up to kInFlight splits.
+    void add(const float* lse, const float* parts, int count) {
+      float logs[kInFlight];
+      Pack<float, kPack> terms[kInFlight];
+#pragma unroll
+      for (int split = 0; split < kInFlight; ++split) {
+        logs[split] = split < count ? lse[split] : -infinity();
+        if (split < count) terms[split].load(parts + split * Config::kHeadDim);
+      }
+      const float before = peak;
+#pragma unroll
+      for (const float log : logs) peak = fmaxf(peak, log);
+      const float base = peak == -infinity() ? 0 : peak;
+      const float decay = power_of_two(before - base);
+      total *= decay;
+#pragma unroll
+      for (float& sum : at) sum *= decay;
+#pragma unroll
+      for (int split = 0; split < kInFlight; ++split) {
+        const float weight = power_of_two(logs[split] - base);
+        total += weight;
+#pragma unroll
+        for (int i = 0; i < kPack; ++i) at[i] = fmaf(weight, terms[split].get(i), at[i]);
+      }
+    }
+  };
 
   static void run(const Arguments& arguments) {
     const Tile tile = Tile::of_queries(arguments, TilePlace(arguments.order, blockIdx.x));
@@ -25,33 +61,20 @@ struct AttentionMerge {
     const float* lse = queries.row<const float>(arguments.split_lse, head, token);
     const float* parts = queries.row<const float>(arguments.split_out, head, token);
 
-    float peak = -infinity();
-    for (int split = lane_index(); split < splits; split += kWarpThreads)
-      peak = fmaxf(peak, lse[split]);
-#pragma unroll
-    for (int mask = 1; mask < kWarpThreads; mask *= 2) peak = fmaxf(peak, shuffle_xor(peak, mask));
-    const float base = peak == -infinity() ? 0 : peak;
-
     for (int index = lane_index() * kPack; index < Config::kHeadDim;
          index += kWarpThreads * kPack) {
-      float total = 0;
-      float sums[kPack] = {};
-#pragma unroll 8
-      for (int split = 0; split < splits; ++split) {
-        Pack<float, kPack> part;
-        part.load(parts + split * Config::kHeadDim + index);
-        const float weight = power_of_two(lse[split] - base);
-        total += weight;
-#pragma unroll
-        for (int i = 0; i < kPack; ++i) sums[i] = fmaf(weight, part.get(i), sums[i]);
-      }
+      Sums sums;
+#pragma unroll 1
+      for (int first = 0; first < splits; first += kInFlight)
+        sums.add(lse + first, parts + first * Config::kHeadDim + index, splits - first);
+      const float total = sums.total;
       const float normaliser = total == 0 ? 0 : __frcp_rn(total);
       Pack<Data, kPack> result;
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) result.set(i, narrow<Data>(sums[i] * normaliser));
+      for (int i = 0; i < kPack; ++i) result.set(i, narrow<Data>(sums.at[i] * normaliser));
       result.store(queries.row<Data>(arguments.out, head, token) + index);
       if (index == 0 && arguments.lse.data != nullptr) {
-        *queries.row<float>(arguments.lse, head, token) = (base + __log2f(total)) * kLogOf2;
+        *queries.row<float>(arguments.lse, head, token) = (sums.peak + __log2f(total)) * kLogOf2;
       }
     }
   }

@@ -5,32 +5,41 @@
 // The way from a Strip of a tile's rows to global memory, for every tier.
 namespace structjit::kernels {
 
-/// Writes the first `kHeadDim` columns. `row_at(TileRow)` is a row's address, or null to skip it.
+/// Where a Strip starts among the rows of a tile, and along the head dimension.
+struct StripPlace {
+  int row;
+  int column = 0;
+};
+
+/// Writes the columns below `kHeadDim`. `row_at(TileRow)` is a row's address, or null to skip it.
 template <class T, int kHeadDim, int kColumns, class RowAt>
-void store_rows(const Strip<kColumns>& strip, const Tile& tile, int first_row,
+void store_rows(const Strip<kColumns>& strip, const Tile& tile, StripPlace place,
                 const RowAt& row_at) {
+  constexpr int kBlocks = smallest(kHeadDim, kColumns) / 8;
+  const int blocks = smallest((kHeadDim - place.column) / 8, kBlocks);
   const int own = lane_index() % 4;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    T* row = row_at(tile.row(first_row + strip.row_of(2 * half)));
+    T* row = row_at(tile.row(place.row + strip.row_of(2 * half)));
     const float* sums = strip.at + 2 * half;
     if constexpr (kIs16Bit<T>) {
 #pragma unroll
-      for (int first = 0; first < kHeadDim / 8; first += 4) {
+      for (int first = 0; first < kBlocks; first += 4) {
         u32 words[4] = {};
 #pragma unroll
-        for (int block = first; block < smallest(first + 4, kHeadDim / 8); ++block) {
+        for (int block = first; block < smallest(first + 4, kBlocks); ++block) {
           words[block - first] = pack_pair<T>(sums[4 * block], sums[4 * block + 1]);
         }
         const uint4 pack = transpose_in_quad(words);
-        if (row != nullptr && first + own < kHeadDim / 8) {
-          __stwb(reinterpret_cast<uint4*>(row) + first + own, pack);
+        if (row != nullptr && first + own < blocks) {
+          __stwb(reinterpret_cast<uint4*>(row + place.column) + first + own, pack);
         }
       }
     } else if (row != nullptr) {
 #pragma unroll
-      for (int block = 0; block < kHeadDim / 8; ++block) {
-        __stwb(reinterpret_cast<float2*>(row) + 4 * block + own,
+      for (int block = 0; block < kBlocks; ++block) {
+        if (block >= blocks) break;
+        __stwb(reinterpret_cast<float2*>(row + place.column) + 4 * block + own,
                float2{sums[4 * block], sums[4 * block + 1]});
       }
     }
@@ -40,20 +49,20 @@ void store_rows(const Strip<kColumns>& strip, const Tile& tile, int first_row,
 /// Normalises the sums of a tile of queries, and writes them and their log-sum-exp: to the call's
 /// results or, if the keys are split, to those of this `split`.
 template <class Config, int kColumns>
-void store_output(const AttentionArguments& arguments, const Tile& tile, int split, int first_row,
-                  Strip<kColumns>& sums, const OnlineSoftmax::Result& softmax) {
+void store_output(const AttentionArguments& arguments, const Tile& tile, int split,
+                  StripPlace place, Strip<kColumns>& sums, const OnlineSoftmax::Result& softmax) {
   using Data = typename Config::Data;
   constexpr int kHeadDim = Config::kHeadDim;
   const SequenceTokens& queries = tile.queries;
   const bool is_split = arguments.order.splits > 1;
   scale_rows(sums, softmax.normalisers);
   if (is_split) {
-    store_rows<float, kHeadDim>(sums, tile, first_row, [&](TileRow row) {
+    store_rows<float, kHeadDim>(sums, tile, place, [&](TileRow row) {
       float* parts = queries.row<float>(arguments.split_out, row.head, row.token);
       return row.token < tile.tokens.end ? parts + split * kHeadDim : nullptr;
     });
   } else {
-    store_rows<Data, kHeadDim>(sums, tile, first_row, [&](TileRow row) {
+    store_rows<Data, kHeadDim>(sums, tile, place, [&](TileRow row) {
       return row.token < tile.tokens.end ? queries.row<Data>(arguments.out, row.head, row.token)
                                          : nullptr;
     });
@@ -62,8 +71,8 @@ void store_output(const AttentionArguments& arguments, const Tile& tile, int spl
   // The first two lanes of a quad take a row each.
   const HeadTensor& lse = is_split ? arguments.split_lse : arguments.lse;
   const int own = lane_index() % 4;
-  const auto [head, token] = tile.row(first_row + lane_index() / 4 + 8 * own);
-  if (own < 2 && token < tile.tokens.end && lse.data != nullptr) {
+  const auto [head, token] = tile.row(place.row + lane_index() / 4 + 8 * own);
+  if (own < 2 && place.column == 0 && token < tile.tokens.end && lse.data != nullptr) {
     queries.row<float>(lse, head, token)[split] =
         (own == 0 ? softmax.lse.at[0] : softmax.lse.at[1]) * (is_split ? 1 : kLogOf2);
   }
@@ -73,17 +82,17 @@ void store_output(const AttentionArguments& arguments, const Tile& tile, int spl
 /// kind. Keys of the tile that are past their sequence's length get zeros.
 template <class Config, int kColumns>
 void store_gradient(const AttentionArguments& arguments, const HeadTensor& gradient,
-                    const Tile& tile, const SequenceTokens& sequence, int first_row,
+                    const Tile& tile, const SequenceTokens& sequence, StripPlace place,
                     Strip<kColumns>& sums, float scale) {
   using Data = typename Config::Data;
   if (gradient.data == nullptr) return;
 #pragma unroll
   for (int i = 0; i < sums.kCount; ++i) {
-    const bool exists = tile.row(first_row + sums.row_of(i)).token < tile.tokens.end;
+    const bool exists = tile.row(place.row + sums.row_of(i)).token < tile.tokens.end;
     sums.at[i] = exists ? sums.at[i] * scale : 0;
   }
   const int end = smallest(tile.tokens.begin + arguments.order.tokens, sequence.room);
-  store_rows<Data, Config::kHeadDim>(sums, tile, first_row, [&](TileRow row) {
+  store_rows<Data, Config::kHeadDim>(sums, tile, place, [&](TileRow row) {
     return row.token < end ? sequence.row<Data>(gradient, row.head, row.token) : nullptr;
   });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attention/cuda/results.hpp"
 #include "attention/walk.hpp"
 #include "common/cuda/async_copy.hpp"
 #include "common/cuda/warp_product.hpp"
@@ -8,6 +9,9 @@ namespace structjit::kernels {
 
 /// The shapes and the loads of the kernels in which each warp multiplies its own rows, by mma.sync
 /// or by multiply-adds, and all the threads copy to shared memory.
+///
+/// `kSlices` warps share the same rows, and each takes a slice of the head dimension. That keeps
+/// more warps busy on the few wide rows that fit in shared memory, and on a call with few rows.
 template <class Config>
 struct WarpTile {
   using Data = typename Config::Data;
@@ -15,23 +19,27 @@ struct WarpTile {
   using Steps = Walk<Config::kStep, Config::kBlock>;
   using Step = typename Steps::Step;
 
-  static constexpr int kThreads = Config::kWarps * kWarpThreads;
+  static constexpr int kSlices = Config::kSlices;
+  static constexpr int kThreads = Config::kWarps * kSlices * kWarpThreads;
   static constexpr int kStrips = Config::kStrips;
   static constexpr int kRows = Config::kWarps * kStrips * kStripRows;
+  static constexpr int kSliceDepth = slice_depth(Config::kHeadDim, kSlices);
   /// The head dimension, padded with zeros.
-  static constexpr int kDepth = (Config::kHeadDim + 15) / 16 * 16;
-  static constexpr int kChunk = smallest<int>(kDepth & -kDepth, 128 / sizeof(Data));
+  static constexpr int kDepth = kSlices * kSliceDepth;
+  static constexpr int kChunk = smallest<int>(kSliceDepth & -kSliceDepth, 128 / sizeof(Data));
 
   using RowPanel = Panel<Data, kRows, kDepth, kChunk>;
   using StepPanel = Panel<Data, Config::kStep, kDepth, kChunk>;
   using Scores = Strip<Config::kStep>[kStrips];
-  using Sums = Strip<kDepth>[kStrips];
+  using Sums = Strip<kSliceDepth>[kStrips];
 
   /// The remainder tells the compiler its range.
   static u32 thread() { return threadIdx.x % kThreads; }
   static int first_row(int strip) {
-    return (thread() / kWarpThreads * kStrips + strip) * kStripRows;
+    return (thread() / kWarpThreads / kSlices * kStrips + strip) * kStripRows;
   }
+  static u32 slice() { return thread() / kWarpThreads % kSlices; }
+  static StripPlace place_of(int strip) { return {first_row(strip), int(slice()) * kSliceDepth}; }
 
   template <int kColumns>
   static void clear(Strip<kColumns> (&strips)[kStrips]) {
@@ -39,16 +47,40 @@ struct WarpTile {
     for (Strip<kColumns>& strip : strips) strip.clear();
   }
 
-  /// The dot product of each of the warp's rows with each token.
+  /// The warp's share of the dot product of each of its rows with each token.
   static void multiply(Scores& scores, RowPanel rows, StepPanel tokens) {
     clear(scores);
-    Product::multiply(scores, Operand<RowPanel, true>{rows}, first_row(0),
-                      Operand<StepPanel, true>{tokens}, 0);
+    Product::multiply(scores, own_slice<true>(rows), first_row(0), own_slice<true>(tokens), 0);
+  }
+
+  // A barrier stands between these two. Every slice adds the shares in the same order.
+  static constexpr int kSharesBytes = kSlices == 1 ? 0 : kThreads * sizeof(Scores);
+
+  static void post_share(const Scores& scores, u32 shares) {
+#pragma unroll
+    for (int i = 0; i < kShareQuads; ++i) {
+      const float* own = scores[i % kStrips].at + i / kStrips * 4;
+      *share_at(shares, slice(), i) = {own[0], own[1], own[2], own[3]};
+    }
+  }
+
+  static void add_shares(Scores& scores, u32 shares) {
+#pragma unroll
+    for (int i = 0; i < kShareQuads; ++i) {
+      float* own = scores[i % kStrips].at + i / kStrips * 4;
+#pragma unroll
+      for (int from = 0; from < kSlices; ++from) {
+        const float4 share = *share_at(shares, from, i);
+        const float terms[] = {share.x, share.y, share.z, share.w};
+#pragma unroll
+        for (int k = 0; k < 4; ++k) own[k] = from == 0 ? terms[k] : own[k] + terms[k];
+      }
+    }
   }
 
   /// Adds the tokens times each row's weights.
   static void accumulate(Sums& sums, const Scores& weights, StepPanel tokens) {
-    Product::multiply(sums, weights, Operand<StepPanel, false>{tokens}, 0, 0);
+    Product::multiply(sums, weights, own_slice<false>(tokens), 0, 0);
   }
 
   /// Starts to copy the tile's own rows of a tensor.
@@ -86,6 +118,20 @@ struct WarpTile {
     const Data* data;
     bool is_present;
   };
+
+  static constexpr int kShareQuads = kSharesBytes / kThreads / sizeof(float4);
+
+  /// A slice is a whole number of chunks, so it is a Panel too.
+  template <bool kDepthInLine, class PanelType>
+  static auto own_slice(PanelType panel) {
+    using Slice = Panel<Data, PanelType::kLines, kSliceDepth, kChunk>;
+    return Operand<Slice, kDepthInLine>{{panel.address + slice() * Slice::kBytes}};
+  }
+
+  static float4* share_at(u32 shares, u32 of_slice, int quad) {
+    const u32 writer = thread() + (of_slice - slice()) * kWarpThreads;
+    return shared_pointer<float4>(shares) + quad * kThreads + writer;
+  }
 
   /// A thread takes the same pack of every chunk of its lines, so it finds each line once.
   template <class PanelType, class LineAt>

@@ -43,11 +43,12 @@ class BackwardGroup {
 
       if constexpr (kGradOwn) {
         store_gradient<Config>(call_, kOwnsKeys ? call_.grad_k : call_.grad_q, tile,
-                               kOwnsKeys ? tile.keys : tile.queries, place_.row(), grad_own_,
+                               kOwnsKeys ? tile.keys : tile.queries, {place_.row()}, grad_own_,
                                call_.scale);
       }
       if constexpr (kGradValues) {
-        store_gradient<Config>(call_, call_.grad_v, tile, tile.keys, place_.row(), grad_values_, 1);
+        store_gradient<Config>(call_, call_.grad_v, tile, tile.keys, {place_.row()}, grad_values_,
+                               1);
       }
     }
     if constexpr (kSumsQueries) shares_.dismiss_courier();

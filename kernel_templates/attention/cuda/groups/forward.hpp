@@ -102,7 +102,7 @@ class ForwardGroup {
         }
       } else if (has_weights) {
         const auto& finished = pipe_.tile_note(tiles_taken - 2);
-        store_output<Config>(call_, finished.tile, finished.split, place_.row(), sums,
+        store_output<Config>(call_, finished.tile, finished.split, {place_.row()}, sums,
                              before.finish(factor));
       }
       if (!has_step) return;

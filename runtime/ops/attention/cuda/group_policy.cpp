@@ -21,7 +21,9 @@ class GroupPolicy {
   /// window, more closely. A block of a mask must hold a whole tile.
   std::vector<Config> candidates() {
     const bool shares = bucket_.block() != 64;
-    const bool is_small = load(128) < 2 && bucket_.keys_seen() < kLeastKeysToSplit;
+    const bool is_small = bucket_.keys_seen() < kLeastKeysToSplit
+                              ? load(128) < 2
+                              : bucket_.backward && load(128) < 0.5;
     // Two groups of so wide a head have room only for half steps.
     const bool is_cramped = bucket_.backward && bucket_.head_dim > 192;
     const bool alone_first = !shares || is_small || is_cramped ||

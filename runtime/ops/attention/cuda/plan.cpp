@@ -28,6 +28,34 @@ struct StagedTensor {
   [[nodiscard]] TokenAxis axis(const AttentionArguments& call) const {
     return of_keys ? call.keys : call.queries;
   }
+
+  [[nodiscard]] kernels::RowCopy copy(const AttentionArguments& given,
+                                      const AttentionArguments& staged) const {
+    TokenAxis tokens = axis(given);
+    if (is_output) tokens.lengths = {};  // Unused keys have a gradient too.
+    return {(is_output ? staged : given).*member, (is_output ? given : staged).*member, tokens,
+            order_rows(given.batch, heads(given), tokens, kernels::kCopyRows)};
+  }
+};
+
+/// Gathers copies into one launch.
+class Copies {
+ public:
+  void add(const kernels::RowCopy& copy) {
+    arguments_.copies[count_++] = copy;
+    blocks_ += copy.order.blocks();
+    std::fill(arguments_.first_blocks + count_, std::end(arguments_.first_blocks),
+              static_cast<kernels::u32>(blocks_));
+  }
+
+  void launch(Launcher& launcher, std::size_t kernel) const {
+    if (count_ > 0) launcher.launch(kernel, {blocks_}, &arguments_);
+  }
+
+ private:
+  kernels::CopyRowsArguments arguments_{};
+  int count_ = 0;
+  std::int64_t blocks_ = 0;
 };
 
 }  // namespace
@@ -51,8 +79,8 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int spl
   if (bucket.unaligned) {
     // Only bits are moved, so the two 16-bit types share a kernel.
     const DType moved = is_16_bit(bucket.dtype()) ? DType::f16 : DType::f32;
-    copy_ = add_row_kernel(KernelSource().type("Data", moved), "attention/cuda/copy_rows.hpp",
-                           "CopyRows", "attention_copy");
+    copy_ = add_row_kernel(KernelSource().type("Data", moved).number("kHeadDim", bucket.head_dim),
+                           "attention/cuda/copy_rows.hpp", "CopyRows", "attention_copy");
   }
   if (bucket.backward) {
     terms_ = add_row_kernel(row_source_for(bucket), "attention/cuda/row_terms.hpp",
@@ -80,21 +108,11 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
                                                     {&A::grad_q, false, true},
                                                     {&A::grad_k, true, true},
                                                     {&A::grad_v, true, true}});
-  const auto copy = [&](const StagedTensor& tensor) {
-    const int heads = tensor.heads(given);
-    TokenAxis axis = tensor.axis(given);
-    const HeadTensor& outer = given.*tensor.member;
-    const HeadTensor& inner = arguments.*tensor.member;
-    if (tensor.is_output) axis.lengths = {};  // Unused keys have a gradient too.
-    const kernels::CopyRowsArguments rows{tensor.is_output ? inner : outer,
-                                          tensor.is_output ? outer : inner, axis,
-                                          order_rows(given.batch, heads, axis, kernels::kCopyRows),
-                                          static_cast<int>(bucket_.head_dim)};
-    launcher.launch(copy_, {rows.order.blocks()}, &rows);
-  };
   const auto is_staged = [&](const StagedTensor& tensor) {
     return !has_packed_rows(given.*tensor.member, bucket_.dtype());
   };
+  Copies before;
+  Copies after;
   for (const StagedTensor& tensor : tensors) {
     if (!is_staged(tensor)) continue;
     arguments.*tensor.member =
@@ -103,12 +121,11 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
     // While the scratch is only being counted it is null, which would mean an absent tensor.
     if (void*& data = (arguments.*tensor.member).data; data == nullptr)
       data = (given.*tensor.member).data;
-    if (!tensor.is_output) copy(tensor);
+    (tensor.is_output ? after : before).add(tensor.copy(given, arguments));
   }
+  before.launch(launcher, copy_);
   issue_packed(arguments, launcher);
-  for (const StagedTensor& tensor : tensors) {
-    if (is_staged(tensor) && tensor.is_output) copy(tensor);
-  }
+  after.launch(launcher, copy_);
 }
 
 void CudaPlan::issue_packed(AttentionArguments& arguments, Launcher& launcher) const {
@@ -147,7 +164,9 @@ std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target
   std::vector<Config> configs = warp_candidates(bucket, target);
   if (bucket.queries >= kLeastQueriesForGroups) {
     const std::vector<Config> by_groups = group_candidates(bucket, target);
-    configs.insert(configs.begin(), by_groups.begin(), by_groups.end());
+    // Short walks of a narrow head are over before the groups' pipeline pays.
+    const bool warps_first = bucket.backward && bucket.head_dim <= 32 && bucket.keys_seen() <= 512;
+    configs.insert(configs.begin() + (warps_first ? 1 : 0), by_groups.begin(), by_groups.end());
   }
   return configs;
 }

@@ -9,7 +9,7 @@ using kernels::AttentionArguments;
 
 WarpShape shape_in(const Config& config, std::string_view prefix) {
   const auto number = [&](std::string_view name) { return config[concat(prefix, name)]; };
-  return {number("warps"), number("strips"), number("step"), number("stages")};
+  return {number("warps"), number("strips"), number("step"), number("stages"), number("slices")};
 }
 
 class WarpPlan final : public CudaPlan {
@@ -32,7 +32,7 @@ class WarpPlan final : public CudaPlan {
                         owns_keys ? key_shape_ : query_shape_, "attention/cuda/backward.hpp",
                         "AttentionBackward", name);
     };
-    const bool together = bucket.head_dim <= kWidestForBothGradients;
+    const bool together = key_shape_.slice_depth(bucket) <= kWidestForBothGradients;
     of_queries_ = add_backward(false, true, false, "attention_backward_queries");
     of_keys_ = add_backward(true, true, together, "attention_backward_keys");
     of_values_ = together ? of_keys_ : add_backward(true, false, true, "attention_backward_values");
@@ -46,7 +46,8 @@ class WarpPlan final : public CudaPlan {
                         .number("kStrips", shape.strips)
                         .number("kStep", shape.step)
                         .number("kStages", shape.stages)
-                        .instantiate(header, body, name, 32 * shape.warps);
+                        .number("kSlices", shape.slices)
+                        .instantiate(header, body, name, 32 * shape.warps * shape.slices);
     kernel.dynamic_shared_bytes = shape.shared_bytes(bucket());
     return add(std::move(kernel));
   }

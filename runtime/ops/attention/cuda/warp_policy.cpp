@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/core/arithmetic.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/ops/attention/cuda/warp_tiers.hpp"
 
@@ -71,7 +72,8 @@ class WarpPolicy {
       config.parameters.insert({{concat(prefix, "warps"), shape.warps},
                                 {concat(prefix, "strips"), shape.strips},
                                 {concat(prefix, "step"), shape.step},
-                                {concat(prefix, "stages"), shape.stages}});
+                                {concat(prefix, "stages"), shape.stages},
+                                {concat(prefix, "slices"), shape.slices}});
     }
     if (std::ranges::find(configs_, config) == configs_.end())
       configs_.push_back(std::move(config));
@@ -96,7 +98,7 @@ class WarpPolicy {
       // With few warps, it is many stages that keep memory busy. Small blocks of a mask, whose keys
       // come from the cache, rather need many warps.
       const int stages = bucket_.queries <= 32 && d <= 128 ? 3 : 2;
-      const WarpShape narrow{2, 1, stages == 3 ? 64 : 32, stages};
+      const WarpShape narrow{2, 1, stages == 3 ? 64 : 32, stages, stages == 3 && d >= 64 ? 2 : 1};
       // Sequences of unequal length balance better in more parts.
       const bool equal = bucket_.lengths == Lengths::equal;
       for (const int split : {equal ? 2 : 16, 4, equal ? 16 : 2})
@@ -111,9 +113,17 @@ class WarpPolicy {
     offer_forward("mma", large_first ? small : large, 2);
   }
 
+  [[nodiscard]] int slices_of(int depth) const {
+    return static_cast<int>(ceil_div(bucket_.head_dim, depth));
+  }
+
+  // Multiply-adds wait for shared memory, and two strips share what they read of it. Slices leave
+  // a warp the registers for that.
   void offer_fma_forward() {
-    const int strips = bucket_.head_dim <= 64 && prefers_large_tiles() ? 2 : 1;
-    offer_forward("fma", {4, strips, 32, 1}, query_rows() <= 32 ? 8 : 2);
+    const WarpShape shape = bucket_.head_dim <= 64
+                                ? WarpShape{4, prefers_large_tiles() ? 2 : 1, 32, 1}
+                                : WarpShape{2, 2, 32, 1, slices_of(64)};
+    offer_forward("fma", shape, query_rows() <= 32 ? 8 : 2);
   }
 
   void offer_mma_backward() {
@@ -127,8 +137,14 @@ class WarpPolicy {
   }
 
   void offer_fma_backward() {
-    const WarpShape shape{4, 1, bucket_.head_dim <= 64 ? 32 : 16, 2};
-    offer_backward("fma", shape, shape);
+    const auto offer_fma = [&](WarpShape shape) { offer_backward("fma", shape, shape); };
+    // The backward never splits a tile's walk, so a small call needs small tiles.
+    if (load(32) < 0.5) offer_fma({1, 1, 32, 2, slices_of(bucket_.head_dim <= 64 ? 16 : 32)});
+    if (bucket_.head_dim > 64) {
+      offer_fma({1, 2, 32, 1, slices_of(32)});
+    } else {
+      offer_fma({load(64) < 2 ? 2 : 4, 1, 32, 2});
+    }
   }
 
   const AttentionProblem& bucket_;

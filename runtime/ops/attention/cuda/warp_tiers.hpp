@@ -3,7 +3,6 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/core/arithmetic.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/plan.hpp"
 #include "runtime/ops/attention/cuda/plan.hpp"
@@ -15,20 +14,26 @@
 namespace structjit::sparse_attention {
 
 /// A tile has `warps` times `strips` times 16 rows. It meets `step` tokens at a time, and shared
-/// memory holds `stages` steps.
+/// memory holds `stages` steps. `slices` warps share each row, so a block has that many times more.
 struct WarpShape {
   int warps;
   int strips;
   int step;
   int stages;
+  int slices = 1;
 
   [[nodiscard]] int rows() const { return warps * strips * 16; }
 
+  [[nodiscard]] int slice_depth(const AttentionProblem& bucket) const {
+    return kernels::slice_depth(static_cast<int>(bucket.head_dim), slices);
+  }
+
   [[nodiscard]] int shared_bytes(const AttentionProblem& bucket) const {
-    const int line = static_cast<int>(round_up(bucket.head_dim, 16)) * size_of(bucket.dtype());
+    const int line = slices * slice_depth(bucket) * size_of(bucket.dtype());
+    const int shares = slices == 1 ? 0 : slices * step * size_of(DType::f32);
     const int terms = sizeof(kernels::RowTerms);
-    return bucket.backward ? 2 * rows() * line + stages * step * (2 * line + terms)
-                           : (rows() + 2 * stages * step) * line;
+    return bucket.backward ? 2 * rows() * (line + shares) + stages * step * (2 * line + terms)
+                           : rows() * (line + shares) + 2 * stages * step * line;
   }
 };
 
