@@ -60,9 +60,10 @@ class Policy {
                 {1, 1, true, 1, 4}};
       if (words_ > 1)
         return {{1, 2, true, 2, 2}, {2, 1, true, 2, 4}, {1, 1, true, 2, 4}, {2, 2, true, 2, 2}};
-      if (passes > 1) return {{2, 4, true, 2}, {2, 4, true, 1}, {2, 2, true, 2, 2}};
-      if (is_16_bit(bucket_.dtype))
-        return {{2, 4, false, 2}, {2, 1, true, 1, 4}, {2, 2, true, 2, 2}};
+      const int ahead = bucket_.unaligned ? 1 : 2;
+      if (passes > 1) return {{2, 4, true, ahead}, {2, 4, true, 3 - ahead}};
+      if (is_16_bit(bucket_.dtype) && bits_ > 8)
+        return {{2, 4, false, 1}, {2, 4, false, 2}, {2, 1, true, 1, 4}};
       return {{2, 2, true, 1, 2}, {2, 2, true, 2, 2}, {2, 4, false, 2}};
     }
 
@@ -70,7 +71,9 @@ class Policy {
     const bool fuses = passes == 1 && bucket_.blocks != Blocks::one && !bucket_.backward;
     if (few) return {{2, 1, !fuses, 0}, {2, 1, false, 0}, {3, 1, !fuses, 0}, {2, 2, !fuses, 0}};
     std::vector<Shape> resident{{2, 4, true, 1}, {2, 2, true, 2}, {3, 4, true, 1}, {2, 8, true, 1}};
-    if (size_of(bucket_.dtype) == 4) std::swap(resident[0], resident[1]);
+    // Where memory is the limit, more blocks pay better than more rows.
+    const bool is_light = size_of(bucket_.dtype) == 4 ? !bucket_.unaligned : bits_ <= 4;
+    if (is_light && passes == 1) std::swap(resident[0], resident[1]);
     std::vector<Shape> streamed{
         {3, 4, false, 0}, {3, 8, false, 0}, {2, 4, false, 2}, {2, 2, false, 0}};
     if (bits_ < 12 && bits_ > 5) std::swap(streamed[0], streamed[1]);

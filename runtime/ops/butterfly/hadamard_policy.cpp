@@ -35,7 +35,8 @@ std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target&
                      {"occupancy", 0}}});
   };
   if (bits <= most_bits) {
-    const int radix = bits <= 10 ? std::clamp(bits - 3, 1, 3) : 4;
+    // Elements that move singly need a whole warp along a row.
+    const int radix = bits <= 10 ? std::clamp(bits - (bucket.unaligned ? 5 : 3), 1, 3) : 4;
     offer_tile(bits, radix);
     offer_tile(bits, radix + 1);
     offer_tile(bits, radix - 1);
@@ -44,6 +45,9 @@ std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target&
     offer_tile(11, 4);
     offer_tile(11, 3);
   }
+  // A few long rows would keep only as many multiprocessors busy.
+  if (bits > 12 && bucket.rows <= target.multiprocessors / 8)
+    std::ranges::rotate(configs, configs.end() - 2);
   return configs;
 }
 

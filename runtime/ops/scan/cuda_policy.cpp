@@ -79,6 +79,9 @@ class Policy {
     const std::int64_t rows = bucket_.sequences;
 
     if (is_long && rows <= 2 * multiprocessors_) {
+      // Most multiprocessors have a row, and one of a few tiles is walked sooner than split.
+      if (rows >= multiprocessors_ && bucket_.length <= 8 * row_tile(512, chunks, span).steps())
+        offer_walk(row_tile(512, chunks, span), true);
       offer_split(row_tile(256, 2 * chunks, span), 256, 128);
       offer_split(row_tile(128, 2 * chunks, span), 256, 256);
       if (!bucket_.has_grad_c()) offer_split(row_tile(256, 4 * chunks, span), 256, 64);
@@ -86,7 +89,7 @@ class Policy {
     } else if (is_long && rows <= 8 * multiprocessors_) {
       // Few blocks are in flight, so each must keep more loads going. 1024 threads get 64
       // registers.
-      const int most = heavy || bucket_.log_coefficients ? 512 : 1024;
+      const int most = heavy || bucket_.log_coefficients || bucket_.unaligned ? 512 : 1024;
       offer_walk(row_tile(most, bucket_.has_grad_c() ? std::max(chunks / 2, 1) : chunks, span),
                  true);
       offer_walk(row_tile(512, chunks, span), bucket_.has_grad_c());
@@ -94,6 +97,9 @@ class Policy {
       offer_walk(row_tile(512, 2 * chunks, span), false);
       offer_split(row_tile(256, 2 * chunks, span), 128, 0);
     } else {
+      // A warp that has a row to itself joins half as many runs if they are twice as long.
+      if (bucket_.unaligned && bucket_.length <= 32 * chunks * span)
+        offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
       offer_walk(row_tile(256, chunks, span), true);
       offer_walk(row_tile(256, 2 * chunks, span), false);
       offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
@@ -117,11 +123,12 @@ class Policy {
   void offer_for_channels() {
     const int pack = bucket_.pack();
     const int steps = bucket_.has_grad_c() ? 4 : 8;
-    const Tile narrow = channel_tile(pack / 4, 2 * steps, 32);
+    const bool is_cramped = bucket_.has_grad_c() && size_of(bucket_.dtype) >= 8;
+    const Tile narrow = channel_tile(pack / 4, is_cramped ? steps : 2 * steps, 32);
     const Tile medium = channel_tile(bucket_.length < 4 ? pack : pack / 2, steps, 16);
     const Tile usual = medium.width == 1 ? narrow : medium;
     const std::int64_t blocks = bucket_.sequences / (std::int64_t{usual.units} * usual.width);
-    const bool is_long = bucket_.length > 16 * usual.steps();
+    const bool is_long = bucket_.length >= 16 * usual.steps();
     const auto offer_split_of = [&](const Tile& tile) {
       offer_split(tile, tile.threads * (blocks < 16 ? 2 : 1), blocks < 16 ? 0 : 256);
     };
@@ -133,6 +140,9 @@ class Policy {
       offer_split_of(channel_tile(pack / 4, 16, blocks < 16 ? 8 : 16));
       return;
     }
+    // Too few blocks: narrow ones are more, and have more threads along time.
+    if (blocks < multiprocessors_)
+      offer_walk(channel_tile(pack / 4, 8, blocks < multiprocessors_ / 4 ? 4 : 8), true);
     offer_walk(usual, usual.width > 1);
     offer_walk(channel_tile(pack, 4, 16), false);
     offer_walk(narrow, usual.width == 1);
