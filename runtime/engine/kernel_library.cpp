@@ -4,6 +4,7 @@
 #include "runtime/core/fork_gate.hpp"
 #include "runtime/core/log.hpp"
 #include "runtime/engine/compilation.hpp"
+#include "runtime/engine/parallel.hpp"
 
 namespace structjit {
 namespace {
@@ -11,29 +12,83 @@ namespace {
 /// Longer than a compile takes. Past it, the lock's holder has probably been stopped.
 constexpr std::chrono::seconds kCompilePatience{10};
 
+struct Missing {
+  std::size_t position;
+  std::string key;
+  std::optional<Binary> binary{};
+};
+
 }  // namespace
 
-std::optional<LoadedKernel> KernelLibrary::load(Backend& backend, const Kernel& kernel) {
+KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kernel> kernels) {
   const Target& target = backend.target();
-  const CompileJob job = compile_job(kernel, target);
-  const std::string key = key_of(job);
-  const auto find = [&] {
-    const std::optional<LoadedKernel> loaded = find_loaded(backend, key);
-    return loaded ? loaded : load_stored(backend, kernel, key);
-  };
-  if (auto found = find(); found || !settings_.jit) return found;
+  std::vector<LoadedKernel> loaded(kernels.size());
+  std::vector<Missing> missing;
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    std::string key = key_of(compile_job(kernels[i], target));
+    if (const auto found = find(backend, kernels[i], key)) {
+      loaded[i] = *found;
+    } else if (settings_.jit) {
+      missing.push_back({i, std::move(key)});
+    } else {
+      return {};
+    }
+  }
 
+  if (missing.size() > 1) {
+    run_on_all_cores(missing.size(), [&](std::size_t i) {
+      auto& [position, key, binary] = missing[i];
+      const ForkGate gate;
+      const cache::KeyLock lock = store_.lock(key, kCompilePatience);
+      if (!store_.read(cache::Shelf::kernels, key))
+        binary = compile_and_store(kernels[position], target, key);
+    });
+  }
+  for (const auto& [position, key, binary] : missing) {
+    loaded[position] = binary && !find_loaded(backend, key)
+                           ? remember(backend, key, backend.load(kernels[position], *binary))
+                           : find_or_compile(backend, kernels[position], key);
+  }
+  return loaded;
+}
+
+KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kernel> kernels,
+                                          const BundleSource& source) {
+  std::vector<LoadedKernel> loaded;
+  for (const Kernel& kernel : kernels) {
+    const std::optional<LoadedKernel> found = load_bundled(backend, kernel, source);
+    if (!found) return {};
+    loaded.push_back(*found);
+  }
+  return loaded;
+}
+
+std::optional<LoadedKernel> KernelLibrary::find(Backend& backend, const Kernel& kernel,
+                                                const std::string& key) {
+  const std::optional<LoadedKernel> loaded = find_loaded(backend, key);
+  return loaded ? loaded : load_stored(backend, kernel, key);
+}
+
+LoadedKernel KernelLibrary::find_or_compile(Backend& backend, const Kernel& kernel,
+                                            const std::string& key) {
   const cache::KeyLock lock = store_.lock(key, kCompilePatience);
-  if (auto made_meanwhile = find()) return made_meanwhile;
-  log(LogLevel::info, "compiling ", kernel.name, " for ", target.architecture, " as ", key);
-  const Binary binary = compile(job, target, settings_.nvrtc_library);
-  log(LogLevel::debug, kernel.source, binary.log);
-  store_.write(cache::Shelf::kernels, key, to_entry(kernel, job, target, binary));
+  if (const auto made_meanwhile = find(backend, kernel, key)) return *made_meanwhile;
+  const Binary binary = compile_and_store(kernel, backend.target(), key);
   return remember(backend, key, backend.load(kernel, binary));
 }
 
-std::optional<LoadedKernel> KernelLibrary::load(Backend& backend, const Kernel& kernel,
-                                                const BundleSource& source) {
+Binary KernelLibrary::compile_and_store(const Kernel& kernel, const Target& target,
+                                        const std::string& key) {
+  log(LogLevel::info, "compiling ", kernel.name, " for ", target.architecture, " as ", key);
+  const CompileJob job = compile_job(kernel, target);
+  Binary binary = compile(job, target, settings_.nvrtc_library);
+  log(LogLevel::debug, kernel.source, binary.log);
+  store_.write(cache::Shelf::kernels, key, to_entry(kernel, job, target, binary));
+  return binary;
+}
+
+std::optional<LoadedKernel> KernelLibrary::load_bundled(Backend& backend, const Kernel& kernel,
+                                                        const BundleSource& source) {
   const std::string key = key_of(compile_job(kernel, source.target));
   if (auto loaded = find_loaded(backend, key)) return loaded;
   const std::string path = source.bundle->path_of(cache::Shelf::kernels, key);

@@ -3,7 +3,9 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include <structjit/settings.hpp>
 
@@ -19,14 +21,21 @@ class KernelLibrary {
   KernelLibrary(const Settings& settings, cache::Store& store)
       : settings_(settings), store_(store) {}
 
-  /// Empty if the kernel would have to be compiled, and the JIT is off.
-  std::optional<LoadedKernel> load(Backend& backend, const Kernel& kernel);
+  using Loaded = std::optional<std::vector<LoadedKernel>>;
 
-  /// Looks in memory and in that bundle alone. Empty, with a warning, if its file is damaged.
-  std::optional<LoadedKernel> load(Backend& backend, const Kernel& kernel,
-                                   const BundleSource& source);
+  /// Missing kernels are compiled side by side, but only the caller's thread calls the back end.
+  /// Empty if one is missing, and the JIT is off.
+  Loaded load(Backend& backend, std::span<const Kernel> kernels);
+
+  /// Looks in memory and in that bundle alone. Empty, with a warning, if a file is damaged.
+  Loaded load(Backend& backend, std::span<const Kernel> kernels, const BundleSource& source);
 
  private:
+  std::optional<LoadedKernel> load_bundled(Backend& backend, const Kernel& kernel,
+                                           const BundleSource& source);
+  std::optional<LoadedKernel> find(Backend& backend, const Kernel& kernel, const std::string& key);
+  LoadedKernel find_or_compile(Backend& backend, const Kernel& kernel, const std::string& key);
+  Binary compile_and_store(const Kernel& kernel, const Target& target, const std::string& key);
   std::optional<LoadedKernel> find_loaded(Backend& backend, const std::string& key);
   std::optional<LoadedKernel> load_stored(Backend& backend, const Kernel& kernel,
                                           const std::string& key);

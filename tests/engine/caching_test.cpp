@@ -22,6 +22,31 @@ DEVICE_TEST("caching: a kernel is compiled, then found in memory, then on disk")
   CHECK(restarted.disk_hits == 1);
 }
 
+DEVICE_TEST("caching: each of a plan's kernels is compiled once, with a cache or without") {
+  Buffer<float> data(stream.device(), {2, 100, 15});
+  const Buffer<float> weights(stream.device(), {3, 5, 5});
+  const TensorView<float> x(stream.device(), data.data(), {100, 15});
+  const TensorView<float> y(stream.device(), data.data() + 1500, {100, 15});
+  const auto count = [&](const Settings& settings) {
+    const Stats before = stats();
+    prepare(stream.with_settings(settings), [&](const Stream& on) {
+      blockdiag_butterfly_multiply(on, x, weights.view(), weights.view(), y);
+    });
+    return std::pair(stats().compiles - before.compiles, stats().disk_hits - before.disk_hits);
+  };
+  const TemporaryFolder cache;
+  const auto [kernels, hits] = count(cache.fresh_settings());
+  CHECK(kernels > 1);
+  CHECK(hits == 0);
+  CHECK(cache::Store(cache.path(), 0).list(cache::Shelf::kernels).size() == kernels);
+  CHECK(count(cache.fresh_settings()) == std::pair<std::uint64_t, std::uint64_t>(0, kernels));
+
+  write_file(cache.path() / "file", "");
+  Settings unusable = cache.fresh_settings();
+  unusable.cache_dir = cache.path() / "file";
+  CHECK(count(unusable) == std::pair<std::uint64_t, std::uint64_t>(kernels, 0));
+}
+
 DEVICE_TEST("caching: a damaged entry is rebuilt") {
   const TemporaryFolder cache;
   CountingScan scan(stream, 4, 100);
