@@ -13,6 +13,7 @@
 #include <cuda.h>
 
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -80,13 +81,18 @@ CUresult launch(CUfunction /*kernel*/, unsigned /*blocks_x*/, unsigned /*blocks_
   return CUDA_SUCCESS;
 }
 
+CUresult allocate(CUdeviceptr* address, std::size_t bytes) {
+  constexpr CUdeviceptr kAlignment = 256;
+  static std::atomic<CUdeviceptr> next{1 << 20};
+  return give(address, next.fetch_add((bytes / kAlignment + 1) * kAlignment));
+}
+
 template <class Function>
 void* entry(Function function) {
   return reinterpret_cast<void*>(+function);
 }
 
 const std::map<std::string, void*>& functions() {
-  constexpr CUdeviceptr kAddress = 1 << 20;
   static const std::map<std::string, void*> table{
       {"cuCtxGetCurrent",
        entry([](CUcontext* out) { return give(out, stack.empty() ? nullptr : stack.back()); })},
@@ -106,8 +112,8 @@ const std::map<std::string, void*>& functions() {
        entry([](CUcontext* out, CUdevice device) { return give(out, &contexts.at(device)); })},
       {"cuGetErrorName", entry([](CUresult, const char** out) { return give(out, "MOCK_ERROR"); })},
       {"cuLaunchKernel", entry(launch)},
-      {"cuMemAlloc", entry([](CUdeviceptr* out) { return give(out, kAddress); })},
-      {"cuMemAllocFromPoolAsync", entry([](CUdeviceptr* out) { return give(out, kAddress); })},
+      {"cuMemAlloc", entry(allocate)},
+      {"cuMemAllocFromPoolAsync", entry(allocate)},
       {"cuStreamCreate",
        entry([](CUstream* out) { return give(out, &streams.at(stack.back()->device)); })},
       {"cuStreamGetCtx",

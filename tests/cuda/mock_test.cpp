@@ -141,7 +141,8 @@ TEST_CASE("mock driver: a bundled kernel that needs more shared memory than a ca
   if (!compiler_or_skip(named_target("sm_80"))) return;
   const TemporaryFolder bundle;
   preseed("", bundle.path(),
-          {.targets = {"sm_80"}, .problems = {R"({"op": "hadamard_transform", "size": 32768})"}});
+          {.targets = {"sm_80"},
+           .problems = {R"({"op": "hadamard_transform", "size": 32768, "rows": 1024})"}});
   const auto warm = [&](const char* card) {
     return tool("warm --device cuda", "",
                 concat(card, " STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=", bundle.path().string(),
