@@ -1,5 +1,6 @@
 add_executable(structjit_explore explore.cpp)
 target_link_libraries(structjit_explore PRIVATE structjit_objects)
 
-add_executable(structjit_benchmark butterfly.cpp harness.cpp latency.cpp main.cpp scan.cpp)
+add_executable(structjit_benchmark butterfly.cpp growth.cpp harness.cpp latency.cpp main.cpp
+               samples.cpp scan.cpp)
 target_link_libraries(structjit_benchmark PRIVATE structjit_objects structjit_cli11)

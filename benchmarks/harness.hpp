@@ -37,13 +37,16 @@ Buffer<T> random_buffer(const Stream& stream, const Dims& shape, float low, floa
   std::minstd_rand random(static_cast<unsigned>(1000 * (high - low)));
   std::uniform_real_distribution<float> uniform(low, high);
   std::vector<T> values(buffer.size());
-  for (T& value : values) {
+  // Drawing every value of a large tensor would take longer than timing it.
+  constexpr std::size_t kPeriod = 1'000'003;
+  for (T& value : std::span(values).first(std::min(values.size(), kPeriod))) {
     if constexpr (std::is_same_v<T, c64>) {
       value = std::polar(std::abs(uniform(random)), uniform(random));
     } else {
       value = T(uniform(random));
     }
   }
+  for (std::size_t i = kPeriod; i < values.size(); ++i) values[i] = values[i - kPeriod];
   buffer.upload(stream, values);
   return buffer;
 }

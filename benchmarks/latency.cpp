@@ -7,9 +7,10 @@
 
 #include "autotune/search.hpp"
 #include "benchmarks/harness.hpp"
+#include "benchmarks/idle_backend.hpp"
+#include "benchmarks/samples.hpp"
 #include "benchmarks/suites.hpp"
 #include "runtime/core/text.hpp"
-#include "scan/arguments.hpp"
 
 namespace structjit::benchmark {
 namespace {
@@ -22,46 +23,32 @@ double host_seconds(const Work& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// A scan that moves data in place, with nothing in it to overflow.
-Work scan_of_zeros(const Stream& stream, const Dims& shape) {
-  const std::vector<float> zeros(static_cast<std::size_t>(shape[0] * shape[1]));
-  const auto x = std::make_shared<Buffer<float>>(stream, shape, zeros);
-  const auto c = std::make_shared<Buffer<float>>(stream, shape, zeros);
-  return [=] { linear_recurrence(stream, x->view(), c->view(), x->view()); };
-}
+struct WarmCall {
+  double seconds;  ///< On the host, without the launches.
+  std::int64_t launches;
+};
 
-/// The host's time for a tiny call, less that for launching an empty kernel with the same
-/// arguments.
-double warm_overhead(const Stream& stream) {
-  const std::string parameter =
-      concat("struct Arguments { char bytes[", sizeof(kernels::ScanArguments), "]; };");
-  const bool gpu = stream.device().kind == DeviceKind::cuda;
-  const OwnKernel empty(stream, {"empty",
-                                 concat(parameter, "extern \"C\" ", gpu ? "__global__" : "",
-                                        " void empty(Arguments", gpu ? "" : "*", ") {}"),
-                                 32});
-  const kernels::ScanArguments arguments{};
-  const Work bare = [&] { empty.launch({1}, &arguments); };
-  const Work call = scan_of_zeros(stream, {4, 4});
+WarmCall time_warm_call(const Stream& stream, const Call& call) {
+  call(stream);
+  stream.synchronize();
+  IdleBackend idle(stream);
+  const Stream on = idle.stream();
+  call(on);
+  const std::int64_t launches = idle.launches();
 
-  constexpr int kCalls = 200;  // Few enough that the driver's queue never fills.
-  const auto time_one = [&](const Work& work) {
-    work();
-    stream.synchronize();
-    return host_seconds([&] {
-             for (int i = 0; i < kCalls; ++i) work();
-           }) /
-           kCalls;
+  constexpr int kCalls = 200;
+  const Work calls = [&] {
+    for (int i = 0; i < kCalls; ++i) call(on);
   };
-  std::vector<double> differences(101);
-  for (double& difference : differences) difference = time_one(call) - time_one(bare);
-  return autotune::median(differences);
+  std::vector<double> rounds(101);
+  for (double& seconds : rounds) seconds = host_seconds(calls) / kCalls;
+  return {autotune::median(rounds), launches};
 }
 
-double first_call_in_new_process(Device device, const fs::path& cache) {
-  const std::string command =
-      concat("STRUCTJIT_TUNE=off STRUCTJIT_CACHE_DIR='", cache.string(), "' /proc/", getpid(),
-             "/exe --first-call --device ", device.kind == DeviceKind::cpu ? "cpu" : "cuda");
+double first_call_in_new_process(Device device, const Family& family, const fs::path& cache) {
+  const std::string command = concat("STRUCTJIT_TUNE=off STRUCTJIT_CACHE_DIR='", cache.string(),
+                                     "' /proc/", getpid(), "/exe --first-call ", family.name,
+                                     " --device ", device.kind == DeviceKind::cpu ? "cpu" : "cuda");
   // NOLINTNEXTLINE(cert-env33-c): the command is this program.
   const std::unique_ptr<FILE, int (*)(FILE*)> output(popen(command.c_str(), "r"), pclose);
   std::array<char, 64> line{};
@@ -71,27 +58,36 @@ double first_call_in_new_process(Device device, const fs::path& cache) {
   return std::stod(line.data());
 }
 
+bool run_family(const Stream& stream, const Family& family) {
+  const fs::path cache = fs::temp_directory_path() / concat("structjit-benchmark-", getpid());
+  const double compiled = first_call_in_new_process(stream.device(), family, cache);
+  const double cached = first_call_in_new_process(stream.device(), family, cache);
+  fs::remove_all(cache);
+  const Sample sample = family.sample(stream, 1);
+  const WarmCall warm = time_warm_call(stream, sample.forward);
+
+  bool met = report(concat(family.name, " warm call"), concat("us, launches: ", warm.launches),
+                    1e6 * warm.seconds, 1, true);
+  met &=
+      report("  first call", "s, with tuning off", compiled, family.first_call_floor_seconds, true);
+  return report("  first call, cached", "ms, in a new process", 1e3 * cached, 20, true) && met;
+}
+
 }  // namespace
 
-void time_first_call(const Stream& stream) {
-  const Work call = scan_of_zeros(stream, {256, 4096});
-  std::printf("%.9f\n", host_seconds(call));
-  stream.synchronize();
+/// On a CPU the work itself would be counted, so the call is made ready and not run.
+void time_first_call(const Stream& stream, std::string_view family_name) {
+  const auto family = std::ranges::find(families(), family_name, &Family::name);
+  if (family == families().end()) throw std::runtime_error(concat("no family is ", family_name));
+  const Sample sample = family->sample(stream, 1);
+  std::printf("%.9f\n", host_seconds([&] { prepare(stream, sample.forward); }));
 }
 
 bool run_latency_rows(const Stream& stream) {
-  const fs::path cache = fs::temp_directory_path() / concat("structjit-benchmark-", getpid());
-  std::vector<double> compiled;
-  std::vector<double> cached;
-  for (int round = 0; round < 3; ++round) {
-    compiled.push_back(first_call_in_new_process(stream.device(), cache));
-    cached.push_back(first_call_in_new_process(stream.device(), cache));
-    fs::remove_all(cache);
-  }
-  bool met = report("warm call", "us above the launch", 1e6 * warm_overhead(stream), 1, true);
-  met &= report("first call", "s, with tuning off", autotune::median(compiled), 1, true);
-  met &= report("first call, cached", "ms, in a new process", 1e3 * autotune::median(cached), 20,
-                true);
+  Settings untuned = settings();
+  untuned.tune = TuneMode::off;
+  bool met = true;
+  for (const Family& family : families()) met &= run_family(stream.with_settings(untuned), family);
   return met;
 }
 

@@ -13,17 +13,17 @@ int main(int argc, char** argv) try {
   CLI::App app("Times structjit beside its yardsticks. The exit status is 2 if a floor is missed.");
   std::string device_name;
   std::vector<std::string> rows;
-  bool first_call = false;
+  std::string first_call;
   app.add_option("--device", device_name, "The default is the best one")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  app.add_option("rows", rows, "Such as S1, C1 or latency. The default is all of them");
-  app.add_flag("--first-call", first_call)->group("");
+  app.add_option("rows", rows, "Such as S1, C1, latency or growth. The default is all of them");
+  app.add_option("--first-call", first_call)->group("");
   CLI11_PARSE(app, argc, argv);
 
   const Device named = device_name == "cpu" ? Device::cpu() : Device::cuda();
   const Stream stream = Stream::create(device_name.empty() ? best_device() : named);
-  if (first_call) {
-    benchmark::time_first_call(stream);
+  if (!first_call.empty()) {
+    benchmark::time_first_call(stream, first_call);
     return 0;
   }
 
@@ -34,6 +34,7 @@ int main(int argc, char** argv) try {
   bool met = benchmark::run_scan_rows(stream, wanted);
   met &= benchmark::run_butterfly_rows(stream, wanted);
   if (wanted("latency")) met &= benchmark::run_latency_rows(stream);
+  if (wanted("growth")) met &= benchmark::run_growth_rows(stream);
   return met ? 0 : 2;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
