@@ -47,6 +47,10 @@ struct ButterflyArguments {
   i64 work_size;
 };
 
+/// A worker's arrays have gaps, or positions a large power of two apart would evict each other from
+/// the L1 cache.
+constexpr i64 slot_of_position(i64 position) { return position + (position >> 6) * 2; }
+
 struct HadamardArguments {
   i64 rows;
   Rows input;

@@ -11,6 +11,7 @@ template <class Config>
 class Backward {
   using Work = Worker<Config>;
   using Value = typename Work::Value;
+  using Array = typename Work::Array;
   using Element = typename Work::Element;
   using Group = typename Work::Group;
   using Data = typename Config::Data;
@@ -21,12 +22,12 @@ class Backward {
 
   static void run(const Arguments& arguments, i64 grid_block) {
     const Work worker(arguments, grid_block);
-    worker.for_each_group([&](const Group& group, const Group&) {
+    worker.for_each_group([&](const Group& group, const Group&) __attribute__((always_inline)) {
       if constexpr (Config::kGradTwiddle) {
         group.template load<Data>(arguments.input, entering(worker, 0, 0));
         go_forward(worker);
       }
-      group.template load<Data>(arguments.grad_output, worker.work);
+      group.template load<Data>(arguments.grad_output, worker.array(0));
       if (arguments.bias_sums.data != nullptr) add_to_bias_sums(worker, arguments.bias_sums);
       for (i64 block = arguments.blocks - 1; block >= 0; --block) {
         Work::with_schedule(block, [&](Schedule schedule) __attribute__((always_inline)) {
@@ -37,31 +38,31 @@ class Backward {
         });
       }
       if (arguments.grad_input.data != nullptr) {
-        group.template store<typename Config::GradInput>(arguments.grad_input, worker.work);
+        group.template store<typename Config::GradInput>(arguments.grad_input, worker.array(0));
       }
     });
   }
 
  private:
-  static Value* entering(const Work& worker, i64 block, int round) {
-    return worker.work + (Config::kGradTwiddle ? 1 + block * kRounds + round : 0) * Work::kArray;
+  static Array entering(const Work& worker, i64 block, int round) {
+    return worker.array(Config::kGradTwiddle ? 1 + block * kRounds + round : 0);
   }
 
-  static void go_forward(const Work& worker) {
+  [[gnu::always_inline]] static void go_forward(const Work& worker) {
     for (i64 block = 0; block < worker.arguments.blocks; ++block) {
       Work::with_schedule(block, [&](Schedule schedule) __attribute__((always_inline)) {
 #pragma unroll
         for (int round = 0; round < kRounds; ++round) {
           if (round + 1 == kRounds && block + 1 == worker.arguments.blocks) continue;
-          Value* from = entering(worker, block, round);
-          worker.take_round(block, schedule[round], from, from + Work::kArray, [](int) {});
+          worker.take_round(block, schedule[round], entering(worker, block, round),
+                            entering(worker, block, round + 1), [](int) {});
         }
       });
     }
   }
 
   [[gnu::always_inline]] static void go_back(const Work& worker, i64 block, Round round,
-                                             const Value* entered) {
+                                             Array entered) {
 #pragma nounroll
     for (int set = 0; set < Work::kSize / Work::kHeld; ++set) {
       const int first = insert_zero_bits(set, round.low, Config::kRadixBits);
@@ -75,27 +76,28 @@ class Backward {
                                    sum_each(g[0] * a[0], g[1] * a[1], g[2] * a[2], g[3] * a[3]));
         }
       };
+      const Array held = worker.array(0).along_with(first);
       Value inputs[Work::kHeld];
       Value gradients[Work::kHeld];
 #pragma unroll
       for (int i = 0; i < Work::kHeld; ++i) {
-        inputs[i] = entered[first + (i << round.low)];
-        gradients[i] = worker.work[first + (i << round.low)];
+        inputs[i] = entered.along_with(first)[i << round.low];
+        gradients[i] = held[i << round.low];
       }
       Work::Arithmetic::backward(round, inputs, gradients, worker.matrices(block, round, first),
                                  add);
 #pragma unroll
-      for (int i = 0; i < Work::kHeld; ++i) worker.work[first + (i << round.low)] = gradients[i];
+      for (int i = 0; i < Work::kHeld; ++i) held[i << round.low] = gradients[i];
     }
   }
 
-  static void add_to_bias_sums(const Work& worker, const Rows& target) {
+  [[gnu::always_inline]] static void add_to_bias_sums(const Work& worker, const Rows& target) {
     auto* row = static_cast<Element*>(target.data) + worker.part * target.row_stride +
                 worker.stack * target.stack_stride;
     for (int position = 0; position < target.size; ++position) {
       const Value zero(0);
       row[position] =
-          row[position] + get_lane(sum_each(worker.work[position], zero, zero, zero), 0);
+          row[position] + get_lane(sum_each(worker.array(0)[position], zero, zero, zero), 0);
     }
   }
 };

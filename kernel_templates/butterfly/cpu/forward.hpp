@@ -17,21 +17,24 @@ class Forward {
 
   static void run(const Arguments& arguments, i64 grid_block) {
     const Work worker(arguments, grid_block);
-    worker.for_each_group([&](const Group& group, const Group& next) {
-      group.template load<Data>(arguments.input, worker.work);
-      for (i64 block = 0; block < arguments.blocks; ++block) {
-        Work::with_schedule(block, [&](Schedule schedule) __attribute__((always_inline)) {
+    const auto values = worker.array(0);
+    worker.for_each_group(
+        [&](const Group& group, const Group& next) __attribute__((always_inline)) {
+          group.template load<Data>(arguments.input, values);
+          for (i64 block = 0; block < arguments.blocks; ++block) {
+            Work::with_schedule(block, [&](Schedule schedule) __attribute__((always_inline)) {
 #pragma unroll
-          for (int round = 0; round < Work::kRounds; ++round) {
-            worker.take_round(block, schedule[round], worker.work, worker.work, [&](int set) {
-              prefetch_share(worker.arguments, group, next, round, set);
+              for (int round = 0; round < Work::kRounds; ++round) {
+                worker.take_round(block, schedule[round], values, values,
+                                  [&](int set) __attribute__((always_inline)) {
+                                    prefetch_share(worker.arguments, group, next, round, set);
+                                  });
+              }
             });
           }
+          if (arguments.bias.data != nullptr) add_bias(worker, arguments.bias);
+          group.template store<Data>(arguments.output, values);
         });
-      }
-      if (arguments.bias.data != nullptr) add_bias(worker, arguments.bias);
-      group.template store<Data>(arguments.output, worker.work);
-    });
   }
 
  private:
@@ -49,12 +52,12 @@ class Forward {
     }
   }
 
-  static void add_bias(const Work& worker, const Rows& bias) {
+  [[gnu::always_inline]] static void add_bias(const Work& worker, const Rows& bias) {
     const auto* of_stack =
         static_cast<const typename Config::Twiddle*>(bias.data) + worker.stack * bias.stack_stride;
     for (int position = 0; position < bias.size; ++position) {
-      worker.work[position] = worker.work[position] + broadcast<typename Work::Value>(
-                                                          widen(of_stack[position * bias.stride]));
+      auto& value = worker.array(0)[position];
+      value = value + broadcast<typename Work::Value>(widen(of_stack[position * bias.stride]));
     }
   }
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "butterfly/arguments.hpp"
+#include "butterfly/cpu/positions.hpp"
 #include "common/cpu/access.hpp"
 
 namespace structjit::kernels {
@@ -15,46 +15,28 @@ class RowGroup {
 
   /// What lies outside the tensor reads as 0.
   template <class T>
-  void load(const Rows& tensor, Lanes<T, kRows>* values) const {
-    for (int position = 0; position < kSize; position += kRows) {
-      const T* source = start<T>(tensor, position);
-      i64 row_stride = tensor.row_stride;
+  void load(const Rows& tensor, Positions<Lanes<T, kRows>> values) const {
+    const int whole = in_whole_squares(tensor);
+    load_squares(start<T>(tensor, 0), tensor.row_stride, whole, values);
+    for (int position = whole; position < kSize; position += kRows) {
       T staged[kRows][kRows];
-      if (!is_whole(tensor, position)) [[unlikely]] {
-        for (int row = 0; row < kRows; ++row) {
-          stage(staged[row], 1, kRows, source + row * row_stride, tensor.stride,
-                row < count_ ? tensor.size - position : 0, narrow<T>(Wide<T>(0)));
-        }
-        source = staged[0];
-        row_stride = kRows;
+      for (int row = 0; row < kRows; ++row) {
+        stage(staged[row], 1, kRows, start<T>(tensor, position) + row * tensor.row_stride,
+              tensor.stride, row < count_ ? tensor.size - position : 0, narrow<T>(Wide<T>(0)));
       }
-      Lanes<T, kRows> square[kRows];
-#pragma unroll
-      for (int row = 0; row < kRows; ++row)
-        square[row] = load_lanes<kRows>(source + row * row_stride);
-      transpose<kRows>(square);
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) values[position + i] = square[i];
+      load_squares(staged[0], kRows, kRows, values.along_with(position));
     }
   }
 
   template <class T>
-  void store(const Rows& tensor, const Lanes<T, kRows>* values) const {
-    for (int position = 0; position < tensor.size; position += kRows) {
-      Lanes<T, kRows> square[kRows];
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) square[i] = values[position + i];
-      transpose<kRows>(square);
-      T* target = start<T>(tensor, position);
+  void store(const Rows& tensor, Positions<Lanes<T, kRows>> values) const {
+    const int whole = in_whole_squares(tensor);
+    store_squares(start<T>(tensor, 0), tensor.row_stride, whole, values);
+    for (int position = whole; position < tensor.size; position += kRows) {
       T staged[kRows][kRows];
-      const bool whole = is_whole(tensor, position);
-      T* first = whole ? target : staged[0];
-      const i64 row_stride = whole ? tensor.row_stride : kRows;
-#pragma unroll
-      for (int row = 0; row < kRows; ++row)
-        store_lanes<kRows>(first + row * row_stride, square[row]);
-      for (int row = 0; row < count_ && !whole; ++row) {
-        unstage(staged[row], 1, target + row * tensor.row_stride, tensor.stride,
+      store_squares(staged[0], kRows, kRows, values.along_with(position));
+      for (int row = 0; row < count_; ++row) {
+        unstage(staged[row], 1, start<T>(tensor, position) + row * tensor.row_stride, tensor.stride,
                 smallest<i64>(tensor.size - position, kRows));
       }
     }
@@ -76,8 +58,37 @@ class RowGroup {
            stack_ * tensor.stack_stride + position * tensor.stride;
   }
 
-  bool is_whole(const Rows& tensor, int position) const {
-    return count_ == kRows && tensor.stride == 1 && position + kRows <= tensor.size;
+  /// The leading positions that need no staging.
+  int in_whole_squares(const Rows& tensor) const {
+    return count_ == kRows && tensor.stride == 1 ? tensor.size / kRows * kRows : 0;
+  }
+
+  template <class T>
+  [[gnu::noinline]] static void load_squares(const T* source, i64 row_stride, int positions,
+                                             Positions<Lanes<T, kRows>> values) {
+    for (int position = 0; position < positions; position += kRows) {
+      Lanes<T, kRows> square[kRows];
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        square[row] = load_lanes<kRows>(source + row * row_stride + position);
+      transpose<kRows>(square);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) values.along_with(position)[i] = square[i];
+    }
+  }
+
+  template <class T>
+  [[gnu::noinline]] static void store_squares(T* target, i64 row_stride, int positions,
+                                              Positions<Lanes<T, kRows>> values) {
+    for (int position = 0; position < positions; position += kRows) {
+      Lanes<T, kRows> square[kRows];
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) square[i] = values.along_with(position)[i];
+      transpose<kRows>(square);
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        store_lanes<kRows>(target + row * row_stride + position, square[row]);
+    }
   }
 
   i64 first_row_;

@@ -12,12 +12,11 @@ struct Worker {
   using Twiddle = typename Config::Twiddle;
   using Element = Wide<Twiddle>;
   using Value = Lanes<Twiddle, Config::kRows>;
+  using Array = Positions<Value>;
   using Arithmetic = Radix<Value, Config::kRadixBits, Config::kBase4>;
 
   static constexpr int kSize = 1 << Config::kSizeBits;
   static constexpr int kHeld = Arithmetic::kHeld;
-  /// The vectors in each array of `work`.
-  static constexpr int kArray = largest(kSize, Config::kRows);
   using Group = RowGroup<Config::kRows, kSize>;
 
   static constexpr Schedule schedule(bool reversed) {
@@ -37,9 +36,14 @@ struct Worker {
         part(block / given.stacks),
         work(static_cast<Value*>(given.work) + block * given.work_size) {}
 
-  /// Calls `visit(group, next group)`.
+  Array array(i64 number) const {
+    return {work + number * slot_of_position(largest(kSize, Config::kRows))};
+  }
+
+  /// Calls `visit(group, next group)`. Unless that is inlined, each store of a vector makes the
+  /// compiler load the arguments again.
   template <class Visit>
-  void for_each_group(const Visit& visit) const {
+  [[gnu::always_inline]] void for_each_group(const Visit& visit) const {
     const i64 groups = (arguments.rows + Config::kRows - 1) / Config::kRows;
     const auto group = [&](i64 number) {
       return Group(number * Config::kRows, arguments.rows, stack);
@@ -79,17 +83,17 @@ struct Worker {
   /// Takes one round from the array `from` to the array `to`, which may be the same.
   /// `meanwhile(set)` is called for each set of held positions.
   template <class Meanwhile>
-  [[gnu::always_inline]] void take_round(i64 block, Round round, const Value* from, Value* to,
+  [[gnu::always_inline]] void take_round(i64 block, Round round, Array from, Array to,
                                          const Meanwhile& meanwhile) const {
 #pragma nounroll
     for (int set = 0; set < kSize / kHeld; ++set) {
       const int first = insert_zero_bits(set, round.low, Config::kRadixBits);
       Value values[kHeld];
 #pragma unroll
-      for (int i = 0; i < kHeld; ++i) values[i] = from[first + (i << round.low)];
+      for (int i = 0; i < kHeld; ++i) values[i] = from.along_with(first)[i << round.low];
       Arithmetic::forward(round, values, matrices(block, round, first));
 #pragma unroll
-      for (int i = 0; i < kHeld; ++i) to[first + (i << round.low)] = values[i];
+      for (int i = 0; i < kHeld; ++i) to.along_with(first)[i << round.low] = values[i];
       meanwhile(set);
     }
   }

@@ -18,31 +18,55 @@ V unzip(V a, V b, Indices<int, kLane...>) {
   return __builtin_shufflevector(a, b, (kFirst + 2 * kLane)...);
 }
 
-/// The first or the second half of a[0], b[0], a[1], b[1] and so on.
-template <int kHalf, class V, int... kLane>
+/// The first or the second half of a[0], b[0], a[1], b[1] and so on. An element is kGrain lanes.
+/// Unless kSpan is 0, each kSpan lanes are zipped on their own.
+template <int kHalf, int kGrain = 1, int kSpan = 0, class V, int... kLane>
 V zip(V a, V b, Indices<int, kLane...> lanes) {
   if constexpr (kIsComplex<V>) {
-    return {zip<kHalf>(a.re, b.re, lanes), zip<kHalf>(a.im, b.im, lanes)};
+    return {zip<kHalf, kGrain, kSpan>(a.re, b.re, lanes),
+            zip<kHalf, kGrain, kSpan>(a.im, b.im, lanes)};
   } else {
     constexpr int kCount = sizeof...(kLane);
-    return __builtin_shufflevector(a, b, (kHalf * kCount / 2 + kLane / 2 + kLane % 2 * kCount)...);
+    constexpr auto source_of = [](int lane) {
+      const int span = kSpan == 0 ? kCount : kSpan;
+      const int element = lane % span / kGrain;
+      return element % 2 * kCount + lane / span * span + kHalf * span / 2 + element / 2 * kGrain +
+             lane % kGrain;
+    };
+    return __builtin_shufflevector(a, b, source_of(kLane)...);
   }
 }
 
-/// Transposes a square of N values with N lanes.
-template <int N, class Value>
-[[gnu::always_inline]] void transpose(Value* rows) {
+/// Transposes each square of kSpan lanes, of the values that lie kGrain apart, by elements of
+/// kGrain lanes.
+template <int N, int kGrain, int kSpan, class Value>
+[[gnu::always_inline]] void transpose_spans(Value* rows) {
+  constexpr int kSide = kSpan / kGrain;
 #pragma unroll
-  for (int round = 1; round < N; round *= 2) {
-    Value zipped[N];
+  for (int round = 1; round < kSide; round *= 2) {
+    Value zipped[kSide];
 #pragma unroll
-    for (int i = 0; i < N / 2; ++i) {
-      zipped[2 * i] = zip<0>(rows[i], rows[i + N / 2], IndicesBelow<N>());
-      zipped[2 * i + 1] = zip<1>(rows[i], rows[i + N / 2], IndicesBelow<N>());
+    for (int i = 0; i < kSide / 2; ++i) {
+      const Value a = rows[i * kGrain];
+      const Value b = rows[(i + kSide / 2) * kGrain];
+      zipped[2 * i] = zip<0, kGrain, kSpan>(a, b, IndicesBelow<N>());
+      zipped[2 * i + 1] = zip<1, kGrain, kSpan>(a, b, IndicesBelow<N>());
     }
 #pragma unroll
-    for (int i = 0; i < N; ++i) rows[i] = zipped[i];
+    for (int i = 0; i < kSide; ++i) rows[i * kGrain] = zipped[i];
   }
+}
+
+/// Transposes a square of N values with N lanes. Only moves within 16 bytes, or of 16 bytes at a
+/// time, are one instruction in AVX2.
+template <int N, class Value>
+[[gnu::always_inline]] void transpose(Value* rows) {
+  constexpr int kLaneBytes = sizeof(Value) / N / (kIsComplex<Value> ? 2 : 1);
+  constexpr int kChunk = smallest(16 / kLaneBytes, N);
+#pragma unroll
+  for (int i = 0; i < N; i += kChunk) transpose_spans<N, 1, kChunk>(rows + i);
+#pragma unroll
+  for (int i = 0; i < kChunk; ++i) transpose_spans<N, kChunk, N>(rows + i);
 }
 
 /// The sums of the lanes of four values, as four lanes.

@@ -47,7 +47,7 @@ class CpuPlan final : public ButterflyPlan {
   /// In vectors.
   [[nodiscard]] std::int64_t work_size(const ButterflyArguments& arguments) const {
     const std::int64_t arrays = 1 + (bucket().has_grad_twiddle() ? arguments.blocks * rounds_ : 0);
-    return arrays * std::max(bucket().size, rows_);
+    return arrays * kernels::slot_of_position(std::max(bucket().size, rows_));
   }
 
   [[nodiscard]] std::int64_t count_parts(const ButterflyArguments& arguments) const override {
