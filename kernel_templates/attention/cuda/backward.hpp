@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attention/cuda/results.hpp"
+#include "attention/cuda/row_terms.hpp"
 #include "attention/cuda/warp_tile.hpp"
 #include "common/cuda/entry.hpp"
 
@@ -68,13 +69,11 @@ class AttentionBackward {
     Own::clear(grad_own_);
     Own::clear(grad_values_);
     if constexpr (!kOwnsKeys) {
+      int rows[2 * kStrips];
 #pragma unroll
-      for (int i = 0; i < 2 * kStrips; ++i) {
-        const auto [head, token] = tile.row(Own::first_row(i / 2) + Strip<8>::row_of(i % 2 * 2));
-        own_terms_[i] = token < tile.tokens.end
-                            ? *tile.queries.row<const RowTerms>(arguments.terms, head, token)
-                            : RowTerms{};
-      }
+      for (int i = 0; i < 2 * kStrips; ++i)
+        rows[i] = Own::first_row(i / 2) + Strip<8>::row_of(i % 2 * 2);
+      AttentionTerms<Config>::find(arguments, tile, rows, own_terms_);
     }
   }
 

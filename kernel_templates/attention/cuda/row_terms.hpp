@@ -7,52 +7,71 @@
 
 namespace structjit::kernels {
 
-/// The first kernel of the backward pass. A block finds the RowTerms of `kTermsRows` queries of one
-/// head, and a few adjacent lanes share each.
+/// The backward pass starts by finding the RowTerms of each query. A kernel that owns queries does
+/// so on its way. Without one, this runs first, and a block takes `kTermsRows` queries of one head.
 template <class Config>
 struct AttentionTerms {
   using Arguments = AttentionArguments;
   using Data = typename Config::Data;
   static constexpr int kThreads = kRowKernelThreads;
-  static constexpr int kSharers = kThreads / kTermsRows;
+  static constexpr int kSharers = 4;
   static constexpr int kPack = 16 / sizeof(Data);
+  static_assert(kThreads == kTermsRows * kSharers);
 
   static void run(const Arguments& arguments) {
     const Tile tile = Tile::of_queries(arguments, TilePlace(arguments.order, blockIdx.x));
-    const SequenceTokens& queries = tile.queries;
-    const int head = tile.first_head;
-    const int token = tile.tokens.begin + threadIdx.x / kSharers;
-    const int sharer = threadIdx.x % kSharers;
-    float delta = 0;
-    if (token < tile.tokens.end) {
-      delta = dot(queries.row<const Data>(arguments.out, head, token),
-                  queries.row<const Data>(arguments.grad_out, head, token), sharer * kPack);
-    }
-#pragma unroll
-    for (int mask = 1; mask < kSharers; mask *= 2) delta += shuffle_xor(delta, mask);
-    if (sharer != 0 || token >= tile.tokens.end) return;
-
-    if (arguments.grad_lse.data != nullptr)
-      delta -= *queries.row<const float>(arguments.grad_lse, head, token);
-    *queries.row<RowTerms>(arguments.terms, head, token) = {
-        *queries.row<const float>(arguments.lse, head, token) * kLog2OfE, delta};
+    const int rows[] = {static_cast<int>(threadIdx.x / kSharers)};
+    RowTerms terms[1];
+    find(arguments, tile, rows, terms);
   }
 
-  /// One lane's share.
-  static float dot(const Data* a, const Data* b, int own_index) {
+  /// A whole warp calls this, and each four adjacent lanes share rows, as they do in a Strip. The
+  /// terms are also written to `arguments.terms`. Those of padding are 0.
+  template <int kCount>
+  static void find(const Arguments& arguments, const Tile& tile, const int (&rows)[kCount],
+                   RowTerms (&terms)[kCount]) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) terms[i] = own_share(arguments, tile, tile.row(rows[i]));
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+#pragma unroll
+      for (int mask = 1; mask < kSharers; mask *= 2)
+        terms[i].delta += shuffle_xor(terms[i].delta, mask);
+      const auto [head, token] = tile.row(rows[i]);
+      if (sharer() == 0 && token < tile.tokens.end)
+        *tile.queries.row<RowTerms>(arguments.terms, head, token) = terms[i];
+    }
+  }
+
+ private:
+  static int sharer() { return threadIdx.x % kSharers; }
+
+  /// Loads are predicated rather than branched around, so that those of several rows overlap.
+  static RowTerms own_share(const Arguments& arguments, const Tile& tile, TileRow row) {
+    const bool exists = row.token < tile.tokens.end;
+    const auto number_in = [&](const HeadTensor& tensor, bool wanted) {
+      return exists && wanted ? *tile.queries.row<const float>(tensor, row.head, row.token) : 0;
+    };
+    const Data* out = tile.queries.row<const Data>(arguments.out, row.head, row.token);
+    const Data* grad_out = tile.queries.row<const Data>(arguments.grad_out, row.head, row.token);
+    const float lse = number_in(arguments.lse, true);
+    const float grad_lse =
+        number_in(arguments.grad_lse, sharer() == 0 && arguments.grad_lse.data != nullptr);
     float sum = 0;
 #pragma unroll
     for (int first = 0; first < Config::kHeadDim; first += kSharers * kPack) {
+      const int index = first + sharer() * kPack;
       Pack<Data, kPack> left;
       Pack<Data, kPack> right;
-      if (first + own_index < Config::kHeadDim) {
-        left.load(a + first + own_index);
-        right.load(b + first + own_index);
+      if (exists && index < Config::kHeadDim) {
+        left.load(out + index);
+        right.load(grad_out + index);
       }
 #pragma unroll
       for (int i = 0; i < kPack; ++i) sum = fmaf(widen(left.get(i)), widen(right.get(i)), sum);
     }
-    return sum;
+    // Every caller must get the same bits, so this product may not fuse with what follows.
+    return {__fmul_rn(lse, kLog2OfE), sum - grad_lse};
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include "attention/cuda/groups/roles.hpp"
 #include "attention/cuda/results.hpp"
+#include "attention/cuda/row_terms.hpp"
 
 namespace structjit::kernels {
 
@@ -34,7 +35,7 @@ class BackwardGroup {
       const int steps = pipe_.take_tile(number);
       if (steps == 0) break;
       const Tile& tile = pipe_.tile_note(number).tile;
-      if constexpr (!kOwnsKeys) read_own_terms(tile);
+      if constexpr (!kOwnsKeys) find_own_terms(tile);
       grad_own_.clear();
       grad_values_.clear();
 #pragma unroll 1
@@ -55,14 +56,9 @@ class BackwardGroup {
   }
 
  private:
-  void read_own_terms(const Tile& tile) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const auto [head, token] = tile.row(place_.row() + Scores::row_of(2 * half));
-      own_terms_[half] = token < tile.tokens.end
-                             ? *tile.queries.row<const RowTerms>(call_.terms, head, token)
-                             : RowTerms{};
-    }
+  void find_own_terms(const Tile& tile) {
+    const int rows[] = {place_.row() + Scores::row_of(0), place_.row() + Scores::row_of(2)};
+    AttentionTerms<Config>::find(call_, tile, rows, own_terms_);
   }
 
   /// Those of the query that element `i` belongs to.

@@ -79,7 +79,6 @@ class GroupPlan final : public CudaPlan {
             .flag("kBackward", !forward)
             .flag("kOwnsKeys", kind >= GroupPass::values)
             .flag("kSumsQueries", kind == GroupPass::all_gradients)
-
             .number("kPaddedDim", shape.padded_dim(bucket(), kind))
             .flag("kGradOwn", !forward && kind != GroupPass::values)
             .flag("kGradValues", kind == GroupPass::values || kind >= GroupPass::keys_and_values)
@@ -114,7 +113,11 @@ class GroupPlan final : public CudaPlan {
       return;
     }
     arguments.order = order_queries(bucket(), arguments, limits_of(of_queries_));
-    if (arguments.grad_q.data != nullptr) launch(of_queries_, arguments, {}, launcher);
+    if (arguments.grad_q.data != nullptr) {
+      launch(of_queries_, arguments, {}, launcher);
+    } else {
+      find_terms(arguments, launcher);
+    }
     const auto launch_keys = [&](const Pass& pass) {
       arguments.order = order_keys(bucket(), arguments, limits_of(pass));
       launch(pass, arguments, {}, launcher);
@@ -126,6 +129,7 @@ class GroupPlan final : public CudaPlan {
   }
 
   void backward_summed(AttentionArguments& arguments, Launcher& launcher) const {
+    find_terms(arguments, launcher);
     const int dim = of_keys_.shape.padded_dim(bucket(), of_keys_.kind);
     HeadTensor sums = scratch_rows(launcher, arguments.batch, arguments.heads, arguments.queries,
                                    dim, sizeof(float));

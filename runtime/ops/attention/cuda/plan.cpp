@@ -38,6 +38,11 @@ struct StagedTensor {
   }
 };
 
+void launch_rows(std::size_t kernel, int rows, AttentionArguments arguments, Launcher& launcher) {
+  arguments.order = order_rows(arguments.batch, arguments.heads, arguments.queries, rows);
+  launcher.launch(kernel, {arguments.order.blocks()}, &arguments);
+}
+
 /// Gathers copies into one launch.
 class Copies {
  public:
@@ -129,18 +134,17 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
 }
 
 void CudaPlan::issue_packed(AttentionArguments& arguments, Launcher& launcher) const {
-  const auto launch_rows = [&](std::size_t kernel, int rows) {
-    arguments.order = order_rows(arguments.batch, arguments.heads, arguments.queries, rows);
-    launcher.launch(kernel, {arguments.order.blocks()}, &arguments);
-  };
   if (bucket_.backward) {
     allocate_terms(arguments, launcher);
-    launch_rows(terms_, kernels::kTermsRows);
     backward(arguments, launcher);
   } else {
     forward(arguments, launcher);
-    if (arguments.splits > 1) launch_rows(merge_, kernels::kMergeRows);
+    if (arguments.splits > 1) launch_rows(merge_, kernels::kMergeRows, arguments, launcher);
   }
+}
+
+void CudaPlan::find_terms(const AttentionArguments& arguments, Launcher& launcher) const {
+  launch_rows(terms_, kernels::kTermsRows, arguments, launcher);
 }
 
 void CudaPlan::split_keys(AttentionArguments& arguments, Launcher& launcher) const {

@@ -24,9 +24,12 @@ class CudaPlan : public Plan {
   /// 0 they never are.
   CudaPlan(const AttentionProblem& bucket, const Target& target, int split);
 
-  // The tensors that these get have packed rows. Going backward, `terms` is filled in.
+  // The tensors that these get have packed rows. Going backward, `terms` has its scratch.
   virtual void forward(kernels::AttentionArguments& arguments, Launcher& launcher) const = 0;
   virtual void backward(kernels::AttentionArguments& arguments, Launcher& launcher) const = 0;
+
+  /// Fills in `terms`, for a backward pass in which no kernel owns the queries.
+  void find_terms(const kernels::AttentionArguments& arguments, Launcher& launcher) const;
 
   /// Sets `order.splits`, and takes scratch for the splits. They are joined after `forward`.
   void split_keys(kernels::AttentionArguments& arguments, Launcher& launcher) const;

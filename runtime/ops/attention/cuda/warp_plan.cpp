@@ -67,7 +67,11 @@ class WarpPlan final : public CudaPlan {
       launcher.launch(kernel, {arguments.order.blocks()}, &arguments);
     };
     arguments.order = order_queries(bucket(), arguments, limits_of(query_shape_));
-    if (arguments.grad_q.data != nullptr) launch(of_queries_);
+    if (arguments.grad_q.data != nullptr) {
+      launch(of_queries_);
+    } else {
+      find_terms(arguments, launcher);
+    }
     arguments.order = order_keys(bucket(), arguments, limits_of(key_shape_));
     if (of_values_ == of_keys_) {
       if (wants_key_gradients(arguments)) launch(of_keys_);
