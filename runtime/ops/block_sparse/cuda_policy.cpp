@@ -62,6 +62,13 @@ int band_for(const SpmmProblem& bucket, int columns) {
   return clamped(elements / columns / bucket.inner, 1, 4);
 }
 
+/// Whether narrow slabs would all be done in the time of the longest row, with none cut in pieces.
+bool waits_for_one_row(const SpmmProblem& bucket, const Target& target) {
+  constexpr std::int64_t kLongestUncut = 1024;
+  return bucket.longest_row <= kLongestUncut / bucket.tile &&
+         bucket.dense_columns / 64 <= bucket.longest_row * target.multiprocessors / bucket.tiles;
+}
+
 std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& target) {
   const auto tile = static_cast<int>(bucket.tile);
   // The widest slab that leaves a job for most multiprocessors. Stream-K cuts long rows in pieces.
@@ -75,6 +82,8 @@ std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& tar
 
   TileOffers offers(bucket.dtype(), tile, target);
   const int columns = std::min(slab, 256);
+  if (slab > 64 && waits_for_one_row(bucket, target))
+    offers.by_groups(64, std::min(tile, 64), tile == 128 ? 1 : 3);
   if (tile == 128) {
     offers.by_groups(columns, 64, 1);
     offers.by_groups(has_many_slabs ? columns : std::max(columns / 2, 32), 64, 1,
@@ -116,7 +125,6 @@ std::vector<Config> row_candidates(const SpmmProblem& bucket) {
     const bool queued = bucket.tile > 1 || across >= 8;
     return Config{"rows",
                   {{"threads", 128},
-
                    {"column_lanes", across},
                    {"entry_lanes", queued ? 32 / across : std::min(along, 32 / across)},
                    {"in_flight", in_flight},

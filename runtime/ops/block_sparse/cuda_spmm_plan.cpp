@@ -216,7 +216,6 @@ class RowPlan final : public SpmmPlan {
         kernel_(add(source()
                         .flag("kQueued", config["queued"] != 0)
                         .number("kThreads", config["threads"])
-
                         .number("kWidth", width_)
                         .number("kColumnLanes", config["column_lanes"])
                         .number("kEntryLanes", config["entry_lanes"])

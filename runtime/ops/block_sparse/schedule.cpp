@@ -29,11 +29,11 @@ std::int64_t run_count(const PatternSummary& summary, bool transposed) {
   return side_of(summary, transposed).pieces + block_rows_of(summary, transposed);
 }
 
-/// Short enough to make a few pieces for each multiprocessor, and long enough to be worth the
+/// Short enough to make two pieces for each multiprocessor, and long enough to be worth the
 /// partial result that a piece writes.
 std::int64_t piece_length_for(std::int64_t tile, std::int64_t tiles) {
   if (tile == 1) return std::max<std::int64_t>(64, ceil_div(tiles, 8192));
-  return std::max({256 / tile, std::int64_t{4}, ceil_div(tiles, 512)});
+  return std::max({256 / tile, std::int64_t{4}, ceil_div(tiles, 256)});
 }
 
 /// A stable counting sort of slots by their keys. `rows` gets the run of each key.
