@@ -31,32 +31,87 @@ struct ProductJobs {
   ProductArguments product;
   u32 row_tiles;
   u32 column_tiles;
+  u32 matrices_together;  ///< It divides their number, and is a multiple of any series.
   i64 part_depth;
   Matrices partials;  ///< Wide results for one part after another. Null if there is only one.
   void* parking;      ///< See ProductJob.
 
   /// The tiles that share a piece of the longer side come together, so that it is read once. Before
   /// even those come the `series` adjacent matrices whose results interleave.
-  [[nodiscard]] constexpr Place place_of(u32 job, u32 series) const {
+  [[nodiscard]] constexpr Place place_of(u32 job, u32 series = 1) const {
     const auto take = [&](u32 count) {
       const u32 digit = job % count;
       job /= count;
-      return static_cast<int>(digit);
+      return digit;
     };
     const bool is_wide = row_tiles < column_tiles;
-    const int member = take(series);
-    const int across = take(smallest(row_tiles, column_tiles));
-    const int first =
-        take(static_cast<u32>(product.result.count) / series) * static_cast<int>(series);
-    const int along = take(largest(row_tiles, column_tiles));
-    return {first + member, is_wide ? across : along, is_wide ? along : across,
-            static_cast<int>(job)};
+    u32 matrix = take(series);
+    const u32 across = take(smallest(row_tiles, column_tiles));
+    matrix += take(matrices_together / series) * series;
+    const u32 along = take(largest(row_tiles, column_tiles));
+    matrix += take(static_cast<u32>(product.result.count) / matrices_together) * matrices_together;
+    return {static_cast<int>(matrix), static_cast<int>(is_wide ? across : along),
+            static_cast<int>(is_wide ? along : across), static_cast<int>(job)};
   }
 };
 
-/// The side of a job's tile in the GPU's StridedProduct.
-inline constexpr int kStridedTile = 64;
-inline constexpr int kStridedThreads = 256;
+/// One step of one side of the GPU's StridedProduct, in shared memory. `bytes` are an element's.
+struct StridedSide {
+  int extent = 0;
+  int depth = 0;
+  int depth_in_line = 0;
+
+  [[nodiscard]] constexpr int lines() const { return depth_in_line != 0 ? extent : depth; }
+  [[nodiscard]] constexpr int length() const { return depth_in_line != 0 ? depth : extent; }
+  /// A warp reads 8 of the extent by 4 of the depth, or 8 by 8 of a 16-bit type. This puts them in
+  /// different banks.
+  [[nodiscard]] constexpr int pitch(int bytes) const {
+    if (bytes == 2) return length() + 8;
+    return length() + (depth_in_line != 0 ? 4 : 32 / bytes);
+  }
+  [[nodiscard]] constexpr int elements(int bytes) const { return lines() * pitch(bytes); }
+};
+
+/// A job of that kernel. All are ints, so that it can be written into the source.
+struct StridedTile {
+  static constexpr int kWarps = 4;
+  static constexpr int kThreads = 32 * kWarps;
+
+  StridedSide left{};
+  StridedSide right{};
+  int warps_down = 0;
+  int stages = 0;
+
+  [[nodiscard]] constexpr int warps_across() const { return kWarps / warps_down; }
+  /// In the end the sums take the place of the stages.
+  [[nodiscard]] constexpr int result_pitch() const { return right.extent + 9; }
+  [[nodiscard]] constexpr int shared_bytes(int bytes) const {
+    return largest(stages * (left.elements(bytes) + right.elements(bytes)) * bytes,
+                   left.extent * result_pitch() * largest(bytes, 4));
+  }
+};
+
+inline constexpr int kMostStridedProducts = 3;
+
+/// Those of the products that share a launch.
+struct StridedTiles {
+  int count = 0;
+  StridedTile at[kMostStridedProducts]{};
+};
+
+struct StridedArguments {
+  ProductJobs jobs[kMostStridedProducts];
+  u32 first_blocks[kMostStridedProducts];
+};
+
+/// For VectorGradients. The data are rows by features, and the data of either result may be null.
+struct FactorGradientArguments {
+  Matrices gradient;  ///< Of the outputs.
+  Matrices inputs;
+  Matrices weights;
+  Matrices grad_inputs;
+  Matrices grad_weights;
+};
 
 /// The width of a tile on the CPU, in vectors.
 inline constexpr int kVectorsInTile = 4;

@@ -100,6 +100,26 @@ DEVICE_TEST("monarch: no rows and few rows of floats") {
     check(stream, {DType::f32, rows, {2, 16, 1100}, {4, 20, 8}});
 }
 
+DEVICE_TEST("monarch: few rows and odd blocks") {
+  check(stream, {DType::f16, 1, {2, 1203, 1101}, {3, 67, 802}});
+  check(stream, {DType::c128, 7, {3, 301, 45}, {7, 150, 129}});
+  check(stream, {DType::f32, 2, {5, 3, 3}, {3, 1, 5}});
+}
+
+DEVICE_TEST("monarch: few rows in every placement") {
+  check_placements(stream, {DType::bf16, 3, {4, 37, 70}, {2, 41, 74}});
+  check_placements(stream, {DType::c64, 1, {3, 20, 17}});
+}
+
+DEVICE_TEST("monarch: a long depth is summed in parts, and gets its bias once") {
+  check(stream, {DType::f32, 11, {1, 9, 9001}});
+  check(stream, {DType::f64, 20, {2, 3001, 3}, {2, 5, 3001}});
+}
+
+DEVICE_TEST("monarch: blocks so large that they are taken one at a time") {
+  check(stream, {DType::bf16, many_rows(stream, 1030), {2, 1032, 8}, {2, 8, 1032}});
+}
+
 DEVICE_TEST("blockdiag: small blocks") { check(stream, {DType::bf16, 130, {48, 32, 32}}); }
 DEVICE_TEST("blockdiag: rectangular blocks") { check(stream, {DType::f16, 31, {20, 50, 12}}); }
 DEVICE_TEST("blockdiag: large blocks") { check(stream, {DType::f16, 140, {3, 130, 200}}); }

@@ -29,6 +29,15 @@ inline void start_short_copy(u32 to, const void* from, bool present) {
 #endif
 }
 
+/// The same for one element of 4, 8 or 16 bytes, from sm_80.
+template <class T>
+void start_element_copy(u32 to, const T* from, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+               :
+               : "r"(to), "l"(from), "n"(sizeof(T)), "r"(present ? int{sizeof(T)} : 0)
+               : "memory");
+}
+
 /// Closes a batch of this thread's copies.
 inline void commit_copies() {
 #if __CUDA_ARCH__ >= 800

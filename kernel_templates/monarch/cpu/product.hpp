@@ -23,7 +23,7 @@ class StridedProduct {
 
   static void run(const Arguments& jobs, i64 block) {
     const ProductArguments& product = jobs.product;
-    const ProductJobs::Place place = jobs.place_of(static_cast<u32>(block), 1);
+    const ProductJobs::Place place = jobs.place_of(static_cast<u32>(block));
     const i64 top = i64{place.row_tile} * kTileRows;
     const i64 left = i64{place.column_tile} * kTileColumns;
     const i64 first = place.part * jobs.part_depth;

@@ -2,7 +2,7 @@
 
 #include "common/cuda/entry.hpp"
 #include "common/cuda/warp_product.hpp"
-#include "monarch/arguments.hpp"
+#include "monarch/cuda/dealt.hpp"
 
 namespace structjit::kernels {
 
@@ -10,8 +10,7 @@ namespace structjit::kernels {
 /// strip or two of features, its warps share out the depth, and each lane loads packs of weights
 /// straight into its registers. Any order of the depth serves, if both sides have the same.
 ///
-/// `left` is the batch, and both sides have packed rows. Unless kDealt is 0, the features of all
-/// the matrices in a row are dealt out in turn to the kDealt matrices of the result.
+/// `left` is the batch, and both sides have packed rows.
 template <class Config>
 class FewRows {
   using Data = typename Config::Data;
@@ -118,16 +117,8 @@ class FewRows {
                     u32 first_row, u32 rows) {
     if (feature >= Config::kFeatures) return;
     const Matrices& result = arguments.result;
-    const Matrices& bias = arguments.bias;
-    const Sum offset = bias.data == nullptr
-                           ? Sum(0)
-                           : read_element<Data>(bias.data, bias.offset(matrix, 0, feature), false);
-    constexpr u32 kDealt = largest(Config::kDealt, 1);
-    const u32 overall = matrix * Config::kFeatures + feature;
-    Data* column =
-        static_cast<Data*>(result.data) +
-        (Config::kDealt == 0 ? result.offset(matrix, first_row, feature)
-                             : result.offset(overall % kDealt, first_row, overall / kDealt));
+    const Sum offset = bias_of<Data>(arguments.bias, matrix, feature);
+    Data* column = dealt_feature<Config>(result, matrix, first_row, feature);
 #pragma unroll
     for (u32 first = 0; first < kRows; first += kThreads / kOwnFeatures) {
       const u32 row = first + threadIdx.x / kOwnFeatures;

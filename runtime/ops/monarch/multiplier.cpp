@@ -1,10 +1,10 @@
 #include "runtime/ops/monarch/multiplier.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/core/dtype.hpp"
+#include "runtime/ops/monarch/product_jobs.hpp"
 
 namespace structjit::monarch {
 namespace {
@@ -13,9 +13,6 @@ using kernels::Matrices;
 using kernels::ProductJobs;
 
 constexpr std::string_view kName = "blockdiag_product";
-
-/// The CPU's parts must not depend on its number of threads.
-constexpr int kWantedCpuJobs = 64;
 
 int fitted(std::int64_t extent, int least, int most) {
   return static_cast<int>(std::clamp<std::int64_t>(ceil_power_of_two(extent), least, most));
@@ -48,10 +45,7 @@ Tiling tiling_for(const ProductShape& shape, DType dtype, const Config& largest,
 
 Multiplier::Multiplier(const ProductShape& shape, DType dtype, const Config& config,
                        const Target& target, const AddKernel& add)
-    : shape_(shape),
-      dtype_(dtype),
-      wanted_jobs_(target.kind == DeviceKind::cpu ? kWantedCpuJobs : 4 * target.multiprocessors),
-      shortest_part_(target.kind == DeviceKind::cpu ? 2048 : 256) {
+    : shape_(shape), dtype_(dtype) {
   KernelSource source = KernelSource().type("Data", dtype);
   if (target.kind == DeviceKind::cpu) {
     const int lanes = target.vector_bytes / real_size_of(dtype);
@@ -62,10 +56,6 @@ Multiplier::Multiplier(const ProductShape& shape, DType dtype, const Config& con
                       .number("kTileRows", tile_rows_)
                       .number("kRegisters", vector_registers_of(target))
                       .instantiate("monarch/cpu/product.hpp", "StridedProduct", kName));
-  } else if (config.kernel == "strided") {
-    tile_rows_ = tile_columns_ = kernels::kStridedTile;
-    kernel_ = add(source.instantiate("monarch/cuda/strided_product.hpp", "StridedProduct", kName,
-                                     kernels::kStridedThreads));
   } else {
     tiling_ = tiling_for(shape, dtype, config, target);
     tile_rows_ = tiling_->tile();
@@ -83,36 +73,23 @@ Multiplier::Multiplier(const ProductShape& shape, DType dtype, const Config& con
 }
 
 std::int64_t Multiplier::part_depth(std::int64_t tiles, std::int64_t depth) const {
-  constexpr std::int64_t kLongest = 8192;  // It bounds the rounding error.
   if (!sums_batch()) return depth;
   if (tiling_) return tiling_->part_depth(tiles, depth);
-  return std::clamp(round_up(depth * tiles / wanted_jobs_, shortest_part_), shortest_part_,
-                    kLongest);
+  constexpr int kWantedJobs = 64;           // The CPU's parts must not depend on its threads.
+  constexpr std::int64_t kShortest = 2048;  // A shorter one costs more to add up than it gains.
+  constexpr std::int64_t kLongest = 8192;   // It bounds the rounding error.
+  return std::clamp(round_up(depth * tiles / kWantedJobs, kShortest), kShortest, kLongest);
 }
 
 void Multiplier::issue(Launcher& launcher, const kernels::ProductArguments& product) const {
   const Matrices& result = product.result;
-  const std::int64_t down = ceil_div(result.rows, tile_rows_);
-  const std::int64_t across = ceil_div(result.columns, tile_columns_);
-  const std::int64_t tiles = result.count * down * across;
+  ProductJobs jobs = cut_into_tiles(product, {tile_rows_, tile_columns_}, shape_.series,
+                                    tiling_ ? DeviceKind::cuda : DeviceKind::cpu);
+  const std::int64_t tiles = tile_count(jobs);
   if (tiles == 0) return;
-  const std::int64_t depth = std::max<std::int64_t>(product.depth(), 1);
-  ProductJobs jobs{product,
-                   static_cast<kernels::u32>(down),
-                   static_cast<kernels::u32>(across),
-                   part_depth(tiles, depth),
-                   {},
-                   nullptr};
-  const std::int64_t parts = ceil_div(depth, jobs.part_depth);
-
-  const std::int64_t pitch = round_up(result.columns, 2);
-  const std::int64_t part_size = result.count * result.rows * pitch;
-  if (parts > 1) {
-    void* partials = launcher.scratch(parts * part_size * size_of(accumulator_of(dtype_)));
-    jobs.partials = {{partials, result.rows, result.columns, pitch, 1},
-                     parts * result.count,
-                     result.rows * pitch};
-  }
+  const std::int64_t depth = jobs.part_depth;
+  cut_into_parts(launcher, jobs, part_depth(tiles, depth), dtype_);
+  const std::int64_t parts = part_count(jobs);
   const bool stages_result = tiling_ && parts == 1 && shape_.series == 1;
   if (stages_result) jobs.product.result = staging_.output(launcher, result);
 
@@ -127,12 +104,7 @@ void Multiplier::issue(Launcher& launcher, const kernels::ProductArguments& prod
   }
 
   if (stages_result) staging_.finish(launcher, jobs.product.result, result);
-  if (parts == 1) return;
-  const std::array<kernels::SumAxis, 4> axes{{{result.columns, 1, result.column_stride},
-                                              {result.rows, pitch, result.row_stride},
-                                              {result.count, result.rows * pitch, result.stride},
-                                              {parts, part_size, 0}}};
-  sum_.issue(launcher, jobs.partials.data, result.data, axes);
+  add_up_parts(launcher, jobs, sum_);
 }
 
 void Multiplier::launch_tiles(Launcher& launcher, ProductJobs jobs, std::int64_t count) const {

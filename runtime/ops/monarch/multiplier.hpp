@@ -1,35 +1,18 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "monarch/arguments.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/common/tiling.hpp"
+#include "runtime/ops/monarch/product_shape.hpp"
 
 namespace structjit::monarch {
-
-/// What is known of a batched product before the call. One of its extents is the batch.
-struct ProductShape {
-  static constexpr std::int64_t kBatch = std::int64_t{1} << 40;
-
-  /// Which axis of a side is expected to be contiguous.
-  enum Along : bool { extent, depth };
-
-  std::int64_t rows;
-  Along left;
-  std::int64_t columns;
-  Along right;
-  std::int64_t terms;
-  int series = 1;  ///< See kernels::ProductJob.
-};
 
 /// The kernels of one batched product, under one of product_plan's Configs.
 class Multiplier {
  public:
-  using AddKernel = std::function<std::size_t(Kernel)>;
-
   Multiplier(const ProductShape& shape, DType dtype, const Config& config, const Target& target,
              const AddKernel& add);
 
@@ -43,11 +26,9 @@ class Multiplier {
 
   ProductShape shape_;
   DType dtype_;
-  int wanted_jobs_;
-  std::int64_t shortest_part_;  ///< Of the depth. A shorter one costs more to add up than it gains.
   int tile_rows_ = 0;
   int tile_columns_ = 0;
-  std::optional<Tiling> tiling_;  ///< Absent for "strided".
+  std::optional<Tiling> tiling_;  ///< Absent on the CPU.
   std::size_t kernel_ = 0;
   Staging staging_{};
   StridedSum sum_{};

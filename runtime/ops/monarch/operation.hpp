@@ -21,8 +21,10 @@ extern const OperationOf<BlockProblem, kBlockFields> kBlockdiagMultiply;
 std::vector<Config> cuda_candidates(const BlockProblem& bucket, const Target& target);
 std::shared_ptr<const void> set_up_trial(const BlockProblem& problem, Trial& trial);
 
-/// For the Configs "strided", on either back end, and "fma", "mma" and "wgmma".
+/// For the CPU's Config "strided", and for "fma", "mma" and "wgmma".
 std::unique_ptr<const Plan> product_plan(const BlockProblem& bucket, const Config& config,
+                                         const Target& target);
+std::unique_ptr<const Plan> strided_plan(const BlockProblem& bucket, const Config& config,
                                          const Target& target);
 /// For "fused" and "sliced".
 std::unique_ptr<const Plan> row_tile_plan(const BlockProblem& bucket, const Config& config,
@@ -31,6 +33,7 @@ std::unique_ptr<const Plan> wide_rows_plan(const BlockProblem& bucket, const Con
                                            const Target& target);
 /// The shared memory of that Plan's kernel.
 int wide_rows_bytes(const BlockProblem& bucket, int rows);
+/// For "few_rows" and "vectors".
 std::unique_ptr<const Plan> few_rows_plan(const BlockProblem& bucket, const Config& config,
                                           const Target& target);
 

@@ -6,11 +6,28 @@
 #include "common/arguments.hpp"
 #include "runtime/core/dtype.hpp"
 
-// Every Plan of this family takes any strides, any alignment and any number of rows.
+// Every Plan of this family takes any strides and any alignment. All but "vectors" take any
+// number of rows.
 namespace structjit::monarch {
 
 /// On any side of a factor.
 inline constexpr std::int64_t kMostFeatures = std::int64_t{1} << 30;
+
+/// The data as the first factor's blocks see them: `size` adjacent features each.
+inline kernels::Matrices in_runs(const kernels::Matrix& data, std::int64_t blocks,
+                                 std::int64_t size) {
+  return {{data.data, data.rows, size, data.row_stride, data.column_stride},
+          blocks,
+          size * data.column_stride};
+}
+
+/// As the second factor's see them: each has one feature of every `blocks`.
+inline kernels::Matrices in_turns(const kernels::Matrix& data, std::int64_t blocks,
+                                  std::int64_t size) {
+  return {{data.data, data.rows, size, data.row_stride, blocks * data.column_stride},
+          blocks,
+          data.column_stride};
+}
 
 struct BlockProblem {
   DType dtype;
@@ -33,6 +50,20 @@ struct BlockProblem {
     return static_cast<double>(middle_features()) *
            static_cast<double>(inputs + (monarch ? second_outputs : 0));
   }
+
+  // Rows of data, as one side of a factor's blocks.
+  [[nodiscard]] kernels::Matrices as_first_inputs(const kernels::Matrix& data) const {
+    return in_runs(data, blocks, inputs);
+  }
+  [[nodiscard]] kernels::Matrices as_first_outputs(const kernels::Matrix& data) const {
+    return in_runs(data, blocks, outputs);
+  }
+  [[nodiscard]] kernels::Matrices as_second_inputs(const kernels::Matrix& data) const {
+    return in_turns(data, second_blocks, second_inputs());
+  }
+  [[nodiscard]] kernels::Matrices as_second_outputs(const kernels::Matrix& data) const {
+    return in_turns(data, second_blocks, second_outputs);
+  }
 };
 
 /// A Plan's operands. Data are rows by features.
@@ -46,21 +77,5 @@ struct BlockCall {
   std::optional<kernels::Matrices> grad_first{};
   std::optional<kernels::Matrices> grad_second{};
 };
-
-/// The data as the first factor's blocks see them: `size` adjacent features each.
-inline kernels::Matrices in_runs(const kernels::Matrix& data, std::int64_t blocks,
-                                 std::int64_t size) {
-  return {{data.data, data.rows, size, data.row_stride, data.column_stride},
-          blocks,
-          size * data.column_stride};
-}
-
-/// As the second factor's see them: each has one feature of every `blocks`.
-inline kernels::Matrices in_turns(const kernels::Matrix& data, std::int64_t blocks,
-                                  std::int64_t size) {
-  return {{data.data, data.rows, size, data.row_stride, blocks * data.column_stride},
-          blocks,
-          data.column_stride};
-}
 
 }  // namespace structjit::monarch

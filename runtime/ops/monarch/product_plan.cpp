@@ -1,20 +1,14 @@
-// Both passes as a few batched products.
-//
-// What lies between a Monarch matrix's factors is kept feature by feature. The permutation between
-// them is then only a choice of strides.
+// Both passes as a few batched products, one after another.
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/monarch/multiplier.hpp"
 #include "runtime/ops/monarch/operation.hpp"
+#include "runtime/ops/monarch/products.hpp"
 
 namespace structjit::monarch {
 namespace {
 
-using kernels::Matrices;
 using kernels::Matrix;
-using enum ProductShape::Along;
-
-constexpr std::int64_t kBatch = ProductShape::kBatch;
 
 /// Otherwise the CPU takes the second factor's interleaved features one at a time.
 bool transposes_on_cpu(const BlockProblem& bucket) {
@@ -31,7 +25,10 @@ std::int64_t cpu_pitch(std::int64_t rows, int element_bytes) {
 class ProductPlan : public Plan {
  protected:
   ProductPlan(const BlockProblem& bucket, Config config, Target target)
-      : bucket_(bucket), config_(std::move(config)), target_(std::move(target)) {}
+      : bucket_(bucket),
+        shapes_(bucket, true),
+        config_(std::move(config)),
+        target_(std::move(target)) {}
 
   Multiplier multiplier(const ProductShape& shape) {
     return {shape, bucket_.dtype, config_, target_,
@@ -48,26 +45,14 @@ class ProductPlan : public Plan {
   /// Scratch with the rows of `like`, and any more that fill a pack.
   Matrix by_features(Launcher& launcher, const Matrix& like, std::int64_t features) const {
     const int size = size_of(bucket_.dtype);
-    const std::int64_t rows =
-        round_up(like.rows, config_.kernel == "strided" ? 1 : kPackBytes / size);
-    const std::int64_t pitch = target_.kind == DeviceKind::cpu ? cpu_pitch(rows, size) : rows;
+    const bool on_cpu = target_.kind == DeviceKind::cpu;
+    const std::int64_t rows = on_cpu ? like.rows : round_up(like.rows, kPackBytes / size);
+    const std::int64_t pitch = on_cpu ? cpu_pitch(rows, size) : rows;
     return {launcher.scratch(pitch * features * size), rows, features, 1, pitch};
   }
 
-  [[nodiscard]] Matrices first_inputs(const Matrix& data) const {
-    return in_runs(data, bucket_.blocks, bucket_.inputs);
-  }
-  [[nodiscard]] Matrices first_outputs(const Matrix& data) const {
-    return in_runs(data, bucket_.blocks, bucket_.outputs);
-  }
-  [[nodiscard]] Matrices second_inputs(const Matrix& data) const {
-    return in_turns(data, bucket_.second_blocks, bucket_.second_inputs());
-  }
-  [[nodiscard]] Matrices second_outputs(const Matrix& data) const {
-    return in_turns(data, bucket_.second_blocks, bucket_.second_outputs);
-  }
-
   BlockProblem bucket_;
+  ProductShapes shapes_;
 
  private:
   Config config_;
@@ -77,13 +62,11 @@ class ProductPlan : public Plan {
 class BlockdiagPlan final : public ProductPlan {
  public:
   BlockdiagPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : ProductPlan(bucket, config, target),
-        product_(multiplier({kBatch, depth, bucket.outputs, depth, bucket.inputs})) {}
+      : ProductPlan(bucket, config, target), product_(multiplier(shapes_.first_by_rows)) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const BlockCall*>(operands);
-    product_.issue(launcher, {first_inputs(call.x), call.first, first_outputs(call.y),
-                              first_outputs(call.bias)});
+    product_.issue(launcher, Products{bucket_, call}.first_by_rows());
   }
 
  private:
@@ -95,10 +78,8 @@ class BackwardPlan : public ProductPlan {
  public:
   BackwardPlan(const BlockProblem& bucket, const Config& config, const Target& target)
       : ProductPlan(bucket, config, target),
-        of_first_(multiplier(
-            {bucket.outputs, bucket.monarch ? depth : extent, bucket.inputs, extent, kBatch})),
-        of_x_(multiplier(
-            {kBatch, bucket.monarch ? extent : depth, bucket.inputs, extent, bucket.outputs})) {}
+        of_first_(multiplier(shapes_.of_first)),
+        of_x_(multiplier(shapes_.of_x)) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const BlockCall*>(operands);
@@ -107,18 +88,9 @@ class BackwardPlan : public ProductPlan {
 
  protected:
   void through_first(Launcher& launcher, const BlockCall& call, const Matrix& gradient) const {
-    if (call.grad_first) {
-      of_first_.issue(launcher, {.left = first_outputs(gradient).each_transposed(),
-                                 .right = first_inputs(call.x).each_transposed(),
-                                 .result = *call.grad_first,
-                                 .conjugates_right = true});
-    }
-    if (call.grad_x) {
-      of_x_.issue(launcher, {.left = first_outputs(gradient),
-                             .right = call.first.each_transposed(),
-                             .result = first_inputs(*call.grad_x),
-                             .conjugates_right = true});
-    }
+    const Products products{bucket_, call};
+    if (const auto product = products.of_first(gradient)) of_first_.issue(launcher, *product);
+    if (const auto product = products.of_x(gradient)) of_x_.issue(launcher, *product);
   }
 
  private:
@@ -141,33 +113,34 @@ class MonarchPlan final : public ProductPlan {
   MonarchPlan(const BlockProblem& bucket, const Config& config, const Target& target)
       : ProductPlan(bucket, config, target),
         series_(series_for(bucket, config, target)),
-        first_(multiplier({bucket.outputs, depth, kBatch, depth, bucket.inputs})),
-        second_(multiplier(series_ > 0 ? ProductShape{kBatch, extent, bucket.second_outputs, depth,
-                                                      bucket.second_inputs(), series_}
-                                       : ProductShape{bucket.second_outputs, depth, kBatch, extent,
-                                                      bucket.second_inputs()})),
+        first_(multiplier(shapes_.first_by_features)),
+        second_(multiplier(second_shape())),
         staging_(staging()) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const BlockCall*>(operands);
+    const Products products{bucket_, call};
     const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
-    first_.issue(launcher,
-                 {call.first, first_inputs(call.x), first_outputs(middle).each_transposed()});
-
-    const Matrices bias = second_outputs(call.bias);
+    first_.issue(launcher, products.first_by_features(middle));
     if (series_ == 0) {
       const Matrix y = by_features(launcher, call.x, bucket_.out_features());
-      second_.issue(launcher, {call.second, second_inputs(middle),
-                               second_outputs(y).each_transposed(), bias.each_transposed()});
+      second_.issue(launcher, products.second_by_features(middle, y));
       staging_->copy(launcher, y, call.y);
     } else {
-      const Matrices y = series_ > 1 ? staging_->output(launcher, call.y) : call.y;
-      second_.issue(launcher, {second_inputs(middle), call.second, second_outputs(y), bias});
+      const kernels::Matrices y = series_ > 1 ? staging_->output(launcher, call.y) : call.y;
+      second_.issue(launcher, products.second_by_rows(middle, y));
       if (series_ > 1) staging_->finish(launcher, y, call.y);
     }
   }
 
  private:
+  [[nodiscard]] ProductShape second_shape() const {
+    if (series_ == 0) return shapes_.second_by_features;
+    ProductShape shape = shapes_.second_by_rows;
+    shape.series = series_;
+    return shape;
+  }
+
   int series_;
   Multiplier first_;
   Multiplier second_;
@@ -178,11 +151,9 @@ class MonarchBackwardPlan final : public BackwardPlan {
  public:
   MonarchBackwardPlan(const BlockProblem& bucket, const Config& config, const Target& target)
       : BackwardPlan(bucket, config, target),
-        first_(multiplier({bucket.outputs, depth, kBatch, depth, bucket.inputs})),
-        of_second_(
-            multiplier({bucket.second_outputs, depth, bucket.second_inputs(), depth, kBatch})),
-        of_middle_(
-            multiplier({bucket.second_inputs(), extent, kBatch, extent, bucket.second_outputs})),
+        first_(multiplier(shapes_.first_by_features)),
+        of_second_(multiplier(shapes_.of_second)),
+        of_middle_(multiplier(shapes_.of_middle)),
         staging_(staging()) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
@@ -194,19 +165,13 @@ class MonarchBackwardPlan final : public BackwardPlan {
     }
     // It holds the first factor's result, and then that result's gradient.
     const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
-    if (call.grad_second) {
-      first_.issue(launcher,
-                   {call.first, first_inputs(call.x), first_outputs(middle).each_transposed()});
-      of_second_.issue(launcher, {.left = second_outputs(gradient).each_transposed(),
-                                  .right = second_inputs(middle).each_transposed(),
-                                  .result = *call.grad_second,
-                                  .conjugates_right = true});
+    const Products products{bucket_, call};
+    if (const auto of_second = products.of_second(gradient, middle)) {
+      first_.issue(launcher, products.first_by_features(middle));
+      of_second_.issue(launcher, *of_second);
     }
     if (!call.grad_first && !call.grad_x) return;
-    of_middle_.issue(launcher, {.left = call.second.each_transposed(),
-                                .right = second_outputs(gradient),
-                                .result = second_inputs(middle).each_transposed(),
-                                .conjugates_left = true});
+    of_middle_.issue(launcher, products.of_middle(gradient, middle));
     through_first(launcher, call, middle);
   }
 

@@ -9,8 +9,9 @@
 //
 //   few_rows         A block makes at most `strips` times 16 features of `rows` rows, with at
 //                    most `warps` warps, which keep `in_flight` steps of loads going.
-//   fused            A block of `warps` warps keeps `rows` whole rows on chip, through both
-//   factors,
+//   vectors          For at most `rows` rows. A warp makes `lines` features, and a block of at most
+//                    `warps` warps makes gradients. A thread loads about `in_flight` words at once.
+//   fused            A block of `warps` warps keeps `rows` whole rows on chip through both factors,
 //                    in at most `stages` buffers. A warp multiplies `warp_rows` of them at once.
 //                    `occupancy` blocks stay on each multiprocessor.
 //   sliced           The same for a backward pass that takes one factor at a time, and at most
@@ -18,7 +19,9 @@
 //   wide_rows        A block of `threads` keeps `rows` whole rows of a wider type on chip.
 //   fma, mma, wgmma  Batched products, in jobs of at most `rows` by `columns`. With `interleaves`,
 //                    the second factor stores straight to the result.
-//   strided          Batched products of doubles and complex numbers.
+//   strided          Batched products that take their operands where they lie, in steps of `depth`
+//                    through at most `stages` buffers. A thread has at most `sums` sums. With
+//                    `interleaves`, the result or its gradient is not transposed through scratch.
 namespace structjit::monarch {
 namespace {
 
@@ -29,22 +32,57 @@ class BlockPolicy {
 
   std::vector<Config> candidates() {
     constexpr std::int64_t kFewRows = 32;
-    if (!bucket_.backward && bucket_.rows <= kFewRows) offer_few_rows();
-    if (fills_gpu_by_rows()) offer_whole_rows();
-    offer_products();
+    if (prefers_vectors()) offer_vectors();
+    if (!bucket_.backward && bucket_.rows <= kFewRows && has_packed_blocks()) offer_few_rows();
+    if (bucket_.rows <= kMostVectors) offer_vectors();
+    if (bucket_.rows >= 4 * target_.multiprocessors) offer_whole_rows();
+    if (is_16_bit(bucket_.dtype)) {
+      offer_narrow_products();
+    } else {
+      offer_strided(has_fast_doubles());
+      if (bucket_.dtype == DType::f32) offer_tiled_products();
+      offer_strided(false);
+    }
     offer_whole_rows();
     return configs_;
   }
 
  private:
+  static constexpr std::int64_t kMostVectors = 8;
+
   [[nodiscard]] bool has(Tier tier) const {
     return is_16_bit(bucket_.dtype) && tier_of(target_) >= tier;
   }
 
-  /// A fused block reads all the weights, which is slow if they are many and the blocks are few.
-  [[nodiscard]] bool fills_gpu_by_rows() const {
-    constexpr double kFewWeights = 1 << 17;
-    return bucket_.weights() <= kFewWeights || bucket_.rows >= 4 * target_.multiprocessors;
+  /// The others run float64 at a small fraction of the rate of float32.
+  [[nodiscard]] bool has_fast_doubles() const {
+    return target_.architecture == "sm_80" || target_.architecture == "sm_90a";
+  }
+
+  /// Otherwise the kernels that move 16 bytes at a time need copies of the weights and the data.
+  [[nodiscard]] bool has_packed_blocks() const {
+    const int pack = kPackBytes / size_of(bucket_.dtype);
+    return bucket_.inputs % pack == 0 &&
+           (bucket_.monarch ? bucket_.second_inputs() : bucket_.outputs) % pack == 0;
+  }
+
+  /// The elements that a factor makes.
+  [[nodiscard]] std::int64_t elements() const {
+    return std::min<std::int64_t>(bucket_.rows, 1 << 20) * bucket_.middle_features();
+  }
+
+  [[nodiscard]] bool prefers_vectors() const {
+    return !is_16_bit(bucket_.dtype) && bucket_.rows <= 2;
+  }
+
+  /// A block that keeps whole rows reads all the weights, which is slow unless their blocks are
+  /// small.
+  [[nodiscard]] bool has_small_blocks() const {
+    const bool is_wide = !is_16_bit(bucket_.dtype);
+    const std::int64_t largest_block = is_wide && has_fast_doubles() ? 256 / size_of(bucket_.dtype)
+                                       : is_wide                     ? 128
+                                                                     : 64;
+    return bucket_.weights() <= static_cast<double>(2 * largest_block * bucket_.middle_features());
   }
 
   void offer(const Config& config) {
@@ -62,6 +100,17 @@ class BlockPolicy {
             {"strips", tensor_cores ? 2 : 1},
             {"in_flight", tensor_cores || rows <= 4 ? 4 : 2},
             {"tensor_cores", tensor_cores}}});
+  }
+
+  void offer_vectors() {
+    // Narrow elements need more threads to keep as many bytes on their way.
+    const bool is_crowded = bucket_.backward && is_16_bit(bucket_.dtype) && bucket_.rows <= 4;
+    Config config{"vectors",
+                  {{"rows", static_cast<int>(bucket_.rows)},
+                   {"lines", 2},
+                   {"in_flight", is_crowded ? 8 : 16}}};
+    if (bucket_.backward) config.parameters["warps"] = is_crowded ? 32 : 16;
+    offer(config);
   }
 
   /// A tile has about `elements`, of `features` features. Says whether it fits.
@@ -102,9 +151,9 @@ class BlockPolicy {
     const auto threads = static_cast<int>(std::min(round_up(shares, 32), kMostThreads));
     const auto most_rows = static_cast<int>(kUnitsOfSums / ceil_div(shares, threads));
     // Half the rows read the weights twice as often, but twice as many blocks fit.
-    for (const int cut : {1, 2}) {
+    for (const int cut : {2, 1}) {
       const int rows = most_rows / cut / pack * pack;
-      if (rows < 8) return;
+      if (rows < 8) continue;
       const int fitting = target_.shared_memory_limit / (wide_rows_bytes(bucket_, rows) + 1024);
       const int blocks = std::min(fitting, static_cast<int>(cut * kMostThreads / threads));
       if (blocks > 0)
@@ -113,19 +162,44 @@ class BlockPolicy {
   }
 
   void offer_whole_rows() {
-    if (!bucket_.monarch) return;
+    if (!bucket_.monarch || !has_small_blocks()) return;
     if (has(Tier::mma)) offer_row_tiles();
     if (!is_16_bit(bucket_.dtype) && !bucket_.backward) offer_wide_rows();
   }
 
-  void offer_products() {
-    if (size_of(bucket_.dtype) > 4) {
-      offer({"strided"});
-      return;
+  void offer_strided(bool tensor_cores) {
+    const DType dtype = bucket_.dtype;
+    const int most_sums = is_complex(dtype) ? 16 : 32;
+    const bool is_small = elements() < std::int64_t{most_sums} * 128 * target_.multiprocessors;
+    Config config{"strided",
+                  {{"tensor_cores", tensor_cores},
+                   {"sums", is_small ? most_sums / 2 : most_sums},
+                   {"depth", is_16_bit(dtype) ? 32 : 16},
+                   {"stages", is_16_bit(dtype) ? 2 : 4}}};
+    if (bucket_.monarch) {
+      // Each block has only a small share of a sector, which is slow unless there are few sectors.
+      constexpr std::int64_t kFewSectors = 1 << 23;
+      config.parameters["interleaves"] =
+          bucket_.second_blocks <= 4 ||
+          elements() * std::min<std::int64_t>(bucket_.second_blocks, 32) <= kFewSectors;
     }
+    offer(config);
+  }
+
+  /// The strided products are slower than the others, but need fewer launches and no copies.
+  void offer_narrow_products() {
+    constexpr std::int64_t kFewRows = 64;
+    const double multiply_adds = bucket_.weights() * static_cast<double>(bucket_.rows);
+    const double break_even = (has_packed_blocks() ? 1 << 26 : 1 << 29);
+    const bool copies_dominate = !has_packed_blocks() && bucket_.rows <= kFewRows;
+    if (has(Tier::mma) && (copies_dominate || multiply_adds <= break_even)) offer_strided(true);
+    offer_tiled_products();
+    if (has(Tier::mma) && multiply_adds <= 8 * break_even) offer_strided(true);
+  }
+
+  void offer_tiled_products() {
     // The largest job that leaves one for most multiprocessors.
-    const std::int64_t area = std::min<std::int64_t>(bucket_.rows, 1 << 20) *
-                              bucket_.middle_features() * 4 / 3 / target_.multiprocessors;
+    const std::int64_t area = elements() * 4 / 3 / target_.multiprocessors;
     const int rows = area >= 128 * 128 ? 128 : 64;
     const int columns = area >= 128 * 256 ? 256 : area >= 64 * 128 ? 128 : 64;
     if (has(Tier::wgmma)) {

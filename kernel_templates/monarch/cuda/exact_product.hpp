@@ -1,0 +1,126 @@
+#pragma once
+
+#include "common/cuda/warp_product.hpp"
+
+// One warp adds kDepth terms to each of its sums, which lie as in a Strip. The two sides are
+// StagedSides that start at the warp's own corner. No operand is rounded.
+namespace structjit::kernels {
+
+/// With multiply-adds, on any GPU.
+template <class Data>
+struct ExactFma {
+  using Sum = Wide<Data>;
+  static constexpr int kDepth = 1;
+
+  static Wide<Data> rounded(Sum sum) { return sum; }
+
+  template <int kStrips, int kCount, class Left, class Right>
+  static void add(Sum (&sums)[kStrips][kCount], const Left& left, const Right& right) {
+    const Left rows = left.from(lane_index() / 4, 0);
+    const Right columns = right.from(lane_index() % 4 * 2, 0);
+#pragma unroll
+    for (int i = 0; i < kStrips * kCount; ++i) {
+      Sum& sum = sums[i / kCount][i % kCount];
+      sum = multiply_add(rows[i / kCount * kStripRows + i / 2 % 2 * 8],
+                         columns[i % kCount / 4 * 8 + i % 2], sum);
+    }
+  }
+};
+
+/// With tensor cores, for 16-bit types, from sm_80.
+template <class Data>
+struct NarrowMma {
+  using Sum = float;
+  static constexpr int kDepth = 16;
+
+  static float rounded(Sum sum) { return sum; }
+
+  template <int kStrips, int kCount, class Left, class Right>
+  static void add(Sum (&sums)[kStrips][kCount], const Left& left, const Right& right) {
+    static_assert(kCount % 8 == 0);
+    Square rows[kStrips];
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip)
+      rows[strip] = Mma::load<false>(left, strip * kStripRows, 0);
+#pragma unroll
+    for (int first = 0; first < kCount; first += 8) {
+      const Square columns = Mma::load<true>(right, 2 * first, 0);
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) {
+        Mma::add_block<Data>(sums[strip] + first, rows[strip], columns.words);
+        Mma::add_block<Data>(sums[strip] + first + 4, rows[strip], columns.words + 2);
+      }
+    }
+  }
+};
+
+/// With tensor cores, for the wider types. They are multiplied and summed in float64, which sm_80
+/// and sm_90 do as fast as they do multiply-adds in float32.
+template <class Data>
+struct DoubleMma {
+  using Sum = Conditional<kIsComplex<Data>, Complex<double>, double>;
+  static constexpr int kDepth = 4;
+
+  static Data rounded(Sum sum) { return convert<Data>(sum); }
+
+  template <int kStrips, int kCount, class Left, class Right>
+  static void add(Sum (&sums)[kStrips][kCount], const Left& left, const Right& right) {
+    const Left own_left = left.from(lane_index() / 4, lane_index() % 4);
+    const Right own_right = right.from(lane_index() / 4, lane_index() % 4);
+    Sum rows[2 * kStrips];
+#pragma unroll
+    for (int i = 0; i < 2 * kStrips; ++i) rows[i] = convert<Sum>(own_left[8 * i]);
+#pragma unroll
+    for (int block = 0; block < kCount / 4; ++block) {
+      const Sum column = convert<Sum>(own_right[8 * block]);
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip)
+        add_block(sums[strip] + 4 * block, rows[2 * strip], rows[2 * strip + 1], column);
+    }
+  }
+
+ private:
+  template <class To, class From>
+  static To convert(From value) {
+    if constexpr (kIsComplex<To>) {
+      return To(value.re, value.im);
+    } else {
+      return value;
+    }
+  }
+
+  static void add_block(double* sums, double upper, double lower, double column) {
+#if __CUDA_ARCH__ >= 900
+    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
+        " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+        : "d"(upper), "d"(lower), "d"(column));
+#else
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+      asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+          : "+d"(sums[i]), "+d"(sums[i + 1])
+          : "d"(i == 0 ? upper : lower), "d"(column));
+    }
+#endif
+  }
+
+  static void add_block(Complex<double>* sums, Complex<double> upper, Complex<double> lower,
+                        Complex<double> column) {
+    double re[4] = {sums[0].re, sums[1].re, sums[2].re, sums[3].re};
+    double im[4] = {sums[0].im, sums[1].im, sums[2].im, sums[3].im};
+    add_block(re, upper.re, lower.re, column.re);
+    add_block(im, upper.re, lower.re, column.im);
+    add_block(re, upper.im, lower.im, -column.im);
+    add_block(im, upper.im, lower.im, column.re);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[i] = {re[i], im[i]};
+  }
+};
+
+template <class Data, bool kTensorCores>
+using ExactProduct =
+    Conditional<kTensorCores, Conditional<kIs16Bit<Data>, NarrowMma<Data>, DoubleMma<Data>>,
+                ExactFma<Data>>;
+
+}  // namespace structjit::kernels
