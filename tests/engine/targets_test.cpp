@@ -49,6 +49,7 @@ constexpr std::array kProblems{
     R"({"op":"block_mask","from_lists":true})",
     R"({"op":"fft","points":1024,"signals":16384})",
     R"({"op":"fft","dtype":"f64","kind":"dct2","padded":true,"points":64})",
+    R"({"op":"fft","padded":true,"points":256,"signals":16384})",
     R"({"op":"fftconv","dtype":"bf16","pass":"gelu","points":128})",
     R"({"op":"welch","points":128})",
     R"({"op":"fft_steps"})",
@@ -57,6 +58,7 @@ constexpr std::array kProblems{
     R"({"op":"blockdiag_multiply","dtype":"f16","backward":true,"blocks":32,"outputs":32,"inputs":32,
         "monarch":true,"second_blocks":32,"second_outputs":32,"rows":4096})",
     R"({"op":"blockdiag_multiply","dtype":"c64","blocks":2,"inputs":100,"monarch":true})",
+    R"({"op":"blockdiag_multiply","dtype":"f16","backward":true,"blocks":2,"outputs":27,"inputs":27,"rows":2})",
     R"({"op":"diag_mult","dtype":"c64","summed":true})"};
 
 int number_before(const std::string& log, const std::string& words) {

@@ -265,6 +265,43 @@ DEVICE_TEST("fft: many signals of a few hundred doubles, with small primes and w
   }
 }
 
+DEVICE_TEST("fft: each radix first and later, and large primes in every round") {
+  for (const int64_t n : {11 * 13, 13 * 13, 14 * 14, 15 * 15, 12 * 12, 9 * 9 * 11, 3 * 16 * 16,
+                          2 * 127, 17 * 19, 23 * 29, 3 * 17 * 17, 7 * 7 * 17})
+    check(stream, {Transform::fft, {5, n}});
+  check(stream, {Transform::fft, {2, 17 * 17 * 19}});
+}
+
+DEVICE_TEST("fft: enough signals to fill each block, and leave the last one part empty") {
+  for (const int64_t n : {3, 23, 48, 150, 202}) {
+    const int64_t signals = 400'000 / n | 1;
+    check(stream, {Transform::ifft, {signals, n}});
+    check(stream, {Transform::rfft, {signals, n}});
+    check(stream, {Transform::irfft, {n, signals}, {.axis = 0}});
+  }
+  check(stream, {Transform::rfft, {1000, 45, 3}, {.axis = 1}});
+}
+
+DEVICE_TEST("fft: every kind, of lengths with small factors that are too long for a block") {
+  check_kinds(stream, DType::f32, {44100, 45 * 19 * 49});
+}
+
+DEVICE_TEST("fft: long lengths with small factors, cropped, padded and along each axis") {
+  for (const int axis : {0, 1}) {
+    for (const int64_t length : {47000, 49000}) {
+      const Dims shape = axis == 0 ? Dims{length, 3} : Dims{2, length, 2};
+      check(stream, {Transform::fft, shape, {.axis = axis, .n = 48000}});
+      check(stream, {Transform::rfft, shape, {.axis = axis, .n = 48000}});
+    }
+  }
+}
+
+DEVICE_TEST("fft: a prime length, in a few signals and in many") {
+  for (const auto& [signals, n] :
+       {std::pair<int64_t, int64_t>(2, 1021), {600, 1021}, {2, 16411}, {19, 16411}})
+    check(stream, {Transform::ifft, {signals, n}});
+}
+
 DEVICE_TEST("fft: many signals, for several workers, along each axis") {
   check(stream, {Transform::rfft, {1001, 400}});
   check(stream, {Transform::ifft, {2, 360, 301}, {.axis = 1}});

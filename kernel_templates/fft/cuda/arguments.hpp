@@ -7,9 +7,10 @@ namespace structjit::kernels {
 
 inline constexpr int kElementwiseThreads = 256;
 
-/// A transform that is too long for one block is a matrix of `kRows` rows. Its columns are
-/// transformed first, into `between`, and then its rows.
-enum class Stage { whole, columns, rows };
+/// A transform that is too long for one block is a matrix. Its columns are
+/// transformed first, into `between`, and then its rows. A convolution takes the rows back in the
+/// same pass, and then the columns.
+enum class Stage { whole, columns, rows, columns_back };
 
 /// What a Pass does with `filter`.
 enum class Filtering {

@@ -13,6 +13,7 @@ using Twist = Ramp<typename Config::Real, Config::kPoints, Config::kRadix, kDire
 template <class Config>
 struct TwistedSource : PassEnd<Config> {
   using End = PassEnd<Config>;
+  static constexpr bool kLeavesTwist = Config::kStage == Stage::whole;
 
   void read(typename End::Point (&values)[End::kCount], int first) const {
     typename End::Real samples[End::kCount];
@@ -23,7 +24,8 @@ struct TwistedSource : PassEnd<Config> {
         });
     const Twist<Config, 1> twist(first);
 #pragma unroll
-    for (int r = 0; r < End::kCount; ++r) values[r] = twist[r] * samples[r];
+    for (int r = 0; r < End::kCount; ++r)
+      values[r] = kLeavesTwist ? typename End::Point(samples[r], 0) : twist[r] * samples[r];
   }
 };
 
@@ -31,25 +33,47 @@ template <class Config>
 struct TapSource : PassEnd<Config> {
   using End = PassEnd<Config>;
   using Real = typename End::Real;
+  using Data = typename Config::Data;
 
   void read(typename End::Point (&values)[End::kCount], int first) const {
+    const PassArguments& arguments = this->arguments;
+    const Taps& taps = arguments.taps;
+    Real after[End::kCount] = {};
+    Real before[End::kCount] = {};
+    const int earliest = 1 - arguments.lags_before;
+    const int latest = arguments.lags_after - 1;
+    const int wrapped = first - End::kPoints;
+    add_taps<1>(after, taps.forward, first, max(earliest, 0), latest);
+    add_taps<1>(before, taps.forward, taps.period + wrapped, taps.period + earliest, taps.period);
+    add_taps<-1>(after, taps.reversed, taps.period - first, taps.period - latest, taps.period - 1);
+    add_taps<-1>(before, taps.reversed, -wrapped, 1, -earliest);
+    if (first == 0 && earliest <= 0 && latest >= 0 && !taps.drops_first_reversed)
+      after[0] += this->template signal<Data>(taps.reversed).get(0);
+
     const Twist<Config, 1> twist(first);
 #pragma unroll
-    for (int r = 0; r < End::kCount; ++r) {
-      const int lag = first + r * End::kStep;
-      values[r] = twist[r] * typename End::Point(tap(lag), -tap(lag - End::kPoints));
-    }
+    for (int r = 0; r < End::kCount; ++r)
+      values[r] = twist[r] * typename End::Point(after[r], -before[r]);
   }
 
  private:
-  Real tap(int lag) const {
-    const Taps& taps = this->arguments.taps;
-    if (lag <= -this->arguments.lags_before || lag >= this->arguments.lags_after) return 0;
-    const Real forward = this->template signal<typename Config::Data>(taps.forward)
-                             .get(lag < 0 ? lag + taps.period : lag);
-    if (lag == 0 && taps.drops_first_reversed) return forward;
-    return forward + this->template signal<typename Config::Data>(taps.reversed)
-                         .get(lag > 0 ? taps.period - lag : -lag);
+  /// Adds the taps from position `start` on, in kDirection, that lie from `lowest` to `highest`.
+  /// No branch lies between their loads, each of which would then wait for the one before.
+  template <int kDirection>
+  void add_taps(Real (&sums)[End::kCount], const Signals& all, int start, int lowest,
+                int highest) const {
+    const Signal<Data> taps = this->template signal<Data>(all);
+    highest = min(highest, taps.length - 1);
+    if (highest < lowest) return;
+    Real loaded[End::kCount];
+#pragma unroll
+    for (int r = 0; r < End::kCount; ++r) {
+      const int position = start + kDirection * r * End::kStep;
+      loaded[r] = widen(taps.data[clamp(position, lowest, highest) * taps.stride]);
+      if (position < lowest || position > highest) loaded[r] = 0;
+    }
+#pragma unroll
+    for (int r = 0; r < End::kCount; ++r) sums[r] += loaded[r];
   }
 };
 
@@ -58,13 +82,22 @@ struct UntwistedSink : PassEnd<Config> {
   using End = PassEnd<Config>;
   using Real = typename End::Real;
   using Data = typename Config::Data;
+  static constexpr bool kHasFactor = Config::kStage == Stage::whole;
+
+  /// What the twists of a thread's values have in common, and the scale.
+  typename End::Point factor(int first) const {
+    return Twist<Config, -1>(first)[0] * this->scale();
+  }
 
   void write(const typename End::Point (&values)[End::kCount], int first) const {
-    const Twist<Config, -1> twist(first);
+    constexpr Roots<End::kCount, -1, 2 * End::kCount> kSteps;
+    const typename End::Point common = factor(first);
     Real results[End::kCount];
 #pragma unroll
     for (int r = 0; r < End::kCount; ++r) {
-      results[r] = finish((values[r] * twist[r]).re * this->scale(), first + r * End::kStep);
+      const typename End::Point value = kHasFactor ? values[r] : values[r] * common;
+      results[r] = finish(r == 0 ? value.re : (value * kSteps.template at<Real>(r)).re,
+                          first + r * End::kStep);
     }
     this->template signal<Data>(this->arguments.to)
         .template with_best_access<false, End::kPoints>([&](auto to) {

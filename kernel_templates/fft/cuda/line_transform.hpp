@@ -2,40 +2,9 @@
 
 #include "common/cuda/warp.hpp"
 #include "fft/cuda/arguments.hpp"
-#include "fft/cuda/roots.hpp"
+#include "fft/cuda/register_transform.hpp"
 
 namespace structjit::kernels {
-
-/// The DFT of the kCount values that lie kStride apart, in one thread's registers.
-template <int kCount, int kStride, class Real>
-void transform_registers(Complex<Real>* values) {
-  if constexpr (kCount > 1) {
-    constexpr int kHalf = kCount / 2;
-    constexpr Roots<kHalf, -1, kHalf> kRoots;
-    transform_registers<kHalf, 2 * kStride>(values);
-    transform_registers<kHalf, 2 * kStride>(values + kStride);
-    Complex<Real> joined[kCount];
-#pragma unroll
-    for (int k = 0; k < kHalf; ++k) {
-      const Complex<Real> even = values[2 * k * kStride];
-      const Complex<Real> odd = values[(2 * k + 1) * kStride];
-      // With the root's larger part taken out, the whole butterfly is six multiply-adds.
-      const bool is_steep = 4 * k > kHalf && 4 * k < 3 * kHalf;
-      const Complex<Real> turned = is_steep ? times_i(odd) : odd;
-      const auto major = static_cast<Real>(is_steep ? kRoots.im[k] : kRoots.re[k]);
-      const auto ratio =
-          static_cast<Real>(is_steep ? -kRoots.re[k] / kRoots.im[k] : kRoots.im[k] / kRoots.re[k]);
-      const Complex<Real> term =
-          k == 0 || 2 * k == kHalf
-              ? turned
-              : Complex<Real>(fma(-ratio, turned.im, turned.re), fma(ratio, turned.re, turned.im));
-      joined[k] = {fma(major, term.re, even.re), fma(major, term.im, even.im)};
-      joined[k + kHalf] = {fma(-major, term.re, even.re), fma(-major, term.im, even.im)};
-    }
-#pragma unroll
-    for (int k = 0; k < kCount; ++k) values[k * kStride] = joined[k];
-  }
-}
 
 /// Which line of a block a thread works on, and its number among that line's threads.
 struct LinePlace {
@@ -72,17 +41,27 @@ class LineTransform {
   }
 
   /// `is_first` promises that the block has not used its shared memory yet.
-  void run(Point (&values)[kRadix], bool is_first) const {
+  ///
+  /// Two things come almost free with the twiddles. Under `kTwisted`, the input is real, and
+  /// position t is multiplied by the phase of t / (2 kLength). Under `kScaled`, the outputs are by
+  /// `factor`.
+  template <bool kTwisted = false, bool kScaled = false>
+  void run(Point (&values)[kRadix], bool is_first, Point factor = {}) const {
+    constexpr int kButterflies = kRadix / kFirstRadix;
+    if constexpr (kTwisted) {
+      constexpr Roots<kFirstRadix, 1, 2 * kFirstRadix> kTwist;
 #pragma unroll
-    for (int i = 0; i < kRadix / kFirstRadix; ++i)
-      transform_registers<kFirstRadix, kRadix / kFirstRadix>(values + i);
-#pragma unroll
-    for (int round = 1; round < kRounds; ++round) {
-      if (round > 1 || !is_first) synchronize();
-      exchange(values, round);
-      twiddles_[round].apply(values);
-      transform_registers<kRadix, 1>(values);
+      for (int r = kButterflies; r < kRadix; ++r)
+        values[r] = kTwist.template at<Real>(r / kButterflies) * values[r].re;
     }
+#pragma unroll
+    for (int i = 0; i < kButterflies; ++i)
+      transform_registers<kFirstRadix, kButterflies>(values + i);
+    if constexpr (kScaled && kRounds == 1) {
+#pragma unroll
+      for (Point& value : values) value = value * factor;
+    }
+    run_from<1, kTwisted, kScaled>(values, is_first, factor);
   }
 
   /// Returns a function from r to the value at minus the position of `values[r]`.
@@ -124,10 +103,7 @@ class LineTransform {
   /// The first round needs no twiddles, so it takes the odd radix.
   static constexpr int kFirstRadix = kLength >> ((kRounds - 1) * log2_of(kRadix));
 
-  struct alignas(2 * sizeof(Real)) Slot {
-    Real re;
-    Real im;
-  };
+  using Slot = PointSlot<Real>;
 
   static LinePlace place(bool interleaved) {
     if (interleaved) return {threadIdx.x % kLines, threadIdx.x / kLines};
@@ -150,6 +126,19 @@ class LineTransform {
     kInterleaved || kThreadsInLine > kWarpThreads ? __syncthreads() : __syncwarp();
   }
 
+  template <int kRound, bool kTwisted, bool kScaled>
+  void run_from(Point (&values)[kRadix], bool is_first, Point factor) const {
+    if constexpr (kRound < kRounds) {
+      if (!is_first) synchronize();
+      exchange(values, kRound);
+      Powers<Real, kRadix> twiddles = twiddles_[kRound];
+      if constexpr (kTwisted) twiddles = twiddles.template advanced<2 * done_before(kRound + 1)>();
+      twiddles.template apply<kScaled && kRound + 1 == kRounds>(values, factor);
+      transform_registers<kRadix, 1>(values);
+      run_from<kRound + 1, kTwisted, kScaled>(values, false, factor);
+    }
+  }
+
   static void exchange(Point (&values)[kRadix], int round) {
     const u32 done = done_before(round - 1);
     const u32 radix = round == 1 ? kFirstRadix : kRadix;
@@ -168,16 +157,12 @@ class LineTransform {
     Slot* to = reinterpret_cast<Slot*>(memory_of(writer.line)) + spaced(target(writer.thread));
 #pragma unroll
     for (u32 r = 0; r < kRadix; ++r) {
-      to[spaced(target(r % butterflies * kThreadsInLine) + r / butterflies * done)] = {
-          values[r].re, values[r].im};
+      to[spaced(target(r % butterflies * kThreadsInLine) + r / butterflies * done)] = values[r];
     }
     synchronize();
     const Slot* from = reinterpret_cast<Slot*>(memory_of(after().line)) + spaced(after().thread);
 #pragma unroll
-    for (u32 r = 0; r < kRadix; ++r) {
-      const Slot slot = from[spaced(r * kThreadsInLine)];
-      values[r] = {slot.re, slot.im};
-    }
+    for (u32 r = 0; r < kRadix; ++r) values[r] = from[spaced(r * kThreadsInLine)];
   }
 
   Powers<Real, kRadix> twiddles_[kRounds];

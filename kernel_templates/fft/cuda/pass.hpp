@@ -16,7 +16,17 @@ inline SignalNumber signal_number(const PassArguments& arguments, u64 index) {
           static_cast<i64>(arguments.outer_first ? slow : fast), index < arguments.signals};
 }
 
+/// The same lines for the way back, which starts as the way there has ended.
+template <class Config>
+struct Reversed : Config {
+  static constexpr bool kInterleavedBefore = Config::kInterleavedAfter;
+  static constexpr bool kInterleavedAfter = Config::kInterleavedBefore;
+};
+
 /// One Stage of a transform from `Config::Source` to `Config::Sink`.
+///
+/// Under `Config::kMakesFilter` a convolution transforms its one filter too, from `Config::Filter`,
+/// which saves launches. Between stages that filter lies behind the last signal.
 template <class Config>
 class Pass {
   using Lines = LineTransform<Config>;
@@ -25,10 +35,7 @@ class Pass {
   static constexpr Stage kStage = Config::kStage;
   static constexpr int kRadix = Config::kRadix;
   static constexpr int kLinesInSignal = Config::kPoints / Config::kLength;
-  static constexpr int kColumns = kStage == Stage::columns ? kLinesInSignal : Config::kLength;
-  static_assert(Config::kFiltering != Filtering::convolve ||
-                (kStage == Stage::whole &&
-                 Config::kInterleavedBefore == Config::kInterleavedAfter));
+  static constexpr bool kConvolves = Config::kFiltering == Filtering::convolve;
 
  public:
   using Arguments = PassArguments;
@@ -39,26 +46,35 @@ class Pass {
     Point values[kRadix];
     read(arguments, values);
     const Lines lines;
-    lines.run(values, true);
+    if constexpr (kStage == Stage::whole) {
+      lines.template run<Config::Source::kLeavesTwist>(values, true);
+    } else {
+      lines.run(values, true);
+    }
 
     const Place place(arguments, Lines::after());
+    if constexpr (kConvolves && Config::kMakesFilter) {
+      apply_own_filter(arguments, lines, values);
+    } else if constexpr (Config::kFiltering != Filtering::none) {
+      apply_filter(arguments, place, values);
+    }
+    if constexpr (kConvolves) swap_parts(values);
+
     if constexpr (kStage == Stage::columns) {
-      constexpr Real kUnit = Real{-2} / Config::kPoints;
-      Powers<Real, kRadix>(place.line * Lines::kThreadsInLine * kUnit)
-          .template apply<true>(values, phase(place.line * place.thread * kUnit));
-      const auto between = place.between(arguments);
-#pragma unroll
-      for (int r = 0; r < kRadix; ++r)
-        between.set(place.position() + r * (Config::kPoints / kRadix), values[r]);
+      write_between(arguments, place, values);
+    } else if constexpr (kStage == Stage::rows && kConvolves) {
+      LineTransform<Reversed<Config>>().run(values, false);
+      write_between(arguments, Place(arguments, Lines::before()), values);
     } else {
-      if constexpr (Config::kFiltering != Filtering::none) filter(arguments, place, values);
-      if constexpr (Config::kFiltering == Filtering::convolve) {
-        swap_parts(values);
+      const typename Config::Sink sink{{arguments, place.number}};
+      if constexpr (Config::Sink::kHasFactor) {
+        // The parts of the values are swapped, which conjugates a factor.
+        lines.template run<false, true>(values, false, conjugate(sink.factor(place.position())));
+      } else if constexpr (kConvolves) {
         lines.run(values, false);
       }
-      if constexpr (Config::kInverse || Config::kFiltering == Filtering::convolve)
+      if constexpr (Config::kInverse || kConvolves || kStage == Stage::columns_back)
         swap_parts(values);
-      const typename Config::Sink sink{{arguments, place.number}};
       if constexpr (Config::Sink::kNeedsMirror) {
         sink.write(values, place.position(), Lines::mirror(values));
       } else {
@@ -85,6 +101,12 @@ class Pass {
     /// Of the thread's first value, in the signal or in its transform.
     int position() const { return line + thread * kLinesInSignal; }
 
+    /// Of the thread's value r, in the matrix between the stages.
+    int in_matrix(int r) const {
+      if (kStage == Stage::rows) return line * Config::kLength + thread + r * Lines::kThreadsInLine;
+      return position() + r * (Config::kPoints / kRadix);
+    }
+
     /// A block never has lines of two signals here, so its own exists.
     Signal<Point, Access::whole> between(const Arguments& arguments) const {
       return {static_cast<Point*>(arguments.between) + index * Config::kPoints, 1, Config::kPoints};
@@ -93,15 +115,43 @@ class Pass {
 
   static void read(const Arguments& arguments, Point (&values)[kRadix]) {
     const Place place(arguments, Lines::before());
-    if constexpr (kStage == Stage::rows) {
-      const auto between = place.between(arguments);
-#pragma unroll
-      for (int r = 0; r < kRadix; ++r)
-        values[r] = between.get(place.line * kColumns + place.thread + r * Lines::kThreadsInLine);
+    if constexpr (kStage == Stage::rows || kStage == Stage::columns_back) {
+      read_between(arguments, place, values);
     } else {
+      if constexpr (kStage == Stage::columns && Config::kMakesFilter) {
+        if (!place.number.exists) return read_filter(arguments, values);
+      }
       typename Config::Source{{arguments, place.number}}.read(values, place.position());
       if constexpr (Config::kInverse) swap_parts(values);
     }
+  }
+
+  static void read_filter(const Arguments& arguments, Point (&values)[kRadix]) {
+    Place place(arguments, Lines::before());
+    if constexpr (kStage == Stage::rows) {
+      place.index = arguments.signals;
+      read_between(arguments, place, values);
+    } else {
+      typename Config::Filter{{arguments, place.number}}.read(values, place.position());
+    }
+  }
+
+  static void read_between(const Arguments& arguments, const Place& place,
+                           Point (&values)[kRadix]) {
+    const auto between = place.between(arguments);
+#pragma unroll
+    for (int r = 0; r < kRadix; ++r) values[r] = between.get(place.in_matrix(r));
+  }
+
+  /// With the twiddles that lie between the stages.
+  static void write_between(const Arguments& arguments, const Place& place,
+                            Point (&values)[kRadix]) {
+    constexpr Real kUnit = Real{-2} / Config::kPoints;
+    Powers<Real, kRadix>(place.line * Lines::kThreadsInLine * kUnit)
+        .template apply<true>(values, phase(place.line * place.thread * kUnit));
+    const auto between = place.between(arguments);
+#pragma unroll
+    for (int r = 0; r < kRadix; ++r) between.set(place.in_matrix(r), values[r]);
   }
 
   /// With the parts swapped before and after, the transform is the inverse one.
@@ -110,7 +160,17 @@ class Pass {
     for (int r = 0; r < kRadix; ++r) values[r] = {values[r].im, values[r].re};
   }
 
-  static void filter(const Arguments& arguments, const Place& place, Point (&values)[kRadix]) {
+  static void apply_own_filter(const Arguments& arguments, const Lines& lines,
+                               Point (&values)[kRadix]) {
+    Point factors[kRadix];
+    read_filter(arguments, factors);
+    lines.run(factors, false);
+#pragma unroll
+    for (int r = 0; r < kRadix; ++r) values[r] = values[r] * factors[r];
+  }
+
+  static void apply_filter(const Arguments& arguments, const Place& place,
+                           Point (&values)[kRadix]) {
     const Channels& skip = arguments.skip;
     const Real offset = skip.data != nullptr && place.number.exists
                             ? read_element<typename Config::Data>(

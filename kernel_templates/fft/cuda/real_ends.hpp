@@ -56,11 +56,6 @@ struct RealSource : RealEnd<Config> {
   }
 
  private:
-  /// Frequencies k and n/2 - k give the transform of the samples' pairs at k.
-  static Point joined(Point own, Point mirrored, Point turn) {
-    return own + conjugate(mirrored) + times_i(turn * (own - conjugate(mirrored)));
-  }
-
   template <class X>
   void read_spectrum(Values& values, int first, const X& x) const {
     const typename Own::template Turn<1, 1> turns(first);

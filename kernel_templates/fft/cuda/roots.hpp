@@ -71,6 +71,14 @@ class Powers {
  public:
   Powers() = default;
   explicit Powers(Real angle) : one_(phase(angle)), four_(phase(4 * angle)) {}
+  Powers(Complex<Real> first, Complex<Real> fourth) : one_(first), four_(fourth) {}
+
+  /// The powers of a phase that is further on by 1 / kDenominator half turns.
+  template <int kDenominator>
+  Powers advanced() const {
+    constexpr Roots<5, 1, kDenominator> kSteps;
+    return {one_ * kSteps.template at<Real>(1), four_ * kSteps.template at<Real>(4)};
+  }
 
   /// values[r] is multiplied by power r, and if `kScaled` by `factor` too.
   template <bool kScaled = false>
@@ -111,9 +119,35 @@ Complex<Real> operator*(Complex<Real> a, Real b) {
   return {a.re * b, a.im * b};
 }
 
+/// sum + a * b.
+template <class Real>
+Complex<Real> plus_scaled(Complex<Real> sum, Complex<Real> a, Real b) {
+  return {fma(a.re, b, sum.re), fma(a.im, b, sum.im)};
+}
+
 template <class Real>
 Complex<Real> times_i(Complex<Real> a) {
   return {-a.im, a.re};
 }
+
+/// Frequencies k and n/2 - k of n real samples give the transform of the samples' pairs at k.
+/// `turn` is the phase of 2k/n.
+template <class Real>
+Complex<Real> joined(Complex<Real> own, Complex<Real> mirrored, Complex<Real> turn) {
+  return own + conjugate(mirrored) + times_i(turn * (own - conjugate(mirrored)));
+}
+
+/// A point in memory that moves in one instruction.
+template <class Real>
+struct alignas(2 * sizeof(Real)) PointSlot {
+  Real re;
+  Real im;
+
+  PointSlot(Complex<Real> value) : re(value.re), im(value.im) {}
+  operator Complex<Real>() const {
+    const PointSlot whole = *this;
+    return {whole.re, whole.im};
+  }
+};
 
 }  // namespace structjit::kernels

@@ -103,6 +103,10 @@ struct Signal {
 ///   a sink has     void write(const Point (&values)[kCount], int first)
 ///
 /// A sink that `kNeedsMirror` also gets a function from r to the value at minus position r.
+///
+/// A whole transform can take work from its ends: see LineTransform::run. It twists what a source
+/// that `kLeavesTwist` has read, and a convolution multiplies by `factor(first)` for a sink that
+/// `kHasFactor`.
 template <class Config>
 struct PassEnd {
   using Real = typename Config::Real;
@@ -111,6 +115,8 @@ struct PassEnd {
   static constexpr int kCount = Config::kRadix;
   static constexpr int kStep = kPoints / kCount;
   static constexpr bool kNeedsMirror = false;
+  static constexpr bool kLeavesTwist = false;
+  static constexpr bool kHasFactor = false;
 
   const PassArguments& arguments;
   SignalNumber number;

@@ -54,12 +54,13 @@ class ProductPlan final : public PassPlan {
   ProductPlan(const ConvolutionProblem& bucket, const Config& config)
       : PassPlan(bucket.dtype, bucket.points, false, config, kName),
         convolution_(
-            add_convolution({kHeader,
-                             KernelSource()
-                                 .type("Data", bucket.dtype)
-                                 .enumerator("kPass", "ConvolutionPass",
-                                             kPassNames.at(static_cast<std::size_t>(bucket.pass))),
-                             "TwistedSource", "UntwistedSink"})) {}
+            add_transform({kHeader,
+                           KernelSource()
+                               .type("Data", bucket.dtype)
+                               .enumerator("kPass", "ConvolutionPass",
+                                           kPassNames.at(static_cast<std::size_t>(bucket.pass))),
+                           "TwistedSource", "UntwistedSink"},
+                          kernels::Filtering::convolve)) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const ConvolutionArguments*>(operands);
@@ -71,11 +72,12 @@ class ProductPlan final : public PassPlan {
     arguments.filter.outer_stride = 0;
     arguments.skip = call.skip;
     arguments.conjugate = call.adjoint;
+    arguments.scale = 1 / static_cast<double>(points());
     run(launcher, convolution_, arguments);
   }
 
  private:
-  Convolution convolution_;
+  Transform convolution_;
 };
 
 /// The products of the two spectra are summed over the batch, and only then transformed back.

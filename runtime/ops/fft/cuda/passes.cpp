@@ -14,7 +14,7 @@ using kernels::Filtering;
 using kernels::PassArguments;
 using kernels::Stage;
 
-constexpr std::array<std::string_view, 3> kStageNames{"whole", "columns", "rows"};
+constexpr std::array<std::string_view, 4> kStageNames{"whole", "columns", "rows", "columns_back"};
 constexpr std::array<std::string_view, 3> kFilteringNames{"none", "multiply", "convolve"};
 
 /// The points of a thread in a MirroredPass.
@@ -56,33 +56,40 @@ KernelSource PassPlan::source_of(const Ends& ends) const {
 
 std::size_t PassPlan::add_stage(const Ends& ends, Stage stage, Filtering filtering) {
   KernelSource source = source_of(ends);
-  if (stage != Stage::rows) source.instance("Source", ends.source);
-  if (stage != Stage::columns) source.instance("Sink", ends.sink);
+  const bool is_first = stage == Stage::whole || stage == Stage::columns;
+  const bool is_last =
+      stage == Stage::rows ? filtering != Filtering::convolve : stage != Stage::columns;
+  if (is_first) source.instance("Source", ends.source);
+  if (is_first && !ends.filter.empty()) source.instance("Filter", ends.filter);
+  if (is_last) source.instance("Sink", ends.sink);
   source.enumerator("kStage", "Stage", kStageNames.at(static_cast<std::size_t>(stage)))
       .enumerator("kFiltering", "Filtering",
                   kFilteringNames.at(static_cast<std::size_t>(filtering)))
       .flag("kInverse", ends.inverse)
+      .flag("kMakesFilter", !ends.filter.empty())
       .number("kOccupancy", config_["occupancy"]);
   const std::int64_t columns = column_length(points_);
-  const std::int64_t length = stage == Stage::whole     ? points_
-                              : stage == Stage::columns ? columns
-                                                        : points_ / columns;
+  const std::int64_t length = stage == Stage::whole  ? points_
+                              : stage == Stage::rows ? points_ / columns
+                                                     : columns;
   const LineShape shape{real(),
                         static_cast<int>(length),
                         config_["radix"],
                         lines_,
-                        stage == Stage::whole ? interleaved_ : stage == Stage::columns,
+                        stage == Stage::whole ? interleaved_ : stage != Stage::rows,
                         stage != Stage::whole || interleaved_};
   return add(shape.instantiate(source, ends.header, "Pass", name_));
 }
 
 PassPlan::Transform PassPlan::add_transform(const Ends& ends, Filtering filtering) {
-  if (!is_staged()) return {add_stage(ends, Stage::whole, filtering), {}, {}};
+  if (!is_staged()) return {add_stage(ends, Stage::whole, filtering), {}};
   Ends staged = ends;
   if (ends.sink_needs_mirror) staged.sink = "ComplexSink";
   Transform transform{add_stage(staged, Stage::columns, Filtering::none),
-                      add_stage(staged, Stage::rows, filtering),
-                      {}};
+                      add_stage(staged, Stage::rows, filtering)};
+  transform.makes_filter = !ends.filter.empty();
+  if (filtering == Filtering::convolve)
+    transform.columns_back = add_stage(staged, Stage::columns_back, Filtering::none);
   if (ends.sink_needs_mirror) {
     transform.mirrored =
         add(source_of(ends)
@@ -91,16 +98,6 @@ PassPlan::Transform PassPlan::add_transform(const Ends& ends, Filtering filterin
                 .instantiate(ends.header, "MirroredPass", name_, kernels::kElementwiseThreads));
   }
   return transform;
-}
-
-PassPlan::Convolution PassPlan::add_convolution(const Ends& ends) {
-  if (!is_staged()) return {add_transform(ends, Filtering::convolve), {}};
-  Ends forward = ends;
-  forward.sink = "ComplexSink";
-  Ends back = ends;
-  back.source = "ComplexSource";
-  back.inverse = true;
-  return {add_transform(forward, Filtering::multiply), add_transform(back)};
 }
 
 kernels::Signals PassPlan::scratch_spectra(Launcher& launcher, kernels::SignalCount count) const {
@@ -121,32 +118,23 @@ void PassPlan::run(Launcher& launcher, const Transform& transform, PassArguments
     arguments.from = staged.to = scratch_spectra(launcher, arguments.count);
     staged.scale = 1;
   }
-  staged.between = scratch_spectra(launcher, {1, std::min<std::int64_t>(total, batch_)}).data;
-  const std::int64_t columns = column_length(points_);
+  const std::int64_t filters = transform.makes_filter ? 1 : 0;
+  staged.between =
+      scratch_spectra(launcher, {1, std::min<std::int64_t>(total, batch_) + filters}).data;
+  const std::int64_t row_blocks = column_length(points_) / lines_;
+  const std::int64_t column_blocks = points_ / column_length(points_) / lines_;
   for (staged.first_signal = 0; staged.first_signal < total; staged.first_signal += batch_) {
     staged.signals = std::min<std::int64_t>(total - staged.first_signal, batch_);
-    launcher.launch(transform.first, {staged.signals * (points_ / columns / lines_)}, &staged);
-    launcher.launch(*transform.rows, {staged.signals * (columns / lines_)}, &staged);
+    launcher.launch(transform.first, {(staged.signals + filters) * column_blocks}, &staged);
+    launcher.launch(*transform.rows, {staged.signals * row_blocks}, &staged);
+    if (transform.columns_back)
+      launcher.launch(*transform.columns_back, {staged.signals * column_blocks}, &staged);
   }
   if (transform.mirrored) {
     launcher.launch(*transform.mirrored,
                     {total * (points_ / kMirroredRadix / kernels::kElementwiseThreads)},
                     &arguments);
   }
-}
-
-void PassPlan::run(Launcher& launcher, const Convolution& convolution,
-                   PassArguments arguments) const {
-  arguments.scale /= static_cast<double>(points_);
-  if (!convolution.back) {
-    run(launcher, convolution.forward, arguments);
-    return;
-  }
-  PassArguments forward = arguments;
-  arguments.from = forward.to = scratch_spectra(launcher, arguments.count);
-  forward.scale = 1;
-  run(launcher, convolution.forward, forward);
-  run(launcher, *convolution.back, arguments);
 }
 
 }  // namespace structjit::fourier

@@ -16,6 +16,9 @@
 //           blocks must fit on a multiprocessor.
 //   staged  The same for the columns of a transform and then for its rows. It takes `batch`
 //           signals at a time.
+//
+// A padded bucket's Config has more. Under `own_filter` the kernels that convolve with a chirp also
+// transform it. The rest is described with FactoredPasses.
 namespace structjit::fourier {
 
 /// A line of `length` points under a Config.
@@ -50,31 +53,25 @@ class PassPlan : public Plan {
     std::string_view sink;
     bool inverse = false;
     bool sink_needs_mirror = false;
+    std::string_view filter{};  ///< The source of a convolution that transforms its own filter.
   };
 
   /// The kernels of one transform.
   struct Transform {
     std::size_t first;
     std::optional<std::size_t> rows;
-    std::optional<std::size_t> mirrored;
-  };
-
-  /// A convolution is one transform if that is whole, and otherwise two.
-  struct Convolution {
-    Transform forward;
-    std::optional<Transform> back;
+    std::optional<std::size_t> mirrored{};
+    std::optional<std::size_t> columns_back{};
+    bool makes_filter = false;
   };
 
   PassPlan(DType data, std::int64_t points, bool interleaved, Config config, std::string_view name);
 
   Transform add_transform(const Ends& ends,
                           kernels::Filtering filtering = kernels::Filtering::none);
-  Convolution add_convolution(const Ends& ends);
 
+  /// A convolution does not divide by the number of points.
   void run(Launcher& launcher, const Transform& transform, kernels::PassArguments arguments) const;
-  /// It divides by the number of points.
-  void run(Launcher& launcher, const Convolution& convolution,
-           kernels::PassArguments arguments) const;
 
   /// Dense complex signals of the transform's length.
   [[nodiscard]] kernels::Signals scratch_spectra(Launcher& launcher,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/core/text.hpp"
+#include "runtime/ops/fft/cuda/factored_passes.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
 #include "runtime/ops/fft/operation.hpp"
 
@@ -20,13 +21,20 @@ class LinePolicy {
         widest_radix_(real_ == DType::f32 ? 32 : 16) {}
 
   /// `is_busy` says that the arithmetic takes longer than the memory, so that a round saved pays.
-  std::vector<Config> candidates(bool interleaved, bool is_busy) {
+  /// `is_few` says that the signals leave the device part idle, so that more threads pay.
+  std::vector<Config> candidates(bool interleaved, bool is_busy, bool is_few) {
     const int usual = usual_radix(points_, is_busy);
+    if (is_few) {
+      const auto narrow = std::max<std::int64_t>(kNarrowRadix, points_ / kMostThreadsForFew);
+      offer_whole(static_cast<int>(std::min<std::int64_t>(usual, narrow)), interleaved);
+    }
     offer_whole(usual, interleaved);
-    if (points_ >= 256) offer_whole(usual == widest_radix_ ? usual / 2 : 2 * usual, interleaved);
+    if (points_ >= 256 && configs_.size() < 2)
+      offer_whole(usual == widest_radix_ ? usual / 2 : 2 * usual, interleaved);
     if (configs_.empty()) {
-      offer_staged(64);
-      offer_staged(128);
+      if (is_few) offer_staged(32, kNarrowRadix);
+      offer_staged(64, widest_radix_);
+      if (configs_.size() < 2) offer_staged(128, widest_radix_);
     }
     if (configs_.empty()) {
       fail(ErrorCode::invalid_argument, "a transform of ", points_,
@@ -37,6 +45,8 @@ class LinePolicy {
 
  private:
   static constexpr int kRegisters = 65536;
+  static constexpr int kNarrowRadix = 8;
+  static constexpr int kMostThreadsForFew = 256;
 
   /// The narrowest radix that takes the fewest rounds, but leaves a line 32 bytes of threads.
   [[nodiscard]] int usual_radix(std::int64_t length, bool is_busy) const {
@@ -83,11 +93,11 @@ class LinePolicy {
   }
 
   /// A block reads and writes runs of `run_bytes`.
-  void offer_staged(int run_bytes) {
+  void offer_staged(int run_bytes, int widest_radix) {
     constexpr std::int64_t kBatchBytes = 256 << 20;
     const std::int64_t point_bytes = 2 * size_of(real_);
     const std::int64_t length = points_ / column_length(points_);
-    const int radix = usual_radix(length, true);
+    const int radix = std::min(usual_radix(length, true), widest_radix);
     LineShape shape{
         real_, static_cast<int>(length),
         radix, static_cast<int>(std::max(run_bytes / point_bytes, 128 * radix / length)),
@@ -107,19 +117,71 @@ class LinePolicy {
   std::vector<Config> configs_;
 };
 
+/// Whether transforms of so many points in all leave the device part idle.
+bool are_few(std::int64_t signals, std::int64_t points, const Target& target) {
+  constexpr std::int64_t kPointsForMultiprocessor = 4096;
+  return signals <= kPointsForMultiprocessor * target.multiprocessors / points;
+}
+
+/// The shared memory of FactoredPasses, in points, best first.
+std::vector<int> factored_rooms(const TransformProblem& bucket, const Target& target) {
+  constexpr std::int64_t kLeastPoints = 1024;
+  constexpr std::int64_t kLinesInStage = 8;
+  const auto fits = [&](std::int64_t points) {
+    return FactoredPasses::room_for(points) * 2 * size_of(bucket.dtype) <=
+           target.shared_memory_limit;
+  };
+  const std::int64_t longest = bucket.points / 2;
+  const bool pairs_fit = bucket.kind > kernels::TransformKind::ifft && fits(longest / 2);
+  std::int64_t points = fits(longest) || pairs_fit ? longest * (bucket.interleaved ? 4 : 1)
+                                                   : kLinesInStage * column_length(longest);
+  points = std::max(points, kLeastPoints);
+  while (!fits(points)) points /= 2;
+  std::vector<int> rooms{static_cast<int>(FactoredPasses::room_for(points))};
+  if (fits(2 * points)) rooms.push_back(2 * rooms.front());
+  return rooms;
+}
+
+/// A Trial has a length with small factors, and cannot rank the chirp's Configs. So they all take
+/// the first of those.
+std::vector<Config> any_length_candidates(const TransformProblem& bucket, const Target& target) {
+  constexpr int kRoomForThread = 20;
+  const std::int64_t points = complex_points(bucket);
+  const bool is_few = are_few(bucket.signals, points, target);
+  // A thread's own filter takes as many registers as its points.
+  const bool own_filter = is_few && points != 8192 && points != 16384 && points <= 1 << 19;
+  Config chirp = LinePolicy(bucket.dtype, points, own_filter ? 2 : 0, target)
+                     .candidates(bucket.interleaved, false, is_few)
+                     .front();
+  chirp.parameters["own_filter"] = own_filter ? 1 : 0;
+  std::vector<Config> configs;
+  for (const int room : factored_rooms(bucket, target)) {
+    Config& config = configs.emplace_back(chirp);
+    config.parameters["factored_points"] = room;
+    config.parameters["factored_threads"] =
+        std::min(room / kRoomForThread, bucket.dtype == DType::f32 ? 1024 : 512);
+  }
+  return configs;
+}
+
 }  // namespace
 
 std::vector<Config> cuda_candidates(const TransformProblem& bucket, const Target& target) {
+  if (bucket.padded || bucket.points == 1) return any_length_candidates(bucket, target);
   return LinePolicy(bucket.dtype, complex_points(bucket), 0, target)
-      .candidates(bucket.interleaved, false);
+      .candidates(bucket.interleaved, false, false);
 }
 
 std::vector<Config> cuda_candidates(const ConvolutionProblem& bucket, const Target& target) {
-  return LinePolicy(bucket.dtype, bucket.points, 0, target).candidates(false, true);
+  const bool is_spectrum = bucket.pass == kernels::ConvolutionPass::spectrum;
+  const bool is_few =
+      are_few(bucket.channels, bucket.points, target) &&
+      (is_spectrum || are_few(bucket.batch, bucket.channels * bucket.points, target));
+  return LinePolicy(bucket.dtype, bucket.points, 0, target).candidates(false, !is_spectrum, is_few);
 }
 
 std::vector<Config> cuda_candidates(const WelchProblem& bucket, const Target& target) {
-  return LinePolicy(bucket.dtype, bucket.points, 1, target).candidates(false, true);
+  return LinePolicy(bucket.dtype, bucket.points, 1, target).candidates(false, true, false);
 }
 
 }  // namespace structjit::fourier

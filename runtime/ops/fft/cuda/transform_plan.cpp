@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/ops/fft/cuda/factored_passes.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
 #include "runtime/ops/fft/cuda/policy.hpp"
 #include "runtime/ops/fft/operation.hpp"
@@ -58,40 +59,54 @@ class PowerOfTwoPlan final : public PassPlan {
   Transform transform_;
 };
 
-class ChirpPlan final : public PassPlan {
+/// A length with only small prime factors is transformed directly, and any other through a chirp.
+class AnyLengthPlan final : public PassPlan {
  public:
-  ChirpPlan(const TransformProblem& bucket, const Config& config)
-      : PassPlan(bucket.dtype, complex_points(bucket), bucket.interleaved, config, kName),
-        filter_(add_transform(ends_of(bucket, "ChirpFilterSource", "ComplexSink"))),
-        convolution_(add_convolution(ends_of(bucket, "ChirpSource", "ChirpSink"))) {}
+  AnyLengthPlan(const TransformProblem& bucket, const Config& config, const Target& target)
+      : PassPlan(bucket.dtype, complex_points(bucket), bucket.interleaved, config, kName) {
+    constexpr std::string_view kHeader = "fft/cuda/chirp_ends.hpp";
+    constexpr std::string_view kFilter = "ChirpFilterSource";
+    Ends ends{kHeader, members_of(bucket), "ChirpSource", "ChirpSink"};
+    if (config["own_filter"] != 0) {
+      ends.filter = kFilter;
+    } else {
+      filter_ = add_transform({kHeader, members_of(bucket), kFilter, "ComplexSink"});
+    }
+    convolution_ = add_transform(ends, kernels::Filtering::convolve);
+    if (config.parameters.contains("factored_points"))
+      factored_kernel_ = add(factored_.emplace(bucket, config, target).kernel());
+  }
 
   void issue(const void* operands, Launcher& launcher) const override {
+    const auto& call = *static_cast<const kernels::TransformArguments*>(operands);
+    if (factored_ && factored_->issue(call, launcher, factored_kernel_)) return;
     PassArguments arguments = pass_of(operands);
-    PassArguments filter{};
-    filter.count = {1, 1};
-    filter.n = arguments.n;
-    filter.scale = 1;
-    filter.to = arguments.filter = scratch_spectra(launcher, filter.count);
-    arguments.filter.outer_stride = arguments.filter.inner_stride = 0;
-    run(launcher, filter_, filter);
+    arguments.scale /= static_cast<double>(points());
+    if (filter_) {
+      PassArguments filter{};
+      filter.count = {1, 1};
+      filter.n = arguments.n;
+      filter.scale = 1;
+      filter.to = arguments.filter = scratch_spectra(launcher, filter.count);
+      arguments.filter.outer_stride = arguments.filter.inner_stride = 0;
+      run(launcher, *filter_, filter);
+    }
     run(launcher, convolution_, arguments);
   }
 
  private:
-  static Ends ends_of(const TransformProblem& bucket, std::string_view source,
-                      std::string_view sink) {
-    return {"fft/cuda/chirp_ends.hpp", members_of(bucket), source, sink};
-  }
-
-  Transform filter_;
-  Convolution convolution_;
+  std::optional<Transform> filter_;
+  Transform convolution_{};
+  std::optional<FactoredPasses> factored_;
+  std::size_t factored_kernel_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<const Plan> cuda_plan(const TransformProblem& bucket, const Config& config,
-                                      const Target& /*target*/) {
-  if (bucket.padded || bucket.points == 1) return std::make_unique<ChirpPlan>(bucket, config);
+                                      const Target& target) {
+  if (bucket.padded || bucket.points == 1)
+    return std::make_unique<AnyLengthPlan>(bucket, config, target);
   return std::make_unique<PowerOfTwoPlan>(bucket, config);
 }
 

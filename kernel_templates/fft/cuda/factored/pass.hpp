@@ -1,0 +1,217 @@
+#pragma once
+
+#include "common/cuda/entry.hpp"
+#include "fft/cuda/factored/ends.hpp"
+#include "fft/cuda/factored/rounds.hpp"
+
+namespace structjit::kernels {
+
+/// A block reads its lines into shared memory, transforms them there, and writes them. Without
+/// `Config::kStaged` they are always whole signals.
+template <class Config>
+class FactoredPass {
+ public:
+  using Arguments = FactoredPassArguments;
+  static constexpr int kThreads = Config::kThreads;
+  static constexpr int kOccupancy = Config::kOccupancy;
+
+  static void run(const Arguments& pass) {
+    FactoredPass block(pass);
+    if (!Kind::kMayRead || pass.from.data == nullptr) block.read();
+    block.lines_.transform(
+        {block.direct(pass.from), block.direct(pass.to), static_cast<Real>(pass.call.scale)});
+    if (!Kind::kMayWrite || pass.to.data == nullptr) block.write();
+  }
+
+ private:
+  using Real = typename Config::Real;
+  using Point = Complex<Real>;
+  using Slot = PointSlot<Real>;
+  using enum TransformKind;
+
+  struct Kind {
+    static constexpr TransformKind kKind = Config::kKind;
+    static constexpr bool kInverse =
+        kKind == ifft || kKind == irfft || kKind == dct3 || kKind == dst3;
+    static constexpr bool kMayRead = kKind <= rfft;
+    static constexpr bool kMayWrite = kKind <= ifft || kKind == irfft;
+  };
+  using Lines = FactoredLines<Config, Kind>;
+
+  /// A thread's way through a Sweep. All that it needs grows by additions.
+  template <class T>
+  struct Cursor {
+    NearSignal<T> signal;
+    u32 position;  ///< In the signal, or in its transform.
+    Slot* slot;
+    int left;  ///< Slots up to the end.
+
+    int offset_step;
+    u32 position_step;
+    int slot_step;
+
+    bool exists() const { return left > 0; }
+    void advance() {
+      signal.offset += offset_step;
+      position += position_step;
+      slot += slot_step;
+      left -= slot_step;
+    }
+  };
+
+  explicit FactoredPass(const Arguments& pass)
+      : pass_(pass),
+        sheet_(blockIdx.x / pass.blocks_in_sheet),
+        first_line_(i64{blockIdx.x - sheet_ * pass.blocks_in_sheet} * pass.rounds.lines),
+        live_lines_(smallest<i64>(pass.lines_in_sheet - first_line_, pass.rounds.lines)),
+        lines_(pass.rounds, live_lines_) {}
+
+  void read() const {
+    if (Config::kStaged && pass_.reads_between) return read_between();
+    with_ends([&](const auto& ends) { read_signals(ends); });
+  }
+
+  void write() const {
+    if (Config::kStaged && pass_.writes_between) return write_between();
+    with_ends([&](const auto& ends) { write_signals(ends); });
+  }
+
+  template <class Use>
+  void with_ends(const Use& use) const {
+    if constexpr (Config::kKind <= ifft) {
+      use(FactoredEnds<Config, false>(pass_));
+    } else if (Config::kKind == dct4 || Config::kKind == dst4 || pass_.points < pass_.call.n) {
+      use(FactoredEnds<Config, true>(pass_));
+    } else {
+      use(FactoredEnds<Config, false>(pass_));
+    }
+  }
+
+  bool is_staged() const {
+    return Config::kStaged && (pass_.reads_between || pass_.writes_between);
+  }
+
+  template <class Tensor>
+  i64 sheet_offset(const Tensor& all) const {
+    if (!is_staged()) return sheet_ * all.outer_stride;
+    const auto count = static_cast<u32>(pass_.call.count.inner);
+    return sheet_ / count * all.outer_stride + sheet_ % count * all.inner_stride;
+  }
+
+  typename Lines::Direct direct(const DirectLines& all) const {
+    return {static_cast<Slot*>(all.data) + sheet_offset(all) + first_line_ * all.line_stride,
+            all.line_stride, all.stride};
+  }
+
+  /// A line's signal is `line_stride` further than the one before, and its positions start
+  /// `line_shift` later and lie `spacing` apart.
+  template <class T>
+  Cursor<T> cursor(const Sweep& sweep, NearSignal<T> signal, int line_stride, u32 line_shift,
+                   u32 spacing) const {
+    const auto [line, index] = sweep.starts.item(threadIdx.x);
+    const u32 pitch = pass_.rounds.pitch;
+    const u32 place = line * pitch + index;
+    const u32 end = sweep.line_step > 0 ? live_lines_ * pitch : line * pitch + pass_.rounds.length;
+    const bool takes_part = threadIdx.x < sweep.starts.count && line < live_lines_;
+    signal.offset = line * line_stride;
+    // Otherwise the compiler adds up the parts of this pointer again for each point.
+    asm volatile("" : "+l"(signal.first));
+    __builtin_assume(__isGlobal(signal.first));
+    return {signal,
+            (static_cast<u32>(first_line_) + line) * line_shift + index * spacing,
+            lines_.points() + place,
+            takes_part ? static_cast<int>(end - place) : 0,
+            static_cast<int>(sweep.line_step * line_stride),
+            sweep.line_step * line_shift + sweep.index_step * spacing,
+            static_cast<int>(sweep.line_step * pitch + sweep.index_step)};
+  }
+
+  /// For lines that are the columns of a signal's matrix.
+  template <class T>
+  Cursor<T> cursor_in_columns(const Sweep& sweep, NearSignal<T> signal) const {
+    return cursor(sweep, signal, 0, 1, static_cast<u32>(pass_.lines_in_sheet));
+  }
+
+  template <class T>
+  Cursor<T> cursor_in(const Sweep& sweep, const Signals& all) const {
+    using Element = typename NearSignal<T>::Element;
+    const i64 first = sheet_offset(all) + (is_staged() ? 0 : first_line_ * all.inner_stride);
+    const NearSignal<T> signal{static_cast<Element*>(all.data) + first, 0,
+                               static_cast<int>(all.stride), static_cast<u32>(all.length)};
+    return is_staged() ? cursor_in_columns(sweep, signal)
+                       : cursor(sweep, signal, static_cast<int>(all.inner_stride), 0, 1);
+  }
+
+  NearSignal<Point> between() const {
+    return {static_cast<Slot*>(pass_.between) + i64{sheet_} * pass_.points, 0, 1,
+            static_cast<u32>(pass_.points)};
+  }
+
+  /// Sets each point to `finish(fetch(signal, position), position)`, with kBatch fetches under way.
+  template <int kBatch, class T, class Fetch, class Finish>
+  void fill_lines(Cursor<T> at, const Fetch& fetch, const Finish& finish) const {
+#pragma unroll 1
+    while (at.exists()) {
+      Cursor<T> ahead = at;
+      decltype(fetch(at.signal, 0)) fetched[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i, ahead.advance()) {
+        // An empty signal past the end needs no branch, which would keep the loads apart.
+        if (!ahead.exists()) ahead.signal.length = 0;
+        fetched[i] = fetch(ahead.signal, ahead.position);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i, at.advance()) {
+        const Point value = finish(fetched[i], at.position);
+        if (at.exists()) *at.slot = Lines::directed(value);
+      }
+    }
+  }
+
+  template <class Ends>
+  void read_signals(const Ends& ends) const {
+    fill_lines<(Config::kKind <= rfft ? 8 : 4)>(
+        cursor_in<typename Ends::Input>(pass_.reading, pass_.call.input),
+        [&](const auto& signal, u32 position) { return ends.fetch(signal, position); },
+        [&](auto fetched, u32 position) { return ends.point(fetched, position); });
+  }
+
+  template <class Ends>
+  void write_signals(const Ends& ends) const {
+    auto at = cursor_in<typename Ends::Output>(pass_.writing, pass_.call.output);
+#pragma unroll 2
+    for (; at.exists(); at.advance()) {
+      ends.write(at.signal, at.position, Lines::directed(*at.slot), [&]() -> Point {
+        return at.slot[at.position == 0 ? 0 : static_cast<int>(pass_.points - 2 * at.position)];
+      });
+    }
+  }
+
+  void read_between() const {
+    fill_lines<8>(
+        cursor(pass_.reading, between(), 0, pass_.rounds.length, 1),
+        [](const auto& signal, u32 position) { return signal.get(position); },
+        [](Point value, u32) { return value; });
+  }
+
+  /// With the twiddles that lie between the stages. Each thread keeps to one column.
+  void write_between() const {
+    const Real unit = Real{-2} / pass_.points;
+    auto [line, row] = pass_.writing.starts.item(threadIdx.x);
+    const u32 column = static_cast<u32>(first_line_) + line;
+#pragma unroll 1
+    for (auto at = cursor_in_columns(pass_.writing, between()); at.exists();
+         at.advance(), row += pass_.writing.index_step) {
+      at.signal.set(at.position,
+                    Lines::directed(phase(static_cast<Real>(column * row) * unit) * *at.slot));
+    }
+  }
+
+  const Arguments& pass_;
+  u32 sheet_;
+  i64 first_line_;
+  u32 live_lines_;
+  Lines lines_;
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,238 @@
+#include "runtime/ops/fft/cuda/factored_passes.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "runtime/core/arithmetic.hpp"
+#include "runtime/engine/kernel_source.hpp"
+
+namespace structjit::fourier {
+namespace {
+
+using kernels::Dealing;
+using kernels::DirectLines;
+using kernels::Divisor;
+using kernels::Rounds;
+using kernels::Signals;
+using kernels::Sweep;
+using kernels::TransformArguments;
+using std::int64_t;
+using Pass = kernels::FactoredPassArguments;
+using enum kernels::TransformKind;
+
+/// Shared memory serves this many threads' points at once.
+constexpr int kPointsInBanks = 16;
+
+bool is_interleaved(const Signals& signals) {
+  return signals.inner_stride != 0 && std::abs(signals.inner_stride) < std::abs(signals.stride);
+}
+
+/// Whether the kernel's 32-bit offsets reach all of `lines` adjacent signals.
+bool is_near(const Signals& signals, int lines) {
+  return (lines - 1) * std::abs(signals.inner_stride) + signals.length * std::abs(signals.stride) <
+         std::numeric_limits<int>::max();
+}
+
+bool has_aligned_points(const TransformProblem& bucket, const TransformArguments& call) {
+  const auto is_aligned = [&](const Signals& signals) {
+    return reinterpret_cast<std::intptr_t>(signals.data) % (2 * int64_t{size_of(bucket.dtype)}) ==
+           0;
+  };
+  return bucket.kind > irfft || ((bucket.kind == rfft || is_aligned(call.input)) &&
+                                 (bucket.kind == irfft || is_aligned(call.output)));
+}
+
+/// Exchanges the two axes that number the signals.
+void swap_axes(TransformArguments& call) {
+  std::swap(call.count.outer, call.count.inner);
+  for (Signals* signals : {&call.input, &call.output})
+    std::swap(signals->outer_stride, signals->inner_stride);
+}
+
+Pass pass_of(const TransformArguments& call, int points, const Rounds& rounds,
+             int64_t lines_in_sheet) {
+  Pass pass{};
+  pass.call = call;
+  pass.points = points;
+  pass.reciprocal = 1.0 / call.n;
+  pass.lines_in_sheet = lines_in_sheet;
+  pass.blocks_in_sheet = static_cast<kernels::u32>(ceil_div(lines_in_sheet, rounds.lines));
+  pass.rounds = rounds;
+  return pass;
+}
+
+/// The signals as the transform's points, if they hold just those. Real ones are taken in pairs.
+std::optional<Signals> as_points(Signals signals, bool is_real, int n, int64_t point_bytes) {
+  if (signals.length != n) return {};
+  if (!is_real) return signals;
+  const bool pairs_are_aligned = reinterpret_cast<std::intptr_t>(signals.data) % point_bytes == 0 &&
+                                 signals.outer_stride % 2 == 0 && signals.inner_stride % 2 == 0;
+  if (signals.stride != 1 || !pairs_are_aligned) return {};
+  return Signals{signals.data, signals.outer_stride / 2, signals.inner_stride / 2, 1, n / 2};
+}
+
+/// Lets `round` move the points itself, if its threads then take long enough runs of them.
+DirectLines direct_lines(const Pass& pass, const std::optional<Signals>& points, bool is_staged,
+                         kernels::Round& round, int shortest_run) {
+  if (!points || round.radix > kernels::kLargestRadixInRegisters) return {};
+  const bool lines_first = is_staged || is_interleaved(*points);
+  if (!lines_first && round.butterflies < shortest_run) return {};
+  round.dealing = Dealing::of(pass.rounds.lines, round.butterflies, lines_first);
+  const int64_t line_stride = is_staged ? points->stride : points->inner_stride;
+  if (std::abs(line_stride) > std::numeric_limits<int>::max()) return {};
+  return {points->data, points->outer_stride, points->inner_stride, static_cast<int>(line_stride),
+          static_cast<int>(points->stride * (is_staged ? pass.lines_in_sheet : 1))};
+}
+
+/// Saves the pass a trip through shared memory at each end where the points need no arithmetic.
+void shorten_ends(Pass& pass, const TransformProblem& bucket) {
+  if (pass.rounds.count == 0 || bucket.kind > irfft) return;
+  const TransformArguments& call = pass.call;
+  if (bucket.kind > ifft && pass.points == call.n) return;
+  const int point_bytes = 2 * size_of(bucket.dtype);
+  const bool is_staged = pass.reads_between || pass.writes_between;
+  if (bucket.kind != irfft && !pass.reads_between) {
+    kernels::Round& first = pass.rounds.at[0];
+    pass.from = direct_lines(pass, as_points(call.input, bucket.kind == rfft, call.n, point_bytes),
+                             is_staged, first, 32 / point_bytes);
+    first.reads_directly = pass.from.data != nullptr;
+  }
+  if (bucket.kind != rfft && !pass.writes_between) {
+    kernels::Round& last = pass.rounds.at[pass.rounds.count - 1];
+    pass.to = direct_lines(pass, as_points(call.output, bucket.kind == irfft, call.n, point_bytes),
+                           is_staged, last, 64 / point_bytes);
+    last.writes_directly = pass.to.data != nullptr;
+  }
+}
+
+}  // namespace
+
+FactoredPasses::FactoredPasses(const TransformProblem& bucket, const Config& config,
+                               const Target& target)
+    : bucket_(bucket),
+      threads_(config["factored_threads"]),
+      room_(config["factored_points"]),
+      multiprocessors_(target.multiprocessors),
+      shared_memory_limit_(target.shared_memory_limit) {}
+
+Kernel FactoredPasses::kernel() const {
+  const int shared_bytes = room_ * 2 * size_of(bucket_.dtype);
+  const int by_registers = 65536 / (16 * size_of(bucket_.dtype)) / threads_;
+  const int by_memory = (shared_memory_limit_ + 1024) / (shared_bytes + 1024);
+  Kernel kernel =
+      KernelSource()
+          .type("Real", bucket_.dtype)
+          .enumerator("kKind", "TransformKind",
+                      kKindNames.at(static_cast<std::size_t>(bucket_.kind)))
+          .flag("kStaged", can_stage())
+          .number("kThreads", threads_)
+          .number("kOccupancy", std::max(std::min(by_registers, by_memory), 1))
+          .number("kSharedBytes", shared_bytes)
+          .instantiate("fft/cuda/factored/pass.hpp", "FactoredPass", "fft_factored", threads_);
+  kernel.dynamic_shared_bytes = shared_bytes;
+  return kernel;
+}
+
+/// A block takes as many lines as fit, unless that leaves too few blocks for the device.
+std::optional<Rounds> FactoredPasses::rounds_for(const Factors& primes, int64_t sheets,
+                                                 int64_t lines_in_sheet, bool interleaved) const {
+  const Factors radices = radices_of(primes);
+  if (std::ssize(radices.all()) > Rounds::kMost) return {};
+  Rounds rounds{};
+  int done = 1;
+  for (const int radix : radices.all()) {
+    kernels::Round& round = rounds.at[rounds.count++];
+    round.radix = radix;
+    if (radix > kernels::kLargestRadixInRegisters) {
+      round.generator = static_cast<kernels::u32>(generator_of(radix));
+      round.modulus = Divisor::of(radix);
+    }
+    round.done = Divisor::of(done);
+    round.table = rounds.tables_size;
+    rounds.tables_size += round.table_size();
+    done *= radix;
+    round.turn_unit = -2.0 / done;
+  }
+  rounds.length = done;
+  // An odd pitch puts adjacent lines in different banks.
+  rounds.pitch = done | 1;
+
+  const int64_t fitting = (room_ - rounds.tables_size) / (2 * rounds.pitch);
+  if (fitting < 1) return {};
+  const int64_t spread = ceil_div(sheets * lines_in_sheet, 4 * int64_t{multiprocessors_});
+  int64_t lines = std::min(fitting, std::max<int64_t>(spread, interleaved ? 4 : 1));
+  if (interleaved || done > threads_) lines = std::min<int64_t>(lines, threads_);
+  if (lines >= kPointsInBanks) lines -= lines % kPointsInBanks;
+  rounds.lines = static_cast<int>(std::min(lines, lines_in_sheet));
+
+  for (kernels::Round& round : std::span(rounds.at).first(radices.all().size())) {
+    round.butterflies = done / round.radix;
+    round.dealing =
+        Dealing::of(rounds.lines, round.butterflies, 2 * rounds.lines >= kPointsInBanks);
+    round.all = Divisor::of(rounds.lines * round.butterflies);
+  }
+  return rounds;
+}
+
+std::optional<FactoredPasses::Pass> FactoredPasses::whole(TransformArguments call,
+                                                          const Factors& primes) const {
+  const int points = primes.product();
+  // A block's signals have one outer number, so a short inner axis would leave it part empty.
+  if (call.count.outer > call.count.inner && room_for(call.count.inner * points) < room_)
+    swap_axes(call);
+  const auto rounds = rounds_for(primes, call.count.outer, call.count.inner,
+                                 is_interleaved(call.input) || is_interleaved(call.output));
+  if (!rounds || !is_near(call.input, rounds->lines) || !is_near(call.output, rounds->lines))
+    return {};
+  Pass pass = pass_of(call, points, *rounds, call.count.inner);
+  pass.reading = Sweep::of(threads_, rounds->lines, points, is_interleaved(call.input));
+  pass.writing = Sweep::of(threads_, rounds->lines, points, is_interleaved(call.output));
+  return pass;
+}
+
+std::optional<FactoredPasses::Pass> FactoredPasses::stage(const TransformArguments& call,
+                                                          const Factors& primes, int lines,
+                                                          bool is_first) const {
+  const auto rounds = rounds_for(primes, call.count.total(), lines, true);
+  if (!rounds || !is_near(is_first ? call.input : call.output, 1)) return {};
+  Pass pass = pass_of(call, lines * rounds->length, *rounds, lines);
+  pass.writes_between = is_first;
+  pass.reads_between = !is_first;
+  pass.reading = Sweep::of(threads_, rounds->lines, rounds->length, is_first);
+  pass.writing = Sweep::of(threads_, rounds->lines, rounds->length, true);
+  return pass;
+}
+
+bool FactoredPasses::issue(const TransformArguments& call, Launcher& launcher,
+                           std::size_t kernel) const {
+  const kernels::TransformKind kind = bucket_.kind;
+  const bool is_paired = kind > ifft && call.n % 2 == 0;
+  if ((kind == dct4 || kind == dst4) && !is_paired) return false;
+  if (call.count.total() == 0 || !has_aligned_points(bucket_, call)) return false;
+  std::optional<Factors> primes = primes_of(is_paired ? call.n / 2 : call.n);
+  if (!primes || !beats_chirp(*primes, static_cast<int>(bucket_.points))) return false;
+  const auto launch = [&](Pass pass, int64_t sheets) {
+    shorten_ends(pass, bucket_);
+    launcher.launch(kernel, {sheets * ceil_div(pass.lines_in_sheet, pass.rounds.lines)}, &pass);
+  };
+  if (const std::optional<Pass> pass = whole(call, *primes)) {
+    launch(*pass, pass->call.count.outer);
+    return true;
+  }
+  if (!can_stage()) return false;
+
+  // To separate the spectra of paired samples takes a mirror image, which no block of rows has.
+  if (is_paired && (kind == rfft || kind == dct2 || kind == dst2)) primes->add(2);
+  const auto [down, across] = halves_of(*primes);
+  std::optional<Pass> columns = stage(call, down, across.product(), true);
+  std::optional<Pass> rows = stage(call, across, down.product(), false);
+  if (!columns || !rows) return false;
+  columns->between = rows->between =
+      launcher.scratch(call.count.total() * rows->points * 2 * size_of(bucket_.dtype));
+  launch(*columns, call.count.total());
+  launch(*rows, call.count.total());
+  return true;
+}
+
+}  // namespace structjit::fourier
