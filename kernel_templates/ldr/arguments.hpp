@@ -19,7 +19,8 @@ struct Strided {
 /// addend 0. `a` is absent only if `b` is. `out` may be `addend`.
 ///
 /// The terms lie along the axis `summed`, which is not the last. Each index of `out` along that
-/// axis gets the sum of kSliceTerms of them.
+/// axis gets the sum of a slice of kSliceTerms of them, and the factors' strides go from slice to
+/// slice.
 struct MultiplyArguments {
   static constexpr int kBlockElements = 256;
   static constexpr int kSliceTerms = 64;
@@ -33,6 +34,14 @@ struct MultiplyArguments {
   bool conjugates_b;
   int summed = -1;  ///< No axis.
   i64 terms = 1;
+  i64 a_step = 0;  ///< From one term to the next.
+  i64 b_step = 0;
+
+  [[nodiscard]] constexpr int terms_at(const i64 (&index)[kAxes]) const {
+    // An index at run time would take the array out of registers.
+    const i64 slice = summed == 0 ? index[0] : summed == 1 ? index[1] : summed == 2 ? index[2] : 0;
+    return static_cast<int>(smallest<i64>(terms - slice * kSliceTerms, kSliceTerms));
+  }
 
   [[nodiscard]] constexpr i64 blocks_in_line() const {
     return (extents[3] + kBlockElements - 1) / kBlockElements;
@@ -42,7 +51,8 @@ struct MultiplyArguments {
   }
 };
 
-/// out[i, p, 0, j] = the sum over k of a[i, p, 0, k] * b[k, p, 0, j], for each product p.
+/// out[i, p, s, j] = the sum over the k in slice s of a[i, p, 0, k] * b[k, p, 0, j], for each
+/// product p.
 struct MatmulArguments {
   static constexpr int kTileSide = 64;
 
@@ -56,10 +66,16 @@ struct MatmulArguments {
   /// If given, `b` counts as zero from this row on, or from this column on, and is not read there.
   const int* live_depth;
   const int* live_columns;
+  i64 slices = 1;  ///< Of the depth. Only a GPU takes more than one.
 
+  [[nodiscard]] constexpr i64 slice_depth() const {
+    return (depth + slices * kTileSide - 1) / (slices * kTileSide) * kTileSide;
+  }
   [[nodiscard]] constexpr i64 tiles_down() const { return (rows + kTileSide - 1) / kTileSide; }
   [[nodiscard]] constexpr i64 tiles_across() const { return (columns + kTileSide - 1) / kTileSide; }
-  [[nodiscard]] constexpr i64 blocks() const { return products * tiles_down() * tiles_across(); }
+  [[nodiscard]] constexpr i64 blocks() const {
+    return products * slices * tiles_down() * tiles_across();
+  }
 };
 
 /// states[k, v] = A states[k - 1, v] + sources[k, v], for k from 1 to `steps` and each vector v.

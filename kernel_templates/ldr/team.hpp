@@ -1,12 +1,13 @@
 #pragma once
 
-// Each step is written once, for a Team: the threads that run a block. A step has `Arguments`, the
-// `Memory` that its team shares, and `run`. `OnTeam` makes a kernel of it.
+// A Team is the threads that run a block, on either kind of device. A step that is written for one
+// has `Arguments`, the `Memory` that its team shares, and `run`. `OnTeam` makes a kernel of it.
 //
 // `Team::each<kMost>(count, body)` deals out the items below both numbers, and calls
 // `body(slot, item)`. An item always goes to the same thread, where `slot` is its place in an array
 // of kMost / Team::kSize. `each_repeatedly` calls `body(slot, item, round)` for each round in turn,
-// and nests its two loops as suits the device. `each_in_grid` calls `body(row, column)`.
+// and nests its two loops as suits the device. On the CPU, `each_in_grid` calls `body(row,
+// column)`.
 
 #include "common/numbers.hpp"
 #ifdef __CUDACC__

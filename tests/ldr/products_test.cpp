@@ -18,14 +18,15 @@ DEVICE_TEST("ldr: shifts with any corner") {
 }
 
 DEVICE_TEST("ldr: subdiagonals on both sides of each halving") {
-  for (const std::int64_t n : {1, 2, 37, 128, 129, 256, 257, 385, 512, 700})
+  for (const std::int64_t n : {1, 2, 37, 128, 129, 256, 257, 385, 512, 513, 700, 1025})
     check_krylov(stream, {"l"}, {n});
 }
 
 DEVICE_TEST("ldr: zeros in a subdiagonal leave values and gradients right") {
   // These fall on a middle, on either side of one, far from all, and everywhere.
-  for (const std::size_t period : {256, 255, 257, 90, 1})
-    check_krylov(stream, {"l", 0, period}, {300});
+  for (const std::size_t period : {256, 255, 257, 90, 1}) {
+    for (const std::int64_t n : {300, 520}) check_krylov(stream, {"l", 0, period}, {n});
+  }
   check_krylov(stream, {"lt", 0, 7}, {20});
 }
 
@@ -59,6 +60,7 @@ DEVICE_TEST("ldr: any strides") {
                                     Placement::flipped, Placement::sparse}) {
     for (const Kind& kind : kKinds) check_krylov(stream, kind, {.n = 131, .placement = placement});
     check_ldr(stream, {"l"}, {.corner = 1}, true, {.n = 131, .placement = placement});
+    check_krylov(stream, {"l"}, {.n = 515, .placement = placement});
     check_fastfood(stream, {.n = 64, .placement = placement});
   }
 }
@@ -73,6 +75,15 @@ DEVICE_TEST("ldr: batches on both sides of the one from which the matrix is form
   }
   for (const Placement placement : {Placement::padded, Placement::transposed, Placement::flipped})
     check_ldr(stream, {"l"}, {.corner = 1}, true, {.n = 9, .batch = 70, .placement = placement});
+}
+
+DEVICE_TEST("ldr: thousands of short rows") {
+  for (const Kind& kind : kKinds) {
+    check_krylov(stream, kind, {9, 30'001});
+    check_ldr(stream, kind, kind, true, {9, 30'001});
+  }
+  check_ldr(stream, {"l"}, {}, false, {67, 1003, 4, DType::f64, Placement::transposed});
+  check_fastfood(stream, {16, 20'002});
 }
 
 DEVICE_TEST("ldr: each class of matrix") {

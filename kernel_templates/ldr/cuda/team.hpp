@@ -8,8 +8,6 @@ namespace structjit::kernels::ldr {
 /// A block, whose threads take adjacent items.
 struct Team {
   static constexpr int kSize = kTeamThreads;
-  static constexpr int kVectorBytes = 16;
-  static constexpr int kPanelDepth = 32;
 
   template <int kMost, class Body>
   static void each(i64 count, const Body& body) {
@@ -27,12 +25,6 @@ struct Team {
 #pragma unroll 8
       for (int round = 0; round < rounds; ++round) body(slot, item, round);
     });
-  }
-
-  template <int kRows, int kColumns, class Body>
-  static void each_in_grid(const Body& body) {
-    constexpr int kItems = kRows * kColumns;
-    each<kItems>(kItems, [&](int, int item) { body(item / kColumns, item % kColumns); });
   }
 
   static void synchronize() { __syncthreads(); }

@@ -29,6 +29,12 @@ void multiply(const Workspace& space, const Array& out, const Product& product, 
                          .summed = summed,
                          .terms = terms};
   std::ranges::copy(out.shape, step.extents);
+  if (summed >= 0) {
+    step.a_step = step.a.strides[summed];
+    step.b_step = step.b.strides[summed];
+    step.a.strides[summed] *= MultiplyArguments::kSliceTerms;
+    step.b.strides[summed] *= MultiplyArguments::kSliceTerms;
+  }
   run(space, is_complex(out.dtype) ? Step::multiply_spectra : Step::multiply, out.dtype, &step);
 }
 
@@ -48,6 +54,16 @@ void sum(Workspace& space, const Array& out, const Product& product, Shape exten
   multiply(space, slices, {.a = product.a, .b = product.b, .conjugates_b = product.conjugates_b},
            axis, terms);
   assign(space, out, {.a = slices, .addend = product.addend, .scale = product.scale});
+}
+
+/// A deep product with few tiles is cut along its depth, or it would leave most of a GPU idle.
+std::int64_t slices_for(const kernels::ldr::MatmulArguments& step) {
+  constexpr std::int64_t kWantedBlocks = 400;
+  constexpr std::int64_t kLeastDepth = 64;
+  // The sum of the slices takes a launch, which is as long as this much depth.
+  constexpr std::int64_t kShallow = 192;
+  if (step.depth <= kShallow || step.blocks() == 0) return 1;
+  return std::clamp<std::int64_t>(kWantedBlocks / step.blocks(), 1, step.depth / kLeastDepth);
 }
 
 /// The Fourier family numbers its signals by two axes.
@@ -112,12 +128,20 @@ Array padded(Workspace& space, const Array& array, std::int64_t length) {
   return copy;
 }
 
-void matmul(const Workspace& space, const Array& out, const Array& a, const Array& b,
-            LiveCounts live) {
-  const kernels::ldr::MatmulArguments step{out.shape[kBatch], out.shape[kRank], out.length(),
-                                           a.length(),        out.strided(),    a.strided(),
-                                           b.strided(),       live.rows,        live.columns};
+void matmul(Workspace& space, const Array& out, const Array& a, const Array& b, LiveCounts live) {
+  kernels::ldr::MatmulArguments step{out.shape[kBatch], out.shape[kRank], out.length(),
+                                     a.length(),        out.strided(),    a.strided(),
+                                     b.strided(),       live.rows,        live.columns};
+  if (space.is_on_gpu()) step.slices = slices_for(step);
+  if (step.slices == 1) {
+    run(space, Step::matmul, out.dtype, &step);
+    return;
+  }
+  const Workspace::Scope scope(space);
+  const Array slices = space.array(out.shape_with(kPart, step.slices));
+  step.out = slices.strided();
   run(space, Step::matmul, out.dtype, &step);
+  assign(space, out, {slices});
 }
 
 void differentiate(Workspace& space, const Convolution& out, const Convolution& given,

@@ -43,7 +43,7 @@ struct LiveCounts {
 };
 
 /// One product of matrices for each index of `out` along kRank, along which the factors broadcast.
-void matmul(const Workspace& space, const Array& out, const Array& a, const Array& b,
+void matmul(Workspace& space, const Array& out, const Array& a, const Array& b,
             LiveCounts live = {});
 
 /// The three tensors of the sum over i and j of whole[i + j] * first[i] * second[j].

@@ -14,6 +14,9 @@ namespace {
 /// Ranges of this length are not halved: one walk and one product do them all.
 constexpr std::int64_t kShortestRange = kernels::ldr::WalkArguments::kMostSteps;
 
+/// Up to this length, one table takes a GPU less time than the many launches of the halvings.
+constexpr std::int64_t kLongestTableOnGpu = 512;
+
 constexpr detail::RecurrenceMode kAlongPositions{false, -1, false};
 
 /// The ranges of one length that have something in their right half. Both halves are numbered from
@@ -143,7 +146,7 @@ void start_sums(Workspace& space, const Derivatives& out, const KrylovForm& form
 
 void by_halving(Workspace& space, const Derivatives& out, const KrylovForm& form) {
   const std::int64_t n = form.v.length();
-  if (n <= kShortestRange) {
+  if (n <= (space.is_on_gpu() ? kLongestTableOnGpu : kShortestRange)) {
     by_table(space, out, form);
     return;
   }

@@ -45,15 +45,15 @@ Array identity(Workspace& space, std::int64_t n) {
   return matrix;
 }
 
-/// Whether to form the matrix, from the rows of the identity, and multiply by that. The limits are
-/// measured on a CPU, so a GPU never does.
-bool goes_dense(const Workspace& space, const Array& x) {
-  constexpr std::int64_t kLargestSize = 256;
+/// Whether to form the matrix, from the rows of the identity, and multiply by that.
+bool goes_dense(const Workspace& space, const Matrix& matrix, const Array& x) {
   constexpr std::int64_t kLeastRowsForEachColumn = 4;
-  if (space.stream().device().kind != DeviceKind::cpu) return false;
-  if (x.elements() == 0 || x.length() > kLargestSize) return false;
+  // On a GPU it must also save more time than its own launches take.
+  constexpr std::int64_t kFewTermsOnGpu = 1 << 17;
+  if (x.elements() == 0 || x.length() > (space.is_on_gpu() ? 512 : 256)) return false;
   // A bundle that was recorded with one batch must serve any other.
   executable_for(space.stream(), kSteps.erase({x.dtype, Step::matmul}));
+  if (space.is_on_gpu() && x.elements() * matrix.g.shape[kRank] < kFewTermsOnGpu) return false;
   return x.shape[kBatch] >= kLeastRowsForEachColumn * x.length();
 }
 
@@ -66,13 +66,13 @@ Array times(Workspace& space, const Array& a, const Array& b) {
 }  // namespace
 
 Array multiply(Workspace& space, const Matrix& matrix, const Array& x) {
-  if (!goes_dense(space, x)) return by_factors(space, matrix, x);
+  if (!goes_dense(space, matrix, x)) return by_factors(space, matrix, x);
   return times(space, x, by_factors(space, matrix, identity(space, x.length())));
 }
 
 void multiply_backward(Workspace& space, const MatrixGradients& out, const Matrix& matrix,
                        const Array& x, const Array& grad_y) {
-  if (!goes_dense(space, x)) {
+  if (!goes_dense(space, matrix, x)) {
     by_factors_backward(space, out, matrix, x, grad_y);
     return;
   }

@@ -1,6 +1,6 @@
 #include "runtime/ops/ldr/operation.hpp"
 
-#include "ldr/arguments.hpp"
+#include "ldr/cuda/arguments.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/fft/signals.hpp"
@@ -26,30 +26,66 @@ class StepPlan final : public Plan {
   std::int64_t blocks_per_task_;
 };
 
+/// For a step with a GPU kernel of its own.
+template <class Arguments, class Blocks>
+class GridPlan final : public Plan {
+ public:
+  GridPlan(const KernelSource& source, std::string_view file, std::string_view body) {
+    add(source.instantiate(concat("ldr/cuda/", file, ".hpp"), concat("ldr::", body),
+                           concat("ldr_", file), Blocks::kThreads));
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    const auto& step = *static_cast<const Arguments*>(operands);
+    launcher.launch(0, {Blocks{step}.blocks()}, &step);
+  }
+};
+
 std::vector<Config> candidates(const StepProblem& /*bucket*/, const Target& /*target*/) {
   return {{"team"}};
 }
 
-std::unique_ptr<const Plan> plan(const StepProblem& bucket, const Config& /*config*/,
-                                 const Target& target) {
-  const auto kernel = [&](std::string_view file, std::string_view body) {
-    const bool complex = bucket.step == Step::multiply_spectra;
-    return KernelSource()
-        .type("Value", complex ? fourier::complex_of(bucket.dtype) : bucket.dtype)
+KernelSource source_of(const StepProblem& bucket) {
+  const bool complex = bucket.step == Step::multiply_spectra;
+  return KernelSource().type("Value", complex ? fourier::complex_of(bucket.dtype) : bucket.dtype);
+}
+
+std::unique_ptr<const Plan> team_plan(const StepProblem& bucket, const Config& /*config*/,
+                                      const Target& target) {
+  const auto kernel = [&](std::string_view folder, std::string_view file, std::string_view body) {
+    return source_of(bucket)
         .instance("Step", concat("ldr::", body))
-        .instantiate(concat("ldr/", file, ".hpp"), "ldr::OnTeam", concat("ldr_", file),
+        .instantiate(concat(folder, "/", file, ".hpp"), "ldr::OnTeam", concat("ldr_", file),
                      target.kind == DeviceKind::cuda ? kTeamThreads : 0);
   };
   switch (bucket.step) {
     case Step::matmul:
-      return std::make_unique<StepPlan<MatmulArguments>>(kernel("matmul", "Matmul"), 2);
-    case Step::walk: return std::make_unique<StepPlan<WalkArguments>>(kernel("walk", "Walk"), 2);
+      return std::make_unique<StepPlan<MatmulArguments>>(kernel("ldr/cpu", "matmul", "Matmul"), 2);
+    case Step::walk:
+      return std::make_unique<StepPlan<WalkArguments>>(kernel("ldr/cpu", "walk", "Walk"), 2);
     case Step::powers:
-      return std::make_unique<StepPlan<PowersArguments>>(kernel("powers", "Powers"), 1);
+      return std::make_unique<StepPlan<PowersArguments>>(kernel("ldr", "powers", "Powers"), 1);
     case Step::permute:
-      return std::make_unique<StepPlan<PermuteArguments>>(kernel("permute", "Permute"), 32);
+      return std::make_unique<StepPlan<PermuteArguments>>(kernel("ldr", "permute", "Permute"), 32);
     default:
-      return std::make_unique<StepPlan<MultiplyArguments>>(kernel("multiply", "Multiply"), 128);
+      return std::make_unique<StepPlan<MultiplyArguments>>(
+          kernel("ldr/cpu", "multiply", "Multiply"), 128);
+  }
+}
+
+std::unique_ptr<const Plan> cuda_plan(const StepProblem& bucket, const Config& config,
+                                      const Target& target) {
+  const KernelSource source = source_of(bucket);
+  switch (bucket.step) {
+    case Step::multiply:
+    case Step::multiply_spectra:
+      return std::make_unique<GridPlan<MultiplyArguments, MultiplyGrid>>(source, "multiply",
+                                                                         "Multiply");
+    case Step::matmul:
+      return std::make_unique<GridPlan<MatmulArguments, MatmulGrid>>(source, "matmul", "Matmul");
+    case Step::walk:
+      return std::make_unique<GridPlan<WalkArguments, WalkGrid>>(source, "walk", "Walk");
+    default: return team_plan(bucket, config, target);
   }
 }
 
@@ -60,8 +96,8 @@ double bytes_moved(const StepProblem& /*problem*/) { return 0; }
 
 constexpr OperationOf<StepProblem, kStepFields> kSteps{{
     .name = "ldr_steps",
-    .cuda = {candidates, plan},
-    .cpu = {candidates, plan},
+    .cuda = {candidates, cuda_plan},
+    .cpu = {candidates, team_plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
 }};

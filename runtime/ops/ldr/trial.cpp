@@ -35,7 +35,17 @@ MultiplyArguments multiply(Trial& trial, DType dtype) {
     for (; i < kRows * kSize; i += kSize) sum += a[i] * std::conj(b[i]);
     return sum;
   });
-  return {{1, 1, 1, kSize}, matrix(out), matrix(a.data), matrix(b.data), {}, 1, true, 0, kRows};
+  return {{1, 1, 1, kSize},
+          matrix(out),
+          matrix(a.data),
+          matrix(b.data),
+          {},
+          1,
+          true,
+          0,
+          kRows,
+          kSize,
+          kSize};
 }
 
 MatmulArguments matmul(Trial& trial, DType dtype) {

@@ -36,6 +36,7 @@ class Workspace {
   Workspace(const Stream& stream, DType real);
 
   [[nodiscard]] const Stream& stream() const { return stream_; }
+  [[nodiscard]] bool is_on_gpu() const { return stream_.device().kind != DeviceKind::cpu; }
 
   /// Dense, and not yet written. Each throws an Error if memory is short.
   Array array(const Shape& shape, DType dtype);

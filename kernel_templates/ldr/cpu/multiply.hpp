@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ldr/team.hpp"
+#include "ldr/terms.hpp"
 
 namespace structjit::kernels::ldr {
 
@@ -58,43 +59,16 @@ class Multiply {
     return {static_cast<Value*>(tensor.data) + offset, tensor.strides[3]};
   }
 
-  static Real scaled(Real value, Real scale) { return value * scale; }
-  static Complex<Real> scaled(Complex<Real> value, Real scale) {
-    return {value.re * scale, value.im * scale};
-  }
-
-  /// `sign` multiplies the imaginary part of `b`.
-  static Real plus_product(Real sum, Real a, Real b, Real /*sign*/) { return a * b + sum; }
-  static Complex<Real> plus_product(Complex<Real> sum, Complex<Real> a, Complex<Real> b,
-                                    Real sign) {
-    b.im *= sign;
-    return {sum.re + a.re * b.re - a.im * b.im, sum.im + a.re * b.im + a.im * b.re};
-  }
-
   template <bool kHasB>
   static void add_terms(const Arguments& step, const i64 (&index)[kAxes], i64 count, Value* sums) {
-    i64 start[kAxes];
-    i64 first_term = 0;
-    i64 a_step = 0;
-    i64 b_step = 0;
-#pragma unroll
-    for (int axis = 0; axis < kAxes; ++axis) {
-      // A branch here becomes an index at run time, which takes the arrays out of registers.
-      const i64 is_summed = axis == step.summed;
-      start[axis] = index[axis] * (is_summed ? Arguments::kSliceTerms : 1);
-      first_term += is_summed * start[axis];
-      a_step += is_summed * step.a.strides[axis];
-      b_step += is_summed * step.b.strides[axis];
-    }
-    const auto terms =
-        static_cast<int>(smallest<i64>(step.terms - first_term, Arguments::kSliceTerms));
     const Real sign = step.conjugates_b ? -1 : 1;
-    const Line a = line_of(step.a, start);
-    const Line b = line_of(kHasB ? step.b : step.a, start);
-    Team::each_repeatedly<kElements>(count, terms, [&](int slot, int i, int term) {
-      const Value first = a.first[term * a_step + i * a.stride];
+    const Line a = line_of(step.a, index);
+    const Line b = line_of(kHasB ? step.b : step.a, index);
+    Team::each_repeatedly<kElements>(count, step.terms_at(index), [&](int slot, int i, int term) {
+      const Value first = a.first[term * step.a_step + i * a.stride];
       if constexpr (kHasB) {
-        sums[slot] = plus_product(sums[slot], first, b.first[term * b_step + i * b.stride], sign);
+        sums[slot] =
+            plus_product(sums[slot], first, b.first[term * step.b_step + i * b.stride], sign);
       } else {
         sums[slot] = sums[slot] + first;
       }
