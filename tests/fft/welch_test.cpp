@@ -215,6 +215,11 @@ DEVICE_TEST("welch: more segments than one chunk holds") {
                    DType::f64});
 }
 
+DEVICE_TEST("welch: segments that do not divide evenly among the parts") {
+  for (const WelchAverage average : {WelchAverage::mean, WelchAverage::median})
+    check(stream, {2221, segments(20, 17, 600, {.average = average})});
+}
+
 DEVICE_TEST("welch: through a butterfly") {
   check(stream, {.length = 300, .options = segments(50, 25, 64), .butterfly = true});
 }

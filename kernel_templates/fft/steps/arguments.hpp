@@ -36,6 +36,7 @@ struct StepArguments {
   i64 first_segment;
   i64 segments;
   i64 all_segments;
+  i64 parts;  ///< The steps in frequency share out a signal's segments among this many blocks.
   i64 hop;
   i64 segment_length;
   i64 row_length;
@@ -52,7 +53,7 @@ struct StepArguments {
   void* rows;        ///< [signals, segments, row_length] complex numbers.
   void* other_rows;  ///< The same.
   void* powers;      ///< [signals, all_segments, bins] reals.
-  double* sums;      ///< [signals, bins].
+  double* sums;      ///< [signals, parts, bins]. A median takes only the first part.
   Middle* middles;   ///< [signals, bins], or null for the mean.
 
   double scale;
@@ -74,9 +75,33 @@ struct StepArguments {
     return (positions + kThreads - 1) / kThreads;
   }
 
+  [[nodiscard]] constexpr i64 parts_of_step() const {
+    const bool takes_each_segment =
+        step == Step::add_powers || step == Step::keep_powers || step == Step::weigh_spectra;
+    return takes_each_segment ? parts : 1;
+  }
+
   [[nodiscard]] constexpr i64 blocks() const {
     if (step == Step::window) return 1;
-    return signals * (step == Step::cut || step == Step::uncut ? segments : tiles());
+    if (step == Step::cut || step == Step::uncut) return signals * segments;
+    return signals * parts_of_step() * tiles();
+  }
+
+  /// What one block does, in a step that treats positions apart.
+  struct Share {
+    i64 signal;
+    i64 part;
+    i64 first_position;
+    i64 begin_segment;
+    i64 end_segment;
+  };
+
+  [[nodiscard]] constexpr Share share_of(i64 block) const {
+    const i64 count = parts_of_step();
+    const i64 part = block / tiles() % count;
+    const i64 each = (segments + count - 1) / count;
+    return {block / tiles() / count, part, block % tiles() * kThreads, part * each,
+            smallest((part + 1) * each, segments)};
   }
 };
 

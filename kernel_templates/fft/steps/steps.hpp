@@ -11,30 +11,33 @@ class BinSteps {
   using Bits = Conditional<kSame<Real, float>, u32, u64>;
 
  public:
-  BinSteps(const StepArguments& step, i64 signal, i64 bin)
-      : step_(step), signal_(signal), bin_(bin) {}
+  BinSteps(const StepArguments& step, const StepArguments::Share& share, i64 bin)
+      : step_(step), share_(share), bin_(bin) {}
 
   void run() const {
     if (step_.step == Step::weigh_spectra && bin_ < step_.row_length) return weigh_spectra();
     if (bin_ >= step_.bins) return;
     if (step_.step == Step::add_powers) {
-      double total = step_.first_segment == 0 ? 0 : sum();
-      for (i64 segment = 0; segment < step_.segments; ++segment) total += power_of(segment);
-      sum() = total;
+      double total = step_.first_segment == 0 ? 0 : sum(share_.part);
+      for (i64 segment = share_.begin_segment; segment < share_.end_segment; ++segment)
+        total += power_of(segment);
+      sum(share_.part) = total;
     } else if (step_.step == Step::keep_powers) {
-      for (i64 segment = 0; segment < step_.segments; ++segment)
+      for (i64 segment = share_.begin_segment; segment < share_.end_segment; ++segment)
         kept(step_.first_segment + segment) = power_of(segment);
     } else if (step_.step == Step::median) {
       median();
     } else {
-      power() = static_cast<Real>(sum() * factor());
+      double total = sum(0);
+      for (i64 part = 1; step_.middles == nullptr && part < step_.parts; ++part) total += sum(part);
+      power() = static_cast<Real>(total * factor());
     }
   }
 
  private:
   Point& spectrum(i64 segment) const {
     return static_cast<Point*>(
-        step_.rows)[(signal_ * step_.segments + segment) * step_.row_length + bin_];
+        step_.rows)[(share_.signal * step_.segments + segment) * step_.row_length + bin_];
   }
   Real power_of(i64 segment) const {
     const Point value = spectrum(segment);
@@ -42,12 +45,14 @@ class BinSteps {
   }
   Real& kept(i64 segment) const {
     return static_cast<Real*>(
-        step_.powers)[(signal_ * step_.all_segments + segment) * step_.bins + bin_];
+        step_.powers)[(share_.signal * step_.all_segments + segment) * step_.bins + bin_];
   }
-  double& sum() const { return step_.sums[signal_ * step_.bins + bin_]; }
-  Middle& middle() const { return step_.middles[signal_ * step_.bins + bin_]; }
+  double& sum(i64 part) const {
+    return step_.sums[(share_.signal * step_.parts + part) * step_.bins + bin_];
+  }
+  Middle& middle() const { return step_.middles[share_.signal * step_.bins + bin_]; }
   Real& power() const {
-    return static_cast<Real*>(step_.power.data)[offset_in(step_.power, step_, signal_, bin_)];
+    return static_cast<Real*>(step_.power.data)[offset_in(step_.power, step_, share_.signal, bin_)];
   }
   double factor() const {
     return step_.one_sided && bin_ != 0 && 2 * bin_ != step_.row_length ? 2 * step_.scale
@@ -82,13 +87,13 @@ class BinSteps {
 
   void choose(Middle chosen) const {
     middle() = chosen;
-    sum() = (static_cast<double>(kept(chosen.lower)) + kept(chosen.upper)) / 2;
+    sum(0) = (static_cast<double>(kept(chosen.lower)) + kept(chosen.upper)) / 2;
   }
 
   void weigh_spectra() const {
     const bool counts = bin_ < step_.bins;
     const Real half = counts ? static_cast<Real>(power() * factor()) : 0;
-    for (i64 segment = 0; segment < step_.segments; ++segment) {
+    for (i64 segment = share_.begin_segment; segment < share_.end_segment; ++segment) {
       const i64 own = step_.first_segment + segment;
       const int halves = counts && step_.middles != nullptr
                              ? (own == middle().lower) + (own == middle().upper)
@@ -99,7 +104,7 @@ class BinSteps {
   }
 
   const StepArguments& step_;
-  i64 signal_;
+  StepArguments::Share share_;
   i64 bin_;
 };
 
@@ -109,13 +114,12 @@ void run_step(const StepArguments& step, i64 block) {
   if (step.step == Step::window) return InTime::window(step);
   if (step.step == Step::cut) return InTime::cut(step, block);
   if (step.step == Step::uncut) return InTime::uncut(step, block);
-  const i64 signal = block / step.tiles();
-  const i64 first = block % step.tiles() * StepArguments::kThreads;
+  const StepArguments::Share share = step.share_of(block);
   for (int i = Team::member(); i < StepArguments::kThreads; i += Team::kSize) {
     if (step.step == Step::overlap_add) {
-      InTime::overlap_add(step, signal, first + i);
+      InTime::overlap_add(step, share.signal, share.first_position + i);
     } else {
-      BinSteps<Real>(step, signal, first + i).run();
+      BinSteps<Real>(step, share, share.first_position + i).run();
     }
   }
 }

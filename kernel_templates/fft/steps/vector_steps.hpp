@@ -40,12 +40,11 @@ class VectorSteps {
   }
 
   static void add_powers(const StepArguments& step, i64 block) {
-    const i64 signal = block / step.tiles();
-    const i64 first = block % step.tiles() * StepArguments::kThreads;
+    const auto [signal, part, first, begin, end] = step.share_of(block);
     const i64 count = smallest<i64>(step.bins - first, StepArguments::kThreads);
-    double* __restrict sums = step.sums + signal * step.bins + first;
+    double* __restrict sums = step.sums + (signal * step.parts + part) * step.bins + first;
     for (i64 bin = 0; step.first_segment == 0 && bin < count; ++bin) sums[bin] = 0;
-    for (i64 segment = 0; segment < step.segments; ++segment) {
+    for (i64 segment = begin; segment < end; ++segment) {
       const Point* __restrict spectrum = static_cast<const Point*>(step.rows) +
                                          (signal * step.segments + segment) * step.row_length +
                                          first;

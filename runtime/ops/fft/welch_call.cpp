@@ -37,6 +37,7 @@ class Composed {
         whole_(call.whole),
         segments_(std::min<std::int64_t>(whole_.segments, most_rows())),
         signals_(std::min<std::int64_t>(whole_.signals, most_rows() / segments_)),
+        parts_(count_parts()),
         window_(stream, bytes_of(whole_.segment_length, call.real)),
         rows_(stream, bytes_of(signals_ * segments_ * whole_.row_length, complex_of(call.real))),
         other_rows_(stream, backward ? bytes_of(signals_ * segments_ * whole_.row_length,
@@ -47,7 +48,8 @@ class Composed {
         middles_(stream, call.median ? static_cast<std::size_t>(signals_ * whole_.bins) *
                                            sizeof(kernels::Middle)
                                      : 0),
-        sums_(stream, bytes_of(whole_.signals * whole_.bins, DType::f64)) {
+        sums_(stream, bytes_of(whole_.signals * parts_ * whole_.bins, DType::f64)) {
+    whole_.parts = parts_;
     whole_.window = window_.data();
     whole_.rows = rows_.data();
     whole_.other_rows = other_rows_.data();
@@ -96,6 +98,15 @@ class Composed {
     return std::max<std::int64_t>(points / whole_.row_length, 1);
   }
 
+  /// Enough that a few long signals fill a GPU, but with no more sums than there are samples.
+  [[nodiscard]] std::int64_t count_parts() const {
+    constexpr std::int64_t kFewestSegments = 32;
+    constexpr std::int64_t kMostParts = 256;
+    return std::clamp<std::int64_t>(
+        std::min<std::int64_t>(segments_ / kFewestSegments, whole_.sample_count / whole_.bins), 1,
+        kMostParts);
+  }
+
   void run(Step step, const StepArguments& arguments) const {
     run_step(stream_, call_.real, step, arguments);
   }
@@ -104,7 +115,7 @@ class Composed {
     StepArguments group = whole_;
     group.first_signal = first;
     group.signals = std::min<std::int64_t>(signals_, whole_.signals - first);
-    group.sums += first * whole_.bins;
+    group.sums += first * parts_ * whole_.bins;
     return group;
   }
 
@@ -154,6 +165,7 @@ class Composed {
   StepArguments whole_;
   std::int64_t segments_;  ///< In a chunk.
   std::int64_t signals_;   ///< In a group.
+  std::int64_t parts_;
   Scratch window_;
   Scratch rows_;
   Scratch other_rows_;
