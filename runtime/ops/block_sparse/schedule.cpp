@@ -29,11 +29,13 @@ std::int64_t run_count(const PatternSummary& summary, bool transposed) {
   return side_of(summary, transposed).pieces + block_rows_of(summary, transposed);
 }
 
-/// Short enough to make two pieces for each multiprocessor, and long enough to be worth the
+/// Short enough to make a few pieces for each multiprocessor, and long enough to be worth the
 /// partial result that a piece writes.
-std::int64_t piece_length_for(std::int64_t tile, std::int64_t tiles) {
+std::int64_t piece_length_for(std::int64_t tile, std::int64_t tiles, std::int64_t nonzeros) {
   if (tile == 1) return std::max<std::int64_t>(64, ceil_div(tiles, 8192));
-  return std::max({256 / tile, std::int64_t{4}, ceil_div(tiles, 256)});
+  // Mostly empty tiles tend to take the row route, whose smaller blocks need more pieces.
+  const std::int64_t pieces = 2 * nonzeros < tiles * tile * tile ? 512 : 256;
+  return std::max({256 / tile, std::int64_t{4}, ceil_div(tiles, pieces)});
 }
 
 /// A stable counting sort of slots by their keys. `rows` gets the run of each key.
@@ -139,7 +141,7 @@ Schedule make_schedule(const TileList& list) {
       .tile = list.tile,
       .tiles = tiles,
       .nonzeros = list.nonzeros,
-      .piece_length = piece_length_for(list.tile, tiles),
+      .piece_length = piece_length_for(list.tile, tiles, list.nonzeros),
       .groups = 0,
       .sides = {{{0, list.most_nonzeros_in_row, 0, 0}, {0, list.most_nonzeros_in_column, 0, 0}}}};
 
