@@ -1,13 +1,13 @@
 """An operation is written once, for any framework. This sends each call to the right one."""
 
 import re
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from structjit._arrays import Array, Framework, wrong_kind
+from structjit._imports import imported
 from structjit._numpy import NUMPY
 
 _NUMPY_TYPES = (np.ndarray, np.generic)
@@ -69,8 +69,7 @@ class Operation:
 
     def call(self, *arguments: Any) -> Any:
         first = arguments[0]
-        # A framework that the caller has not imported cannot have made the array.
-        torch = sys.modules.get("torch")
+        torch = imported("torch")
         if torch is not None and isinstance(first, torch.Tensor):
             import structjit._torch
 
@@ -79,7 +78,7 @@ class Operation:
             return call(self, arguments)
         if isinstance(first, _NUMPY_TYPES):
             return self.run(NUMPY, arguments)
-        cupy = sys.modules.get("cupy")
+        cupy = imported("cupy")
         if cupy is not None and isinstance(first, cupy.ndarray):
             import structjit._cupy
 

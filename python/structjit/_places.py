@@ -2,12 +2,12 @@
 
 import contextlib
 import importlib.util
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from structjit._arrays import Array, wrong_kind
+from structjit._imports import imported
 from structjit._numpy import NUMPY
 
 
@@ -36,8 +36,8 @@ _SHORT_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
-    """A framework that the caller has not imported cannot have made the value."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    found = imported(module)
+    return found is not None and isinstance(value, getattr(found, name))
 
 
 def place_of(array: Array, name: str = "the array") -> Place:

@@ -46,7 +46,7 @@ def test_a_trained_butterfly_runs_in_welch(device, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
-def test_welch_takes_a_numpy_twiddle_beside_any_signal(arrays, dtype):
+def test_welch_takes_a_numpy_twiddle_beside_any_signal(cpu, arrays, dtype):
     twiddle = structjit.factorize_butterfly(scipy.linalg.dft(64)).twiddle
     x = np.random.default_rng(0).integers(-999, 999, 500)
     power = structjit.welch(arrays.make(x.astype(dtype)), nperseg=64, twiddle=twiddle)[1]
@@ -64,7 +64,7 @@ def test_a_matrix_is_fitted_where_it_lies(arrays, fit):
     assert fit(arrays.random((16, 16))).residual.frobenius > 0.3
 
 
-def test_saving_loading_and_pickling(device, tmp_path):
+def test_saving_loading_and_pickling(cpu, device, tmp_path):
     fitted = structjit.factorize_butterfly(np.fft.fft(np.eye(16)))
     fitted.to(torch.device(device)).save(tmp_path / "fft")
     for copy in (

@@ -1,6 +1,7 @@
 """What PyTorch asks of an operator, for every sample."""
 
 import io
+import sys
 import warnings
 
 import pytest
@@ -160,6 +161,21 @@ def test_the_very_first_call_can_be_compiled(cpu):
         with torch.compiler.set_stance("fail_on_recompile"):
             scan(torch.ones(3), torch.ones(3))
     """)
+
+
+def test_compiling_does_not_walk_the_imported_modules(cpu, sample, monkeypatch):
+    """Another thread may be importing, which would change the dictionary under the compiler."""
+    build = torch._dynamo.variables.builder.VariableBuilder.__call__
+
+    def build_unless_modules(builder, value):
+        assert value is not sys.modules
+        return build(builder, value)
+
+    monkeypatch.setattr(
+        torch._dynamo.variables.builder.VariableBuilder, "__call__", build_unless_modules
+    )
+    tensors = sample.tensors(cpu)
+    assert_same(torch.compile(sample, fullgraph=True, backend="eager")(*tensors), sample(*tensors))
 
 
 def test_an_exported_program_is_saved_and_loaded(device, sample):

@@ -90,7 +90,9 @@ def test_a_matrix_with_no_tiles_converts():
 
 
 def test_saved_pickled_and_copied(device, tmp_path):
-    a = BlockSparse.from_dense(random_dense(), 16, dtype="bfloat16", device=device, order="morton")
+    # About 10 non-zeros in a tile are worth a GPU's tensor cores, but not the CPU's tile kernel.
+    dense = random_dense(share=0.05)
+    a = BlockSparse.from_dense(dense, 16, dtype="bfloat16", device=device, order="morton")
     a.save(tmp_path / "a")
     for other in (
         BlockSparse.load(tmp_path / "a", device=device),

@@ -1,12 +1,12 @@
 """Checks of the arguments that are not floating-point arrays."""
 
 import operator
-import sys
 from typing import Any
 
 import numpy as np
 
 from structjit._arrays import Array, wrong_kind
+from structjit._imports import imported
 from structjit._places import is_instance, place_of, type_name
 
 _INT32_LIMIT = 2**31 - 1
@@ -55,7 +55,7 @@ def _is_ready(array: Array, first: Array) -> bool:
     """The common case, which a step of decoding meets in every layer, found quickly."""
     if type(array) is not type(first):
         return False
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         return array.dtype is torch.int32 and array.device == first.device
     # The library checks the device of CuPy's arrays.

@@ -1,18 +1,18 @@
 """A mask's lists: the one int32 array that names its kept blocks, and its copies elsewhere."""
 
-import sys
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structjit._arrays import Array
+from structjit._imports import imported
 from structjit._places import HOST, Place, move, place_of, usable_in_training
 
 
 def is_traced(array: Array) -> bool:
     """Whether it is a tensor whose operators PyTorch is compiling, recording or transforming."""
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     if torch is None or not isinstance(array, torch.Tensor):
         return False
     import structjit._torch
@@ -22,10 +22,10 @@ def is_traced(array: Array) -> bool:
 
 def for_compiling(lists: Array) -> Array:
     """The same lists, in the form that lets one compiled graph serve every mask."""
-    if "torch" not in sys.modules or place_of(lists).framework == "cupy" or is_traced(lists):
+    if imported("torch") is None or place_of(lists).framework == "cupy" or is_traced(lists):
         return lists
     with usable_in_training("torch"):
-        tensor = sys.modules["torch"].from_numpy(lists) if isinstance(lists, np.ndarray) else lists
+        tensor = imported("torch").from_numpy(lists) if isinstance(lists, np.ndarray) else lists
     # This is torch._dynamo.maybe_mark_dynamic, without the seconds that importing it takes.
     tensor._dynamo_weak_dynamic_indices = {0}
     return tensor
@@ -53,7 +53,7 @@ def kept_blocks(lists: Array, shape: Sequence[int]) -> NDArray[np.bool_]:
 
 
 def _is_capturing(place: Place) -> bool:
-    cuda = sys.modules[place.framework].cuda
+    cuda = imported(place.framework).cuda
     if place.framework == "torch":
         return bool(cuda.is_current_stream_capturing())
     return bool(cuda.get_current_stream(place.device).is_capturing())

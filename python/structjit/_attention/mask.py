@@ -1,6 +1,5 @@
 """Which blocks of keys each block of queries sees."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from structjit._arrays import Array, wrong_kind
 from structjit._attention.arguments import int32_array, integer
 from structjit._attention.lists import copy_to, for_compiling, is_traced, kept_blocks
 from structjit._attention.operations import LIST_BLOCKS, MERGE_BLOCK_LISTS
+from structjit._imports import imported
 from structjit._places import Place, choose_place, place_of, type_name
 
 BLOCK_SIZES = (16, 32, 64, 128)
@@ -171,7 +171,7 @@ class BlockMask:
     def _lists_for(self, q: Array) -> Array:
         if is_traced(q):
             # What a tracer makes cannot be kept, and a graph may not depend on what has been.
-            return sys.modules["torch"].as_tensor(self._lists, device=q.device)
+            return imported("torch").as_tensor(self._lists, device=q.device)
         place = place_of(q, "q")
         lists = self._copies.get(place)
         if lists is None:

@@ -1,18 +1,19 @@
 """SciPy's and PyTorch's sparse matrices, to and from the library's matrix in host memory."""
 
 import math
-import sys
 from typing import Any
 
 from structjit._arrays import wrong_kind
 from structjit._block_sparse.pattern import Pattern
 from structjit._block_sparse.values import flat, from_bytes, indices
+from structjit._imports import imported
 from structjit._native import HostMatrix, SparseGoal
 from structjit._places import HOST, Place, is_instance, move
 
 
 def check_scipy(a: Any) -> None:
-    if "scipy.sparse" not in sys.modules or not sys.modules["scipy.sparse"].issparse(a):
+    sparse = imported("scipy.sparse")
+    if sparse is None or not sparse.issparse(a):
         raise wrong_kind("a", a, "a SciPy sparse array or matrix")
     if a.ndim != 2:
         raise ValueError(f"a has shape {a.shape}, but must be a matrix")

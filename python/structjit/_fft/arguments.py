@@ -1,21 +1,21 @@
 """SciPy's conventions for arguments, in any of the three frameworks."""
 
 import operator
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from structjit._arrays import Array, wrong_kind
+from structjit._imports import imported
 
 
 def namespace_of(array: Array) -> Any:
     """NumPy, PyTorch or CuPy."""
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         return torch
-    cupy = sys.modules.get("cupy")
+    cupy = imported("cupy")
     return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
 
 
@@ -28,7 +28,7 @@ def as_array(name: str, value: Array) -> Array:
 
 
 def _is_tensor(array: Array) -> bool:
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     return torch is not None and isinstance(array, torch.Tensor)
 
 
