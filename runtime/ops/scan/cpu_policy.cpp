@@ -43,13 +43,15 @@ std::vector<Config> row_candidates(const RecurrenceProblem& bucket, const Target
   const bool computes_much = is_16_bit(bucket.dtype) || bucket.log_coefficients;
   const int first = computes_much ? wide : narrow;
   const bool large = bucket.sequences * size_of(bucket.dtype) >= kBypassBytes / bucket.length;
+  // Storing past the cache gains on Xeons with AVX-512, but halves the backward's speed on Zen 3.
+  const bool bypass = large && target.vector_bytes == kCacheLineBytes;
 
-  std::vector<Config> configs{rows(first, 0, large)};
-  if (wide != narrow) configs.push_back(rows(wide + narrow - first, 0, large));
-  if (large) configs.push_back(rows(first, 0, false));
+  std::vector<Config> configs{rows(first, 0, bypass)};
+  if (wide != narrow) configs.push_back(rows(wide + narrow - first, 0, bypass));
+  if (large) configs.push_back(rows(first, 0, !bypass));
   if (bucket.length > 4 * kRowSegment && bucket.sequences < kEnoughBlocks * first) {
     configs.insert(configs.begin() + (bucket.sequences < first ? 0 : 1),
-                   rows(wide, kRowSegment, large));
+                   rows(wide, kRowSegment, bypass));
   }
   return configs;
 }
