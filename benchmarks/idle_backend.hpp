@@ -20,18 +20,29 @@ class IdleBackend final : public Backend {
   [[nodiscard]] std::int64_t launches() const { return launches_; }
   [[nodiscard]] std::size_t peak_scratch_bytes() const { return peak_; }
 
-  void launch(const Queue&, const LoadedKernel&, Grid, const void*) override { ++launches_; }
-  void fill(const Queue&, void*, std::uint8_t, std::size_t) override { ++launches_; }
-  void copy(const Queue&, void*, const void*, std::size_t) override { ++launches_; }
+  void launch(const Queue& /*queue*/, const LoadedKernel& /*kernel*/, Grid /*grid*/,
+              const void* /*arguments*/) override {
+    ++launches_;
+  }
+  void fill(const Queue& /*queue*/, void* /*to*/, std::uint8_t /*value*/,
+            std::size_t /*bytes*/) override {
+    ++launches_;
+  }
+  void copy(const Queue& /*queue*/, void* /*to*/, const void* /*from*/,
+            std::size_t /*bytes*/) override {
+    ++launches_;
+  }
 
   /// Nothing touches the memory, so these are only addresses. Scratch is freed newest first.
-  void* allocate_scratch(const Queue&, std::size_t bytes) override {
+  void* allocate_scratch(const Queue& /*queue*/, std::size_t bytes) override {
     const std::size_t start = ends_.back();
     ends_.push_back(start + (bytes + kAlignment - 1) / kAlignment * kAlignment);
     peak_ = std::max(peak_, ends_.back());
     return reinterpret_cast<void*>(kAlignment + start);  // NOLINT(performance-no-int-to-ptr)
   }
-  void free_scratch(const Queue&, void*) noexcept override { ends_.pop_back(); }
+  void free_scratch(const Queue& /*queue*/, void* /*memory*/) noexcept override {
+    ends_.pop_back();
+  }
 
   const Target& target() override { return device_->target(); }
   [[nodiscard]] int processors() const override { return device_->processors(); }

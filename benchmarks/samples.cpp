@@ -182,12 +182,17 @@ Sample windowed_attention(const Stream& stream, std::int64_t scale) {
       [=](const Stream& on) { attention_backward(on, v, q, k, v, out, lse, gradients, options); });
 }
 
-constexpr std::array kFamilies{
-    Family{"scan", scan},           Family{"butterfly", butterfly},
-    Family{"hadamard", hadamard},   Family{"fft1024", transform<1024>}, Family{"fft1000", transform<1000>},
-    Family{"fftconv", convolution}, Family{"welch", power_spectrum},
-    Family{"monarch", monarch},     Family{"ldr", toeplitz},
-    Family{"spmm", sparse_product}, Family{"attention", windowed_attention, 4}};
+constexpr std::array kFamilies{Family{"scan", scan},
+                               Family{"butterfly", butterfly},
+                               Family{"hadamard", hadamard},
+                               Family{"fft1024", transform<1024>},
+                               Family{"fft1000", transform<1000>},
+                               Family{"fftconv", convolution},
+                               Family{"welch", power_spectrum},
+                               Family{"monarch", monarch},
+                               Family{"ldr", toeplitz},
+                               Family{"spmm", sparse_product},
+                               Family{"attention", windowed_attention, 4}};
 
 }  // namespace
 

@@ -82,8 +82,9 @@ std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& tar
 
   TileOffers offers(bucket.dtype(), tile, target);
   const int columns = std::min(slab, 256);
+  const int narrow_blocks = tile == 128 ? 1 : 3;
   if (slab > 64 && waits_for_one_row(bucket, target))
-    offers.by_groups(64, std::min(tile, 64), tile == 128 ? 1 : 3);
+    offers.by_groups(64, std::min(tile, 64), narrow_blocks);
   if (tile == 128) {
     offers.by_groups(columns, 64, 1);
     offers.by_groups(has_many_slabs ? columns : std::max(columns / 2, 32), 64, 1,

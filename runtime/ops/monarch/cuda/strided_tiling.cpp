@@ -1,9 +1,10 @@
 #include "runtime/ops/monarch/cuda/strided_tiling.hpp"
 
 #include <algorithm>
-#include <limits>
+#include <vector>
 
 #include "runtime/core/arithmetic.hpp"
+#include "runtime/core/text.hpp"
 
 namespace structjit::monarch {
 namespace {
@@ -27,7 +28,30 @@ double clocks_per_depth(const StridedTile& tile, DType dtype) {
   return rows * columns / multiply_adds_per_clock + (copied + read_by_warps) / 50.0;
 }
 
-/// Of the tiles that the Config allows, the one that covers the product for the least work.
+std::vector<StridedTile> allowed_tiles(const ProductShape& shape, DType dtype, const Config& config,
+                                       const Target& target) {
+  const int depth = config["depth"];
+  const int left_in_line = shape.left == ProductShape::depth ? 1 : 0;
+  const int right_in_line = shape.right == ProductShape::depth ? 1 : 0;
+  std::vector<StridedTile> tiles;
+  for (int down = 1; down <= StridedTile::kWarps; down *= 2) {
+    const int across = StridedTile::kWarps / down;
+    const int column_grain = is_16_bit(dtype) ? kGrain * across : std::max(8 * across, kGrain);
+    for (int rows = kGrain * down; rows <= kLongestSide; rows += kGrain * down) {
+      for (int columns = column_grain; columns <= kLongestSide; columns += column_grain) {
+        const StridedTile tile{
+            {rows, depth, left_in_line}, {columns, depth, right_in_line}, down, 2};
+        if (rows * columns > config["sums"] * StridedTile::kThreads ||
+            tile.shared_bytes(size_of(dtype)) > target.shared_memory_limit)
+          break;
+        tiles.push_back(tile);
+      }
+    }
+  }
+  return tiles;
+}
+
+/// The one that covers the product for the least work.
 StridedTile best_tile(const ProductShape& shape, const BlockProblem& bucket, const Config& config,
                       const Target& target) {
   const auto tiles_along = [&](std::int64_t extent, int side) {
@@ -35,31 +59,14 @@ StridedTile best_tile(const ProductShape& shape, const BlockProblem& bucket, con
     // The mean over the bucket, whose rows are more than half of its number.
     return bucket.rows <= side ? 1 : 0.75 * static_cast<double>(bucket.rows) / side + 0.5;
   };
-  const int depth = config["depth"];
-  StridedTile best;
-  double least = std::numeric_limits<double>::infinity();
-  for (int down = 1; down <= StridedTile::kWarps; down *= 2) {
-    const int across = StridedTile::kWarps / down;
-    const int column_grain =
-        is_16_bit(bucket.dtype) ? kGrain * across : std::max(8 * across, kGrain);
-    for (int rows = kGrain * down; rows <= kLongestSide; rows += kGrain * down) {
-      for (int columns = column_grain; columns <= kLongestSide; columns += column_grain) {
-        const StridedTile tile{{rows, depth, shape.left == ProductShape::depth ? 1 : 0},
-                               {columns, depth, shape.right == ProductShape::depth ? 1 : 0},
-                               down,
-                               2};
-        if (rows * columns > config["sums"] * StridedTile::kThreads ||
-            tile.shared_bytes(size_of(bucket.dtype)) > target.shared_memory_limit)
-          break;
-        const double work = tiles_along(shape.rows, rows) * tiles_along(shape.columns, columns) *
-                            clocks_per_depth(tile, bucket.dtype);
-        if (work >= least) continue;
-        least = work;
-        best = tile;
-      }
-    }
-  }
-  return best;
+  const auto work_of = [&](const StridedTile& tile) {
+    return tiles_along(shape.rows, tile.left.extent) *
+           tiles_along(shape.columns, tile.right.extent) * clocks_per_depth(tile, bucket.dtype);
+  };
+  const std::vector<StridedTile> tiles = allowed_tiles(shape, bucket.dtype, config, target);
+  if (tiles.empty())
+    fail(ErrorCode::invalid_argument, "no tile fits the configuration ", to_string(config));
+  return std::ranges::min(tiles, {}, work_of);
 }
 
 /// How many blocks the registers of a multiprocessor have room for.
