@@ -8,9 +8,12 @@ namespace structjit::kernels {
 
 /// Copies a matrix into panels, whose width is a multiple of kLanes.
 template <class Config>
-struct Pack {
-  using Arguments = PackArguments;
+class Pack {
+  using Data = typename Config::Data;
   static constexpr int kLanes = Config::kLanes;
+
+ public:
+  using Arguments = PackArguments;
 
   // The arguments are copied so that the compiler knows that no store changes them.
   static void run(const Arguments arguments, i64 block) {
@@ -19,18 +22,39 @@ struct Pack {
     const i64 end_row = smallest(first_row + Arguments::kBlockRows, arguments.rows);
     const i64 first_column = block % across * Arguments::kBlockColumns;
     const i64 end_column = smallest(first_column + Arguments::kBlockColumns, arguments.columns);
-    const Panels& to = arguments.to;
+    const Matrix& from = arguments.from;
+    const bool has_rows = from.column_stride == 1 && end_row <= from.rows;
 
     for (i64 column = first_column; column < end_column; column += kLanes) {
-      float* target =
-          to.data + column / arguments.width * to.panel_stride + column % arguments.width;
-      for (i64 row = first_row; row < end_row; row += kLanes) {
-        Vector<float, kLanes> lines[kLanes];
-        load_square<typename Config::Data, kLanes>(arguments.from, row, column, lines);
-        for (int i = 0; i < kLanes && row + i < end_row; ++i) {
-          store_lanes<kLanes>(target + (row + i) * to.row_stride, lines[i]);
-        }
+      float* target = arguments.to.data + column / arguments.width * arguments.to.panel_stride +
+                      column % arguments.width;
+      if (has_rows && column + kLanes <= from.columns) {
+        copy_rows(from, first_row, end_row, column, target, arguments.to.row_stride);
+      } else {
+        copy_squares(from, first_row, end_row, column, target, arguments.to.row_stride);
       }
+    }
+  }
+
+ private:
+  static void copy_rows(const Matrix& from, i64 first_row, i64 end_row, i64 column, float* target,
+                        i64 target_stride) {
+#pragma nounroll
+    for (i64 row = first_row; row < end_row; ++row) {
+      const Data* source = address_in<Data>(from, row, column);
+      // The runs are too short for the processor to foresee the next block's.
+      __builtin_prefetch(source + Arguments::kBlockRows * from.row_stride, 0, 2);
+      store_lanes<kLanes>(target + row * target_stride, load_lanes<kLanes>(source));
+    }
+  }
+
+  static void copy_squares(const Matrix& from, i64 first_row, i64 end_row, i64 column,
+                           float* target, i64 target_stride) {
+    for (i64 row = first_row; row < end_row; row += kLanes) {
+      Vector<float, kLanes> lines[kLanes];
+      load_square<Data, kLanes>(from, row, column, lines);
+      for (int i = 0; i < kLanes && row + i < end_row; ++i)
+        store_lanes<kLanes>(target + (row + i) * target_stride, lines[i]);
     }
   }
 };

@@ -36,13 +36,15 @@ std::vector<Config> cpu_candidates(const SpmmProblem& bucket, const Target& targ
     }
     return configs;
   }
+  // Each batch of panels costs two launches, and a visit to every page of both dense matrices.
+  constexpr int kColumnsAtOnce = 256;
   const auto tiles = [&](int vectors, bool bypass) {
     offer(configs, {"tiles",
                     {{"lanes", lanes},
                      {"vectors", vectors},
                      {"rows", std::min(sums / vectors, 8)},
                      {"depth", 128},
-                     {"panels", 4},
+                     {"panels", std::min(kColumnsAtOnce / (lanes * vectors), 16)},
                      {"bypass", bypass}}});
   };
   // Such a result would leave the L2 cache anyway, and push the panels out on its way.
