@@ -111,6 +111,11 @@ DEVICE_TEST("monarch: few rows in every placement") {
   check_placements(stream, {DType::c64, 1, {3, 20, 17}});
 }
 
+DEVICE_TEST(
+    "monarch: few complex rows conjugate the right side, along either axis of the weights") {
+  check_placements(stream, {DType::c64, 3, {2, 77, 150}, {2, 270, 77}});
+}
+
 DEVICE_TEST("monarch: a long depth is summed in parts, and gets its bias once") {
   check(stream, {DType::f32, 11, {1, 9, 9001}});
   check(stream, {DType::f64, 20, {2, 3001, 3}, {2, 5, 3001}});

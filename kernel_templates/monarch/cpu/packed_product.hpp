@@ -13,6 +13,7 @@ class PackedProduct {
   using Value = Lanes<Data, kLanes>;
   static constexpr int kSide = kVectorsInTile * kLanes;
   static constexpr int kChunk = 64;
+  static constexpr int kFewTerms = 4;
   /// The sums in registers are kRows by two vectors.
   static constexpr int kRows = kRegisters / (kIsComplex<Data> ? 8 : 4);
   static_assert(kSide % kRows == 0);
@@ -27,6 +28,8 @@ class PackedProduct {
     alignas(Value) Wide<Data> band[kSide * kChunk];
     for (i64 first = 0; first == 0 || first < left.columns; first += kChunk) {
       pack(packed, part_of<Data>(right, 0, kSide, first, kChunk), conjugates_right);
+      if (left.columns <= kFewTerms)
+        return by_outer_products(sums, left, conjugates_left, packed, right.rows);
       for (int top = 0; top < left.rows; top += kSide) {
         const Matrix own = part_of<Data>(left, top, kSide, first, kChunk);
         const Matrix next = top + kSide < left.rows
@@ -55,6 +58,36 @@ class PackedProduct {
     bool adds;
     Matrix next_band;
   };
+
+  /// The parts are loaded one by one, since to shuffle a pair would take a multiplier's turn.
+  [[gnu::always_inline]] static Value spread(const Wide<Data>& element) {
+    if constexpr (kIsComplex<Data>) {
+      return {element.re, element.im};
+    } else {
+      return element;
+    }
+  }
+
+  /// Takes the left side where it lies, since its few terms would not pay for a copy.
+  [[gnu::noinline]] static void by_outer_products(Line* __restrict sums, const Matrix left,
+                                                  bool conjugates_left, const Line* packed,
+                                                  i64 columns) {
+    for (int row = 0; row < left.rows; ++row) {
+      Line own = {};
+#pragma nounroll
+      for (int k = 0; k < left.columns; ++k) {
+        const Value factor = broadcast<Value>(widen(*element_at<Data>(left, row, k)));
+#pragma unroll
+        for (int j = 0; j < kVectorsInTile; ++j) {
+          if (j * kLanes < columns)
+            own[j] =
+                multiply_add(conjugates_left ? conjugate(factor) : factor, packed[k][j], own[j]);
+        }
+      }
+#pragma unroll
+      for (int j = 0; j < kVectorsInTile; ++j) sums[row][j] = own[j];
+    }
+  }
 
   /// Fills `lines` lines of `length`, with zeros beyond the side.
   template <int kPitch>
@@ -118,8 +151,7 @@ class PackedProduct {
     for (int k = 0; k < operands.depth; ++k) {
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        const Value factor =
-            broadcast<Value>(operands.band[i64{row + i} * kRowPitch + i64{k} * kDepthPitch]);
+        const Value factor = spread(operands.band[i64{row + i} * kRowPitch + i64{k} * kDepthPitch]);
 #pragma unroll
         for (int j = 0; j < kVectors; ++j)
           own[i][j] = multiply_add(factor, operands.packed[k][vector + j], own[i][j]);

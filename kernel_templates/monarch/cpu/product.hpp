@@ -2,6 +2,7 @@
 
 #include "common/cpu/entry.hpp"
 #include "monarch/cpu/packed_product.hpp"
+#include "monarch/cpu/thin_product.hpp"
 #include "monarch/product.hpp"
 
 namespace structjit::kernels {
@@ -16,7 +17,7 @@ class StridedProduct {
   using Line = typename Packed::Line;
   static constexpr int kTileRows = Config::kTileRows;
   static constexpr int kTileColumns = kVectorsInTile * kLanes;
-  static constexpr int kFewLines = 4;
+  using Thin = ThinProduct<Data, kLanes, kTileRows>;
 
  public:
   using Arguments = ProductJobs;
@@ -38,13 +39,11 @@ class StridedProduct {
     const auto write = [&](int row, int column, Wide<Data> sum) {
       write_sum<Data>(jobs, place, top + row, left + column, sum);
     };
-    if (!kIsComplex<Data> || !(product.conjugates_left || product.conjugates_right)) {
-      if (rows <= kFewLines && by_columns.column_stride == 1 && depth >= kLanes)
-        return by_dot_products(by_rows, by_columns, write);
-      if (columns <= kFewLines && by_rows.column_stride == 1 && depth >= kLanes)
-        return by_dot_products(by_columns, by_rows,
-                               [&](int c, int r, auto sum) { write(r, c, sum); });
-    }
+    const typename Thin::Side down{by_rows, product.conjugates_left};
+    const typename Thin::Side across{by_columns, product.conjugates_right};
+    if (Thin::multiply(down, across, write) ||
+        Thin::multiply(across, down, [&](int c, int r, auto sum) { write(r, c, sum); }))
+      return;
 
     Line sums[kTileRows];
     Packed::multiply(sums, by_rows, product.conjugates_left, by_columns, product.conjugates_right);
@@ -67,36 +66,6 @@ class StridedProduct {
     Matrix one = all;
     one.data = static_cast<T*>(all.data) + matrix * all.stride;
     return one;
-  }
-
-  /// Packing would cost more than it saves, since each line of `many` meets only a few others.
-  template <class Write>
-  [[gnu::noinline]] static void by_dot_products(const Matrix& few, const Matrix& many,
-                                                const Write& write) {
-    constexpr int kVectors = 64;
-    const auto at = [](const Matrix& side, int line, i64 depth) {
-      return gather<kLanes>(element_at<Data>(side, line, depth), side.column_stride,
-                            side.columns - depth);
-    };
-    for (int i = 0; i < few.rows; ++i) {
-      Value sums[kTileRows];
-      for (i64 first = 0; first < few.columns; first += kVectors * kLanes) {
-        const int count = smallest<i64>((few.columns - first + kLanes - 1) / kLanes, kVectors);
-        Value factors[kVectors];
-        for (int v = 0; v < count; ++v) factors[v] = at(few, i, first + v * kLanes);
-        for (int j = 0; j < many.rows; ++j) {
-          Value sum(0);
-          for (int v = 0; v < count; ++v)
-            sum = multiply_add(factors[v], at(many, j, first + v * kLanes), sum);
-          sums[j] = first == 0 ? sum : sums[j] + sum;
-        }
-      }
-      for (int j = 0; j < many.rows; ++j) {
-        Wide<Data> total(0);
-        for (int lane = 0; lane < kLanes; ++lane) total = total + get_lane(sums[j], lane);
-        write(i, j, total);
-      }
-    }
   }
 
   static void add_bias(Line* sums, const Matrix& bias, int rows, int columns) {
