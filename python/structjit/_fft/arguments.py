@@ -34,9 +34,10 @@ def _is_tensor(array: Array) -> bool:
 
 def _kind_of(array: Array) -> str:
     """NumPy's letter for the kind of element."""
-    if _is_tensor(array):
-        return "c" if array.is_complex() else "f" if array.is_floating_point() else "i"
-    return str(array.dtype.kind)
+    dtype = array.dtype
+    if hasattr(dtype, "kind"):
+        return str(dtype.kind)
+    return "c" if dtype.is_complex else "f" if dtype.is_floating_point else "i"
 
 
 def is_complex(array: Array) -> bool:
@@ -67,6 +68,10 @@ def converted(array: Array, dtype: str, like: Array) -> Array:
 
 
 def promoted(array: Array, complex: bool) -> Array:
+    sizes = (8, 16) if complex else (4, 8)
+    is_precise = _kind_of(array) == ("c" if complex else "f") and array.dtype.itemsize in sizes
+    if is_precise and _is_tensor(array):
+        return array
     return converted(array, precise_type(array, complex), array)
 
 
