@@ -47,13 +47,7 @@ std::optional<Factors> gathered(const Factors& primes, int rounds) {
   return radices;
 }
 
-}  // namespace
-
-int Factors::product() const {
-  return std::accumulate(all().begin(), all().end(), 1, std::multiplies());
-}
-
-std::optional<Factors> primes_of(int length) {
+std::optional<Factors> find_primes(int length) {
   Factors primes;
   for (int trial = 2; trial <= kLargestPrime && trial * trial <= length;
        trial += trial == 2 ? 1 : 2) {
@@ -65,17 +59,8 @@ std::optional<Factors> primes_of(int length) {
   return primes;
 }
 
-std::pair<Factors, Factors> halves_of(const Factors& primes) {
-  Factors less;
-  Factors more;
-  for (const int prime : primes.all()) {
-    less.add(prime);
-    if (less.product() > more.product()) std::swap(less, more);
-  }
-  return {less, more};
-}
-
-Factors radices_of(const Factors& primes) {
+Factors find_radices(int length) {
+  const Factors primes = find_primes(length).value();
   // The first round has no twiddles, which cost a large prime most.
   Factors radices;
   for (const int prime : primes.all())
@@ -90,6 +75,38 @@ Factors radices_of(const Factors& primes) {
   for (const int radix : small->all()) radices.add(radix);
   return radices;
 }
+
+/// A call asks about its length twice, and the next one mostly has the same.
+template <auto kFind>
+auto remembered(int length) {
+  thread_local int last_length = 0;
+  thread_local decltype(kFind(length)) last_answer;
+  if (length != last_length) {
+    last_answer = kFind(length);
+    last_length = length;
+  }
+  return last_answer;
+}
+
+}  // namespace
+
+int Factors::product() const {
+  return std::accumulate(all().begin(), all().end(), 1, std::multiplies());
+}
+
+std::optional<Factors> primes_of(int length) { return remembered<find_primes>(length); }
+
+std::pair<Factors, Factors> halves_of(const Factors& primes) {
+  Factors less;
+  Factors more;
+  for (const int prime : primes.all()) {
+    less.add(prime);
+    if (less.product() > more.product()) std::swap(less, more);
+  }
+  return {less, more};
+}
+
+Factors radices_of(const Factors& primes) { return remembered<find_radices>(primes.product()); }
 
 int generator_of(int prime) { return kGenerators.at(static_cast<std::size_t>(prime)); }
 
