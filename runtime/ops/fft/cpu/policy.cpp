@@ -46,9 +46,14 @@ int lanes_abreast(const TransformProblem& bucket, const Target& target) {
 
   // A vector's worth of each signal is transposed at a time.
   const std::int64_t reals = n * (is_complex_to_complex(bucket) ? 2 : 1);
-  const auto lanes = static_cast<int>(
+  auto lanes = static_cast<int>(
       std::min<std::int64_t>(std::max(bucket.padded ? reals / 2 : reals, kFewestLanes), widest));
-  const bool is_short = bucket.padded ? n <= 1024 : reals <= 4 * std::int64_t{widest};
+  bool is_short = bucket.padded ? n <= 1024 : reals <= 4 * std::int64_t{widest};
+  // A group of such wide vectors soon outgrows the L1 cache, and a line gains from their width.
+  if (bucket.padded && target.vector_bytes == 64 && n > 64) {
+    lanes = widest / 2;
+    is_short = reals * real_size_of(bucket.dtype) <= 2048;
+  }
   // Longer signals gain less, so the idle lanes of a last group must count for less.
   return is_short && bucket.signals >= lanes * ceil_div(n, 128) ? lanes : 0;
 }
