@@ -67,7 +67,7 @@ DEVICE_TEST("ldr: any strides") {
 
 DEVICE_TEST("ldr: batches on both sides of the one from which the matrix is formed") {
   for (const Kind& kind : kKinds) {
-    for (const std::int64_t batch : {79, 80, 150})
+    for (const std::int64_t batch : {39, 40, 79, 80, 150})
       check_ldr(stream, kind, kind, batch == 80, {20, batch});
     check_ldr(stream, kind, {}, false, {1, 5});
     check_ldr(stream, {}, kind, true, {70, 281, 3, DType::f64});

@@ -63,11 +63,11 @@ void by_powers(Workspace& space, const Derivatives& out, const KrylovForm& form)
   }
 }
 
-bool has_only(const Operator& a, Band band) {
-  return a.bands[band] && std::ranges::count_if(a.bands, &MaybeArray::has_value) == 1;
-}
-
 }  // namespace
+
+bool Operator::has_only(Band band) const {
+  return bands[band] && std::ranges::count_if(bands, &MaybeArray::has_value) == 1;
+}
 
 void differentiate(Workspace& space, const Derivatives& out, const KrylovForm& form) {
   const auto each_output = [&](const auto& visit) {
@@ -85,9 +85,9 @@ void differentiate(Workspace& space, const Derivatives& out, const KrylovForm& f
     each_output([&](const Array& array) { fill(space, array, 0); });
   } else if (form.a.shift) {
     by_convolution(space, out, form);
-  } else if (has_only(form.a, kSubdiag)) {
+  } else if (form.a.has_only(kSubdiag)) {
     by_halving(space, out, form);
-  } else if (has_only(form.a, kDiag)) {
+  } else if (form.a.has_only(kDiag)) {
     by_powers(space, out, form);
   } else {
     by_table(space, out, form);

@@ -45,16 +45,23 @@ Array identity(Workspace& space, std::int64_t n) {
   return matrix;
 }
 
+/// The batch from which it pays to form the matrix. The dearer its factors, the sooner.
+std::int64_t break_even_rows(const Workspace& space, const Matrix& matrix, std::int64_t n) {
+  if (space.is_on_gpu() || (matrix.a.shift && matrix.b.shift)) return 4 * n;
+  // High powers times the rounding errors in the identity's zeros are subnormal, which is slow.
+  if (matrix.a.has_only(kDiag) || matrix.b.has_only(kDiag)) return (n > 128 ? 8 : 4) * n;
+  return 2 * n;
+}
+
 /// Whether to form the matrix, from the rows of the identity, and multiply by that.
 bool goes_dense(const Workspace& space, const Matrix& matrix, const Array& x) {
-  constexpr std::int64_t kLeastRowsForEachColumn = 4;
   // On a GPU it must also save more time than its own launches take.
   constexpr std::int64_t kFewTermsOnGpu = 1 << 17;
   if (x.elements() == 0 || x.length() > (space.is_on_gpu() ? 512 : 256)) return false;
   // A bundle that was recorded with one batch must serve any other.
   executable_for(space.stream(), kSteps.erase({x.dtype, Step::matmul}));
   if (space.is_on_gpu() && x.elements() * matrix.g.shape[kRank] < kFewTermsOnGpu) return false;
-  return x.shape[kBatch] >= kLeastRowsForEachColumn * x.length();
+  return x.shape[kBatch] >= break_even_rows(space, matrix, x.length());
 }
 
 Array times(Workspace& space, const Array& a, const Array& b) {
