@@ -50,6 +50,11 @@ struct BlockProblem {
     return static_cast<double>(middle_features()) *
            static_cast<double>(inputs + (monarch ? second_outputs : 0));
   }
+  /// How many of the second factor's blocks a wgmma kernel can interleave as it stores, or 0.
+  [[nodiscard]] int interleavable_blocks() const {
+    if (second_blocks == 2 || second_blocks == 4) return static_cast<int>(second_blocks);
+    return second_blocks % 8 == 0 ? 8 : 0;
+  }
 
   // Rows of data, as one side of a factor's blocks.
   [[nodiscard]] kernels::Matrices as_first_inputs(const kernels::Matrix& data) const {

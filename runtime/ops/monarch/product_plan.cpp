@@ -100,12 +100,10 @@ class BackwardPlan : public ProductPlan {
 
 /// How many of the second factor's blocks one kernel can interleave as it stores. 0 if it cannot.
 int series_for(const BlockProblem& bucket, const Config& config, const Target& target) {
-  const std::int64_t blocks = bucket.second_blocks;
   if (target.kind == DeviceKind::cpu) return transposes_on_cpu(bucket) ? 0 : 1;
-  if (blocks == 1) return 1;
+  if (bucket.second_blocks == 1) return 1;
   if (config.kernel != "wgmma" || config["interleaves"] == 0) return 0;
-  if (blocks == 2 || blocks == 4) return static_cast<int>(blocks);
-  return blocks % 8 == 0 ? 8 : 0;
+  return bucket.interleavable_blocks();
 }
 
 class MonarchPlan final : public ProductPlan {

@@ -211,7 +211,7 @@ class BlockPolicy {
             bucket_.second_blocks <= 8 && area >= 64 * 64 * bucket_.second_blocks;
         config.parameters["interleaves"] = interleaves;
         offer(config);
-        config.parameters["interleaves"] = !interleaves;
+        if (bucket_.interleavable_blocks() > 0) config.parameters["interleaves"] = !interleaves;
       }
       offer(config);
     }
