@@ -274,6 +274,18 @@ DEVICE_TEST("attention: enough sequences for the largest tiles") {
       {.dtype = DType::f16, .d = 32, .batch = 65, .key_heads = 5, .queries = 70, .causal = true});
 }
 
+TEST_CASE("attention: enough keys for each number of splits in the CPU's backward pass") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  for (const std::int64_t keys : {513, 770, 1090}) {
+    check_attention(*stream, {.d = 24, .key_heads = 2, .group = 3, .queries = 71, .keys = keys});
+    check_attention(*stream, {.d = 24, .queries = keys, .keys = keys, .causal = true});
+  }
+  AttentionScenario packed{.d = 24, .group = 2, .queries = 90, .keys = 1090};
+  packed.packed = {{90, 1090}, {7, 0}, {0, 300}, {33, 65}};
+  check_attention(*stream, packed);
+}
+
 DEVICE_TEST("attention: the fallbacks take any counts and alignment") {
   for (const std::size_t steps : {1, 2}) {
     const Stream general = with_fallback(stream, steps);

@@ -228,7 +228,7 @@ TEST_CASE("attention: the number of threads changes no bit") {
   const auto results = [&](int threads) {
     Settings own = settings();
     own.num_threads = threads;
-    RowsCall<float> call(stream->with_settings(own), {2, 2, 500, 64}, 500, scrambled);
+    RowsCall<float> call(stream->with_settings(own), {2, 2, 700, 64}, 700, scrambled);
     call.q = call.filled(call.q.shape(), scrambled);
     call.k = call.filled(call.k.shape(), scrambled);
     call.forward(call.stream, {.causal = true});

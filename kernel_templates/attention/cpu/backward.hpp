@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attention/cpu/logits.hpp"
+#include "attention/cpu/query_sums.hpp"
 #include "common/cpu/entry.hpp"
 
 namespace structjit::kernels {
@@ -8,6 +9,9 @@ namespace structjit::kernels {
 /// A block owns a tile of queries and gives their gradient or, if `kOwnsKeys`, a tile of keys and
 /// gives theirs and their values'. Either way it recomputes the weights of all that the tile meets,
 /// so no two blocks add to the same place.
+///
+/// With `kSumsQueries`, a block is one of the splits of a head's keys. It owns their tiles in turn,
+/// and also adds to its own QuerySums, so the weights are computed only once.
 template <class Config>
 class AttentionBackward {
   using Rows = RowLanes<Config>;
@@ -16,16 +20,21 @@ class AttentionBackward {
   using Column = typename Rows::Column;
   static constexpr int kLanes = Rows::kLanes;
   static constexpr bool kOwnsKeys = Config::kOwnsKeys;
+  static constexpr bool kSumsQueries = Config::kSumsQueries;
 
  public:
   using Arguments = AttentionArguments;
 
   static void run(const Arguments& arguments, i64 block) {
-    const TilePlace place(arguments.order, block);
-    if constexpr (kOwnsKeys) {
-      const Tile tile = Tile::of_keys(arguments, place);
-      clear_unused_keys(arguments, tile);
-      if (!tile.tokens.is_empty()) AttentionBackward(arguments, tile).take_keys();
+    TilePlace place(arguments.order, block);
+    if constexpr (kSumsQueries) {
+      if (arguments.grad_q.data != nullptr) QuerySums<Config>::clear(arguments, place);
+      for (const int split = place.tile;
+           place.tile * arguments.order.tokens < arguments.keys.longest;
+           place.tile += arguments.splits)
+        run_keys(arguments, place, split);
+    } else if constexpr (kOwnsKeys) {
+      run_keys(arguments, place, 0);
     } else {
       const Tile tile = Tile::of_queries(arguments, place);
       if (!tile.tokens.is_empty()) AttentionBackward(arguments, tile).take_queries();
@@ -33,8 +42,14 @@ class AttentionBackward {
   }
 
  private:
-  AttentionBackward(const Arguments& arguments, const Tile& tile)
-      : arguments_(arguments), tile_(tile) {}
+  AttentionBackward(const Arguments& arguments, const Tile& tile, int split = 0)
+      : arguments_(arguments), tile_(tile), split_(split) {}
+
+  static void run_keys(const Arguments& arguments, const TilePlace& place, int split) {
+    const Tile tile = Tile::of_keys(arguments, place);
+    clear_unused_keys(arguments, tile);
+    if (!tile.tokens.is_empty()) AttentionBackward(arguments, tile, split).take_keys();
+  }
 
   static void clear_unused_keys(const Arguments& arguments, const Tile& tile) {
     const Interval unused =
@@ -66,6 +81,7 @@ class AttentionBackward {
   void take_keys() {
     Rows::load(own_, tile_, tile_.keys, arguments_.k);
     Rows::load(own_values_, tile_, tile_.keys, arguments_.v);
+    if constexpr (kSumsQueries) query_sums_.load_keys(arguments_, tile_);
     for (int i = 0; i < arguments_.group; ++i) walk(tile_.first_head * arguments_.group + i);
     if (arguments_.grad_k.data != nullptr) store_gradient(tile_.keys, arguments_.grad_k);
     if (arguments_.grad_v.data != nullptr)
@@ -98,6 +114,11 @@ class AttentionBackward {
       }
       Rows::accumulate(gradient_, ones, grad_scores_, met_);
       if constexpr (kOwnsKeys) Rows::accumulate(grad_v_, ones, weights_, met_values_);
+      if constexpr (kSumsQueries) {
+        if (arguments_.grad_q.data == nullptr) continue;
+        query_sums_.add(QuerySums<Config>::row(arguments_, met, head, split_, tokens.begin),
+                        grad_scores_, tile_, tokens);
+      }
     }
   }
 
@@ -129,6 +150,7 @@ class AttentionBackward {
 
   const Arguments& arguments_;
   const Tile& tile_;
+  int split_;
   Column lse_ = {};
   Column delta_ = {};
   // Queries go with grad_out as keys go with values.
@@ -140,6 +162,7 @@ class AttentionBackward {
   typename Rows::Scores grad_scores_;
   typename Rows::Panel gradient_ = {};
   Conditional<kOwnsKeys, typename Rows::Panel, Column> grad_v_ = {};
+  Conditional<kSumsQueries, QuerySums<Config>, Column> query_sums_;
 };
 
 }  // namespace structjit::kernels

@@ -22,6 +22,7 @@ struct RowLanes {
   static constexpr int kLanes = Config::kLanes;
   static constexpr int kVectors = Config::kVectors;
   static constexpr int kStep = Config::kStep;
+  static constexpr int kRowVectors = (kDepth + kLanes - 1) / kLanes;
   using Value = Vector<float, kLanes>;
   using Steps = Walk<kStep, Config::kBlock>;
   static_assert(Steps::kPieces == 1);
@@ -29,7 +30,7 @@ struct RowLanes {
   /// One number for each row of the tile.
   using Column = Value[kVectors];
   /// The tile's own rows of a tensor, transposed.
-  using Panel = Column[(kDepth + kLanes - 1) / kLanes * kLanes];
+  using Panel = Column[kRowVectors * kLanes];
   /// One number for each row and each token of a step.
   using Scores = Column[kStep];
 
@@ -118,13 +119,6 @@ struct RowLanes {
     }
   }
 
- private:
-  /// A product keeps `kBroadcasts` times `kHeld` sums in registers.
-  static constexpr int kHeld = smallest(kVectors, Config::kRegisters / 8);
-  static constexpr int kBroadcasts = Config::kRegisters >= 32 * kHeld / 2 ? 8 : 4;
-  static constexpr int kRowVectors = (kDepth + kLanes - 1) / kLanes;
-  static constexpr int kRun = kDepth % kLanes == 0 ? kLanes : 8;
-
   static void store_row(Data* row, i64 stride, const float* from) {
     if (stride == 1) {
       for (int i = 0; i < kDepth; i += kRun) store_lanes<kRun>(row + i, load_lanes<kRun>(from + i));
@@ -133,6 +127,12 @@ struct RowLanes {
       for (int i = 0; i < kDepth; ++i) row[i * stride] = narrow<Data>(from[i]);
     }
   }
+
+ private:
+  /// A product keeps `kBroadcasts` times `kHeld` sums in registers.
+  static constexpr int kHeld = smallest(kVectors, Config::kRegisters / 8);
+  static constexpr int kBroadcasts = Config::kRegisters >= 32 * kHeld / 2 ? 8 : 4;
+  static constexpr int kRun = kDepth % kLanes == 0 ? kLanes : 8;
 
   [[gnu::noinline]] static void transpose_square(Value* to, int to_stride, const Value* from,
                                                  int from_stride) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "block_sparse/cpu/arguments.hpp"
-#include "block_sparse/cpu/register_tile.hpp"
+#include "common/cpu/register_tile.hpp"
 
 namespace structjit::kernels {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "block_sparse/cpu/arguments.hpp"
-#include "block_sparse/cpu/register_tile.hpp"
 #include "common/cpu/entry.hpp"
+#include "common/cpu/register_tile.hpp"
 
 namespace structjit::kernels {
 

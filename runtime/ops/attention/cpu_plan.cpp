@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "runtime/core/arithmetic.hpp"
 #include "runtime/ops/attention/operation.hpp"
@@ -12,7 +13,10 @@ using kernels::AttentionArguments;
 class CpuPlan final : public Plan {
  public:
   CpuPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
-      : bucket_(bucket), limits_{config["rows"], config["rows"], 0} {
+      : bucket_(bucket),
+        limits_{config["rows"], config["rows"], 0},
+        sums_(config.kernel == "lanes_summed"),
+        splits_(sums_ ? config["splits"] : 1) {
     const int lanes = target.vector_bytes / size_of(DType::f32);
     const bool many_registers = target.vector_bytes == 64 || target.triple.starts_with("aarch64");
     KernelSource source = source_for(bucket);
@@ -35,11 +39,15 @@ class CpuPlan final : public Plan {
     const auto backward = [&](bool owns_keys, std::string_view name) {
       return add(KernelSource(source)
                      .flag("kOwnsKeys", owns_keys)
+                     .flag("kSumsQueries", sums_)
                      .instantiate("attention/cpu/backward.hpp", "AttentionBackward", name));
     };
     terms_ = add(row_source_for(bucket).instantiate("attention/cpu/row_terms.hpp", "AttentionTerms",
                                                     "attention_terms"));
-    of_queries_ = backward(false, "attention_backward_queries");
+    of_queries_ = sums_ ? add(KernelSource(source).instantiate("attention/cpu/query_sums.hpp",
+                                                               "AttentionQueryGradient",
+                                                               "attention_query_gradient"))
+                        : backward(false, "attention_backward_queries");
     of_keys_ = backward(true, "attention_backward_keys");
   }
 
@@ -58,14 +66,31 @@ class CpuPlan final : public Plan {
     }
     allocate_terms(arguments, launcher);
     launch(terms_, 0);
-    if (arguments.grad_q.data != nullptr) launch(of_queries_, arguments.keys.longest);
-    arguments.order = order_keys(bucket_, arguments, limits_);
-    if (wants_key_gradients(arguments)) launch(of_keys_, arguments.queries.longest);
+    const bool wants_queries = arguments.grad_q.data != nullptr;
+    if (wants_queries && !sums_) launch(of_queries_, arguments.keys.longest);
+    const kernels::TileOrder of_queries =
+        std::exchange(arguments.order, order_keys(bucket_, arguments, limits_));
+    if (sums_) split_keys(arguments, launcher);
+    if (sums_ || wants_key_gradients(arguments)) launch(of_keys_, arguments.queries.longest);
+    arguments.order = of_queries;
+    if (wants_queries && sums_) launch(of_queries_, 0);
   }
 
  private:
+  /// Gives each head of keys a block for each split, in place of one for each tile.
+  void split_keys(AttentionArguments& arguments, Launcher& launcher) const {
+    arguments.splits = std::clamp(arguments.order.tiles / kLeastTilesInSplit, 1, splits_);
+    arguments.order.tiles = arguments.splits;
+    if (arguments.grad_q.data == nullptr) return;
+    arguments.split_out = scratch_rows(
+        launcher, arguments.batch, arguments.heads * arguments.splits, arguments.queries,
+        kernels::slice_depth(static_cast<int>(bucket_.head_dim), 1), sizeof(float));
+  }
+
   AttentionProblem bucket_;
   TileLimits limits_;
+  bool sums_;
+  int splits_;
   std::size_t terms_ = 0;
   std::size_t of_queries_ = 0;
   std::size_t of_keys_ = 0;

@@ -25,6 +25,9 @@ inline constexpr std::tuple kAttentionFields{
 
 extern const OperationOf<AttentionProblem, kAttentionFields> kAttention;
 
+/// On the CPU, a split of the keys has sums of its own to clear and to join.
+inline constexpr int kLeastTilesInSplit = 4;
+
 // Each of these has a file of its own.
 std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target& target);
 std::vector<Config> cpu_candidates(const AttentionProblem& bucket, const Target& target);
