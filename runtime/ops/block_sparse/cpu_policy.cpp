@@ -37,7 +37,7 @@ std::vector<Config> cpu_candidates(const SpmmProblem& bucket, const Target& targ
     return configs;
   }
   // Each batch of panels costs two launches, and a visit to every page of both dense matrices.
-  constexpr int kColumnsAtOnce = 256;
+  constexpr int kColumnsAtOnce = 512;
   const auto tiles = [&](int vectors, bool bypass) {
     offer(configs, {"tiles",
                     {{"lanes", lanes},
