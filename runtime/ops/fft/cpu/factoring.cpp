@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "runtime/core/arithmetic.hpp"
+#include "runtime/ops/fft/remembered.hpp"
 
 // A cost is roughly in cycles.
 namespace structjit::fourier {
@@ -32,9 +33,8 @@ double cost_of_chirp(std::int64_t points, int lanes) {
   return static_cast<double>(points) / lanes * (10 + 5 * kernels::log2_of(points));
 }
 
-}  // namespace
-
-std::optional<kernels::MatrixShape> best_matrix(int points, std::int64_t chirp_points, int lanes) {
+std::optional<kernels::MatrixShape> find_best_matrix(int points, std::int64_t chirp_points,
+                                                     int lanes) {
   std::optional<kernels::MatrixShape> best;
   double least = cost_of_chirp(chirp_points, lanes);
   for (int rows = 1; rows * rows <= points; ++rows) {
@@ -46,6 +46,12 @@ std::optional<kernels::MatrixShape> best_matrix(int points, std::int64_t chirp_p
     }
   }
   return best;
+}
+
+}  // namespace
+
+std::optional<kernels::MatrixShape> best_matrix(int points, std::int64_t chirp_points, int lanes) {
+  return remembered<find_best_matrix>(points, chirp_points, lanes);
 }
 
 bool abreast_beats_chirp(int points, int lanes, std::int64_t chirp_points, int chirp_lanes) {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "fft/cuda/factored/arguments.hpp"
+#include "runtime/ops/fft/remembered.hpp"
 
 namespace structjit::fourier {
 namespace {
@@ -74,18 +75,6 @@ Factors find_radices(int length) {
   });
   for (const int radix : small->all()) radices.add(radix);
   return radices;
-}
-
-/// A call asks about its length twice, and the next one mostly has the same.
-template <auto kFind>
-auto remembered(int length) {
-  thread_local int last_length = 0;
-  thread_local decltype(kFind(length)) last_answer;
-  if (length != last_length) {
-    last_answer = kFind(length);
-    last_length = length;
-  }
-  return last_answer;
 }
 
 }  // namespace
