@@ -69,11 +69,28 @@ class SpmmJob : public PlainJob {
         part.at[i] = finish<Config>(part.at[i], spmm.bias, row + part.row_of(i),
                                     column + first + part.column_of(i));
       }
-      store_strip<Data, Config::kColumnMajor>(part, spmm.c, row, column + first);
+      if constexpr (Config::kStoresSingly) {
+        store_singly(part, spmm.c, row, column + first);
+      } else {
+        store_strip<Data, Config::kColumnMajor>(part, spmm.c, row, column + first);
+      }
     }
   }
 
  private:
+  /// For a matrix of any strides and alignment.
+  template <int kWidth>
+  static void store_singly(const Strip<kWidth>& strip, const Matrix& to, int top, int left) {
+#pragma unroll
+    for (int i = 0; i < strip.kCount; ++i) {
+      const int row = top + strip.row_of(i);
+      const int column = left + strip.column_of(i);
+      if (row >= static_cast<int>(to.rows) || column >= static_cast<int>(to.columns)) continue;
+      static_cast<Data*>(to.data)[row * to.row_stride + column * to.column_stride] =
+          narrow<Data>(strip.at[i]);
+    }
+  }
+
   int index_;
   int column_;
   Run run_;

@@ -41,9 +41,8 @@ class SpmmPlan : public Plan {
     }
     multiply(launcher, arguments, given.tiles);
     if (split) merge(launcher, given, arguments);
-    if (staged_ && !bucket_.vector) {
+    if (stages_result())
       staging_.finish(launcher, lines_of(arguments.c), lines_of(given.arguments.c));
-    }
   }
 
  protected:
@@ -68,6 +67,11 @@ class SpmmPlan : public Plan {
     return spmm_source(bucket_).flag("kTransposed", bucket_.transposed && bucket_.tile > 1);
   }
 
+  /// Whole tiles of float32 are stored a word at a time as quickly as through scratch.
+  [[nodiscard]] bool stores_singly() const {
+    return bucket_.unaligned && bucket_.dtype() == DType::f32 && !bucket_.takes_rows();
+  }
+
   [[nodiscard]] Matrix lines_of(const Matrix& dense) const {
     return column_major_ ? dense.transposed() : dense;
   }
@@ -90,17 +94,21 @@ class SpmmPlan : public Plan {
  private:
   [[nodiscard]] int merge_width() const { return bucket_.vector ? 1 : 2; }
 
+  [[nodiscard]] bool stages_result() const {
+    return staged_ && !bucket_.vector && !stores_singly();
+  }
+
   void stage(Launcher& launcher, std::int64_t tiles, SpmmArguments& arguments) const {
     if (bucket_.tile > 1) {
       arguments.values = staging_.input(launcher, stacked(arguments.values, tiles)).data;
     }
     if (!bucket_.vector) {
       arguments.b = lines_of(staging_.input(launcher, lines_of(arguments.b)));
-      arguments.c = lines_of(staging_.output(launcher, lines_of(arguments.c)));
     } else if (bucket_.tile > 1) {
       arguments.b.data = staging_.input(launcher, arguments.b.transposed()).data;
       arguments.b.row_stride = 1;
     }
+    if (stages_result()) arguments.c = lines_of(staging_.output(launcher, lines_of(arguments.c)));
   }
 
   [[nodiscard]] bool should_split(const SpmmOperands& given) const {
@@ -143,8 +151,10 @@ class TilePlan final : public SpmmPlan {
                  {bucket.column_major, config["columns"]}},
                 config, target),
         band_(config["band"] * tiling_.cluster()),
-        kernel_(
-            add(tiling_.instantiate(source().flag("kColumnMajor", bucket.column_major), kName))) {}
+        kernel_(add(tiling_.instantiate(source()
+                                            .flag("kColumnMajor", bucket.column_major)
+                                            .flag("kStoresSingly", stores_singly()),
+                                        kName))) {}
 
  private:
   [[nodiscard]] std::int64_t slabs_of(const Matrix& c) const {
