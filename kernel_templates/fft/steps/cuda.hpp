@@ -11,6 +11,8 @@ struct Steps {
   using Arguments = StepArguments;
   static constexpr int kThreads = StepArguments::kThreads;
   static constexpr int kSize = kThreads;
+  /// Otherwise the most unrolled step would set the registers of all.
+  static constexpr int kOccupancy = 4;
 
   static int member() { return threadIdx.x; }
   static double square_root(double value) { return sqrt(value); }

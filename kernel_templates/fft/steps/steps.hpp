@@ -19,10 +19,12 @@ class BinSteps {
     if (bin_ >= step_.bins) return;
     if (step_.step == Step::add_powers) {
       double total = step_.first_segment == 0 ? 0 : sum(share_.part);
+#pragma unroll 4
       for (i64 segment = share_.begin_segment; segment < share_.end_segment; ++segment)
         total += power_of(segment);
       sum(share_.part) = total;
     } else if (step_.step == Step::keep_powers) {
+#pragma unroll 2
       for (i64 segment = share_.begin_segment; segment < share_.end_segment; ++segment)
         kept(step_.first_segment + segment) = power_of(segment);
     } else if (step_.step == Step::median) {
@@ -93,6 +95,7 @@ class BinSteps {
   void weigh_spectra() const {
     const bool counts = bin_ < step_.bins;
     const Real half = counts ? static_cast<Real>(power() * factor()) : 0;
+#pragma unroll 1
     for (i64 segment = share_.begin_segment; segment < share_.end_segment; ++segment) {
       const i64 own = step_.first_segment + segment;
       const int halves = counts && step_.middles != nullptr
