@@ -62,6 +62,10 @@ DEVICE_TEST("monarch: rectangular slices") {
 DEVICE_TEST("monarch: many rows") {
   check(stream, {DType::f16, many_rows(stream, 70001), {8, 8, 8}, {8, 8, 8}});
 }
+DEVICE_TEST("monarch: many long rows") {
+  check(stream, {DType::bf16, many_rows(stream, 3301), {64, 16, 16}, {64, 16, 16}});
+  check(stream, {DType::f16, many_rows(stream, 2051), {45, 13, 12}, {39, 14, 15}});
+}
 DEVICE_TEST("monarch: many rows of slices") {
   check(stream, {DType::bf16, many_rows(stream, 3001), {64, 8, 2}, {64, 3, 8}});
 }

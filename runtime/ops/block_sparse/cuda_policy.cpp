@@ -91,15 +91,19 @@ std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& tar
                      has_many_slabs ? 2 : 1);
   } else {
     const int depth = std::min(tile, 32);
-    if (has_many_slabs && tile >= 32) offers.by_groups(512, tile, 1);
+    // With fewer columns, too much of the last such slab may be padding.
+    if (has_many_slabs && tile >= 32 && bucket.dense_columns >= 2048)
+      offers.by_groups(512, tile, 1);
     offers.by_groups(columns, depth, columns < 256 ? 3 : 2);
     offers.by_groups(has_many_slabs ? columns : std::max(columns / 2, 32), depth, 2,
                      has_many_slabs && tile >= 32 ? 2 : 1);
   }
   offers.by_warps(Tier::mma, std::min(slab, tile == 128 ? 128 : 256), std::min(tile, 32));
+  if (tile < 128 && !offers.has(Tier::mma))
+    offers.by_warps(Tier::portable, std::min(slab, 64), std::min(tile, 32));
   offers.by_warps(Tier::portable, std::min(slab, tile == 128 ? 64 : 128), 16);
-  if (!offers.has(Tier::mma))
-    offers.by_warps(Tier::portable, std::min(slab, tile == 128 ? 128 : 64), std::min(tile, 32));
+  if (tile == 128 && !offers.has(Tier::mma))
+    offers.by_warps(Tier::portable, std::min(slab, 128), 32);
   for (Config& config : offers.configs)
     config.parameters["band"] = band_for(bucket, config["columns"]);
   return offers.configs;

@@ -45,8 +45,9 @@ std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target&
     offer_tile(11, 4);
     offer_tile(11, 3);
   }
-  // A few long rows would keep only as many multiprocessors busy.
-  if (bits > 12 && bucket.rows <= target.multiprocessors / 8)
+  // A few long rows keep only as many multiprocessors busy, which costs more than a second launch
+  // if their elements move singly.
+  if (bits > 12 && bucket.unaligned && bucket.rows <= target.multiprocessors / 8)
     std::ranges::rotate(configs, configs.end() - 2);
   return configs;
 }

@@ -85,8 +85,11 @@ class Policy {
       offer_split(row_tile(256, 2 * chunks, span), 256, 128);
       offer_split(row_tile(128, 2 * chunks, span), 256, 256);
       if (!bucket_.has_grad_c()) offer_split(row_tile(256, 4 * chunks, span), 256, 64);
+      if (bucket_.has_grad_c() && bucket_.dtype == DType::f32 && !bucket_.unaligned)
+        offer_split(row_tile(128, 4 * chunks, span), 128, 128);
       if (rows >= multiprocessors_ / 8) offer_walk(row_tile(512, chunks, span), true);
     } else if (is_long && rows <= 8 * multiprocessors_) {
+      if (heavy) offer_split(row_tile(256, 2 * chunks, span), 128, 0);
       // Few blocks are in flight, so each must keep more loads going. 1024 threads get 64
       // registers.
       const int most = heavy || bucket_.log_coefficients || bucket_.unaligned ? 512 : 1024;
@@ -100,6 +103,7 @@ class Policy {
       // A warp that has a row to itself joins half as many runs if they are twice as long.
       if (bucket_.unaligned && bucket_.length <= 32 * chunks * span)
         offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
+      if (heavy) offer_walk(row_tile(128, chunks, span), true);
       offer_walk(row_tile(256, chunks, span), true);
       offer_walk(row_tile(256, 2 * chunks, span), false);
       offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
@@ -134,7 +138,9 @@ class Policy {
     };
 
     if (is_long && blocks < multiprocessors_) {
-      offer_split_of(channel_tile(pack / 4, 16, blocks < 16 ? 16 : 32));
+      // A small call waits for its chain of tiles, and narrow ones take more steps each.
+      const bool is_small = bucket_.sequences <= (1 << 22) / bucket_.length;
+      offer_split_of(channel_tile(pack / 4, 16, blocks < 16 || is_small ? 16 : 32));
       offer_split_of(channel_tile(pack / 2, 8, 16));
       if (blocks >= multiprocessors_ / 8) offer_walk(channel_tile(pack / 2, steps, 8), true);
       offer_split_of(channel_tile(pack / 4, 16, blocks < 16 ? 8 : 16));

@@ -135,6 +135,9 @@ class BlockPolicy {
         std::max({bucket_.in_features(), bucket_.middle_features(), bucket_.out_features()}));
     if (!offer_tiles({"fused"}, features, 1 << 14) && bucket_.backward)
       offer_tiles({"sliced", {{"features", kSliceFeatures}}}, kSliceFeatures, 1 << 13);
+    // Taller tiles read the weights less often, and may leave the last wave of blocks fuller.
+    if (!bucket_.backward && features >= 1024 && bucket_.rows >= 16 * target_.multiprocessors)
+      offer_tiles({"fused", {{"rows", 24}, {"warp_rows", 24}}}, features, 1 << 14);
   }
 
   void offer_wide_rows() {
@@ -207,11 +210,11 @@ class BlockPolicy {
       if (bucket_.monarch && !bucket_.backward) {
         // A series has several jobs' work, so it needs several times as many. With more than 8
         // blocks it would write half sectors.
-        const bool interleaves =
-            bucket_.second_blocks <= 8 && area >= 64 * 64 * bucket_.second_blocks;
+        const bool may_interleave = bucket_.interleavable_blocks() == bucket_.second_blocks;
+        const bool interleaves = may_interleave && area >= 64 * 64 * bucket_.second_blocks;
         config.parameters["interleaves"] = interleaves;
         offer(config);
-        if (bucket_.interleavable_blocks() > 0) config.parameters["interleaves"] = !interleaves;
+        config.parameters["interleaves"] = may_interleave && !interleaves;
       }
       offer(config);
     }
