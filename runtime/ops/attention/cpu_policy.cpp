@@ -22,9 +22,10 @@ std::vector<Config> backward_candidates(const AttentionProblem& bucket, std::int
   constexpr std::int64_t kMostSplits = 4;
   const std::int64_t heads =
       std::min(bucket.batch, kEnoughBlocks) * std::min(bucket.key_heads, kEnoughBlocks);
+  // A new block mask must cost no compile, so its density plays no part.
+  const std::int64_t keys = bucket.block() == 0 ? bucket.keys_seen() : bucket.keys;
   const std::int64_t splits = std::clamp<std::int64_t>(
-      std::min(kEnoughBlocks / heads, bucket.keys_seen() / rows / kLeastTilesInSplit), 1,
-      kMostSplits);
+      std::min(kEnoughBlocks / heads, keys / rows / kLeastTilesInSplit), 1, kMostSplits);
   std::vector<Config> configs{config_of("lanes_summed", rows, step),
                               config_of("lanes", rows, step)};
   configs.front().parameters["splits"] = static_cast<int>(splits);
