@@ -138,6 +138,7 @@ class Policy {
     };
 
     if (is_long && blocks < multiprocessors_) {
+      if (is_cramped) offer_split_of(channel_tile(pack / 2, 8, 16));
       // A small call waits for its chain of tiles, and narrow ones take more steps each.
       const bool is_small = bucket_.sequences <= (1 << 22) / bucket_.length;
       offer_split_of(channel_tile(pack / 4, 16, blocks < 16 || is_small ? 16 : 32));
