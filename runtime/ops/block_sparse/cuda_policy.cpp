@@ -69,6 +69,15 @@ bool waits_for_one_row(const SpmmProblem& bucket, const Target& target) {
          bucket.dense_columns / 64 <= bucket.longest_row * target.multiprocessors / bucket.tiles;
 }
 
+/// Beside tensor cores, one is enough.
+void offer_multiply_adds(TileOffers& offers, int tile, int slab) {
+  const bool is_alone = !offers.has(Tier::mma);
+  if (is_alone && tile < 128)
+    offers.by_warps(Tier::portable, std::min(slab, 64), std::min(tile, 32));
+  offers.by_warps(Tier::portable, std::min(slab, tile == 128 ? 64 : 128), 16);
+  if (is_alone && tile == 128) offers.by_warps(Tier::portable, std::min(slab, 128), 32);
+}
+
 std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& target) {
   const auto tile = static_cast<int>(bucket.tile);
   // The widest slab that leaves a job for most multiprocessors. Stream-K cuts long rows in pieces.
@@ -99,11 +108,7 @@ std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& tar
                      has_many_slabs && tile >= 32 ? 2 : 1);
   }
   offers.by_warps(Tier::mma, std::min(slab, tile == 128 ? 128 : 256), std::min(tile, 32));
-  if (tile < 128 && !offers.has(Tier::mma))
-    offers.by_warps(Tier::portable, std::min(slab, 64), std::min(tile, 32));
-  offers.by_warps(Tier::portable, std::min(slab, tile == 128 ? 64 : 128), 16);
-  if (tile == 128 && !offers.has(Tier::mma))
-    offers.by_warps(Tier::portable, std::min(slab, 128), 32);
+  offer_multiply_adds(offers, tile, slab);
   for (Config& config : offers.configs)
     config.parameters["band"] = band_for(bucket, config["columns"]);
   return offers.configs;
