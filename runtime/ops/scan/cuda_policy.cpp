@@ -62,6 +62,8 @@ class Policy {
     offer("split", tile, {{"reach", reach}, {"prefetch", prefetch}});
   }
 
+  [[nodiscard]] bool is_heavy() const { return size_of(bucket_.dtype) >= 8; }
+
   /// At most `threads` for each row: fewer if the rows are short, and then several rows to a block.
   [[nodiscard]] Tile row_tile(int threads, int chunks, int span) const {
     threads = clamp(bucket_.length / (std::int64_t{chunks} * span), 1, threads);
@@ -73,42 +75,51 @@ class Policy {
   // large.
   void offer_for_rows() {
     const int span = bucket_.unaligned || bucket_.pack() == 1 ? 2 : std::max(bucket_.pack(), 4);
-    const bool heavy = size_of(bucket_.dtype) >= 8;
-    const int chunks = (heavy ? 1 : 2) * (bucket_.unaligned ? 2 : 1);
+    const int chunks = (is_heavy() ? 1 : 2) * (bucket_.unaligned ? 2 : 1);
     const bool is_long = bucket_.length > 2 * row_tile(512, chunks, span).steps();
-    const std::int64_t rows = bucket_.sequences;
-
-    if (is_long && rows <= 2 * multiprocessors_) {
-      // Most multiprocessors have a row, and one of a few tiles is walked sooner than split.
-      if (rows >= multiprocessors_ && bucket_.length <= 8 * row_tile(512, chunks, span).steps())
-        offer_walk(row_tile(512, chunks, span), true);
-      offer_split(row_tile(256, 2 * chunks, span), 256, 128);
-      offer_split(row_tile(128, 2 * chunks, span), 256, 256);
-      if (!bucket_.has_grad_c()) offer_split(row_tile(256, 4 * chunks, span), 256, 64);
-      if (bucket_.has_grad_c() && bucket_.dtype == DType::f32 && !bucket_.unaligned)
-        offer_split(row_tile(128, 4 * chunks, span), 128, 128);
-      if (rows >= multiprocessors_ / 8) offer_walk(row_tile(512, chunks, span), true);
-    } else if (is_long && rows <= 8 * multiprocessors_) {
-      if (heavy) offer_split(row_tile(256, 2 * chunks, span), 128, 0);
-      // Few blocks are in flight, so each must keep more loads going. 1024 threads get 64
-      // registers.
-      const int most = heavy || bucket_.log_coefficients || bucket_.unaligned ? 512 : 1024;
-      offer_walk(row_tile(most, bucket_.has_grad_c() ? std::max(chunks / 2, 1) : chunks, span),
-                 true);
-      offer_walk(row_tile(512, chunks, span), bucket_.has_grad_c());
-      offer_walk(row_tile(256, 2 * chunks, span), true);
-      offer_walk(row_tile(512, 2 * chunks, span), false);
-      offer_split(row_tile(256, 2 * chunks, span), 128, 0);
+    if (is_long && bucket_.sequences <= 2 * multiprocessors_) {
+      offer_for_few_long_rows(chunks, span);
+    } else if (is_long && bucket_.sequences <= 8 * multiprocessors_) {
+      offer_for_long_rows(chunks, span);
     } else {
-      // A warp that has a row to itself joins half as many runs if they are twice as long.
-      if (bucket_.unaligned && bucket_.length <= 32 * chunks * span)
-        offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
-      if (heavy) offer_walk(row_tile(128, chunks, span), true);
-      offer_walk(row_tile(256, chunks, span), true);
-      offer_walk(row_tile(256, 2 * chunks, span), false);
-      offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
-      offer_walk(row_tile(128, chunks, span), true);
+      offer_for_many_rows(chunks, span);
     }
+  }
+
+  void offer_for_few_long_rows(int chunks, int span) {
+    const std::int64_t rows = bucket_.sequences;
+    // Most multiprocessors have a row, and one of a few tiles is walked sooner than split.
+    if (rows >= multiprocessors_ && bucket_.length <= 8 * row_tile(512, chunks, span).steps())
+      offer_walk(row_tile(512, chunks, span), true);
+    offer_split(row_tile(256, 2 * chunks, span), 256, 128);
+    offer_split(row_tile(128, 2 * chunks, span), 256, 256);
+    if (!bucket_.has_grad_c()) offer_split(row_tile(256, 4 * chunks, span), 256, 64);
+    if (bucket_.has_grad_c() && bucket_.dtype == DType::f32 && !bucket_.unaligned)
+      offer_split(row_tile(128, 4 * chunks, span), 128, 128);
+    if (rows >= multiprocessors_ / 8) offer_walk(row_tile(512, chunks, span), true);
+  }
+
+  void offer_for_long_rows(int chunks, int span) {
+    if (is_heavy()) offer_split(row_tile(256, 2 * chunks, span), 128, 0);
+    // Few blocks are in flight, so each must keep more loads going. 1024 threads get 64
+    // registers.
+    const int most = is_heavy() || bucket_.log_coefficients || bucket_.unaligned ? 512 : 1024;
+    offer_walk(row_tile(most, bucket_.has_grad_c() ? std::max(chunks / 2, 1) : chunks, span), true);
+    offer_walk(row_tile(512, chunks, span), bucket_.has_grad_c());
+    offer_walk(row_tile(256, 2 * chunks, span), true);
+    offer_walk(row_tile(512, 2 * chunks, span), false);
+    offer_split(row_tile(256, 2 * chunks, span), 128, 0);
+  }
+
+  void offer_for_many_rows(int chunks, int span) {
+    // A warp that has a row to itself joins half as many runs if they are twice as long.
+    if (bucket_.unaligned && bucket_.length <= 32 * chunks * span)
+      offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
+    if (is_heavy()) offer_walk(row_tile(128, chunks, span), true);
+    offer_walk(row_tile(256, chunks, span), true);
+    offer_walk(row_tile(256, 2 * chunks, span), false);
+    offer_walk(row_tile(256, std::max(chunks / 2, 1), 2 * span), false);
+    offer_walk(row_tile(128, chunks, span), true);
   }
 
   /// Threads go along time only as far as the channels alone would leave the GPU idle.
