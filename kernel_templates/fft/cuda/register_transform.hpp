@@ -5,45 +5,64 @@
 // Short DFTs in one thread's registers. Each takes the kCount values that lie kStride apart.
 namespace structjit::kernels {
 
+template <int... kValues>
+struct Indices {};
+
+template <int kCount, int... kLater>
+constexpr auto indices_below() {
+  if constexpr (kCount == 0) {
+    return Indices<kLater...>{};
+  } else {
+    return indices_below<kCount - 1, kCount - 1, kLater...>();
+  }
+}
+
+/// The first half of the roots of a transform of kCount.
+template <int kCount>
+inline constexpr Roots<kCount / 2 + 1, -2, kCount> kRootsOf;
+
 template <int kCount, int kStride, class Real>
 void transform_registers(Complex<Real>* values);
 
-template <int kCount, int kStride, class Real>
-void transform_by_halves(Complex<Real>* values) {
+/// Makes frequencies kLow and kLow + kCount / 2 from frequency kLow of each half.
+template <int kCount, int kLow, class Real>
+void join_halves(Complex<Real> even, Complex<Real> odd, Complex<Real>& low, Complex<Real>& high) {
+  constexpr bool kIsSteep = 8 * kLow > kCount && 8 * kLow < 3 * kCount;
+  if constexpr (kIsSteep) odd = times_i(odd);
+  if constexpr (4 * kLow % kCount == 0) {
+    // Plain sums, which the compiler can fuse with a product before them.
+    (kIsSteep ? high : low) = even + odd;
+    (kIsSteep ? low : high) = even - odd;
+  } else {
+    // With the root's larger part taken out, the whole butterfly is six multiply-adds.
+    constexpr double kRe = kRootsOf<kCount>.re[kLow];
+    constexpr double kIm = kRootsOf<kCount>.im[kLow];
+    constexpr auto kMajor = static_cast<Real>(kIsSteep ? kIm : kRe);
+    constexpr auto kRatio = static_cast<Real>(kIsSteep ? -kRe / kIm : kIm / kRe);
+    const Complex<Real> term(fma(-kRatio, odd.im, odd.re), fma(kRatio, odd.re, odd.im));
+    low = plus_scaled(even, term, kMajor);
+    high = plus_scaled(even, term, -kMajor);
+  }
+}
+
+/// A pack rather than a loop, which would double the time that NVRTC takes to optimise a kernel.
+template <int kCount, int kStride, class Real, int... kLow>
+void transform_by_halves(Complex<Real>* values, Indices<kLow...>) {
   constexpr int kHalf = kCount / 2;
-  constexpr Roots<kHalf, -1, kHalf> kRoots;
   transform_registers<kHalf, 2 * kStride>(values);
   transform_registers<kHalf, 2 * kStride>(values + kStride);
-  Complex<Real> results[kCount];
-#pragma unroll
-  for (int k = 0; k < kHalf; ++k) {
-    const Complex<Real> even = values[2 * k * kStride];
-    const Complex<Real> odd = values[(2 * k + 1) * kStride];
-    // With the root's larger part taken out, the whole butterfly is six multiply-adds.
-    const bool is_steep = 4 * k > kHalf && 4 * k < 3 * kHalf;
-    const Complex<Real> turned = is_steep ? times_i(odd) : odd;
-    const auto major = static_cast<Real>(is_steep ? kRoots.im[k] : kRoots.re[k]);
-    const auto ratio =
-        static_cast<Real>(is_steep ? -kRoots.re[k] / kRoots.im[k] : kRoots.im[k] / kRoots.re[k]);
-    if (k == 0 || 2 * k == kHalf) {
-      // Plain sums, which the compiler can fuse with a product before them.
-      results[k] = k == 0 ? even + turned : even - turned;
-      results[k + kHalf] = k == 0 ? even - turned : even + turned;
-      continue;
-    }
-    const Complex<Real> term(fma(-ratio, turned.im, turned.re), fma(ratio, turned.re, turned.im));
-    results[k] = {fma(major, term.re, even.re), fma(major, term.im, even.im)};
-    results[k + kHalf] = {fma(-major, term.re, even.re), fma(-major, term.im, even.im)};
-  }
-#pragma unroll
-  for (int k = 0; k < kCount; ++k) values[k * kStride] = results[k];
+  const Complex<Real> even[] = {values[2 * kLow * kStride]...};
+  const Complex<Real> odd[] = {values[(2 * kLow + 1) * kStride]...};
+  (join_halves<kCount, kLow>(even[kLow], odd[kLow], values[kLow * kStride],
+                             values[(kLow + kHalf) * kStride]),
+   ...);
 }
 
 /// For an odd count. Frequencies k and -k have the same cosines, and opposite sines.
 template <int kCount, int kStride, class Real>
 void transform_by_symmetry(Complex<Real>* values) {
   constexpr int kHalf = kCount / 2;
-  constexpr Roots<kHalf + 1, -2, kCount> kRoots;
+  constexpr auto kRoots = kRootsOf<kCount>;
   const Complex<Real> first = values[0];
   Complex<Real> sums[kHalf];
   Complex<Real> differences[kHalf];
@@ -104,7 +123,7 @@ void transform_registers(Complex<Real>* values) {
     if constexpr (kPower < kCount) {
       transform_by_coprimes<kPower, kCount / kPower, kStride>(values);
     } else if constexpr (kCount % 2 == 0) {
-      transform_by_halves<kCount, kStride>(values);
+      transform_by_halves<kCount, kStride>(values, indices_below<kCount / 2>());
     } else {
       transform_by_symmetry<kCount, kStride>(values);
     }
