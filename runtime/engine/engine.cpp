@@ -1,5 +1,6 @@
 #include "runtime/engine/engine.hpp"
 
+#include "runtime/engine/composite.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
 
@@ -14,11 +15,24 @@ const Executable& executable_for(const Stream& stream, const Problem& problem) {
   }
   // Recording comes first, so that it also collects the Problems that miss.
   session.record(problem);
+  compile_ahead(stream, session, CompositeCall::take_problems(stream));
   return session.executables().insert(state.device, bucket, select(stream, session, problem));
+}
+
+void make_ready(const Stream& stream, const Problem& problem) {
+  if (std::vector<Problem>* surveyed = StreamState::of(stream).surveyed) [[unlikely]] {
+    surveyed->push_back(problem);
+  } else {
+    executable_for(stream, problem);
+  }
 }
 
 void execute(const Stream& stream, const Problem& problem, const void* operands) {
   const StreamState& state = StreamState::of(stream);
+  if (state.surveyed != nullptr) [[unlikely]] {
+    state.surveyed->push_back(problem);
+    return;
+  }
   const DeviceScope scope(*state.backend, state.native_queue);
   const Executable& executable = executable_for(stream, problem);
   if (state.prepared) [[unlikely]] {

@@ -56,6 +56,13 @@ class Selection {
     return std::move(*chosen);
   }
 
+  /// Those of the cache's record, or else of the first choice. None if a bundle has a choice.
+  std::vector<Kernel> likely_kernels() {
+    if (!bundled_.recorded().empty() || !bundled_.first_choices().empty()) return {};
+    if (const auto record = stored_record()) rank_first(record->config);
+    return bucket_.operation->plan(bucket_, ranked_.front(), target_)->kernels();
+  }
+
  private:
   /// What a record or a bundle asks for. Failing that, a search may put its winner first.
   std::optional<Executable> take_preferred() {
@@ -115,10 +122,14 @@ class Selection {
     return true;
   }
 
+  [[nodiscard]] std::optional<cache::Record> stored_record() const {
+    const auto entry = session_.store().read(cache::Shelf::records, record_key_);
+    return entry ? cache::record_from_json(entry->metadata) : std::nullopt;
+  }
+
   /// Returns true if there is a record that leaves nothing to search.
   bool adopt_record() {
-    const auto entry = session_.store().read(cache::Shelf::records, record_key_);
-    const auto record = entry ? cache::record_from_json(entry->metadata) : std::nullopt;
+    const auto record = stored_record();
     if (!record || !rank_first(record->config)) return false;
     if (exhaustive() && !record->exhaustive && may_tune()) return false;
     ++counters.record_hits;
@@ -179,6 +190,31 @@ Executable select(const Stream& stream, Session& session, const Problem& problem
     return build_forced(StreamState::of(stream), session, bucket_of(problem));
   }
   return Selection(stream, session, problem).choose();
+}
+
+void compile_ahead(const Stream& stream, Session& session, std::span<const Problem> problems) {
+  if (problems.empty() || !session.settings().jit || session.forced() != Forced{}) return;
+  const ForkGate gate;
+  const StreamState& state = StreamState::of(stream);
+  std::vector<Problem> buckets;
+  std::vector<Kernel> kernels;
+  try {
+    for (const Problem& problem : problems) {
+      const Problem bucket = bucket_of(problem);
+      if (session.executables().find(state.device, bucket) != nullptr ||
+          std::ranges::find(buckets, bucket) != buckets.end())
+        continue;
+      buckets.push_back(bucket);
+      for (Kernel& kernel : Selection(stream, session, problem).likely_kernels()) {
+        if (std::ranges::find(kernels, kernel.source, &Kernel::source) == kernels.end())
+          kernels.push_back(std::move(kernel));
+      }
+    }
+    state.backend->outside_capture([&] { session.kernels().load(*state.backend, kernels); });
+  } catch (const Error& error) {
+    // Selection will meet this too, and may have another candidate.
+    log(LogLevel::debug, "not compiling ahead: ", error.what());
+  }
 }
 
 std::string record_key(const Problem& problem, std::string_view device_model) {

@@ -8,6 +8,7 @@
 
 #include "runtime/core/backend.hpp"
 #include "runtime/engine/config.hpp"
+#include "runtime/engine/problem.hpp"
 
 namespace structjit {
 
@@ -28,6 +29,8 @@ struct StreamState {
 
   /// Inside prepare(), calls are described here instead of being run.
   std::shared_ptr<std::vector<CallInfo>> prepared{};
+  /// While a CompositeCall is surveyed, its Problems are only listed here.
+  std::vector<Problem>* surveyed = nullptr;
 
   static const StreamState& of(const Stream& stream) { return *stream.state_; }
   [[nodiscard]] Stream to_stream() const;

@@ -1,6 +1,7 @@
 #include <structjit/fftconv.hpp>
 
 #include "runtime/core/text.hpp"
+#include "runtime/engine/composite.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/scratch.hpp"
 #include "runtime/engine/stream_state.hpp"
@@ -118,6 +119,8 @@ void fftconv_spectrum(const Stream& stream, std::int64_t length, const TensorVie
 void convolve(const Stream& stream, ConvolutionMode mode, const TensorView<const void>& x,
               const TensorView<const void>& first, const TensorView<const void>* second,
               const TensorView<const void>* skip, const TensorView<void>& y) {
+  const Composite composite(
+      [&](const Stream& on) { convolve(on, mode, x, first, second, skip, y); });
   const Names names = names_of(mode.form);
   Argument input(names.x, &x);
   Argument forward(names.first, &first);
@@ -152,6 +155,10 @@ void convolve_backward(const Stream& stream, ConvolutionMode mode,
                        const TensorView<const void>* skip, const TensorView<void>* grad_x,
                        const TensorView<void>* grad_first, const TensorView<void>* grad_second,
                        const TensorView<void>* grad_skip) {
+  const Composite composite([&](const Stream& on) {
+    convolve_backward(on, mode, grad_y, x, first, second, skip, grad_x, grad_first, grad_second,
+                      grad_skip);
+  });
   const Names names = names_of(mode.form);
   Argument incoming("grad_y", &grad_y);
   Argument input(names.x, &x);
@@ -203,7 +210,7 @@ void convolve_backward(const Stream& stream, ConvolutionMode mode,
 
   // Both kernels exist before either writes, and the one with more scratch memory goes first.
   const Problem adjoint = problem_of(ConvolutionPass::plain, data, filter, call.count);
-  if (propagates) executable_for(stream, adjoint);
+  if (propagates) make_ready(stream, adjoint);
   if (correlates) {
     ConvolutionArguments correlation = call;
     correlation.taps = filter.taps(of_forward, of_reversed);

@@ -137,7 +137,7 @@ void transform(const Stream& stream, Transform transform, bool adjoint, const Dc
   // What the forward call cut off has no gradient. Both kernels exist before either writes.
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
-  executable_for(stream, kSteps.erase({real}));
+  make_ready(stream, kSteps.erase({real}));
   execute(stream, problem, &call);
   const kernels::StepArguments step = clearing(signals, output, axis, used);
   execute(stream, kSteps.erase({real}), &step);

@@ -1,4 +1,5 @@
 #include "runtime/ops/fft/welch_call.hpp"
+#include "runtime/engine/composite.hpp"
 
 #include <algorithm>
 
@@ -184,6 +185,7 @@ bool is_fused(const WelchCall& call) {
 }  // namespace
 
 void estimate_power(const Stream& stream, const WelchCall& call) {
+  const Composite composite([&](const Stream& on) { estimate_power(on, call); });
   if (!is_fused(call)) {
     Composed(stream, call, false).forward();
     return;
@@ -207,6 +209,7 @@ void estimate_power(const Stream& stream, const WelchCall& call) {
 
 void propagate_power(const Stream& stream, const WelchCall& call, kernels::SignalCount count,
                      const kernels::Signals& grad_x) {
+  const Composite composite([&](const Stream& on) { propagate_power(on, call, count, grad_x); });
   Composed(stream, call, true).backward(count, grad_x);
 }
 

@@ -1,5 +1,6 @@
 #include <structjit/ldr.hpp>
 
+#include "runtime/engine/composite.hpp"
 #include "runtime/ops/ldr/call.hpp"
 #include "runtime/ops/ldr/matrix.hpp"
 
@@ -30,6 +31,7 @@ Matrix checked(Call& call, const LdrMatrix<void>& matrix) {
 
 void krylov_multiply(const Stream& stream, bool transposed, const Displacement<void>& a,
                      const Input& v, const Input& x, const Output& y) {
+  const Composite composite([&](const Stream& on) { krylov_multiply(on, transposed, a, v, x, y); });
   Call call(stream, transposed ? "u" : "w", x, input_role(transposed));
   KrylovForm form{call.displacement(kNames, a), {}, call.vectors("v", v), {}};
   (transposed ? form.u : form.w) = call.x();
@@ -43,6 +45,9 @@ void krylov_multiply(const Stream& stream, bool transposed, const Displacement<v
 void krylov_multiply_backward(const Stream& stream, bool transposed, const Input& grad_y,
                               const Displacement<void>& a, const Input& v, const Input& x,
                               const KrylovGradients<void>& gradients) {
+  const Composite composite([&](const Stream& on) {
+    krylov_multiply_backward(on, transposed, grad_y, a, v, x, gradients);
+  });
   Call call(stream, transposed ? "u" : "w", x, input_role(transposed));
   KrylovForm form{call.displacement(kNames, a), {}, call.vectors("v", v), {}};
   (transposed ? form.u : form.w) = call.x();
@@ -57,6 +62,7 @@ void krylov_multiply_backward(const Stream& stream, bool transposed, const Input
 
 void ldr_multiply(const Stream& stream, const LdrMatrix<void>& matrix, const Input& x,
                   const Output& y, const Input* bias) {
+  const Composite composite([&](const Stream& on) { ldr_multiply(on, matrix, x, y, bias); });
   Call call(stream, "x", x, Role::rows);
   const Matrix factors = checked(call, matrix);
   const MaybeArray addend = call.input("bias", bias, Role::line);
@@ -69,6 +75,8 @@ void ldr_multiply(const Stream& stream, const LdrMatrix<void>& matrix, const Inp
 
 void ldr_multiply_backward(const Stream& stream, const Input& grad_y, const LdrMatrix<void>& matrix,
                            const Input& x, const LdrGradients<void>& gradients) {
+  const Composite composite(
+      [&](const Stream& on) { ldr_multiply_backward(on, grad_y, matrix, x, gradients); });
   Call call(stream, "x", x, Role::rows);
   const Matrix factors = checked(call, matrix);
   const Array incoming = call.input("grad_y", grad_y, Role::rows);

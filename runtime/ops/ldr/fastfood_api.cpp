@@ -6,6 +6,7 @@
 #include <structjit/butterfly.hpp>
 
 #include "runtime/core/text.hpp"
+#include "runtime/engine/composite.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/ldr/call.hpp"
 
@@ -80,6 +81,7 @@ struct Stages {
 
 void fastfood_multiply(const Stream& stream, const FastfoodMatrix<void>& matrix, const Input& x,
                        const Output& y, const Input* bias) {
+  const Composite composite([&](const Stream& on) { fastfood_multiply(on, matrix, x, y, bias); });
   Call call(stream, "x", x, Role::rows);
   const Stages stages(call, matrix);
   const MaybeArray addend = call.input("bias", bias, Role::line);
@@ -93,6 +95,8 @@ void fastfood_multiply(const Stream& stream, const FastfoodMatrix<void>& matrix,
 void fastfood_multiply_backward(const Stream& stream, const Input& grad_y,
                                 const FastfoodMatrix<void>& matrix, const Input& x,
                                 const FastfoodGradients<void>& gradients) {
+  const Composite composite(
+      [&](const Stream& on) { fastfood_multiply_backward(on, grad_y, matrix, x, gradients); });
   Call call(stream, "x", x, Role::rows);
   const Stages stages(call, matrix);
   const Array incoming = call.input("grad_y", grad_y, Role::rows);

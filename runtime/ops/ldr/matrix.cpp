@@ -59,7 +59,7 @@ bool goes_dense(const Workspace& space, const Matrix& matrix, const Array& x) {
   constexpr std::int64_t kFewTermsOnGpu = 1 << 17;
   if (x.elements() == 0 || x.length() > (space.is_on_gpu() ? 512 : 256)) return false;
   // A bundle that was recorded with one batch must serve any other.
-  executable_for(space.stream(), kSteps.erase({x.dtype, Step::matmul}));
+  make_ready(space.stream(), kSteps.erase({x.dtype, Step::matmul}));
   if (space.is_on_gpu() && x.elements() * matrix.g.shape[kRank] < kFewTermsOnGpu) return false;
   return x.shape[kBatch] >= break_even_rows(space, matrix, x.length());
 }
