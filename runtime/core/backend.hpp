@@ -76,6 +76,12 @@ class Backend {
   virtual void launch(const Queue& queue, const LoadedKernel& kernel, Grid grid,
                       const void* arguments) = 0;
 
+  /// Calls `work` with each number below `count`. The CPU does so on the queue's threads.
+  virtual void run_workers(const Queue& /*queue*/, int count,
+                           const std::function<void(int)>& work) {
+    for (int worker = 0; worker < count; ++worker) work(worker);
+  }
+
   /// Fills in a kernels::TensorMap. Only a GPU of the wgmma tier is asked to.
   virtual void describe(const TensorBox& /*box*/, void* /*tensor_map*/) {}
 

@@ -67,6 +67,12 @@ class CpuBackend final : public Backend {
               [&](std::int64_t begin, std::int64_t end) { entry(arguments, begin, end); });
   }
 
+  void run_workers(const Queue& queue, int count, const std::function<void(int)>& work) override {
+    share_out(queue, {count}, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t worker = begin; worker < end; ++worker) work(static_cast<int>(worker));
+    });
+  }
+
   void* allocate_scratch(const Queue& /*queue*/, std::size_t bytes) override {
     return allocate_aligned(bytes);
   }

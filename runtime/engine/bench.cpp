@@ -36,8 +36,7 @@ std::string Bench::check(const Executable& executable) {
 Assessment Bench::assess(const Executable& executable) {
   trial_.poison();
   executable.run(stream_, operands_.get());
-  return {trial_.accuracy(),
-          trial_.bytes() + executable.scratch_bytes(stream_.device().kind, operands_.get())};
+  return {trial_.accuracy(), trial_.bytes() + executable.scratch_bytes(stream_, operands_.get())};
 }
 
 double Bench::measure(const Executable& executable) {

@@ -37,7 +37,7 @@ void execute(const Stream& stream, const Problem& problem, const void* operands)
   const Executable& executable = executable_for(stream, problem);
   if (state.prepared) [[unlikely]] {
     state.prepared->push_back({to_json(problem), to_string(executable.config),
-                               executable.scratch_bytes(state.device.kind, operands)});
+                               executable.scratch_bytes(stream, operands)});
   } else {
     executable.run(stream, operands);
   }

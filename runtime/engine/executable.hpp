@@ -19,7 +19,7 @@ struct Executable {
   bool is_substitute = false;
 
   /// Throws an Error if the call is too large for the device.
-  [[nodiscard]] std::size_t scratch_bytes(DeviceKind kind, const void* operands) const;
+  [[nodiscard]] std::size_t scratch_bytes(const Stream& stream, const void* operands) const;
 
   /// Needs a DeviceScope.
   void run(const Stream& stream, const void* operands) const;

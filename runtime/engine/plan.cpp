@@ -38,6 +38,15 @@ void Launcher::launch(std::size_t kernel, Grid grid, const void* arguments) {
   backend_->launch(*queue_, kernels_[kernel], grid, arguments);
 }
 
+void Launcher::run_workers(int count, const std::function<void(int, Launcher&)>& work) {
+  if (backend_ == nullptr) return;
+  const Queue alone{.num_threads = 1};
+  backend_->run_workers(*queue_, count, [&](int worker) {
+    Launcher own(*backend_, alone, 1, kernels_, nullptr);
+    work(worker, own);
+  });
+}
+
 std::size_t Plan::add(Kernel kernel) {
   const auto position = static_cast<std::size_t>(
       std::ranges::find(kernels_, kernel.source, &Kernel::source) - kernels_.begin());

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -15,11 +16,15 @@ namespace structjit {
 class Launcher {
  public:
   /// Only adds up the scratch and checks the grids.
-  explicit Launcher(DeviceKind kind) : kind_(kind) {}
+  Launcher(DeviceKind kind, int threads) : kind_(kind), threads_(threads) {}
 
-  Launcher(Backend& backend, const Queue& queue, std::span<const LoadedKernel> kernels,
+  Launcher(Backend& backend, const Queue& queue, int threads, std::span<const LoadedKernel> kernels,
            void* scratch)
-      : backend_(&backend), queue_(&queue), kernels_(kernels), scratch_(scratch) {}
+      : threads_(threads),
+        backend_(&backend),
+        queue_(&queue),
+        kernels_(kernels),
+        scratch_(scratch) {}
 
   /// Memory for this call alone, aligned for any kernel.
   [[nodiscard]] void* scratch(std::int64_t bytes);
@@ -29,12 +34,19 @@ class Launcher {
   /// `kernel` is a position in the Plan's list. An empty grid is passed over.
   void launch(std::size_t kernel, Grid grid, const void* arguments);
 
+  /// For the CPU. Runs `count` workers side by side, each with a Launcher that keeps to its thread
+  /// and has no scratch. So what one launch writes is in that core's cache for the next.
+  void run_workers(int count, const std::function<void(int worker, Launcher& own)>& work);
+  /// How many the CPU can run at once. No result may depend on it.
+  [[nodiscard]] int threads() const { return threads_; }
+
   /// Whether this is the first of a call's two passes, which launches nothing.
   [[nodiscard]] bool is_rehearsal() const { return backend_ == nullptr; }
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
 
  private:
   DeviceKind kind_ = DeviceKind::cpu;
+  int threads_;
   Backend* backend_ = nullptr;
   const Queue* queue_ = nullptr;
   std::span<const LoadedKernel> kernels_;

@@ -212,7 +212,7 @@ TEST_CASE("spmm cases: the bits do not depend on the number of threads") {
   for (const int tile : {1, 32}) {
     std::mt19937_64 random(1);
     const RandomMatrix a(*stream, {.tile = tile, .units_down = 20, .units_across = 20}, random);
-    const Dims shape{a.pattern.shape()[0], 136};
+    const Dims shape{a.pattern.shape()[0], 584};
     TestTensor b(*stream, DType::f32, shape);
     b.write(random_values(b.size(), random));
     const auto results_with = [&](int threads) {
@@ -226,7 +226,10 @@ TEST_CASE("spmm cases: the bits do not depend on the number of threads") {
       detail::sampled_product(on, pattern, c.input(), b.input(), tiles.view());
       return std::pair(c.read(), tiles.read());
     };
-    CHECK((results_with(1) == results_with(3)));
+    // A few threads take whole panels, and many share each.
+    const auto shared = results_with(100);
+    CHECK((results_with(1) == shared));
+    CHECK((results_with(2) == shared));
   }
 }
 

@@ -25,26 +25,35 @@ class Pack {
     const Matrix& from = arguments.from;
     const bool has_rows = from.column_stride == 1 && end_row <= from.rows;
 
-    for (i64 column = first_column; column < end_column; column += kLanes) {
-      float* target = arguments.to.data + column / arguments.width * arguments.to.panel_stride +
-                      column % arguments.width;
-      if (has_rows && column + kLanes <= from.columns) {
-        copy_rows(from, first_row, end_row, column, target, arguments.to.row_stride);
+    for (i64 column = first_column; column < end_column;) {
+      const i64 in_panel = column % arguments.width;
+      float* target =
+          arguments.to.data + column / arguments.width * arguments.to.panel_stride + in_panel;
+      const i64 run =
+          smallest(arguments.width - in_panel, smallest(end_column, from.columns) - column) /
+          kLanes * kLanes;
+      if (has_rows && run > 0) {
+        copy_rows(from, first_row, end_row, column, run, target, arguments.to.row_stride);
+        column += run;
       } else {
         copy_squares(from, first_row, end_row, column, target, arguments.to.row_stride);
+        column += kLanes;
       }
     }
   }
 
  private:
-  static void copy_rows(const Matrix& from, i64 first_row, i64 end_row, i64 column, float* target,
-                        i64 target_stride) {
+  static void copy_rows(const Matrix& from, i64 first_row, i64 end_row, i64 column, i64 columns,
+                        float* target, i64 target_stride) {
 #pragma nounroll
     for (i64 row = first_row; row < end_row; ++row) {
       const Data* source = address_in<Data>(from, row, column);
-      // The runs are too short for the processor to foresee the next block's.
-      __builtin_prefetch(source + Arguments::kBlockRows * from.row_stride, 0, 2);
-      store_lanes<kLanes>(target + row * target_stride, load_lanes<kLanes>(source));
+#pragma nounroll
+      for (i64 i = 0; i < columns; i += kLanes) {
+        // The runs are too short for the processor to foresee the next block's.
+        __builtin_prefetch(source + i + Arguments::kBlockRows * from.row_stride, 0, 2);
+        store_lanes<kLanes>(target + row * target_stride + i, load_lanes<kLanes>(source + i));
+      }
     }
   }
 

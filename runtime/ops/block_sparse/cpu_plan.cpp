@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 
 #include "block_sparse/cpu/arguments.hpp"
 #include "runtime/core/arithmetic.hpp"
@@ -31,6 +32,12 @@ class PanelBuffer {
       : panels_{static_cast<float*>(launcher.scratch(count * rows * width * size_of(DType::f32))),
                 width, rows * width},
         rows_(rows) {}
+
+  [[nodiscard]] PanelBuffer starting_at(std::int64_t panel) const {
+    PanelBuffer rest = *this;
+    rest.panels_.data += panel * panels_.panel_stride;
+    return rest;
+  }
 
   [[nodiscard]] Panels pack(Launcher& launcher, std::size_t kernel, const Matrix& from) const {
     const std::int64_t width = panels_.row_stride;
@@ -85,21 +92,53 @@ class SpmmPlan final : public Plan {
       multiply(launcher, operands, {static_cast<float*>(b.data), b.row_stride, width_}, 0, count);
       return;
     }
-    const PanelBuffer buffer(launcher, std::min(count, panels_at_once_),
-                             round_up(b.rows, bucket_.tile), width_);
-    for (std::int64_t first = 0; first < count; first += panels_at_once_) {
-      Matrix part = b;
-      part.columns = std::min<std::int64_t>(panels_at_once_ * width_, b.columns - first * width_);
-      if (b.rows > 0) {
-        part.data = static_cast<char*>(b.data) +
-                    first * width_ * b.column_stride * size_of(bucket_.dtype());
-      }
-      multiply(launcher, operands, buffer.pack(launcher, pack_, part), first,
-               ceil_div(part.columns, width_));
+    const std::int64_t rows = round_up(b.rows, bucket_.tile);
+    if (const int workers = workers_for(operands, count, launcher.threads()); workers > 0) {
+      const PanelBuffer buffer(launcher, workers, rows, width_);
+      std::atomic<std::int64_t> next{0};
+      launcher.run_workers(workers, [&](int worker, Launcher& own) {
+        for (std::int64_t panel = next++; panel < count; panel = next++)
+          pack_and_multiply(own, operands, buffer.starting_at(worker), panel, 1);
+      });
+      return;
     }
+    const PanelBuffer buffer(launcher, std::min(count, panels_at_once_), rows, width_);
+    for (std::int64_t first = 0; first < count; first += panels_at_once_)
+      pack_and_multiply(launcher, operands, buffer, first, panels_at_once_);
   }
 
  private:
+  /// A worker packs one panel after another in the same memory, which so stays in its core's cache.
+  /// Returns 0 if the panels are too few to keep that many workers equally busy.
+  [[nodiscard]] int workers_for(const SpmmOperands& operands, std::int64_t panels,
+                                int threads) const {
+    constexpr std::int64_t kPanelsThatEvenOut = 4;
+    if (products_in_panel(operands) * panels < threads * kLeastProductsForTask) return 0;
+    const bool is_even = panels % threads == 0 || panels >= kPanelsThatEvenOut * threads;
+    return panels > threads && is_even ? threads : 0;
+  }
+
+  [[nodiscard]] std::int64_t products_in_panel(const SpmmOperands& operands) const {
+    constexpr std::int64_t kLeastWidth = 8;  // A narrower panel is no quicker.
+    const std::int64_t values = operands.tiles * bucket_.tile * bucket_.tile;
+    return (values + std::int64_t{operands.arguments.runs.count} * bucket_.tile) *
+           std::max(width_, kLeastWidth);
+  }
+
+  void pack_and_multiply(Launcher& launcher, const SpmmOperands& operands,
+                         const PanelBuffer& buffer, std::int64_t first_panel,
+                         std::int64_t most_panels) const {
+    Matrix part = operands.arguments.b;
+    const std::int64_t first_column = first_panel * width_;
+    part.columns = std::min<std::int64_t>(most_panels * width_, part.columns - first_column);
+    if (part.rows > 0) {
+      part.data = static_cast<char*>(part.data) +
+                  first_column * part.column_stride * size_of(bucket_.dtype());
+    }
+    multiply(launcher, operands, buffer.pack(launcher, pack_, part), first_panel,
+             ceil_div(part.columns, width_));
+  }
+
   /// Scattered entries use each row of b so few times that a copy would not pay.
   [[nodiscard]] bool can_read_in_place(const Matrix& b) const {
     return bucket_.tile == 1 && bucket_.dtype() == DType::f32 && b.rows > 0 &&
@@ -108,11 +147,8 @@ class SpmmPlan final : public Plan {
 
   void multiply(Launcher& launcher, const SpmmOperands& operands, const Panels& panels,
                 std::int64_t first_panel, std::int64_t panel_count) const {
-    constexpr std::int64_t kLeastWidth = 8;  // A narrower panel is no quicker.
     const std::int64_t runs = operands.arguments.runs.count;
-    const std::int64_t values = operands.tiles * bucket_.tile * bucket_.tile;
-    const std::int64_t products_in_run =
-        (values / runs + bucket_.tile) * std::max(width_, kLeastWidth);
+    const std::int64_t products_in_run = products_in_panel(operands) / runs;
     // Single rows come in sixteens, which can be stored by columns.
     const std::int64_t runs_in_block =
         round_up(ceil_div(kLeastProductsForTask, products_in_run), bucket_.tile == 1 ? 16 : 1);

@@ -4,8 +4,8 @@
 
 // The Configs of the CPU kernels. A panel is `vectors` vectors of `lanes` floats wide. Registers
 // hold the sums of `rows` of its rows, while `depth` steps of the inner axis are taken. `panels` of
-// them are packed at a time, and `bypass` stores past the cache. No Config depends on the pattern,
-// so a new one costs no compile.
+// them are packed at a time, unless each thread has its own, and `bypass` stores past the cache. No
+// Config depends on the pattern, so a new one costs no compile.
 namespace structjit::block_sparse {
 namespace {
 
