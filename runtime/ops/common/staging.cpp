@@ -21,6 +21,12 @@ bool has_packed_rows(const Matrices& matrix, DType dtype) {
          (matrix.count == 1 || suits_tma(matrix.stride, matrix.columns));
 }
 
+std::int64_t staged_pitch(std::int64_t columns, DType dtype) {
+  constexpr std::int64_t kLineBytes = 128;
+  const bool is_long = columns * size_of(dtype) > 2 * kLineBytes;
+  return round_up(columns, (is_long ? kLineBytes : kPackBytes) / size_of(dtype));
+}
+
 Kernel staging_kernel(DType dtype) {
   // Only bits are moved, so the two 16-bit types share a kernel.
   return KernelSource()
@@ -45,9 +51,10 @@ Matrices Staging::input(Launcher& launcher, const Matrices& matrix) const {
 Matrices Staging::output(Launcher& launcher, const Matrices& matrix) const {
   if (has_packed_rows(matrix, dtype)) return matrix;
   const std::int64_t columns = round_up(matrix.columns, kPackBytes / size_of(dtype));
-  const std::int64_t elements = matrix.rows * columns;
+  const std::int64_t pitch = staged_pitch(columns, dtype);
+  const std::int64_t elements = matrix.rows * pitch;
   void* data = launcher.scratch(matrix.count * elements * size_of(dtype));
-  return {{data, matrix.rows, columns, columns, 1}, matrix.count, elements};
+  return {{data, matrix.rows, columns, pitch, 1}, matrix.count, elements};
 }
 
 void Staging::finish(Launcher& launcher, const Matrices& staged, const Matrices& matrix) const {

@@ -18,6 +18,10 @@ inline bool is_aligned(const void* data) {
 /// Whether the rows are contiguous, ascend without overlap, and start and end on 16 bytes.
 bool has_packed_rows(const kernels::Matrices& matrix, DType dtype);
 
+/// The row stride of a matrix in scratch. Long rows start on cache lines, or each of a kernel's
+/// reads would touch two. Rows of a power of two that fill their packs get no gaps.
+std::int64_t staged_pitch(std::int64_t columns, DType dtype);
+
 Kernel staging_kernel(DType dtype);
 
 /// The CPU's. It serves only Staging::copy, between matrices of the same extents.

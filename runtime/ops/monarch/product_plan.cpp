@@ -47,7 +47,7 @@ class ProductPlan : public Plan {
     const int size = size_of(bucket_.dtype);
     const bool on_cpu = target_.kind == DeviceKind::cpu;
     const std::int64_t rows = on_cpu ? like.rows : round_up(like.rows, kPackBytes / size);
-    const std::int64_t pitch = on_cpu ? cpu_pitch(rows, size) : rows;
+    const std::int64_t pitch = on_cpu ? cpu_pitch(rows, size) : staged_pitch(rows, bucket_.dtype);
     return {launcher.scratch(pitch * features * size), rows, features, 1, pitch};
   }
 
