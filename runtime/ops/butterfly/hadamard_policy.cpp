@@ -37,6 +37,7 @@ std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target&
   if (bits <= most_bits) {
     // Elements that move singly need a whole warp along a row.
     const int radix = bits <= 10 ? std::clamp(bits - (bucket.unaligned ? 5 : 3), 1, 3) : 4;
+    if (bits > 12) offer_tile(bits, radix + 1);
     offer_tile(bits, radix);
     offer_tile(bits, radix + 1);
     offer_tile(bits, radix - 1);
@@ -46,8 +47,9 @@ std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target&
     offer_tile(11, 3);
   }
   // A few long rows keep only as many multiprocessors busy, which costs more than a second launch
-  // if their elements move singly.
-  if (bits > 12 && bucket.unaligned && bucket.rows <= target.multiprocessors / 8)
+  // if their elements move singly or are wide.
+  const bool is_slow = bucket.unaligned || !is_16_bit(bucket.dtype);
+  if (bits > 12 && is_slow && bucket.rows <= target.multiprocessors / 8)
     std::ranges::rotate(configs, configs.end() - 2);
   return configs;
 }
