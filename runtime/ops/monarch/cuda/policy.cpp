@@ -178,7 +178,7 @@ class BlockPolicy {
                   {{"tensor_cores", tensor_cores},
                    {"sums", is_small ? most_sums / 2 : most_sums},
                    {"depth", is_16_bit(dtype) ? 32 : 16},
-                   {"stages", is_16_bit(dtype) ? 2 : 4}}};
+                   {"stages", is_16_bit(dtype) ? 2 : 3}}};
     if (bucket_.monarch) {
       // Each block has only a small share of a sector, which is slow unless there are few sectors.
       constexpr std::int64_t kFewSectors = 1 << 23;
