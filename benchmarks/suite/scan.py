@@ -11,6 +11,8 @@ from torch.nn.functional import pad
 import structjit
 from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Workload
 
+TRITON_BLOCK = 2048
+
 
 def reference(x: Tensor, c: Tensor) -> Tensor:
     """Along the last axis. Pairs of steps make a scan of half the length, which gives the rest."""
@@ -36,8 +38,17 @@ def along(axis: int, scan: Function) -> Function:
 
 
 def accelerated_scan_in_triton(module: str, axis: int) -> Function:
-    scan = importlib.import_module(f"accelerated_scan.{module}").scan
-    return along(axis, lambda x, c: scan(c, x))
+    triton_scan = importlib.import_module(f"accelerated_scan.{module}").scan
+
+    def scan(x: Tensor, c: Tensor) -> Tensor:
+        y: Tensor = triton_scan(c, x)
+        if y.requires_grad:
+            # Its backward reads y up to the end of a block, which can fault past the last row.
+            storage = y.untyped_storage()
+            storage.resize_(storage.nbytes() + TRITON_BLOCK * y.itemsize)
+        return y
+
+    return along(axis, scan)
 
 
 def accelerated_scan_in_cuda(axis: int) -> Function:
