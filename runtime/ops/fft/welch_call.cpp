@@ -1,5 +1,4 @@
 #include "runtime/ops/fft/welch_call.hpp"
-#include "runtime/engine/composite.hpp"
 
 #include <algorithm>
 
@@ -7,6 +6,7 @@
 #include <structjit/fft.hpp>
 
 #include "runtime/core/arithmetic.hpp"
+#include "runtime/engine/composite.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/scratch.hpp"
 #include "runtime/ops/fft/operation.hpp"
