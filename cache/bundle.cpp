@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <system_error>
 
 #include "cache/document.hpp"
-#include "cache/user_files.hpp"
 
 namespace structjit::cache {
 namespace {
@@ -25,8 +25,27 @@ Manifest read_manifest(const fs::path& path) {
   return within(path.string(), [&] { return parse_manifest(text); });
 }
 
-void make_folder(const fs::path& folder) {
+template <class Work>
+auto with_file_errors(const Work& work) {
+  try {
+    return work();
+  } catch (const std::system_error& error) {
+    throw FileError(error.what(), error.code());
+  }
+}
+
+fs::path make_folder(const fs::path& folder) {
   if (fs::create_directories(folder)) fs::permissions(folder, kFolderMode);
+  return folder;
+}
+
+/// A build that was killed in its first write leaves a temporary manifest.
+bool is_empty_folder(const fs::path& folder) {
+  const std::string leftover = concat(kManifestName, kTemporaryMark);
+  return fs::is_directory(folder) &&
+         std::ranges::all_of(fs::directory_iterator(folder), [&](const fs::directory_entry& file) {
+           return file.path().filename().string().starts_with(leftover);
+         });
 }
 
 std::uint64_t write_shelf(const fs::path& folder, const std::map<std::string, Entry>& entries,
@@ -49,8 +68,11 @@ void remove_unlisted(const fs::path& folder, const std::set<std::string>& keys) 
 }
 
 std::uint64_t write_files(const fs::path& folder, const BundleContents& contents) {
-  make_folder(folder);
-  const WriterLock lock(folder, O_RDONLY | O_DIRECTORY);
+  // An empty manifest comes first, so that what a killed build leaves is known to be a bundle.
+  if (!fs::exists(folder / kManifestName)) {
+    publish_file(folder / kManifestName, to_json(Manifest{contents.library_version, {}, {}, {}}),
+                 kFileMode);
+  }
   Manifest manifest{contents.library_version, contents.targets, {}, {}};
   const fs::path kernels = folder / name_of(Shelf::kernels);
   const fs::path records = folder / name_of(Shelf::records);
@@ -94,30 +116,23 @@ std::vector<fs::path> Bundle::damaged_files() const {
   return damaged;
 }
 
-void check_bundle_destination(const fs::path& folder) {
-  std::error_code error;
+std::optional<Bundle> bundle_at(const fs::path& folder) {
   if (folder.empty()) fail(ErrorCode::invalid_argument, "the bundle's folder has no name");
-  if (!fs::exists(folder, error)) return;
-  if (fs::exists(folder / kManifestName, error)) {
-    read_manifest(folder / kManifestName);
-    return;
-  }
-  // A build that was killed leaves both shelves, and no manifest. So does a cache, beside its lock.
-  const bool unfinished =
-      fs::exists(folder / name_of(Shelf::kernels), error) && !fs::exists(folder / "lock", error);
-  if (!fs::is_directory(folder, error) || !(unfinished || fs::is_empty(folder, error))) {
+  if (with_file_errors([&] { return !fs::exists(folder) || is_empty_folder(folder); })) return {};
+  if (std::error_code error; !fs::exists(folder / kManifestName, error)) {
     fail(ErrorCode::invalid_argument, folder.string(),
          " is neither a bundle nor an empty folder, so it will not be written over");
   }
+  return Bundle(folder);
 }
 
-std::uint64_t write_bundle(const fs::path& folder, const BundleContents& contents) {
-  check_bundle_destination(folder);
-  try {
-    return write_files(folder, contents);
-  } catch (const std::system_error& error) {
-    fail(ErrorCode::invalid_argument, error.what());
-  }
+BundleWriter::BundleWriter(const fs::path& folder)
+    : folder_(with_file_errors([&] { return make_folder(folder); })),
+      lock_(folder, O_RDONLY | O_DIRECTORY) {}
+
+std::uint64_t BundleWriter::write(const BundleContents& contents) const {
+  bundle_at(folder_);
+  return with_file_errors([&] { return write_files(folder_, contents); });
 }
 
 }  // namespace structjit::cache

@@ -8,6 +8,7 @@
 
 #include "cache/entry.hpp"
 #include "cache/manifest.hpp"
+#include "cache/user_files.hpp"
 
 namespace structjit::cache {
 
@@ -42,10 +43,21 @@ struct BundleContents {
   std::map<std::string, Entry> records;
 };
 
-/// Throws an Error unless `folder` is new, empty, or a bundle that this version can replace.
-void check_bundle_destination(const std::filesystem::path& folder);
+/// The bundle in `folder`, or nothing if that is new or empty. Throws an Error if it is anything
+/// else, which must not be written over.
+std::optional<Bundle> bundle_at(const std::filesystem::path& folder);
 
-/// The manifest goes in last, so a reader meets the old bundle or the new one. Returns its bytes.
-std::uint64_t write_bundle(const std::filesystem::path& folder, const BundleContents& contents);
+/// Keeps other writers from a bundle's folder, which it creates if need be.
+class BundleWriter {
+ public:
+  explicit BundleWriter(const std::filesystem::path& folder);
+
+  /// The manifest goes in last, so a reader meets the old bundle or the new one. Returns its bytes.
+  [[nodiscard]] std::uint64_t write(const BundleContents& contents) const;
+
+ private:
+  std::filesystem::path folder_;
+  WriterLock lock_;
+};
 
 }  // namespace structjit::cache

@@ -1,6 +1,7 @@
 #include "cache/document.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -76,19 +77,42 @@ const Json& member(const Json& object, const char* name, std::string_view needed
 
 bool is_amount(const Json& value) { return value.is_number() && value.get<double>() >= 0; }
 
+void make_numbers_whole(Json& value) {
+  if (value.is_structured()) {
+    for (Json& item : value) make_numbers_whole(item);
+  } else if (value.is_number_float()) {
+    const double number = value;
+    if (number >= 0 && number < 0x1p63 && number == std::floor(number))
+      value = static_cast<std::uint64_t>(number);
+  }
+}
+
 }  // namespace
+
+void check_is_text(std::string_view bytes) {
+  if (bytes.find('\0') == std::string_view::npos) return;
+  fail(ErrorCode::invalid_argument,
+       "it is not UTF-8 text: it has null bytes, as UTF-16 and archives do");
+}
+
+void check_names(const Json& object, std::initializer_list<std::string_view> names) {
+  for (const auto& [name, value] : object.items()) {
+    if (std::ranges::find(names, name) != names.end()) continue;
+    fail(ErrorCode::invalid_argument, "\"", excerpt(name), "\" is not one of ", join(names, ", "),
+         nearest_hint(name, names));
+  }
+}
 
 Json parse_document(std::string_view text, int newest_format) {
   if (text.empty()) fail(ErrorCode::invalid_argument, "it is empty");
   // The parser would take a null for the end, and pass over all that follows.
-  if (text.find('\0') != std::string_view::npos) {
-    fail(ErrorCode::invalid_argument, "it has null bytes; if it is UTF-16, save it as UTF-8");
-  }
+  check_is_text(text);
   Screen screen;
   Json::sax_parse(text, &screen, Json::input_format_t::json, /*strict=*/true,
                   /*ignore_comments=*/true);
   Json document = Json::parse(text, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
   if (!document.is_object()) fail(ErrorCode::invalid_argument, "it must be one JSON object");
+  make_numbers_whole(document);
   const int format = document.contains("format") ? count_at(document, "format") : 1;
   if (format == 0) fail(ErrorCode::invalid_argument, "\"format\" is 0, but the first is 1");
   if (format > newest_format) {

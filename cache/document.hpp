@@ -19,9 +19,15 @@ using Json = nlohmann::ordered_json;
 inline constexpr int kMaxNesting = 8;
 inline constexpr std::size_t kMaxMembers = 64;
 
+/// Refuses bytes that are not text.
+void check_is_text(std::string_view bytes);
+
 /// One object, which may have a byte-order mark and comments. Its "format", which is 1 if it is
-/// left out, must not be later than `newest_format`.
+/// left out, must not be later than `newest_format`. 4096.0 and 1e6 are read as whole numbers.
 Json parse_document(std::string_view text, int newest_format);
+
+/// Refuses an object that has any other member.
+void check_names(const Json& object, std::initializer_list<std::string_view> names);
 
 /// The member of an object that has this name and this type.
 const Json& object_at(const Json& object, const char* name);
@@ -45,6 +51,8 @@ template <class Work>
 auto within(std::string_view place, const Work& work) {
   try {
     return work();
+  } catch (const FileError& error) {
+    throw FileError(concat(place, ": ", error.what()), error.cause());
   } catch (const Error& error) {
     fail(error.code(), place, ": ", error.what());
   }

@@ -80,6 +80,8 @@ std::vector<Record> parse_records_file(std::string_view text) {
     records.push_back(within(concat("record ", records.size() + 1),
                              [&] { return parse_record(to_text(record)); }));
   }
+  // The file is written again from its records, which would drop anything else.
+  check_names(document, {"format", "records"});
   return records;
 }
 

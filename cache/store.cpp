@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "cache/files.hpp"
+#include "runtime/core/environment.hpp"
 #include "runtime/core/log.hpp"
 
 namespace structjit::cache {
@@ -79,17 +80,27 @@ std::vector<StoredFile> Store::list(Shelf shelf) const {
 bool Store::exists_and_is_private() const {
   struct stat status{};
   if (root_.empty() || lstat(root_.c_str(), &status) != 0) return false;
-  if (S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
-      (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
-    return true;
+  if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid()) {
+    warn_once(concat(root_.string(),
+                     " is not a folder of this user's; remove it, or name another "
+                     "in STRUCTJIT_CACHE_DIR"));
+    return false;
   }
-  warn_once(concat(root_.string(), " is not a folder that only this user can write to"));
-  return false;
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    warn_once(concat("others can write to ", root_.string(),
+                     ", which holds code; if you trust them, run chmod -R go-w on it. On "
+                     "Kubernetes fsGroup does this at every mount, unless fsGroupChangePolicy is "
+                     "OnRootMismatch"));
+    return false;
+  }
+  return true;
 }
 
 bool Store::create() {
   if (root_.empty()) {
-    warn_once("neither STRUCTJIT_CACHE_DIR nor HOME names a folder");
+    // Otherwise the program has turned the cache off itself.
+    if (cache_dir_from_environment().empty())
+      warn_once("neither STRUCTJIT_CACHE_DIR nor HOME names a folder");
     return false;
   }
   const auto make_private_folder = [&](const fs::path& folder) {

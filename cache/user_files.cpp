@@ -4,10 +4,13 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <chrono>
+#include <memory>
 #include <system_error>
 #include <thread>
 
@@ -21,8 +24,8 @@ namespace fs = std::filesystem;
 constexpr std::chrono::seconds kPatience{30};
 
 [[noreturn]] void fail_to(std::string_view action, const fs::path& path) {
-  const std::string cause = std::generic_category().message(errno);
-  fail(ErrorCode::invalid_argument, "could not ", action, " ", path.string(), ": ", cause);
+  const std::error_code cause(errno, std::generic_category());
+  throw FileError(concat("could not ", action, " ", path.string(), ": ", cause.message()), cause);
 }
 
 void check_size(const fs::path& path, std::size_t bytes, std::size_t max_bytes) {
@@ -31,15 +34,54 @@ void check_size(const fs::path& path, std::size_t bytes, std::size_t max_bytes) 
        " MiB for such a file");
 }
 
+/// zlib reads plain and compressed files alike.
 std::string read_to_end(int descriptor, const fs::path& path, std::size_t max_bytes) {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(
+      gzdopen(fcntl(descriptor, F_DUPFD_CLOEXEC, 0), "rb"), gzclose);
+  if (!file) fail_to("read", path);
   std::string bytes;
   std::array<char, 1 << 14> block{};
-  while (const ssize_t count = read(descriptor, block.data(), block.size())) {
-    if (count < 0 && errno != EINTR) fail_to("read", path);
-    if (count > 0) bytes.append(block.data(), static_cast<std::size_t>(count));
+  for (int count = 0; (count = gzread(file.get(), block.data(), block.size())) > 0;) {
+    bytes.append(block.data(), static_cast<std::size_t>(count));
     check_size(path, bytes.size(), max_bytes);
   }
+  int status = Z_OK;
+  gzerror(file.get(), &status);
+  if (status == Z_ERRNO) fail_to("read", path);
+  if (status != Z_OK) {
+    fail(ErrorCode::invalid_argument, path.string(), " is compressed, and truncated or damaged");
+  }
   return bytes;
+}
+
+std::string gzip(std::string_view bytes) {
+  constexpr int kGzipWindowBits = 16 + MAX_WBITS;
+  z_stream stream{};
+  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindowBits, MAX_MEM_LEVEL,
+                   Z_DEFAULT_STRATEGY) != Z_OK) {
+    fail(ErrorCode::out_of_memory, "there is no memory to compress a file");
+  }
+  const std::unique_ptr<z_stream, int (*)(z_stream*)> cleanup(&stream, deflateEnd);
+  std::string packed;
+  std::array<Bytef, 1 << 14> block{};
+  for (int status = Z_OK; status != Z_STREAM_END;) {
+    const std::string_view part = bytes.substr(0, block.size());
+    stream.next_in = reinterpret_cast<const Bytef*>(part.data());
+    stream.avail_in = static_cast<uInt>(part.size());
+    stream.next_out = block.data();
+    stream.avail_out = block.size();
+    status = deflate(&stream, bytes.empty() ? Z_FINISH : Z_NO_FLUSH);
+    bytes.remove_prefix(part.size() - stream.avail_in);
+    packed.append(block.data(), stream.next_out);
+  }
+  return packed;
+}
+
+/// Other programs take a file's compression from its name.
+void check_extension(const fs::path& path) {
+  if (std::ranges::count(std::array{".bz2", ".xz", ".zip", ".zst"}, path.extension()) == 0) return;
+  fail(ErrorCode::invalid_argument, path.string(),
+       " names a compression that structjit does not write; use .gz, or none");
 }
 
 struct stat status_of_regular_file(int descriptor, const fs::path& path) {
@@ -54,9 +96,11 @@ struct stat status_of_regular_file(int descriptor, const fs::path& path) {
 /// A link stays a link, and the file keeps its permissions.
 void replace(const fs::path& path, const struct stat& status, std::string_view bytes) {
   try {
-    publish_file(fs::canonical(path), bytes, status.st_mode & ACCESSPERMS);
+    const mode_t mode = status.st_mode & ACCESSPERMS;
+    const bool compressed = path.extension() == ".gz";
+    publish_file(fs::canonical(path), compressed ? std::string_view(gzip(bytes)) : bytes, mode);
   } catch (const std::system_error& error) {
-    fail(ErrorCode::invalid_argument, error.what());
+    throw FileError(error.what(), error.code());
   }
 }
 
@@ -97,10 +141,12 @@ std::string read_user_file(const fs::path& path, std::size_t max_bytes) {
 }
 
 void update_user_file(const fs::path& path, std::size_t max_bytes, const Edit& edit) {
+  check_extension(path);
   while (!try_to_update(path, max_bytes, edit)) std::this_thread::yield();
 }
 
 void write_user_file(const fs::path& path, std::string_view bytes) {
+  check_extension(path);
   std::error_code ignored;
   const bool is_new = !fs::exists(fs::symlink_status(path, ignored));
   // Opening it checks that it may be written, and gives a new one the user's usual permissions.

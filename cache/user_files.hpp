@@ -11,6 +11,7 @@
 #include "runtime/core/fork_gate.hpp"
 
 // Files that a user has named. Unlike the cache's own, one that cannot be used is an Error.
+// Any of them may be compressed with gzip, and one whose name ends in .gz is written so.
 namespace structjit::cache {
 
 /// Pipes can be read too. It stops as soon as it has more than `max_bytes`.

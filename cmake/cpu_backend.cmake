@@ -5,15 +5,13 @@ if(STRUCTJIT_CPU)
   find_path(STRUCTJIT_LLVM_ROOT lib/libclangCodeGen.a HINTS ${LLVM_ROOT} /usr/lib/llvm-19
             NO_DEFAULT_PATH)
   find_package(TBB CONFIG QUIET)
-  find_package(ZLIB QUIET)
   find_library(STRUCTJIT_ZSTD zstd)
-  if(EXISTS "${STRUCTJIT_LLVM_ROOT}/lib/libLLVMOrcJIT.a" AND TBB_FOUND AND ZLIB_FOUND
-     AND STRUCTJIT_ZSTD)
+  if(EXISTS "${STRUCTJIT_LLVM_ROOT}/lib/libLLVMOrcJIT.a" AND TBB_FOUND AND STRUCTJIT_ZSTD)
     set(structjit_has_cpu "the LLVM in ${STRUCTJIT_LLVM_ROOT}")
   endif()
 endif()
 structjit_report_backend(CPU "${STRUCTJIT_CPU}" "${structjit_has_cpu}"
-  "install llvm-19-dev, libclang-19-dev, libpolly-19-dev, libtbb-dev, zlib1g-dev and libzstd-dev")
+  "install llvm-19-dev, libclang-19-dev, libpolly-19-dev, libtbb-dev and libzstd-dev")
 if(NOT structjit_has_cpu)
   return()
 endif()

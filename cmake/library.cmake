@@ -20,7 +20,7 @@ target_compile_definitions(structjit_objects PRIVATE STRUCTJIT_VERSION="${PROJEC
 target_compile_options(structjit_objects PRIVATE -fno-semantic-interposition)
 target_link_libraries(structjit_objects
                       PUBLIC structjit_json Threads::Threads ${CMAKE_DL_LIBS}
-                      PRIVATE structjit_spdlog structjit_xxhash structjit_eigen)
+                      PRIVATE structjit_spdlog structjit_xxhash structjit_eigen structjit_zlib)
 
 function(structjit_precompile target)
   if(STRUCTJIT_PRECOMPILE)
@@ -34,6 +34,7 @@ add_library(structjit SHARED)
 add_library(structjit::structjit ALIAS structjit)
 target_link_libraries(structjit PRIVATE structjit_objects)
 target_compile_features(structjit PUBLIC cxx_std_20)
+target_compile_definitions(structjit INTERFACE ${structjit_abi_definition})
 target_include_directories(structjit PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 # Loaded kernels and fork handlers point into the library, so it must never be unloaded.
 target_link_options(structjit PRIVATE "LINKER:-z,nodelete"

@@ -24,7 +24,7 @@ function(structjit_install_bundle)
     set(bundle [==[${given_DESTINATION}]==])
     cmake_path(ABSOLUTE_PATH bundle BASE_DIRECTORY \"\${CMAKE_INSTALL_PREFIX}\")
     message(STATUS \"Preseeding: \$ENV{DESTDIR}\${bundle}\")
-    execute_process(COMMAND [==[$<TARGET_FILE:structjit::tool>]==] preseed ${arguments}
+    execute_process(COMMAND [==[$<TARGET_FILE:structjit::tool>]==] preseed ${arguments} --replace
                             --output \"\$ENV{DESTDIR}\${bundle}\"
                     COMMAND_ERROR_IS_FATAL ANY)")
 endfunction()

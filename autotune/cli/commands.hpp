@@ -28,6 +28,7 @@ struct Arguments {
   std::string device;  ///< Empty for the best one.
   std::string target;
   std::string output;
+  bool replace = false;
   std::vector<std::string> records;
   std::vector<std::string> problems;
   std::vector<std::string> targets;

@@ -91,9 +91,9 @@ Status tune(const Arguments& arguments) {
 }
 
 Status preseed(const Arguments& arguments) {
-  const PreseedResult built =
-      structjit::preseed(arguments.workload, arguments.output,
-                         {arguments.targets, arguments.records, arguments.problems});
+  const PreseedResult built = structjit::preseed(
+      arguments.workload, arguments.output,
+      {arguments.targets, arguments.records, arguments.problems, arguments.replace});
   print_line(concat(arguments.output, ": ", counted(built.problems, "problem"), ", ",
                     counted(built.records_used, "tuning record"), ", ",
                     counted(built.kernels, "kernel"), ", ", bytes_text(built.bytes)));

@@ -99,6 +99,8 @@ class CommandLine {
     add_repeated(command, "--records", given_.records, "A records file");
     add_repeated(command, "--add", given_.problems, "One more entry for the workload, as JSON");
     command.add_option("--output", given_.output, "The bundle's folder")->required();
+    command.add_flag("--replace", given_.replace,
+                     "Write over a bundle that has other problems, records or targets");
   }
 
   void add_warm() {
@@ -165,7 +167,7 @@ class CommandLine {
     CLI::Option* workload = command.add_option("workload", given_.workload,
                                                "A workload file, in place of the Fourier study");
     add_list(command, "--device", given_.devices, "cpu or cuda:N; by default the best one");
-    command.add_option("--output", given_.output, "A JSON report, which is written as it goes");
+    command.add_option("--output", given_.output, "A JSON report to add to, after every cell");
     CLI::Option* sizes =
         add_list(command, "--sizes", study.sizes, "Powers of two")->capture_default_str();
     CLI::Option* batches =
@@ -200,7 +202,7 @@ class CommandLine {
         add_command(app_, "report", merge_reports, "Merge the reports of sweeps, and rank the rows",
                     "structjit report h100.json cpu.json --html sweep.html --csv sweep.csv");
     command.add_option("reports", given_.reports, "What sweeps wrote")->required();
-    command.add_option("--output", given_.output, "A JSON file for the merged report");
+    command.add_option("--output", given_.output, "A JSON report to add the merged ones to");
     command.add_option("--csv", given_.csv, "A CSV file for the rows");
     command.add_option("--html", given_.html, "A page with charts and tables");
     command.add_option("--max-error", given_.max_error, "Hold every row to this error bound too");

@@ -10,7 +10,6 @@
 namespace structjit::cli {
 
 using report::bytes_text;
-using report::counted;
 using report::rounded;
 
 /// Results go to standard output, and progress and errors to standard error. Both add a newline.

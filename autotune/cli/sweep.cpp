@@ -59,6 +59,18 @@ void check_apart(std::string_view option, const std::string& path,
   }
 }
 
+/// Throws an Error if `path` holds anything but what `option` writes.
+void check_replaceable(std::string_view option, const std::string& path,
+                       bool (*is_own)(std::string_view)) {
+  constexpr std::size_t kMaxBytes = std::size_t{1} << 30;
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return;
+  const std::string earlier = cache::read_user_file(path, kMaxBytes);
+  if (!earlier.empty() && !is_own(earlier)) {
+    fail(ErrorCode::invalid_argument, option, " would write over ", path, ", which ", option,
+         " did not write");
+  }
+}
+
 }  // namespace
 
 Status run_sweep(const Arguments& arguments) {
@@ -68,14 +80,15 @@ Status run_sweep(const Arguments& arguments) {
   const std::vector<Problem> problems =
       is_study ? std::vector<Problem>() : read_workload(arguments.workload, operations());
   const std::vector<Device> devices = devices_named(arguments.devices);
-  if (!arguments.output.empty()) report::check_report_path(arguments.output);
+  if (!arguments.output.empty()) report::add_to_report(arguments.output, {});
 
   Report results{.runs = {{std::string(version()), arguments.command_line}}};
   const auto keep = [&](std::span<const report::Row> rows, std::size_t done, std::size_t total) {
+    const Report outdated{.runs = results.runs};
     results.rows.insert(results.rows.end(), rows.begin(), rows.end());
     results.runs.front().seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    if (!arguments.output.empty()) report::write_report(arguments.output, results);
+    if (!arguments.output.empty()) report::add_to_report(arguments.output, results, outdated);
     print_progress(rows, done, total);
   };
   TuneOptions tuning = arguments.tuning;
@@ -103,11 +116,13 @@ Status merge_reports(const Arguments& arguments) {
   check_apart("--csv", arguments.csv, taken);
   taken.push_back(arguments.csv);
   check_apart("--html", arguments.html, taken);
+  check_replaceable("--csv", arguments.csv, report::is_own_csv);
+  check_replaceable("--html", arguments.html, report::is_own_page);
 
   Report merged;
   for (const std::string& path : arguments.reports) merged.merge(report::read_report(path));
   // The merged file keeps the bounds that were measured against.
-  if (!arguments.output.empty()) report::write_report(arguments.output, merged);
+  if (!arguments.output.empty()) report::add_to_report(arguments.output, merged);
   if (arguments.max_error) merged.tighten(*arguments.max_error);
   if (!arguments.csv.empty()) cache::write_user_file(arguments.csv, report::to_csv(merged));
   if (!arguments.html.empty()) cache::write_user_file(arguments.html, report::to_page(merged));

@@ -8,6 +8,10 @@
 namespace structjit::report {
 namespace {
 
+constexpr std::string_view kHeader =
+    "device,model,task,size,batch,variant,tier,limit,status,seconds,timings,error,"
+    "error_bound,training_steps,parameters,memory_bytes,note\r\n";
+
 /// An apostrophe goes before whatever would start a formula. In some locales a semicolon ends a
 /// field even inside quotes, so what follows one counts as a start too.
 std::string text_field(std::string_view text) {
@@ -27,10 +31,10 @@ std::string number_field(std::optional<double> value) { return value ? concat(*v
 
 }  // namespace
 
+bool is_own_csv(std::string_view file) { return file.starts_with(kHeader); }
+
 std::string to_csv(const Report& report) {
-  std::string text =
-      "device,model,task,size,batch,variant,tier,limit,status,seconds,timings,error,"
-      "error_bound,training_steps,parameters,memory_bytes,note\r\n";
+  std::string text(kHeader);
   for (const Row& row : report.rows) {
     const auto fields = std::to_array<std::string>(
         {text_field(row.cell.device), text_field(row.cell.model), text_field(row.cell.task),

@@ -12,6 +12,7 @@
 namespace structjit::report {
 namespace {
 
+/// What comes before the style marks a page as ours, so it must not change.
 constexpr std::string_view kHead = R"(<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -188,6 +189,10 @@ std::string introduction(const Report& report, const DeviceNames& devices) {
 }
 
 }  // namespace
+
+bool is_own_page(std::string_view file) {
+  return file.starts_with(kHead.substr(0, kHead.find("<style>")));
+}
 
 std::string to_page(const Report& report) {
   const DeviceNames devices(report);

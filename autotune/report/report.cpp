@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "cache/document.hpp"
 #include "cache/user_files.hpp"
@@ -112,10 +113,17 @@ std::vector<Item> items_at(const Json& document, const char* name, Item (*read)(
   return items;
 }
 
-void check_replaceable(const std::filesystem::path& path, std::string_view contents) {
-  if (contents.empty()) return;
-  within(concat(path.string(), " will not be written over as a sweep's report"),
-         [&] { parse_report(contents); });
+/// Items are the same if the file would hold the same text for them.
+template <class Item>
+void update(std::vector<Item>& held, const std::vector<Item>& fresh,
+            const std::vector<Item>& outdated) {
+  std::set<std::string> rewritten;
+  for (const auto* items : {&fresh, &outdated}) {
+    for (const Item& item : *items) rewritten.insert(to_text(describe(item)));
+  }
+  std::erase_if(held,
+                [&](const Item& item) { return rewritten.contains(to_text(describe(item))); });
+  held.insert(held.end(), fresh.begin(), fresh.end());
 }
 
 }  // namespace
@@ -157,17 +165,17 @@ Report read_report(const std::filesystem::path& path) {
   return within(path.string(), [&] { return parse_report(text); });
 }
 
-void check_report_path(const std::filesystem::path& path) {
+void add_to_report(const std::filesystem::path& path, const Report& report,
+                   const Report& outdated) {
+  // Reading may change a row, so these are compared as they would be read.
+  const Report fresh = parse_report(to_json(report));
+  const Report gone = parse_report(to_json(outdated));
   update_user_file(path, kMaxReportBytes, [&](std::string_view earlier) {
-    check_replaceable(path, earlier);
-    return earlier.empty() ? std::optional(to_json(Report())) : std::nullopt;
-  });
-}
-
-void write_report(const std::filesystem::path& path, const Report& report) {
-  update_user_file(path, kMaxReportBytes, [&](std::string_view earlier) {
-    check_replaceable(path, earlier);
-    return to_json(report);
+    Report held = within(concat(path.string(), " will not be written over as a sweep's report"),
+                         [&] { return earlier.empty() ? Report() : parse_report(earlier); });
+    update(held.runs, fresh.runs, gone.runs);
+    update(held.rows, fresh.rows, gone.rows);
+    return to_json(held);
   });
 }
 

@@ -72,8 +72,9 @@ std::string to_json(const Report& report);
 Report parse_report(std::string_view text);
 Report read_report(const std::filesystem::path& path);
 
-/// Both leave alone a file that holds anything but a report.
-void check_report_path(const std::filesystem::path& path);
-void write_report(const std::filesystem::path& path, const Report& report);
+/// Adds the runs and rows that the file lacks, taking turns with other writers. `outdated` is what
+/// this writer added before, and goes. A file that holds anything but a report is left alone.
+void add_to_report(const std::filesystem::path& path, const Report& report,
+                   const Report& outdated = {});
 
 }  // namespace structjit::report

@@ -41,10 +41,6 @@ std::string bytes_text(std::uint64_t bytes) {
   return concat(rounded(value), " ", kUnits[unit]);
 }
 
-std::string counted(std::size_t count, std::string_view noun) {
-  return concat(count, " ", noun, count == 1 ? "" : "s");
-}
-
 std::string printable(std::string_view text) {
   std::string result;
   for (const char letter : text) {

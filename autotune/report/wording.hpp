@@ -19,9 +19,6 @@ std::string error_text(double error);
 /// "12.3 KiB".
 std::string bytes_text(std::uint64_t bytes);
 
-/// "1 kernel", "2 kernels".
-std::string counted(std::size_t count, std::string_view noun);
-
 /// Control characters become spaces, so that a text from a file stays on its line and cannot
 /// command a terminal.
 std::string printable(std::string_view text);

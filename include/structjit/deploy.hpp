@@ -67,6 +67,8 @@ struct PreseedOptions {
   std::vector<std::string> targets{};   ///< "sm_90", "x86-64-v3".
   std::vector<std::string> records{};   ///< Records files.
   std::vector<std::string> problems{};  ///< More entries for the workload, as JSON.
+  /// Write over a bundle that has problems, records or targets which the new one lacks.
+  bool replace = false;
 };
 
 struct PreseedResult {
@@ -84,7 +86,8 @@ struct PreseedResult {
 /// device.
 ///
 /// `workload` is a workload file, or empty, or a bundle, whose problems, records and targets are
-/// then all kept. If anything fails to compile, nothing is written.
+/// then all kept. If anything fails to compile, nothing is written. Any number of processes may add
+/// to one bundle at once.
 STRUCTJIT_API PreseedResult preseed(const std::string& workload, const std::string& output,
                                     const PreseedOptions& options);
 

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <system_error>
 
 #include <structjit/export.hpp>
 
@@ -27,6 +28,18 @@ class STRUCTJIT_API Error : public std::runtime_error {
 
  private:
   ErrorCode code_;
+};
+
+/// The system would not open, read or write a file that the caller named.
+class STRUCTJIT_API FileError : public Error {
+ public:
+  FileError(const std::string& message, std::error_code cause)
+      : Error(ErrorCode::invalid_argument, message), cause_(cause) {}
+
+  [[nodiscard]] std::error_code cause() const noexcept { return cause_; }
+
+ private:
+  std::error_code cause_;
 };
 
 }  // namespace structjit

@@ -45,6 +45,11 @@ std::string join(const Range& parts, std::string_view separator) {
   return text;
 }
 
+/// "1 kernel", "2 kernels".
+inline std::string counted(std::size_t count, std::string_view noun) {
+  return concat(count, " ", noun, count == 1 ? "" : "s");
+}
+
 /// Kept out of line, so that a check costs its caller only the comparison.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, const Parts&... parts) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -19,33 +18,17 @@ using cache::Json;
 
 constexpr int kFormat = 1;
 
-void check_names(const Json& object, std::initializer_list<std::string_view> names) {
-  for (const auto& [name, value] : object.items()) {
-    if (std::ranges::find(names, name) != names.end()) continue;
-    fail(ErrorCode::invalid_argument, "\"", excerpt(name), "\" is not one of ", join(names, ", "),
-         nearest_hint(name, names));
-  }
-}
-
 void check_problem_count(std::size_t count) {
   if (count <= kMaxWorkloadProblems) return;
   fail(ErrorCode::invalid_argument, "this makes more than ", kMaxWorkloadProblems,
        " problems, which is the limit");
 }
 
-/// People write 1e6 and 4096.0 for whole numbers. Anything else is returned as it is.
-Json whole_if_possible(const Json& value) {
-  if (!value.is_number_float()) return value;
-  const double number = value;
-  const bool whole = number >= 0 && number < 0x1p63 && number == std::floor(number);
-  return whole ? Json(static_cast<std::uint64_t>(number)) : value;
-}
-
 /// Both ends of a range and the powers of two between them, which leaves no bucket out.
 void add_range(const Json& range, std::vector<Json>& values) {
-  check_names(range, {"from", "to"});
-  const Json from = whole_if_possible(range.value("from", Json()));
-  const Json to = whole_if_possible(range.value("to", Json()));
+  cache::check_names(range, {"from", "to"});
+  const Json from = range.value("from", Json());
+  const Json to = range.value("to", Json());
   if (!from.is_number_unsigned() || !to.is_number_unsigned() || from > to) {
     fail(ErrorCode::invalid_argument, "the range ", excerpt(cache::to_text(range)),
          R"( needs whole numbers "from" and "to", the smaller first)");
@@ -64,7 +47,7 @@ std::vector<Json> values_of(const Json& field) {
     if (item.is_object()) {
       add_range(item, values);
     } else {
-      values.push_back(whole_if_possible(item));
+      values.push_back(item);
     }
     check_problem_count(values.size());
   };
@@ -125,7 +108,7 @@ Json parse_in_lower_case(std::string_view text) {
 template <class Visit>
 std::size_t for_each_entry(std::string_view text, const Visit& visit) {
   const Json document = parse_in_lower_case(text);
-  check_names(document, {"format", "problems"});
+  cache::check_names(document, {"format", "problems"});
   std::size_t number = 0;
   std::size_t problems = 0;
   for (const Json& json : cache::list_at(document, "problems")) {

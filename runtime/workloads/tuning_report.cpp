@@ -77,7 +77,11 @@ void write_report(const std::filesystem::path& path, const Target& device,
   for (const TunedProblem& problem : problems) report["results"].push_back(describe(problem));
   cache::update_user_file(path, kMaxReportBytes, [&](std::string_view earlier) {
     cache::within(concat(path.string(), " will not be written over as a report"), [&] {
-      if (!earlier.empty()) cache::list_at(cache::parse_document(earlier, kFormat), "results");
+      if (earlier.empty()) return;
+      const Json document = cache::parse_document(earlier, kFormat);
+      cache::list_at(document, "results");
+      cache::text_at(document, "library_version");
+      cache::text_at(document, "device_model");
     });
     return cache::to_text(report, 2) + "\n";
   });

@@ -6,6 +6,7 @@
 
 #include "runtime/ops/block_sparse/format/matrix_market.hpp"
 #include "runtime/ops/block_sparse/format/saved_matrix.hpp"
+#include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -100,6 +101,38 @@ TEST_CASE("matrix market: a byte-order mark, tabs, blank lines and Fortran's exp
       parse_matrix_market("%%MatrixMarket matrix array real skew-symmetric\n1 1\n").list().empty());
 }
 
+TEST_CASE("matrix market: SciPy's unsigned field, values in a pattern, and indices as reals") {
+  const auto read = [](std::string_view field, std::string_view rest) {
+    return text_of(parse_matrix_market(
+        concat("%%MatrixMarket matrix coordinate ", field, " general\n", rest)));
+  };
+  CHECK(read("unsigned-integer", "1 2 1\n1 2 7\n") == "0 7");
+  CHECK(read("pattern", "1 2 2\n1 1\n1 2 3.5\n") == "1 1");
+  CHECK(read("real", "1.0 2.0 1.0\n1.0e+00 2.0 7\n") == "0 7");
+}
+
+TEST_CASE("matrix market: gzip is read and written") {
+  const TemporaryFolder folder;
+  const std::string here = concat("cd '", folder.path().string(), "' && ");
+  const auto read = [&](const char* name) {
+    return detail::HostMatrix::from_matrix_market(folder.path() / name,
+                                                  {DType::f32, DeviceKind::cpu, {}});
+  };
+  write_file(folder.path() / "a.mtx", contents_of(fixture("tridiagonal.mtx")));
+  expect(here + "gzip --keep a.mtx", 0);
+  read("a.mtx").save_matrix_market(folder.path() / "plain.mtx");
+  read("a.mtx.gz").save_matrix_market(folder.path() / "packed.mtx.gz");
+  expect(here + "gzip -dc packed.mtx.gz | cmp - plain.mtx", 0);
+
+  const std::string packed = contents_of(folder.path() / "a.mtx.gz");
+  write_file(folder.path() / "cut.mtx.gz", packed.substr(0, packed.size() - 5));
+  check_error(ErrorCode::invalid_argument, {"cut.mtx.gz", "truncated"},
+              [&] { read("cut.mtx.gz"); });
+  check_error(ErrorCode::invalid_argument, {"b.mtx.bz2", "use .gz"},
+              [&] { read("a.mtx").save_matrix_market(folder.path() / "b.mtx.bz2"); });
+  CHECK_FALSE(std::filesystem::exists(folder.path() / "b.mtx.bz2"));
+}
+
 TEST_CASE("matrix market: a huge claim is refused from the header") {
   check_refused(general("9 9 4000000000000\n1 1 1\n"), {"line 2", "entries are too many"});
   check_refused(general("2000000000 2000000000 1\n1 1 1\n"), {"line 2", "too large"});
@@ -109,11 +142,10 @@ TEST_CASE("matrix market: a huge claim is refused from the header") {
 
 TEST_CASE("matrix market: other mistakes") {
   check_refused("", {"line 1", "banner"});
-  check_refused("\x1f\x8b\x08", {"compressed"});
-  check_refused("\xff\xfe%", {"UTF-16"});
-  check_refused(std::string("%%MatrixMarket matrix") + '\0', {"\"matrix?\", but must be one of"});
+  check_refused(std::string("\xff\xfe%\0%\0", 6), {"not UTF-8", "UTF-16"});
+  check_refused("%%MatrixMarket matrix\x01", {"\"matrix?\", but must be one of"});
   check_refused(general("1 1 1\n1 1 1 2\n"), {"line 3", "should end before \"2\""});
-  check_refused(general("1 1 1\n1.0 1 1\n"), {"line 3", "not a whole number"});
+  check_refused(general("1 1 1\n1.5 1 1\n"), {"line 3", "not a whole number"});
   check_refused(general("1 1 1\n1 1 1,5\n"), {"line 3", "not a number"});
   check_refused(general("1 1 1\n1 1 1e999\n"), {"line 3", "range of a double"});
   check_refused("%%MatrixMarket matrix coordinate real symmetric\n2 3 0\n", {"line 2", "square"});

@@ -20,7 +20,7 @@ list(TRANSFORM readers REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 add_library(structjit_readers STATIC ${readers} entry_point.cpp)
 target_include_directories(structjit_readers PUBLIC "${PROJECT_SOURCE_DIR}"
                            "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/kernel_templates")
-target_link_libraries(structjit_readers PRIVATE structjit_json structjit_xxhash)
+target_link_libraries(structjit_readers PRIVATE structjit_json structjit_xxhash structjit_zlib)
 
 set(STRUCTJIT_FUZZ_SECONDS 10 CACHE STRING "How long each fuzzer runs as a test")
 set(fixtures "${PROJECT_SOURCE_DIR}/tests/fixtures")

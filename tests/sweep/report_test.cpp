@@ -173,7 +173,7 @@ TEST_CASE("tool: report merges, prints and writes, and loses no file") {
   const auto report = [&](const std::string& options) {
     return tool(concat("report ", path("a.json"), " ", options), "");
   };
-  write_report(path("a.json"), sample());
+  add_to_report(path("a.json"), sample());
   expect(report(concat(path("a.json"), " --max-error 1e-6 --output ", path("merged.json"),
                        " --csv ", path("rows.csv"), " --html ", path("page.html"))),
          0, {"cuda:0 is Example GPU", "Winners", "Top five", "rounded   0"});
@@ -184,11 +184,27 @@ TEST_CASE("tool: report merges, prints and writes, and loses no file") {
   CHECK(contents_of(path("rows.csv")) == to_csv(merged));
   CHECK(contents_of(path("page.html")) == to_page(merged));
 
+  expect(report(concat("--csv ", path("rows.csv"), " --html ", path("page.html"))), 0);
+  CHECK(contents_of(path("rows.csv")) == to_csv(read_report(path("a.json"))));
+
   const auto before = files_under(folder.path());
+  for (const char* option : {"--html ", "--csv "})
+    expect(report(option + path("merged.json")), 2, {"would write over", "did not write"});
+  expect(report("--html " + path("rows.csv")), 2, {"--html would write over"});
   expect(report("--csv " + path("./a.json")), 2, {"--csv would write over"});
   expect(report(concat("--csv ", path("x"), " --html ", path("x"))), 2, {"--html would"});
   expect(report("--output " + path("rows.csv")), 2, {"will not be written over"});
   expect(report(concat(path("absent"), " --csv ", path("x"))), 2, {"absent"});
   expect(report("--max-error nan"), 2, {"--max-error"});
   CHECK(files_under(folder.path()) == before);
+}
+
+TEST_CASE("reports: a file keeps what it held, and takes each row once") {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "report.json";
+  Report other = sample();
+  for (Row& row : other.rows) row.cell.model = "Another GPU";
+  for (const Report& report : {sample(), other, sample()}) add_to_report(path, report);
+  CHECK(read_report(path).rows.size() == 2 * sample().rows.size());
+  CHECK(read_report(path).runs.size() == sample().runs.size());
 }

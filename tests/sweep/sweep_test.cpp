@@ -117,7 +117,8 @@ DEVICE_TEST("tool: sweep writes a report, for a limit sweep and for a workload")
   const std::string workload = folder.path() / "workload.json";
   write_file(workload, R"({"problems": [{"op": "bit_reverse", "elements": [64, 4096]}]})");
   expect(sweep(workload), 0, {R"({"op":"bit_reverse","elements":4096}  groups)"});
-  CHECK(report::read_report(output).rows.size() == 2);
+  CHECK(report::read_report(output).rows.size() == 4);
+  CHECK(report::read_report(output).runs.size() == 2);
   expect(sweep("--sizes 1073741824 --batches 1073741824 --variants fft"), 1, {"failed"});
 }
 

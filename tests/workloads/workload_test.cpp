@@ -45,10 +45,12 @@ TEST_CASE("workloads: the ways in which people save and type a file make no diff
   const std::vector<Problem> clean = {
       parse_fields(R"("dtype": "f16", "reverse": true, "length": 1000)")};
   for (const char* dtype : {"F16", "float16", "fp16", "Half", "torch.float16", "np.half"}) {
-    CHECK(parse(concat("\xEF\xBB\xBF// mine\r\n{\"Format\": 1, /* ] */ \"PROBLEMS\": [\r\n",
+    CHECK(parse(concat("\xEF\xBB\xBF// mine\r\n{\"Format\": 1.0, /* ] */ \"PROBLEMS\": [\r\n",
                        R"({"Op": "Linear_Recurrence", "DType": ")", dtype,
                        R"(", "reverse": True, "length": [1e3, 1000.0]})", "\r\n]}\r\n")) == clean);
   }
+  CHECK(parse_fields(R"("sequences": 1.0, "length": 0.0)") ==
+        parse_fields(R"("sequences": 1, "length": 0)"));
 }
 
 // A file is read in lower case, so a name with a capital could never be given.

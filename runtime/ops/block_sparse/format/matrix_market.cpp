@@ -6,6 +6,7 @@
 #include <limits>
 #include <utility>
 
+#include "cache/document.hpp"
 #include "runtime/core/spelling.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/ops/block_sparse/format/word_reader.hpp"
@@ -28,23 +29,15 @@ struct Header {
   }
 };
 
-/// Says why a file that starts with these bytes has no banner, if they show it.
-std::string_view encoding_hint(std::string_view start) {
-  if (start.starts_with("\x1f\x8b")) return "; the file is compressed, so unpack it first";
-  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
-    return "; the file is in UTF-16, so save it as UTF-8";
-  return "";
-}
-
 Header read_banner(WordReader& reader) {
   const std::string mark = reader.next_line() ? lower_case(reader.word("the banner")) : "";
   if (mark != "%%matrixmarket" && mark != "%matrixmarket") {
-    fail(ErrorCode::invalid_argument, "the banner %%MatrixMarket is missing", encoding_hint(mark));
+    fail(ErrorCode::invalid_argument, "the banner %%MatrixMarket is missing");
   }
   reader.keyword("the object", {"matrix"});
   const std::string format = reader.keyword("the format", {"coordinate", "array"});
-  const std::string field =
-      reader.keyword("the field", {"real", "double", "integer", "pattern", "complex"});
+  const std::string field = reader.keyword(
+      "the field", {"real", "double", "integer", "unsigned-integer", "pattern", "complex"});
   const std::string symmetry =
       reader.keyword("the symmetry", {"general", "symmetric", "skew-symmetric", "hermitian"});
   if (field == "complex") {
@@ -104,6 +97,8 @@ std::vector<Entry> read_entries(WordReader& reader, const Header& header) {
     }
     const Entry entry{static_cast<std::int32_t>(row), static_cast<std::int32_t>(column),
                       header.has_values ? reader.real_number("the value") : 1};
+    // Some programs leave the values in a pattern file. SciPy passes over them too.
+    if (!header.has_values && !reader.is_at_end_of_line()) reader.real_number("the value");
     reader.expect_end_of_line();
 
     if (header.is_array && entry.value == 0) continue;
@@ -123,6 +118,7 @@ std::vector<Entry> read_entries(WordReader& reader, const Header& header) {
 }  // namespace
 
 Entries parse_matrix_market(std::string_view text) {
+  cache::check_is_text(text);
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   WordReader reader(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
   try {

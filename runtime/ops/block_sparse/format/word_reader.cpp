@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <string>
 
 #include "runtime/core/spelling.hpp"
@@ -76,7 +77,12 @@ std::int64_t WordReader::whole_number(std::string_view what, std::int64_t least,
                                       std::int64_t most) {
   const std::string_view text = word(what);
   std::int64_t number = 0;
-  const std::errc error = parse(text, number);
+  std::errc error = parse(text, number);
+  if (double real = 0; error == std::errc::invalid_argument && parse(text, real) == std::errc() &&
+                       std::abs(real) < 0x1p53 && real == std::floor(real)) {
+    number = static_cast<std::int64_t>(real);
+    error = std::errc();
+  }
   if (error == std::errc::invalid_argument) {
     fail(ErrorCode::invalid_argument, what, " is ", quoted(text), ", which is not a whole number");
   }
@@ -103,7 +109,7 @@ double WordReader::real_number(std::string_view what) {
 }
 
 void WordReader::expect_end_of_line() const {
-  if (line_.empty() || line_.starts_with('%')) return;
+  if (is_at_end_of_line()) return;
   fail(ErrorCode::invalid_argument, "the line should end before ", quoted(line_));
 }
 

@@ -23,9 +23,12 @@ class WordReader {
   std::string_view word(std::string_view what);
   /// One of the `choices`, which are in lower case, whatever its own case.
   std::string keyword(std::string_view what, std::initializer_list<std::string_view> choices);
+  /// 3.0 and 3e+00 are taken too, as MATLAB writes them.
   std::int64_t whole_number(std::string_view what, std::int64_t least, std::int64_t most);
   /// Fortran's 1.5D+02 is taken too.
   double real_number(std::string_view what);
+  /// Nothing is left of the line, but perhaps a comment.
+  [[nodiscard]] bool is_at_end_of_line() const { return line_.empty() || line_.starts_with('%'); }
   void expect_end_of_line() const;
 
  private:
