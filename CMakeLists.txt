@@ -27,6 +27,7 @@ add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
+include(cmake/abi.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 include(cmake/cuda_backend.cmake)

@@ -10,3 +10,18 @@ target_link_libraries(structjit_fit_butterfly PRIVATE structjit::structjit)
 
 add_executable(structjit_power_iteration power_iteration.cpp)
 target_link_libraries(structjit_power_iteration PRIVATE structjit::structjit)
+
+# A command of its own, since the CUDA language would take on the project's warning flags.
+find_program(STRUCTJIT_NVCC nvcc HINTS ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda
+             PATH_SUFFIXES bin)
+if(STRUCTJIT_NVCC AND structjit_has_cuda AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  set(program "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/structjit_cuda_stream")
+  add_custom_command(
+    OUTPUT "${program}"
+    COMMAND "${STRUCTJIT_NVCC}" -std=c++20 "-I${PROJECT_SOURCE_DIR}/include"
+            "${CMAKE_CURRENT_SOURCE_DIR}/cuda_stream.cu" -o "${program}"
+            "-L$<TARGET_FILE_DIR:structjit>" -lstructjit -Xlinker "-rpath,$ORIGIN"
+    DEPENDS cuda_stream.cu structjit
+    VERBATIM)
+  add_custom_target(structjit_cuda_example ALL DEPENDS "${program}")
+endif()

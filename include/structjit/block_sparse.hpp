@@ -34,7 +34,7 @@ class BlockSparse {
   static BlockSparse from_dense(const Stream& stream, const TensorView<Real>& dense,
                                 const PruningOptions& options = {}) {
     return {stream, Host::from_dense(dense.untyped(), options.threshold, options.keep,
-                                     goal(stream, {options.tile, options.order}))};
+                                     goal(stream, TilingOptions{options.tile, options.order}))};
   }
 
   /// In these four, entries may come in any order, and a tile is stored if it has one, even a zero.
@@ -160,9 +160,11 @@ template <TileElement T, detail::Holds<T> Values, detail::Holds<T> B,
           detail::HoldsOrWidens<T> Bias = T>
 void spmm(const Stream& stream, const SparsePattern& pattern, const TensorView<Values>& values,
           const TensorView<B>& b, const TensorView<T>& c, const SpmmOptions<Bias>& options = {}) {
-  detail::spmm(stream, {options.transpose, options.activation, options.route, options.stream_k},
-               detail::operand_of(pattern), values.untyped(), b.untyped(), c.untyped(),
-               detail::MaybeUntyped(options.bias).get());
+  detail::spmm(
+      stream,
+      detail::SpmmMode{options.transpose, options.activation, options.route, options.stream_k},
+      detail::operand_of(pattern), values.untyped(), b.untyped(), c.untyped(),
+      detail::MaybeUntyped(options.bias).get());
 }
 
 template <TileElement T, detail::Holds<T> B, detail::HoldsOrWidens<T> Bias = T>

@@ -100,8 +100,9 @@ template <class T, detail::HoldsOrWidens<T> Twiddle, detail::Holds<T> X>
 void butterfly_multiply(const Stream& stream, const TensorView<Twiddle>& twiddle,
                         const TensorView<X>& x, const TensorView<T>& y,
                         const ButterflyOptions<std::remove_const_t<Twiddle>>& options = {}) {
-  detail::butterfly_multiply(stream, {options.increasing_stride, options.base4}, twiddle.untyped(),
-                             x.untyped(), y.untyped(), detail::MaybeUntyped(options.bias).get());
+  detail::butterfly_multiply(
+      stream, detail::ButterflyMode{options.increasing_stride, options.base4}, twiddle.untyped(),
+      x.untyped(), y.untyped(), detail::MaybeUntyped(options.bias).get());
 }
 
 /// The gradients of `butterfly_multiply`, each with the shape of its tensor. They are summed in a
@@ -114,8 +115,8 @@ void butterfly_multiply_backward(
     const ButterflyGradients<std::remove_const_t<X>, std::remove_const_t<Twiddle>>& gradients,
     const ButterflyBackwardOptions& options = {}) {
   detail::butterfly_multiply_backward(
-      stream, {options.increasing_stride, options.base4}, grad_y.untyped(), twiddle.untyped(),
-      x.untyped(), detail::MaybeUntyped(gradients.x).get(),
+      stream, detail::ButterflyMode{options.increasing_stride, options.base4}, grad_y.untyped(),
+      twiddle.untyped(), x.untyped(), detail::MaybeUntyped(gradients.x).get(),
       detail::MaybeUntyped(gradients.twiddle).get(), detail::MaybeUntyped(gradients.bias).get());
 }
 

@@ -95,8 +95,8 @@ inline ConvolutionMode circulant_mode(const CirculantOptions& options) {
 template <class T, detail::Holds<T> U, detail::HoldsOrWidens<T> K>
 void fftconv(const Stream& stream, const TensorView<U>& u, const TensorView<K>& k,
              const TensorView<T>& y, const FftconvOptions<std::remove_const_t<K>>& options = {}) {
-  detail::convolve(stream, {detail::FilterForm::taps, options.gelu}, u.untyped(), k.untyped(),
-                   detail::MaybeUntyped(options.k_rev).get(),
+  detail::convolve(stream, detail::ConvolutionMode{detail::FilterForm::taps, options.gelu},
+                   u.untyped(), k.untyped(), detail::MaybeUntyped(options.k_rev).get(),
                    detail::MaybeUntyped(options.skip).get(), y.untyped());
 }
 
@@ -108,10 +108,11 @@ void fftconv_backward(
     const FftconvGradients<std::remove_const_t<U>, std::remove_const_t<K>>& gradients,
     const FftconvOptions<std::remove_const_t<K>>& options = {}) {
   detail::convolve_backward(
-      stream, {detail::FilterForm::taps, options.gelu}, grad_y.untyped(), u.untyped(), k.untyped(),
-      detail::MaybeUntyped(options.k_rev).get(), detail::MaybeUntyped(options.skip).get(),
-      detail::MaybeUntyped(gradients.u).get(), detail::MaybeUntyped(gradients.k).get(),
-      detail::MaybeUntyped(gradients.k_rev).get(), detail::MaybeUntyped(gradients.skip).get());
+      stream, detail::ConvolutionMode{detail::FilterForm::taps, options.gelu}, grad_y.untyped(),
+      u.untyped(), k.untyped(), detail::MaybeUntyped(options.k_rev).get(),
+      detail::MaybeUntyped(options.skip).get(), detail::MaybeUntyped(gradients.u).get(),
+      detail::MaybeUntyped(gradients.k).get(), detail::MaybeUntyped(gradients.k_rev).get(),
+      detail::MaybeUntyped(gradients.skip).get());
 }
 
 /// The last extent of a filter's spectrum, for signals of this length.
@@ -131,8 +132,8 @@ void fftconv_spectrum(const Stream& stream, const TensorView<K>& k, std::int64_t
 template <class T, detail::Holds<T> U, detail::Holds<std::complex<Accumulator<T>>> Spectrum>
 void fftconv(const Stream& stream, const TensorView<U>& u, const TensorView<Spectrum>& spectrum,
              const TensorView<T>& y, const FftconvOptions<Accumulator<T>>& options = {}) {
-  detail::convolve(stream, {detail::FilterForm::spectrum, options.gelu}, u.untyped(),
-                   spectrum.untyped(), detail::MaybeUntyped(options.k_rev).get(),
+  detail::convolve(stream, detail::ConvolutionMode{detail::FilterForm::spectrum, options.gelu},
+                   u.untyped(), spectrum.untyped(), detail::MaybeUntyped(options.k_rev).get(),
                    detail::MaybeUntyped(options.skip).get(), y.untyped());
 }
 
@@ -166,8 +167,8 @@ template <class T, detail::HoldsOrWidens<T> Column, detail::Holds<std::remove_co
 void toeplitz_multiply(const Stream& stream, const TensorView<Column>& column,
                        const TensorView<Row>& row, const TensorView<X>& x, const TensorView<T>& y) {
   const TensorView<const void> first_row = row.untyped();
-  detail::convolve(stream, {detail::FilterForm::toeplitz}, x.untyped(), column.untyped(),
-                   &first_row, nullptr, y.untyped());
+  detail::convolve(stream, detail::ConvolutionMode{detail::FilterForm::toeplitz}, x.untyped(),
+                   column.untyped(), &first_row, nullptr, y.untyped());
 }
 
 template <class GradY, detail::HoldsOrWidens<std::remove_const_t<GradY>> Column,
@@ -178,8 +179,8 @@ void toeplitz_multiply_backward(
     const TensorView<Row>& row, const TensorView<X>& x,
     const ToeplitzGradients<std::remove_const_t<X>, std::remove_const_t<Column>>& gradients) {
   const TensorView<const void> first_row = row.untyped();
-  detail::convolve_backward(stream, {detail::FilterForm::toeplitz}, grad_y.untyped(), x.untyped(),
-                            column.untyped(), &first_row, nullptr,
+  detail::convolve_backward(stream, detail::ConvolutionMode{detail::FilterForm::toeplitz},
+                            grad_y.untyped(), x.untyped(), column.untyped(), &first_row, nullptr,
                             detail::MaybeUntyped(gradients.x).get(),
                             detail::MaybeUntyped(gradients.column).get(),
                             detail::MaybeUntyped(gradients.row).get(), nullptr);

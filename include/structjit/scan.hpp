@@ -87,9 +87,9 @@ template <class T, detail::Holds<T> X, detail::HoldsOrWidens<T> C>
 void linear_recurrence(const Stream& stream, const TensorView<X>& x, const TensorView<C>& c,
                        const TensorView<T>& y,
                        const LinearRecurrenceOptions<std::type_identity_t<T>>& options = {}) {
-  detail::linear_recurrence(stream, {options.reverse, options.axis, options.log_coefficients},
-                            x.untyped(), c.untyped(), y.untyped(), options.initial.get(),
-                            options.final_state.get());
+  detail::linear_recurrence(
+      stream, detail::RecurrenceMode{options.reverse, options.axis, options.log_coefficients},
+      x.untyped(), c.untyped(), y.untyped(), options.initial.get(), options.final_state.get());
 }
 
 /// The gradients of `linear_recurrence`, from the gradient of its result `y`.
@@ -106,8 +106,8 @@ void linear_recurrence_backward(
   const TensorView<const void> any_y = y.untyped();
   const TensorView<void> any_grad_c = grad_c.untyped();
   detail::linear_recurrence_backward(
-      stream, {options.reverse, options.axis, options.log_coefficients}, grad_y.untyped(),
-      c.untyped(), &any_y, grad_x.untyped(), &any_grad_c, options.initial.get(),
+      stream, detail::RecurrenceMode{options.reverse, options.axis, options.log_coefficients},
+      grad_y.untyped(), c.untyped(), &any_y, grad_x.untyped(), &any_grad_c, options.initial.get(),
       options.grad_final.get(), options.grad_initial.get());
 }
 
@@ -118,8 +118,8 @@ void linear_recurrence_backward(
     const TensorView<T>& grad_x,
     const LinearRecurrenceBackwardOptions<std::type_identity_t<T>>& options = {}) {
   detail::linear_recurrence_backward(
-      stream, {options.reverse, options.axis, options.log_coefficients}, grad_y.untyped(),
-      c.untyped(), nullptr, grad_x.untyped(), nullptr, options.initial.get(),
+      stream, detail::RecurrenceMode{options.reverse, options.axis, options.log_coefficients},
+      grad_y.untyped(), c.untyped(), nullptr, grad_x.untyped(), nullptr, options.initial.get(),
       options.grad_final.get(), options.grad_initial.get());
 }
 

@@ -68,7 +68,9 @@ inline Dims contiguous_strides(const Dims& shape) {
 template <class T>
 class TensorView {
   using Value = std::remove_const_t<T>;
-  static_assert(Storable<Value> || std::is_void_v<Value>, "not an element type of structjit");
+  static_assert(Storable<Value> || std::is_void_v<Value>,
+                "not an element type of structjit; for __half, __nv_bfloat16 and cuComplex "
+                "pointers write f16, bf16 and c64, or leave the type out");
 
  public:
   using Untyped = TensorView<std::conditional_t<std::is_const_v<T>, const void, void>>;
@@ -81,6 +83,15 @@ class TensorView {
   TensorView(Device device, T* data, const Dims& shape, const Dims& strides)
     requires Storable<Value>
       : data_(data), shape_(shape), strides_(strides), device_(device), dtype_(dtype_of<Value>) {}
+
+  /// Both take a pointer to __half, __nv_bfloat16, cuComplex or cuDoubleComplex as well.
+  template <detail::StandsFor<T> Cuda>
+  TensorView(Device device, Cuda* data, const Dims& shape, const Dims& strides)
+      : TensorView(device, reinterpret_cast<T*>(data), shape, strides) {}
+
+  template <detail::StandsFor<T> Cuda>
+  TensorView(Device device, Cuda* data, const Dims& shape)
+      : TensorView(device, data, shape, contiguous_strides(shape)) {}
 
   TensorView(Device device, DType dtype, T* data, const Dims& shape, const Dims& strides)
     requires std::is_void_v<Value>
@@ -111,6 +122,11 @@ class TensorView {
   Device device_;
   DType dtype_;
 };
+
+template <class Cuda, class T = detail::ElementFor<Cuda>>
+TensorView(Device, Cuda*, const Dims&) -> TensorView<T>;
+template <class Cuda, class T = detail::ElementFor<Cuda>>
+TensorView(Device, Cuda*, const Dims&, const Dims&) -> TensorView<T>;
 
 namespace detail {
 

@@ -6,6 +6,14 @@
 
 #include <structjit/export.hpp>
 
+// CUDA's own element types. cuComplex is float2, and cuDoubleComplex double2.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+struct __half;
+struct __nv_bfloat16;
+// NOLINTEND(bugprone-reserved-identifier)
+struct float2;
+struct double2;
+
 namespace structjit {
 
 /// The last two are for indices and masks. Nothing computes in them.
@@ -55,6 +63,19 @@ template <class T>
 using Accumulator = std::conditional_t<std::is_same_v<T, f16> || std::is_same_v<T, bf16>, float, T>;
 
 namespace detail {
+f16 element_for(const __half*);
+bf16 element_for(const __nv_bfloat16*);
+c64 element_for(const float2*);
+c128 element_for(const double2*);
+
+/// The element type that has the bits, and the constness, of one of CUDA's.
+template <class Cuda, class Own = decltype(element_for(static_cast<Cuda*>(nullptr)))>
+using ElementFor = std::conditional_t<std::is_const_v<Cuda>, const Own, Own>;
+
+template <class Cuda, class T>
+concept StandsFor =
+    std::is_same_v<ElementFor<Cuda>, T> || std::is_same_v<const ElementFor<Cuda>, T>;
+
 template <class View, class T>
 concept Holds = std::is_same_v<std::remove_const_t<View>, T> && (Element<T> || !Storable<T>);
 

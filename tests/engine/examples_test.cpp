@@ -33,6 +33,15 @@ TEST_CASE("examples: the moving average") {
   CHECK(run_example("moving_average", TemporaryFolder()).output == "1 1.5 1.75 1.875 \n");
 }
 
+TEST_CASE("examples: a CUDA program calls on its own stream on gpu") {
+  if (!stream_or_skip(DeviceKind::cuda)) return;
+  if (!std::filesystem::exists(own_folder() / "structjit_cuda_stream")) {
+    skip("there was no nvcc to build it");
+    return;
+  }
+  CHECK(run_example("cuda_stream", TemporaryFolder()).output == "1 1.5 1.75 1.875 \n");
+}
+
 TEST_CASE("examples: a butterfly learns to reverse its input") {
   if (!stream_or_skip(best_device().kind)) return;
   const Finished finished = run_example("fit_butterfly", TemporaryFolder());
