@@ -69,7 +69,8 @@ std::vector<double> time_side_by_side(const Stream& stream, const std::vector<Wo
 OwnKernel::OwnKernel(const Stream& stream, const Kernel& kernel) : stream_(stream) {
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
-  const auto loaded = state.session().kernels().load(*state.backend, std::span(&kernel, 1));
+  const auto loaded = state.session().kernels().load(*state.backend, std::span(&kernel, 1),
+                                                     state.backend->target());
   if (!loaded) fail(ErrorCode::cache_miss, "the benchmark needs the JIT to be on");
   kernel_ = loaded->front();
 }

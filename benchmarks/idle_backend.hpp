@@ -58,6 +58,7 @@ class IdleBackend final : public Backend {
     device_->outside_capture(work);
   }
   bool is_capturing(const Queue& queue) override { return device_->is_capturing(queue); }
+  void retain_in_graph(const Queue& /*queue*/, std::shared_ptr<void> /*owned*/) override {}
   LoadedKernel load(const Kernel& kernel, const Binary& binary) override {
     return device_->load(kernel, binary);
   }

@@ -22,7 +22,7 @@ struct Stats {
   std::uint64_t tunings = 0;      ///< Problems tuned.
   std::uint64_t record_hits = 0;  ///< Problems that took a stored tuning record.
   std::uint64_t bundle_hits = 0;  ///< Kernels read from a bundle.
-  std::uint64_t fallbacks = 0;  ///< Problems that took a bundle's general kernel, with the JIT off.
+  std::uint64_t fallbacks = 0;    ///< Problems that took a bundle's general kernel.
 };
 
 STRUCTJIT_API Stats stats();
@@ -33,7 +33,7 @@ enum class LogLevel { debug, info, warning, error, off };
 STRUCTJIT_API void set_log_level(LogLevel level);
 
 /// Receives the messages, one at a time, on any thread. It must not call structjit.
-/// With no callback, messages go to standard error if a level was set, and otherwise nowhere.
+/// With no callback, messages go to standard error.
 STRUCTJIT_API void set_log_callback(std::function<void(LogLevel, std::string_view)> callback);
 
 /// How one call is served.

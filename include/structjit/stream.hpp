@@ -23,6 +23,14 @@ class STRUCTJIT_API Allocator {
 
   /// Work that uses the memory may still be queued: reuse it only in the order of `stream`.
   virtual void deallocate(void* data, std::size_t bytes, const Stream& stream) noexcept = 0;
+
+  /// True if memory that is given back while a CUDA graph is captured stays reserved for as long as
+  /// the graph lives, as PyTorch's does. Otherwise a captured call takes memory that the graph
+  /// owns.
+  [[nodiscard]] virtual bool serves_graphs() const { return false; }
+
+  /// The bytes that it keeps for reuse, which the device counts as taken. Tuning may use them.
+  [[nodiscard]] virtual std::size_t cached_bytes(const Stream& /*stream*/) { return 0; }
 };
 
 /// Calls `body(begin, end)`, on any threads, for ranges that cover [0, count) exactly once, and
@@ -65,5 +73,13 @@ class STRUCTJIT_API Stream {
 
   std::shared_ptr<const StreamState> state_;
 };
+
+namespace detail {
+
+/// Has the CUDA graph that `stream` is capturing keep `owned`. The driver lets go of it on a thread
+/// of its own, where CUDA must not be called.
+STRUCTJIT_API void retain_in_graph(const Stream& stream, std::shared_ptr<void> owned);
+
+}  // namespace detail
 
 }  // namespace structjit

@@ -71,6 +71,8 @@ class Backend {
   /// Runs set-up work so that it cannot disturb a graph capture, on this thread or another.
   virtual void outside_capture(const std::function<void()>& work) = 0;
   [[nodiscard]] virtual bool is_capturing(const Queue& queue) = 0;
+  /// Keeps `owned` for as long as the graph that is being captured, if there is one.
+  virtual void retain_in_graph(const Queue& queue, std::shared_ptr<void> owned) = 0;
 
   [[nodiscard]] virtual LoadedKernel load(const Kernel& kernel, const Binary& binary) = 0;
   virtual void launch(const Queue& queue, const LoadedKernel& kernel, Grid grid,

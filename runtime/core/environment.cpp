@@ -59,6 +59,14 @@ std::vector<std::string> read_paths(const char* name) {
   return paths;
 }
 
+}  // namespace
+
+std::string environment_variable(const char* name) {
+  // These variables choose code to load, so a set-user-ID program must not see them.
+  const char* value = secure_getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 std::string cache_dir_from_environment() {
   if (std::string own = environment_variable("STRUCTJIT_CACHE_DIR"); !own.empty()) return own;
   // The XDG specification says to ignore a relative path.
@@ -66,14 +74,6 @@ std::string cache_dir_from_environment() {
   if (xdg.starts_with('/')) return xdg + "/structjit";
   const std::string home = environment_variable("HOME");
   return home.empty() ? "" : home + "/.cache/structjit";
-}
-
-}  // namespace
-
-std::string environment_variable(const char* name) {
-  // These variables choose code to load, so a set-user-ID program must not see them.
-  const char* value = secure_getenv(name);
-  return value == nullptr ? "" : value;
 }
 
 Settings settings_from_environment() {

@@ -60,7 +60,7 @@ struct CompileJob {
   std::vector<std::string> flags;  ///< They name the target too.
 };
 
-/// A cubin or an object file.
+/// A cubin or an object file, or PTX for a GPU that is newer than the compiler.
 struct Binary {
   std::string bytes{};
   std::string compiler{};    ///< "NVRTC", "LLVM".

@@ -67,7 +67,7 @@ class Log {
     logger_.sinks().clear();
     if (callback_) {
       logger_.sinks().push_back(std::make_shared<CallbackSink>(callback_));
-    } else if (level_) {
+    } else {
       logger_.sinks().push_back(std::make_shared<spdlog::sinks::stderr_sink_st>());
     }
   }

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/core/arithmetic.hpp"
+#include "runtime/core/float_mode.hpp"
 #include "runtime/core/host_limits.hpp"
 #include "runtime/core/lazy.hpp"
 #include "runtime/core/text.hpp"
@@ -54,6 +55,7 @@ class CpuBackend final : public Backend {
   void leave() noexcept override {}
   void outside_capture(const std::function<void()>& work) override { work(); }
   bool is_capturing(const Queue& /*queue*/) override { return false; }
+  void retain_in_graph(const Queue& /*queue*/, std::shared_ptr<void> /*owned*/) override {}
 
   LoadedKernel load(const Kernel& kernel, const Binary& binary) override {
     const ForkGate gate;
@@ -109,12 +111,21 @@ class CpuBackend final : public Backend {
     };
     const std::int64_t tasks = ceil_div(grid.blocks, grid.blocks_per_task);
     const int threads = queue.num_threads > 0 ? queue.num_threads : cores_;
-    if (tasks > 1 && queue.parallel_for != nullptr) {
-      (*queue.parallel_for)(tasks, std::ref(run_tasks));
-    } else if (tasks > 1 && threads > 1 && is_llvm_open() && claim_thread_pool()) {
-      llvm().parallel_for(threads, tasks, std::ref(run_tasks));
-    } else if (tasks > 0) {
-      run_tasks(0, tasks);
+    const bool has_pool = queue.parallel_for != nullptr;
+    if (tasks <= 1 || !(has_pool || (threads > 1 && is_llvm_open() && claim_thread_pool()))) {
+      if (tasks > 0) run_tasks(0, tasks);
+      return;
+    }
+    // A pool's threads have a floating-point mode of their own, which must not reach the result.
+    const auto in_callers_mode = [&, mode = current_float_mode()](std::int64_t begin,
+                                                                  std::int64_t end) {
+      const FloatModeScope scope(mode);
+      run_tasks(begin, end);
+    };
+    if (has_pool) {
+      (*queue.parallel_for)(tasks, std::ref(in_callers_mode));
+    } else {
+      llvm().parallel_for(threads, tasks, std::ref(in_callers_mode));
     }
   }
 

@@ -1,7 +1,10 @@
 #include "runtime/cpu/open_module.hpp"
 
+#include <unistd.h>
+
 #include <structjit/diagnostics.hpp>
 
+#include "runtime/core/host_limits.hpp"
 #include "runtime/core/lazy.hpp"
 #include "runtime/core/shared_library.hpp"
 #include "runtime/core/text.hpp"
@@ -35,6 +38,8 @@ Module open_module() {
     fail(ErrorCode::unavailable, path, " belongs to structjit ", entry()->library_version,
          ", but this is ", version(), "; install the two together");
   }
+  const UnboundScope main_thread(getpid());
+  entry()->pool_size();
   return *entry();
 }
 

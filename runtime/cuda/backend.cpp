@@ -116,6 +116,22 @@ class CudaBackend final : public Backend {
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
+  void retain_in_graph(const Queue& queue, std::shared_ptr<void> owned) override {
+    constexpr std::string_view kAction = "tie memory to a graph";
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph graph = nullptr;
+    api_.check(
+        api_.cuStreamGetCaptureInfo_(stream_of(queue), &status, nullptr, &graph, nullptr, nullptr),
+        kAction);
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+    const auto release = [](void* held) { delete static_cast<std::shared_ptr<void>*>(held); };
+    CUuserObject object = nullptr;
+    api_.check(api_.cuUserObjectCreate_(&object, new std::shared_ptr<void>(std::move(owned)),
+                                        release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+               kAction);
+    api_.check(api_.cuGraphRetainUserObject_(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE), kAction);
+  }
+
   LoadedKernel load(const Kernel& kernel, const Binary& binary) override {
     if (binary.compiler_version / 1000 > api_.version / 1000) {
       fail(ErrorCode::unavailable, "the NVIDIA driver supports CUDA ", version_text(api_.version),

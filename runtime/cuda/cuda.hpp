@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,14 @@ Target named_target(std::string_view architecture);
 /// Those whose code a GPU runs, best first.
 std::vector<Target> named_targets_for(const Target& device);
 
+/// 86 for "sm_86".
+int capability_of(std::string_view architecture);
+
+/// What a compiler that knows only some capabilities builds for a GPU: a cubin of the GPU's major
+/// version, or else PTX ("compute_90"), which the driver translates.
+std::string best_known_architecture(const std::string& architecture, std::span<const int> known);
+
+inline constexpr std::string_view kArchitectureFlag = "--gpu-architecture=";
 std::vector<std::string> compile_flags(const Target& target);
 
 /// Needs no GPU and does not touch the driver. An empty `nvrtc_library` means search for it.

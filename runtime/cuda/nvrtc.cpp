@@ -20,6 +20,8 @@ class Nvrtc {
     library.bind(log_, "nvrtcGetProgramLog");
     library.bind(cubin_size_, "nvrtcGetCUBINSize");
     library.bind(cubin_, "nvrtcGetCUBIN");
+    library.bind(ptx_size_, "nvrtcGetPTXSize");
+    library.bind(ptx_, "nvrtcGetPTX");
     library.bind(describe_, "nvrtcGetErrorString");
 
     decltype(&nvrtcVersion) get_version = nullptr;
@@ -32,6 +34,15 @@ class Nvrtc {
       fail(ErrorCode::unavailable, "NVRTC is version ", version_text(version_),
            ", but structjit needs 12.0 or later");
     }
+
+    decltype(&nvrtcGetNumSupportedArchs) count_capabilities = nullptr;
+    decltype(&nvrtcGetSupportedArchs) list_capabilities = nullptr;
+    library.bind(count_capabilities, "nvrtcGetNumSupportedArchs");
+    library.bind(list_capabilities, "nvrtcGetSupportedArchs");
+    int count = 0;
+    check(count_capabilities(&count));
+    capabilities_.resize(static_cast<std::size_t>(count));
+    check(list_capabilities(capabilities_.data()));
   }
 
   [[nodiscard]] Binary compile(const CompileJob& job, const Target& target) const {
@@ -46,7 +57,12 @@ class Nvrtc {
                   texts.data(), names.data()));
     const std::unique_ptr<nvrtcProgram, decltype(destroy_)> cleanup(&program, destroy_);
 
-    const std::vector<const char*> options = options_for(job);
+    // A bundle's target is a promise about its code, so only a GPU that is present takes another.
+    const std::string architecture =
+        target.driver_version == 0 ? target.architecture
+                                   : best_known_architecture(target.architecture, capabilities_);
+    const std::string architecture_flag = concat(kArchitectureFlag, architecture);
+    const std::vector<const char*> options = options_for(job, architecture_flag);
     const nvrtcResult result = compile_(program, static_cast<int>(options.size()), options.data());
     std::string log = read(program, log_size_, log_);
     log.erase(log.find_last_not_of(std::string_view("\n\0", 2)) + 1);
@@ -58,15 +74,19 @@ class Nvrtc {
       fail(ErrorCode::compile_failed, "NVRTC ", version_text(version_), " failed (",
            describe_(result), "):\n", log);
     }
-    return {read(program, cubin_size_, cubin_), "NVRTC", version_, std::move(log)};
+    const bool is_ptx = architecture.starts_with("compute_");
+    return {is_ptx ? read(program, ptx_size_, ptx_) : read(program, cubin_size_, cubin_), "NVRTC",
+            version_, std::move(log)};
   }
 
  private:
   /// The additions do not change the code, so cache keys leave them out.
-  [[nodiscard]] std::vector<const char*> options_for(const CompileJob& job) const {
+  [[nodiscard]] std::vector<const char*> options_for(const CompileJob& job,
+                                                     const std::string& architecture_flag) const {
     std::vector<const char*> options;
     options.reserve(job.flags.size() + 2);
-    for (const std::string& flag : job.flags) options.push_back(flag.c_str());
+    for (const std::string& flag : job.flags)
+      options.push_back((flag.starts_with(kArchitectureFlag) ? architecture_flag : flag).c_str());
     if (version_ >= 12040) options.push_back("--modify-stack-limit=false");
     // NVRTC's own cache initialises the driver, which would spoil a later fork.
     if (version_ >= 12090) options.push_back("--no-cache");
@@ -93,8 +113,11 @@ class Nvrtc {
   decltype(&nvrtcGetProgramLog) log_ = nullptr;
   decltype(&nvrtcGetCUBINSize) cubin_size_ = nullptr;
   decltype(&nvrtcGetCUBIN) cubin_ = nullptr;
+  decltype(&nvrtcGetPTXSize) ptx_size_ = nullptr;
+  decltype(&nvrtcGetPTX) ptx_ = nullptr;
   decltype(&nvrtcGetErrorString) describe_ = nullptr;
   int version_ = 0;
+  std::vector<int> capabilities_;
 };
 
 const Nvrtc& nvrtc(const std::string& path, int driver_version) {

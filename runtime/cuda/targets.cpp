@@ -23,7 +23,8 @@ constexpr std::array<Architecture, 7> kArchitectures{{{"sm_75", 40, 64},
                                                       {"sm_100", 148, 227},
                                                       {"sm_120", 170, 99}}};
 
-/// 86 for "sm_86".
+}  // namespace
+
 int capability_of(std::string_view architecture) {
   int capability = 0;
   if (architecture.starts_with("sm_")) {
@@ -32,7 +33,17 @@ int capability_of(std::string_view architecture) {
   return capability;
 }
 
-}  // namespace
+std::string best_known_architecture(const std::string& architecture, std::span<const int> known) {
+  const int own = capability_of(architecture);
+  if (std::ranges::count(known, own) > 0) return architecture;
+  // Other minor versions may be Tegra's, whose cubins run on no other GPU.
+  int best = 0;
+  for (const int capability : known) {
+    if (capability < own && capability % 10 == 0) best = std::max(best, capability);
+  }
+  if (best == 0) return architecture;
+  return concat(best / 10 == own / 10 ? "sm_" : "compute_", best);
+}
 
 Target named_target(std::string_view architecture) {
   // Every GPU of capability 9.0 runs sm_90a, so that is the only one compiled for.
@@ -64,7 +75,7 @@ std::vector<Target> named_targets_for(const Target& device) {
 }
 
 std::vector<std::string> compile_flags(const Target& target) {
-  return {"--gpu-architecture=" + target.architecture, "--std=c++20",
+  return {concat(kArchitectureFlag, target.architecture), "--std=c++20",
           "--device-as-default-execution-space", "--no-source-include", "--ptxas-options=-v"};
 }
 

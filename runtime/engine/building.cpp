@@ -24,9 +24,10 @@ std::optional<Executable> with_kernels(const StreamState& stream, Executable exe
 std::optional<Executable> build(const StreamState& stream, Session& session, const Problem& bucket,
                                 const Config& config) {
   Backend& backend = *stream.backend;
-  return with_kernels(
-      stream, {config, bucket.operation->plan(bucket, config, backend.target())},
-      [&](std::span<const Kernel> kernels) { return session.kernels().load(backend, kernels); });
+  return with_kernels(stream, {config, bucket.operation->plan(bucket, config, backend.target())},
+                      [&](std::span<const Kernel> kernels) {
+                        return session.kernels().load(backend, kernels, backend.target());
+                      });
 }
 
 std::optional<Executable> build_first(const StreamState& stream, Session& session,

@@ -1,5 +1,6 @@
 #include "runtime/engine/engine.hpp"
 
+#include "runtime/core/float_mode.hpp"
 #include "runtime/engine/composite.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
@@ -13,6 +14,8 @@ const Executable& executable_for(const Stream& stream, const Problem& problem) {
   if (const Executable* known = session.executables().find(state.device, bucket)) [[likely]] {
     return *known;
   }
+  // What is chosen and compiled here also serves callers in other modes.
+  const FloatModeScope default_mode;
   // Recording comes first, so that it also collects the Problems that miss.
   session.record(problem);
   compile_ahead(stream, session, CompositeCall::take_problems(stream));

@@ -20,8 +20,8 @@ struct Missing {
 
 }  // namespace
 
-KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kernel> kernels) {
-  const Target& target = backend.target();
+KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kernel> kernels,
+                                          const Target& target) {
   std::vector<LoadedKernel> loaded(kernels.size());
   std::vector<Missing> missing;
   for (std::size_t i = 0; i < kernels.size(); ++i) {
@@ -47,7 +47,7 @@ KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kern
   for (const auto& [position, key, binary] : missing) {
     loaded[position] = binary && !find_loaded(backend, key)
                            ? remember(backend, key, backend.load(kernels[position], *binary))
-                           : find_or_compile(backend, kernels[position], key);
+                           : find_or_compile(backend, kernels[position], target, key);
   }
   return loaded;
 }
@@ -56,11 +56,13 @@ KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kern
                                           const BundleSource& source) {
   std::vector<LoadedKernel> loaded;
   for (const Kernel& kernel : kernels) {
-    const std::optional<LoadedKernel> found = load_bundled(backend, kernel, source);
-    if (!found) return {};
-    loaded.push_back(*found);
+    if (const auto found = load_bundled(backend, kernel, source)) loaded.push_back(*found);
   }
-  return loaded;
+  if (loaded.size() == kernels.size()) return loaded;
+  // A GPU may refuse all code of the bundle's target. A CPU's own instructions could round
+  // otherwise.
+  const bool is_gpu = source.target.kind == DeviceKind::cuda;
+  return load(backend, kernels, is_gpu ? backend.target() : source.target);
 }
 
 std::optional<LoadedKernel> KernelLibrary::find(Backend& backend, const Kernel& kernel,
@@ -70,10 +72,10 @@ std::optional<LoadedKernel> KernelLibrary::find(Backend& backend, const Kernel& 
 }
 
 LoadedKernel KernelLibrary::find_or_compile(Backend& backend, const Kernel& kernel,
-                                            const std::string& key) {
+                                            const Target& target, const std::string& key) {
   const cache::KeyLock lock = store_.lock(key, kCompilePatience);
   if (const auto made_meanwhile = find(backend, kernel, key)) return *made_meanwhile;
-  const Binary binary = compile_and_store(kernel, backend.target(), key);
+  const Binary binary = compile_and_store(kernel, target, key);
   return remember(backend, key, backend.load(kernel, binary));
 }
 
@@ -98,7 +100,14 @@ std::optional<LoadedKernel> KernelLibrary::load_bundled(Backend& backend, const 
     log(LogLevel::warning, path, " is missing or damaged; build the bundle again");
     return {};
   }
-  const LoadedKernel loaded = backend.load(kernel, *binary);
+  LoadedKernel loaded;
+  try {
+    loaded = backend.load(kernel, *binary);
+  } catch (const Error& error) {
+    if (!settings_.jit) throw;
+    log(LogLevel::warning, "compiling afresh in place of ", path, ": ", error.what());
+    return {};
+  }
   ++counters.bundle_hits;
   log(LogLevel::debug, "loaded ", kernel.name, " for ", source.target.architecture, " from ", path);
   return remember(backend, key, loaded);

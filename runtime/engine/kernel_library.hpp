@@ -24,17 +24,19 @@ class KernelLibrary {
   using Loaded = std::optional<std::vector<LoadedKernel>>;
 
   /// Missing kernels are compiled side by side, but only the caller's thread calls the back end.
-  /// Empty if one is missing, and the JIT is off.
-  Loaded load(Backend& backend, std::span<const Kernel> kernels);
+  /// Empty if one is missing, and the JIT is off. The device must run the code of `target`.
+  Loaded load(Backend& backend, std::span<const Kernel> kernels, const Target& target);
 
-  /// Looks in memory and in that bundle alone. Empty, with a warning, if a file is damaged.
+  /// Looks in that bundle first. A kernel that is damaged, or that the driver refuses, costs a
+  /// warning, and is then looked for or compiled like any other.
   Loaded load(Backend& backend, std::span<const Kernel> kernels, const BundleSource& source);
 
  private:
   std::optional<LoadedKernel> load_bundled(Backend& backend, const Kernel& kernel,
                                            const BundleSource& source);
   std::optional<LoadedKernel> find(Backend& backend, const Kernel& kernel, const std::string& key);
-  LoadedKernel find_or_compile(Backend& backend, const Kernel& kernel, const std::string& key);
+  LoadedKernel find_or_compile(Backend& backend, const Kernel& kernel, const Target& target,
+                               const std::string& key);
   Binary compile_and_store(const Kernel& kernel, const Target& target, const std::string& key);
   std::optional<LoadedKernel> find_loaded(Backend& backend, const std::string& key);
   std::optional<LoadedKernel> load_stored(Backend& backend, const Kernel& kernel,

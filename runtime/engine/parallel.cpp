@@ -21,6 +21,7 @@ void run_on_all_cores(std::size_t count, const std::function<void(std::size_t)>&
   };
   std::vector<std::future<void>> helpers;
   const std::size_t threads = std::min(count, static_cast<std::size_t>(usable_cores()));
+  const UnboundScope unbound;
   for (std::size_t i = 1; i < threads; ++i) {
     // Where no thread can be started, the work is deferred, and is done by then.
     helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));

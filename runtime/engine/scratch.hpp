@@ -21,6 +21,7 @@ class Scratch {
  private:
   const Stream& stream_;
   std::size_t bytes_;
+  Allocator* allocator_ = nullptr;
   void* data_ = nullptr;
 };
 

@@ -41,10 +41,7 @@ class Selection {
   }
 
   Executable choose() {
-    std::optional<Executable> chosen = take_preferred();
-    if (!chosen && !settings_.deterministic) chosen = take_ranked();
-    if (!chosen && !settings_.jit) chosen = take_substitute();
-    if (!chosen && settings_.deterministic) chosen = take_ranked();
+    std::optional<Executable> chosen = settings_.deterministic ? take_fixed() : take_fastest();
     if (!chosen) {
       std::vector<std::string> advice = session_.bundles().mismatches(target_);
       advice.push_back(session_.bundles().remedy_for(problem_, target_));
@@ -59,11 +56,34 @@ class Selection {
   /// Those of the cache's record, or else of the first choice. None if a bundle has a choice.
   std::vector<Kernel> likely_kernels() {
     if (!bundled_.recorded().empty() || !bundled_.first_choices().empty()) return {};
+    if (settings_.deterministic && !bundled_.substitutes().empty()) return {};
     if (const auto record = stored_record()) rank_first(record->config);
     return bucket_.operation->plan(bucket_, ranked_.front(), target_)->kernels();
   }
 
  private:
+  /// The bundles alone decide, so the JIT, the cache and a damaged file change no bit of a result.
+  std::optional<Executable> take_fixed() {
+    const auto first_of = [](const std::vector<BundledChoice>& choices) {
+      return std::span(choices).first(1);
+    };
+    if (const auto recorded = bundled_.recorded(); !recorded.empty()) {
+      ++counters.record_hits;
+      return build_first(state_, session_, first_of(recorded));
+    }
+    if (const auto first = bundled_.first_choices(); !first.empty())
+      return build_first(state_, session_, first_of(first));
+    const auto substitutes = bundled_.substitutes();
+    return substitutes.empty() ? take_ranked() : take_substitute(first_of(substitutes));
+  }
+
+  std::optional<Executable> take_fastest() {
+    std::optional<Executable> chosen = take_preferred();
+    if (!chosen) chosen = take_ranked();
+    if (!chosen && !settings_.jit) chosen = take_substitute(bundled_.substitutes());
+    return chosen;
+  }
+
   /// What a record or a bundle asks for. Failing that, a search may put its winner first.
   std::optional<Executable> take_preferred() {
     if (auto recorded = build_first(state_, session_, bundled_.recorded())) {
@@ -93,8 +113,8 @@ class Selection {
     return {};
   }
 
-  std::optional<Executable> take_substitute() {
-    std::optional<Executable> executable = build_first(state_, session_, bundled_.substitutes());
+  std::optional<Executable> take_substitute(std::span<const BundledChoice> choices) {
+    std::optional<Executable> executable = build_first(state_, session_, choices);
     if (executable) {
       executable->is_substitute = true;
       ++counters.fallbacks;
@@ -210,7 +230,8 @@ void compile_ahead(const Stream& stream, Session& session, std::span<const Probl
           kernels.push_back(std::move(kernel));
       }
     }
-    state.backend->outside_capture([&] { session.kernels().load(*state.backend, kernels); });
+    state.backend->outside_capture(
+        [&] { session.kernels().load(*state.backend, kernels, state.backend->target()); });
   } catch (const Error& error) {
     // Selection will meet this too, and may have another candidate.
     log(LogLevel::debug, "not compiling ahead: ", error.what());

@@ -73,6 +73,12 @@ void Stream::synchronize() const {
   state_->backend->synchronize(state_->native_queue);
 }
 
+void detail::retain_in_graph(const Stream& stream, std::shared_ptr<void> owned) {
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  state.backend->retain_in_graph(state.native_queue, std::move(owned));
+}
+
 Stream with_config(const Stream& stream, const Config& config) {
   return with_forced(stream, {.config = config});
 }

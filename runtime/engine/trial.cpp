@@ -28,7 +28,10 @@ double bound_of(const Trial::Output& output) { return 4 * tolerance_of(output.dt
 
 void* Trial::allocate(DType dtype, std::int64_t count) {
   const std::size_t bytes = bytes_of(dtype, count);
-  if (bytes > StreamState::of(stream_).backend->available_memory() / 4) {
+  const StreamState& state = StreamState::of(stream_);
+  const std::size_t free = state.backend->available_memory();
+  if (bytes > free / 4 &&
+      (!state.allocator || bytes > (free + state.allocator->cached_bytes(stream_)) / 4)) {
     fail(ErrorCode::out_of_memory, "too little memory is free on ", device());
   }
   bytes_ += bytes;

@@ -81,12 +81,15 @@ class Explainer {
     const Problem bucket = bucket_of(problem);
     const std::string json = to_minimal_json(problem);
     const BundledChoices bundled(sources_, device_, bucket);
-    for (const auto& choices : {bundled.recorded(), bundled.first_choices()}) {
-      for (const auto& [source, unused, config] : choices) {
-        const Lines absent = absent_kernels(bucket, config, source.target,
+    const auto substitutes =
+        session_.settings().deterministic ? bundled.substitutes() : std::vector<BundledChoice>();
+    for (const auto& choices : {bundled.recorded(), bundled.first_choices(), substitutes}) {
+      for (const auto& [source, served, config] : choices) {
+        const Lines absent = absent_kernels(served, config, source.target,
                                             source.bundle->path_of(cache::Shelf::kernels, ""));
-        const std::string place = concat("in the bundle ", source.bundle->folder().string(),
-                                         ", for ", source.target.architecture);
+        const std::string place =
+            concat("in the bundle ", source.bundle->folder().string(), ", for ",
+                   source.target.architecture, served == bucket ? "" : ", as a fallback");
         return {json, absent.empty(), to_string(config), absent.empty() ? Lines{place} : absent};
       }
     }

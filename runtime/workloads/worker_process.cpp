@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "cache/files.hpp"
+#include "runtime/core/host_limits.hpp"
 #include "runtime/core/text.hpp"
 
 namespace structjit {
@@ -34,6 +35,7 @@ int spawn(pid_t& child, std::string program, int socket) {
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
 
+  const UnboundScope unbound;
   std::string command = "worker";
   const std::array<char*, 3> arguments{program.data(), command.data(), nullptr};
   const int error =

@@ -2,6 +2,7 @@
 //
 //   MOCK_FAIL=NAME:CODE   That function returns that CUresult.
 //   MOCK_LACKS=NAME       That function does not exist.
+//   MOCK_REFUSES=N      The first N binaries are refused.
 //   MOCK_VERSION=N        The driver's version.
 //   MOCK_MAJOR=N          The GPUs' major compute capability.
 //   MOCK_MINOR=N          Their minor one.
@@ -87,6 +88,13 @@ CUresult allocate(CUdeviceptr* address, std::size_t bytes) {
   return give(address, next.fetch_add((bytes / kAlignment + 1) * kAlignment));
 }
 
+CUresult load(CUlibrary* /*library*/, const char* code) {
+  static std::atomic<int> refusals{std::stoi(variable("MOCK_REFUSES", "0"))};
+  if (refusals-- > 0) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  if (code[0] == '/') std::puts("mock: load PTX");
+  return CUDA_SUCCESS;
+}
+
 template <class Function>
 void* entry(Function function) {
   return reinterpret_cast<void*>(+function);
@@ -112,6 +120,7 @@ const std::map<std::string, void*>& functions() {
        entry([](CUcontext* out, CUdevice device) { return give(out, &contexts.at(device)); })},
       {"cuGetErrorName", entry([](CUresult, const char** out) { return give(out, "MOCK_ERROR"); })},
       {"cuLaunchKernel", entry(launch)},
+      {"cuLibraryLoadData", entry(load)},
       {"cuMemAlloc", entry(allocate)},
       {"cuMemAllocFromPoolAsync", entry(allocate)},
       {"cuStreamCreate",

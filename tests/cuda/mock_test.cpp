@@ -2,6 +2,7 @@
 
 #include "cache/record.hpp"
 #include "runtime/core/shared_library.hpp"
+#include "runtime/cuda/cuda.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/workloads/operations.hpp"
@@ -70,7 +71,18 @@ TEST_CASE("mock driver: each step of a call can fail, and the context is put bac
   mock.expect_error("MOCK_FAIL=cuMemsetD8Async:1", {"could not fill memory"});
   mock.expect_error("MOCK_FAIL=cuLaunchKernel:701", {"could not launch a kernel"});
   mock.expect_error("MOCK_FAIL=cuStreamSynchronize:700", {"could not finish the stream's work"});
-  mock.expect_error("MOCK_MAJOR=42", {"cannot compile for sm_420"});
+}
+
+TEST_CASE("mock driver: a GPU that is newer than NVRTC gets the best code that both know") {
+  constexpr std::array kKnown{75, 80, 86, 89, 90, 100, 101, 120};
+  CHECK(cuda::best_known_architecture("sm_90a", kKnown) == "sm_90a");
+  CHECK(cuda::best_known_architecture("sm_121", kKnown) == "sm_120");
+  CHECK(cuda::best_known_architecture("sm_103", kKnown) == "sm_100");
+  CHECK(cuda::best_known_architecture("sm_130", kKnown) == "compute_120");
+  if (!compiler_or_skip(named_target("sm_80"))) return;
+  const Mock mock;
+  mock.expect("launch-only cuda", "MOCK_MINOR=5", 0, {"mock: launch on GPU 0"});
+  mock.expect("launch-only cuda", "MOCK_MAJOR=42", 0, {"mock: load PTX\nmock: launch on GPU 0"});
 }
 
 TEST_CASE("mock driver: one older than NVRTC is an error that names both versions") {
@@ -109,6 +121,9 @@ TEST_CASE("mock driver: a bundle serves every card that runs its code, and says 
   for (const char* card : {"", " MOCK_PROCESSORS=14", " MOCK_MINOR=9 MOCK_PROCESSORS=142"}) {
     mock.expect("launch-only cuda", deployed + card, 0, {"mock: launch on GPU 0\ncompiles=0"});
   }
+  mock.expect_error(deployed + " MOCK_REFUSES=99", {"could not load linear_recurrence"});
+  Mock().expect("launch-only cuda", "MOCK_REFUSES=1 STRUCTJIT_BUNDLES=" + bundle.path().string(), 0,
+                {"compiling afresh", "mock: launch on GPU 0\ncompiles=1"});
   mock.expect_error(deployed + " MOCK_MAJOR=9", {"none that sm_90a runs", "--target sm_90a"});
   if (built.minimum_driver.starts_with("CUDA 12")) return;
   mock.expect_error(deployed + " MOCK_VERSION=12040",

@@ -154,6 +154,17 @@ TEST_CASE("processes: with no usable cache a call runs from memory, with one war
   check_one_warning(actor("lose-written-bytes", cache.path()), "did not read back");
 }
 
+TEST_CASE("processes: a cache that a group can write to gets a warning by default, with the cure") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  const TemporaryFolder cache;
+  const std::string run = program("structjit_model", "cpu", cache.path());
+  CHECK_FALSE(has(expect(run, 0), "warning"));
+  expect("chmod -R g+w " + cache.path().string(), 0);
+  expect(run, 0, {"others can write to", "chmod -R go-w", "fsGroup", "disk_hits=0"});
+  expect("chmod -R go-w " + cache.path().string(), 0);
+  expect(run, 0, {"compiles=0"});
+}
+
 TEST_CASE("processes: a variable that makes no sense is named") {
   if (!stream_or_skip(DeviceKind::cpu)) return;
   const TemporaryFolder cache;

@@ -1,6 +1,8 @@
 #include <atomic>
+#include <cfenv>
 #include <map>
 #include <random>
+#include <thread>
 
 #include "runtime/engine/stream_state.hpp"
 #include "tests/support/counting_scan.hpp"
@@ -101,4 +103,28 @@ TEST_CASE("streams: results do not depend on the threads that compute them") {
   };
   CHECK((result_on(stream->with_parallel_for(backwards)) == expected));
   CHECK(calls > 0);
+}
+
+TEST_CASE("streams: each call runs in its caller's rounding mode") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const Dims shape{256, 4096};
+  const Buffer<float> data(*stream, shape, std::vector(shape[0] * shape[1], 0.9999F));
+  const auto result_with = [&](int rounding, int threads) {
+    Settings own = settings();
+    own.num_threads = threads;
+    Buffer<float> y(stream->device(), shape);
+    std::jthread([&] {
+      std::fesetround(rounding);
+      linear_recurrence(stream->with_settings(own), data.view(), data.view(), y.view());
+      CHECK(std::fegetround() == rounding);
+    }).join();
+    return y.download(*stream);
+  };
+  const std::vector<float> upward = result_with(FE_UPWARD, 2);
+  const std::vector<float> nearest = result_with(FE_TONEAREST, 2);
+  CHECK((upward != nearest));
+  CHECK((nearest == result_with(FE_TONEAREST, 1)));
+  CHECK((upward == result_with(FE_UPWARD, 1)));
+  CHECK((upward == result_with(FE_UPWARD, 2)));
 }

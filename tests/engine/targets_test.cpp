@@ -46,6 +46,7 @@ constexpr std::array kProblems{
     R"({"op":"ldr_steps","step":"walk","dtype":"f64"})",
     R"({"op":"ldr_steps","step":"powers"})",
     R"({"op":"ldr_steps","step":"permute"})",
+    R"({"op":"ldr_steps","step":"balance"})",
     R"({"op":"block_mask","from_lists":true})",
     R"({"op":"fft","points":1024,"signals":16384})",
     R"({"op":"fft","dtype":"f64","kind":"dct2","padded":true,"points":64})",

@@ -5,6 +5,7 @@
 #include "runtime/engine/workload.hpp"
 #include "runtime/workloads/operations.hpp"
 #include "runtime/workloads/records.hpp"
+#include "tests/attention/call.hpp"
 #include "tests/support/counting_scan.hpp"
 #include "tests/support/problems.hpp"
 #include "tests/support/process.hpp"
@@ -133,8 +134,70 @@ TEST_CASE("preseed: what cannot be built or replaced is named, and nothing is wr
   fs::create_directory(output);
   write_file(output / "thesis.tex", "mine");
   check(ErrorCode::invalid_argument, "neither a bundle nor an empty folder", sound);
+  fs::create_directory(output / "kernels");
+  write_file(output / "kernels/my.cu", "mine");
+  write_file(output / "workload.json", "mine");
+  check(ErrorCode::invalid_argument, "neither a bundle nor an empty folder",
+        {.targets = {"sm_80"}, .problems = {kSmallScan}, .replace = true});
   write_file(output / "bundle.json", R"({"format": 2})");
   check(ErrorCode::invalid_argument, "bundle.json: it has format 2", sound);
+}
+
+TEST_CASE("preseed: a bundle loses nothing unless it is told to") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const TemporaryFolder folder;
+  const std::string bundle = folder.path() / "bundle";
+  const auto add = [&](std::string_view dtype, const std::string& more) {
+    return tool(concat("preseed ", more, R"( --add '{"op":"linear_recurrence","dtype":")", dtype,
+                       R"("}' --target )", best_target(*stream), " --output ", bundle),
+                "");
+  };
+  const auto problems = [&] {
+    return read_workload(bundle + "/workload.json", operations()).size();
+  };
+  expect(add("f32", ""), 0);
+  expect(add("f32", ""), 0);
+
+  Process first(add("f64", bundle));
+  Process second(add("c64", bundle));
+  CHECK(first.wait().status == 0);
+  CHECK(second.wait().status == 0);
+  CHECK(problems() == 3);
+  const TemporaryFolder cache;
+  CHECK(warm_up(deployed(*stream, cache, bundle)).ready == 3);
+
+  const auto before = files_under(bundle);
+  expect(add("f32", ""), 2, {"would lose 2 problems", "--replace"});
+  CHECK(files_under(bundle) == before);
+  expect(add("f32", "--replace"), 0);
+  CHECK(problems() == 1);
+}
+
+DEVICE_TEST("bundles: in deterministic mode a fallback serves with the JIT on too") {
+  const TemporaryFolder folder;
+  const fs::path bundle = folder.path() / "bundle";
+  const auto wavy = [](std::int64_t row) { return std::sin(static_cast<float>(row)); };
+  RowsCall<float> bundled(stream, {1, 8, 512, 64}, 512, wavy);
+  const auto calls = prepare(stream, [&](const Stream& on) { bundled.forward(on, {}); });
+  preseed("", bundle, {.targets = {best_target(stream)}, .problems = {calls.at(0).problem}});
+
+  RowsCall<float> decode(stream, {1, 1, 1, 64}, 20000, wavy);
+  decode.q = decode.filled(decode.q.shape(), [](std::int64_t) { return 0.3; });
+  decode.k = decode.filled(decode.k.shape(), wavy);
+  const auto result_with = [&](bool jit) {
+    Settings settings = folder.fresh_settings();
+    settings.bundles = {bundle};
+    settings.deterministic = true;
+    settings.jit = jit;
+    const Stats before = stats();
+    decode.out = decode.poisoned(decode.out.shape());
+    decode.forward(stream.with_settings(settings), {});
+    CHECK(stats().fallbacks == before.fallbacks + 1);
+    CHECK(stats().compiles == before.compiles);
+    return decode.out.download(stream);
+  };
+  CHECK(result_with(false) == result_with(true));
 }
 
 DEVICE_TEST("bundles: a miss names the command that adds its problem, and that works") {
@@ -176,7 +239,8 @@ DEVICE_TEST("bundles: a record is followed on its own model of device, even when
   const auto config_under = [&](const std::string& model, const std::string& winner) {
     const fs::path records = folder.path() / "records.json";
     write_file(records, cache::to_records_file(std::vector{cache::Record{model, json, winner}}));
-    preseed("", folder.path() / "bundle", {{target.architecture}, {records}, {json}});
+    preseed("", folder.path() / "bundle",
+            {{target.architecture}, {records}, {json}, /*replace=*/true});
     Settings settings = folder.fresh_settings();
     settings.bundles = {folder.path() / "bundle"};
     settings.deterministic = true;

@@ -51,7 +51,8 @@ void require_llvm() {
 
 extern "C" [[gnu::visibility("default")]] const structjit::cpu::Module* structjit_cpu_module() {
   namespace parts = structjit::cpu::llvm_module;
-  static constexpr structjit::cpu::Module kModule{STRUCTJIT_VERSION, parts::host, parts::compile,
-                                                  parts::load, parts::parallel_for};
+  static constexpr structjit::cpu::Module kModule{STRUCTJIT_VERSION, parts::host,
+                                                  parts::compile,    parts::load,
+                                                  parts::pool_size,  parts::parallel_for};
   return &kModule;
 }

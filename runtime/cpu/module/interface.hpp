@@ -24,6 +24,8 @@ struct Module {
   Binary (*compile)(const CompileJob& job);
   /// Links an object file into the process for good, and returns the address of `symbol`.
   void* (*load)(const std::string& object, const std::string& symbol);
+  /// The first call fixes the pool's cores, as those of the main thread.
+  int (*pool_size)();
   void (*parallel_for)(int threads, std::int64_t count, const RangeBody& body);
 };
 

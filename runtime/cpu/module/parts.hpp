@@ -9,6 +9,7 @@ void require_llvm();
 
 Binary compile(const CompileJob& job);
 void* load(const std::string& object, const std::string& symbol);
+int pool_size();
 void parallel_for(int threads, std::int64_t count, const RangeBody& body);
 
 }  // namespace structjit::cpu::llvm_module

@@ -26,9 +26,11 @@ tbb::task_arena& arena_of(int threads) {
 
 }  // namespace
 
+int pool_size() { return std::min(tbb::info::default_concurrency(), kMaxThreads); }
+
 void parallel_for(int threads, std::int64_t count, const RangeBody& body) {
   // oneTBB prints a warning if an arena asks for more threads than there are cores.
-  threads = std::min({threads, tbb::info::default_concurrency(), kMaxThreads});
+  threads = std::min({threads, pool_size()});
   arena_of(threads).execute([&] {
     tbb::parallel_for(
         tbb::blocked_range<std::int64_t>(0, count),
