@@ -19,12 +19,13 @@ struct AttentionWindow {
   std::int64_t right = -1;
 };
 
-/// Sequences that lie end to end in tensors of [tokens, heads, d]. Tokens in none of them, or past
-/// the maximum length, are neither read nor written.
+/// Sequences that lie end to end in tensors of [tokens, heads, d]. Tokens in none of them are
+/// neither read nor written.
 struct PackedSequences {
   /// [batch + 1]. Sequence n runs from element n up to element n + 1.
   TensorView<const std::int32_t> query_offsets;
   TensorView<const std::int32_t> key_offsets;
+  /// Hints, which size the grid. With wrong ones the call is slower, and as right.
   std::int64_t max_query_length;
   std::int64_t max_key_length;
 };

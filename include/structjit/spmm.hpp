@@ -49,6 +49,10 @@ struct SparseOperand {
   const PatternSummary& summary;
   /// int32, and aligned to 16 bytes. Its layout may change in any release, so it is never stored.
   const TensorView<const void>& schedule;
+  /// Optional, int32 and on a GPU. If they no longer agree with the schedule when a product runs,
+  /// as in a graph's replay they may not, its result is NaN.
+  const TensorView<const void>* block_rows = nullptr;
+  const TensorView<const void>* block_columns = nullptr;
 };
 
 struct SpmmMode {

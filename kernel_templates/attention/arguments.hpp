@@ -42,8 +42,9 @@ struct SequenceNumbers {
 
 /// The queries, or the keys, of all the sequences.
 struct TokenAxis {
-  int extent;   ///< Of the tensors.
-  int longest;  ///< No sequence has more. It is `extent` unless the batch is packed.
+  int extent;  ///< Of the tensors.
+  /// What the grid is cut for. It is `extent`, or in a packed batch a hint that may be too small.
+  int longest;
   SequenceNumbers offsets;
   SequenceNumbers lengths;
 };
@@ -55,13 +56,14 @@ struct BlockLists {
   i64 head_stride;
   const int* entries;
   int capacity;  ///< Of `entries`.
+  int row_blocks;
 };
 
 /// How the rows of a call are cut into tiles, and the order in which the grid takes those.
 struct TileOrder {
   int tokens;  ///< In a tile.
   int heads;   ///< In a tile. They share their keys.
-  int tiles;   ///< Along the longest sequence.
+  int tiles;   ///< Along TokenAxis::longest.
   int splits;  ///< How many blocks of the grid share the keys of one tile.
   /// A stack is all the tiles of the same heads of one sequence.
   int sequence_stacks;
@@ -74,7 +76,7 @@ struct TileOrder {
 
 /// What the backward pass needs of each query.
 struct alignas(8) RowTerms {
-  float lse;    ///< In base 2.
+  float lse;    ///< In base 2 for 16-bit data on a GPU.
   float delta;  ///< The sum of grad_out * out, less the gradient of the log-sum-exp.
 };
 
@@ -111,7 +113,7 @@ struct AttentionArguments {
   // The Plan sets the rest.
   TileOrder order;
   HeadTensor terms;  ///< RowTerms.
-  /// If the keys are split, each query has `splits` outputs in a row, and as many base-2
+  /// If the keys are split, each query has `splits` outputs in a row, and as many
   /// log-sum-exps. Both are float.
   HeadTensor split_out;
   HeadTensor split_lse;

@@ -12,6 +12,7 @@ inline constexpr float kLogOf2 = 0.6931471805599453F;
 
 /// NVRTC 12 has no constant expression for it.
 inline float infinity() { return bit_cast<float>(0x7f800000U); }
+inline float not_a_number() { return bit_cast<float>(~0U); }
 
 /// The queries or the keys of one sequence. They lie inside the tensors, whatever the offsets and
 /// lengths hold.
@@ -25,8 +26,8 @@ struct SequenceTokens {
     const auto& [offsets, offset_stride] = axis.offsets;
     if (offsets != nullptr) {
       first = clamp(offsets[batch * offset_stride], 0, axis.extent);
-      room =
-          smallest(clamp(offsets[(batch + 1) * offset_stride], first, axis.extent) - first, room);
+      room = smallest(clamp(offsets[(batch + 1) * offset_stride], first, axis.extent) - first,
+                      kMaxTokens);
     }
     const auto& [lengths, length_stride] = axis.lengths;
     length = lengths != nullptr ? clamp(lengths[batch * length_stride], 0, room) : room;
@@ -59,7 +60,23 @@ struct TilePlace {
     batch = stack / static_cast<Index>(order.sequence_stacks);
     first_head = static_cast<int>(stack - batch * order.sequence_stacks) * order.heads;
   }
+
+  /// A packed sequence may have more tiles than the grid was cut for. Its blocks then take every
+  /// `order.tiles`th one.
+  bool has_next(const TileOrder& order, int room) const {
+    return (i64{tile} + order.tiles) * order.tokens < room;
+  }
 };
+
+/// Calls `visit` with each place that a block of the grid takes along `axis`.
+template <class Config, class Index, class Visit>
+void for_each_place(const TileOrder& order, const TokenAxis& axis, Index block,
+                    const Visit& visit) {
+  for (TilePlace place(order, block);; place.tile += order.tiles) {
+    visit(place);
+    if (!Config::kVarlen || !place.has_next(order, SequenceTokens(axis, place.batch).room)) return;
+  }
+}
 
 /// One row of a tile.
 struct TileRow {
@@ -78,7 +95,8 @@ struct Tile {
 
   /// The last queries see the most keys, so they go first.
   static Tile of_queries(const AttentionArguments& arguments, const TilePlace& place) {
-    return {arguments, place, arguments.order.tiles - 1 - place.tile, false};
+    const int from_end = arguments.order.tiles - 1 - place.tile;
+    return {arguments, place, from_end >= 0 ? from_end : place.tile, false};
   }
 
   static Tile of_keys(const AttentionArguments& arguments, const TilePlace& place) {
@@ -107,10 +125,18 @@ struct Tile {
   }
 };
 
-/// ALiBi's slope for a head of queries, in base 2.
+/// ALiBi's slope for a head of queries.
 inline float slope_of(const AttentionArguments& arguments, i64 batch, int head) {
   if (arguments.slopes.data == nullptr) return 0;
-  return *arguments.slopes.row<const float>(batch, head, 0) * kLog2OfE;
+  return *arguments.slopes.row<const float>(batch, head, 0);
+}
+
+/// The host cannot see that a packed sequence is longer than the block mask. Its results are NaN.
+template <class Config>
+bool outgrows_mask(const AttentionArguments& arguments, const Tile& tile) {
+  return Config::kVarlen && Config::kBlock != 0 &&
+         (tile.queries.length > i64{arguments.by_query.row_blocks} * Config::kBlock ||
+          tile.keys.length > i64{arguments.by_key.row_blocks} * Config::kBlock);
 }
 
 }  // namespace structjit::kernels

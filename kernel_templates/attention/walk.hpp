@@ -28,7 +28,7 @@ class Walk {
     if (readable_.is_empty()) return;
     if constexpr (kBlock == 0) {
       end_piece_ = (readable_.end - readable_.begin + kPieceTokens - 1) / kPieceTokens;
-    } else {
+    } else if (tile.tokens.begin / kBlock < lists.row_blocks) {
       const int* span = lists.spans + tile.queries.batch * lists.batch_stride +
                         head * lists.head_stride + tile.tokens.begin / kBlock * 2;
       const int start = clamp(span[0], 0, lists.capacity);

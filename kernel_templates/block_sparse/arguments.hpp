@@ -83,6 +83,18 @@ struct SampledArguments {
   i64 tiles;
 };
 
+/// A CUDA graph holds a schedule, but the coordinates that it was made from may be written later.
+struct PatternCheck {
+  static constexpr int kThreads = 256;
+
+  const int* block_rows;  ///< Null if there is nothing to check.
+  const int* block_columns;
+  const Link* links;  ///< Those of the matrix, and then those of its transpose.
+  i64 tiles;
+  Matrix result;
+  int halves;  ///< Words of 16 bits in an element.
+};
+
 /// A job is one run by one slab of the dense columns. The jobs of `band` adjacent slabs come
 /// together, run by run, so that what they read stays in the cache.
 struct SlabbedSpmm {

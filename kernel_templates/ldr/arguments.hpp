@@ -117,7 +117,7 @@ struct PowersArguments {
 };
 
 /// out[row, i] = weights[i] * in[row, order[i]] or, transposed, out[row, order[i]] = weights[i] *
-/// in[row, i]. `in` and `out` are dense. `size` is a power of two, and `order` is taken modulo it.
+/// in[row, i]. `in` and `out` are dense. `size` is a power of two.
 struct PermuteArguments {
   static constexpr int kBlockElements = 1024;
 
@@ -132,6 +132,17 @@ struct PermuteArguments {
   [[nodiscard]] constexpr i64 blocks() const {
     return (rows * size + kBlockElements - 1) / kBlockElements;
   }
+};
+
+/// factors = (c, 1 / c) and out[i] = factors[i] * subdiags[i], for a c under which the largest
+/// products of adjacent entries, one from each, have about the least product. `out` is [2, size].
+struct BalanceArguments {
+  i64 size;
+  Strided subdiags[2];
+  void* out;
+  void* factors;
+
+  [[nodiscard]] static constexpr i64 blocks() { return 1; }
 };
 
 }  // namespace structjit::kernels::ldr

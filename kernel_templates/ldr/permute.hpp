@@ -4,6 +4,8 @@
 
 namespace structjit::kernels::ldr {
 
+/// The host cannot check an order on a GPU. An index out of range gives NaN, and a transposed step
+/// leaves alone what no index names.
 template <class Config>
 struct Permute {
   using Arguments = PermuteArguments;
@@ -17,10 +19,17 @@ struct Permute {
     Team::each<Arguments::kBlockElements>(step.rows * step.size - first, [&](int, int item) {
       const i64 here = first + item;
       const i64 i = here & (step.size - 1);
-      const i64 there = here - i + (order[i * step.order.strides[3]] & (step.size - 1));
+      const i64 index = order[i * step.order.strides[3]];
+      const bool in_range = index >= 0 && index < step.size;
+      const i64 there = here - i + index;
       const Real weight = weights ? weights[i * step.weights.strides[3]] : 1;
-      static_cast<Real*>(step.out)[step.transposed ? there : here] =
-          weight * static_cast<const Real*>(step.in)[step.transposed ? here : there];
+      const auto* in = static_cast<const Real*>(step.in);
+      auto* out = static_cast<Real*>(step.out);
+      if (!step.transposed) {
+        out[here] = in_range ? weight * in[there] : bit_cast<float>(~0U);
+      } else if (in_range) {
+        out[there] = weight * in[here];
+      }
     });
   }
 };

@@ -37,8 +37,27 @@ struct Recurrence {
     return Config::kBackward ? conjugate(stored) : stored;
   }
 
+  /// 0 where a logarithm's factor is 0. A reset must drop even an infinity or a NaN, which a
+  /// product with 0 would not.
+  static Value unless_reset(Value value, Value factor) {
+    if constexpr (Config::kLog) {
+#pragma unroll
+      for (int lane = 0; lane < kWidth; ++lane) {
+        if constexpr (kIsComplex<Data>) {
+          const bool resets = factor.re[lane] == 0 && factor.im[lane] == 0;
+          value.re[lane] = resets ? 0 : value.re[lane];
+          value.im[lane] = resets ? 0 : value.im[lane];
+        } else {
+          value[lane] = factor[lane] == 0 ? 0 : value[lane];
+        }
+      }
+    }
+    return value;
+  }
+
   static Value advance(Value state, Value factor, Value input) {
-    return Config::kBackward ? factor * (state + input) : multiply_add(factor, state, input);
+    return Config::kBackward ? factor * unless_reset(state + input, factor)
+                             : multiply_add(factor, unless_reset(state, factor), input);
   }
 
   /// Advances the state, and returns the step's output.
@@ -50,16 +69,26 @@ struct Recurrence {
 
   /// `previous` is the forward pass's state before this step.
   static Value coefficient_gradient(Value previous, Value factor, Value grad_x) {
-    return conjugate(previous) * (Config::kLog ? factor * grad_x : grad_x);
+    return unless_reset(conjugate(previous) * (Config::kLog ? factor * grad_x : grad_x), factor);
   }
+
+  struct Run;
 
   /// Tells when composed steps could differ from a plain loop by more than rounding: their gain
   /// could overflow though the state does not, or underflow and then grow back. Such steps are
-  /// taken one at a time instead. A NaN does not trip it, since it spreads alike either way.
+  /// taken one at a time instead. A NaN spreads alike either way, so it trips the guard only if
+  /// a later step could reset it.
   class Guard {
    public:
     void watch_gain(Value gain) { peak_gain_ = larger(peak_gain_, size_of(gain)); }
-    void watch_state(Value state) { peak_state_ = larger(peak_state_, magnitude(state)); }
+    void watch_state(Value state) {
+      peak_state_ = larger(peak_state_, magnitude(state));
+      watch_for_nan(state);
+    }
+    void watch_run(const Run& run) {
+      watch_state(run.offset);
+      watch_for_nan(run.gain.rounded);
+    }
 
     /// For gains that follow each other. It sees the growth over every run of them.
     void watch_next_gain(Value gain) {
@@ -69,7 +98,8 @@ struct Recurrence {
     void start_new_run() { growth_ = Reals(1); }
 
     bool tripped(int lane) const {
-      return peak_gain_[lane] > kGainLimit || peak_state_[lane] > kStateLimit;
+      return peak_gain_[lane] > kGainLimit || peak_state_[lane] > kStateLimit ||
+             (Config::kLog && nan_[lane] != 0);
     }
     bool tripped() const {
       bool any = false;
@@ -78,10 +108,39 @@ struct Recurrence {
       return any;
     }
 
+    /// A gain that underflows drops what is left of a state. That can only be noticed if some state
+    /// is large, and some run `is_faint`: it adds almost nothing of its own.
+    bool saw_large_state() const {
+      bool any = false;
+#pragma unroll
+      for (int lane = 0; lane < kWidth; ++lane) any |= peak_state_[lane] > kLargeState;
+      return any;
+    }
+    static bool is_faint(const Run& run) {
+      const Reals offset = magnitude(run.offset);
+      const Reals gain = size_of(run.gain.rounded);
+      bool any = false;
+#pragma unroll
+      for (int lane = 0; lane < kWidth; ++lane) any |= offset[lane] < kFaintState && gain[lane] < 1;
+      return any;
+    }
+
    private:
     using Reals = Vector<Real, kWidth>;
     static constexpr Real kGainLimit = kIsComplex<Data> ? 0x1p40 : 0x1p20;
     static constexpr Real kStateLimit = kSame<Real, float> ? 0x1p100 : 0x1p990;
+    // Times the least subnormal, the first is about the least normal number, and kStateLimit is
+    // within the rounding of the second.
+    static constexpr Real kLargeState = kSame<Real, float> ? 0x1p24 : 0x1p53;
+    static constexpr Real kFaintState = 0x1p-25;
+
+    void watch_for_nan(Value value) {
+      if constexpr (Config::kLog && kIsComplex<Data>) {
+        nan_ = multiply_add(value.re + value.im, Reals(0), nan_);
+      } else if constexpr (Config::kLog) {
+        nan_ = multiply_add(value, Reals(0), nan_);
+      }
+    }
 
     /// The modulus, squared if it is complex.
     static Reals size_of(Value gain) {
@@ -95,6 +154,7 @@ struct Recurrence {
     Reals growth_ = Reals(1);
     Reals peak_gain_ = Reals(0);
     Reals peak_state_ = Reals(0);
+    Reals nan_ = Reals(0);
   };
 
   /// A run of steps, as the map from the state before it to the state after it.
@@ -105,7 +165,7 @@ struct Recurrence {
     static Run empty() { return {Gain::of(Value(1)), Value(0)}; }
     static Run ending_in(Value state) { return {Gain::of(Value(0)), state}; }
     static Run step(Value factor, Value input) {
-      return {Gain::of(factor), Config::kBackward ? factor * input : input};
+      return {Gain::of(factor), Config::kBackward ? factor * unless_reset(input, factor) : input};
     }
     /// Stands for a run that tripped a guard, and trips any that watches it.
     static Run unsafe() { return ending_in(Value(bit_cast<float>(0x7f800000U))); }

@@ -115,6 +115,18 @@ void check_lengths(const Stream& stream, DType dtype) {
                            .packed = {{150, 300}, {70, 70}, {3, 190}}});
 }
 
+/// The maximum lengths are too small, and then too large.
+void check_wrong_hints(const Stream& stream, DType dtype) {
+  for (const auto& [queries, keys] : {std::pair{1, 1}, {4, 300}, {70, 20}, {3000, 3000}}) {
+    check_attention(stream, {.dtype = dtype,
+                             .group = 2,
+                             .queries = queries,
+                             .keys = keys,
+                             .causal = queries == 70,
+                             .packed = {{8, 8}, {300, 530}, {0, 5}, {129, 1}}});
+  }
+}
+
 void check_groups(const Stream& stream, DType dtype) {
   for (const std::int64_t group : {2, 3, 8, 71}) {
     check_attention(stream, {.dtype = dtype,
@@ -256,6 +268,12 @@ DEVICE_TEST("attention: key lengths and packed batches in f16") {
 }
 DEVICE_TEST("attention: key lengths and packed batches in f32") {
   check_lengths(stream, DType::f32);
+}
+DEVICE_TEST("attention: maximum lengths are only hints in f16") {
+  check_wrong_hints(stream, DType::f16);
+}
+DEVICE_TEST("attention: maximum lengths are only hints in f32") {
+  check_wrong_hints(stream, DType::f32);
 }
 DEVICE_TEST("attention: grouped heads in f16") { check_groups(stream, DType::f16); }
 DEVICE_TEST("attention: grouped heads in f32") { check_groups(stream, DType::f32); }

@@ -71,6 +71,14 @@ TEST_CASE("block masks: a random one follows its seed and its sparsity") {
   CHECK(kept == doctest::Approx(256 + 0.1 * 256 * 255).epsilon(0.05));
 }
 
+TEST_CASE("block masks: a huge random one draws only the blocks that it keeps") {
+  constexpr int kBlocks = 1 << 15;
+  const detail::HostBlockMask mask = detail::random_blocks(kBlocks * 16, 0.9999, 3, 16);
+  const double kept = (static_cast<double>(mask.lists.size()) - 4 * kBlocks) / 2;
+  CHECK(kept == doctest::Approx(kBlocks + 1e-4 * kBlocks * kBlocks).epsilon(0.01));
+  CHECK(mask.lists == detail::random_blocks(kBlocks * 16, 0.9999, 3, 16).lists);
+}
+
 DEVICE_TEST("block masks: from booleans, on the host and on the device") {
   std::mt19937_64 random(3);
   std::array<bool, std::size_t{2} * 3 * 45 * 70> flags{};
@@ -160,6 +168,10 @@ DEVICE_TEST("block masks: bad arguments are explained") {
   check({"global_tokens is -2"}, [&] { BlockMask::local_global(stream, 100, 1, -2); });
   check({"stride is 0", "at least 1"}, [&] { BlockMask::strided(stream, 100, 0); });
   check({"sparsity is", "from 0 to 1"}, [&] { BlockMask::random(stream, 100, std::nan(""), 0); });
+
+  check({"larger blocks"}, [&] { BlockMask::local(stream, 1 << 29, 1 << 29, 16); });
+  check({"larger blocks"}, [&] { BlockMask::strided(stream, 1 << 29, 2, 16); });
+  check({"larger blocks"}, [&] { BlockMask::random(stream, 1 << 29, 0.5, 0, 16); });
 
   const Buffer<bool> keep(stream.device(), {4});
   check({"keep has shape [4]", "query blocks"},

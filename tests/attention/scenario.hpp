@@ -33,7 +33,7 @@ struct AttentionScenario {
   double softcap = 0;
   bool alibi = false;
   std::vector<std::int32_t> key_lengths{};
-  /// The queries and keys of each sequence of a packed batch. `queries` and `keys` are the maxima.
+  /// The queries and keys of each sequence of a packed batch. `queries` and `keys` are the hints.
   std::vector<std::pair<std::int32_t, std::int32_t>> packed{};
   bool heads_last = false;  ///< The memory is [batch, length, heads, d].
   Placement placement = Placement::dense;

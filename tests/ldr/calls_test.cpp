@@ -136,6 +136,23 @@ DEVICE_TEST("ldr: Fastfood needs a power of two, and the CPU checks its permutat
     check_error(ErrorCode::invalid_argument, {"permutation[1]"}, [&] { multiply({0, last}); });
 }
 
+TEST_CASE("ldr: an index out of range in Fastfood's permutation gives NaN on gpu") {
+  const auto stream = stream_or_skip(DeviceKind::cuda);
+  if (!stream) return;
+  const auto ones = holding<float>(*stream, {4}, {1, 1, 1, 1});
+  const auto is_nan = [](float value) { return std::isnan(value); };
+  for (const std::int32_t last : {7, -1, 1 << 30}) {
+    const auto order = holding<std::int32_t>(*stream, {4}, {0, 1, 2, last});
+    const FastfoodMatrix<float> matrix{ones.view(), ones.view(), ones.view(), order.view()};
+    auto y = holding<float>(*stream, {4}, {0, 0, 0, 0});
+    auto grad_x = holding<float>(*stream, {4}, {0, 0, 0, 0});
+    fastfood_multiply(*stream, matrix, ones.view(), y.view());
+    fastfood_multiply_backward(*stream, ones.view(), matrix, ones.view(), {.x = grad_x.view()});
+    CHECK(std::ranges::all_of(y.download(*stream), is_nan));
+    CHECK(std::ranges::all_of(grad_x.download(*stream), is_nan));
+  }
+}
+
 DEVICE_TEST("ldr: a call that runs out of memory at any point writes nothing") {
   TestTensor s(stream, DType::f32, {199});
   TestTensor v(stream, DType::f32, {2, 200});
@@ -179,9 +196,9 @@ DEVICE_TEST("ldr: every step is recorded, checked by the tuner, and preseeded") 
   // The other families' problems have tests of their own, and take long to tune.
   const std::string steps = folder.path() / "steps.json";
   write_file(steps, R"({"format": 1, "problems": [{"op": "ldr_steps", "step":
-      ["multiply", "multiply_spectra", "matmul", "walk", "powers", "permute"]}]})");
+      ["multiply", "multiply_spectra", "matmul", "walk", "powers", "permute", "balance"]}]})");
   expect(tool(concat("tune ", steps, " --device ", stream.device()), folder.path()), 0,
-         {"[6/6] tuned"});
+         {"[7/7] tuned"});
 
   preseed(workload, bundle,
           {{named_targets_for(backend_of(stream.device()).target()).at(0).architecture}});

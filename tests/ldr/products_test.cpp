@@ -30,6 +30,15 @@ DEVICE_TEST("ldr: zeros in a subdiagonal leave values and gradients right") {
   check_krylov(stream, {"lt", 0, 7}, {20});
 }
 
+DEVICE_TEST("ldr: one subdiagonal's products may grow while the other's shrink") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const auto& [a, b] : {std::pair{0.98, 1.02}, {1.03, 0.96}, {0.8, 1.26}}) {
+      for (const std::size_t period : {0, 700})
+        check_ldr(stream, {"l", 0, period, a}, {"l", 0, 0, b}, false, {1030, 2, 1, dtype});
+    }
+  }
+}
+
 DEVICE_TEST("ldr: diagonals whose powers underflow, and those whose powers do not") {
   for (const std::int64_t n : {1, 2, 65, 400, 401}) check_krylov(stream, {"d"}, {n});
   for (const std::size_t period : {1, 3}) check_krylov(stream, {"d", 0, period}, {9});

@@ -57,7 +57,7 @@ class Tensors {
       const Drawn drawn = input(band_shape(band), [&](double value, std::size_t index) {
         if (kind.zero_period != 0 && (index + 1) % kind.zero_period == 0) return 0.0;
         if (kind.bands == "d") return value * (scenario_.n % 2 == 0 ? 0.7 : 1);
-        return leads ? std::copysign(1.0, value) + 4 * spread * (std::abs(value) - 0.5)
+        return leads ? std::copysign(kind.gain, value) + 4 * spread * (std::abs(value) - 0.5)
                      : value * spread;
       });
       member(views, band) = drawn.view;

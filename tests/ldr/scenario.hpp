@@ -18,6 +18,7 @@ struct Kind {
   double corner = 0;  ///< The shift's.
   /// Every so many entries of its bands is zero.
   std::size_t zero_period = 0;
+  double gain = 1;  ///< About the magnitude of its first band's entries.
 };
 
 struct Scenario {

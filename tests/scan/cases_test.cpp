@@ -45,14 +45,17 @@ Results run(const Stream& stream, const Floats& x, const Floats& c, bool reverse
 }
 
 /// Under every candidate, y is the plain loop's, bit for bit. The values must make that exact.
-void check_equals_plain_loop(const Stream& stream, const Floats& x, const Floats& c) {
+void check_equals_plain_loop(const Stream& stream, const Floats& x, const Floats& c,
+                             bool log = false) {
   Floats expected = x;
-  for (std::size_t t = 1; t < x.size(); ++t) expected[t] = c[t] * expected[t - 1] + x[t];
+  for (std::size_t t = 1; t < x.size(); ++t) {
+    if (!log || c[t] != -kInfinity) expected[t] += (log ? std::exp(c[t]) : c[t]) * expected[t - 1];
+  }
   const auto inputs = buffer_of(stream, x);
   const auto coefficients = buffer_of(stream, c);
   auto y = buffer_of(stream, x);
   const auto call = [&](const Stream& on) {
-    linear_recurrence(on, inputs.view(), coefficients.view(), y.view());
+    linear_recurrence(on, inputs.view(), coefficients.view(), y.view(), {.log_coefficients = log});
   };
   for_each_candidate(stream, call, [&](const Stream& candidate) {
     y.upload(stream, Floats(x.size(), -77));
@@ -110,6 +113,22 @@ DEVICE_TEST("scan: a reset in log space") {
   CHECK(results.y == Floats{1, 1, 2});
   CHECK(results.grad_x == Floats{1, 2, 1});
   CHECK(results.grad_c == Floats{0, 0, 1});
+}
+
+DEVICE_TEST("scan: a reset in log space drops an infinite or NaN state") {
+  for (const float poison : {kInfinity, kNan}) {
+    const Results results = run(stream, {poison, 1, 1}, {0, -kInfinity, 0}, false, true);
+    CHECK(Floats(results.y.begin() + 1, results.y.end()) == Floats{1, 2});
+    CHECK(results.grad_x == Floats{1, 2, 1});
+    CHECK(results.grad_c == Floats{0, 0, 1});
+    for (const int length : {100, 4096, 300000}) {
+      Floats x(length, 1);
+      Floats c(length, 0);
+      x[length / 10] = c[length * 6 / 10] = poison;
+      c[length / 2] = c[length * 6 / 10 + 3] = -kInfinity;
+      check_equals_plain_loop(stream, x, c, true);
+    }
+  }
 }
 
 DEVICE_TEST("scan: logarithms of every size") {
@@ -175,6 +194,16 @@ DEVICE_TEST("scan: a state that all but vanishes can grow back much later") {
   std::fill_n(c.begin() + 5000, 110, 0.5F);
   std::fill_n(c.begin() + 19000, 110, 2.F);
   check_equals_plain_loop(stream, x, c);
+}
+
+DEVICE_TEST("scan: a large state outlasts a gain that underflows") {
+  for (const int length : {4096, 300000}) {
+    Floats x(length, 0);
+    Floats c(length, 1);
+    x[0] = 0x1p90F;
+    std::fill_n(c.begin() + length / 2, 10, 0x1p-20F);
+    check_equals_plain_loop(stream, x, c);
+  }
 }
 
 DEVICE_TEST("scan: a constant coefficient's gradient overflows to infinity") {

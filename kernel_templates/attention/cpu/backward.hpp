@@ -26,18 +26,23 @@ class AttentionBackward {
   using Arguments = AttentionArguments;
 
   static void run(const Arguments& arguments, i64 block) {
-    TilePlace place(arguments.order, block);
     if constexpr (kSumsQueries) {
+      TilePlace place(arguments.order, block);
       if (arguments.grad_q.data != nullptr) QuerySums<Config>::clear(arguments, place);
-      for (const int split = place.tile;
-           place.tile * arguments.order.tokens < arguments.keys.longest;
+      const int room = SequenceTokens(arguments.keys, place.batch).room;
+      for (const int split = place.tile; place.tile * arguments.order.tokens < room;
            place.tile += arguments.splits)
         run_keys(arguments, place, split);
     } else if constexpr (kOwnsKeys) {
-      run_keys(arguments, place, 0);
+      for_each_place<Config>(arguments.order, arguments.keys, block,
+                             [&](const TilePlace& place) { run_keys(arguments, place, 0); });
     } else {
-      const Tile tile = Tile::of_queries(arguments, place);
-      if (!tile.tokens.is_empty()) AttentionBackward(arguments, tile).take_queries();
+      for_each_place<Config>(arguments.order, arguments.queries, block,
+                             [&](const TilePlace& place) {
+                               const Tile tile = Tile::of_queries(arguments, place);
+                               if (!tile.tokens.is_empty())
+                                 AttentionBackward(arguments, tile).take_queries();
+                             });
     }
   }
 
@@ -131,7 +136,7 @@ class AttentionBackward {
       const auto [logit, slope] = logits.of(weight, token);
       const Value exponent = logit - (kOwnsKeys ? Value(terms[token].lse) : lse_[vector]);
       // Rounding can lift a huge logit far above its row's log-sum-exp.
-      weight = power_of_two<kLanes>(exponent > 0 ? Value(0) : exponent);
+      weight = softmax_exp<kLanes>(exponent > 0 ? Value(0) : exponent);
       gradient =
           weight * slope * (gradient - (kOwnsKeys ? Value(terms[token].delta) : delta_[vector]));
       if (masked) {

@@ -17,7 +17,13 @@ class AttentionForward {
   using Arguments = AttentionArguments;
 
   static void run(const Arguments& arguments, i64 block) {
-    const Tile tile = Tile::of_queries(arguments, TilePlace(arguments.order, block));
+    for_each_place<Config>(arguments.order, arguments.queries, block, [&](const TilePlace& place) {
+      run_tile(arguments, Tile::of_queries(arguments, place));
+    });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const Tile& tile) {
     if (tile.tokens.is_empty()) return;
     AttentionForward forward(arguments, tile);
     const typename Rows::Steps steps(tile, arguments.by_query, tile.first_head);
@@ -29,7 +35,6 @@ class AttentionForward {
     forward.finish();
   }
 
- private:
   AttentionForward(const Arguments& arguments, const Tile& tile)
       : arguments_(arguments), tile_(tile) {
     Rows::load(q_, tile, tile.queries, arguments.q);
@@ -65,9 +70,9 @@ class AttentionForward {
     const Value base = peak == -infinity() ? Value(0) : peak;
     Value total(0);
     for (int i = 0; i < count; ++i) {
-      total += scores_[i][vector] = power_of_two<kLanes>(scores_[i][vector] - base);
+      total += scores_[i][vector] = softmax_exp<kLanes>(scores_[i][vector] - base);
     }
-    const Value decay = power_of_two<kLanes>(peak_[vector] - base);
+    const Value decay = softmax_exp<kLanes>(peak_[vector] - base);
     peak_[vector] = peak;
     total_[vector] = total_[vector] * decay + total;
     return decay;
@@ -76,6 +81,7 @@ class AttentionForward {
   void finish() {
     Column factors;
     for (int vector = 0; vector < Rows::kVectors; ++vector) {
+      if (outgrows_mask<Config>(arguments_, tile_)) total_[vector] = not_a_number();
       factors[vector] = total_[vector] == 0 ? Value(0) : 1 / total_[vector];
     }
     Rows::scale(out_, factors);
@@ -85,8 +91,7 @@ class AttentionForward {
       const auto [head, token] = tile_.row(row);
       const float total = total_[row / kLanes][row % kLanes];
       *tile_.queries.template row<float>(arguments_.lse, head, token) =
-          total == 0 ? -infinity()
-                     : peak_[row / kLanes][row % kLanes] * kLogOf2 + __builtin_logf(total);
+          total == 0 ? -infinity() : peak_[row / kLanes][row % kLanes] + __builtin_logf(total);
     }
   }
 

@@ -4,25 +4,27 @@
 
 namespace structjit::kernels {
 
-/// 2^x for x up to about 0. What is too small to count becomes 0, so that no product with it is
+/// e^x for x up to about 0. What is too small to count becomes 0, so that no product with it is
 /// subnormal, which would be slow.
 template <int N>
-Vector<float, N> power_of_two(Vector<float, N> x) {
+Vector<float, N> softmax_exp(Vector<float, N> x) {
   using Value = Vector<float, N>;
   constexpr float kRounder = 0x1.8p23F + 127;  // Adding it leaves the exponent in the low bits.
-  const Value shifted = x + kRounder;
-  const Value r = x - (shifted - kRounder);
-  // A Chebyshev fit on [-1/2, 1/2].
+  const Value shifted = x * kLog2OfE + kRounder;
+  const Value r = x * kLog2OfE - (shifted - kRounder);
+  // A Chebyshev fit of 2^r on [-1/2, 1/2].
   Value series = r * 1.5461445e-4F + 1.3400428e-3F;
   series = series * r + 9.6180567e-3F;
   series = series * r + 5.5503272e-2F;
   series = series * r + 2.4022651e-1F;
   series = series * r + 6.9314721e-1F;
   series = series * r + 1;
-  return x < -100 ? Value(0) : series * bit_cast<Value>(bit_cast<Vector<u32, N>>(shifted) << 23);
+  return x < -100 * kLogOf2 ? Value(0)
+                            : series * bit_cast<Value>(bit_cast<Vector<u32, N>>(shifted) << 23);
 }
 
-/// Turns the dot products of one vector of a tile's rows into base-2 logits.
+/// Turns the dot products of one vector of a tile's rows into logits. Both passes round them alike,
+/// so the weight of a key that dominates its row is exactly 1 in the backward pass, at any score.
 template <class Config>
 class Logits {
   static constexpr int kLanes = Config::kLanes;
@@ -40,7 +42,7 @@ class Logits {
   /// A tile of keys gives the `query_head` that it meets. One of queries has its own.
   Logits(const AttentionArguments& arguments, const Tile& tile, int vector, int query_head = -1)
       : inner_(Config::kSoftcap ? arguments.scale / arguments.softcap : 1),
-        outer_((Config::kSoftcap ? arguments.softcap : arguments.scale) * kLog2OfE) {
+        outer_(Config::kSoftcap ? arguments.softcap : arguments.scale) {
     for (int lane = 0; lane < kLanes; ++lane) {
       const auto [head, token] = tile.row(vector * kLanes + lane);
       const Interval seen = tile.band.seen_by(token);

@@ -86,7 +86,13 @@ struct AttentionQueryGradient {
   using Value = typename Rows::Value;
 
   static void run(const Arguments& arguments, i64 block) {
-    const Tile tile = Tile::of_queries(arguments, TilePlace(arguments.order, block));
+    for_each_place<Config>(arguments.order, arguments.queries, block, [&](const TilePlace& place) {
+      run_tile(arguments, Tile::of_queries(arguments, place));
+    });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const Tile& tile) {
     for (int row = 0; tile.row(row).token < tile.tokens.end; ++row) {
       const auto [head, token] = tile.row(row);
       Value total[Rows::kRowVectors] = {};

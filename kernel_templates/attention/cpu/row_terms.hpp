@@ -13,7 +13,13 @@ struct AttentionTerms {
   using Data = typename Config::Data;
 
   static void run(const Arguments& arguments, i64 block) {
-    const Tile tile = Tile::of_queries(arguments, TilePlace(arguments.order, block));
+    for_each_place<Config>(arguments.order, arguments.queries, block, [&](const TilePlace& place) {
+      run_tile(arguments, Tile::of_queries(arguments, place));
+    });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const Tile& tile) {
     const SequenceTokens& queries = tile.queries;
     for (int row = 0; tile.row(row).token < tile.tokens.end; ++row) {
       const auto [head, token] = tile.row(row);
@@ -24,11 +30,10 @@ struct AttentionTerms {
         delta -= *queries.row<const float>(arguments.grad_lse, head, token);
       }
       *queries.row<RowTerms>(arguments.terms, head, token) = {
-          *queries.row<const float>(arguments.lse, head, token) * kLog2OfE, delta};
+          *queries.row<const float>(arguments.lse, head, token), delta};
     }
   }
 
- private:
   static constexpr int kRun = 8;
 
   static Vector<float, kRun> load_run(const Data* from, i64 stride) {

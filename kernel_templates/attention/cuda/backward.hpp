@@ -28,7 +28,16 @@ class AttentionBackward {
   static constexpr int kThreads = Own::kThreads;
 
   static void run(const Arguments& arguments) {
-    const TilePlace place(arguments.order, blockIdx.x);
+    for_each_place<Config>(arguments.order, kOwnsKeys ? arguments.keys : arguments.queries,
+                           blockIdx.x, [&](const TilePlace& place) {
+                             run_tile(arguments, place);
+                             if constexpr (Config::kVarlen)
+                               __syncthreads();  // Another tile may follow.
+                           });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const TilePlace& place) {
     const Tile tile =
         kOwnsKeys ? Tile::of_keys(arguments, place) : Tile::of_queries(arguments, place);
     const SequenceTokens& own = kOwnsKeys ? tile.keys : tile.queries;
@@ -63,7 +72,6 @@ class AttentionBackward {
     }
   }
 
- private:
   AttentionBackward(const Arguments& arguments, const Tile& tile)
       : arguments_(arguments), tile_(tile) {
     Own::clear(grad_own_);
@@ -160,6 +168,12 @@ class AttentionBackward {
     typename Own::Scores weights;
     typename Own::Scores gradients;
     multiply(weights, gradients, stage);
+    const bool exactly = StripScores<Config>::template needs_exact_scores<
+        kOwnsKeys ? (Config::kStep + kWarpThreads - 1) / kWarpThreads : 2 * kStrips>([&](int i) {
+      if constexpr (!kOwnsKeys) return own_terms_[i].lse;
+      return *shared_pointer<float>(
+          met_terms(stage, (i * kWarpThreads + lane_index()) % Config::kStep));
+    });
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       const auto terms_of = [&](int i) {
@@ -168,8 +182,8 @@ class AttentionBackward {
             *shared_pointer<float4>(met_terms(stage, weights[0].column_of(i / 2 * 2)));
         return i % 2 == 0 ? RowTerms{pair.x, pair.y} : RowTerms{pair.z, pair.w};
       };
-      const auto slopes =
-          scoring[strip].to_weights(weights[strip], step, [&](int i) { return terms_of(i).lse; });
+      const auto slopes = scoring[strip].to_weights(weights[strip], step, exactly,
+                                                    [&](int i) { return terms_of(i).lse; });
       to_score_gradients(gradients[strip], weights[strip], slopes,
                          [&](int i) { return terms_of(i).delta; });
     }

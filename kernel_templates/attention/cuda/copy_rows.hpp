@@ -21,7 +21,12 @@ struct CopyRows {
     for (int next = 1; next < Arguments::kMost; ++next)
       which += blockIdx.x >= arguments.first_blocks[next];
     const RowCopy& copy = arguments.copies[which];
-    const TilePlace place(copy.order, blockIdx.x - arguments.first_blocks[which]);
+    for_each_place<Config>(copy.order, copy.axis, blockIdx.x - arguments.first_blocks[which],
+                           [&](const TilePlace& place) { run_tile(copy, place); });
+  }
+
+ private:
+  static void run_tile(const RowCopy& copy, const TilePlace& place) {
     const SequenceTokens sequence(copy.axis, place.batch);
     const int first = place.tile * kCopyRows + threadIdx.x / kWarpThreads * kWarpRows;
 

@@ -25,7 +25,16 @@ class AttentionForward {
   static constexpr int kThreads = Own::kThreads;
 
   static void run(const Arguments& arguments) {
-    const TilePlace place(arguments.order, blockIdx.x);
+    for_each_place<Config>(arguments.order, arguments.queries, blockIdx.x,
+                           [&](const TilePlace& place) {
+                             run_tile(arguments, place);
+                             if constexpr (Config::kVarlen)
+                               __syncthreads();  // Another tile may follow.
+                           });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const TilePlace& place) {
     const Tile tile = Tile::of_queries(arguments, place);
     if (tile.tokens.is_empty()) return;
     const RowPanel queries{dynamic_shared() + Own::kSharesBytes};
@@ -47,13 +56,13 @@ class AttentionForward {
     for (int panel = 0; panel < 2 * kStages - 1; ++panel) start(panel % 2 == 1, panel / 2);
 
     StripScores<Config> scoring[kStrips];
-    OnlineSoftmax softmax[kStrips];
+    OnlineSoftmax<Data> softmax[kStrips];
     typename Own::Sums sums;
     Own::clear(sums);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
       scoring[strip] = {arguments, tile, Own::first_row(strip)};
-    const float factor = scoring[0].factor();
+    const float factor = StripScores<Config>::factor(arguments);
 
 #pragma unroll 1
     for (; queue.has(0); queue.advance()) {
@@ -85,11 +94,10 @@ class AttentionForward {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       store_output<Config>(arguments, tile, place.split, Own::place_of(strip), sums[strip],
-                           softmax[strip].finish(factor));
+                           softmax[strip].finish(StripScores<Config>::scale(arguments)));
     }
   }
 
- private:
   static StepPanel panel_of(bool values, u32 step) {
     return {dynamic_shared() + Own::kSharesBytes + RowPanel::kBytes +
             (step % kStages * 2 + values) * StepPanel::kBytes};

@@ -38,13 +38,13 @@ struct AttentionMerge {
 #pragma unroll
       for (const float log : logs) peak = fmaxf(peak, log);
       const float base = peak == -infinity() ? 0 : peak;
-      const float decay = power_of_two(before - base);
+      const float decay = power_of_two((before - base) * kLog2OfE);
       total *= decay;
 #pragma unroll
       for (float& sum : at) sum *= decay;
 #pragma unroll
       for (int split = 0; split < kInFlight; ++split) {
-        const float weight = power_of_two(logs[split] - base);
+        const float weight = power_of_two((logs[split] - base) * kLog2OfE);
         total += weight;
 #pragma unroll
         for (int i = 0; i < kPack; ++i) at[i] = fmaf(weight, terms[split].get(i), at[i]);
@@ -53,7 +53,13 @@ struct AttentionMerge {
   };
 
   static void run(const Arguments& arguments) {
-    const Tile tile = Tile::of_queries(arguments, TilePlace(arguments.order, blockIdx.x));
+    for_each_place<Config>(
+        arguments.order, arguments.queries, blockIdx.x,
+        [&](const TilePlace& place) { run_tile(arguments, Tile::of_queries(arguments, place)); });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const Tile& tile) {
     const SequenceTokens& queries = tile.queries;
     const auto [head, token] = tile.row(threadIdx.x / kWarpThreads);
     if (token >= tile.tokens.end) return;
@@ -74,7 +80,7 @@ struct AttentionMerge {
       for (int i = 0; i < kPack; ++i) result.set(i, narrow<Data>(sums.at[i] * normaliser));
       result.store(queries.row<Data>(arguments.out, head, token) + index);
       if (index == 0 && arguments.lse.data != nullptr) {
-        *queries.row<float>(arguments.lse, head, token) = (sums.peak + __log2f(total)) * kLogOf2;
+        *queries.row<float>(arguments.lse, head, token) = sums.peak + __logf(total);
       }
     }
   }

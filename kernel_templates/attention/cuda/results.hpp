@@ -50,11 +50,13 @@ void store_rows(const Strip<kColumns>& strip, const Tile& tile, StripPlace place
 /// results or, if the keys are split, to those of this `split`.
 template <class Config, int kColumns>
 void store_output(const AttentionArguments& arguments, const Tile& tile, int split,
-                  StripPlace place, Strip<kColumns>& sums, const OnlineSoftmax::Result& softmax) {
+                  StripPlace place, Strip<kColumns>& sums, SoftmaxResult softmax) {
   using Data = typename Config::Data;
   constexpr int kHeadDim = Config::kHeadDim;
   const SequenceTokens& queries = tile.queries;
   const bool is_split = arguments.order.splits > 1;
+  if (outgrows_mask<Config>(arguments, tile))
+    softmax.normalisers = softmax.lse = {not_a_number(), not_a_number()};
   scale_rows(sums, softmax.normalisers);
   if (is_split) {
     store_rows<float, kHeadDim>(sums, tile, place, [&](TileRow row) {
@@ -73,8 +75,7 @@ void store_output(const AttentionArguments& arguments, const Tile& tile, int spl
   const int own = lane_index() % 4;
   const auto [head, token] = tile.row(place.row + lane_index() / 4 + 8 * own);
   if (own < 2 && place.column == 0 && token < tile.tokens.end && lse.data != nullptr) {
-    queries.row<float>(lse, head, token)[split] =
-        (own == 0 ? softmax.lse.at[0] : softmax.lse.at[1]) * (is_split ? 1 : kLogOf2);
+    queries.row<float>(lse, head, token)[split] = own == 0 ? softmax.lse.at[0] : softmax.lse.at[1];
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention/tile.hpp"
+#include "attention/cuda/scores.hpp"
 #include "common/cuda/entry.hpp"
 #include "common/cuda/pack.hpp"
 #include "common/cuda/warp.hpp"
@@ -19,10 +19,12 @@ struct AttentionTerms {
   static_assert(kThreads == kTermsRows * kSharers);
 
   static void run(const Arguments& arguments) {
-    const Tile tile = Tile::of_queries(arguments, TilePlace(arguments.order, blockIdx.x));
-    const int rows[] = {static_cast<int>(threadIdx.x / kSharers)};
-    RowTerms terms[1];
-    find(arguments, tile, rows, terms);
+    for_each_place<Config>(arguments.order, arguments.queries, blockIdx.x,
+                           [&](const TilePlace& place) {
+                             const int rows[] = {static_cast<int>(threadIdx.x / kSharers)};
+                             RowTerms terms[1];
+                             find(arguments, Tile::of_queries(arguments, place), rows, terms);
+                           });
   }
 
   /// A whole warp calls this, and each four adjacent lanes share rows, as they do in a Strip. The
@@ -71,7 +73,7 @@ struct AttentionTerms {
       for (int i = 0; i < kPack; ++i) sum = fmaf(widen(left.get(i)), widen(right.get(i)), sum);
     }
     // Every caller must get the same bits, so this product may not fuse with what follows.
-    return {__fmul_rn(lse, kLog2OfE), sum - grad_lse};
+    return {__fmul_rn(lse, kLseUnit<Data>), sum - grad_lse};
   }
 };
 

@@ -10,13 +10,17 @@ inline float power_of_two(float x) {
   return x;
 }
 
+/// RowTerms hold the log-sum-exp times this.
+template <class Data>
+inline constexpr float kLseUnit = kIs16Bit<Data> ? kLog2OfE : 1;
+
 /// The score options and the token-exact mask, for one Strip of a tile's rows. In every call the
 /// Strip's columns are the tokens of a Walk's `step`, and `i` is known when compiling.
 template <class Config>
 class StripScores {
  public:
   struct Logit {
-    float value;  ///< Times `factor`, it is the score in base 2.
+    float value;  ///< Times `scale` it is the score, and times `factor` that in base 2.
     float slope;  ///< The derivative of the soft cap.
   };
 
@@ -38,11 +42,11 @@ class StripScores {
     }
   }
 
-  /// It is positive, and left to the multiply-add in front of the exponential.
-  float factor() const { return Config::kAlibi ? 1 : outer_; }
-  static float factor(const AttentionArguments& arguments) {
+  /// Both are positive, and left to the multiply-add in front of the exponential.
+  static float scale(const AttentionArguments& arguments) {
     return Config::kAlibi ? 1 : outer_of(arguments);
   }
+  static float factor(const AttentionArguments& arguments) { return scale(arguments) * kLog2OfE; }
 
   template <int kColumns, class Step>
   Logit logit(const Strip<kColumns>& dots, const Step& step, int i) const {
@@ -55,7 +59,7 @@ class StripScores {
       const auto [origin, offset] = column_of<kColumns>(step, i);
       const float distance =
           static_cast<float>(band_.diagonal(tokens_[i / 2 % 2]) - origin) - offset;
-      result.value = result.value * outer_ - alibi_[i / 2 % 2] * fabsf(distance);
+      result.value = fmaf(result.value, outer_, -__fmul_rn(alibi_[i / 2 % 2], fabsf(distance)));
     }
     return result;
   }
@@ -77,16 +81,44 @@ class StripScores {
     }
   }
 
+  /// Whether `to_weights` must work `exactly`, since one of a warp's log-sum-exps is so large that
+  /// its rounding would show in the results. Each lane looks at `kCount` of them.
+  template <int kCount, class LseAt>
+  static bool needs_exact_scores(const LseAt& lse_at) {
+    if constexpr (!kIs16Bit<typename Config::Data>) return true;
+    bool is_large = false;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) is_large |= fabsf(lse_at(i)) > 0x1p11F;
+    return __any_sync(kWholeWarp, is_large);
+  }
+
   /// Turns dot products into weights, and returns the soft cap's slopes. `lse_of(i)` is that of an
   /// element's query. Hide the weights afterwards.
+  ///
+  /// If `exactly`, a score is rounded as its log-sum-exp was. So a key that dominates its row gets
+  /// a weight of 1, and none gets more, however large the scores are.
   template <int kColumns, class Step, class LseOf>
-  Strip<kColumns> to_weights(Strip<kColumns>& dots, const Step& step, const LseOf& lse_of) const {
+  Strip<kColumns> to_weights(Strip<kColumns>& dots, const Step& step, bool exactly,
+                             const LseOf& lse_of) const {
+    constexpr float kUnit = kLseUnit<typename Config::Data>;
+    const float scale = Config::kAlibi ? 1 : outer_;
     Strip<kColumns> slopes;
 #pragma unroll
     for (int i = 0; i < dots.kCount; ++i) {
       const auto [value, slope] = logit(dots, step, i);
-      dots.at[i] = power_of_two(fmaf(value, factor(), -lse_of(i)));
+      dots.at[i] = value;
       slopes.at[i] = slope;
+    }
+    if (__builtin_expect(exactly, false)) {
+#pragma unroll
+      for (int i = 0; i < dots.kCount; ++i) {
+        const float exponent = __fmul_rn(__fmul_rn(dots.at[i], scale), kUnit) - lse_of(i);
+        dots.at[i] = power_of_two((exponent > 0 ? 0 : exponent) * (kLog2OfE / kUnit));
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < dots.kCount; ++i)
+        dots.at[i] = power_of_two(fmaf(dots.at[i], scale * kLog2OfE, -lse_of(i)));
     }
     return slopes;
   }
@@ -106,7 +138,7 @@ class StripScores {
   }
 
   static float outer_of(const AttentionArguments& arguments) {
-    return (Config::kSoftcap ? arguments.softcap : arguments.scale) * kLog2OfE;
+    return Config::kSoftcap ? arguments.softcap : arguments.scale;
   }
 
   /// The instruction is good to 11 bits, which is enough for bf16 alone.

@@ -15,14 +15,19 @@ void scale_rows(Strip<kColumns>& strip, RowPair factors) {
   for (int i = 0; i < strip.kCount; ++i) strip.at[i] *= factors.at[i / 2 % 2];
 }
 
-/// The online softmax of one Strip's rows, in base 2. `factor` is StripScores::factor.
+struct SoftmaxResult {
+  RowPair normalisers;  ///< 0 for a row that saw no key.
+  RowPair lse;
+};
+
+/// The online softmax of one Strip's rows. `factor` and `scale` are those of StripScores.
+///
+/// For 16-bit data one multiply-add scales a logit and subtracts the row maximum, as in
+/// FlashAttention. That rounds the maximum, which float32 would notice, so there they are two
+/// steps.
+template <class Data>
 class OnlineSoftmax {
  public:
-  struct Result {
-    RowPair normalisers;  ///< 0 for a row that saw no key.
-    RowPair lse;          ///< In base 2.
-  };
-
   /// Turns logits into weights. Returns the factors for all that was summed before.
   template <int kColumns>
   RowPair update(Strip<kColumns>& logits, float factor) {
@@ -45,22 +50,30 @@ class OnlineSoftmax {
       float total = total_[half] * decay.at[half];
 #pragma unroll
       for (int n = 0; n < kColumns / 4; ++n) {
-        total += element(n) = power_of_two(fmaf(element(n), multiplier, offset));
+        total += element(n) = power_of_two(kIs16Bit<Data> ? fmaf(element(n), multiplier, offset)
+                                                          : (element(n) - base) * factor);
       }
       total_[half] = total;
     }
     return decay;
   }
 
-  Result finish(float factor) const {
-    Result result;
+  /// If one key dominates a row, the log-sum-exp is exactly its rounded score.
+  SoftmaxResult finish(float scale) const {
+    SoftmaxResult result;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float total = total_[half];
       total += shuffle_xor(total, 1);
       total += shuffle_xor(total, 2);
       result.normalisers.at[half] = total == 0 ? 0 : __fdividef(1, total);
-      result.lse.at[half] = __fmul_rn(peak_[half], factor) + __log2f(total);
+      const float peak = peak_[half];
+      float log_total = __log2f(total);
+      if (kIs16Bit<Data> && total != 0) {
+        const float multiplier = safe_factor(peak, scale * kLog2OfE);
+        log_total -= fmaf(peak, multiplier, __fmul_rn(-peak, multiplier));
+      }
+      result.lse.at[half] = fmaf(log_total, kLogOf2, __fmul_rn(peak, scale));
     }
     return result;
   }

@@ -43,12 +43,13 @@ class ChirpTransform {
     for (int t = 0; t < n_; ++t) {
       const Point own = chirp(2 * t + Ends::kInputShift);
       const auto at = [&](int halves) { return Ends::kIsFourier ? own : chirp(halves); };
-      ends_.set_turns(t, own, scaled(at(2 * t + Ends::kOutputShift), Real{1} / kPoints));
+      ends_.set_turns(t, own, at(2 * t + Ends::kOutputShift));
       line_.data().set(t, conjugate(at(kLagShift + 2 * t)));
       if (t > 0) line_.data().set(kPoints - t, conjugate(at(kLagShift - 2 * t)));
     }
     line_.forward();
-    for (int k = 0; k < kPoints; ++k) filter_.set(k, line_.data()[k]);
+    // The inverse's division comes first, or its sums could overflow where the result does not.
+    for (int k = 0; k < kPoints; ++k) filter_.set(k, scaled(line_.data()[k], Real{1} / kPoints));
   }
 
   void transform(SignalNumber number) {

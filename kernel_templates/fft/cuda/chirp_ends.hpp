@@ -69,14 +69,18 @@ struct ChirpSource : ChirpEnd<Config> {
 template <class Config>
 struct ChirpFilterSource : ChirpEnd<Config> {
   using Own = ChirpEnd<Config>;
+  /// That of the inverse transform. Any later, and its sums could overflow where the result does
+  /// not.
+  static constexpr auto kDivision = typename Own::Real{1} / Own::kPoints;
 
   void read(typename Own::Point (&values)[Own::kCount], int first) const {
 #pragma unroll
     for (int r = 0; r < Own::kCount; ++r) {
       const int lag = first + r * Own::kStep - (2 * r >= Own::kCount ? Own::kPoints : 0);
-      values[r] = abs(lag) < this->arguments.n
-                      ? conjugate(this->chirp(lag + Own::kOutputShift - Own::kInputShift))
-                      : typename Own::Point(0);
+      values[r] =
+          abs(lag) < this->arguments.n
+              ? conjugate(this->chirp(lag + Own::kOutputShift - Own::kInputShift)) * kDivision
+              : typename Own::Point(0);
     }
   }
 };

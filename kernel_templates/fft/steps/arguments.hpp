@@ -7,7 +7,7 @@
 namespace structjit::kernels {
 
 enum class Step {
-  window,        ///< Makes `window`, divided by its sum or the root of its sum of squares.
+  window,        ///< Makes `window`, whose sum, or root of its sum of squares, is `window_gain`.
   cut,           ///< From `samples` to `rows`: detrended, windowed and padded.
   uncut,         ///< The adjoint of that within a row, from `rows` to `other_rows`.
   overlap_add,   ///< Adds `other_rows` to `samples`, where they were cut from.
@@ -56,7 +56,8 @@ struct StepArguments {
   double* sums;      ///< [signals, parts, bins]. A median takes only the first part.
   Middle* middles;   ///< [signals, bins], or null for the mean.
 
-  double scale;
+  double window_gain;
+  double scale;     ///< For the sum of the powers, or their median.
   int trend_terms;  ///< How many to remove: the mean, and then the slope.
   bool is_density;
   bool one_sided;

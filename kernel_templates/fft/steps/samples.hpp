@@ -31,7 +31,7 @@ class SampleSteps {
       sum += step.is_density ? weight * weight : weight;
     }
     sum = Team::sum(sum);
-    const double factor = 1 / (step.is_density ? Team::square_root(sum) : sum);
+    const double factor = step.window_gain / (step.is_density ? Team::square_root(sum) : sum);
     for (i64 t = Team::member(); t < length; t += Team::kSize)
       window[t] = static_cast<Real>(window[t] * factor);
   }

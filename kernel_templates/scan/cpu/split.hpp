@@ -92,7 +92,7 @@ class Chain {
       if constexpr (Math::kCompensated) run.gain.error = as_value(exchange.gain_error);
       typename Math::Guard guard;
       guard.watch_state(state);
-      guard.watch_state(run.offset);
+      guard.watch_run(run);
       const Value after = run.apply(state);
       // What a flushed gain drops counts only if nothing much larger was added, and may grow back.
       constexpr auto kNoticed = kFlushedGain<typename Math::Real> * 0x1p60F;

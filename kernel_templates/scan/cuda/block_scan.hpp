@@ -26,7 +26,7 @@ class BlockScan {
   BlockScan(Storage& storage, const Run (&runs)[kChunks], Guard guard) : storage_(storage) {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      guard.watch_state(runs[chunk].offset);
+      guard.watch_run(runs[chunk]);
       through_lane_[chunk] = scan_lanes(runs[chunk], guard);
     }
     if (Tile::kWarps > 1 || Config::kSplit) {
@@ -35,7 +35,22 @@ class BlockScan {
     if (Tile::kWarps > 1 && Tile::lane() == Tile::kLanes - 1) {
       storage_.warp_runs[Tile::warp()][Tile::unit()] = warp_run_;
     }
-    safe_ = !Tile::vote(guard.tripped());
+    // One vote serves ordinary data, which neither trips the guard nor has a large state.
+    if (Tile::vote(guard.tripped() || guard.saw_large_state())) {
+      has_large_state_ = true;
+      safe_ = !Tile::vote(guard.tripped() || is_faint());
+    }
+  }
+
+  /// The same in all threads.
+  bool has_large_state() const { return has_large_state_; }
+
+  /// See Guard::is_faint. It holds for this thread alone.
+  bool is_faint() const {
+    bool any = false;
+#pragma unroll
+    for (const Run& run : through_lane_) any |= Guard::is_faint(run);
+    return any;
   }
 
   /// The same in all threads. If it is false, the results below must not be used.
@@ -132,7 +147,8 @@ class BlockScan {
   Storage& storage_;
   Run through_lane_[kChunks];  ///< From the chunk's first lane to the end of this one.
   Run warp_run_;               ///< Right in the warp's last lane only.
-  bool safe_;
+  bool safe_ = true;
+  bool has_large_state_ = false;
 };
 
 }  // namespace structjit::kernels

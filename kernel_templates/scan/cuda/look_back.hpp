@@ -41,11 +41,13 @@ class LookBack {
   }
 
   /// The state before a tile that is not the first. Clears `safe` if a guard would reject it.
-  Value wait_for_state(bool& safe) const {
+  template <class TileScan>
+  Value wait_for_state(const TileScan& own, bool& safe) const {
     __shared__ typename Scan::Storage storage;
     Guard guard;
     const Run runs[1] = {wait_for_share(guard)};
     const Scan scan(storage, runs, guard);
+    if (scan.has_large_state()) safe &= !Tile::vote(own.is_faint());
     Value unused[1];
     if (scan.safe()) return scan.distribute(Value(0), unused);
 
@@ -78,7 +80,7 @@ class LookBack {
     }
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) {
-      guard.watch_state(runs[i].offset);
+      guard.watch_run(runs[i]);
       guard.watch_next_gain(runs[i].gain.rounded);
       if (i > 0) runs[0] = runs[0].then(runs[i]);
     }

@@ -73,7 +73,7 @@ class Scan {
     bool safe = scan.safe();
     if (tile > 0) {
       look_back.post_run(scan);
-      state = look_back.wait_for_state(safe);
+      state = look_back.wait_for_state(scan, safe);
     }
     Value starts[kChunks];
     state = distribute(scan, safe, steps, state, starts);

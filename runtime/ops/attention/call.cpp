@@ -43,7 +43,8 @@ kernels::TokenAxis axis_of(std::int64_t extent, std::int64_t longest, const Argu
     if (!tensor) return {};
     return {static_cast<const int*>(tensor.data), stride_of(tensor, 0)};
   };
-  return {static_cast<int>(extent), static_cast<int>(std::min(extent, longest)), numbers(offsets),
+  return {static_cast<int>(extent),
+          static_cast<int>(std::min(extent, std::max<std::int64_t>(longest, 1))), numbers(offsets),
           numbers(lengths)};
 }
 

@@ -102,7 +102,11 @@ void check_mask(const Tensors& tensors) {
   check_lists(tensors.mask, layout);
   const std::int64_t query_blocks = ceil_div(tensors.max_queries(), layout.block);
   const std::int64_t key_blocks = ceil_div(tensors.max_keys(), layout.block);
-  if (layout.query_blocks != query_blocks || layout.key_blocks != key_blocks) {
+  const bool covers = layout.query_blocks >= query_blocks && layout.key_blocks >= key_blocks;
+  const bool is_exact = layout.query_blocks == query_blocks && layout.key_blocks == key_blocks;
+  // A hint may be too small. But with fewer queries than keys, a square mask is a mistake.
+  const bool is_hinted = tensors.is_packed() && tensors.max_queries() == tensors.max_keys();
+  if (!(is_hinted ? covers : is_exact)) {
     fail(ErrorCode::invalid_argument, "the mask has ", layout.query_blocks, " by ",
          layout.key_blocks, " blocks of ", layout.block, ", but ", tensors.max_queries(),
          " queries and ", tensors.max_keys(), " keys need ", query_blocks, " by ", key_blocks);

@@ -59,7 +59,9 @@ void build(const Stream& stream, const BlockMaskLayout& layout, BlockListArgumen
   arguments.spans = static_cast<int*>(lists.data());
   arguments.entries = arguments.spans + sparse_attention::spans_size(layout);
   const std::int64_t blocks = layout.batch * layout.heads * layout.query_blocks * layout.key_blocks;
-  execute(stream, sparse_attention::kBlockMask.erase({from_lists, blocks}), &arguments);
+  const sparse_attention::BlockMaskProblem problem{from_lists, blocks};
+  if (stream.device().kind == DeviceKind::cpu) sparse_attention::prepare_host(stream, problem);
+  execute(stream, sparse_attention::kBlockMask.erase(problem), &arguments);
 }
 
 }  // namespace

@@ -51,6 +51,10 @@ void check_layout(const BlockMaskLayout& layout) {
   check_size(spans_size(layout), layout);
 }
 
+void check_room(const BlockMaskLayout& layout, std::int64_t kept) {
+  check_size(spans_size(layout) + 2 * kept, layout);
+}
+
 void check_lists(const Argument& lists, const BlockMaskLayout& layout) {
   check_layout(layout);
   const Dims& shape = *lists.shape;
@@ -66,13 +70,18 @@ kernels::BlockLists lists_by_query(const detail::BlockMaskParts& mask) {
   const BlockMaskLayout& layout = mask.layout;
   const auto* spans = static_cast<const int*>(mask.lists.data());
   const std::int64_t matrix = 2 * (layout.query_blocks + layout.key_blocks);
-  return {spans, layout.batch == 1 ? 0 : layout.heads * matrix, layout.heads == 1 ? 0 : matrix,
-          spans + spans_size(layout), static_cast<int>(mask.lists.shape()[0] - spans_size(layout))};
+  return {spans,
+          layout.batch == 1 ? 0 : layout.heads * matrix,
+          layout.heads == 1 ? 0 : matrix,
+          spans + spans_size(layout),
+          static_cast<int>(mask.lists.shape()[0] - spans_size(layout)),
+          static_cast<int>(layout.query_blocks)};
 }
 
 kernels::BlockLists lists_by_key(const detail::BlockMaskParts& mask) {
   kernels::BlockLists lists = lists_by_query(mask);
   lists.spans += 2 * mask.layout.query_blocks;
+  lists.row_blocks = static_cast<int>(mask.layout.key_blocks);
   return lists;
 }
 

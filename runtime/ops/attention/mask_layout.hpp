@@ -35,4 +35,7 @@ using ListRow =
 /// Leaves no gap between the lists. The rows are asked for in order.
 detail::HostBlockMask pack_lists(const detail::BlockMaskLayout& layout, const ListRow& list_row);
 
+/// Throws an Error if the lists cannot hold so many kept blocks.
+void check_room(const detail::BlockMaskLayout& layout, std::int64_t kept);
+
 }  // namespace structjit::sparse_attention

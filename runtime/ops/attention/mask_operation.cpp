@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "attention/arguments.hpp"
+#include "attention/block_lists.hpp"
 #include "runtime/engine/kernel_source.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 
@@ -13,34 +15,35 @@ namespace {
 
 using kernels::BlockListArguments;
 
-class BlockMaskPlan final : public Plan {
+/// Gives lists that are to be merged a cleared `keep` to be marked in.
+BlockListArguments with_keep(const void* operands, bool from_lists, Launcher& launcher) {
+  BlockListArguments arguments = *static_cast<const BlockListArguments*>(operands);
+  if (!from_lists) return arguments;
+  const std::int64_t matrix = std::int64_t{arguments.query_blocks} * arguments.key_blocks;
+  const std::int64_t bytes = arguments.batch * arguments.heads * matrix;
+  arguments.keep = {launcher.scratch(bytes), arguments.heads * matrix, matrix, arguments.key_blocks,
+                    1};
+  launcher.fill(arguments.keep.data, 0, bytes);
+  return arguments;
+}
+
+class CudaPlan final : public Plan {
  public:
-  BlockMaskPlan(const BlockMaskProblem& bucket, const Target& target)
-      : from_lists_(bucket.from_lists) {
-    const auto kernel = [&](std::string_view body, std::string_view name) {
+  explicit CudaPlan(const BlockMaskProblem& bucket) : from_lists_(bucket.from_lists) {
+    const auto kernel = [](std::string_view body, std::string_view name) {
       constexpr int kWarpThreads = 32;
-      const bool gpu = target.kind == DeviceKind::cuda;
-      return KernelSource().instantiate(
-          gpu ? "attention/cuda/block_lists.hpp" : "attention/cpu/block_lists.hpp", body, name,
-          gpu ? kWarpThreads : 0);
+      return KernelSource().instantiate("attention/cuda/block_lists.hpp", body, name, kWarpThreads);
     };
     list_ = add(kernel("ListBlocks", "block_mask_list"));
     if (from_lists_) mark_ = add(kernel("MarkBlocks", "block_mask_mark"));
   }
 
   void issue(const void* operands, Launcher& launcher) const override {
-    constexpr std::int64_t kLinesPerTask = 256;
-    BlockListArguments arguments = *static_cast<const BlockListArguments*>(operands);
+    const BlockListArguments arguments = with_keep(operands, from_lists_, launcher);
     const std::int64_t matrices = arguments.batch * arguments.heads;
     const std::int64_t rows = arguments.query_blocks;
-    const std::int64_t columns = arguments.key_blocks;
-    if (from_lists_) {
-      arguments.keep = {launcher.scratch(matrices * rows * columns),
-                        arguments.heads * rows * columns, rows * columns, columns, 1};
-      launcher.fill(arguments.keep.data, 0, matrices * rows * columns);
-      launcher.launch(mark_, {matrices * rows, kLinesPerTask}, &arguments);
-    }
-    launcher.launch(list_, {matrices * (rows + columns), kLinesPerTask}, &arguments);
+    if (from_lists_) launcher.launch(mark_, {matrices * rows}, &arguments);
+    launcher.launch(list_, {matrices * (rows + arguments.key_blocks)}, &arguments);
   }
 
  private:
@@ -49,13 +52,40 @@ class BlockMaskPlan final : public Plan {
   std::size_t mark_ = 0;
 };
 
+class HostPlan final : public Plan {
+ public:
+  explicit HostPlan(const BlockMaskProblem& bucket) : from_lists_(bucket.from_lists) {}
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    const BlockListArguments arguments = with_keep(operands, from_lists_, launcher);
+    if (launcher.is_rehearsal()) return;
+    const std::int64_t matrices = arguments.batch * arguments.heads;
+    const std::int64_t rows = arguments.query_blocks;
+    for (std::int64_t row = 0; from_lists_ && row < matrices * rows; ++row)
+      kernels::mark_given_blocks(arguments, row, 0, 1);
+    for (std::int64_t number = 0; number < matrices * (rows + arguments.key_blocks); ++number) {
+      const kernels::KeepLine line(arguments, number);
+      int count = 0;
+      for (int block = 0; block < line.size(); ++block) {
+        if (line.keeps(block)) line.set_entry(count++, block);
+      }
+      line.set_count(count);
+      for (int unused = count; unused < line.size(); ++unused) line.set_entry(unused, 0);
+    }
+  }
+
+ private:
+  bool from_lists_;
+};
+
 std::vector<Config> candidates(const BlockMaskProblem& /*bucket*/, const Target& /*target*/) {
   return {{"lines"}};
 }
 
 std::unique_ptr<const Plan> plan(const BlockMaskProblem& bucket, const Config& /*config*/,
                                  const Target& target) {
-  return std::make_unique<BlockMaskPlan>(bucket, target);
+  if (target.kind == DeviceKind::cpu) return std::make_unique<HostPlan>(bucket);
+  return std::make_unique<CudaPlan>(bucket);
 }
 
 double bytes_moved(const BlockMaskProblem& problem) {
@@ -104,6 +134,16 @@ std::shared_ptr<const void> set_up_trial(const BlockMaskProblem& problem, Trial&
 }
 
 }  // namespace
+
+void prepare_host(const Stream& stream, const BlockMaskProblem& problem) {
+  Session& session = StreamState::of(stream).session();
+  const Problem bucket = bucket_of(kBlockMask.erase(problem));
+  if (session.executables().find(stream.device(), bucket) != nullptr) return;
+  session.record(kBlockMask.erase(problem));
+  session.executables().insert(
+      stream.device(), bucket,
+      {candidates(problem, {}).front(), std::make_unique<HostPlan>(problem)});
+}
 
 constexpr OperationOf<BlockMaskProblem, kBlockMaskFields> kBlockMask{{
     .name = "block_mask",

@@ -16,4 +16,8 @@ inline constexpr std::tuple kBlockMaskFields{
 
 extern const OperationOf<BlockMaskProblem, kBlockMaskFields> kBlockMask;
 
+/// The CPU's Plan has no kernel. This spares it selection, which needs LLVM to describe the CPU: a
+/// build for GPUs alone has none.
+void prepare_host(const Stream& stream, const BlockMaskProblem& problem);
+
 }  // namespace structjit::sparse_attention

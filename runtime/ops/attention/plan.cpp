@@ -43,7 +43,10 @@ void arrange(TileOrder& order, const AttentionProblem& bucket, const AttentionAr
 }  // namespace
 
 KernelSource row_source_for(const AttentionProblem& bucket) {
-  return KernelSource().type("Data", bucket.dtype()).number("kHeadDim", bucket.head_dim);
+  return KernelSource()
+      .type("Data", bucket.dtype())
+      .number("kHeadDim", bucket.head_dim)
+      .flag("kVarlen", bucket.lengths == Lengths::packed);
 }
 
 KernelSource source_for(const AttentionProblem& bucket) {

@@ -104,6 +104,26 @@ std::pair<BiasAxis, kernels::Bias> describe_bias(const Argument& bias, const Arg
   return {BiasAxis::rows, {bias.data, (*c.shape)[0], row_stride, wide}};
 }
 
+kernels::PatternCheck describe_check(const detail::SparseOperand& a, const Matrix& result,
+                                     DType dtype, Device device) {
+  if (a.block_rows == nullptr) return {};
+  Argument rows("block_rows", a.block_rows);
+  Argument columns("block_columns", a.block_columns);
+  for (Argument* list : {&rows, &columns}) {
+    check_index_view(*list, device);
+    if (!*list || *list->shape != Dims{a.summary.tiles} ||
+        (a.summary.tiles > 1 && (*list->strides)[0] != 1)) {
+      fail(ErrorCode::invalid_argument, list->name, " must be contiguous, with one for each tile");
+    }
+  }
+  return {static_cast<const int*>(rows.data),
+          static_cast<const int*>(columns.data),
+          ScheduleView(a.summary, a.schedule.data()).links(false),
+          a.summary.tiles,
+          result,
+          size_of(dtype) / 2};
+}
+
 }  // namespace
 }  // namespace structjit::block_sparse
 
@@ -150,8 +170,9 @@ void spmm(const Stream& stream, SpmmMode mode, SparseOperand a,
 
   const Matrix from = matrix_of(input);
   const Matrix to = matrix_of(output);
-  const SpmmOperands operands = spmm_operands({pattern, a.schedule.data(), values.data()},
-                                              mode.transpose, from, to, bias_vector, mode.stream_k);
+  SpmmOperands operands = spmm_operands({pattern, a.schedule.data(), values.data()}, mode.transpose,
+                                        from, to, bias_vector, mode.stream_k);
+  operands.check = describe_check(a, to, c.dtype(), device);
   const bool vector = to.columns == 1;
   const bool column_major = is_column_major(from);
   const bool aligned = vector ? is_contiguous_vector(from) && is_contiguous_vector(to)
@@ -199,15 +220,17 @@ void sampled_product(const Stream& stream, SparseOperand pattern,
   check_disjoint(output, {&schedule, &first, &second});
   if (!output.has_elements()) return;
 
-  const kernels::SampledArguments operands = sampled_operands(
-      {summary, pattern.schedule.data(), values.data()}, matrix_of(first), matrix_of(second));
-  const bool column_major = is_column_major(operands.left);
+  SampledOperands operands = sampled_operands({summary, pattern.schedule.data(), values.data()},
+                                              matrix_of(first), matrix_of(second));
+  const Matrix stacked{values.data(), summary.tiles * summary.tile, summary.tile, summary.tile, 1};
+  operands.check = describe_check(pattern, stacked, values.dtype(), stream.device());
+  const bool column_major = is_column_major(operands.arguments.left);
   const bool aligned = is_aligned(values.data()) &&
-                       has_packed_lines(operands.left, values.dtype(), column_major) &&
-                       has_packed_lines(operands.right, values.dtype(), column_major);
+                       has_packed_lines(operands.arguments.left, values.dtype(), column_major) &&
+                       has_packed_lines(operands.arguments.right, values.dtype(), column_major);
   execute(stream,
           kSampledProduct.erase({precision, summary.tile, column_major, !aligned, summary.rows,
-                                 summary.columns, operands.left.columns, summary.tiles}),
+                                 summary.columns, operands.arguments.left.columns, summary.tiles}),
           &operands);
 }
 

@@ -177,7 +177,7 @@ class SampledPlan final : public Plan {
   }
 
   void issue(const void* untyped, Launcher& launcher) const override {
-    const auto& product = *static_cast<const kernels::SampledArguments*>(untyped);
+    const auto& product = static_cast<const SampledOperands*>(untyped)->arguments;
     const kernels::PanelSampledArguments arguments{product, packed(launcher, product.left),
                                                    packed(launcher, product.right)};
     const std::int64_t values_in_group =

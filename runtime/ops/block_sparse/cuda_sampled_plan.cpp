@@ -35,7 +35,8 @@ class TilePlan final : public Plan {
         staging_{bucket.unaligned ? add(staging_kernel(bucket.dtype())) : 0, bucket.dtype()} {}
 
   void issue(const void* operands, Launcher& launcher) const override {
-    const auto& given = *static_cast<const SampledArguments*>(operands);
+    const auto& call = *static_cast<const SampledOperands*>(operands);
+    const SampledArguments& given = call.arguments;
     const auto lines_of = [&](const Matrix& dense) {
       return staging_.input(launcher, bucket_.column_major ? dense.transposed() : dense);
     };
@@ -64,6 +65,7 @@ class TilePlan final : public Plan {
       sum_.issue(launcher, partials, values.data, axes);
     }
     staging_.finish(launcher, values, wanted);
+    check_pattern(launcher, check_, call.check);
   }
 
  private:
@@ -73,6 +75,7 @@ class TilePlan final : public Plan {
   std::size_t kernel_;
   StridedSum sum_;
   Staging staging_;
+  std::size_t check_ = add(pattern_check_kernel());
 };
 
 class EntryPlan final : public Plan {
@@ -88,10 +91,12 @@ class EntryPlan final : public Plan {
                  bucket.dtype()} {}
 
   void issue(const void* operands, Launcher& launcher) const override {
-    SampledArguments arguments = *static_cast<const SampledArguments*>(operands);
+    const auto& call = *static_cast<const SampledOperands*>(operands);
+    SampledArguments arguments = call.arguments;
     arguments.left = staging_.input(launcher, arguments.left);
     arguments.right = staging_.input(launcher, arguments.right);
     launcher.launch(kernel_, {ceil_div(arguments.group_count, kThreads / 32)}, &arguments);
+    check_pattern(launcher, check_, call.check);
   }
 
  private:
@@ -99,6 +104,7 @@ class EntryPlan final : public Plan {
 
   std::size_t kernel_;
   Staging staging_;
+  std::size_t check_ = add(pattern_check_kernel());
 };
 
 }  // namespace

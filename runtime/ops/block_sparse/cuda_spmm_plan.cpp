@@ -43,6 +43,7 @@ class SpmmPlan : public Plan {
     if (split) merge(launcher, given, arguments);
     if (stages_result())
       staging_.finish(launcher, lines_of(arguments.c), lines_of(given.arguments.c));
+    check_pattern(launcher, check_, given.check);
   }
 
  protected:
@@ -138,6 +139,7 @@ class SpmmPlan : public Plan {
   bool staged_;
   Staging staging_;
   std::size_t merge_;
+  std::size_t check_ = add(pattern_check_kernel());
 };
 
 class TilePlan final : public SpmmPlan {

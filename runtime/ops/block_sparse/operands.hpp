@@ -27,18 +27,18 @@ inline SpmmOperands spmm_operands(const Sparse& a, bool transposed, const kernel
       .stream_k = stream_k};
 }
 
-inline kernels::SampledArguments sampled_operands(const Sparse& a, const kernels::Matrix& left,
-                                                  const kernels::Matrix& right) {
+inline SampledOperands sampled_operands(const Sparse& a, const kernels::Matrix& left,
+                                        const kernels::Matrix& right) {
   const ScheduleView schedule(a.summary, a.schedule);
-  return {.groups = schedule.groups(),
-          .group_count = static_cast<int>(a.summary.groups),
-          .links = schedule.links(false),
-          .rows = static_cast<int>(a.summary.rows),
-          .columns = static_cast<int>(a.summary.columns),
-          .left = left,
-          .right = right,
-          .values = const_cast<void*>(a.values),
-          .tiles = a.summary.tiles};
+  return {{.groups = schedule.groups(),
+           .group_count = static_cast<int>(a.summary.groups),
+           .links = schedule.links(false),
+           .rows = static_cast<int>(a.summary.rows),
+           .columns = static_cast<int>(a.summary.columns),
+           .left = left,
+           .right = right,
+           .values = const_cast<void*>(a.values),
+           .tiles = a.summary.tiles}};
 }
 
 }  // namespace structjit::block_sparse

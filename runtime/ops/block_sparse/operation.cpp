@@ -1,5 +1,6 @@
 #include "runtime/ops/block_sparse/operation.hpp"
 
+#include "runtime/core/arithmetic.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/ops/block_sparse/schedule.hpp"
 
@@ -68,6 +69,16 @@ KernelSource spmm_source(const SpmmProblem& bucket) {
       .enumerator("kBias", "BiasAxis", kBiasNames.at(static_cast<std::size_t>(bucket.bias)))
       .enumerator("kActivation", "Nonlinearity",
                   kActivationNames.at(static_cast<std::size_t>(bucket.activation)));
+}
+
+Kernel pattern_check_kernel() {
+  return KernelSource().instantiate("block_sparse/cuda/check_pattern.hpp", "CheckPattern",
+                                    "check_pattern", kernels::PatternCheck::kThreads);
+}
+
+void check_pattern(Launcher& launcher, std::size_t kernel, const kernels::PatternCheck& check) {
+  if (check.block_rows != nullptr)
+    launcher.launch(kernel, {ceil_div(check.tiles, kernels::PatternCheck::kThreads)}, &check);
 }
 
 }  // namespace structjit::block_sparse

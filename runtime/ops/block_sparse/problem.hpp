@@ -56,7 +56,7 @@ struct SampledProblem {
   [[nodiscard]] DType dtype() const { return dtype_for(precision); }
 };
 
-/// What a Plan of spmm gets. That of the sampled product gets kernels::SampledArguments.
+/// What a Plan of spmm gets.
 struct SpmmOperands {
   kernels::SpmmArguments arguments;  ///< With whole rows, and no partial results.
   kernels::Runs split_runs;
@@ -65,6 +65,12 @@ struct SpmmOperands {
   std::int64_t tiles;
   std::int64_t nonzeros;
   StreamK stream_k;
+  kernels::PatternCheck check{};
+};
+
+struct SampledOperands {
+  kernels::SampledArguments arguments;
+  kernels::PatternCheck check{};
 };
 
 }  // namespace structjit::block_sparse

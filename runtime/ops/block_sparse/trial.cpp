@@ -196,7 +196,7 @@ std::shared_ptr<const void> set_up_trial(const SampledProblem& problem, Trial& t
       values.expected.emplace_back(((slot + k / tile) * tile + row % tile) * tile + k % tile, sum);
     }
   }
-  return std::make_shared<kernels::SampledArguments>(sampled_operands(
+  return std::make_shared<SampledOperands>(sampled_operands(
       {schedule.summary, trial.indices(schedule.words), values.data}, first, second));
 }
 

@@ -223,6 +223,7 @@ std::shared_ptr<const void> set_up_trial(const StepProblem& problem, Trial& tria
   step->segment_length = length;
   step->given_window = dense_signals(given.data, {1, 1}, length);
   step->window = window.data;
+  step->window_gain = 1;
   step->is_density = true;
   return step;
 }

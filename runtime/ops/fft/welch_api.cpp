@@ -113,8 +113,11 @@ WelchCall describe_welch(const WelchOptions& options, const Argument& x, const A
                                                              : 2;
   whole.is_density = options.scaling == WelchScaling::density;
   whole.reverses_bits = static_cast<bool>(twiddle);
-  whole.scale = 1 / (whole.is_density ? options.fs : 1) /
-                (call.median ? median_bias(whole.segments) : static_cast<double>(whole.segments));
+  // A segment's power takes its scale from the window, so it overflows no sooner than the result.
+  // The half leaves room for the two segments that one transform may hold.
+  whole.window_gain = std::sqrt(0.5 / (whole.is_density ? options.fs : 1));
+  whole.scale =
+      2 / (call.median ? median_bias(whole.segments) : static_cast<double>(whole.segments));
   return call;
 }
 

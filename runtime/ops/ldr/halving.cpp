@@ -144,9 +144,13 @@ void start_sums(Workspace& space, const Derivatives& out, const KrylovForm& form
 
 }  // namespace
 
+bool is_halved(const Workspace& space, std::int64_t n) {
+  return n > (space.is_on_gpu() ? kLongestTableOnGpu : kShortestRange);
+}
+
 void by_halving(Workspace& space, const Derivatives& out, const KrylovForm& form) {
   const std::int64_t n = form.v.length();
-  if (n <= (space.is_on_gpu() ? kLongestTableOnGpu : kShortestRange)) {
+  if (!is_halved(space, n)) {
     by_table(space, out, form);
     return;
   }

@@ -47,6 +47,9 @@ void differentiate(Workspace& space, const Derivatives& out, const KrylovForm& f
 /// For any bands, and any number of lags. It makes a table of every A^k v[i].
 void by_table(Workspace& space, const Derivatives& out, const KrylovForm& form);
 
+/// Whether a subdiagonal of a matrix of this size is halved, or takes one table.
+bool is_halved(const Workspace& space, std::int64_t n);
+
 /// For a subdiagonal alone.
 void by_halving(Workspace& space, const Derivatives& out, const KrylovForm& form);
 

@@ -20,16 +20,36 @@ Array first_product(Workspace& space, const Matrix& matrix, const Array& x) {
   return w;
 }
 
-Array by_factors(Workspace& space, const Matrix& matrix, const Array& x) {
+/// (c A, B / c) gives the same matrix as (A, B). An FFT's error is relative to its largest term, so
+/// c must keep one subdiagonal's products from growing while the other's shrink. Returns c and 1 /
+/// c.
+MaybeArray balance(Workspace& space, Matrix& matrix) {
+  MaybeArray& a = matrix.a.bands[kSubdiag];
+  MaybeArray& b = matrix.b.bands[kSubdiag];
+  if (!matrix.a.has_only(kSubdiag) || !matrix.b.has_only(kSubdiag)) return {};
+  if (!is_halved(space, matrix.g.length())) return {};
+  const Array both = space.array(a->shape_with(kBatch, 2));
+  const Array factors = space.array({2, 1, 1, 1});
+  const kernels::ldr::BalanceArguments step{
+      a->length(), {a->strided(), b->strided()}, both.data, factors.data};
+  run(space, Step::balance, both.dtype, &step);
+  a = both.slice(kBatch, 0, 1);
+  b = both.slice(kBatch, 1, 1);
+  return factors;
+}
+
+Array by_factors(Workspace& space, Matrix matrix, const Array& x) {
   const Array y = space.array(x.shape);
   const Workspace::Scope scope(space);
+  balance(space, matrix);
   differentiate(space, Derivatives{.u = y},
                 {matrix.a, {}, matrix.g, first_product(space, matrix, x)});
   return y;
 }
 
-void by_factors_backward(Workspace& space, const MatrixGradients& out, const Matrix& matrix,
+void by_factors_backward(Workspace& space, const MatrixGradients& out, Matrix matrix,
                          const Array& x, const Array& grad_y) {
+  const MaybeArray factors = balance(space, matrix);
   KrylovForm form{matrix.a, grad_y, matrix.g, {}};
   Derivatives second{.v = out.g, .bands = out.a};
   if (out.g || any(out.a)) form.w = first_product(space, matrix, x);
@@ -37,6 +57,10 @@ void by_factors_backward(Workspace& space, const MatrixGradients& out, const Mat
   differentiate(space, second, form);
   differentiate(space, Derivatives{.u = out.x, .v = out.h, .bands = out.b},
                 {matrix.b, x, matrix.h, second.w});
+  for (const std::int64_t side : {0, 1}) {
+    const MaybeArray& gradient = (side == 0 ? out.a : out.b)[kSubdiag];
+    if (factors && gradient) assign(space, *gradient, {gradient, factors->slice(kBatch, side, 1)});
+  }
 }
 
 Array identity(Workspace& space, std::int64_t n) {

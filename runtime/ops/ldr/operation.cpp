@@ -26,6 +26,27 @@ class StepPlan final : public Plan {
   std::int64_t blocks_per_task_;
 };
 
+/// An order that is no permutation leaves gaps in a transposed result, which must not pass for
+/// data.
+class PermutePlan final : public Plan {
+ public:
+  PermutePlan(Kernel kernel, DType dtype, DeviceKind device) : dtype_(dtype), device_(device) {
+    add(std::move(kernel));
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    constexpr std::int64_t kBlocksPerTask = 32;
+    const auto& step = *static_cast<const PermuteArguments*>(operands);
+    if (step.transposed && device_ == DeviceKind::cuda)
+      launcher.fill(step.out, 0xff, step.rows * step.size * size_of(dtype_));
+    launcher.launch(0, {step.blocks(), kBlocksPerTask}, &step);
+  }
+
+ private:
+  DType dtype_;
+  DeviceKind device_;
+};
+
 /// For a step with a GPU kernel of its own.
 template <class Arguments, class Blocks>
 class GridPlan final : public Plan {
@@ -66,7 +87,10 @@ std::unique_ptr<const Plan> team_plan(const StepProblem& bucket, const Config& /
     case Step::powers:
       return std::make_unique<StepPlan<PowersArguments>>(kernel("ldr", "powers", "Powers"), 1);
     case Step::permute:
-      return std::make_unique<StepPlan<PermuteArguments>>(kernel("ldr", "permute", "Permute"), 32);
+      return std::make_unique<PermutePlan>(kernel("ldr", "permute", "Permute"), bucket.dtype,
+                                           target.kind);
+    case Step::balance:
+      return std::make_unique<StepPlan<BalanceArguments>>(kernel("ldr", "balance", "Balance"), 1);
     default:
       return std::make_unique<StepPlan<MultiplyArguments>>(
           kernel("ldr/cpu", "multiply", "Multiply"), 128);

@@ -6,11 +6,11 @@
 namespace structjit::ldr {
 
 /// A Plan gets the struct in ldr/arguments.hpp that is named after its step.
-enum class Step { multiply, multiply_spectra, matmul, walk, powers, permute };
+enum class Step { multiply, multiply_spectra, matmul, walk, powers, permute, balance };
 
 /// In the order of the enumeration. These spellings are stored in files.
-inline constexpr std::array<std::string_view, 6> kStepNames{
-    "multiply", "multiply_spectra", "matmul", "walk", "powers", "permute"};
+inline constexpr std::array<std::string_view, 7> kStepNames{
+    "multiply", "multiply_spectra", "matmul", "walk", "powers", "permute", "balance"};
 
 /// One kernel serves every extent, stride and alignment.
 struct StepProblem {

@@ -99,6 +99,17 @@ PermuteArguments permute(Trial& trial, DType dtype) {
   return {kRows, kSize, false, matrix(trial.indices(order)), matrix(weights.data), in.data, out};
 }
 
+/// Neither subdiagonal grows, so both stay as they are.
+BalanceArguments balance(Trial& trial, DType dtype) {
+  const Trial::Input a = trial.input(dtype, kSize, draw_data);
+  const Trial::Input b = trial.input(dtype, kSize, draw_data);
+  void* out = output(trial, dtype, 2,
+                     [&](std::int64_t row, std::int64_t i) { return row == 0 ? a[i] : b[i]; });
+  Trial::Output& factors = trial.output("factors", dtype, 2);
+  factors.expected = {{0, 1}, {1, 1}};
+  return {kSize, {matrix(a.data), matrix(b.data)}, out, factors.data};
+}
+
 template <class Arguments>
 std::shared_ptr<const void> shared(const Arguments& arguments) {
   return std::make_shared<Arguments>(arguments);
@@ -114,6 +125,7 @@ std::shared_ptr<const void> set_up_trial(const StepProblem& problem, Trial& tria
     case Step::matmul: return shared(matmul(trial, dtype));
     case Step::walk: return shared(walk(trial, dtype));
     case Step::powers: return shared(powers(trial, dtype));
+    case Step::balance: return shared(balance(trial, dtype));
     default: return shared(permute(trial, dtype));
   }
 }

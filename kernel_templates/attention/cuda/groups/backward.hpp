@@ -104,10 +104,16 @@ class BackwardGroup {
     if constexpr (kGradOwn) start_scores(gradients, 1, pipe_.second_met());
 
     const Note note = pipe_.step_note();
+    const bool exactly =
+        StripScores<Config>::template needs_exact_scores<kOwnsKeys ? Pipe::kStep / kWarpThreads
+                                                                   : 2>([&](int i) {
+          return kOwnsKeys ? pipe_.terms().lse[i * kWarpThreads + lane_index()] : own_terms_[i].lse;
+        });
     wait_for_products<kGradOwn ? 1 : 0>();
     pin(weights);
-    const Scores slopes =
-        scoring(tile, note).to_weights(weights, note.step, [&](int i) { return terms_of(i).lse; });
+    const Scores slopes = scoring(tile, note).to_weights(weights, note.step, exactly, [&](int i) {
+      return terms_of(i).lse;
+    });
     if (note.masked) scoring(tile, note).hide(weights, note.step, 0);
     pin(weights);
 

@@ -22,20 +22,30 @@ class Feeder {
   void run() {
     const auto count = static_cast<u32>(call_.order.blocks());
     u32 number = 0;
+    int tiles_passed = 0;  // See TilePlace::has_next.
     for (u32 index = blockIdx.x; index < count;) {
       // The next ticket is on its way while this tile is fed.
       u32 taken = index;
-      if (given_.tickets != nullptr && lane_index() == 0) taken = atomicAdd(given_.tickets, 1);
-      const TilePlace place(call_.order, index);
+      const auto take_ticket = [&] {
+        if (given_.tickets != nullptr && lane_index() == 0) taken = atomicAdd(given_.tickets, 1);
+      };
+      if constexpr (!Config::kVarlen) take_ticket();
+      TilePlace place(call_.order, index);
+      place.tile += tiles_passed;
       const Tile tile = kOwnsKeys ? Tile::of_keys(call_, place) : Tile::of_queries(call_, place);
-      if (tile.tokens.begin < (kOwnsKeys ? tile.keys : tile.queries).room) {
+      const int room = (kOwnsKeys ? tile.keys : tile.queries).room;
+      if constexpr (Config::kVarlen) {
+        tiles_passed = place.has_next(call_.order, room) ? tiles_passed + call_.order.tiles : 0;
+        if (tiles_passed == 0) take_ticket();
+      }
+      if (tile.tokens.begin < room) {
         // The tile is read from its note from here on, since this warp has few registers.
         typename Pipe::TileNote& note = pipe_.tile_note(number++);
         if (lane_index() == 0) note = {tile, place.split, 0};
         __syncwarp();
         feed_tile(note);
       }
-      index = shuffle_from(taken, 0) + gridDim.x;
+      index = shuffle_from(taken, 0) + (tiles_passed == 0 ? gridDim.x : 0);
     }
     pipe_.tiles.wait_until_emptied();
     if (lane_index() == 0) pipe_.tile_note(number).steps = 0;

@@ -51,7 +51,7 @@ class ForwardGroup {
     const float factor = StripScores<Config>::factor(call_);
     Strip<Pipe::kDim> sums{};
     Square weights[Pipe::kStep / 16] = {};
-    OnlineSoftmax softmax;
+    OnlineSoftmax<Data> softmax;
     bool has_weights = false;
     bool has_sums = false;
     u32 tiles_taken = 0;
@@ -78,7 +78,7 @@ class ForwardGroup {
       turns.pass();
 
       const typename Pipe::StepNote note = pipe_.step_note();
-      const OnlineSoftmax before = softmax;
+      const OnlineSoftmax<Data> before = softmax;
       if (is_new_tile) softmax = {};
       wait_for_products<1>();
       pin(scores);
@@ -103,7 +103,7 @@ class ForwardGroup {
       } else if (has_weights) {
         const auto& finished = pipe_.tile_note(tiles_taken - 2);
         store_output<Config>(call_, finished.tile, finished.split, {place_.row()}, sums,
-                             before.finish(factor));
+                             before.finish(StripScores<Config>::scale(call_)));
       }
       if (!has_step) return;
       has_sums = !is_new_tile;

@@ -17,7 +17,13 @@ struct RoundSums {
 
   static void run(const Arguments& arguments) {
     const AttentionArguments& call = arguments.attention;
-    const TilePlace place(call.order, blockIdx.x);
+    for_each_place<Config>(call.order, call.queries, blockIdx.x,
+                           [&](const TilePlace& place) { run_tile(arguments, place); });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const TilePlace& place) {
+    const AttentionArguments& call = arguments.attention;
     const SequenceTokens queries(call.queries, place.batch);
     const int token = place.tile * kSummedRows + threadIdx.x / kThreadsInRow;
     const int column = threadIdx.x % kThreadsInRow * kSummedColumns;

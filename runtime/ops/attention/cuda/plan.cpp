@@ -83,9 +83,10 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int spl
   };
   if (bucket.unaligned) {
     // Only bits are moved, so the two 16-bit types share a kernel.
-    const DType moved = is_16_bit(bucket.dtype()) ? DType::f16 : DType::f32;
-    copy_ = add_row_kernel(KernelSource().type("Data", moved).number("kHeadDim", bucket.head_dim),
-                           "attention/cuda/copy_rows.hpp", "CopyRows", "attention_copy");
+    AttentionProblem moved = bucket;
+    if (is_16_bit(bucket.dtype())) moved.precision = Precision::f16;
+    copy_ = add_row_kernel(row_source_for(moved), "attention/cuda/copy_rows.hpp", "CopyRows",
+                           "attention_copy");
   }
   if (bucket.backward) {
     terms_ = add_row_kernel(row_source_for(bucket), "attention/cuda/row_terms.hpp",

@@ -1,5 +1,6 @@
 #include "runtime/ops/fft/cpu/any_length_plan.hpp"
 
+#include "runtime/core/float_mode.hpp"
 #include "runtime/ops/fft/cpu/factoring.hpp"
 #include "runtime/ops/fft/cpu/line_plan.hpp"
 #include "runtime/ops/fft/cpu/recent_tables.hpp"
@@ -47,6 +48,7 @@ class AnyLengthPlan : public LinePlan {
     if (launcher.is_rehearsal()) return;
     RecentTables::Tables tables = recent_.find(workers.call);
     if (tables == nullptr) {
+      const FloatModeScope default_mode;  // Later callers, in any mode, get these tables too.
       tables = std::make_shared<TableMemory>(table_bytes);
       auto maker = workers;
       maker.count = 0;

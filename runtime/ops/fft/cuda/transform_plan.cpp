@@ -81,7 +81,6 @@ class AnyLengthPlan final : public PassPlan {
     const auto& call = *static_cast<const kernels::TransformArguments*>(operands);
     if (factored_ && factored_->issue(call, launcher, factored_kernel_)) return;
     PassArguments arguments = pass_of(operands);
-    arguments.scale /= static_cast<double>(points());
     if (filter_) {
       PassArguments filter{};
       filter.count = {1, 1};
