@@ -20,7 +20,7 @@ from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
 )
-from transformers.masking_utils import flash_attention_mask
+from transformers.masking_utils import causal_mask_function
 
 from structjit import BlockMask, attention
 
@@ -38,11 +38,16 @@ def attend(
     *,
     scaling: float | None = None,
     dropout: float = 0,
+    output_attentions: bool = False,
     **unused: Any,
 ) -> tuple[Tensor, None]:
     """`is_token` is [batch, keys], and false for padding. Gives [batch, queries, heads, d]."""
     if dropout:
         raise ValueError("structjit's attention has no dropout; set attn_pdrop to 0")
+    if output_attentions:
+        raise ValueError("the weights are never formed, so there are no attentions to return")
+    if is_token is not None and is_token.ndim != 2:
+        raise ValueError("attention_mask must be [batch, keys]")
     options = {"causal": True, "scale": scaling, **pattern}
     if is_token is None:
         return attention(q, k, v, **options).transpose(1, 2), None
@@ -62,14 +67,35 @@ def attend(
     return out, None
 
 
+def padding_of(
+    q_length: int,
+    kv_length: int,
+    q_offset: int | Tensor,
+    mask_function: Any,
+    attention_mask: Tensor | None,
+    **unused: Any,
+) -> Tensor | None:
+    """What `attend` takes as `is_token`. It refuses any mask but causal with padding."""
+    if mask_function is not causal_mask_function:
+        raise ValueError("this example takes only a causal mask, and no packed position_ids")
+    # A static cache has unwritten keys after the queries, and counts its tokens in a tensor.
+    if isinstance(q_offset, Tensor) or q_offset + q_length != kv_length:
+        raise ValueError("this example takes only a cache that grows, and no static one")
+    if attention_mask is not None and attention_mask.shape[1] != kv_length:
+        raise ValueError(f"attention_mask must cover all {kv_length} tokens, cached ones too")
+    return None if attention_mask is None or attention_mask.all() else attention_mask
+
+
 def offsets_of(is_token: Tensor) -> Tensor:
     return pad(is_token.sum(1).cumsum(0), (1, 0))
 
 
 def use_structjit(model: Any, **pattern: Any) -> None:
     """`pattern` is a `window` or a `mask`, or nothing for the model's own causal attention."""
+    if model.config.model_type != "gpt2" or model.config.add_cross_attention:
+        raise ValueError("this example takes only GPT-2 models, with no cross-attention")
     AttentionInterface.register(NAME, partial(attend, pattern))
-    AttentionMaskInterface.register(NAME, flash_attention_mask)
+    AttentionMaskInterface.register(NAME, padding_of)
     model.set_attn_implementation(NAME)
 
 
@@ -137,6 +163,10 @@ def main(command_line: list[str] | None = None) -> None:
         parser.error(f"cannot read {arguments.text}: {error}")
 
     model, tokenizer = load(arguments.model)
+    try:
+        use_structjit(model)
+    except ValueError as error:
+        parser.error(str(error))
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     tokens = torch.tensor(tokenizer(text, verbose=False).input_ids, device=model.device)
     length = min(len(tokens), model.config.n_positions)

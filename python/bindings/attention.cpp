@@ -9,6 +9,7 @@
 
 #include "python/bindings/calls.hpp"
 #include "python/bindings/parts.hpp"
+#include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
 namespace {
@@ -87,7 +88,7 @@ template <class Build>
 auto on_host(const Build& build) {
   std::unique_ptr<HostBlockMask> mask;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     mask = std::make_unique<HostBlockMask>(build());
   }
   auto& [layout, lists] = *mask;

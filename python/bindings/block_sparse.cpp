@@ -15,21 +15,26 @@ namespace structjit::python {
 namespace {
 
 void spmm(const Stream& stream, const Input& b, const Input& values, const Input* bias,
-          const Output& c, const Input& schedule, Summary summary, bool transpose,
-          std::string_view activation, std::string_view route, std::optional<bool> stream_k) {
+          const Output& c, const Input& schedule, Summary summary, const Input* block_rows,
+          const Input* block_columns, bool transpose, std::string_view activation,
+          std::string_view route, std::optional<bool> stream_k) {
   const detail::SpmmMode mode{transpose, named<Activation>("activation", activation, kActivations),
                               named<SparseRoute>("route", route, kRoutes),
                               !stream_k   ? StreamK::automatic
                               : *stream_k ? StreamK::on
                                           : StreamK::off};
-  detail::spmm(stream, mode, {std::bit_cast<detail::PatternSummary>(summary), schedule}, values, b,
-               c, bias);
+  detail::spmm(
+      stream, mode,
+      {std::bit_cast<detail::PatternSummary>(summary), schedule, block_rows, block_columns}, values,
+      b, c, bias);
 }
 
 void sampled_product(const Stream& stream, const Input& left, const Input& right,
-                     const Output& values, const Input& schedule, Summary summary) {
-  detail::sampled_product(stream, {std::bit_cast<detail::PatternSummary>(summary), schedule}, left,
-                          right, values);
+                     const Output& values, const Input& schedule, Summary summary,
+                     const Input* block_rows, const Input* block_columns) {
+  detail::sampled_product(
+      stream, {std::bit_cast<detail::PatternSummary>(summary), schedule, block_rows, block_columns},
+      left, right, values);
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include <structjit/tensor.hpp>
 
 #include "python/bindings/borrowed_array.hpp"
-#include "python/bindings/fork_delay.hpp"
+#include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
 
@@ -52,8 +52,7 @@ template <class Result, class... Parameters>
 void define_call(nb::module_& module, const char* name, Result (*call)(Parameters...)) {
   module.def(name, [call](typename Argument<Parameters>::Given... given) {
     const std::tuple<Argument<Parameters>...> arguments(given...);
-    const ForkDelay delay;
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return std::apply([call](const auto&... argument) { return call(argument.get()...); },
                       arguments);
   });

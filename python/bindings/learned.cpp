@@ -5,21 +5,19 @@
 #include <structjit/learned_fft.hpp>
 
 #include "python/bindings/borrowed_array.hpp"
-#include "python/bindings/fork_delay.hpp"
 #include "python/bindings/parts.hpp"
+#include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
 namespace {
 
 using Learned = LearnedButterfly;
 using Entries = nb::ndarray<const c64, nb::c_contig, nb::device::cpu>;
-using WithoutGil = nb::call_guard<ForkDelay, nb::gil_scoped_release>;
 
 template <auto kFit, class Options>
 Learned fit_matrix(const Stream& stream, nb::handle matrix, const Options& options) {
   const BorrowedArray array(matrix);
-  const ForkDelay delay;
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return kFit(stream, array.view(), options);
 }
 
@@ -43,8 +41,8 @@ void bind_result(nb::module_& module) {
            [](const Learned& self) {
              return nb::bytearray(self.twiddle.data(), self.twiddle.size() * sizeof(c64));
            })
-      .def("save", save_butterfly, WithoutGil())
-      .def_static("load", load_butterfly, WithoutGil());
+      .def("save", save_butterfly, ReleasesGil())
+      .def_static("load", load_butterfly, ReleasesGil());
 }
 
 }  // namespace
@@ -58,7 +56,7 @@ void bind_learned(nb::module_& module) {
       [](const Stream& stream, std::int64_t n, bool inverse, const TrainingOptions& training) {
         return learn_fft(stream, n, {inverse, training});
       },
-      WithoutGil());
+      ReleasesGil());
   module.def("learn_butterfly", [](const Stream& stream, nb::handle matrix, bool bit_reversal,
                                    const TrainingOptions& training) {
     return fit_matrix<detail::learn_butterfly>(stream, matrix,

@@ -1,14 +1,14 @@
 // structjit._native: the library's untyped calls. The package in ../structjit is the public face.
 
-#include "python/bindings/fork_delay.hpp"
 #include "python/bindings/parts.hpp"
+#include "python/bindings/without_gil.hpp"
 
 using namespace structjit::python;
 
 NB_MODULE(_native, module) {
   // The package keeps its streams until the process ends.
   nanobind::set_leak_warnings(false);
-  ForkDelay::register_hooks();
+  WithoutGil::register_hooks();
   for (const auto bind :
        {bind_readers, bind_runtime, bind_stream, bind_scan, bind_butterfly, bind_learned,
         bind_sparse_formats, bind_block_sparse, bind_attention, bind_fft, bind_ldr, bind_monarch})

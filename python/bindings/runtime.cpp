@@ -40,6 +40,10 @@ void bind_errors(nb::module_& module) {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);
+    } catch (const FileError& error) {
+      // OSError makes itself a FileNotFoundError, or whichever class the number has.
+      const nb::object message = nb::steal(PyUnicode_FromFormat("%s", error.what()));
+      PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.cause().value(), message).ptr());
     } catch (const Error& error) {
       // A message may quote a path, which need not be UTF-8.
       PyErr_Format(class_for(error.code()), "%s", error.what());

@@ -15,6 +15,7 @@
 #include "python/bindings/borrowed_array.hpp"
 #include "python/bindings/parts.hpp"
 #include "python/bindings/sparse_names.hpp"
+#include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
 namespace {
@@ -23,7 +24,6 @@ using detail::HostMatrix;
 using detail::SparseGoal;
 using Pair = std::array<std::int64_t, 2>;
 using Counts = detail::NonzeroCounts;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 template <class T>
 using Flat = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
@@ -56,7 +56,7 @@ ValueSpan values_of(const BorrowedArray& flat) {
 
 template <class Work>
 auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return work();
 }
 
@@ -166,8 +166,8 @@ void bind_matrix(nb::module_& module) {
       .def_static("from_dense", from_dense)
       .def_static("from_coo", from_coo)
       .def_static("from_bsr", from_bsr)
-      .def_static("from_matrix_market", HostMatrix::from_matrix_market, WithoutGil())
-      .def_static("load", HostMatrix::load, WithoutGil())
+      .def_static("from_matrix_market", HostMatrix::from_matrix_market, ReleasesGil())
+      .def_static("load", HostMatrix::load, ReleasesGil())
       .def("pattern", [](Self self) { return self.pattern(); })
       .def("dtype",
            [](Self self) { return kRealTypes.at(static_cast<std::size_t>(self.values().dtype())); })
@@ -177,18 +177,18 @@ void bind_matrix(nb::module_& module) {
           [](Self self, std::string_view dtype) {
             return self.as(named<DType>("dtype", dtype, kRealTypes));
           },
-          WithoutGil())
+          ReleasesGil())
       .def("write_dense",
            [](Self self, const Flat<std::uint8_t>& zeros) {
              without_gil([&] { self.write_dense(zeros.data()); });
            })
       .def("to_coo", to_coo)
       .def("to_bsr", to_bsr)
-      .def("save", &HostMatrix::save, WithoutGil())
-      .def("save_matrix_market", &HostMatrix::save_matrix_market, WithoutGil())
+      .def("save", &HostMatrix::save, ReleasesGil())
+      .def("save_matrix_market", &HostMatrix::save_matrix_market, ReleasesGil())
       .def(
           "report", [](Self self, bool for_gpu) { return self.report(kind_of(for_gpu)); },
-          WithoutGil());
+          ReleasesGil());
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // A Stream that borrows a framework's CUDA stream and its allocator.
 
+#include <atomic>
 #include <bit>
 #include <unordered_map>
 #include <utility>
@@ -8,17 +9,28 @@
 
 #include "python/bindings/borrowed_array.hpp"
 #include "python/bindings/parts.hpp"
+#include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
 namespace {
 
 /// Returns an array of so many float32 elements, or None if there is no room.
 using Allocate = nb::typed<nb::callable, nb::object(std::size_t)>;
+using CountCached = nb::typed<nb::callable, std::size_t()>;
 
 /// Scratch memory is an array, which goes back to its framework when it is dropped.
 class ArrayAllocator final : public Allocator {
  public:
-  explicit ArrayAllocator(Allocate allocate) : allocate_(std::move(allocate)) {}
+  ArrayAllocator(Allocate allocate, CountCached count_cached)
+      : allocate_(std::move(allocate)), count_cached_(std::move(count_cached)) {}
+
+  /// PyTorch gives each graph a pool, and CuPy's arrays are retained in it.
+  [[nodiscard]] bool serves_graphs() const override { return true; }
+
+  std::size_t cached_bytes(const Stream& /*stream*/) override {
+    const nb::gil_scoped_acquire acquired;
+    return nb::cast<std::size_t>(count_cached_());
+  }
 
   void* allocate(std::size_t bytes, const Stream& /*stream*/) override {
     const nb::gil_scoped_acquire acquired;
@@ -37,15 +49,46 @@ class ArrayAllocator final : public Allocator {
 
  private:
   Allocate allocate_;
+  CountCached count_cached_;
   std::unordered_map<void*, nb::object> in_use_;  // The GIL guards it.
 };
 
-Stream borrow_stream(int gpu, std::uintptr_t handle, const Settings& settings, Allocate allocate) {
-  auto allocator = std::make_shared<ArrayAllocator>(std::move(allocate));
-  const nb::gil_scoped_release released;  // The first stream starts the driver.
+Stream borrow_stream(int gpu, std::uintptr_t handle, const Settings& settings, Allocate allocate,
+                     CountCached count_cached) {
+  auto allocator = std::make_shared<ArrayAllocator>(std::move(allocate), std::move(count_cached));
+  const WithoutGil released;  // The first stream starts the driver.
   return Stream(gpu < 0 ? Device::cpu() : Device::cuda(gpu), std::bit_cast<void*>(handle))
       .with_settings(settings)
       .with_allocator(allocator);
+}
+
+/// The objects that graphs have let go of. That happens on a thread of the driver's, which must not
+/// wait for the GIL, so Python's main thread is asked to drop them.
+class Released {
+ public:
+  static void add(void* object) {
+    if (WithoutGil::is_exiting()) return;
+    auto* own = new Released{static_cast<PyObject*>(object), latest_.load()};
+    while (!latest_.compare_exchange_weak(own->earlier, own)) continue;
+    // If the queue is full, a call that is in it drops this one too.
+    Py_AddPendingCall(drop_all, nullptr);
+  }
+
+  PyObject* object;
+  Released* earlier;
+
+ private:
+  static int drop_all(void* /*unused*/) {
+    for (std::unique_ptr<Released> own(latest_.exchange(nullptr)); own; own.reset(own->earlier))
+      Py_DECREF(own->object);
+    return 0;
+  }
+
+  static inline std::atomic<Released*> latest_{nullptr};
+};
+
+void retain_in_graph(const Stream& stream, nb::object object) {
+  detail::retain_in_graph(stream, std::shared_ptr<void>(object.release().ptr(), Released::add));
 }
 
 }  // namespace
@@ -53,7 +96,9 @@ Stream borrow_stream(int gpu, std::uintptr_t handle, const Settings& settings, A
 void bind_stream(nb::module_& module) {
   const nb::class_<Stream> opaque(module, "Stream");
   module.def("borrow_stream", borrow_stream, nb::arg("gpu"), nb::arg("handle"), nb::arg("settings"),
-             nb::arg("allocate"), "A negative `gpu` stands for the CPU.");
+             nb::arg("allocate"), nb::arg("count_cached"), "A negative `gpu` stands for the CPU.");
+  module.def("retain_in_graph", retain_in_graph,
+             "Keeps an object for as long as the CUDA graph that the stream is capturing.");
 }
 
 }  // namespace structjit::python

@@ -28,6 +28,9 @@ ELEMENT_TYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "comp
 class Framework(ABC):
     """NumPy, PyTorch or CuPy."""
 
+    #: False where only shapes are being worked out.
+    has_values = True
+
     @abstractmethod
     def admit(self, name: str, array: object, first: Array) -> Array:
         """Returns the argument `name` in a form that DLPack can pass, or says what is wrong.
@@ -58,6 +61,10 @@ class Framework(ABC):
     @abstractmethod
     def scratch(self, gpu: int, count: int) -> Array | None:
         """`count` float32 elements for use on the current stream, or None if there is no room."""
+
+    def cached_bytes(self, gpu: int) -> int:
+        """How much free memory the framework's allocator keeps from the device."""
+        return 0
 
     def copy(self, array: Array, shape: Sequence[int] | None = None) -> Array:
         """A row-major copy, broadcast to `shape` if that is given."""
@@ -97,7 +104,9 @@ def borrow_stream(
     settings = _native.settings()
     settings.deterministic |= deterministic
     settings.num_threads = settings.num_threads or num_threads
-    return _native.borrow_stream(gpu, handle, settings, functools.partial(framework.scratch, gpu))
+    allocate = functools.partial(framework.scratch, gpu)
+    count_cached = functools.partial(framework.cached_bytes, gpu)
+    return _native.borrow_stream(gpu, handle, settings, allocate, count_cached)
 
 
 def wrong_kind(name: str, value: object, needed: str) -> TypeError:

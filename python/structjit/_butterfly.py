@@ -6,6 +6,7 @@ from typing import Any
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Gradient, Operation
+from structjit._promotion import of_one_kind
 
 
 def butterfly_multiply(
@@ -36,7 +37,8 @@ def butterfly_multiply(
         [batch, stacks, output_size], with the type of `x`.
     """
     size = None if output_size is None else operator.index(output_size)
-    result: ArrayT = MULTIPLY.call(twiddle, x, bias, bool(increasing_stride), size, False)
+    arrays = of_one_kind(twiddle, x, bias)
+    result: ArrayT = MULTIPLY.call(*arrays, bool(increasing_stride), size, False)
     return result
 
 

@@ -1,6 +1,6 @@
 """CuPy's arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -45,9 +45,36 @@ class CuPy(Framework):
 
     def scratch(self, gpu: int, count: int) -> Array | None:
         try:
-            return cupy.empty(count, cupy.float32)
+            array = cupy.empty(count, cupy.float32)
         except cupy.cuda.memory.OutOfMemoryError:
             return None
+        self.retain_in_graph(array)
+        return array
+
+    def cached_bytes(self, gpu: int) -> int:
+        with cupy.cuda.Device(gpu):
+            return int(cupy.get_default_memory_pool().free_bytes())
+
+    def copy(self, array: Array, shape: Sequence[int] | None = None) -> Array:
+        result = super().copy(array, shape)
+        self.retain_in_graph(result, array)
+        return result
+
+    def launch(
+        self,
+        call: Callable[..., None],
+        inputs: tuple[Array | None, ...],
+        outputs: tuple[Array | None, ...],
+        *options: object,
+    ) -> None:
+        self.retain_in_graph(inputs[0], inputs, outputs, options)
+        super().launch(call, inputs, outputs, *options)
+
+    def retain_in_graph(self, array: Array, *others: object) -> None:
+        """CuPy's pool would hand out again memory that a captured graph uses at every replay."""
+        stream = get_current_stream(array.data.device_id)
+        if stream.ptr and stream.is_capturing():
+            _native.retain_in_graph(self.stream(array), (array, *others))
 
 
 CUPY = CuPy()

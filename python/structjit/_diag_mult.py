@@ -6,6 +6,7 @@ from typing import Any
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Gradient, Operation
+from structjit._promotion import of_one_kind
 
 
 def diag_mult(subdiag: ArrayT, v: ArrayT, shift_subdiag: int, shift_v: int) -> ArrayT:
@@ -15,7 +16,7 @@ def diag_mult(subdiag: ArrayT, v: ArrayT, shift_subdiag: int, shift_v: int) -> A
     once, in both. Autocast promotes the two to one type.
     """
     shifts = operator.index(shift_subdiag), operator.index(shift_v)
-    result: ArrayT = _FORWARD.call(subdiag, v, *shifts)
+    result: ArrayT = _FORWARD.call(*of_one_kind(subdiag, v), *shifts)
     return result
 
 

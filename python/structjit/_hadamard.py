@@ -5,6 +5,7 @@ from typing import Any
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Gradient, Operation
+from structjit._promotion import number
 
 
 def hadamard_transform(x: ArrayT, normalize: bool = False, *, scale: float = 1.0) -> ArrayT:
@@ -17,7 +18,7 @@ def hadamard_transform(x: ArrayT, normalize: bool = False, *, scale: float = 1.0
         normalize: Divide by sqrt(n), which makes the transform orthogonal.
         scale: Also multiply the result by this, before it is rounded.
     """
-    result: ArrayT = _TRANSFORM.call(x, bool(normalize), float(scale))
+    result: ArrayT = _TRANSFORM.call(x, bool(normalize), number("scale", scale))
     return result
 
 

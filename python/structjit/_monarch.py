@@ -11,6 +11,7 @@ from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Gradient, Operation, autocast_down
 from structjit._places import move, on_host, place_of
+from structjit._promotion import of_one_kind
 
 
 class MonarchFactors(NamedTuple):
@@ -26,7 +27,7 @@ def blockdiag_multiply(x: ArrayT, weight: ArrayT, *, bias: ArrayT | None = None)
     `weight` is [k, q, p] and `bias` is [k * q], both with the type of `x`. In PyTorch it is
     differentiable once, in all three. Autocast casts real ones to its own type.
     """
-    result: ArrayT = _FORWARD.call(x, weight, None, bias)
+    result: ArrayT = _FORWARD.call(*of_one_kind(x, weight, None, bias))
     return result
 
 
@@ -41,7 +42,7 @@ def blockdiag_butterfly_multiply(
     """
     if w2 is None:
         raise TypeError("w2 is None; blockdiag_multiply takes a single factor")
-    result: ArrayT = _FORWARD.call(x, w1, w2, bias)
+    result: ArrayT = _FORWARD.call(*of_one_kind(x, w1, w2, bias))
     return result
 
 
@@ -74,7 +75,11 @@ def project_to_monarch(
     residual = _native.project_to_monarch(values, *factors)
     w1, w2 = (move(factor, place) for factor in factors)
     if place.framework == "torch":
-        w1, w2 = w1.to(matrix.dtype), w2.to(matrix.dtype)
+        from structjit._torch.operators import without_gradient
+
+        w1, w2 = (
+            without_gradient("project_to_monarch", matrix, w.to(matrix.dtype)) for w in (w1, w2)
+        )
     return MonarchFactors(w1, w2, residual)
 
 

@@ -40,6 +40,15 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return found is not None and isinstance(value, getattr(found, name))
 
 
+def namespace_of(array: Array) -> Any:
+    """NumPy, PyTorch or CuPy."""
+    torch = imported("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return torch
+    cupy = imported("cupy")
+    return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
+
+
 def place_of(array: Array, name: str = "the array") -> Place:
     if isinstance(array, np.ndarray):
         return HOST

@@ -6,48 +6,49 @@ from typing import Any, Literal, overload
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Gradient, Operation
+from structjit._promotion import as_operand, of_one_kind
 
 
 @overload
 def linear_recurrence(
     x: ArrayT,
-    c: ArrayT,
+    c: ArrayT | complex,
     *,
     reverse: bool = ...,
     axis: int = ...,
-    initial: ArrayT | None = ...,
+    initial: ArrayT | complex | None = ...,
     log_coefficients: bool = ...,
     return_final: Literal[False] = ...,
 ) -> ArrayT: ...
 @overload
 def linear_recurrence(
     x: ArrayT,
-    c: ArrayT,
+    c: ArrayT | complex,
     *,
     reverse: bool = ...,
     axis: int = ...,
-    initial: ArrayT | None = ...,
+    initial: ArrayT | complex | None = ...,
     log_coefficients: bool = ...,
     return_final: Literal[True],
 ) -> tuple[ArrayT, ArrayT]: ...
 @overload
 def linear_recurrence(
     x: ArrayT,
-    c: ArrayT,
+    c: ArrayT | complex,
     *,
     reverse: bool = ...,
     axis: int = ...,
-    initial: ArrayT | None = ...,
+    initial: ArrayT | complex | None = ...,
     log_coefficients: bool = ...,
     return_final: bool,
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 def linear_recurrence(
     x: ArrayT,
-    c: ArrayT,
+    c: ArrayT | complex,
     *,
     reverse: bool = False,
     axis: int = -1,
-    initial: ArrayT | None = None,
+    initial: ArrayT | complex | None = None,
     log_coefficients: bool = False,
     return_final: bool = False,
 ) -> Any:
@@ -58,8 +59,9 @@ def linear_recurrence(
 
     Args:
         x: The data: float16, bfloat16, float32, float64, complex64 or complex128.
-        c: The coefficients, which broadcast against `x`. They have its type, or float32 beside
-            16-bit data. Use that for slow decays, since bfloat16 rounds 0.999 to 1.
+        c: A number, or coefficients that broadcast against `x`. They have its type, or float32
+            beside 16-bit data. Use that for slow decays, since bfloat16 rounds 0.999 to 1. If one
+            of `x`, `c` and `initial` is complex, all become so.
         reverse: Run from the last step to the first: y[t] = c[t] * y[t+1] + x[t].
         axis: The axis of time.
         initial: The state before the first step, in a type that `c` could have. It broadcasts
@@ -71,10 +73,11 @@ def linear_recurrence(
         y, with the shape and type of `x`; or (y, final) with `return_final`. The final state has
         the type of `initial` if that is given, so that a float32 state can be carried along.
     """
+    operands: tuple[Any, ...] = x, c, initial
+    if initial is not None or getattr(c, "dtype", None) is not getattr(x, "dtype", x):
+        operands = of_one_kind(x, as_operand(c, x), as_operand(initial, x))
     y, final = _FORWARD.call(
-        x,
-        c,
-        initial,
+        *operands,
         bool(reverse),
         operator.index(axis),
         bool(log_coefficients),

@@ -111,7 +111,7 @@ def test_mismatched_element_types_are_named(arrays):
         linear_recurrence(arrays.random((4,)), arrays.random((4,), "float64"))
 
 
-@pytest.mark.parametrize("other", [0.5, None, [0.5]])
+@pytest.mark.parametrize("other", ["0.5", None, [0.5]])
 def test_what_is_not_an_array_is_named(arrays, other):
     kind = type(other).__name__
     with pytest.raises(TypeError, match=f"c has type {kind}, but must be a .* like the first"):

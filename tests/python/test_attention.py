@@ -58,7 +58,7 @@ def test_a_packed_batch_of_every_kind_of_array(arrays):
     q, k, v = (arrays.random((30, 2, 16), seed=seed) for seed in range(3))
     offsets = arrays.make(np.array([2, 9, 9, 27], np.int32))
     expected = plain_attention(*map(exact, (q, k, v)), offsets=(offsets, offsets))
-    for longest in (None, 18):
+    for longest in (None, 18, 1, 1000):
         results = attention(q, k, v, offsets=offsets, max_length=longest, return_lse=True)
         assert_results(results, expected)
 
@@ -69,6 +69,35 @@ def test_packed_tokens_in_no_sequence_get_zeros(device, dtype):
     k, v = torch.randn(2, 150, 2, 16, device=device).to(dtype)
     offsets = tuple(torch.tensor([[3, 70, 70, 90], [0, 80, 85, 140]], device=device))
     check_both_passes(q, k, v, causal=True, offsets=offsets, max_length=(67, 80))
+
+
+def test_the_maximum_length_is_only_a_hint(device):
+    v = torch.arange(8.0, device=device)[:, None, None].expand(8, 1, 16)
+    offsets = torch.tensor([0, 8], device=device)
+    assert (attention(0 * v, 0 * v, v, offsets=offsets, max_length=4) == 3.5).all()
+    q, k, v = torch.randn(3, 400, 2, 16, device=device)
+    check_both_passes(q, k, v, causal=True, offsets=(50 * offsets,) * 2, max_length=30)
+
+
+def test_key_lengths_in_the_other_byte_order(cpu):
+    q, k, v = (tensor.numpy() for tensor in random_inputs(cpu))
+    expected = attention(q, k, v, key_lengths=np.array([70, 9], np.int32))
+    for dtype in (">i4", ">i8"):
+        assert (attention(q, k, v, key_lengths=np.array([70, 9], dtype)) == expected).all()
+
+
+@pytest.mark.parametrize("deviation", [1, 10])
+def test_float32_gradients_of_sharp_attention_are_as_close_as_pytorchs(device, deviation):
+    q, k, v, grad = torch.randn(4, 2, 4, 512, 64, device=device)
+
+    def gradients(function, convert):
+        leaves = [convert(t).requires_grad_() for t in (deviation * q, deviation * k, v)]
+        return torch.autograd.grad(function(*leaves), leaves, convert(grad))
+
+    theirs = torch.nn.functional.scaled_dot_product_attention
+    results = gradients(attention, torch.clone), gradients(theirs, torch.clone)
+    for own, peer, expected in zip(*results, gradients(theirs, exact), strict=True):
+        assert (exact(own) - expected).norm() <= 2 * (exact(peer) - expected).norm()
 
 
 def test_heads_after_the_sequence_keep_their_layout(device):
@@ -228,3 +257,7 @@ def test_bad_arguments_are_named(cpu):
             attention(**{"q": q, "k": k, "v": v} | changes)
     with pytest.raises(NotImplementedError, match="alibi_slopes has no gradient"):
         attention(q, k, v, alibi_slopes=torch.ones(4, requires_grad=True)).sum().backward()
+    with pytest.raises(TypeError, match="mask has type NoneType"):
+        structjit.block_sparse_attention(q, k, v, None)
+    with pytest.raises(TypeError, match="window_size has type NoneType"):
+        structjit.local_attention(q, k, v, None)

@@ -8,8 +8,8 @@ import torch
 
 from support import assert_accurate
 
-pytest.importorskip("transformers")
-import attend_gpt2
+transformers = pytest.importorskip("transformers")
+import attend_gpt2  # noqa: E402
 
 PROMPTS = ["The ferry leaves", "On the far bank of the river, past the mill, there stands a"]
 
@@ -50,6 +50,20 @@ def test_generation_with_a_cache(models):
         result, expected = (m.generate(**batch.to(m.device), **options) for m in (ours, stock))
         assert result.sequences.equal(expected.sequences)
         assert_accurate(torch.stack(result.logits), torch.stack(expected.logits))
+
+
+def test_what_it_cannot_do_is_refused(models):
+    ours, _, tokenizer = models
+    tokens = tokenizer(PROMPTS[1], return_tensors="pt").input_ids.to(ours.device)
+    with pytest.raises(ValueError, match="no static one"):
+        ours.generate(tokens, max_new_tokens=2, cache_implementation="static", disable_compile=True)
+    packed = torch.arange(tokens.numel(), device=ours.device)[None] % 5
+    with pytest.raises(ValueError, match="no packed position_ids"):
+        ours(tokens, position_ids=packed, use_cache=False)
+    with torch.device("meta"):
+        bert = transformers.BertModel(transformers.BertConfig(num_hidden_layers=1))
+    with pytest.raises(ValueError, match="only GPT-2 models"):
+        attend_gpt2.use_structjit(bert)
 
 
 def test_the_command_scores_each_mask(pretrained, cpu, tmp_path, capsys):

@@ -6,7 +6,8 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from torch.nn.attention.flex_attention import create_block_mask
+from torch.nn.attention.flex_attention import create_block_mask, create_mask
+from torch.nn.functional import scaled_dot_product_attention
 
 import structjit
 from attention_reference import check_both_passes, plain_attention, random_inputs
@@ -60,13 +61,45 @@ def test_from_blocks_and_from_lists(arrays, shape):
         assert (mask.to_blocks() == keep).all()
 
 
-def test_from_flex(device):
-    flex = create_block_mask(
-        lambda b, h, i, j: (j <= i) & (i - j <= 70), None, None, 200, 200, device, BLOCK_SIZE=32
-    )
-    mask, keep = BlockMask.from_flex(flex), flex.to_dense().bool().cpu()
-    assert (mask.to_blocks() == keep.numpy()).all()
-    check_both_passes(*random_inputs(device, queries=200, keys=200), mask, keep, window=(70, 0))
+def in_documents(*lengths):
+    document = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
+    return lambda b, h, i, j: (j <= i) & (document.to(i.device)[i] == document.to(i.device)[j])
+
+
+RULES = {
+    "causal": lambda b, h, i, j: j <= i,
+    "causal window": lambda b, h, i, j: (j <= i) & (i - j <= 70),
+    "both sides": lambda b, h, i, j: (j - i < 9) & (i - j < 40),
+    "whole blocks": lambda b, h, i, j: (i // 32 + j // 32 + h) % 2 == 0,
+    "aligned documents": in_documents(64, 96, 40),
+}
+
+
+@pytest.mark.parametrize(("rule", "keys"), [*((rule, 200) for rule in RULES), ("both sides", 205)])
+def test_from_flex_is_exact_to_the_token(device, rule, keys):
+    flex = create_block_mask(RULES[rule], None, 4, 200, keys, device, BLOCK_SIZE=32)
+    q, k, v = random_inputs(device, queries=200, keys=keys, key_heads=4)
+    seen = create_mask(RULES[rule], 1, 4, 200, keys, "cpu")
+    expected = scaled_dot_product_attention(exact(q), exact(k), exact(v), seen)
+    mask = BlockMask.from_flex(flex)
+    for same in (mask, pickle.loads(pickle.dumps(mask))):
+        assert_accurate(attention(q, k, v, mask=same), expected)
+
+
+def test_from_flex_refuses_what_it_cannot_do(device):
+    def convert(rule, keys=512):
+        return BlockMask.from_flex(create_block_mask(rule, None, None, 512, keys, device))
+
+    for rule in (in_documents(100, 200, 212), lambda b, h, i, j: (i + j) % 2 == 0):
+        with pytest.raises(ValueError, match="neither causal nor a window"):
+            convert(rule)
+    with pytest.raises(ValueError, match="leaves out key i"):
+        convert(lambda b, h, i, j: j < i)
+    q, k, v = random_inputs(device, queries=512, keys=512)
+    with pytest.raises(ValueError, match="was checked for"):
+        attention(q, k, v, mask=convert(lambda b, h, i, j: j <= i + h))
+    with pytest.raises(ValueError, match="move the diagonal"):
+        attention(q, k, v, mask=convert(RULES["causal"]), key_lengths=q.new_ones(2).int())
 
 
 def test_a_mask_first_used_for_inference_serves_training(device):
@@ -148,3 +181,14 @@ def test_bad_arguments_are_named(cpu):
     ]:
         with pytest.raises(error, match=message):
             build()
+
+
+def test_a_mask_from_the_host_needs_no_compiler(tmp_path):
+    structjit.configure(cache_dir=tmp_path, jit=False)
+    keep = np.random.default_rng(0).random((5, 9)) < 0.4
+    for mask in (
+        BlockMask.from_blocks(keep),
+        BlockMask.from_blocks(torch.tensor(keep)),
+        BlockMask.from_lists(keep.sum(-1), np.argsort(~keep), 9),
+    ):
+        assert (mask.to_blocks() == keep).all()

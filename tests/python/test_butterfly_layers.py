@@ -162,3 +162,14 @@ def test_the_digits_example_learns(device):
     outcome = importlib.import_module("digits").train(nn.Butterfly, device, epochs=6)
     assert outcome.accuracy > 0.93
     assert outcome.parameters < 25000
+
+
+def test_a_fixed_permutation_refuses_what_is_none():
+    with pytest.raises(ValueError, match="must hold each of 0 to 2 once"):
+        nn.FixedPermutation([0, 0, 1])
+    layer = nn.FixedPermutation([2, 0, 1])
+    assert layer(torch.arange(3)).tolist() == [2, 0, 1]
+    with pytest.raises(ValueError, match=r"needs \[..., 3\]"):
+        layer(torch.ones(4))
+    with pytest.raises(RuntimeError, match="must hold each"):
+        layer.load_state_dict({"permutation": torch.tensor([0, 0, 1])})

@@ -166,6 +166,19 @@ def test_welch_of_short_and_empty_signals_and_with_given_weights(arrays):
     assert [tuple(result.shape) for result in structjit.welch(x[:0])] == [(0,), (0,)]
 
 
+@pytest.mark.parametrize("average", ["mean", "median"])
+def test_welch_overflows_no_sooner_than_its_result(arrays, average):
+    x = arrays.make(1e19 * np.random.default_rng(0).standard_normal(4096, np.float32))
+    _, expected = scipy.signal.welch(wide(x), 16384, average=average)
+    assert_accurate(structjit.welch(x, 16384, average=average)[1], expected)
+
+
+@pytest.mark.parametrize("length", [1009, 100003])
+def test_a_prime_length_overflows_no_sooner_than_its_result(arrays, length):
+    x = arrays.make(1e32 * np.random.default_rng(0).uniform(0.5, 1, length).astype(np.float32))
+    assert_accurate(structjit.rfft(x), scipy.fft.rfft(wide(x)))
+
+
 def test_welch_takes_lengths_that_are_floats(arrays):
     x, options = arrays.random((900,)), {"nperseg": 2.5 * 61, "noverlap": 151 / 2, "nfft": 256.0}
     assert_accurate(structjit.welch(x, **options)[1], scipy.signal.welch(wide(x), **options)[1])

@@ -67,6 +67,42 @@ def test_scratch_is_cupys(cupy):
     assert_accurate(y, counting(LONG))
 
 
+@pytest.mark.parametrize("name", ["scan", "convolution"])
+def test_a_cupy_graph_writes_to_no_memory_that_it_gave_back(cupy, name):
+    x = cupy.full((1, 1, 1 << 22), 0.5, "float32")
+    taps = x[0, :, : 1 << 20] / 1024
+    call = {
+        "scan": lambda: linear_recurrence(x[0, :, ::-1], x[0]),
+        "convolution": lambda: structjit.fftconv(x, taps),
+    }[name]
+    expected = call()
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc), cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        y = call()
+        graph = stream.end_capture()
+        bystanders = [
+            cupy.full(1 << power, 7, "int8") for power in range(27, 6, -1) for _ in "abcd"
+        ]
+        for _ in range(2):
+            graph.launch(stream)
+        assert all((array == 7).all() for array in bystanders)
+        assert_accurate(y, expected)
+
+
+def test_memory_in_pytorchs_cache_counts_as_free_for_tuning(gpu, tmp_path):
+    structjit.configure(cache_dir=tmp_path, tune="quick")
+    x = torch.rand(4096, 8192, device=gpu)
+    tunings = structjit.stats()["tunings"]
+    torch.cuda.empty_cache()
+    torch.empty(torch.cuda.mem_get_info()[0] - (300 << 20), dtype=torch.int8, device=gpu)
+    try:
+        linear_recurrence(x, x)
+    finally:
+        torch.cuda.empty_cache()
+    assert structjit.stats()["tunings"] == tunings + 1
+
+
 def test_tensors_on_two_devices_are_named(gpu):
     with pytest.raises(ValueError, match=r"c is on cpu, but the .* is on cuda:0"):
         linear_recurrence(torch.ones(4, device=gpu), torch.ones(4))

@@ -11,7 +11,7 @@ OPTIONS = [
     {"bias": False, "modulate": False, "lr_pos_emb": 0, "num_inner_mlps": 0, "w": 3},
     {"bidirectional": True, "normalized": True, "emb_dim": 7, "w_mod": 1.5, "shift": 0.05},
     {"bidirectional": True, "linear_mixer": True, "modulation_lr": 0.1, "lr": 0.2, "wd": 0.3},
-    {"fast_decay_pct": 0.1, "slow_decay_pct": 2, "target": 0.2, "order": 4, "dropout": 0.5},
+    {"fast_decay_pct": 0.1, "slow_decay_pct": 2, "target": 0.2, "order": 4},
 ]
 
 
@@ -80,6 +80,13 @@ def test_under_autocast_and_compiled(device, modulate):
             y = layer(x.to(dtype))
         assert y.dtype == dtype
         assert_accurate(y, expected, "bfloat16")
+
+
+def test_an_argument_that_would_have_no_effect_is_refused(cpu):
+    with pytest.raises(ValueError, match=r"dropout is 0\.5"):
+        nn.HyenaFilter(5, dropout=0.5)
+    with pytest.raises(ValueError, match="not bidirectional"):
+        nn.HyenaFilter(5)(torch.ones(1, 5, 8), k_rev=torch.ones(5, 8))
 
 
 def test_bad_arguments_are_named(cpu):

@@ -32,6 +32,30 @@ def test_built_on_the_meta_device(device, make_layer):
     assert layer(x).equal(trained(x))
 
 
+def test_compiled_whole(device, make_layer):
+    torch.compiler.reset()
+    layer, x = make_layer().to(device), torch.randn(LAYER_INPUT, device=device)
+    y, expected = torch.compile(layer, fullgraph=True, backend="aot_eager")(x), layer(x)
+    assert_accurate(y, expected)
+    for pair in zip(gradients(layer, y), gradients(layer, expected), strict=True):
+        assert_accurate(*pair)
+
+
+def test_exported_and_run_under_autocast(device, make_layer):
+    layer, x = make_layer().to(device), torch.randn(LAYER_INPUT, device=device)
+    program = torch.export.export(layer, (x,), strict=False).module()
+    with torch.autocast(device, torch.bfloat16):
+        assert_accurate(program(x), layer(x), "bfloat16")
+
+
+def test_called_with_the_state_of_another(device, make_layer):
+    layer, other = make_layer().to(device), make_layer().to(device)
+    x = torch.randn(LAYER_INPUT, device=device)
+    layer(x)
+    state = dict(other.named_parameters()), dict(other.named_buffers())
+    assert torch.func.functional_call(layer, state, x).equal(other(x))
+
+
 def test_pickled_and_copied_after_use(device, make_layer):
     layer, x = make_layer().to(device), torch.randn(LAYER_INPUT, device=device)
     expected = layer(x)

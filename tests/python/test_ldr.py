@@ -234,3 +234,8 @@ def test_channels_have_the_parameters_of_torch_structured(kind):
     assert list(dict(ours.named_parameters())) == list(dict(theirs.named_parameters()))
     assert ours.name() == theirs.name()
     assert_accurate(ours.loss(), theirs.loss())
+
+
+def test_a_corner_is_refused_by_a_layer_that_has_none():
+    with pytest.raises(ValueError, match="only LDRSubdiagonalC has corners"):
+        nn.LDRSubdiagonal(layer_size=8, corner=True)

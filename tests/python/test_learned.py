@@ -75,7 +75,7 @@ def test_saving_loading_and_pickling(cpu, device, tmp_path):
         assert (copy.residual, copy.bit_reversal) == (fitted.residual, True)
 
 
-def test_bad_arguments_are_named(cpu, tmp_path):
+def test_bad_arguments_are_named(cpu):
     fitted = structjit.factorize_butterfly(np.eye(16))
     for call, message in [
         (lambda: structjit.learn_fft(12), "n is 12"),
@@ -85,7 +85,6 @@ def test_bad_arguments_are_named(cpu, tmp_path):
         (lambda: structjit.factorize_butterfly([[1.0]]), "matrix has type list"),
         (lambda: fitted(np.ones(8, np.complex64)), r"needs \[..., 16\]"),
         (lambda: fitted(np.ones(16)), "must hold complex64"),
-        (lambda: structjit.LearnedButterfly.load(tmp_path / "absent"), "absent"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()

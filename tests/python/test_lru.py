@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from structjit import nn
+from structjit.compat import torch_structured
 from support import assert_accurate, exact, plain_recurrence
 
 KINDS = ["dense", "butterfly", "monarch", "blockdiag", "circulant"]
@@ -30,6 +31,7 @@ def assert_same_layer(theirs, ours, inputs, device):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("sizes", "options"), [((2, 2), {}), ((16, 16), {"nblocks": 2})])
 def test_make_linear_loads_the_checkpoints_of_torch_structured(device, kind, sizes, options):
+    options = options if kind in ("monarch", "blockdiag") else {}
     theirs = pytest.importorskip("torch_structured").make_linear(kind, *sizes, **options)
     ours = nn.make_linear(kind, *sizes, **options)
     assert_same_layer(theirs, ours, [torch.randn(3, 4, sizes[0])], device)
@@ -53,7 +55,7 @@ def test_a_circulant_layer_takes_any_size(device):
 def test_checkpoints_of_torch_structured_load_unchanged(device, monkeypatch, options, state):
     upstream = pytest.importorskip("torch_structured.recurrent.lru")
     monkeypatch.setattr(upstream, "_FORCE_NAIVE", True)  # Its other scan compiles for seconds.
-    theirs, ours = (module.LRU(6, 8, r_max=0.9, **options) for module in (upstream, nn))
+    theirs, ours = (m.LRU(6, 8, r_max=0.9, **options) for m in (upstream, torch_structured))
     inputs = [torch.randn((3, 21, 6) if ours.batch_first else (21, 3, 6))]
     if state is not None:
         inputs.append(torch.randn(len(ours.layers), 3, 8, dtype=state))
@@ -70,7 +72,15 @@ def test_it_follows_the_definition(device):
         h, final = plain_recurrence(drive, a, axis=0, reverse=index == 1)
         matrix = layer.C_re.weight + 1j * layer.C_im.weight
         assert_accurate(y.chunk(2, -1)[index], (h @ matrix.T).real + layer.out_bias)
-        assert_accurate(h_n[index], final.real)
+        assert_accurate(h_n[index], final)
+
+
+def test_the_final_state_resumes_the_sequence(device):
+    lru, x = nn.LRU(6, 8, num_layers=2).to(device), torch.randn(40, 3, 6, device=device)
+    y, h_n = lru(x)
+    tail, state = lru(x[17:], lru(x[:17])[1])
+    assert_accurate(tail, y[17:])
+    assert_accurate(state, h_n)
 
 
 def test_the_eigenvalues_start_in_their_ring():
@@ -96,7 +106,7 @@ def test_dropout_comes_between_the_layers_in_training(device):
 
 
 def test_an_empty_sequence_keeps_its_state(device):
-    h_0 = torch.randn(1, 2, 4, device=device)
+    h_0 = torch.randn(1, 2, 4, device=device, dtype=torch.complex64)
     y, h_n = nn.LRU(3, 4).to(device)(torch.ones(0, 2, 3, device=device), h_0)
     assert y.shape == (0, 2, 4)
     assert h_n.equal(h_0)
@@ -110,7 +120,7 @@ def test_in_16_bits_and_compiled(device):
     with torch.autocast(device, torch.bfloat16):
         assert_accurate(lru(x)[0], expected, "bfloat16")
     y, h_n = lru.bfloat16()(x.bfloat16())
-    assert y.dtype == h_n.dtype == torch.bfloat16
+    assert (y.dtype, h_n.dtype) == (torch.bfloat16, torch.complex64)
     assert_accurate(y, expected)
 
 
@@ -126,3 +136,5 @@ def test_bad_arguments_are_named(cpu):
     ]:
         with pytest.raises(ValueError, match=words):
             call()
+    with pytest.raises(TypeError, match="a dense layer has no option nblocks"):
+        nn.make_linear("dense", 4, 4, nblocks=2)

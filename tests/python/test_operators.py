@@ -3,6 +3,7 @@
 import io
 import sys
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -104,6 +105,55 @@ def test_forward_mode_is_an_error(device, sample):
         sample(forward_ad.make_dual(first, torch.ones_like(first)), *others)
 
 
+class Model(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+def exported(function, tensors):
+    return torch.export.export(Model(function), tuple(tensors), strict=False).module()
+
+
+def test_forward_mode_is_an_error_when_compiled_or_exported(device, sample):
+    first, *others = tensors = [tensor.detach() for tensor in sample.tensors(device)]
+
+    def tangent(function):
+        # The sum would give a tangent of its own to a result that had lost ours.
+        return torch.func.jvp(lambda t: loss(function(t, *others)) + t.sum(), (first,), (first,))
+
+    compiled = torch.compile(lambda: tangent(sample), backend="aot_eager")
+    for call in (compiled, lambda: tangent(exported(sample, tensors))):
+        with pytest.raises(RuntimeError, match="no forward-mode"):
+            call()
+
+
+def test_a_gradient_by_torch_func_is_compiled(device, sample):
+    tensors = sample.tensors(device)
+    gradient = torch.func.grad(lambda tensors: loss(sample(*tensors)))
+    compiled = torch.compile(gradient, fullgraph=True, backend="aot_eager")
+    expected = torch.autograd.grad(loss(sample(*tensors)), tensors)
+    assert_same(compiled([tensor.detach() for tensor in tensors]), expected)
+
+
+def test_batched_gradients_and_jacobians(device, sample):
+    tensors = sample.tensors(device)
+    results = sample(*tensors)
+    grads = [torch.randn(2, *result.shape, device=device) for result in results]
+    batched = torch.autograd.grad(results, tensors, grads, retain_graph=True, is_grads_batched=True)
+    expected = torch.autograd.grad(results, tensors, [grad[1] for grad in grads])
+    assert_same([grad[1] for grad in batched], expected)
+
+    def two_outputs(*tensors):
+        return sample(*tensors)[0].flatten()[-2:]
+
+    jacobian = partial(torch.autograd.functional.jacobian, two_outputs, tuple(tensors))
+    assert_same(jacobian(vectorize=True), jacobian())
+
+
 def test_gradients_for_each_example_by_torch_func(device, sample):
     examples = [sample.tensors(device) for _ in range(2)]
     gradient = torch.func.grad(lambda tensors: loss(sample(*tensors)))
@@ -153,6 +203,13 @@ def test_compiling_keeps_the_autocast_rule(device, sample):
         assert_same(compiled(*tensors), sample(*tensors))
 
 
+def test_an_exported_program_keeps_the_autocast_rule(device, sample):
+    tensors = sample.tensors(device)
+    program = exported(sample, tensors)
+    with torch.autocast(device, torch.bfloat16):
+        assert_same(program(*tensors), sample(*tensors))
+
+
 def test_the_very_first_call_can_be_compiled(cpu):
     run_code("""
         import structjit, torch
@@ -179,12 +236,8 @@ def test_compiling_does_not_walk_the_imported_modules(cpu, sample, monkeypatch):
 
 
 def test_an_exported_program_is_saved_and_loaded(device, sample):
-    class Model(torch.nn.Module):
-        def forward(self, *tensors):
-            return sample(*tensors)
-
     file = io.BytesIO()
-    torch.export.save(torch.export.export(Model(), tuple(sample.tensors(device))), file)
+    torch.export.save(torch.export.export(Model(sample), tuple(sample.tensors(device))), file)
     tensors = sample.tensors(device)
     assert_same(torch.export.load(file).module()(*tensors), sample(*tensors))
 
@@ -200,3 +253,36 @@ def test_deterministic_algorithms_turn_tuning_off(device, tmp_path):
     torch.use_deterministic_algorithms(False)
     assert_accurate(structjit.linear_recurrence(x, x), y)
     assert structjit.stats()["tunings"] == tunings + 1
+
+
+OPTIONS = {
+    "scale": lambda x, value: structjit.attention(x, x, x, scale=value),
+    "softcap": lambda x, value: structjit.attention(x, x, x, softcap=value),
+    "f": lambda x, value: structjit.toeplitz_krylov_multiply(x[0, 0], x[0], value),
+    "scale of hadamard": lambda x, value: structjit.hadamard_transform(x, scale=value),
+    "fs": lambda x, value: structjit.welch(x, fs=value, nperseg=8)[1],
+}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_an_option_that_needs_a_derivative_is_an_error(device, name):
+    call, value = partial(OPTIONS[name], torch.randn(1, 1, 4, 8, device=device)), torch.tensor(0.25)
+    assert call(value).equal(call(0.25))
+    for attempt in (
+        lambda: call(torch.nn.Parameter(value)),
+        lambda: torch.func.grad(lambda own: call(own).sum())(value),
+        lambda: torch.func.jvp(call, (value,), (value,)),
+    ):
+        with pytest.raises(
+            TypeError, match=f"{name.split()[0]} is a tensor that needs a derivative"
+        ):
+            attempt()
+
+
+def test_a_tensor_whose_storage_was_freed_is_an_error(device, sample):
+    for offset in (0, 4):
+        first, *others = sample.tensors(device)
+        freed = first.new_empty(first.numel() + offset)[offset:].view_as(first)
+        freed.untyped_storage().resize_(0)
+        with pytest.raises((ValueError, RuntimeError), match=r"storage|null"):
+            sample(freed, *others)

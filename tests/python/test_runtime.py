@@ -1,5 +1,6 @@
 """Importing, settings, errors, threads and forks."""
 
+import os
 import pickle
 import threading
 import time
@@ -138,3 +139,53 @@ def test_forking_while_another_thread_tunes(cpu, tmp_path):
         assert structjit.stats()["tunings"] == 1
     """
     run_code(code, STRUCTJIT_CACHE_DIR=str(tmp_path), STRUCTJIT_TUNE="quick")
+
+
+@pytest.mark.parametrize("stage", ["compiling", "running"])
+def test_exit_while_a_daemon_thread_is_inside_a_call(cpu, stage, tmp_path):
+    code = f"""
+        import threading, time, numpy as np, structjit
+        x = np.ones((256, 4096), np.float32)
+        if "{stage}" == "running":
+            structjit.linear_recurrence(x, x)
+        def work():
+            while True:
+                structjit.linear_recurrence(x, x)
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+    """
+    assert run_code(code, STRUCTJIT_CACHE_DIR=str(tmp_path)) == ""
+
+
+def test_threads_that_openmp_has_bound_still_use_every_core(cpu):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("there is only one core")
+    code = """
+        import os, torch, structjit
+        torch.ones(1 << 20).sum()
+        before, x = set(os.listdir("/proc/self/task")), torch.empty(256, 4096).numpy()
+        structjit.linear_recurrence(x, x)
+        workers = set(os.listdir("/proc/self/task")) - before
+        print(sorted(len(os.sched_getaffinity(int(worker))) for worker in workers))
+    """
+    settings = {"STRUCTJIT_TUNE": "off"}
+    assert run_code(code, OMP_PROC_BIND="close", **settings) == run_code(code, **settings)
+
+
+def test_flushing_subnormals_holds_for_the_callers_own_calls_only(cpu):
+    code = """
+        import numpy as np, torch, structjit
+        x = np.full((256, 4096), 1e-40, np.float32)
+        for flushes in (True, False, True):
+            torch.set_flush_denormal(flushes)
+            bits = structjit.linear_recurrence(x, x).view(np.int32)[:, 1:]
+            assert ((bits == 0) == flushes).all()
+    """
+    run_code(code, STRUCTJIT_NUM_THREADS="2")
+
+
+def test_a_missing_file_is_pythons_own_error(tmp_path):
+    matrix = structjit.BlockSparse
+    for read in (matrix.load, matrix.from_matrix_market, structjit.LearnedButterfly.load):
+        with pytest.raises(FileNotFoundError, match="absent"):
+            read(tmp_path / "absent")

@@ -28,6 +28,22 @@ def test_small_known_values(arrays):
     assert (y.tolist(), final.tolist()) == ([11, 7.5, 18], 18)
 
 
+def test_a_number_as_the_coefficient(arrays):
+    for dtype in ("float16", "float32", "float64"):
+        x = arrays.random((3, 300), dtype)
+        y = linear_recurrence(x, 0.99)
+        assert y.dtype == x.dtype
+        assert_accurate(y, expected_recurrence(x, 0.99)[0])
+
+
+def test_a_complex_pole_on_real_data(arrays):
+    x, poles = arrays.random((3, 67)), arrays.random((3, 1), "complex64")
+    for c in (poles, 0.5 + 0.75j):
+        y = linear_recurrence(x, c)
+        assert y.dtype == poles.dtype
+        assert_accurate(y, expected_recurrence(x + 0j, c)[0])
+
+
 def test_chunks_carry_a_float32_state_through_16_bit_data(arrays):
     x, c = arrays.random((2, 40, 8), "float16"), arrays.random((8,), seed=1)
     state = initial = arrays.random((2, 8), seed=2)

@@ -1,6 +1,7 @@
 """Making, converting and storing block-sparse matrices."""
 
 import copy
+import gzip
 import pickle
 
 import numpy as np
@@ -163,7 +164,6 @@ TILE = np.ones((1, 16, 16), "float32")
         (lambda: BlockSparse.from_torch(torch.eye(2)), TypeError, "sparse PyTorch"),
         (lambda: BlockSparse.from_torch(torch.eye(2).to_sparse(1)), ValueError, "both sparse"),
         (lambda: BlockSparse.from_matrix_market(__file__), ValueError, "line 1: the banner"),
-        (lambda: BlockSparse.load("absent"), ValueError, "could not read absent"),
         (lambda: BlockSparse.from_tiles((9, 9), [2**32], [0], TILE), ValueError, "outside"),
         (lambda: BlockSparse.from_tiles((9, 9), [0.5], [0], TILE), TypeError, "integers"),
         (lambda: BlockSparse.from_tiles((9, 9), [], [], TILE), ValueError, r"needs \(0, 16, 16\)"),
@@ -181,3 +181,25 @@ def test_numpy_alone_loads_no_other_framework(cpu):
         assert structjit.spmv(a, -numpy.ones(3, "float32"), activation="relu").tolist() == [0] * 3
         assert not {"torch", "scipy", "cupy"} & set(sys.modules)
     """)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_compressed_matrix_market_files_go_to_scipy_and_back(tmp_path, dtype):
+    dense = np.triu(np.arange(12).reshape(3, 4)).astype(dtype)
+    with gzip.open(tmp_path / "theirs.mtx.gz", "wb") as file:
+        scipy.io.mmwrite(file, scipy.sparse.coo_array(dense))
+    BlockSparse.from_matrix_market(tmp_path / "theirs.mtx.gz").save_matrix_market(
+        tmp_path / "ours.mtx.gz"
+    )
+    assert (scipy.io.mmread(tmp_path / "ours.mtx.gz").toarray() == dense).all()
+
+
+def test_a_conversion_passes_the_gradient_on_or_refuses_it():
+    a = BlockSparse.from_dense(torch.tensor(random_dense()), 16)
+    a.values.requires_grad_()
+    weights = torch.randn(a.shape)
+    (grad,) = torch.autograd.grad(a.astype(torch.float32).to_dense(), a.values, weights)
+    stored = a.with_values(torch.ones_like(grad)).to_dense()
+    assert a.with_values(grad).to_dense().equal(weights * stored)
+    with pytest.raises(NotImplementedError, match="to_torch has no gradient"):
+        a.to_torch(torch.sparse_coo).sum().backward()

@@ -56,6 +56,11 @@ def test_products(arrays, tile, dtype):
     assert_accurate(sampled, (exact(c) @ exact(b).T) * (dense != 0))
 
 
+def test_spmv_takes_a_column_as_its_bias(arrays):
+    a, x, bias = pruned(arrays.random(SHAPE)), arrays.random(SHAPE[1:]), arrays.random((75, 1))
+    assert_accurate(spmv(a, x, bias=bias), exact(a.to_dense()) @ exact(x) + exact(bias)[:, 0])
+
+
 def test_a_column_major_operand_gives_a_column_major_result(arrays):
     a, b = pruned(arrays.random(SHAPE)), arrays.random((24, 90)).T
     c = spmm(a, b)

@@ -1,7 +1,7 @@
 """Checks of the arguments that are not floating-point arrays."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,44 @@ from structjit._imports import imported
 from structjit._places import is_instance, place_of, type_name
 
 _INT32_LIMIT = 2**31 - 1
+
+
+class FlexRule(NamedTuple):
+    """The window that stands for a FlexAttention mask's `mask_mod`, and where it was checked."""
+
+    left: int
+    right: int
+    #: 0 if the function does not read that index.
+    batch: int
+    heads: int
+    queries: int
+    keys: int
+
+    def window_for(
+        self, q: Array, k: Array, left: int, right: int, shifted: bool
+    ) -> tuple[int, int]:
+        """Narrows a call's own window. If `shifted`, its sequences have their own diagonals."""
+        needed = self.batch, self.heads, self.queries, self.keys
+        if q.ndim == 4 and k.ndim == 4:
+            given = *q.shape[:3], k.shape[2]
+            if any(n not in (0, extent) for n, extent in zip(needed, given, strict=True)):
+                raise ValueError(
+                    f"the batch, heads, queries and keys are {list(given)}, but the mask's mask_mod"
+                    f" was checked for {[n or 'any' for n in needed]}"
+                )
+        elif self.batch or self.heads:
+            raise ValueError("a packed batch cannot take a mask whose mask_mod reads b or h")
+        window = _tighter(left, self.left), _tighter(right, self.right)
+        if window != (left, right) and (shifted or (q.ndim != 4 and self.queries != self.keys)):
+            raise ValueError(
+                "key_lengths or offsets move the diagonal that the mask's mask_mod is measured"
+                " from; pass causal or window, which count from each sequence's last key"
+            )
+        return window
+
+
+def _tighter(own: int, bound: int) -> int:
+    return own if bound == -1 else bound if own == -1 else min(own, bound)
 
 
 def integer(name: str, value: Any) -> int:
@@ -23,7 +61,7 @@ def integer(name: str, value: Any) -> int:
 
 
 def window_sides(window: Any) -> tuple[int, int]:
-    if not isinstance(window, tuple | list) or len(window) != 2:
+    if not isinstance(window, (tuple, list)) or len(window) != 2:
         raise TypeError(f"window is {window!r}, but must be a pair (left, right)")
     left, right = window
     return (
@@ -43,11 +81,16 @@ def int32_array(name: str, array: Array, first: Array) -> Array:
         raise ValueError(f"{name} is on {place}, but the first argument is on {needed}")
     held = type_name(array.dtype)
     if held == "int32":
-        return array
+        # It may be byte-swapped, or a field of a record.
+        return array if place.framework == "torch" else array.astype("int32")
     if held != "int64":
         raise TypeError(f"{name} holds {held}, but must hold int32 or int64")
     # A number past 32 bits must stay out of range.
     clipped = array.clip(-_INT32_LIMIT, _INT32_LIMIT)
+    if place.framework == "cupy":
+        from structjit._cupy import CUPY
+
+        CUPY.retain_in_graph(clipped)
     return clipped.int() if place.framework == "torch" else clipped.astype("int32")
 
 
@@ -60,4 +103,4 @@ def _is_ready(array: Array, first: Array) -> bool:
         return array.dtype is torch.int32 and array.device == first.device
     # The library checks the device of CuPy's arrays.
     is_array = isinstance(array, np.ndarray) or is_instance(array, "cupy", "ndarray")
-    return is_array and array.dtype == np.int32
+    return is_array and array.dtype == np.int32 and array.strides[-1:] in ((), (4,))

@@ -6,6 +6,7 @@ from structjit._arrays import Array, ArrayT, wrong_kind
 from structjit._attention.arguments import int32_array, integer, window_sides
 from structjit._attention.mask import BlockMask
 from structjit._attention.operations import ATTENTION
+from structjit._promotion import number
 
 Window: TypeAlias = tuple[int | None, int | None]
 
@@ -100,8 +101,8 @@ def attention(
         offsets: [batch + 1] integers that make this a packed batch, in which `q`, `k` and `v` are
             [tokens, heads, d] and sequence n runs from offsets[n] up to offsets[n + 1]. A pair
             gives those of the queries and of the keys. Tokens in no sequence get 0.
-        max_length: The longest packed sequence, or a pair as for `offsets`. Tokens past it are in
-            no sequence. The default, all the tokens, is slower.
+        max_length: The longest packed sequence, or a pair as for `offsets`. It is a hint: with
+            a wrong one, or none, the call is only slower.
 
     Returns:
         out, shaped and laid out like `q`; or (out, lse) with `return_lse`. lse is float32, and is
@@ -123,6 +124,9 @@ def attention(
         max_queries, max_keys = _max_lengths(max_length, q, k)
     elif max_length is not None:
         raise ValueError("max_length is for a packed batch, but there are no offsets")
+    if mask is not None and mask._flex is not None:
+        shifted = key_lengths is not None or query_offsets is not key_offsets
+        left, right = mask._flex.window_for(q, k, left, 0 if causal else right, shifted)
 
     with_lse = (
         bool(return_lse)
@@ -143,8 +147,8 @@ def attention(
         bool(causal),
         left,
         right,
-        None if scale is None else float(scale),
-        0.0 if softcap is None else float(softcap),
+        None if scale is None else number("scale", scale),
+        0.0 if softcap is None else number("softcap", softcap),
         max_queries,
         max_keys,
         with_lse,
@@ -156,6 +160,9 @@ def local_attention(
     q: ArrayT, k: ArrayT, v: ArrayT, window_size: int, *, causal: bool = False
 ) -> ArrayT:
     """`attention` in which each query sees the keys that are at most `window_size` away."""
+    window_size = integer("window_size", window_size)
+    if window_size < 0:
+        raise ValueError(f"window_size is {window_size}, but must be at least 0")
     return attention(q, k, v, causal=causal, window=(window_size, window_size))
 
 
@@ -163,6 +170,8 @@ def block_sparse_attention(
     q: ArrayT, k: ArrayT, v: ArrayT, mask: BlockMask, *, causal: bool = False
 ) -> ArrayT:
     """`attention` with a mask."""
+    if mask is None:
+        raise wrong_kind("mask", mask, "a structjit.BlockMask")
     return attention(q, k, v, mask=mask, causal=causal)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from structjit import _native
 from structjit._arrays import Array, wrong_kind
-from structjit._attention.arguments import int32_array, integer
+from structjit._attention.arguments import FlexRule, int32_array, integer
 from structjit._attention.lists import copy_to, for_compiling, is_traced, kept_blocks
 from structjit._attention.operations import LIST_BLOCKS, MERGE_BLOCK_LISTS
 from structjit._imports import imported
@@ -30,6 +30,7 @@ class BlockMask:
     _lists: Array
     #: The shape, the block size, and whether the mask makes its calls causal.
     _layout: tuple[int, ...]
+    _flex: FlexRule | None
     _copies: dict[Place, Array]
 
     def __init__(self) -> None:
@@ -97,7 +98,8 @@ class BlockMask:
     ) -> "BlockMask":
         """Block I keeps the first `counts[..., I]` of `indices[..., I, :]`.
 
-        The mask is built where they are, and nothing waits for a GPU.
+        Every token of a listed block is kept. The mask is built where they are, and nothing waits
+        for a GPU.
 
         Args:
             counts: Integers: [batch or 1, heads or 1, I], or its last axes.
@@ -122,16 +124,22 @@ class BlockMask:
 
     @staticmethod
     def from_flex(mask: Any) -> "BlockMask":
-        """The partial and the full blocks of FlexAttention's BlockMask, which must be square.
+        """FlexAttention's BlockMask, whose blocks must be square.
 
-        Its `mask_mod` is not run. So every token of a partial block is kept, unless the call's
-        `causal` or `window` drops it.
+        Its `mask_mod` is run now, on the partial blocks, which waits for a GPU. Inside the kept
+        blocks it must be causal, a window, or hide nothing. Any other is an error.
         """
         if not hasattr(mask, "kv_num_blocks"):
             raise wrong_kind("mask", mask, "FlexAttention's BlockMask")
+        from structjit._attention import flex
+
         queries, block = mask.BLOCK_SIZE
         if queries != block:
             raise ValueError(f"the mask's blocks are {queries} by {block}, but must be square")
+        if not flex.keeps_whole_blocks(mask):
+            keep, rule = imported("torch").compiler.disable(flex.read)(mask)
+            blocks = BlockMask.from_blocks(keep, block)
+            return _make(blocks._lists, blocks._layout, rule)
         full = None
         if mask.full_kv_num_blocks is not None:
             full = mask.full_kv_num_blocks, mask.full_kv_indices
@@ -152,7 +160,7 @@ class BlockMask:
     def to(self, device: Any) -> "BlockMask":
         """The mask on a device. Compiled code copies one that is elsewhere on every call."""
         place = choose_place(place_of(self._lists), device)
-        return _make(copy_to(self._lists, place), self._layout)
+        return _make(copy_to(self._lists, place), self._layout, self._flex)
 
     def to_blocks(self) -> NDArray[np.bool_]:
         """Which blocks are kept, as a NumPy array of the mask's shape."""
@@ -163,7 +171,11 @@ class BlockMask:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The form of the lists may change in any release, so they are made again, on the host.
-        return unpickle_mask, (self.to_blocks(), *self._layout[4:])
+        return unpickle_mask, (
+            self.to_blocks(),
+            *self._layout[4:],
+            self._flex and tuple(self._flex),
+        )
 
     def __deepcopy__(self, memo: object) -> "BlockMask":
         return self
@@ -180,15 +192,17 @@ class BlockMask:
         return lists
 
 
-def unpickle_mask(keep: NDArray[np.bool_], block: int, causal: int) -> BlockMask:
+def unpickle_mask(
+    keep: NDArray[np.bool_], block: int, causal: int, flex: tuple[int, ...] | None = None
+) -> BlockMask:
     """Pickles name this function."""
     lists, layout = _native.pack_blocks(keep, block)
-    return _make(lists, (*layout[:-1], causal))
+    return _make(lists, (*layout[:-1], causal), FlexRule(*flex) if flex else None)
 
 
-def _make(lists: Array, layout: Sequence[int]) -> BlockMask:
+def _make(lists: Array, layout: Sequence[int], flex: FlexRule | None = None) -> BlockMask:
     mask = object.__new__(BlockMask)
-    mask._lists, mask._copies = for_compiling(lists), {}
+    mask._lists, mask._flex, mask._copies = for_compiling(lists), flex, {}
     # Under torch.jit.trace an extent is a tensor.
     mask._layout = tuple(integer("an extent", number) for number in layout)
     return mask

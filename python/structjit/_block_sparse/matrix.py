@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from structjit._arrays import Array, ArrayT
 from structjit._block_sparse import interop
-from structjit._block_sparse.pattern import Pattern, make_pattern
+from structjit._block_sparse.pattern import Coordinates, Pattern, make_pattern
 from structjit._block_sparse.values import TILE_TYPES, flat, from_bytes, readable, tile_type
 from structjit._native import HostMatrix, SparseGoal, SparseReport
 from structjit._places import HOST, Place, choose_place, move, place_of, type_name
@@ -25,9 +25,9 @@ class BlockSparse:
     """A matrix of square tiles, most of which are absent. Make one with a `from_` method or `load`.
 
     Its pattern never changes. Its `values` are an ordinary array, which may be changed in place
-    and, in PyTorch, may require a gradient. Conversions go through host memory and are not
-    differentiable. They add the entries of one position in float64, round once, and refuse a value
-    that overflows. They share these arguments:
+    and, in PyTorch, may require a gradient. Conversions go through host memory, and only `to`,
+    `astype` and `to_dense` are differentiable. They add the entries of one position in float64,
+    round once, and refuse a value that overflows. They share these arguments:
 
     Args:
         tile: 16, 32, 64 or 128; 1 for scattered entries; or "auto" for the size that is expected
@@ -42,7 +42,9 @@ class BlockSparse:
     # Otherwise NumPy takes the matrix for a scalar in `array @ matrix`, and blames its shape.
     __array_ufunc__ = None
 
-    def __init__(self, pattern: Pattern, values: Array, schedule: Array | None = None) -> None:
+    def __init__(
+        self, pattern: Pattern | Coordinates, values: Array, schedule: Array | None = None
+    ) -> None:
         self._pattern = pattern
         self._values = values
         self._schedule = pattern.schedule_for(values) if schedule is None else schedule
@@ -160,17 +162,16 @@ class BlockSparse:
     @property
     def block_rows(self) -> NDArray[np.int32]:
         """A copy of each stored tile's row in the grid."""
-        return self._pattern.native.block_rows()
+        return self._pattern.current().native.block_rows()
 
     @property
     def block_columns(self) -> NDArray[np.int32]:
-        return self._pattern.native.block_columns()
+        return self._pattern.current().native.block_columns()
 
     def with_values(self, values: Array) -> "BlockSparse":
         """The same pattern with other values, which are not copied. It can be compiled."""
         _check_values(self._pattern, values)
-        same_place = place_of(values) == place_of(self._schedule)
-        return BlockSparse(self._pattern, values, self._schedule if same_place else None)
+        return BlockSparse(self._pattern, values, self._schedule_for(values))
 
     def to(self, device: Any) -> "BlockSparse":
         """The matrix on "cpu", "cuda" or "cuda:N". It shares the values if they are there already.
@@ -184,10 +185,15 @@ class BlockSparse:
     def astype(self, dtype: Any) -> "BlockSparse":
         """A copy with the same pattern. A value that overflows the new type is an error."""
         place = choose_place(place_of(self._values), dtype=dtype)
-        return _placed(self._on_host().astype(tile_type(dtype)), place, self._pattern)
+        result = _placed(self._on_host().astype(tile_type(dtype)), place, self._pattern.current())
+        if self._has_derivative():
+            return result.with_values(self._values.to(result.dtype, copy=True))
+        return result
 
     def to_dense(self) -> Array:
         """An array of the same kind as `values`, on their device."""
+        if self._has_derivative():
+            return self._scatter_tiles()
         matrix = self._on_host()
         data = np.zeros(math.prod(self.shape) * self.dtype.itemsize, np.uint8)
         matrix.write_dense(data)
@@ -195,7 +201,7 @@ class BlockSparse:
 
     def to_scipy(self, format: str = "csr") -> Any:
         """A float32 sparse array. Zeros are left out, unless the format's blocks are the tiles."""
-        return interop.write_scipy(self._on_host(), self._pattern, format)
+        return interop.write_scipy(self._on_host(), self._pattern.current(), format)
 
     def to_torch(self, layout: Any = None) -> Any:
         """A `torch.sparse_csr` (the default), `sparse_coo` or `sparse_bsr` tensor."""
@@ -203,7 +209,12 @@ class BlockSparse:
 
         place = choose_place(place_of(self._values), torch.device(self.device))
         layout = torch.sparse_csr if layout is None else layout
-        return interop.write_torch(self._on_host(), self._pattern, layout, place)
+        result = interop.write_torch(self._on_host(), self._pattern.current(), layout, place)
+        if not self._has_derivative():
+            return result
+        from structjit._torch.operators import without_gradient
+
+        return without_gradient("to_torch", self._values, result)
 
     def save(self, path: Path) -> None:
         """Replaces the file in one step, or leaves it as it was."""
@@ -231,11 +242,31 @@ class BlockSparse:
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockSparse, (self._pattern, self._values)
 
+    def _schedule_for(self, array: Array) -> Array | None:
+        if self._schedule is not None and place_of(array) == place_of(self._schedule):
+            return self._schedule
+        return self._pattern.schedule_for(array)
+
+    def _has_derivative(self) -> bool:
+        if place_of(self._values).framework != "torch":
+            return False
+        import structjit._torch
+
+        return structjit._torch.carries_derivative(self._values)
+
+    def _scatter_tiles(self) -> Array:
+        """`to_dense`, by operators that autograd follows."""
+        (rows, columns), tile, place = self.shape, self.tile, place_of(self._values)
+        grid = self._values.new_zeros(math.ceil(rows / tile), math.ceil(columns / tile), tile, tile)
+        where = move(self.block_rows, place), move(self.block_columns, place)
+        padded = grid.index_put(where, self._values).transpose(1, 2).flatten(2).flatten(0, 1)
+        return padded[:rows, :columns].contiguous()
+
     def _on_host(self) -> HostMatrix:
-        return HostMatrix.from_tiles(self._pattern.native, flat(self._values, "values"))
+        return HostMatrix.from_tiles(self._pattern.current().native, flat(self._values, "values"))
 
 
-def _check_values(pattern: Pattern, values: Array) -> None:
+def _check_values(pattern: Pattern | Coordinates, values: Array) -> None:
     place_of(values, "values")
     if tuple(values.shape) != pattern.values_shape:
         raise ValueError(

@@ -4,64 +4,88 @@ from collections.abc import Sequence
 from typing import Any
 
 from structjit import _native
-from structjit._arrays import Array, Framework
+from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Gradient, Operation, autocast_down
 
+# A schedule and its summary, or else a layer's buffers and the first four numbers of a summary.
+_PATTERN = (
+    "Tensor? schedule, Tensor? block_rows, Tensor? block_columns, Tensor? shape, SymInt[] summary"
+)
+_INDEX_ARRAYS = ("schedule", "block_rows", "block_columns", "shape")
 
-def _spmm(
+
+def activate(tensor: ArrayT, activation: str) -> ArrayT:
+    from torch.nn import functional
+
+    options = {"approximate": "tanh"} if activation == "gelu" else {}
+    result: ArrayT = getattr(functional, activation)(tensor, **options)
+    return result
+
+
+def _scheduled(
     framework: Framework,
-    b: Array,
-    values: Array,
-    bias: Array | None,
-    schedule: Array,
+    dense: Array,
+    schedule: Array | None,
+    block_rows: Array,
+    block_columns: Array,
+    shape: Array | None,
     summary: Sequence[int],
-    transpose: bool,
-    activation: str,
-    route: str,
-    stream_k: bool | None,
-) -> Array:
-    rows = summary[1 if transpose else 0]
+) -> tuple[Any, ...]:
+    """The schedule, its summary, and the coordinates that a graph's replay checks it against."""
+    if schedule is not None or not framework.has_values:
+        return schedule, summary, None, None
+    import torch
+
+    from structjit._block_sparse.coordinates import read_pattern
+
+    pattern = read_pattern(summary, block_rows, block_columns, shape)
+    schedule = pattern.schedule_for(dense)
+    if block_rows.is_cuda and torch.cuda.is_current_stream_capturing():
+        _native.retain_in_graph(framework.stream(dense), (schedule, block_rows, block_columns))
+        return (
+            schedule,
+            pattern.summary,
+            *(c.int().contiguous() for c in (block_rows, block_columns)),
+        )
+    return schedule, pattern.summary, None, None
+
+
+def _spmm(framework: Framework, b: Array, values: Array, bias: Array | None, *rest: Any) -> Array:
+    pattern, options = rest[:5], rest[5:]
+    rows = pattern[-1][1 if options[0] else 0]
     # The library explains what is wrong with a tensor of another rank.
     c = framework.empty_matrix_like(b, rows) if b.ndim == 2 else framework.empty(b, (rows,))
-    framework.launch(
-        _native.spmm,
-        (b, values, bias),
-        (c,),
-        schedule,
-        summary,
-        transpose,
-        activation,
-        route,
-        stream_k,
-    )
+    scheduled = _scheduled(framework, b, *pattern)
+    framework.launch(_native.spmm, (b, values, bias), (c,), *scheduled, *options)
     return c
 
 
 def _save_spmm(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-    b, values, bias, schedule, ctx.summary, ctx.transpose, ctx.activation, *ctx.options = inputs
-    ctx.save_for_backward(b, values, bias, schedule)
+    ctx.summary, ctx.transpose, ctx.activation, *ctx.options = inputs[7:]
+    ctx.save_for_backward(*inputs[:7])
 
 
 def _differentiate_spmm(ctx: Any, grad: Array) -> tuple[Array | None, ...]:
+    b, values, bias, *indices = ctx.saved_tensors
+    pattern = *indices, ctx.summary
     if ctx.activation != "none":
-        raise NotImplementedError(
-            "a fused activation has no gradient, and none was needed when spmm was called"
-        )
-    b, values, bias, schedule = ctx.saved_tensors
+        # The call could not tell that a gradient would be needed, as in an exported program.
+        import torch
+
+        product = SPMM.call(b, values, bias, *pattern, ctx.transpose, "none", *ctx.options)
+        (grad,) = torch.func.vjp(lambda z: activate(z, ctx.activation), product)[1](grad)
     grad_b = grad_values = grad_bias = None
     if ctx.needs_input_grad[0]:
-        grad_b = SPMM.call(
-            grad, values, None, schedule, ctx.summary, not ctx.transpose, "none", *ctx.options
-        )
+        grad_b = SPMM.call(grad, values, None, *pattern, not ctx.transpose, "none", *ctx.options)
     if ctx.needs_input_grad[1]:
         left, right = (b, grad) if ctx.transpose else (grad, b)
-        grad_values = SAMPLED_PRODUCT.call(left, right, schedule, ctx.summary)
+        grad_values = SAMPLED_PRODUCT.call(left, right, *pattern)
     if ctx.needs_input_grad[2]:
         shape = (1,) * (grad.ndim - bias.ndim) + tuple(bias.shape)
         axes = [axis for axis, extent in enumerate(shape) if extent == 1]
         sums = grad.sum(axes, dtype=bias.dtype) if axes else grad.to(bias.dtype)
         grad_bias = sums.reshape(bias.shape)
-    return grad_b, grad_values, grad_bias, *[None] * 6
+    return grad_b, grad_values, grad_bias, *[None] * 9
 
 
 def _autocast_spmm(dtype: Any, b: Array, values: Array, bias: Array, *rest: Any) -> tuple[Any, ...]:
@@ -70,32 +94,30 @@ def _autocast_spmm(dtype: Any, b: Array, values: Array, bias: Array, *rest: Any)
     return autocast_down(b, dtype), autocast_down(values, dtype), bias, *rest
 
 
-def _sampled_product(
-    framework: Framework, left: Array, right: Array, schedule: Array, summary: Sequence[int]
-) -> Array:
-    tile, tiles = summary[2:4]
+def _sampled_product(framework: Framework, left: Array, right: Array, *pattern: Any) -> Array:
+    tile, tiles = pattern[-1][2:4]
     values = framework.empty(left, (tiles, tile, tile))
-    framework.launch(_native.sampled_product, (left, right), (values,), schedule, summary)
+    scheduled = _scheduled(framework, left, *pattern)
+    framework.launch(_native.sampled_product, (left, right), (values,), *scheduled)
     return values
 
 
 def _save_sampled(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-    left, right, schedule, ctx.summary = inputs
-    ctx.save_for_backward(left, right, schedule)
+    *tensors, ctx.summary = inputs
+    ctx.save_for_backward(*tensors)
 
 
 def _differentiate_sampled(ctx: Any, grad: Array) -> tuple[Array | None, ...]:
-    left, right, schedule = ctx.saved_tensors
+    left, right, *indices = ctx.saved_tensors
 
     def times(dense: Array, transpose: bool) -> Array:
-        return SPMM.call(dense, grad, None, schedule, ctx.summary, transpose, "none", "tiles", None)
+        return SPMM.call(dense, grad, None, *indices, ctx.summary, transpose, "none", "tiles", None)
 
     for_left, for_right = ctx.needs_input_grad[:2]
     return (
         times(right, False) if for_left else None,
         times(left, True) if for_right else None,
-        None,
-        None,
+        *[None] * 5,
     )
 
 
@@ -104,17 +126,17 @@ def _autocast_sampled(dtype: Any, left: Array, right: Array, *rest: Any) -> tupl
 
 
 SPMM = Operation(
-    "spmm(Tensor b, Tensor values, Tensor? bias, Tensor schedule, SymInt[] summary, bool transpose,"
-    " str activation, str route, bool? stream_k) -> Tensor",
+    f"spmm(Tensor b, Tensor values, Tensor? bias, {_PATTERN}, bool transpose, str activation,"
+    " str route, bool? stream_k) -> Tensor",
     _spmm,
     Gradient(_save_spmm, _differentiate_spmm),
     _autocast_spmm,
-    own_arrays=("schedule",),
+    own_arrays=_INDEX_ARRAYS,
 )
 SAMPLED_PRODUCT = Operation(
-    "sampled_product(Tensor left, Tensor right, Tensor schedule, SymInt[] summary) -> Tensor",
+    f"sampled_product(Tensor left, Tensor right, {_PATTERN}) -> Tensor",
     _sampled_product,
     Gradient(_save_sampled, _differentiate_sampled),
     _autocast_sampled,
-    own_arrays=("schedule",),
+    own_arrays=_INDEX_ARRAYS,
 )

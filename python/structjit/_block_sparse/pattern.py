@@ -13,7 +13,7 @@ from structjit._places import move, place_of, usable_in_training
 
 
 class Pattern:
-    """It is immutable, so matrices and layers share it."""
+    """It is immutable, so matrices share it."""
 
     def __init__(self, native: _native.SparsePattern) -> None:
         self.native = native
@@ -28,6 +28,13 @@ class Pattern:
         coordinates = self.native.block_rows(), self.native.block_columns()
         return make_pattern, (self.shape, self.tile, *coordinates, self.native.counts())
 
+    def current(self) -> "Pattern":
+        return self
+
+    def operands(self, schedule: Array) -> tuple[Any, ...]:
+        """What the operations take for a pattern."""
+        return schedule, None, None, None, self.summary
+
     def schedule_for(self, array: Array) -> Array:
         """The schedule in the array's framework, and on its device."""
         place = place_of(array)
@@ -35,6 +42,30 @@ class Pattern:
             with usable_in_training(place.framework):
                 self._schedules[place] = move(self.native.schedule(), place)
         return self._schedules[place]
+
+
+class Coordinates:
+    """A layer's pattern: whatever its buffers hold when a product runs."""
+
+    def __init__(self, extents: tuple[int, int, int, int], *tensors: Array) -> None:
+        """`extents` are the rows, columns, tile and tiles. `tensors` are as in `read_pattern`."""
+        self._extents, self._tensors = extents, tensors
+        self.shape, self.tile = extents[:2], extents[2]
+        self.values_shape = extents[3], self.tile, self.tile
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.current().__reduce__()
+
+    def current(self) -> Pattern:
+        from structjit._block_sparse.coordinates import read_pattern
+
+        return read_pattern(self._extents, *self._tensors)
+
+    def operands(self, schedule: None) -> tuple[Any, ...]:
+        return None, *self._tensors, self._extents
+
+    def schedule_for(self, array: Array) -> None:
+        """The operations find it themselves."""
 
 
 def make_pattern(

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from structjit._arrays import Array, ArrayT, wrong_kind
 from structjit._block_sparse.matrix import BlockSparse
-from structjit._block_sparse.operations import SAMPLED_PRODUCT, SPMM
+from structjit._block_sparse.operations import SAMPLED_PRODUCT, SPMM, activate
 from structjit._places import move, place_of
 
 Activation: TypeAlias = Literal["relu", "gelu", "silu", "tanh", "sigmoid"]
@@ -47,21 +47,25 @@ def spmm(
         raise wrong_kind("a", a, "a structjit.BlockSparse")
     if stream_k is not None and not isinstance(stream_k, bool):
         raise wrong_kind("stream_k", stream_k, "True, False or None")
+    if getattr(b, "ndim", 0) == 1 and getattr(bias, "shape", ())[1:] == (1,):
+        column: Array = bias
+        bias = column[:, 0]
     fused = activation
     if activation is not None:
         check_activation(activation)
         if _needs_gradient(b, a._values, bias):
             fused = None
-    options = a._pattern.summary, bool(transpose), fused or "none", route, stream_k
+    options = bool(transpose), fused or "none", route, stream_k
     result: ArrayT
     try:
-        result = SPMM.call(b, a._values, bias, a._schedule, *options)
+        result = SPMM.call(b, a._values, bias, *a._pattern.operands(a._schedule), *options)
     except (TypeError, ValueError):
         # Looking for a matrix that is elsewhere only now keeps it out of every other call's time.
         if place_of(a._values) == place_of(b, "b"):
             raise
-        result = SPMM.call(b, _brought_to(b, a), bias, a._pattern.schedule_for(b), *options)
-    return result if activation is None or fused else _activate(result, activation)
+        pattern = a._pattern.operands(a._schedule_for(b))
+        result = SPMM.call(b, _brought_to(b, a), bias, *pattern, *options)
+    return result if activation is None or fused else activate(result, activation)
 
 
 def spmv(
@@ -91,9 +95,9 @@ def sampled_product(a: BlockSparse, left: ArrayT, right: ArrayT) -> ArrayT:
     """
     if not isinstance(a, BlockSparse):
         raise wrong_kind("a", a, "a structjit.BlockSparse")
-    same_place = place_of(left, "left") == place_of(a._schedule)
-    schedule = a._schedule if same_place else a._pattern.schedule_for(left)
-    result: ArrayT = SAMPLED_PRODUCT.call(left, right, schedule, a._pattern.summary)
+    place_of(left, "left")
+    pattern = a._pattern.operands(a._schedule_for(left))
+    result: ArrayT = SAMPLED_PRODUCT.call(left, right, *pattern)
     return result
 
 
@@ -111,14 +115,6 @@ def _needs_gradient(b: Array, values: Array, bias: Array | None) -> bool:
 
     others = getattr(values, "requires_grad", False) or getattr(bias, "requires_grad", False)
     return torch.is_grad_enabled() and bool(b.requires_grad or others)
-
-
-def _activate(tensor: ArrayT, activation: str) -> ArrayT:
-    from torch.nn import functional
-
-    options = {"approximate": "tanh"} if activation == "gelu" else {}
-    result: ArrayT = getattr(functional, activation)(tensor, **options)
-    return result
 
 
 def _brought_to(dense: Array, a: BlockSparse) -> Array:

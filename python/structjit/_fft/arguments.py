@@ -7,20 +7,12 @@ from typing import Any
 import numpy as np
 
 from structjit._arrays import Array, wrong_kind
-from structjit._imports import imported
-
-
-def namespace_of(array: Array) -> Any:
-    """NumPy, PyTorch or CuPy."""
-    torch = imported("torch")
-    if torch is not None and isinstance(array, torch.Tensor):
-        return torch
-    cupy = imported("cupy")
-    return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
+from structjit._places import is_instance, namespace_of
+from structjit._promotion import as_type, kind_of
 
 
 def as_array(name: str, value: Array) -> Array:
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, (list, tuple, range)):
         return np.asarray(value)
     if not hasattr(value, "dtype"):
         raise wrong_kind(name, value, "a NumPy, PyTorch or CuPy array")
@@ -28,25 +20,16 @@ def as_array(name: str, value: Array) -> Array:
 
 
 def _is_tensor(array: Array) -> bool:
-    torch = imported("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
-
-
-def _kind_of(array: Array) -> str:
-    """NumPy's letter for the kind of element."""
-    dtype = array.dtype
-    if hasattr(dtype, "kind"):
-        return str(dtype.kind)
-    return "c" if dtype.is_complex else "f" if dtype.is_floating_point else "i"
+    return is_instance(array, "torch", "Tensor")
 
 
 def is_complex(array: Array) -> bool:
-    return _kind_of(array) == "c"
+    return kind_of(array.dtype) == "c"
 
 
 def precise_type(array: Array, complex: bool) -> str:
     """The name of the type to compute in: single precision for 16 bits, and double for integers."""
-    kind = _kind_of(array)
+    kind = kind_of(array.dtype)
     part_bytes = array.dtype.itemsize // (2 if kind == "c" else 1)
     if kind not in "biufc" or part_bytes > 8:
         raise TypeError(f"the array holds {array.dtype}, but must hold numbers of up to 64 bits")
@@ -60,7 +43,8 @@ def converted(array: Array, dtype: str, like: Array) -> Array:
     namespace = namespace_of(like)
     if _is_tensor(like):
         tensor = array if _is_tensor(array) else namespace.as_tensor(array)
-        return tensor.to(like.device, getattr(namespace, dtype))
+        tensor = as_type(tensor, dtype)
+        return tensor if tensor.device == like.device else tensor.to(like.device)
     if namespace is np:
         return np.asanyarray(array, dtype)
     with like.device:
@@ -69,7 +53,7 @@ def converted(array: Array, dtype: str, like: Array) -> Array:
 
 def promoted(array: Array, complex: bool) -> Array:
     sizes = (8, 16) if complex else (4, 8)
-    is_precise = _kind_of(array) == ("c" if complex else "f") and array.dtype.itemsize in sizes
+    is_precise = kind_of(array.dtype) == ("c" if complex else "f") and array.dtype.itemsize in sizes
     if is_precise and _is_tensor(array):
         return array
     return converted(array, precise_type(array, complex), array)
@@ -102,3 +86,8 @@ def choice(name: str, value: object, choices: Sequence[object]) -> int:
     if value not in choices:
         raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
     return choices.index(value)
+
+
+def autocast_up(dtype: Any, x: Array, *options: Any) -> tuple[Any, ...]:
+    """An exported program has lost the call's own promotion, if its example needed none."""
+    return x.float() if x.dtype.itemsize == 2 else x, *options

@@ -11,6 +11,7 @@ from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import (
     as_array,
+    autocast_up,
     checked_axis,
     choice,
     from_parts,
@@ -161,4 +162,5 @@ _TRANSFORM: Operation = Operation(
     " SymInt n, int norm, bool orthogonalize) -> Tensor",
     _transform,
     Gradient(_save, _differentiate),
+    autocast_up,
 )

@@ -11,17 +11,19 @@ from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import (
     as_array,
+    autocast_up,
     checked_axis,
     choice,
     converted,
     is_complex,
-    namespace_of,
     precise_type,
     promoted,
     with_extent,
 )
 from structjit._fft.windows import COSINE_WINDOWS, make_window
 from structjit._operation import Gradient, Operation
+from structjit._places import namespace_of
+from structjit._promotion import number
 
 _USUAL_SEGMENT = 256
 _LONGEST = 2**24
@@ -64,6 +66,7 @@ def welch(
             strides. After a bit reversal, it takes the place of the unnormalised FFT. Like a
             window, it is converted to the kind, device and precision of `x`.
     """
+    fs = number("fs", fs)
     signal = as_array("x", x)
     signal = promoted(signal, is_complex(signal))
     axis = checked_axis(signal, axis)
@@ -82,7 +85,7 @@ def welch(
         signal,
         weights,
         twiddle,
-        float(fs),
+        fs,
         named,
         nperseg,
         _samples("noverlap", noverlap, nperseg // 2),
@@ -93,13 +96,13 @@ def welch(
         axis,
         choice("average", average, ("mean", "median")),
     )
-    return _frequencies(signal, nfft, float(fs), one_sided), power
+    return _frequencies(signal, nfft, fs, one_sided), power
 
 
 def _samples(name: str, count: Any, default: int) -> int:
     if count is None:
         return default
-    if not isinstance(count, float | np.floating):
+    if not isinstance(count, (float, np.floating)):
         return operator.index(count)
     if not math.isfinite(count):
         raise ValueError(f"{name} is {count}, but must be a number of samples")
@@ -123,7 +126,8 @@ def _window_of(window: Any, nperseg: float | None, length: int) -> tuple[int, Ar
     name = name.removesuffix("_periodic")
     if name in COSINE_WINDOWS and not parameters:
         return COSINE_WINDOWS.index(name), None, nperseg
-    return 0, make_window(name, tuple(parameters), nperseg), nperseg
+    numbers = tuple(number("the window's parameter", value) for value in parameters)
+    return 0, make_window(name, numbers, nperseg), nperseg
 
 
 def _frequencies(like: Array, nfft: int, fs: float, one_sided: bool) -> Array:
@@ -173,6 +177,7 @@ _FORWARD = Operation(
     f"welch(Tensor x, Tensor? window, Tensor? twiddle, {_OPTIONS}) -> Tensor",
     _forward,
     Gradient(_save, _differentiate),
+    autocast_up,
 )
 _BACKWARD = Operation(
     f"welch_backward(Tensor x, Tensor? window, Tensor? twiddle, Tensor grad_power, {_OPTIONS})"

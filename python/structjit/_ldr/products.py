@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from structjit._arrays import Array, ArrayT, wrong_kind
 from structjit._ldr.operations import KRYLOV, LDR
+from structjit._promotion import number
 
 
 def krylov_multiply(subdiag: ArrayT, v: ArrayT, w: ArrayT) -> ArrayT:
@@ -32,13 +33,13 @@ def krylov_transpose_multiply(subdiag: ArrayT, v: ArrayT, u: ArrayT) -> ArrayT:
 
 def toeplitz_krylov_multiply(v: ArrayT, w: ArrayT, f: float = 0.0) -> ArrayT:
     """As `krylov_multiply`, for a subdiagonal of ones and A[0, n - 1] = f, in O(n log(n)) time."""
-    result: ArrayT = KRYLOV.call(v, w, None, float(f), False)
+    result: ArrayT = KRYLOV.call(v, w, None, number("f", f), False)
     return result
 
 
 def toeplitz_krylov_transpose_multiply(v: ArrayT, u: ArrayT, f: float = 0.0) -> ArrayT:
     """The adjoint of `toeplitz_krylov_multiply`, with the shapes of `krylov_transpose_multiply`."""
-    result: ArrayT = KRYLOV.call(v, u, None, float(f), True)
+    result: ArrayT = KRYLOV.call(v, u, None, number("f", f), True)
     return result
 
 
@@ -75,5 +76,6 @@ def ldr_multiply(
     reverse: bool = False,
 ) -> ArrayT:
     """Computes the sum over i of Kr(a, g[i]) @ Kr(b, h[i]).T @ x, perhaps reversed, plus bias."""
-    result: ArrayT = LDR.call(x, g, h, bias, *a[:-1], *b[:-1], a.corner, b.corner, reverse)
+    (*bands_a, corner_a), (*bands_b, corner_b) = a, b
+    result: ArrayT = LDR.call(x, g, h, bias, *bands_a, *bands_b, corner_a, corner_b, reverse)
     return result

@@ -6,6 +6,7 @@ import torch
 from torch import strided
 from torch._C import (
     _are_functorch_transforms_active,
+    _has_storage,
     _is_any_autocast_enabled,
     _is_torch_function_mode_enabled,
     _is_tracing,
@@ -16,7 +17,7 @@ from torch.compiler import is_compiling
 
 from structjit._operation import OPERATIONS, Operation
 from structjit._torch.operators import Operator
-from structjit._torch.tensors import DTYPES, TORCH
+from structjit._torch.tensors import DTYPES, TORCH, check_storage
 
 _OPERATORS = {operation.name: Operator(operation) for operation in OPERATIONS}
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -24,24 +25,23 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 def call(operation: Operation, arguments: tuple[Any, ...]) -> Any:
     """Runs an operation on tensors, by the shortest way that loses nothing."""
+    # Transforms, modes and tracers expect to see every operator.
+    if is_traced() or forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
+        return _dispatch(operation, arguments)
     if _is_any_autocast_enabled():
         arguments = _autocast(operation, arguments)
-    if is_compiling():
-        return _dispatch(operation, arguments)
-    if _are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return _OPERATORS[operation.name].transformable.apply(*arguments)
-    # Modes and tracers expect to see every operator.
-    if _len_torch_dispatch_stack() or _is_torch_function_mode_enabled() or _is_tracing():
-        return _dispatch(operation, arguments)
 
     requires_grad = False
-    for index, _, optional in operation.arrays:
+    for index, name, optional in operation.arrays:
         tensor = arguments[index]
         if tensor is None and optional:
             continue
         if type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or tensor.is_conj():
             return _dispatch(operation, arguments)
         requires_grad |= tensor.requires_grad
+        # The library refuses a freed tensor's null pointer, but cannot tell one with an offset.
+        if tensor.layout is strided and tensor.storage_offset():
+            check_storage(name, tensor)
     try:
         if requires_grad and torch.is_grad_enabled():
             return _OPERATORS[operation.name].eager.apply(*arguments)
@@ -84,4 +84,17 @@ def _has_plain_memory(tensor: torch.Tensor) -> bool:
         and (tensor.is_cuda or tensor.is_cpu)
         and tensor.layout is strided
         and not (tensor.is_nested or tensor._is_zerotensor())
+        and _has_storage(tensor)
+    )
+
+
+def carries_derivative(tensor: torch.Tensor) -> bool:
+    """Whether autograd or torch.func follows it, so that taking its value would cut the chain."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    if is_compiling():
+        return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return (
+        torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or forward_ad.unpack_dual(tensor).tangent is not None
     )

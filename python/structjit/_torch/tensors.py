@@ -22,6 +22,16 @@ DTYPES = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
 _native.add_reader(Tensor, _C._to_dlpack, getattr(Tensor, "__dlpack_c_exchange_api__", None))
 
 
+def check_storage(name: str, tensor: Tensor) -> None:
+    """FSDP, for one, frees the storage of tensors that live on."""
+    if torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
+        return
+    if not _C._has_storage(tensor) or _C._functorch.is_functorch_wrapped_tensor(tensor):
+        return
+    if tensor.untyped_storage().nbytes() == 0 < tensor.numel() and not tensor._is_zerotensor():
+        raise ValueError(f"{name} has shape {list(tensor.shape)}, but its storage was freed")
+
+
 class Torch(Framework):
     def admit(self, name: str, array: object, first: Tensor) -> Tensor:
         """Lazy conjugates and negations are left to the dispatcher, which resolves them."""
@@ -37,6 +47,7 @@ class Torch(Framework):
             )
         if not (array.is_cuda or array.is_cpu or array.is_meta):
             raise ValueError(f"{name} is on {array.device}, but must be on cpu or cuda")
+        check_storage(name, array)
         return array
 
     def empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
@@ -70,9 +81,16 @@ class Torch(Framework):
                 return None
             raise
 
+    def cached_bytes(self, gpu: int) -> int:
+        if gpu == CPU:
+            return 0
+        return torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+
 
 class FakeTorch(Torch):
     """Fake and meta tensors, which have a shape and strides but no values."""
+
+    has_values = False
 
     def launch(self, call: Callable[..., None], *arguments: Any) -> None:
         pass

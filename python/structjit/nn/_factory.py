@@ -25,8 +25,10 @@ def make_linear(
         out_features: The size of the output's.
         bias: Whether to add one.
         options: For `MonarchLinear` and `BlockdiagLinear`, such as `nblocks`. The other kinds
-            ignore them.
+            take none.
     """
+    if options and kind in ("dense", "butterfly", "circulant"):
+        raise TypeError(f"a {kind} layer has no option {', '.join(options)}")
     options.setdefault("nblocks", min(_USUAL_BLOCKS, in_features, out_features))
     match kind:
         case "dense":

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from structjit._fft.convolution import fftconv
+from structjit._promotion import number
 
 
 class HyenaFilter(nn.Module):
@@ -24,7 +25,7 @@ class HyenaFilter(nn.Module):
         seq_len: The most taps.
         lr: The rate of the causal filter's network.
         lr_pos_emb: That of the embedding. With 0 it is a buffer.
-        dropout: It has no effect, as in torch-structured.
+        dropout: It must be 0, since torch-structured's layer never applies it.
         w: The sines' frequencies start at this.
         w_mod: A fixed factor on them.
         wd: The weight decay of the causal filter's network.
@@ -69,6 +70,10 @@ class HyenaFilter(nn.Module):
         super().__init__()
         if emb_dim < 3 or emb_dim % 2 == 0:
             raise ValueError(f"emb_dim is {emb_dim}, but must be odd and at least 3")
+        if dropout != 0:
+            raise ValueError(
+                f"dropout is {dropout}, but the layer has none; apply it to the result"
+            )
         positive = {"d_model": d_model, "order": order, "seq_len": seq_len, "target": target}
         positive |= {"fast_decay_pct": fast_decay_pct, "slow_decay_pct": slow_decay_pct}
         for name, value in positive.items():
@@ -80,7 +85,8 @@ class HyenaFilter(nn.Module):
 
         self.bias = nn.Parameter(torch.randn(d_model))
         self.pos_emb = _Positions(emb_dim, seq_len, lr_pos_emb)
-        sine = _Sine(order, w, w_mod)  # One set of frequencies serves every layer of both networks.
+        # One set of frequencies serves every layer of both networks.
+        sine = _Sine(order, number("w", w), w_mod)
         widths = [emb_dim, *[order] * (1 + num_inner_mlps)]
         self.implicit_filter = _network(widths[:1] if linear_mixer else widths, sine, d_model)
         if bidirectional:
@@ -115,10 +121,13 @@ class HyenaFilter(nn.Module):
             k_fwd: Taps to use instead, as [channels, taps] or [1, channels, taps]. That is the
                 transpose of what `filter` gives.
             k_rev: The same for `filter_rev`.
-            bias: One value for each channel, in place of the layer's own.
+            bias: One value for each channel, in place of the layer's own. Hyena's operator always
+                passes it, so it is switched off, like those, by the layer's `bias=False`.
         """
         if x.ndim != 3 or (k_fwd is None and x.shape[1] != self.d_model):
             raise ValueError(f"x has shape {list(x.shape)}, but needs [batch, {self.d_model}, L]")
+        if k_rev is not None and not self.bidirectional:
+            raise ValueError("k_rev is given, but the layer is not bidirectional")
         length = x.shape[-1]
         count = length if L is None else L
         causal = _by_channel("k_fwd", self.filter(count).mT if k_fwd is None else k_fwd, x)
@@ -194,7 +203,7 @@ class _Positions(nn.Module):
 class _Sine(nn.Module):
     def __init__(self, width: int, frequency: float, factor: float) -> None:
         super().__init__()
-        self.freq = nn.Parameter(torch.full((1, width), float(frequency)))
+        self.freq = nn.Parameter(torch.full((1, width), frequency))
         self.factor = factor
 
     def forward(self, x: Tensor) -> Tensor:
@@ -211,4 +220,5 @@ class _Decay(nn.Module):
 
     def forward(self, times: Tensor, taps: Tensor) -> Tensor:
         envelope = (times * -self.deltas.abs()).exp()
-        return taps * (envelope + self.shift if self.shift else envelope)
+        is_shifted = isinstance(self.shift, Tensor) or self.shift != 0
+        return taps * (envelope + self.shift if is_shifted else envelope)

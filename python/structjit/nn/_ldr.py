@@ -89,7 +89,9 @@ class _LearnedOperators(_Displaced):
         r: int = 1,
         bias: bool = True,
     ) -> None:
-        """With `tie_operators`, B's bands are A's. `corner` has no effect: the class decides."""
+        """With `tie_operators`, B's bands are A's. `corner` needs a class that has corners."""
+        if corner and not self._corners:
+            raise ValueError(f"corner is true, but only {type(self).__name__}C has corners")
         super().__init__(layer_size, r, bias=bias)
         self.tie_operators = tie_operators
         for side in "AB":

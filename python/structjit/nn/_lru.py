@@ -72,7 +72,9 @@ class LRU(nn.Module):
         )
 
     def forward(self, input: Tensor, h_0: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Returns the last layer's outputs, and the real part of every final state.
+        """Returns the last layer's outputs, and every final state, which is complex.
+
+        As the `h_0` of another call, those states resume the sequences.
 
         Args:
             input: [time, batch, input_size], or with `batch_first` [batch, time, input_size].
@@ -146,4 +148,4 @@ class _Direction(nn.Module):
         )
         h_re, h_im = torch.view_as_real(h).to(own).movedim(-1, 0).contiguous()
         y = self.C_re(h_re) - self.C_im(h_im)
-        return y if self.out_bias is None else y + self.out_bias, final.real.to(own)
+        return y if self.out_bias is None else y + self.out_bias, final

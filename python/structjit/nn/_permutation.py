@@ -1,6 +1,7 @@
 """Permutations, as a layer and as a butterfly."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -13,17 +14,45 @@ from structjit.nn._butterfly import Butterfly
 Indices = npt.NDArray[np.int64]
 
 
+def check_permutation(name: str, order: Tensor) -> None:
+    if (
+        order.ndim != 1
+        or order.is_floating_point()
+        or order.is_complex()
+        or order.dtype is torch.bool
+    ):
+        raise ValueError(f"{name} is {order.dtype} {list(order.shape)}, but must list integers")
+    if not order.is_meta and not np.array_equal(np.sort(order.cpu()), np.arange(len(order))):
+        raise ValueError(f"{name} must hold each of 0 to {len(order) - 1} once")
+
+
 class FixedPermutation(nn.Module):
     """y[..., k] = x[..., permutation[k]]."""
 
     permutation: Tensor
 
-    def __init__(self, permutation: Tensor) -> None:
+    def __init__(self, permutation: Tensor | Indices | Sequence[int]) -> None:
         super().__init__()
-        self.register_buffer("permutation", permutation)
+        order = permutation if isinstance(permutation, Tensor) else torch.tensor(permutation)
+        check_permutation("permutation", order)
+        # PyTorch would take bytes for a mask.
+        self.register_buffer("permutation", order if order.itemsize >= 4 else order.long())
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.shape[-1:] != self.permutation.shape:
+            raise ValueError(
+                f"input has shape {list(input.shape)}, but needs [..., {len(self.permutation)}]"
+            )
         return input[..., self.permutation]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        try:
+            if isinstance(order := state_dict.get(f"{prefix}permutation"), Tensor):
+                check_permutation(f"{prefix}permutation", order.long())
+        except ValueError as error:
+            rest[-1].append(str(error))
+        else:
+            super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def to_butterfly(self, complex: bool = False, increasing_stride: bool = False) -> Butterfly:
         return perm2butterfly(self.permutation, complex, increasing_stride)

@@ -1,7 +1,6 @@
 """Layers whose weight is a block-sparse matrix."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,104 +12,10 @@ from structjit._block_sparse.matrix import BlockSparse, Tile
 from structjit._block_sparse.pattern import Pattern, make_pattern
 from structjit._block_sparse.products import Activation, check_activation, spmm
 from structjit._places import move, place_of
-
-_PATTERN_KEYS = ("shape", "block_rows", "block_columns")
-
-
-class _TrainableTiles(nn.Module):
-    """The parameter `values`, and a pattern that is saved and loaded with it.
-
-    The pattern is no buffer, so `to_empty` cannot wipe it. Its tiles count as full when a route is
-    chosen, since training fills them.
-    """
-
-    def __init__(self, pattern: Pattern, values: Tensor) -> None:
-        super().__init__()
-        self.values = nn.Parameter(values)
-        self._take_pattern(pattern)
-
-    @property
-    def matrix(self) -> BlockSparse:
-        """It shares the layer's values."""
-        values = self.values
-        is_there = self._schedule.device == values.device
-        return BlockSparse(self._pattern, values, self._schedule if is_there else None)
-
-    def extra_repr(self) -> str:
-        tiles, tile, _ = self._pattern.values_shape
-        return f"shape={self._pattern.shape}, tile={tile}, tiles={tiles}"
-
-    def _take_pattern(self, pattern: Pattern) -> None:
-        self._pattern = pattern
-        self._schedule: Tensor = pattern.schedule_for(self.values)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self._take_pattern(self._pattern)
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        del state["_schedule"]
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._take_pattern(self._pattern)
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        native = self._pattern.native
-        arrays = np.array(self._pattern.shape), native.block_rows(), native.block_columns()
-        for key, array in zip(_PATTERN_KEYS, arrays, strict=True):
-            destination[prefix + key] = torch.from_numpy(array)
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        keys = [prefix + key for key in _PATTERN_KEYS]
-        rest = {key: value for key, value in state_dict.items() if key not in keys}
-        if prefix + "values" not in state_dict:
-            missing_keys += [key for key in keys if key not in state_dict]
-        else:
-            try:
-                self._make_room(state_dict[prefix + "values"], *map(state_dict.get, keys))
-            except (TypeError, ValueError) as error:
-                error_msgs.append(f"{prefix}values cannot be loaded: {error}")
-                return
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
-        self._take_pattern(self._pattern)
-
-    def _make_room(self, values: Tensor, *stored: Tensor | None) -> None:
-        """Takes a stored pattern, or raises an error and changes nothing."""
-        shape, block_rows, block_columns = stored
-        if shape is None or block_rows is None or block_columns is None:
-            raise ValueError(f"they mean nothing without {', '.join(_PATTERN_KEYS)}")
-        if tuple(shape.tolist()) != self._pattern.shape:
-            raise ValueError(f"their matrix is {shape.tolist()}, not {list(self._pattern.shape)}")
-        tile = values.shape[-1] if values.ndim else 0
-        pattern = make_pattern(self._pattern.shape, tile, block_rows, block_columns)
-        if values.shape != pattern.values_shape:
-            raise ValueError(f"they have shape {tuple(values.shape)}, not {pattern.values_shape}")
-        # A captured graph may point to the schedule, so one that is still right stays.
-        if not _is_same(pattern, self._pattern):
-            self._pattern = pattern
-        if values.shape != self.values.shape:
-            # The parameter stays the same object, which an optimiser may already hold.
-            self.values.grad = None
-            self.values.data = self.values.new_empty(values.shape)
+from structjit.nn._tiles import TrainableTiles
 
 
-class SparseMatmul(_TrainableTiles):
+class SparseMatmul(TrainableTiles):
     """The trainable product `matrix @ b`, for `b` of shape [columns, n] or [columns].
 
     It starts with a copy of the matrix's values.
@@ -123,7 +28,7 @@ class SparseMatmul(_TrainableTiles):
         return spmm(self.matrix, b)
 
 
-class SparseLinear(_TrainableTiles):
+class SparseLinear(TrainableTiles):
     """`activation(x @ W.T + bias)`, where W is block-sparse and `x` is [..., in_features].
 
     The tiles' values and the bias train, and the pattern stays. A `state_dict` holds the pattern
@@ -174,8 +79,7 @@ class SparseLinear(_TrainableTiles):
         if bias is not None and bias.shape != (out_features,):
             raise ValueError(f"bias has shape {tuple(bias.shape)}, but needs ({out_features},)")
         layer = cls(in_features, out_features, False, "meta", density=0, activation=activation)
-        layer.values = nn.Parameter(values)
-        layer._take_pattern(pattern)
+        layer._take(pattern, values)
         if bias is not None:
             layer.bias = nn.Parameter(move(bias, place_of(values)).detach().to(values, copy=True))
         return layer
@@ -197,12 +101,12 @@ class SparseLinear(_TrainableTiles):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """As in `nn.Linear`, but for the inputs that a row really has. The bias starts at zero."""
-        tiles, tile, _ = self._pattern.values_shape
+        tiles, tile, _ = self.values.shape
         fan_in = min(tiles * tile / max(math.ceil(self.out_features / tile), 1), self.in_features)
         bound = 1 / math.sqrt(max(fan_in, 1))
         self.values.uniform_(-bound, bound)
         if self.in_features % tile or self.out_features % tile:
-            self.values.masked_fill_(_padding(self._pattern).to(self.values.device), 0)
+            self.values.masked_fill_(_padding(self.matrix).to(self.values.device), 0)
         if self.bias is not None:
             self.bias.zero_()
 
@@ -228,14 +132,6 @@ def _copy_of(matrix: BlockSparse) -> tuple[Pattern, Tensor]:
     return pattern, values.clone(memory_format=torch.contiguous_format)
 
 
-def _is_same(first: Pattern, second: Pattern) -> bool:
-    return (
-        first.tile == second.tile
-        and np.array_equal(first.native.block_rows(), second.native.block_rows())
-        and np.array_equal(first.native.block_columns(), second.native.block_columns())
-    )
-
-
 def _random_pattern(shape: tuple[int, int], tile: int, density: float, seed: int) -> Pattern:
     if not 0 <= density <= 1:
         raise ValueError(f"density is {density}, but must be from 0 to 1")
@@ -247,9 +143,9 @@ def _random_pattern(shape: tuple[int, int], tile: int, density: float, seed: int
     return make_pattern(shape, tile, np.arange(rows).repeat(in_row), np.ravel(chosen))
 
 
-def _padding(pattern: Pattern) -> Tensor:
+def _padding(matrix: BlockSparse) -> Tensor:
     """True where a tile lies past the matrix's edges."""
-    offsets = np.arange(pattern.tile)
-    rows = pattern.native.block_rows()[:, None, None] * pattern.tile + offsets[:, None]
-    columns = pattern.native.block_columns()[:, None, None] * pattern.tile + offsets
-    return torch.from_numpy((rows >= pattern.shape[0]) | (columns >= pattern.shape[1]))
+    offsets = np.arange(matrix.tile)
+    rows = matrix.block_rows[:, None, None] * matrix.tile + offsets[:, None]
+    columns = matrix.block_columns[:, None, None] * matrix.tile + offsets
+    return torch.from_numpy((rows >= matrix.shape[0]) | (columns >= matrix.shape[1]))

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from structjit.nn import Butterfly
+from structjit.nn import Butterfly, FixedPermutation
 from structjit.special._building import (
     FORWARD,
     INVERSE,
@@ -17,7 +17,7 @@ from structjit.special._building import (
     fourier_butterfly,
     widened,
 )
-from structjit.special._members import Diagonal, Permutation, RealPart, ToComplex
+from structjit.special._members import Diagonal, RealPart, ToComplex
 
 
 def dct(n: int, type: int = 2, normalized: bool = False) -> nn.Module:
@@ -34,7 +34,7 @@ def dct(n: int, type: int = 2, normalized: bool = False) -> nn.Module:
     weights[0] = 1
     butterfly = fourier_butterfly(n, INVERSE, False, UNITARY if normalized else 1)
     order = reversal[_even_then_odd(n).argsort()]
-    return chain(ToComplex(), fold(butterfly, before=weights), RealPart(), Permutation(order))
+    return chain(ToComplex(), fold(butterfly, before=weights), RealPart(), FixedPermutation(order))
 
 
 def dst(n: int, type: int = 2, normalized: bool = False) -> nn.Module:
@@ -82,7 +82,7 @@ def acdc(
         inverse = fold(fourier_butterfly(n, INVERSE, dct_first), before=weights.conj())
         if dct_first:
             members = then_scaled(forward, first[reversal]) + then_scaled(inverse, second[order])
-            members = [Permutation(order), *members, Permutation(order.argsort())]
+            members = [FixedPermutation(order), *members, FixedPermutation(order.argsort())]
         else:
             members = then_scaled(inverse, first[order[reversal]]) + then_scaled(forward, second)
     return chain(*members, like=(diag1, diag2))
@@ -119,4 +119,4 @@ def _from_fourier(n: int, normalized: bool, before: Tensor | None, after: Tensor
     order = _even_then_odd(n)[bit_reversal(n)]
     butterfly = fourier_butterfly(n, FORWARD, True, UNITARY if normalized else 1)
     butterfly = fold(butterfly, None if before is None else before[order], after)
-    return chain(Permutation(order), ToComplex(), butterfly, RealPart())
+    return chain(FixedPermutation(order), ToComplex(), butterfly, RealPart())

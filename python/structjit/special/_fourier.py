@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from structjit.nn import Butterfly, ButterflyUnitary, butterfly_kronecker
+from structjit.nn import Butterfly, ButterflyUnitary, FixedPermutation, butterfly_kronecker
 from structjit.special._building import (
     FORWARD,
     INVERSE,
@@ -17,7 +17,7 @@ from structjit.special._building import (
     phases,
     steps_for,
 )
-from structjit.special._members import BothAxes, Flatten, Permutation
+from structjit.special._members import BothAxes, Flatten
 
 _Maker = Callable[[int], Butterfly]
 
@@ -113,7 +113,7 @@ def _in_order(butterfly: nn.Module, reversal: nn.Module | None, first: bool) -> 
 
 def _along_one(make: _Maker, n: int, with_br_perm: bool) -> nn.Module:
     butterfly = make(n)
-    reversal = Permutation(bit_reversal(n)) if with_br_perm else None
+    reversal = FixedPermutation(bit_reversal(n)) if with_br_perm else None
     return chain(*_in_order(butterfly, reversal, butterfly.increasing_stride))
 
 
@@ -124,8 +124,8 @@ def _along_two(make: _Maker, n1: int, n2: int, with_br_perm: bool, flatten: bool
     order1, order2 = bit_reversal(n1), bit_reversal(n2)
     first = across.increasing_stride
     if flatten:
-        flat = Permutation((order2[:, None] * n1 + order1).flatten()) if with_br_perm else None
+        flat = FixedPermutation((order2[:, None] * n1 + order1).flatten()) if with_br_perm else None
         members = _in_order(butterfly_kronecker(across, down), flat, first)
         return chain(Flatten(n1, n2), *members, nn.Unflatten(-1, (n2, n1)))
-    pair = BothAxes(Permutation(order1), Permutation(order2)) if with_br_perm else None
+    pair = BothAxes(FixedPermutation(order1), FixedPermutation(order2)) if with_br_perm else None
     return chain(*_in_order(BothAxes(across, down), pair, first))

@@ -3,21 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from structjit.nn import FixedPermutation
-
 
 def _check_last_axes(input: Tensor, sizes: tuple[int, ...]) -> None:
     if input.shape[-len(sizes) :] != sizes:
         needed = ", ".join(map(str, sizes))
         raise ValueError(f"input has shape {list(input.shape)}, but needs [..., {needed}]")
-
-
-class Permutation(FixedPermutation):
-    """Unlike a plain gather, it refuses a longer input."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        _check_last_axes(input, self.permutation.shape)
-        return super().forward(input)
 
 
 class Diagonal(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from structjit.nn import Butterfly, _twiddles
+from structjit.nn import Butterfly, FixedPermutation, _twiddles
 from structjit.nn._permutation import from_twiddle
 from structjit.special._building import (
     FORWARD,
@@ -17,7 +17,7 @@ from structjit.special._building import (
     steps_for,
     widened,
 )
-from structjit.special._members import Diagonal, Permutation
+from structjit.special._members import Diagonal
 
 
 def hadamard(n: int, normalized: bool = False, increasing_stride: bool = True) -> Butterfly:
@@ -67,7 +67,7 @@ def fastfood(
     with first.device:
         if not order.is_meta and (order.sort().values.cpu() != torch.arange(n, device="cpu")).any():
             raise ValueError(f"permutation must hold each of 0, 1, ..., {n - 1} once")
-        shuffle = Permutation(order.to(first.device, torch.int64))
+        shuffle = FixedPermutation(order.to(first.device, torch.int64))
         inner = _hadamard(n, normalized, increasing_stride)
         outer = _hadamard(n, normalized, not increasing_stride)
         members = (
@@ -90,7 +90,7 @@ def wavelet_haar(n: int, with_perm: bool = True) -> nn.Module:
     if not with_perm:
         return chain(butterfly)
     details = [torch.arange(s, n, 2 * s) for s in _twiddles.strides(butterfly.log_n, False)]
-    return chain(butterfly, Permutation(torch.cat([torch.arange(1), *details])))
+    return chain(butterfly, FixedPermutation(torch.cat([torch.arange(1), *details])))
 
 
 def _hadamard(n: int, normalized: bool, increasing: bool) -> Butterfly:

@@ -3,7 +3,8 @@
 from structjit import butterfly_multiply
 from structjit.compat.torch_structured import butterfly
 from structjit.compat.torch_structured._switches import set_backend, set_deterministic
-from structjit.nn import LRU, Butterfly, ButterflyBase4, ButterflyBmm, ButterflyUnitary, make_linear
+from structjit.compat.torch_structured.recurrent import LRU
+from structjit.nn import Butterfly, ButterflyBase4, ButterflyBmm, ButterflyUnitary, make_linear
 
 __all__ = [
     "LRU",

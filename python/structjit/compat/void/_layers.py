@@ -14,6 +14,8 @@ from structjit.nn import SparseMatmul
 class VOIDSpMM(SparseMatmul):
     """`structjit.nn.SparseMatmul`, with the keys `values`, `block_rows` and `block_cols`."""
 
+    _PATTERN_KEYS = ("block_rows", "block_cols")
+
     def __init__(self, void_tensor: VOIDTensor, requires_grad: bool = True) -> None:
         super().__init__(void_tensor.matrix)
         self.values.requires_grad_(requires_grad)
@@ -21,17 +23,10 @@ class VOIDSpMM(SparseMatmul):
     def forward(self, x: Tensor) -> Tensor:
         return product(self.matrix, x)
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        del destination[f"{prefix}shape"]
-        destination[f"{prefix}block_cols"] = destination.pop(f"{prefix}block_columns")
-
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        own = state_dict | {f"{prefix}shape": torch.tensor(self.matrix.shape, device="cpu")}
-        if f"{prefix}block_cols" in own:
-            own[f"{prefix}block_columns"] = own.pop(f"{prefix}block_cols")
-        own.pop(f"{prefix}morton_codes", None)  # They follow from the rows and the columns.
-        super()._load_from_state_dict(own, prefix, *rest)
+        # They follow from the rows and the columns.
+        state_dict.pop(f"{prefix}morton_codes", None)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class SparseLinear(nn.Module):

@@ -1,5 +1,5 @@
 """The interface of `torch_structured.recurrent`."""
 
-from structjit.nn import LRU
+from structjit.compat.torch_structured.recurrent.lru import LRU
 
 __all__ = ["LRU"]

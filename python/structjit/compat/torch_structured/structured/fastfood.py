@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from structjit._attention.arguments import int32_array
 from structjit._ldr.operations import FASTFOOD
 
 __all__ = ["fastfood_multiply"]
@@ -10,6 +11,6 @@ __all__ = ["fastfood_multiply"]
 
 def fastfood_multiply(S: Tensor, G: Tensor, B: Tensor, P: Tensor, x: Tensor) -> Tensor:
     """The product of `FastFood`."""
-    order = torch.as_tensor(P, dtype=torch.int32, device=x.device)
+    order = int32_array("P", torch.as_tensor(P, device=x.device), x)
     y: Tensor = FASTFOOD.call(x, S, G, B, None, order)
     return y
