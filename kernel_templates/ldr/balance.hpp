@@ -10,7 +10,8 @@ template <class Config>
 class Balance {
   using Real = typename Config::Value;
   static constexpr int kParts = kTeamThreads / 2;  ///< For each subdiagonal, at most.
-  static constexpr int kShortestPart = 64;
+  /// Each part that is scaled on its own may add one rounding error to a product.
+  static constexpr int kShortestScaledPart = 32;
   static constexpr int kMostPasses = 16;
   /// A factor of 4 in the error is not worth another pass.
   static constexpr double kCloseEnough = 1.4;
@@ -18,7 +19,7 @@ class Balance {
   /// The magnitude of a product of so many adjacent entries.
   struct Run {
     double product;
-    double length;
+    int length;
 
     static Run empty() { return {1, 0}; }
     Run then(Run next) const {
@@ -36,9 +37,11 @@ class Balance {
     Run last;
     Run inner;
 
-    static Runs of(Run entry) {
-      const Run best = Run::empty().or_larger(entry);
-      return {entry, best, best, best};
+    void append(Run entry) {
+      whole = whole.then(entry);
+      first = first.or_larger(whole);
+      last = Run::empty().or_larger(last.then(entry));
+      inner = inner.or_larger(last);
     }
     Runs then(const Runs& next) const {
       return {whole.then(next.whole), first.or_larger(whole.then(next.first)),
@@ -63,23 +66,14 @@ class Balance {
 
   static void run(const Arguments& step, i64 /*block*/, Memory& memory) {
     const Real c = factor_at(best_log_factor(step, memory));
-    each_part(step, [&](int side, int part, i64 begin, i64 end) {
-      const Real factor = side == 0 ? c : 1 / c;
-      if (part == 0) static_cast<Real*>(step.factors)[side] = factor;
-      // Equal entries would all round one way, and their products drift. So each makes up for the
-      // relative error of those before it.
-      const Real factor_error = side == 0 ? 0 : fused(-factor, c, 1);
-      Real owed = 0;
-      for (i64 i = begin; i < end; ++i) {
-        const Real value = entry(step, side, i);
-        owed += factor_error;
-        const Real scaled =
-            owed == 0 ? value * factor : fused(value, factor, value * factor * owed);
-        static_cast<Real*>(step.out)[side * step.size + i] = scaled;
-        const Real error = fused(value, factor, -scaled) / scaled;
-        owed = error - error == 0 ? owed + error : 0;
-      }
-    });
+    Team::each<kTeamThreads>(
+        2, [&](int, int side) { static_cast<Real*>(step.factors)[side] = side == 0 ? c : 1 / c; });
+    if (c == 1) {
+      copy(step);
+    } else {
+      each_part(step, kShortestScaledPart,
+                [&](int side, int, i64 begin, i64 end) { scale(step, side, c, begin, end); });
+    }
   }
 
  private:
@@ -100,40 +94,69 @@ class Balance {
     return (static_cast<double>(bit_cast<i64>(value)) * 0x1p-52 - 1023) * 0.693147;
   }
 
-  static i64 part_length(const Arguments& step) {
-    return largest<i64>(kShortestPart, (step.size + kParts - 1) / kParts);
+  /// Parts past the end are empty.
+  template <class Body>
+  static void each_part(const Arguments& step, i64 shortest, const Body& body) {
+    const i64 length = largest(shortest, (step.size + kParts - 1) / kParts);
+    Team::each<2 * kParts>(2 * kParts, [&](int, int item) {
+      const i64 begin = item % kParts * length;
+      body(item / kParts, item % kParts, begin, smallest(begin + length, step.size));
+    });
   }
 
-  template <class Body>
-  static void each_part(const Arguments& step, const Body& body) {
-    Team::each<2 * kParts>(2 * kParts, [&](int, int item) {
-      const i64 begin = item % kParts * part_length(step);
-      if (begin < step.size)
-        body(item / kParts, item % kParts, begin, smallest(begin + part_length(step), step.size));
+  static void copy(const Arguments& step) {
+    Real* __restrict__ out = static_cast<Real*>(step.out);
+    Team::each<kTeamThreads>(Team::kSize, [&](int, int item) {
+#pragma unroll 4
+      for (i64 i = item; i < step.size; i += Team::kSize) {
+        const Real both[] = {entry(step, 0, i), entry(step, 1, i)};
+        out[i] = both[0];
+        out[step.size + i] = both[1];
+      }
     });
+  }
+
+  /// Equal entries would all round one way, and their products drift. So each makes up for the
+  /// relative error of those before it.
+  static void scale(const Arguments& step, int side, Real c, i64 begin, i64 end) {
+    const Real factor = side == 0 ? c : 1 / c;
+    const Real factor_error = side == 0 ? 0 : fused(-factor, c, 1);
+    Real owed = 0;
+    for (i64 i = begin; i < end; ++i) {
+      const Real value = entry(step, side, i);
+      owed += factor_error;
+      const Real scaled = owed == 0 ? value * factor : fused(value, factor, value * factor * owed);
+      static_cast<Real*>(step.out)[side * step.size + i] = scaled;
+      const Real error = fused(value, factor, -scaled) / scaled;
+      owed = error - error == 0 ? owed + error : 0;
+    }
   }
 
   static Line tangent_at(const Arguments& step, double log_c, Memory& memory) {
     const double c = factor_at(log_c);
-    each_part(step, [&](int side, int part, i64 begin, i64 end) {
+    each_part(step, 1, [&](int side, int part, i64 begin, i64 end) {
       const double factor = side == 0 ? c : 1 / c;
-      Runs runs = Runs::of(Run::empty());
+      Runs runs{Run::empty(), Run::empty(), Run::empty(), Run::empty()};
+#pragma unroll 8
       for (i64 i = begin; i < end; ++i) {
         const double value = entry(step, side, i) * factor;
-        runs = runs.then(Runs::of({value < 0 ? -value : value, 1}));
+        runs.append({value < 0 ? -value : value, 1});
       }
       memory.parts[side][part] = runs;
     });
-    Team::synchronize();
-    Runs a = memory.parts[0][0];
-    Runs b = memory.parts[1][0];
-    for (int part = 1; part * part_length(step) < step.size; ++part) {
-      a = a.then(memory.parts[0][part]);
-      b = b.then(memory.parts[1][part]);
+    for (int width = 1; width < kParts; width *= 2) {
+      Team::synchronize();
+      Team::each<2 * kParts>(kParts / width, [&](int, int item) {
+        Runs* left = &memory.parts[item % 2][item / 2 * 2 * width];
+        *left = left->then(left[width]);
+      });
     }
     Team::synchronize();
-    const double slope = a.inner.length - b.inner.length;
-    return {rough_log(a.inner.product) + rough_log(b.inner.product) - slope * log_c, slope};
+    const Run a = memory.parts[0][0].inner;
+    const Run b = memory.parts[1][0].inner;
+    Team::synchronize();
+    const double slope = a.length - b.length;
+    return {rough_log(a.product) + rough_log(b.product) - slope * log_c, slope};
   }
 
   static double best_log_factor(const Arguments& step, Memory& memory) {

@@ -69,6 +69,11 @@ void check_huge_scores(const Stream& stream) {
   RowsCall<T> call(stream, {1, 1, 300, 64}, 300, own_number);
   call.q = call.filled(call.q.shape(), [](std::int64_t row) { return 60000 - 32 * row; });
   call.k = call.filled(call.k.shape(), [](std::int64_t row) { return 96 * row; });
+  call.check_passes({.causal = true},
+                    [&] { CHECK(call.wrong_in(call.out, own_number, 2e-3) == 0); });
+
+  // These dot products are exact in any order, so every backward kernel sees the forward's scores.
+  call.q = call.filled(call.q.shape(), [](std::int64_t) { return 49152; });
   call.check_passes(
       {.causal = true}, [&] { CHECK(call.wrong_in(call.out, own_number, 2e-3) == 0); },
       [&] { CHECK(call.wrong_in(call.grad_v, [](std::int64_t) { return 1; }, 2e-3) == 0); });

@@ -28,6 +28,7 @@ class BlockScan {
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       guard.watch_run(runs[chunk]);
       through_lane_[chunk] = scan_lanes(runs[chunk], guard);
+      is_faint_ |= Guard::is_faint(through_lane_[chunk]);
     }
     if (Tile::kWarps > 1 || Config::kSplit) {
       warp_run_ = join<kChunks>([&](int chunk) { return through_lane_[chunk]; }, guard);
@@ -46,12 +47,7 @@ class BlockScan {
   bool has_large_state() const { return has_large_state_; }
 
   /// See Guard::is_faint. It holds for this thread alone.
-  bool is_faint() const {
-    bool any = false;
-#pragma unroll
-    for (const Run& run : through_lane_) any |= Guard::is_faint(run);
-    return any;
-  }
+  bool is_faint() const { return is_faint_; }
 
   /// The same in all threads. If it is false, the results below must not be used.
   bool safe() const { return safe_; }
@@ -149,6 +145,7 @@ class BlockScan {
   Run warp_run_;               ///< Right in the warp's last lane only.
   bool safe_ = true;
   bool has_large_state_ = false;
+  bool is_faint_ = false;
 };
 
 }  // namespace structjit::kernels

@@ -25,6 +25,11 @@ class Scan {
  public:
   using Arguments = ScanArguments;
   static constexpr int kThreads = Tile::kThreads;
+  /// Split blocks wait for each other, so small ones keep to 64 registers, and more are resident.
+  static constexpr bool kIsSmall = kSame<typename Config::Data, float> && Config::kTimeLast &&
+                                   Config::kPacked && !Config::kBackward &&
+                                   kChunks * Config::kSpan <= 16;
+  static constexpr int kOccupancy = Config::kSplit && kIsSmall ? 1024 / kThreads : 0;
 
   static void run(const Arguments& arguments) {
     if constexpr (Config::kSplit) {
