@@ -140,6 +140,14 @@ std::string read_user_file(const fs::path& path, std::size_t max_bytes) {
   return read_to_end(file.get(), path, max_bytes);
 }
 
+bool is_same_file(const fs::path& first, const fs::path& second) {
+  const auto resolved = [](const fs::path& path) {
+    std::error_code ignored;
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
+  return !first.empty() && !resolved(first).empty() && resolved(first) == resolved(second);
+}
+
 void update_user_file(const fs::path& path, std::size_t max_bytes, const Edit& edit) {
   check_extension(path);
   while (!try_to_update(path, max_bytes, edit)) std::this_thread::yield();

@@ -40,4 +40,7 @@ class WriterLock {
   Descriptor file_;
 };
 
+/// Neither need exist yet. An empty path names no file.
+bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second);
+
 }  // namespace structjit::cache

@@ -48,13 +48,8 @@ std::vector<Device> devices_named(const std::vector<std::string>& names) {
 /// Throws an Error if writing `path` would lose one of the `others`.
 void check_apart(std::string_view option, const std::string& path,
                  const std::vector<std::string>& others) {
-  const auto resolved = [](const std::string& name) {
-    std::error_code ignored;
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(name, ignored), ignored);
-  };
-  if (path.empty() || resolved(path).empty()) return;
   for (const std::string& other : others) {
-    if (!other.empty() && resolved(other) == resolved(path))
+    if (cache::is_same_file(path, other))
       fail(ErrorCode::invalid_argument, option, " would write over ", other);
   }
 }

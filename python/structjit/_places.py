@@ -53,6 +53,10 @@ def place_of(array: Array, name: str = "the array") -> Place:
     if isinstance(array, np.ndarray):
         return HOST
     if is_instance(array, "torch", "Tensor"):
+        import structjit._torch.tensors
+
+        # Every conversion starts here, and PyTorch's own would read the freed memory.
+        structjit._torch.tensors.check_storage(name, array)
         return Place("torch", array.device)
     if is_instance(array, "cupy", "ndarray"):
         return Place("cupy", array.device.id)

@@ -1,4 +1,5 @@
 #include "runtime/workloads/tuning_run.hpp"
+#include "cache/user_files.hpp"
 
 #include <algorithm>
 
@@ -71,6 +72,9 @@ class TuningRun {
         store_(default_session().store()),
         bench_(device, options) {
     // Both files are tried now, so that a bad path costs no tuning.
+    if (cache::is_same_file(options.output, options.report))
+      fail(ErrorCode::invalid_argument, "the report would write over the records in ",
+           options.output);
     report();
     const Records filed = options.output.empty() ? Records() : merge_into_file(options.output, {});
     Records resumed;

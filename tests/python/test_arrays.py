@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import structjit
 from structjit import linear_recurrence
 from support import assert_accurate, exact, expected_recurrence
 
@@ -131,3 +132,23 @@ def test_arrays_that_hold_more_than_their_memory_are_refused():
     ]:
         with pytest.raises(error, match=message):
             linear_recurrence(x, c)
+
+
+def test_no_conversion_reads_a_freed_storage(device):
+    def freed(*shape, dtype=torch.float32):
+        tensor = torch.ones(shape, dtype=dtype, device=device)
+        tensor.untyped_storage().resize_(0)
+        return tensor
+
+    q, layer = torch.ones(1, 1, 4, 8, device=device), structjit.nn.SparseLinear(8, 8).to(device)
+    layer.block_rows.untyped_storage().resize_(0)
+    for call in (
+        lambda: structjit.BlockSparse.from_dense(freed(32, 32)),
+        lambda: structjit.project_to_monarch(freed(32, 32), 4),
+        lambda: structjit.factorize_butterfly(freed(32, 32)),
+        lambda: structjit.attention(q, q, q, key_lengths=freed(1, dtype=torch.int64)),
+        lambda: structjit.BlockMask.from_blocks(freed(2, 2, dtype=torch.bool)),
+        lambda: layer(q),
+    ):
+        with pytest.raises(ValueError, match="storage was freed"):
+            call()

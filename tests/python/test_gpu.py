@@ -1,5 +1,7 @@
 """Streams, allocators and graphs, which only a GPU has."""
 
+import gc
+
 import pytest
 import torch
 
@@ -128,6 +130,8 @@ def test_a_first_call_is_captured_with_its_scratch(gpu, tmp_path):
 def test_training_in_cuda_graphs(gpu, name, way):
     sample = SAMPLES[name]
     torch.compiler.reset()
+    # Collecting an earlier test's graph would spoil this one's capture.
+    gc.collect()
     if way == "reduce-overhead":
         graphed = torch.compile(sample, fullgraph=True, mode=way)
     else:

@@ -41,6 +41,13 @@ def test_compiled_whole(device, make_layer):
         assert_accurate(*pair)
 
 
+def test_the_gradient_for_its_input_is_compiled_while_it_trains(device, make_layer):
+    torch.compiler.reset()
+    layer, x = make_layer().to(device), torch.randn(LAYER_INPUT, device=device)
+    gradient = torch.func.grad(lambda z: layer(z).square().sum())
+    assert_accurate(torch.compile(gradient, fullgraph=True, backend="aot_eager")(x), gradient(x))
+
+
 def test_exported_and_run_under_autocast(device, make_layer):
     layer, x = make_layer().to(device), torch.randn(LAYER_INPUT, device=device)
     program = torch.export.export(layer, (x,), strict=False).module()

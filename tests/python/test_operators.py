@@ -136,7 +136,11 @@ def test_a_gradient_by_torch_func_is_compiled(device, sample):
     gradient = torch.func.grad(lambda tensors: loss(sample(*tensors)))
     compiled = torch.compile(gradient, fullgraph=True, backend="aot_eager")
     expected = torch.autograd.grad(loss(sample(*tensors)), tensors)
-    assert_same(compiled([tensor.detach() for tensor in tensors]), expected)
+    grads = compiled(tensors)
+    assert_same(grads, expected)
+    if not sample.has_second_derivative:
+        with pytest.raises(NotImplementedError, match="first derivatives only"):
+            loss(grads).backward()
 
 
 def test_batched_gradients_and_jacobians(device, sample):

@@ -123,6 +123,9 @@ TEST_CASE("tune: a bad option is refused before any work, and no file is written
   check(ErrorCode::invalid_argument, "\"records\" is missing", {.output = workload});
   check(ErrorCode::invalid_argument, "will not be written over", {.report = workload});
   check(ErrorCode::invalid_argument, "could not write", {.output = shop.path("absent/records")});
+  check(ErrorCode::invalid_argument, "would write over the records",
+        {.output = shop.path("both"), .report = shop.path("./both")});
+  CHECK_FALSE(std::filesystem::exists(shop.path("both")));
   check(ErrorCode::unavailable, "could not start", {.tool = shop.path("absent")});
   check(ErrorCode::unavailable, "did not start as a worker", {.tool = "/bin/true"});
   CHECK(contents_of(workload) == before);

@@ -3,11 +3,15 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from structjit import _native
 from structjit._block_sparse.pattern import Pattern, make_pattern
+from structjit._places import Place
+from structjit._torch.tensors import TORCH, check_storage
 
 
 @dataclass(eq=False)
@@ -41,6 +45,19 @@ def read_pattern(
     return rows.pattern
 
 
+def scheduled(
+    dense: Tensor, extents: Sequence[int], block_rows: Tensor, block_columns: Tensor, shape: Tensor
+) -> tuple[Any, ...]:
+    """A product's schedule and summary, and the coordinates that a graph's replay must check."""
+    pattern = read_pattern(extents, block_rows, block_columns, shape)
+    schedule = pattern.schedule_at(Place("torch", dense.device))
+    if not (block_rows.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return schedule, pattern.summary, None, None
+    _native.retain_in_graph(TORCH.stream(dense), (schedule, block_rows, block_columns))
+    rows, columns = (tensor.int().contiguous() for tensor in (block_rows, block_columns))
+    return schedule, pattern.summary, rows, columns
+
+
 def _read(tensor: Tensor) -> _Reading:
     """Gives the same object for as long as the values stay the same.
 
@@ -65,6 +82,7 @@ def _read(tensor: Tensor) -> _Reading:
             return known
         for other in () if is_untouched else readings.values():
             other.is_fresh = False
+    check_storage("a sparse layer's pattern", tensor)
     values = tensor.cpu()
     if known is None or not torch.equal(known.values, values):
         known = readings[view] = _Reading(values.clone())

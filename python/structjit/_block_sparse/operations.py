@@ -28,26 +28,15 @@ def _scheduled(
     schedule: Array | None,
     block_rows: Array,
     block_columns: Array,
-    shape: Array | None,
+    shape: Array,
     summary: Sequence[int],
 ) -> tuple[Any, ...]:
     """The schedule, its summary, and the coordinates that a graph's replay checks it against."""
     if schedule is not None or not framework.has_values:
         return schedule, summary, None, None
-    import torch
+    import structjit._block_sparse.coordinates as coordinates
 
-    from structjit._block_sparse.coordinates import read_pattern
-
-    pattern = read_pattern(summary, block_rows, block_columns, shape)
-    schedule = pattern.schedule_for(dense)
-    if block_rows.is_cuda and torch.cuda.is_current_stream_capturing():
-        _native.retain_in_graph(framework.stream(dense), (schedule, block_rows, block_columns))
-        return (
-            schedule,
-            pattern.summary,
-            *(c.int().contiguous() for c in (block_rows, block_columns)),
-        )
-    return schedule, pattern.summary, None, None
+    return coordinates.scheduled(dense, summary, block_rows, block_columns, shape)
 
 
 def _spmm(framework: Framework, b: Array, values: Array, bias: Array | None, *rest: Any) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from structjit import _native
 from structjit._arrays import Array
 from structjit._block_sparse.values import indices
-from structjit._places import move, place_of, usable_in_training
+from structjit._places import Place, move, place_of, usable_in_training
 
 
 class Pattern:
@@ -37,7 +37,9 @@ class Pattern:
 
     def schedule_for(self, array: Array) -> Array:
         """The schedule in the array's framework, and on its device."""
-        place = place_of(array)
+        return self.schedule_at(place_of(array))
+
+    def schedule_at(self, place: Place) -> Array:
         if place not in self._schedules:
             with usable_in_training(place.framework):
                 self._schedules[place] = move(self.native.schedule(), place)

@@ -29,7 +29,7 @@ class Operator:
     def __init__(self, operation: Operation) -> None:
         self._operation = operation
         name = operation.name
-        gradient = operation.gradient or Gradient(_save_nothing, self._refuse_gradient)
+        gradient = operation.gradient or Gradient(_save_layouts, self._missing_gradients)
         _LIBRARY.define(name + operation.signature, tags=[torch.Tag.pt2_compliant_tag])
         self._overload = getattr(torch.ops.structjit, name).default
         kernel = _disable_dynamo(lambda *arguments: self._run(TORCH, arguments))
@@ -94,9 +94,14 @@ class Operator:
 
         return kernel
 
-    def _refuse_gradient(self, ctx: Any, *grads: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{self._operation.name} has no gradient: structjit gives first derivatives only"
+    def _missing_gradients(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        """They raise when they are computed. The compiler traces them even if nothing will ask."""
+        causes = [grad for grad in grads if grad is not None]
+        return tuple(
+            torch.ops.structjit.missing_gradient(causes, *layout, self._operation.name)
+            if is_needed
+            else None
+            for is_needed, layout in zip(ctx.needs_input_grad, ctx.layouts, strict=True)
         )
 
     def _refuse_tangents(self, ctx: Any, *tangents: Any) -> NoReturn:
@@ -125,5 +130,20 @@ def _function(name: str, base: type, **methods: Callable[..., Any]) -> Any:
     return type(name, (base,), {method: staticmethod(body) for method, body in methods.items()})
 
 
-def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:
-    pass
+def _save_layouts(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.layouts = [(t.shape, t.dtype) if isinstance(t, torch.Tensor) else None for t in inputs]
+
+
+def _refuse_gradient(causes: Any, shape: Any, dtype: torch.dtype, name: str) -> NoReturn:
+    raise NotImplementedError(f"{name} has no gradient: structjit gives first derivatives only")
+
+
+_LIBRARY.define(
+    "missing_gradient(Tensor[] causes, SymInt[] shape, ScalarType dtype, str name) -> Tensor"
+)
+_LIBRARY.impl("missing_gradient", _refuse_gradient, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "structjit::missing_gradient",
+    lambda causes, shape, dtype, name: causes[0].new_empty(shape, dtype=dtype),
+    lib=_LIBRARY,
+)

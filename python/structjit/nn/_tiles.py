@@ -29,15 +29,16 @@ class TrainableTiles(nn.Module):
     @property
     def matrix(self) -> BlockSparse:
         """It shares the layer's values and pattern."""
-        return BlockSparse(self._coordinates(), self.values)
+        values = self.values
+        return BlockSparse(self._coordinates(values), values)
 
     def extra_repr(self) -> str:
         tiles, tile, _ = self.values.shape
         return f"shape={self._shape}, tile={tile}, tiles={tiles}"
 
-    def _coordinates(self) -> Coordinates:
-        tiles, tile, _ = self.values.shape
-        tensors = [getattr(self, key) for key in self._PATTERN_KEYS]
+    def _coordinates(self, values: Tensor) -> Coordinates:
+        tiles, tile, _ = values.shape
+        tensors = [self._buffers[key] for key in self._PATTERN_KEYS]
         return Coordinates((*self._shape, tile, tiles), *(*tensors, None)[:3])
 
     def _take(self, pattern: Pattern, values: Tensor) -> None:
@@ -61,7 +62,7 @@ class TrainableTiles(nn.Module):
             self.register_buffer(key, tensor.to(device))
         # Neither the first call nor a graph's capture then has to wait for the GPU.
         if all(type(t) is Tensor and t.is_cuda for t in self._pattern_buffers().values()):
-            self._coordinates().current().schedule_for(self.values)
+            self._coordinates(self.values).current().schedule_for(self.values)
 
     def _pattern_buffers(self) -> dict[str, Tensor]:
         return {key: getattr(self, key) for key in self._PATTERN_KEYS}

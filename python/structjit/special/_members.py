@@ -3,6 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from structjit.nn import FixedPermutation
+
+#: Layers that structjit 0.1 pickled name this.
+Permutation = FixedPermutation
+
 
 def _check_last_axes(input: Tensor, sizes: tuple[int, ...]) -> None:
     if input.shape[-len(sizes) :] != sizes:
