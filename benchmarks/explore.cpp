@@ -10,7 +10,7 @@
 
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/tuning.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
 
 using namespace structjit;
 

@@ -2,7 +2,7 @@
 #include "benchmarks/idle_backend.hpp"
 #include "benchmarks/samples.hpp"
 #include "benchmarks/suites.hpp"
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit::benchmark {
 namespace {

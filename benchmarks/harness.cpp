@@ -2,11 +2,11 @@
 
 #include <cstdio>
 
-#include "autotune/search.hpp"
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/dtype.hpp"
-#include "runtime/core/tensor_checks.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/dtype.hpp"
+#include "core/tensor_checks.hpp"
+#include "core/text.hpp"
+#include "runtime/engine/search.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 
@@ -18,7 +18,7 @@ constexpr std::int64_t kCpuAddBytes = 1 << 16;
 
 // Both add 16-byte packs, of floats or of bfloats.
 constexpr std::string_view kGpuAdd = R"(
-#include "common/cuda/pack.hpp"
+#include "kit/cuda/pack.hpp"
 using namespace structjit::kernels;
 struct Arguments { const T* a; const T* b; T* sum; i64 packs; };
 extern "C" __global__ void add(Arguments arguments) {
@@ -33,7 +33,7 @@ extern "C" __global__ void add(Arguments arguments) {
 })";
 
 constexpr std::string_view kCpuAdd = R"(
-#include "common/cpu/access.hpp"
+#include "kit/cpu/access.hpp"
 using namespace structjit::kernels;
 struct Arguments { const T* a; const T* b; T* sum; i64 packs; };
 extern "C" void add(const Arguments* given, i64 first_pack, i64 end_pack) {
@@ -93,7 +93,7 @@ Work elementwise_add(const Stream& stream, const TensorView<const void>& a,
                             element_count(a.shape()) * size_of(a.dtype()) / 16};
   const bool gpu = stream.device().kind == DeviceKind::cuda;
   const std::string source = concat(
-      "#include \"common/numbers.hpp\"\nusing T = ",
+      "#include \"kit/numbers.hpp\"\nusing T = ",
       a.dtype() == DType::bf16 ? "structjit::kernels::BFloat;" : "float;", gpu ? kGpuAdd : kCpuAdd);
   const Grid grid = gpu ? Grid{ceil_div(arguments.packs, kGpuAddThreads)}
                         : Grid{arguments.packs, kCpuAddBytes / 16};

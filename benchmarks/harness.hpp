@@ -7,7 +7,7 @@
 
 #include <structjit/structjit.hpp>
 
-#include "runtime/core/backend.hpp"
+#include "runtime/backend.hpp"
 
 namespace structjit::benchmark {
 

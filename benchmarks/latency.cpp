@@ -5,12 +5,12 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "autotune/search.hpp"
 #include "benchmarks/harness.hpp"
 #include "benchmarks/idle_backend.hpp"
 #include "benchmarks/samples.hpp"
 #include "benchmarks/suites.hpp"
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
+#include "runtime/engine/search.hpp"
 
 namespace structjit::benchmark {
 namespace {

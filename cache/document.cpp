@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "runtime/core/spelling.hpp"
+#include "core/text.hpp"
 
 namespace structjit::cache {
 namespace {

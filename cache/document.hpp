@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 // What the JSON files that people pass around have in common. Every function here throws an Error
 // that says what is wrong with one.

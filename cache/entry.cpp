@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "cache/files.hpp"
-#include "runtime/core/digest.hpp"
-#include "runtime/core/text.hpp"
+#include "core/digest.hpp"
+#include "core/text.hpp"
 
 namespace structjit::cache {
 namespace {

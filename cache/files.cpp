@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit::cache {
 namespace {

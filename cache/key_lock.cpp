@@ -9,8 +9,8 @@
 #include <string>
 #include <thread>
 
-#include "runtime/core/digest.hpp"
-#include "runtime/core/lazy.hpp"
+#include "core/digest.hpp"
+#include "core/locks.hpp"
 
 namespace structjit::cache {
 

@@ -4,7 +4,7 @@
 
 #include "cache/document.hpp"
 #include "cache/entry.hpp"
-#include "runtime/core/spelling.hpp"
+#include "core/text.hpp"
 
 namespace structjit::cache {
 namespace {

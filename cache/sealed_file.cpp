@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "runtime/core/digest.hpp"
-#include "runtime/core/text.hpp"
+#include "core/digest.hpp"
+#include "core/text.hpp"
 
 namespace structjit::cache {
 namespace {

@@ -8,8 +8,8 @@
 #include <system_error>
 
 #include "cache/files.hpp"
-#include "runtime/core/environment.hpp"
-#include "runtime/core/log.hpp"
+#include "core/environment.hpp"
+#include "core/log.hpp"
 
 namespace structjit::cache {
 namespace {

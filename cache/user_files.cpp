@@ -14,7 +14,7 @@
 #include <system_error>
 #include <thread>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit::cache {
 namespace {

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "cache/files.hpp"
-#include "runtime/core/fork_gate.hpp"
+#include "core/locks.hpp"
 
 // Files that a user has named. Unlike the cache's own, one that cannot be used is an Error.
 // Any of them may be compressed with gzip, and one whose name ends in .gz is written so.

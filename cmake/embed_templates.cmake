@@ -6,7 +6,7 @@ foreach(path IN LISTS paths)
   string(APPEND entries "    {\"${path}\"sv, R\"template(${text})template\"sv},\n")
 endforeach()
 
-file(WRITE "${OUTPUT}" "#include \"runtime/core/templates.hpp\"
+file(WRITE "${OUTPUT}" "#include \"runtime/templates.hpp\"
 
 std::span<const structjit::TemplateFile> structjit::embedded_templates() {
   using namespace std::string_view_literals;

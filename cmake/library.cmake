@@ -8,9 +8,8 @@ add_custom_command(
   COMMENT "Embedding the kernel templates"
   VERBATIM)
 
-file(GLOB sources CONFIGURE_DEPENDS
-     autotune/*.cpp cache/*.cpp runtime/core/*.cpp runtime/cpu/*.cpp runtime/engine/*.cpp
-     runtime/workloads/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS autotune/*.cpp cache/*.cpp core/*.cpp runtime/*.cpp
+     runtime/cpu/*.cpp runtime/engine/*.cpp runtime/formats/*.cpp)
 file(GLOB_RECURSE operations CONFIGURE_DEPENDS runtime/ops/*.cpp)
 
 # The tests and benchmarks link these objects directly, to reach what the library hides.

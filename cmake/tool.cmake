@@ -1,7 +1,7 @@
 include(GNUInstallDirs)
 
 # Only the tool and the tests need these, so they stay out of the library.
-file(GLOB sweep_sources CONFIGURE_DEPENDS autotune/report/*.cpp runtime/sweep/*.cpp)
+file(GLOB sweep_sources CONFIGURE_DEPENDS autotune/report/*.cpp autotune/sweep/*.cpp)
 add_library(structjit_sweep OBJECT ${sweep_sources})
 target_link_libraries(structjit_sweep PRIVATE structjit_objects)
 
@@ -19,6 +19,6 @@ endif()
 # Once installed, the tool must find the CPU module, and the library the tool.
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 file(RELATIVE_PATH lib_to_bin "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_BINDIR}")
-set_source_files_properties(runtime/workloads/remote_bench.cpp PROPERTIES
+set_source_files_properties(autotune/remote_bench.cpp PROPERTIES
                             COMPILE_DEFINITIONS STRUCTJIT_LIB_TO_BIN="${lib_to_bin}")
 target_compile_definitions(structjit_tool PRIVATE STRUCTJIT_BIN_TO_LIB="${bin_to_lib}")

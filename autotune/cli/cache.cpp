@@ -3,15 +3,15 @@
 
 #include "autotune/cli/commands.hpp"
 #include "autotune/cli/output.hpp"
+#include "autotune/explanation.hpp"
+#include "autotune/records.hpp"
+#include "autotune/upkeep.hpp"
 #include "cache/document.hpp"
-#include "runtime/core/spelling.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/workload.hpp"
-#include "runtime/workloads/explanation.hpp"
-#include "runtime/workloads/operations.hpp"
-#include "runtime/workloads/records.hpp"
-#include "runtime/workloads/upkeep.hpp"
+#include "runtime/ops/families.hpp"
 
 namespace structjit::cli {
 namespace {

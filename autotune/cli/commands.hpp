@@ -7,7 +7,7 @@
 
 #include <structjit/deploy.hpp>
 
-#include "runtime/sweep/sweep.hpp"
+#include "autotune/sweep/sweep.hpp"
 
 // The tool's commands. Each throws an Error for what stops it, and otherwise returns a status.
 namespace structjit::cli {

@@ -8,11 +8,11 @@
 
 #include "autotune/cli/commands.hpp"
 #include "autotune/cli/output.hpp"
+#include "autotune/records.hpp"
+#include "autotune/tuning_report.hpp"
 #include "cache/document.hpp"
-#include "runtime/core/spelling.hpp"
-#include "runtime/workloads/operations.hpp"
-#include "runtime/workloads/records.hpp"
-#include "runtime/workloads/tuning_report.hpp"
+#include "core/text.hpp"
+#include "runtime/ops/families.hpp"
 
 namespace structjit::cli {
 namespace {

@@ -6,11 +6,11 @@
 
 #include "autotune/cli/commands.hpp"
 #include "autotune/cli/output.hpp"
-#include "runtime/core/environment.hpp"
-#include "runtime/core/shared_library.hpp"
+#include "autotune/remote_bench.hpp"
+#include "core/environment.hpp"
+#include "core/shared_library.hpp"
 #include "runtime/cpu/open_module.hpp"
-#include "runtime/workloads/operations.hpp"
-#include "runtime/workloads/remote_bench.hpp"
+#include "runtime/ops/families.hpp"
 
 namespace structjit::cli {
 namespace {

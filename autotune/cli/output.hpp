@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "autotune/report/wording.hpp"
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit::cli {
 

@@ -12,7 +12,7 @@
 #include "autotune/report/tables.hpp"
 #include "cache/user_files.hpp"
 #include "runtime/engine/workload.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
 
 namespace structjit::cli {
 namespace {

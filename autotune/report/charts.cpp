@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "autotune/report/wording.hpp"
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit::report {
 namespace {

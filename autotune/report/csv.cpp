@@ -3,7 +3,7 @@
 #include <array>
 
 #include "autotune/report/wording.hpp"
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit::report {
 namespace {

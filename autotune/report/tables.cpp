@@ -5,7 +5,7 @@
 
 #include "autotune/report/ranking.hpp"
 #include "autotune/report/wording.hpp"
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit::report {
 namespace {

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit::report {
 namespace {

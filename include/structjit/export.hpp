@@ -10,7 +10,7 @@
 
 // Strings and containers cross the library's boundary, so both sides must lay them out alike. For a
 // library that is built in another way, its CMake target defines STRUCTJIT_LIBRARY_ABI.
-#if defined(_LIBCPP_VERSION)
+#ifdef _LIBCPP_VERSION
 #define STRUCTJIT_ABI 4
 #elif defined(_GLIBCXX_DEBUG)
 #define STRUCTJIT_ABI (2 + _GLIBCXX_USE_CXX11_ABI)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/basics.hpp"
+#include "kit/basics.hpp"
 
 namespace structjit::kernels {
 

@@ -2,7 +2,7 @@
 
 #include "attention/arguments.hpp"
 #include "attention/band.hpp"
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 
 // Which rows a block of the grid owns.
 namespace structjit::kernels {

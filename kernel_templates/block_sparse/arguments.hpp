@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/arguments.hpp"
+#include "kit/arguments.hpp"
 
 // What the host passes to the block-sparse kernels. A "block row" is one of op(A), so for a
 // transposed product it is a block column of the stored matrix, and each tile is read transposed.

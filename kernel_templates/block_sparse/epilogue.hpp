@@ -1,7 +1,7 @@
 #pragma once
 
 #include "block_sparse/arguments.hpp"
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 
 // What turns the sums of a product into its results, on either back end.
 namespace structjit::kernels {

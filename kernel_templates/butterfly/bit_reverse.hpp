@@ -1,7 +1,7 @@
 #pragma once
 
 #include "butterfly/arguments.hpp"
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 
 namespace structjit::kernels {
 

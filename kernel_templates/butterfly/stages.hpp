@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 
 // A butterfly's stage pairs the positions that differ in one bit, and multiplies each pair by a
 // 2 x 2 matrix of its own. Both back ends hold a few positions of several rows in registers, and

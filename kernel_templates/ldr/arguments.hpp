@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/basics.hpp"
+#include "kit/basics.hpp"
 
 // What the host passes to the steps of the low-displacement-rank family. It includes this file too.
 namespace structjit::kernels::ldr {

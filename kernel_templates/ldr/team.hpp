@@ -9,7 +9,7 @@
 // and nests its two loops as suits the device. On the CPU, `each_in_grid` calls `body(row,
 // column)`.
 
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 #ifdef __CUDACC__
 #include "ldr/cuda/team.hpp"
 #else

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 
 // The arithmetic of a Multiply, for real and complex values alike.
 namespace structjit::kernels::ldr {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/arguments.hpp"
+#include "kit/arguments.hpp"
 
 // What the host passes to the Monarch family's batched products. The library includes this file
 // too.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 #include "monarch/arguments.hpp"
 
 namespace structjit::kernels {

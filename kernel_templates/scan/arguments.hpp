@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/basics.hpp"
+#include "kit/basics.hpp"
 
 // What the host passes to the scan kernels. The library includes this file too.
 //

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/compensated.hpp"
+#include "kit/compensated.hpp"
 #include "scan/arguments.hpp"
 
 namespace structjit::kernels {

@@ -4,18 +4,18 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/float_mode.hpp"
-#include "runtime/core/host_limits.hpp"
-#include "runtime/core/lazy.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/float_mode.hpp"
+#include "core/host_limits.hpp"
+#include "core/locks.hpp"
+#include "core/text.hpp"
 #include "runtime/cpu/cpu.hpp"
 #include "runtime/cpu/open_module.hpp"
 
 namespace structjit::cpu {
 namespace {
 
-/// See STRUCTJIT_KERNEL in kernel_templates/common/cpu/entry.hpp.
+/// See STRUCTJIT_KERNEL in kernel_templates/kit/cpu/entry.hpp.
 using Entry = void (*)(const void* arguments, std::int64_t first_block, std::int64_t end_block);
 
 void* allocate_aligned(std::size_t bytes) {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/core/backend.hpp"
+#include "runtime/backend.hpp"
 
 // What the engine sees of the CPU back end.
 namespace structjit::cpu {

@@ -4,10 +4,10 @@
 
 #include <structjit/diagnostics.hpp>
 
-#include "runtime/core/host_limits.hpp"
-#include "runtime/core/lazy.hpp"
-#include "runtime/core/shared_library.hpp"
-#include "runtime/core/text.hpp"
+#include "core/host_limits.hpp"
+#include "core/locks.hpp"
+#include "core/shared_library.hpp"
+#include "core/text.hpp"
 
 namespace structjit::cpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <fstream>
 #include <span>
 
-#include "runtime/core/fork_gate.hpp"
-#include "runtime/core/text.hpp"
+#include "core/locks.hpp"
+#include "core/text.hpp"
 #include "runtime/cpu/cpu.hpp"
 #include "runtime/cpu/open_module.hpp"
 

@@ -1,6 +1,6 @@
 // Stands in for the CUDA back end in a build without it.
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/cuda/cuda.hpp"
 
 namespace structjit::cuda {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/core/backend.hpp"
+#include "runtime/backend.hpp"
 
 // What the engine sees of the CUDA back end. No CUDA header is needed to include it.
 namespace structjit::cuda {

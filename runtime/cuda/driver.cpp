@@ -1,9 +1,9 @@
 #include "runtime/cuda/driver.hpp"
 
-#include "runtime/core/kernel.hpp"
-#include "runtime/core/lazy.hpp"
-#include "runtime/core/shared_library.hpp"
-#include "runtime/core/text.hpp"
+#include "core/locks.hpp"
+#include "core/shared_library.hpp"
+#include "core/text.hpp"
+#include "runtime/kernel.hpp"
 
 namespace structjit::cuda {
 namespace {

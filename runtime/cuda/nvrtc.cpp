@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "runtime/core/lazy.hpp"
-#include "runtime/core/text.hpp"
+#include "core/locks.hpp"
+#include "core/text.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/nvrtc_search.hpp"
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <vector>
 
-#include "runtime/core/environment.hpp"
-#include "runtime/core/log.hpp"
+#include "core/environment.hpp"
+#include "core/log.hpp"
 
 namespace structjit::cuda {
 namespace {

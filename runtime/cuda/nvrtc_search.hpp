@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "runtime/core/shared_library.hpp"
+#include "core/shared_library.hpp"
 
 namespace structjit::cuda {
 

@@ -2,7 +2,7 @@
 #include <array>
 #include <charconv>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/cuda/cuda.hpp"
 
 namespace structjit::cuda {

@@ -1,6 +1,6 @@
 #include "runtime/engine/building.hpp"
 
-#include "runtime/core/fork_gate.hpp"
+#include "core/locks.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/session.hpp"
 

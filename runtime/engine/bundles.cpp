@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cache/record.hpp"
-#include "runtime/core/log.hpp"
+#include "core/log.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"

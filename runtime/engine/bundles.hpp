@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "cache/bundle.hpp"
-#include "runtime/core/kernel.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/problem.hpp"
+#include "runtime/kernel.hpp"
 
 namespace structjit {
 

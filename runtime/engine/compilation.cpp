@@ -2,9 +2,9 @@
 
 #include <structjit/diagnostics.hpp>
 
-#include "runtime/core/counters.hpp"
-#include "runtime/core/digest.hpp"
-#include "runtime/core/text.hpp"
+#include "core/digest.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
 #include "runtime/cpu/cpu.hpp"
 #include "runtime/cuda/cuda.hpp"
 

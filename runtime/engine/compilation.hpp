@@ -5,7 +5,7 @@
 
 #include "cache/entry.hpp"
 #include "cache/kernel_entry.hpp"
-#include "runtime/core/kernel.hpp"
+#include "runtime/kernel.hpp"
 
 // From a Kernel to its Binary. None of this needs the target's device.
 namespace structjit {

@@ -3,7 +3,7 @@
 #include <bit>
 #include <utility>
 
-#include "runtime/core/log.hpp"
+#include "core/log.hpp"
 #include "runtime/engine/stream_state.hpp"
 
 namespace structjit {

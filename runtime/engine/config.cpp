@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
 namespace structjit {
 

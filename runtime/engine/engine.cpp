@@ -1,6 +1,6 @@
 #include "runtime/engine/engine.hpp"
 
-#include "runtime/core/float_mode.hpp"
+#include "core/float_mode.hpp"
 #include "runtime/engine/composite.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"

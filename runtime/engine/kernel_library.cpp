@@ -1,10 +1,9 @@
 #include "runtime/engine/kernel_library.hpp"
 
-#include "runtime/core/counters.hpp"
-#include "runtime/core/fork_gate.hpp"
-#include "runtime/core/log.hpp"
+#include "core/locks.hpp"
+#include "core/log.hpp"
+#include "core/parallel.hpp"
 #include "runtime/engine/compilation.hpp"
-#include "runtime/engine/parallel.hpp"
 
 namespace structjit {
 namespace {

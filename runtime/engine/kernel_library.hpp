@@ -10,7 +10,7 @@
 #include <structjit/settings.hpp>
 
 #include "cache/store.hpp"
-#include "runtime/core/backend.hpp"
+#include "runtime/backend.hpp"
 #include "runtime/engine/bundles.hpp"
 
 namespace structjit {

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "runtime/core/dtype.hpp"
-#include "runtime/core/text.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
 
 namespace structjit {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/core/kernel.hpp"
+#include "runtime/kernel.hpp"
 
 namespace structjit {
 

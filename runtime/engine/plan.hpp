@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/arguments.hpp"
-#include "runtime/core/backend.hpp"
+#include "kit/arguments.hpp"
+#include "runtime/backend.hpp"
 
 namespace structjit {
 

@@ -1,6 +1,6 @@
 #include "runtime/engine/scratch.hpp"
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/stream_state.hpp"
 
 namespace structjit {

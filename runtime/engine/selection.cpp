@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/core/counters.hpp"
-#include "runtime/core/digest.hpp"
-#include "runtime/core/fork_gate.hpp"
-#include "runtime/core/log.hpp"
+#include "core/digest.hpp"
+#include "core/locks.hpp"
+#include "core/log.hpp"
 #include "runtime/engine/building.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/session.hpp"

@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "runtime/core/environment.hpp"
-#include "runtime/core/lazy.hpp"
-#include "runtime/core/text.hpp"
+#include "core/environment.hpp"
+#include "core/locks.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/workload.hpp"
 
 namespace structjit {

@@ -5,9 +5,9 @@
 #include <structjit/settings.hpp>
 
 #include "cache/store.hpp"
-#include "runtime/core/lazy.hpp"
+#include "core/locks.hpp"
 #include "runtime/engine/bundles.hpp"
-#include "runtime/engine/executable_table.hpp"
+#include "runtime/engine/executable.hpp"
 #include "runtime/engine/kernel_library.hpp"
 
 namespace structjit {

@@ -1,10 +1,72 @@
 #include <utility>
 
-#include "runtime/core/text.hpp"
+#include <structjit/buffer.hpp>
+#include <structjit/device.hpp>
+
+#include "core/dtype.hpp"
+#include "core/log.hpp"
+#include "core/tensor_checks.hpp"
+#include "core/text.hpp"
+#include "runtime/cpu/cpu.hpp"
+#include "runtime/cuda/cuda.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 
 namespace structjit {
+namespace {
+
+/// Calls `use`, and logs why if that fails.
+template <class Use>
+void unless_unusable(const Use& use) {
+  try {
+    use();
+  } catch (const Error& error) {
+    log(LogLevel::info, error.what());
+  }
+}
+
+std::vector<Device> usable_gpus() {
+  int count = 0;
+  unless_unusable([&] { count = cuda::device_count(); });
+  std::vector<Device> gpus;
+  for (int index = 0; index < count; ++index) {
+    unless_unusable([&] {
+      cuda::backend(index);
+      gpus.push_back(Device::cuda(index));
+    });
+  }
+  return gpus;
+}
+
+}  // namespace
+
+Backend& backend_of(Device device) {
+  if (device.kind == DeviceKind::cuda) return cuda::backend(device.index);
+  if (device != Device::cpu()) {
+    fail(ErrorCode::invalid_argument, "device is ", device, ", but the CPU's index must be 0");
+  }
+  return cpu::backend();
+}
+
+DeviceInfo device_info(Device device) {
+  Backend& backend = backend_of(device);
+  return {backend.target().model, backend.target().architecture, backend.processors()};
+}
+
+std::vector<Device> devices() {
+  std::vector<Device> usable = usable_gpus();
+  unless_unusable([&] {
+    device_info(Device::cpu());
+    usable.push_back(Device::cpu());
+  });
+  return usable;
+}
+
+Device best_device() {
+  const std::vector<Device> gpus = usable_gpus();
+  return gpus.empty() ? Device::cpu() : gpus.front();
+}
+
 namespace {
 
 std::shared_ptr<const StreamState> borrow(Device device, void* native_handle) {
@@ -96,3 +158,56 @@ std::vector<CallInfo> prepare(const Stream& stream,
 }
 
 }  // namespace structjit
+
+namespace structjit::detail {
+namespace {
+
+void copy_and_wait(const Stream& stream, const TensorView<const void>& buffer, std::size_t count,
+                   void* to, const void* from) {
+  const StreamState& state = StreamState::of(stream);
+  Argument argument("the buffer", &buffer);
+  check_any_view(argument, state.device);
+  if (std::cmp_not_equal(count, element_count(buffer.shape()))) {
+    fail(ErrorCode::invalid_argument, "values has ", count, " elements, but the buffer has shape ",
+         buffer.shape());
+  }
+  if (count == 0) return;
+  const DeviceScope scope(*state.backend, state.native_queue);
+  state.backend->copy(state.queue(), to, from,
+                      count * static_cast<std::size_t>(size_of(buffer.dtype())));
+  state.backend->synchronize(state.native_queue);
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(Device device, DType dtype, const Dims& shape) {
+  Backend& backend = backend_of(device);
+  if (!check_extents("the buffer", shape)) return nullptr;
+  return backend.allocate_buffer(static_cast<std::size_t>(element_count(shape) * size_of(dtype)));
+}
+
+void upload(const Stream& stream, const void* values, std::size_t count,
+            const TensorView<void>& buffer) {
+  copy_and_wait(stream, buffer, count, buffer.data(), values);
+}
+
+void download(const Stream& stream, const TensorView<const void>& buffer, void* values,
+              std::size_t count) {
+  copy_and_wait(stream, buffer, count, values, buffer.data());
+}
+
+void copy(const Stream& stream, const TensorView<const void>& source,
+          const TensorView<void>& buffer) {
+  const StreamState& state = StreamState::of(stream);
+  Argument from("source", &source);
+  Argument to("the buffer", &buffer);
+  check_any_view(from, state.device);
+  check_any_view(to, state.device);
+  check_shape(from, buffer.shape(), "the shape of the buffer");
+  if (!to.has_elements() || from.data == to.data) return;
+  const DeviceScope scope(*state.backend, state.native_queue);
+  state.backend->copy(state.queue(), buffer.data(), source.data(),
+                      static_cast<std::size_t>(to.end_byte - to.first_byte));
+}
+
+}  // namespace structjit::detail

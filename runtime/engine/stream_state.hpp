@@ -6,7 +6,7 @@
 #include <structjit/diagnostics.hpp>
 #include <structjit/stream.hpp>
 
-#include "runtime/core/backend.hpp"
+#include "runtime/backend.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/problem.hpp"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/core/dtype.hpp"
+#include "core/dtype.hpp"
 #include "runtime/engine/scratch.hpp"
 
 namespace structjit {

@@ -2,12 +2,11 @@
 
 #include <atomic>
 
-#include "runtime/core/counters.hpp"
-#include "runtime/core/log.hpp"
+#include "core/log.hpp"
+#include "core/parallel.hpp"
 #include "runtime/engine/bench.hpp"
 #include "runtime/engine/building.hpp"
 #include "runtime/engine/operation.hpp"
-#include "runtime/engine/parallel.hpp"
 
 namespace structjit {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <span>
 
-#include "autotune/search.hpp"
 #include "cache/record.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/problem.hpp"
+#include "runtime/engine/search.hpp"
 #include "runtime/engine/stream_state.hpp"
 
 namespace structjit {

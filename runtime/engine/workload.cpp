@@ -8,7 +8,7 @@
 
 #include "cache/document.hpp"
 #include "cache/user_files.hpp"
-#include "runtime/core/spelling.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/operation.hpp"
 
 namespace structjit {

@@ -9,7 +9,7 @@
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
 #include "tests/attention/call.hpp"
 #include "tests/attention/scenario.hpp"
 

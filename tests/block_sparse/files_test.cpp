@@ -4,20 +4,20 @@
 #include <csignal>
 #include <random>
 
-#include "runtime/ops/block_sparse/format/matrix_market.hpp"
-#include "runtime/ops/block_sparse/format/saved_matrix.hpp"
+#include "runtime/formats/matrix_market.hpp"
+#include "runtime/formats/saved_matrix.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
 using namespace structjit::testing;
-using block_sparse::decode_matrix;
-using block_sparse::parse_matrix_market;
+using ops::block_sparse::decode_matrix;
+using ops::block_sparse::parse_matrix_market;
 
 namespace {
 
 /// "1 0; 0 2.5".
-std::string text_of(const block_sparse::Entries& entries) {
+std::string text_of(const ops::block_sparse::Entries& entries) {
   const auto [rows, columns] = entries.extents();
   std::vector dense(rows, std::vector<double>(columns));
   for (const auto& [row, column, value] : entries.list()) dense[row][column] = value;
@@ -200,7 +200,7 @@ TEST_CASE("sparse files: damage and newer formats are refused") {
   }
   check_damage(file.substr(0, file.size() - 1), "truncated or damaged");
   check_damage("structjit-block-sparse 2 0\n", "a newer one is needed");
-  check_damage(block_sparse::with_first_line(
+  check_damage(ops::block_sparse::with_first_line(
                    R"({"rows":9,"columns":9,"tile":128,"tiles":2000000000,"dtype":"f32"})"
                    "\n"),
                "2000000000 tiles need");

@@ -2,8 +2,8 @@
 #include <map>
 #include <random>
 
-#include "runtime/ops/block_sparse/format/layout.hpp"
-#include "runtime/ops/block_sparse/format/tile_choice.hpp"
+#include "runtime/formats/layout.hpp"
+#include "runtime/formats/tile_choice.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -163,7 +163,7 @@ DEVICE_TEST("sparse format: pruning by threshold and by share") {
 }
 
 DEVICE_TEST("sparse format: Morton order holds past 16 bits, at no cost in rows times columns") {
-  using block_sparse::morton_code;
+  using ops::block_sparse::morton_code;
   CHECK(morton_code({1, 0}) == 1);
   CHECK(morton_code({0, 1}) == 2);
   CHECK(morton_code({2, 3}) == 14);
@@ -226,7 +226,7 @@ DEVICE_TEST("sparse format: the report") {
 }
 
 TEST_CASE("sparse format: the automatic tile is that of a matrix's own blocks") {
-  using namespace block_sparse;
+  using namespace ops::block_sparse;
   for (const int block : kTileSizes) {
     // One block in each block row and column, with none beside another.
     std::vector<Entry> list;

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numbers>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 
 namespace structjit::testing::sparse {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "cache/files.hpp"
 #include "cache/record.hpp"
-#include "runtime/core/digest.hpp"
+#include "core/digest.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;

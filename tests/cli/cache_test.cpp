@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "autotune/records.hpp"
 #include "runtime/engine/compilation.hpp"
-#include "runtime/workloads/operations.hpp"
-#include "runtime/workloads/records.hpp"
+#include "runtime/ops/families.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 

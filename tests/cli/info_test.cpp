@@ -1,4 +1,4 @@
-#include "runtime/core/shared_library.hpp"
+#include "core/shared_library.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,5 +1,4 @@
-#include "runtime/core/host_limits.hpp"
-
+#include "core/host_limits.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;

@@ -1,11 +1,11 @@
 // The driver's error paths, through mock_driver.cpp.
 
 #include "cache/record.hpp"
-#include "runtime/core/shared_library.hpp"
+#include "core/shared_library.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,6 +1,6 @@
 #include <dlfcn.h>
 
-#include "runtime/core/shared_library.hpp"
+#include "core/shared_library.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"

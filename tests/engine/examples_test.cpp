@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "runtime/core/shared_library.hpp"
+#include "core/shared_library.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 

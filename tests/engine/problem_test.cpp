@@ -1,6 +1,6 @@
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/selection.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -47,7 +47,7 @@ TEST_CASE("keys: a change to the source, a header or a flag is a miss") {
   const CompileJob job = compile_job(kernel, named_target("sm_80"));
   CHECK(key_of(job) != key_of(compile_job(kernel, named_target("sm_89"))));
   CHECK(key_of(job) != key_of({job.source + " ", job.headers, job.flags}));
-  CHECK(std::ranges::count(job.headers, "common/basics.hpp", &TemplateFile::path) == 1);
+  CHECK(std::ranges::count(job.headers, "kit/basics.hpp", &TemplateFile::path) == 1);
   for (std::size_t i = 0; i < job.headers.size(); ++i) {
     CompileJob changed = job;
     changed.headers[i].text.remove_suffix(1);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cache/store.hpp"
-#include "runtime/core/shared_library.hpp"
+#include "core/shared_library.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 

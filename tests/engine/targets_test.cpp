@@ -4,7 +4,7 @@
 #include <set>
 
 #include "runtime/engine/compilation.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;

@@ -143,7 +143,7 @@ void check(const Stream& stream, const Case& own) {
       });
   if (own.form != FilterForm::taps) return;
 
-  const TestTensor spectrum(stream, fourier::complex_of(own.data),
+  const TestTensor spectrum(stream, ops::fft::complex_of(own.data),
                             {own.channels, fftconv_spectrum_size(own.length)});
   detail::fftconv_spectrum(stream, own.length, first.input(), second_input, spectrum.view());
   detail::convolve(stream, {FilterForm::spectrum, own.gelu}, x.input(), spectrum.input(), nullptr,

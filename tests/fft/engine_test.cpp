@@ -2,7 +2,7 @@
 
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/tuning.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
 #include "tests/fft/scenario.hpp"
 #include "tests/support/arena.hpp"
 

@@ -1,6 +1,5 @@
 #include "runtime/ops/fft/cpu/factoring.hpp"
-
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -8,7 +7,7 @@ using namespace structjit;
 namespace {
 
 auto matrix_for(int points, int lanes) {
-  return fourier::best_matrix(points, ceil_power_of_two(2 * std::int64_t{points}), lanes);
+  return ops::fft::best_matrix(points, ceil_power_of_two(2 * std::int64_t{points}), lanes);
 }
 
 }  // namespace
@@ -25,9 +24,9 @@ TEST_CASE("fft factoring: small prime factors make a matrix, and a large one a c
 TEST_CASE("fft factoring: signals go abreast only where the kernel has their radices") {
   for (const int lanes : {2, 4, 8, 16}) {
     for (const int points : {6, 30, 400, 1000})
-      CHECK(fourier::abreast_beats_chirp(points, lanes, ceil_power_of_two(2 * points), lanes));
+      CHECK(ops::fft::abreast_beats_chirp(points, lanes, ceil_power_of_two(2 * points), lanes));
     for (const int points : {131, 262, 1021})
-      CHECK_FALSE(fourier::abreast_beats_chirp(points, lanes, ceil_power_of_two(2 * points), 1));
+      CHECK_FALSE(ops::fft::abreast_beats_chirp(points, lanes, ceil_power_of_two(2 * points), 1));
   }
 }
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "core/arithmetic.hpp"
 #include "fft/cuda/factored/arguments.hpp"
-#include "runtime/core/arithmetic.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
-using namespace structjit::fourier;
+using namespace structjit::ops::fft;
 
 namespace {
 

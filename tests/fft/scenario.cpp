@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include "runtime/engine/stream_state.hpp"
-#include "runtime/ops/fft/operation.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
 namespace structjit::testing {
 
@@ -26,7 +26,7 @@ void for_each_transform_candidate(const Stream& stream,
                                   const std::function<void()>& check) {
   for (const CallInfo& info : prepare(stream, call)) {
     const Problem bucket = bucket_of(problem_from_json(info.problem, operations()));
-    if (bucket.operation == &fourier::kSteps) continue;
+    if (bucket.operation == &ops::fft::kSteps) continue;
     INFO(info.problem);
     for (const Config& config :
          bucket.operation->candidates(bucket, backend_of(stream.device()).target())) {

@@ -68,7 +68,7 @@ void check(const Stream& stream, const Case& own) {
               own.real, own.shape, ", axis ", axis, ", n ", n, ", norm ",
               static_cast<int>(own.options.norm), ", placement ", static_cast<int>(own.placement),
               own.adjoint ? ", adjoint" : ""));
-  const DType complex = own.transform < Transform::dct ? fourier::complex_of(own.real) : own.real;
+  const DType complex = own.transform < Transform::dct ? ops::fft::complex_of(own.real) : own.real;
   std::pair<DType, Dims> from{own.transform == Transform::rfft ? own.real : complex, own.shape};
   std::pair<DType, Dims> to{own.transform == Transform::irfft ? own.real : complex, own.shape};
   to.second[axis] = own.transform == Transform::rfft ? n / 2 + 1 : n;

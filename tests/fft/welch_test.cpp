@@ -100,7 +100,7 @@ void check(const Stream& stream, const Case& own) {
   INFO(concat(own.dtype, ", length ", own.length, ", nperseg ", *own.options.nperseg, ", nfft ",
               nfft, ", placement ", static_cast<int>(own.placement)));
   std::mt19937_64 random(own.length);
-  const DType real = fourier::real_of(own.dtype);
+  const DType real = ops::fft::real_of(own.dtype);
   const RandomTensor x(stream, own.dtype, {2, 2, own.length}, random, own.placement);
   const RandomTensor window(stream, real, {*own.options.nperseg}, random, own.placement);
   const RandomTensor grad_power(stream, real, {2, 2, own.bins()}, random, own.placement);
@@ -110,7 +110,7 @@ void check(const Stream& stream, const Case& own) {
     define(own, &x.values[signal * own.length], window.values,
            &grad_power.values[signal * own.bins()], expected, expected_gradient);
 
-  TestTensor twiddle(stream, fourier::complex_of(real),
+  TestTensor twiddle(stream, ops::fft::complex_of(real),
                      {1, 1, kernels::log2_of(nfft), nfft / 2, 2, 2});
   Values matrices;
   for (int64_t stride = 1; own.butterfly && stride < nfft; stride *= 2) {

@@ -11,11 +11,11 @@ set(readers
     autotune/report/charts autotune/report/csv autotune/report/page autotune/report/ranking
     autotune/report/report autotune/report/tables autotune/report/wording
     cache/document cache/entry cache/files cache/kernel_entry cache/manifest cache/record
-    cache/sealed_file cache/user_files runtime/core/digest runtime/core/fork_gate runtime/core/spelling
-    runtime/core/text runtime/engine/problem runtime/engine/workload)
+    cache/sealed_file cache/user_files core/digest core/dtype core/locks core/text
+    runtime/engine/problem runtime/engine/workload runtime/ops/learned/saved_butterfly)
 set(formats entries layout matrix_market saved_matrix tiles word_reader)
-list(TRANSFORM formats PREPEND runtime/ops/block_sparse/format/)
-list(APPEND readers runtime/core/dtype runtime/ops/learned/saved_butterfly ${formats})
+list(TRANSFORM formats PREPEND runtime/formats/)
+list(APPEND readers ${formats})
 list(TRANSFORM readers REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 add_library(structjit_readers STATIC ${readers} entry_point.cpp)
 target_include_directories(structjit_readers PUBLIC "${PROJECT_SOURCE_DIR}"

@@ -1,15 +1,14 @@
 // Whatever is read lies inside its matrix, and is read again from what the writer makes of it.
 
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
-
-#include "runtime/ops/block_sparse/format/matrix_market.hpp"
-#include "runtime/ops/block_sparse/format/tiles.hpp"
+#include "runtime/formats/matrix_market.hpp"
+#include "runtime/formats/tiles.hpp"
 #include "tests/fuzz/fuzzing.hpp"
 
 void structjit::fuzzing::test_input(std::string_view input) {
-  using namespace block_sparse;
+  using namespace ops::block_sparse;
   const auto entries = unless_refused([&] { return parse_matrix_market(input); });
   if (!entries) return;
   for (const Entry& entry : entries->list()) {

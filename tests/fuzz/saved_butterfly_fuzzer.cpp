@@ -4,7 +4,7 @@
 #include "tests/fuzz/fuzzing.hpp"
 
 void structjit::fuzzing::test_input(std::string_view input) {
-  using namespace learned;
+  using namespace ops::learned;
   unless_refused([&] { return decode_butterfly(input); });
 
   // No mutation keeps a checksum right, so the rest is given one.

@@ -1,10 +1,10 @@
 // A saved matrix that is accepted is whole, and is saved again as the same matrix.
 
-#include "runtime/ops/block_sparse/format/saved_matrix.hpp"
+#include "runtime/formats/saved_matrix.hpp"
 #include "tests/fuzz/fuzzing.hpp"
 
 void structjit::fuzzing::test_input(std::string_view input) {
-  using namespace block_sparse;
+  using namespace ops::block_sparse;
   unless_refused([&] { return decode_matrix(input); });
 
   // No mutation keeps a checksum right, so the rest is given one.

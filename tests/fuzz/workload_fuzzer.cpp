@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/core/dtype.hpp"
+#include "core/dtype.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/workload.hpp"
 #include "tests/fuzz/fuzzing.hpp"

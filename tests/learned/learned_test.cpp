@@ -241,7 +241,7 @@ TEST_CASE("learned: a butterfly is saved and loaded, and the first format still 
 TEST_CASE("learned: a damaged file is refused") {
   const std::string file = contents_of(fixture("butterfly-1"));
   const auto refused = [](const std::string& bytes, std::string_view words) {
-    check_error(kInvalid, {words}, [&] { learned::decode_butterfly(bytes); });
+    check_error(kInvalid, {words}, [&] { ops::learned::decode_butterfly(bytes); });
   };
   for (std::size_t i = 0; i < file.size(); ++i) {
     std::string flipped = file;
@@ -250,7 +250,8 @@ TEST_CASE("learned: a damaged file is refused") {
     refused(file.substr(0, i), "it");
   }
   refused("structjit-butterfly 2 0\n", "a newer one is needed");
-  refused(learned::kButterflyFile.seal(file.substr(file.find('\n') + 1) + "x"), "needs 128 bytes");
+  refused(ops::learned::kButterflyFile.seal(file.substr(file.find('\n') + 1) + "x"),
+          "needs 128 bytes");
   check_error(kInvalid, {"block-sparse-1", "not a saved butterfly"},
               [] { load_butterfly(fixture("block-sparse-1")); });
 }

@@ -1,15 +1,15 @@
 #include <random>
 
 #include "runtime/engine/compilation.hpp"
-#include "runtime/ops/monarch/operation.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
 
 namespace {
 
-void check_plans(const monarch::BlockProblem& problem, const Target& target) {
-  const Problem bucket = monarch::kBlockdiagMultiply.erase(problem);
+void check_plans(const ops::monarch::BlockProblem& problem, const Target& target) {
+  const Problem bucket = ops::monarch::kBlockdiagMultiply.erase(problem);
   for (const Config& config : bucket.operation->candidates(bucket, target)) {
     INFO(to_json(bucket), " ", to_string(config), " on ", target.architecture);
     const auto plan = bucket.operation->plan(bucket, config, target);
@@ -35,8 +35,8 @@ TEST_CASE("monarch: every candidate fits its GPU, however many blocks there are"
     check_plans({DType::f16, false, 4096, 128, 128, true, 524288, 128, 1024}, target);
     for (int round = 0; round < 300; ++round) {
       const auto dtype = static_cast<DType>(random() % kDTypeNames.size());
-      monarch::BlockProblem problem{dtype, round % 2 == 0, power(12), power(8), power(8), true,
-                                    1,     power(8),       power(20)};
+      ops::monarch::BlockProblem problem{dtype, round % 2 == 0, power(12), power(8), power(8), true,
+                                         1,     power(8),       power(20)};
       problem.second_blocks = std::min(power(20), problem.middle_features());
       check_plans(problem, target);
     }

@@ -1,6 +1,6 @@
 // Random data against float64, under every candidate.
 
-#include "runtime/core/tensor_checks.hpp"
+#include "core/tensor_checks.hpp"
 #include "tests/scan/scenario.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,6 +1,6 @@
 #include "tests/scan/scenario.hpp"
 
-#include "runtime/core/tensor_checks.hpp"
+#include "core/tensor_checks.hpp"
 #include "tests/scan/reference.hpp"
 #include "tests/support/testing.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "runtime/core/text.hpp"
-#include "runtime/ops/scan/operation.hpp"
+#include "core/text.hpp"
+#include "runtime/ops/scan/schema.hpp"
 
 namespace structjit::testing {
 
@@ -21,14 +21,14 @@ class Planted final : public Operation {
 
   [[nodiscard]] std::string_view name() const override { return "planted"; }
   [[nodiscard]] std::span<const Field> fields() const override {
-    return scan::kLinearRecurrence.fields();
+    return ops::scan::kLinearRecurrence.fields();
   }
 
   [[nodiscard]] std::vector<Config> candidates(const Problem& bucket,
                                                const Target& target) const override {
     std::vector<Config> configs;
     for (const std::string_view plant : plants_) configs.push_back({std::string(plant)});
-    configs.push_back(scan::kLinearRecurrence.candidates(bucket, target).front());
+    configs.push_back(ops::scan::kLinearRecurrence.candidates(bucket, target).front());
     return configs;
   }
 
@@ -43,23 +43,24 @@ class Planted final : public Operation {
           gpu, gpu ? "for (auto end = clock64() + 30000000000; clock64() < end;) {}"
                    : "for (volatile bool always = true; always;) {}");
     }
-    auto real = scan::kLinearRecurrence.plan(bucket, candidates(bucket, target).back(), target);
+    auto real =
+        ops::scan::kLinearRecurrence.plan(bucket, candidates(bucket, target).back(), target);
     return std::make_unique<Wrapped>(std::move(real), config.kernel);
   }
 
   [[nodiscard]] double bytes_moved(const Problem& problem) const override {
-    return scan::kLinearRecurrence.bytes_moved(problem);
+    return ops::scan::kLinearRecurrence.bytes_moved(problem);
   }
   [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& problem,
                                                    Trial& trial) const override {
-    return scan::kLinearRecurrence.set_up(problem, trial);
+    return ops::scan::kLinearRecurrence.set_up(problem, trial);
   }
 
   [[nodiscard]] Problem square_problem(std::int64_t extent) const {
-    scan::RecurrenceProblem typed{};
+    ops::scan::RecurrenceProblem typed{};
     typed.sequences = typed.length = extent;
     typed.channels = 1;
-    return {this, scan::kLinearRecurrence.erase(typed).values};
+    return {this, ops::scan::kLinearRecurrence.erase(typed).values};
   }
 
  private:

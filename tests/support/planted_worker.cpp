@@ -1,6 +1,6 @@
 // Stands in for `structjit worker`, and knows the planted operation.
 
-#include "runtime/workloads/remote_bench.hpp"
+#include "autotune/remote_bench.hpp"
 #include "tests/support/planted.hpp"
 
 int main() {

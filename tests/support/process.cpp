@@ -2,7 +2,7 @@
 
 #include <sys/wait.h>
 
-#include "runtime/core/shared_library.hpp"
+#include "core/shared_library.hpp"
 #include "tests/support/testing.hpp"
 
 namespace structjit::testing {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "runtime/core/tensor_checks.hpp"
+#include "core/tensor_checks.hpp"
 
 namespace structjit::testing {
 namespace {

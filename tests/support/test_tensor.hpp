@@ -7,7 +7,7 @@
 
 #include <structjit/structjit.hpp>
 
-#include "runtime/core/dtype.hpp"
+#include "core/dtype.hpp"
 
 namespace structjit::testing {
 

@@ -6,12 +6,12 @@
 #include <iostream>
 
 #include "cache/files.hpp"
-#include "runtime/core/environment.hpp"
-#include "runtime/core/shared_library.hpp"
+#include "core/environment.hpp"
+#include "core/shared_library.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
-#include "runtime/workloads/operations.hpp"
+#include "runtime/ops/families.hpp"
 
 namespace structjit::testing {
 

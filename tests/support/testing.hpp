@@ -11,8 +11,8 @@
 
 #include <structjit/structjit.hpp>
 
-#include "runtime/core/kernel.hpp"
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
+#include "runtime/kernel.hpp"
 
 namespace structjit::testing {
 

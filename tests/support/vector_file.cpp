@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cache/files.hpp"
-#include "runtime/core/tensor_checks.hpp"
+#include "core/tensor_checks.hpp"
 #include "tests/support/testing.hpp"
 
 namespace structjit::testing {

@@ -2,7 +2,7 @@
 
 #include "attention/cpu/logits.hpp"
 #include "attention/cpu/query_sums.hpp"
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/cpu/logits.hpp"
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

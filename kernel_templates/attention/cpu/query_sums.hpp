@@ -1,8 +1,8 @@
 #pragma once
 
 #include "attention/cpu/row_lanes.hpp"
-#include "common/cpu/entry.hpp"
-#include "common/cpu/register_tile.hpp"
+#include "kit/cpu/entry.hpp"
+#include "kit/cpu/register_tile.hpp"
 
 namespace structjit::kernels {
 

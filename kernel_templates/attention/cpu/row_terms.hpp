@@ -1,8 +1,8 @@
 #pragma once
 
 #include "attention/tile.hpp"
-#include "common/cpu/access.hpp"
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/access.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

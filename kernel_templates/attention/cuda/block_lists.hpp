@@ -1,8 +1,8 @@
 #pragma once
 
 #include "attention/block_lists.hpp"
-#include "common/cuda/entry.hpp"
-#include "common/cuda/warp.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/warp.hpp"
 
 namespace structjit::kernels {
 

@@ -2,7 +2,7 @@
 
 #include "attention/cuda/results.hpp"
 #include "attention/cuda/warp_tile.hpp"
-#include "common/cuda/entry.hpp"
+#include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 

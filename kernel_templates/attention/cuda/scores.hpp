@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/tile.hpp"
-#include "common/cuda/strip.hpp"
+#include "kit/cuda/strip.hpp"
 
 namespace structjit::kernels {
 

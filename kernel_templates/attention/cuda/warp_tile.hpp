@@ -2,8 +2,8 @@
 
 #include "attention/cuda/results.hpp"
 #include "attention/walk.hpp"
-#include "common/cuda/async_copy.hpp"
-#include "common/cuda/warp_product.hpp"
+#include "kit/cuda/async_copy.hpp"
+#include "kit/cuda/warp_product.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "block_sparse/cpu/arguments.hpp"
-#include "common/cpu/register_tile.hpp"
+#include "kit/cpu/register_tile.hpp"
 
 namespace structjit::kernels {
 

@@ -3,7 +3,7 @@
 #include "block_sparse/cpu/arguments.hpp"
 #include "block_sparse/cpu/squares.hpp"
 #include "block_sparse/epilogue.hpp"
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/arguments.hpp"
-#include "common/cpu/access.hpp"
+#include "kit/arguments.hpp"
+#include "kit/cpu/access.hpp"
 
 // Moves pieces of a matrix of any strides to and from vectors of floats. What lies past the
 // matrix's edges is read as zero, and is not written.

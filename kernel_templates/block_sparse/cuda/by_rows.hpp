@@ -1,9 +1,9 @@
 #pragma once
 
 #include "block_sparse/epilogue.hpp"
-#include "common/cuda/entry.hpp"
-#include "common/cuda/pack.hpp"
-#include "common/cuda/warp.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/pack.hpp"
+#include "kit/cuda/warp.hpp"
 
 namespace structjit::kernels {
 

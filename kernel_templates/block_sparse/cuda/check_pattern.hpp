@@ -1,7 +1,7 @@
 #pragma once
 
 #include "block_sparse/arguments.hpp"
-#include "common/cuda/entry.hpp"
+#include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 

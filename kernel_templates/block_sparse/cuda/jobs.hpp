@@ -1,7 +1,7 @@
 #pragma once
 
 #include "block_sparse/epilogue.hpp"
-#include "common/cuda/job.hpp"
+#include "kit/cuda/job.hpp"
 
 // The two products over whole tiles.
 namespace structjit::kernels {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "block_sparse/epilogue.hpp"
-#include "common/cuda/entry.hpp"
-#include "common/cuda/pack.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/pack.hpp"
 
 namespace structjit::kernels {
 

@@ -2,8 +2,8 @@
 
 #include "butterfly/arguments.hpp"
 #include "butterfly/stages.hpp"
-#include "common/cpu/access.hpp"
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/access.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

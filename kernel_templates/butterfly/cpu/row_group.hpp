@@ -1,7 +1,7 @@
 #pragma once
 
 #include "butterfly/cpu/positions.hpp"
-#include "common/cpu/access.hpp"
+#include "kit/cpu/access.hpp"
 
 namespace structjit::kernels {
 

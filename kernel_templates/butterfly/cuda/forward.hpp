@@ -2,8 +2,8 @@
 
 #include "butterfly/cuda/row_fragment.hpp"
 #include "butterfly/cuda/thread_twiddles.hpp"
-#include "common/cuda/entry.hpp"
-#include "common/cuda/exchange.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/exchange.hpp"
 
 namespace structjit::kernels {
 

@@ -3,9 +3,9 @@
 #include "butterfly/arguments.hpp"
 #include "butterfly/cuda/tile.hpp"
 #include "butterfly/stages.hpp"
-#include "common/cuda/entry.hpp"
-#include "common/cuda/exchange.hpp"
-#include "common/cuda/pack.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/exchange.hpp"
+#include "kit/cuda/pack.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "butterfly/cuda/worker.hpp"
-#include "common/cuda/pack.hpp"
+#include "kit/cuda/pack.hpp"
 
 namespace structjit::kernels {
 

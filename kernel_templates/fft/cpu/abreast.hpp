@@ -1,10 +1,10 @@
 #pragma once
 
-#include "common/cpu/entry.hpp"
 #include "fft/cpu/paired_ends.hpp"
 #include "fft/cpu/signal_group.hpp"
 #include "fft/cpu/strip.hpp"
 #include "fft/cpu/turns.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "common/cpu/entry.hpp"
 #include "fft/cpu/direct_ends.hpp"
 #include "fft/cpu/paired_ends.hpp"
 #include "fft/cpu/point_matrix.hpp"
 #include "fft/cpu/turned_ends.hpp"
 #include "fft/cpu/turns.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

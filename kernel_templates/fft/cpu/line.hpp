@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/cpu/entry.hpp"
 #include "fft/cpu/points.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

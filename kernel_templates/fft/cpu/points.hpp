@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/cpu/access.hpp"
 #include "fft/cpu/arguments.hpp"
+#include "kit/cpu/access.hpp"
 
 // The complex arithmetic and arrays of the CPU transforms.
 namespace structjit::kernels {

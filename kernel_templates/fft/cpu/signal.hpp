@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/numbers.hpp"
 #include "fft/cpu/arguments.hpp"
+#include "kit/numbers.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/cpu/access.hpp"
 #include "fft/cpu/signal.hpp"
+#include "kit/cpu/access.hpp"
 
 namespace structjit::kernels {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/cuda/warp.hpp"
 #include "fft/cuda/arguments.hpp"
 #include "fft/cuda/register_transform.hpp"
+#include "kit/cuda/warp.hpp"
 
 namespace structjit::kernels {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 
 // Points of the unit circle. Angles count half turns, so that most of them are exact.
 namespace structjit::kernels {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/cuda/pack.hpp"
 #include "fft/cuda/arguments.hpp"
 #include "fft/cuda/roots.hpp"
+#include "kit/cuda/pack.hpp"
 
 namespace structjit::kernels {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
 #include "fft/cuda/line_transform.hpp"
 #include "fft/cuda/signal.hpp"
+#include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 

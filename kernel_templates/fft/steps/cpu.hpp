@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/cpu/entry.hpp"
 #include "fft/steps/steps.hpp"
 #include "fft/steps/vector_steps.hpp"
+#include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
 

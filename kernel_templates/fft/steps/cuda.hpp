@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
 #include "fft/steps/steps.hpp"
+#include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 

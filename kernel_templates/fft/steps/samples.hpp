@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/numbers.hpp"
 #include "fft/steps/arguments.hpp"
+#include "kit/numbers.hpp"
 
 // The steps in time. A Team is the threads of a block: it has `kSize`, `member()` and `sum(term)`.
 namespace structjit::kernels {

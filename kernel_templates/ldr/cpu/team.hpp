@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/entry.hpp"
 #include "ldr/arguments.hpp"
 
 namespace structjit::kernels::ldr {

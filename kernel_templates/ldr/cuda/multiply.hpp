@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
+#include "kit/cuda/entry.hpp"
 #include "ldr/cuda/arguments.hpp"
 #include "ldr/terms.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
+#include "kit/cuda/entry.hpp"
 #include "ldr/arguments.hpp"
 
 namespace structjit::kernels::ldr {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/arguments.hpp"
-#include "common/cpu/access.hpp"
+#include "kit/arguments.hpp"
+#include "kit/cpu/access.hpp"
 
 // Moves vectors to and from the lines of matrices with any strides and extents.
 namespace structjit::kernels {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/entry.hpp"
 #include "monarch/cpu/packed_product.hpp"
 #include "monarch/cpu/thin_product.hpp"
 #include "monarch/product.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/arguments.hpp"
+#include "kit/arguments.hpp"
 
 // What the host passes to the kernels that keep whole rows on chip. The library includes this too.
 namespace structjit::kernels {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/numbers.hpp"
+#include "kit/numbers.hpp"
 #include "monarch/arguments.hpp"
 
 // How the kernels for a few rows finish a feature of one of their matrices.

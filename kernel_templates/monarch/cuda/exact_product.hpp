@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/warp_product.hpp"
+#include "kit/cuda/warp_product.hpp"
 
 // One warp adds kDepth terms to each of its sums, which lie as in a Strip. The two sides are
 // StagedSides that start at the warp's own corner. No operand is rounded.

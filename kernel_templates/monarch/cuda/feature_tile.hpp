@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/cuda/async_copy.hpp"
-#include "common/cuda/warp_product.hpp"
+#include "kit/cuda/async_copy.hpp"
+#include "kit/cuda/warp_product.hpp"
 #include "monarch/cuda/arguments.hpp"
 
 namespace structjit::kernels {

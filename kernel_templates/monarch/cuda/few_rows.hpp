@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
-#include "common/cuda/warp_product.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/warp_product.hpp"
 #include "monarch/cuda/dealt.hpp"
 
 namespace structjit::kernels {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/job.hpp"
+#include "kit/cuda/job.hpp"
 #include "monarch/arguments.hpp"
 
 namespace structjit::kernels {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
+#include "kit/cuda/entry.hpp"
 #include "monarch/cuda/factor.hpp"
 
 namespace structjit::kernels {

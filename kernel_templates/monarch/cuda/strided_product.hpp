@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
+#include "kit/cuda/entry.hpp"
 #include "monarch/cuda/exact_product.hpp"
 #include "monarch/cuda/strided_tile.hpp"
 

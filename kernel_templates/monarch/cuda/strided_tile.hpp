@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/async_copy.hpp"
+#include "kit/cuda/async_copy.hpp"
 #include "monarch/arguments.hpp"
 #include "monarch/cuda/stepper.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
-#include "common/cuda/strip.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/strip.hpp"
 #include "monarch/cuda/dealt.hpp"
 #include "monarch/cuda/stepper.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
-#include "common/cuda/pack.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/pack.hpp"
 #include "monarch/cuda/arguments.hpp"
 
 namespace structjit::kernels {

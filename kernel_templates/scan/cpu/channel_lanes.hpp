@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cpu/access.hpp"
+#include "kit/cpu/access.hpp"
 #include "scan/cpu/piece.hpp"
 
 namespace structjit::kernels {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/entry.hpp"
 #include "scan/cpu/reader.hpp"
 
 namespace structjit::kernels {

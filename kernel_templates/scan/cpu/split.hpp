@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cpu/entry.hpp"
+#include "kit/cpu/entry.hpp"
 #include "scan/cpu/reader.hpp"
 
 // Too few sequences to fill the lanes and the cores are cut into segments. Two kernels then come

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/pack.hpp"
+#include "kit/cuda/pack.hpp"
 #include "scan/arguments.hpp"
 #include "scan/cuda/tiling.hpp"
 

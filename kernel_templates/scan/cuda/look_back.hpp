@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/mailbox.hpp"
+#include "kit/cuda/mailbox.hpp"
 #include "scan/cuda/block_scan.hpp"
 
 namespace structjit::kernels {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
+#include "kit/cuda/entry.hpp"
 #include "scan/cuda/look_back.hpp"
 #include "scan/cuda/unit.hpp"
 

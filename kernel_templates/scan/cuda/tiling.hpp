@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/cuda/warp.hpp"
+#include "kit/cuda/warp.hpp"
 
 namespace structjit::kernels {
 

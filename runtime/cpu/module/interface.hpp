@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "runtime/core/kernel.hpp"
+#include "runtime/kernel.hpp"
 
 // The contract between libstructjit and the module that holds Clang, ORC and oneTBB. The two are
 // built and installed together, so C++ types may cross it. Failures are thrown as structjit::Error.

@@ -4,12 +4,12 @@
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/attention/call.hpp"
-#include "runtime/ops/attention/operation.hpp"
+#include "runtime/ops/attention/schema.hpp"
 
 namespace structjit::detail {
 
-using sparse_attention::kAttention;
-using sparse_attention::Tensors;
+using ops::attention::kAttention;
+using ops::attention::Tensors;
 
 void attention(const Stream& stream, const AttentionInputs& inputs, const TensorView<void>& out,
                const TensorView<void>* lse) {

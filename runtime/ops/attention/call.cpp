@@ -4,7 +4,7 @@
 
 #include "runtime/ops/attention/mask_layout.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 using kernels::HeadTensor;
@@ -166,4 +166,4 @@ Call describe(const Tensors& tensors) {
   return call;
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

@@ -2,10 +2,10 @@
 
 #include <structjit/attention.hpp>
 
-#include "runtime/core/tensor_checks.hpp"
-#include "runtime/ops/attention/problem.hpp"
+#include "core/tensor_checks.hpp"
+#include "runtime/ops/attention/schema.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 /// The arguments of either pass.
 struct Tensors {
@@ -58,4 +58,4 @@ struct Call {
 /// The tensors have been checked, and there is at least one head.
 Call describe(const Tensors& tensors);
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

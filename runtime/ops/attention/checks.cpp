@@ -1,12 +1,12 @@
 #include <cmath>
 #include <limits>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/attention/call.hpp"
 #include "runtime/ops/attention/mask_layout.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 using kernels::kMaxTokens;
@@ -162,4 +162,4 @@ void check(Tensors& tensors, Device device) {
   }
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

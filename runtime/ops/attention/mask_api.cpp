@@ -2,11 +2,11 @@
 
 #include <structjit/block_mask.hpp>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/ops/attention/mask_layout.hpp"
 #include "runtime/ops/attention/mask_operation.hpp"
-#include "runtime/ops/attention/problem.hpp"
+#include "runtime/ops/attention/schema.hpp"
 
 namespace structjit::detail {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using kernels::BlockListArguments;
 
 /// The lists do not depend on it.
-constexpr int kAnyBlock = sparse_attention::kSmallestBlock;
+constexpr int kAnyBlock = ops::attention::kSmallestBlock;
 
 /// `rank` is 4, or 3 for a tensor with one number for each row.
 kernels::HeadTensor rows_of(const Argument& tensor, int rank) {
@@ -48,7 +48,7 @@ void build(const Stream& stream, const BlockMaskLayout& layout, BlockListArgumen
   Argument output("the mask", &lists);
   check_index_view(output, stream.device(), DType::i32);
   check_shape(output, {block_lists_size(layout)}, "which has room for every block");
-  sparse_attention::check_lists(output, layout);
+  ops::attention::check_lists(output, layout);
   check_disjoint(output, inputs);
   if (!output.has_elements()) return;
 
@@ -57,11 +57,11 @@ void build(const Stream& stream, const BlockMaskLayout& layout, BlockListArgumen
   arguments.query_blocks = static_cast<int>(layout.query_blocks);
   arguments.key_blocks = static_cast<int>(layout.key_blocks);
   arguments.spans = static_cast<int*>(lists.data());
-  arguments.entries = arguments.spans + sparse_attention::spans_size(layout);
+  arguments.entries = arguments.spans + ops::attention::spans_size(layout);
   const std::int64_t blocks = layout.batch * layout.heads * layout.query_blocks * layout.key_blocks;
-  const sparse_attention::BlockMaskProblem problem{from_lists, blocks};
-  if (stream.device().kind == DeviceKind::cpu) sparse_attention::prepare_host(stream, problem);
-  execute(stream, sparse_attention::kBlockMask.erase(problem), &arguments);
+  const ops::attention::BlockMaskProblem problem{from_lists, blocks};
+  if (stream.device().kind == DeviceKind::cpu) ops::attention::prepare_host(stream, problem);
+  execute(stream, ops::attention::kBlockMask.erase(problem), &arguments);
 }
 
 }  // namespace
@@ -74,7 +74,7 @@ BlockMaskLayout layout_of_blocks(const Dims& keep_shape, int block) {
   }
   const auto from_end = [&](int axis) { return axis <= rank ? keep_shape[rank - axis] : 1; };
   const BlockMaskLayout layout{from_end(4), from_end(3), from_end(2), from_end(1), block};
-  sparse_attention::check_layout(layout);
+  ops::attention::check_layout(layout);
   return layout;
 }
 

@@ -3,8 +3,8 @@
 #include <bit>
 #include <limits>
 
-#include "runtime/core/text.hpp"
-#include "runtime/ops/attention/problem.hpp"
+#include "core/text.hpp"
+#include "runtime/ops/attention/schema.hpp"
 
 namespace structjit {
 
@@ -28,14 +28,14 @@ void check_size(std::int64_t size, const BlockMaskLayout& layout) {
 }  // namespace
 
 std::int64_t detail::block_lists_size(const BlockMaskLayout& layout) {
-  sparse_attention::check_layout(layout);
+  ops::attention::check_layout(layout);
   const std::int64_t size =
-      sparse_attention::spans_size(layout) + 2 * element_count(shape_of(layout));
+      ops::attention::spans_size(layout) + 2 * element_count(shape_of(layout));
   check_size(size, layout);
   return size;
 }
 
-namespace sparse_attention {
+namespace ops::attention {
 
 void check_block(int block) {
   if (block < kSmallestBlock || block > kLargestBlock ||
@@ -131,5 +131,5 @@ detail::HostBlockMask pack_lists(const BlockMaskLayout& layout, const ListRow& l
   return {layout, std::move(lists)};
 }
 
-}  // namespace sparse_attention
+}  // namespace ops::attention
 }  // namespace structjit

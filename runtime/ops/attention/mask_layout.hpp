@@ -7,10 +7,10 @@
 #include <structjit/block_mask.hpp>
 
 #include "attention/arguments.hpp"
-#include "runtime/core/tensor_checks.hpp"
+#include "core/tensor_checks.hpp"
 
 // The one tensor that holds a block mask.
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 /// Both throw an Error that says what is supported.
 void check_block(int block);
@@ -38,4 +38,4 @@ detail::HostBlockMask pack_lists(const detail::BlockMaskLayout& layout, const Li
 /// Throws an Error if the lists cannot hold so many kept blocks.
 void check_room(const detail::BlockMaskLayout& layout, std::int64_t kept);
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

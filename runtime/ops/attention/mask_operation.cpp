@@ -10,7 +10,7 @@
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 using kernels::BlockListArguments;
@@ -153,4 +153,4 @@ constexpr OperationOf<BlockMaskProblem, kBlockMaskFields> kBlockMask{{
     .set_up = set_up_trial,
 }};
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

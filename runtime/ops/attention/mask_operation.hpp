@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/engine/operation_of.hpp"
+#include "runtime/engine/operation.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 /// Building a block mask's lists on a device. A Plan's operands are kernels::BlockListArguments.
 struct BlockMaskProblem {
@@ -20,4 +20,4 @@ extern const OperationOf<BlockMaskProblem, kBlockMaskFields> kBlockMask;
 /// build for GPUs alone has none.
 void prepare_host(const Stream& stream, const BlockMaskProblem& problem);
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

@@ -5,15 +5,15 @@
 
 #include <structjit/block_mask.hpp>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/attention/mask_layout.hpp"
 
 namespace structjit::detail {
 namespace {
 
-using sparse_attention::check_room;
-using sparse_attention::pack_lists;
+using ops::attention::check_room;
+using ops::attention::pack_lists;
 using Entries = std::vector<std::int32_t>;
 
 void check_at_least(std::string_view name, std::int64_t value, std::int64_t least) {
@@ -23,7 +23,7 @@ void check_at_least(std::string_view name, std::int64_t value, std::int64_t leas
 }
 
 BlockMaskLayout square_layout(std::int64_t length, int block) {
-  sparse_attention::check_block(block);
+  ops::attention::check_block(block);
   if (length < 0 || length > kernels::kMaxTokens) {
     fail(ErrorCode::invalid_argument, "length is ", length, ", but must be from 0 to 2^29");
   }

@@ -1,8 +1,8 @@
 #include "runtime/ops/attention/plan.hpp"
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 using kernels::AttentionArguments;
@@ -92,4 +92,4 @@ kernels::HeadTensor scratch_rows(Launcher& launcher, std::int64_t batch, int hea
           packed ? 0 : heads * head_stride, head_stride, size, 1};
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

@@ -4,10 +4,10 @@
 
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/plan.hpp"
-#include "runtime/ops/attention/problem.hpp"
+#include "runtime/ops/attention/schema.hpp"
 
 // What the Plans of every back end and tier share.
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 /// The members of a kernel's Config that follow from the Problem alone.
 KernelSource source_for(const AttentionProblem& bucket);
@@ -47,4 +47,4 @@ inline bool wants_key_gradients(const kernels::AttentionArguments& arguments) {
   return arguments.grad_k.data != nullptr || arguments.grad_v.data != nullptr;
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

@@ -6,7 +6,7 @@
 
 #include "runtime/ops/attention/mask_layout.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 /// A sum of rows of `head_dim` elements.
@@ -146,4 +146,4 @@ void Reference::expect_of_key(Place key, Trial::Output& grad_k, Trial::Output& g
   value_sum.expect(grad_v, row);
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

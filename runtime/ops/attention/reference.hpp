@@ -5,9 +5,9 @@
 #include <structjit/block_mask.hpp>
 
 #include "runtime/engine/trial.hpp"
-#include "runtime/ops/attention/problem.hpp"
+#include "runtime/ops/attention/schema.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 /// One row of a tensor of queries or of keys.
 struct Place {
@@ -44,4 +44,4 @@ struct Reference {
   void expect_of_key(Place key, Trial::Output& grad_k, Trial::Output& grad_v) const;
 };
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

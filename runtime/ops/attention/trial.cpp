@@ -1,16 +1,15 @@
-#include "runtime/engine/trial.hpp"
-
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
+#include "runtime/engine/trial.hpp"
 #include "runtime/ops/attention/call.hpp"
 #include "runtime/ops/attention/mask_layout.hpp"
-#include "runtime/ops/attention/operation.hpp"
 #include "runtime/ops/attention/reference.hpp"
+#include "runtime/ops/attention/schema.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 /// The reference follows this many tokens, each in this many heads.
@@ -219,4 +218,4 @@ std::shared_ptr<const void> set_up_trial(const AttentionProblem& problem, Trial&
                                                                         : call.forward());
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

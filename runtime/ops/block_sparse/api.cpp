@@ -1,15 +1,15 @@
 #include <structjit/spmm.hpp>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/tensor_checks.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/tensor_checks.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
+#include "runtime/formats/tile_cost.hpp"
 #include "runtime/ops/block_sparse/operands.hpp"
-#include "runtime/ops/block_sparse/operation.hpp"
-#include "runtime/ops/block_sparse/tile_cost.hpp"
+#include "runtime/ops/block_sparse/schema.hpp"
 #include "runtime/ops/common/staging.hpp"
 
-namespace structjit::block_sparse {
+namespace structjit::ops::block_sparse {
 namespace {
 
 using kernels::BiasAxis;
@@ -125,11 +125,11 @@ kernels::PatternCheck describe_check(const detail::SparseOperand& a, const Matri
 }
 
 }  // namespace
-}  // namespace structjit::block_sparse
+}  // namespace structjit::ops::block_sparse
 
 namespace structjit::detail {
 
-using namespace block_sparse;
+using namespace ops::block_sparse;
 
 SparseRoute route_for(const PatternSummary& pattern, DType dtype, DeviceKind device) {
   const auto tile = static_cast<double>(pattern.tile);

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "runtime/ops/block_sparse/problem.hpp"
-#include "runtime/ops/block_sparse/schedule.hpp"
+#include "runtime/formats/schedule.hpp"
+#include "runtime/ops/block_sparse/schema.hpp"
 
 // What a call and a trial both hand to a Plan.
-namespace structjit::block_sparse {
+namespace structjit::ops::block_sparse {
 
 struct Sparse {
   const PatternSummary& summary;
@@ -41,4 +41,4 @@ inline SampledOperands sampled_operands(const Sparse& a, const kernels::Matrix& 
            .tiles = a.summary.tiles}};
 }
 
-}  // namespace structjit::block_sparse
+}  // namespace structjit::ops::block_sparse

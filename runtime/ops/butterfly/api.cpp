@@ -1,26 +1,27 @@
-#include <structjit/butterfly.hpp>
-
 #include <algorithm>
 
-#include "runtime/core/text.hpp"
+#include <structjit/butterfly.hpp>
+
+#include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
-#include "runtime/ops/butterfly/operation.hpp"
+#include "runtime/ops/butterfly/schema.hpp"
 #include "runtime/ops/common/rows.hpp"
 
 namespace structjit::detail {
 namespace {
 
-using butterfly::ButterflyCall;
-using butterfly::ButterflyProblem;
 using kernels::Rows;
+using ops::butterfly::ButterflyCall;
+using ops::butterfly::ButterflyProblem;
 
 /// Returns n.
 std::int64_t check_twiddle(const Argument& twiddle) {
   const Dims& shape = *twiddle.shape;
   constexpr std::string_view kLayout = "[stacks, blocks, log2(n), n/2, 2, 2]";
-  if (shape.size() != 6 || shape[1] == 0 || shape[2] > kernels::log2_of(butterfly::kLargestSize)) {
+  if (shape.size() != 6 || shape[1] == 0 ||
+      shape[2] > kernels::log2_of(ops::butterfly::kLargestSize)) {
     fail(ErrorCode::invalid_argument, "twiddle has shape ", shape, ", but needs ", kLayout,
-         ", with at least one block and n at most ", butterfly::kLargestSize);
+         ", with at least one block and n at most ", ops::butterfly::kLargestSize);
   }
   const std::int64_t size = std::int64_t{1} << shape[2];
   check_shape(twiddle, {shape[0], shape[1], shape[2], size / 2, 2, 2}, kLayout);
@@ -85,7 +86,8 @@ ButterflyProblem describe(const Argument& twiddle, const Argument& x, const Argu
   problem.wide_twiddle = twiddle.dtype != x.dtype;
   problem.decreasing = !mode.increasing_stride;
   problem.base4 = mode.base4;
-  problem.blocks = static_cast<butterfly::Blocks>(std::min<std::int64_t>(arguments.blocks, 3) - 1);
+  problem.blocks =
+      static_cast<ops::butterfly::Blocks>(std::min<std::int64_t>(arguments.blocks, 3) - 1);
   problem.size = size;
   problem.rows = arguments.rows;
   problem.stacks = stacks;
@@ -104,7 +106,7 @@ void run(const Stream& stream, ButterflyProblem& problem, const ButterflyCall& c
        {&arguments.input, &arguments.output, &arguments.grad_output, &call.grad_x}) {
     problem.unaligned |= !is_packable(*rows, problem.dtype, pack);
   }
-  execute(stream, butterfly::kButterflyMultiply.erase(problem), &call);
+  execute(stream, ops::butterfly::kButterflyMultiply.erase(problem), &call);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/engine/operation_of.hpp"
-#include "runtime/ops/butterfly/problem.hpp"
+#include "runtime/engine/operation.hpp"
+#include "runtime/ops/butterfly/schema.hpp"
 
-namespace structjit::butterfly {
+namespace structjit::ops::butterfly {
 
 struct BitReverseProblem {
   DType dtype;
@@ -20,4 +20,4 @@ extern const OperationOf<BitReverseProblem, kBitReverseFields> kBitReverse;
 kernels::BitReverseArguments bit_reverse_arguments(std::int64_t rows, const kernels::Rows& input,
                                                    const kernels::Rows& output);
 
-}  // namespace structjit::butterfly
+}  // namespace structjit::ops::butterfly

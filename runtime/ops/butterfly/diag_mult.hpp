@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/engine/operation_of.hpp"
-#include "runtime/ops/butterfly/problem.hpp"
+#include "runtime/engine/operation.hpp"
+#include "runtime/ops/butterfly/schema.hpp"
 
-namespace structjit::butterfly {
+namespace structjit::ops::butterfly {
 
 inline constexpr std::tuple kDiagMultFields{
     choice_field("dtype", &DiagMultProblem::dtype, kDTypeNames),
@@ -16,4 +16,4 @@ using DiagMultCall = std::array<kernels::DiagMultArguments, 2>;
 
 extern const OperationOf<DiagMultProblem, kDiagMultFields> kDiagMult;
 
-}  // namespace structjit::butterfly
+}  // namespace structjit::ops::butterfly

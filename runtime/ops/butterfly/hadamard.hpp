@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/engine/operation_of.hpp"
-#include "runtime/ops/butterfly/problem.hpp"
+#include "runtime/engine/operation.hpp"
+#include "runtime/ops/butterfly/schema.hpp"
 
-namespace structjit::butterfly {
+namespace structjit::ops::butterfly {
 
 /// The real types come first among the names.
 inline constexpr std::tuple kHadamardFields{
@@ -21,4 +21,4 @@ std::unique_ptr<const Plan> cuda_plan(const HadamardProblem& bucket, const Confi
 std::unique_ptr<const Plan> cpu_plan(const HadamardProblem& bucket, const Config& config,
                                      const Target& target);
 
-}  // namespace structjit::butterfly
+}  // namespace structjit::ops::butterfly

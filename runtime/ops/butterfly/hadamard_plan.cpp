@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/butterfly/hadamard.hpp"
 #include "runtime/ops/common/rows.hpp"
 
-namespace structjit::butterfly {
+namespace structjit::ops::butterfly {
 namespace {
 
 using kernels::HadamardArguments;
@@ -110,4 +110,4 @@ std::unique_ptr<const Plan> cpu_plan(const HadamardProblem& bucket, const Config
   return std::make_unique<CpuPlan>(bucket, config);
 }
 
-}  // namespace structjit::butterfly
+}  // namespace structjit::ops::butterfly

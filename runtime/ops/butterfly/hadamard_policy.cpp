@@ -4,7 +4,7 @@
 
 // The Configs of the Hadamard kernels. A position is `width` adjacent elements, and a round takes
 // `radix` stages. On a GPU the rest are as for the butterfly, but `prefetch` is a distance in rows.
-namespace structjit::butterfly {
+namespace structjit::ops::butterfly {
 namespace {
 
 using kernels::log2_of;
@@ -65,4 +65,4 @@ std::vector<Config> cpu_candidates(const HadamardProblem& bucket, const Target& 
   return configs;
 }
 
-}  // namespace structjit::butterfly
+}  // namespace structjit::ops::butterfly

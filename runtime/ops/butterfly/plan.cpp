@@ -4,7 +4,7 @@
 
 #include "runtime/ops/common/rows.hpp"
 
-namespace structjit::butterfly {
+namespace structjit::ops::butterfly {
 
 using kernels::ButterflyArguments;
 using kernels::Rows;
@@ -89,4 +89,4 @@ void ButterflyPlan::sum_terms(const ButterflyCall& call, const ButterflyArgument
   }
 }
 
-}  // namespace structjit::butterfly
+}  // namespace structjit::ops::butterfly

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/ops/butterfly/problem.hpp"
+#include "core/arithmetic.hpp"
+#include "runtime/ops/butterfly/schema.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 
-namespace structjit::butterfly {
+namespace structjit::ops::butterfly {
 
 /// What the plans of both back ends do: multiply, and then sum the workers' parts of the gradients.
 class ButterflyPlan : public Plan {
@@ -47,4 +47,4 @@ class ButterflyPlan : public Plan {
   StridedSum twiddle_sum_{};
 };
 
-}  // namespace structjit::butterfly
+}  // namespace structjit::ops::butterfly

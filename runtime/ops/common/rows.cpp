@@ -1,7 +1,7 @@
 #include "runtime/ops/common/rows.hpp"
 
-#include "runtime/core/dtype.hpp"
-#include "runtime/core/text.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
 
 namespace structjit {
 

@@ -3,7 +3,7 @@
 #include <initializer_list>
 
 #include "butterfly/arguments.hpp"
-#include "runtime/core/tensor_checks.hpp"
+#include "core/tensor_checks.hpp"
 
 // Tensors as rows along their last axis.
 namespace structjit {

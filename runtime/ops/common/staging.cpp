@@ -1,7 +1,7 @@
 #include "runtime/ops/common/staging.hpp"
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/dtype.hpp"
+#include "core/arithmetic.hpp"
+#include "core/dtype.hpp"
 #include "runtime/engine/kernel_source.hpp"
 
 namespace structjit {
@@ -31,7 +31,7 @@ Kernel staging_kernel(DType dtype) {
   // Only bits are moved, so the two 16-bit types share a kernel.
   return KernelSource()
       .type("Data", is_16_bit(dtype) ? DType::f16 : dtype)
-      .instantiate("common/cuda/copy_matrix.hpp", "CopyMatrix", "copy_matrix",
+      .instantiate("kit/cuda/copy_matrix.hpp", "CopyMatrix", "copy_matrix",
                    CopyArguments::kThreads);
 }
 
@@ -39,7 +39,7 @@ Kernel cpu_staging_kernel(DType dtype, const Target& target) {
   return KernelSource()
       .type("Data", is_16_bit(dtype) ? DType::f16 : dtype)
       .number("kVectorBytes", target.vector_bytes)
-      .instantiate("common/cpu/copy_matrix.hpp", "CopyMatrix", "copy_matrix");
+      .instantiate("kit/cpu/copy_matrix.hpp", "CopyMatrix", "copy_matrix");
 }
 
 Matrices Staging::input(Launcher& launcher, const Matrices& matrix) const {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "common/arguments.hpp"
+#include "kit/arguments.hpp"
 #include "runtime/engine/plan.hpp"
 
 // The fast GPU kernels move 16 bytes at a time. Matrices that do not allow it go through scratch.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/dtype.hpp"
+#include "core/arithmetic.hpp"
+#include "core/dtype.hpp"
 #include "runtime/engine/kernel_source.hpp"
 
 namespace structjit {
@@ -54,7 +54,7 @@ Kernel strided_sum_kernel(DType result, const Target& target) {
   const bool gpu = target.kind == DeviceKind::cuda;
   return KernelSource()
       .type("Result", result)
-      .instantiate(gpu ? "sum/cuda/sum.hpp" : "sum/cpu/sum.hpp", "Sum", "strided_sum",
+      .instantiate(gpu ? "kit/sum/cuda/sum.hpp" : "kit/sum/cpu/sum.hpp", "Sum", "strided_sum",
                    gpu ? kernels::kSumThreads : 0);
 }
 

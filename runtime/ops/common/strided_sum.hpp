@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <span>
 
+#include "kit/sum/arguments.hpp"
 #include "runtime/engine/plan.hpp"
-#include "sum/arguments.hpp"
 
 // Sums a tensor over some of its axes in a fixed order: the gradient of whatever was broadcast.
 namespace structjit {

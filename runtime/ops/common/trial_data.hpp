@@ -6,7 +6,7 @@
 
 #include <structjit/device.hpp>
 
-#include "runtime/core/dtype.hpp"
+#include "core/dtype.hpp"
 
 // What the trials of all operations use.
 namespace structjit {

@@ -1,18 +1,18 @@
 #include <structjit/fftconv.hpp>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/composite.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/scratch.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/fft/filter.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
 namespace structjit::detail {
 namespace {
 
-using namespace fourier;
+using namespace ops::fft;
 using kernels::ConvolutionArguments;
 using kernels::ConvolutionPass;
 using kernels::Signals;

@@ -2,21 +2,21 @@
 
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
 std::int64_t structjit::fftconv_spectrum_size(std::int64_t length) {
-  if (length < 0 || length > fourier::kLongestSignal) {
+  if (length < 0 || length > ops::fft::kLongestSignal) {
     fail(ErrorCode::invalid_argument, "the signals have a length of ", length,
-         ", but a convolution takes 0 to ", fourier::kLongestSignal);
+         ", but a convolution takes 0 to ", ops::fft::kLongestSignal);
   }
   return ceil_power_of_two(std::max<std::int64_t>(length, 2));
 }
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 using detail::FilterForm;
 using kernels::Signals;
@@ -117,4 +117,4 @@ void Filter::check_taps(const Argument& taps) const {
   }
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

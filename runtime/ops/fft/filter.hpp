@@ -4,11 +4,11 @@
 
 #include <structjit/fftconv.hpp>
 
+#include "core/tensor_checks.hpp"
 #include "fft/arguments.hpp"
-#include "runtime/core/tensor_checks.hpp"
 #include "runtime/engine/scratch.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// The extent of the last axis, or 0 for a tensor that is absent.
 std::int64_t length_of(const Argument& tensor);
@@ -54,4 +54,4 @@ class Filter {
   std::int64_t points_ = 0;
 };
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

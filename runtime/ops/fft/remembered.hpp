@@ -3,7 +3,7 @@
 #include <optional>
 #include <tuple>
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// Calls a pure function, unless this thread's last call of it had the same arguments. A transform
 /// asks about its length twice, and the next one mostly has the same.
@@ -18,4 +18,4 @@ auto remembered(Arguments... arguments) {
   return last_answer;
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

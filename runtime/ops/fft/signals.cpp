@@ -3,9 +3,9 @@
 #include <array>
 #include <limits>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 SignalPair signals_of(const Argument& first, const Argument& second, int axis) {
   struct Run {
@@ -61,4 +61,4 @@ void check_has_dtype(const Argument& tensor, DType dtype, std::string_view reaso
          reason);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

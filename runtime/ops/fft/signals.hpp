@@ -2,12 +2,12 @@
 
 #include <cstdint>
 
+#include "core/dtype.hpp"
+#include "core/tensor_checks.hpp"
 #include "fft/arguments.hpp"
-#include "runtime/core/dtype.hpp"
-#include "runtime/core/tensor_checks.hpp"
 
 // Tensors as signals along one of their axes.
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 constexpr DType real_of(DType dtype) { return real_size_of(dtype) == 8 ? DType::f64 : DType::f32; }
 constexpr DType complex_of(DType dtype) {
@@ -33,4 +33,4 @@ Dims with_extent(const Argument& tensor, int axis, std::int64_t extent);
 /// `reason` says where `dtype` comes from: "for this x".
 void check_has_dtype(const Argument& tensor, DType dtype, std::string_view reason);
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

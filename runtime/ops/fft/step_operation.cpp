@@ -1,7 +1,7 @@
 #include "runtime/engine/kernel_source.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 /// The steps are small, so one kernel holds them all.
@@ -43,4 +43,4 @@ constexpr OperationOf<StepProblem, kStepFields> kSteps{{
     .set_up = set_up_trial,
 }};
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

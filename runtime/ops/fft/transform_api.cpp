@@ -1,19 +1,19 @@
-#include <structjit/fft.hpp>
-
 #include <cmath>
 #include <numbers>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include <structjit/fft.hpp>
+
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/stream_state.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
 namespace structjit::detail {
 namespace {
 
-using namespace fourier;
+using namespace ops::fft;
 using kernels::TransformKind;
 
 /// A kernel's transform, with the factors that make it the caller's.

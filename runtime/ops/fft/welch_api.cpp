@@ -2,14 +2,14 @@
 #include <array>
 #include <cmath>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/stream_state.hpp"
-#include "runtime/ops/fft/problem.hpp"
+#include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 #include "runtime/ops/fft/welch_call.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 /// In the order of Window.
@@ -121,7 +121,7 @@ WelchCall describe_welch(const WelchOptions& options, const Argument& x, const A
   return call;
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft
 
 namespace structjit::detail {
 
@@ -134,14 +134,14 @@ void welch(const Stream& stream, const WelchOptions& options, const TensorView<c
   Argument output("power", &power);
   for (Argument* tensor : {&input, &weights, &twiddles, &output})
     check_view(*tensor, stream.device());
-  fourier::WelchCall call = fourier::describe_welch(options, input, weights, twiddles, output);
+  ops::fft::WelchCall call = ops::fft::describe_welch(options, input, weights, twiddles, output);
   check_disjoint(output, {&input, &weights, &twiddles});
   if (!output.has_elements()) return;
 
   call.twiddle = twiddle;
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
-  fourier::estimate_power(stream, call);
+  ops::fft::estimate_power(stream, call);
 }
 
 void welch_backward(const Stream& stream, const WelchOptions& options,
@@ -155,17 +155,17 @@ void welch_backward(const Stream& stream, const WelchOptions& options,
   Argument output("grad_x", &grad_x);
   for (Argument* tensor : {&incoming, &input, &weights, &twiddles, &output})
     check_view(*tensor, stream.device());
-  fourier::WelchCall call = fourier::describe_welch(options, input, weights, twiddles, incoming);
+  ops::fft::WelchCall call = ops::fft::describe_welch(options, input, weights, twiddles, incoming);
   check_dtype(output, input);
   check_shape(output, x.shape(), "the shape of x");
   check_disjoint(output, {&incoming, &input, &weights, &twiddles});
   if (!output.has_elements()) return;
 
   call.twiddle = twiddle;
-  const fourier::SignalPair gradient = fourier::signals_of(output, output, call.axis);
+  const ops::fft::SignalPair gradient = ops::fft::signals_of(output, output, call.axis);
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
-  fourier::propagate_power(stream, call, gradient.count, gradient.first);
+  ops::fft::propagate_power(stream, call, gradient.count, gradient.first);
 }
 
 }  // namespace structjit::detail

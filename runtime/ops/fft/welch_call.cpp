@@ -5,14 +5,14 @@
 #include <structjit/butterfly.hpp>
 #include <structjit/fft.hpp>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/engine/composite.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/scratch.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 using kernels::Step;
@@ -213,4 +213,4 @@ void propagate_power(const Stream& stream, const WelchCall& call, kernels::Signa
   Composed(stream, call, true).backward(count, grad_x);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -2,10 +2,10 @@
 
 #include <structjit/welch.hpp>
 
+#include "core/tensor_checks.hpp"
 #include "fft/steps/arguments.hpp"
-#include "runtime/core/tensor_checks.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// A checked call of welch or of its backward pass.
 struct WelchCall {
@@ -27,4 +27,4 @@ void estimate_power(const Stream& stream, const WelchCall& call);
 void propagate_power(const Stream& stream, const WelchCall& call, kernels::SignalCount count,
                      const kernels::Signals& grad_x);
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

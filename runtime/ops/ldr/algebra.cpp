@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/engine/engine.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 namespace {
 
 using kernels::TransformKind;
@@ -87,15 +87,15 @@ void transform(const Workspace& space, TransformKind kind, const Array& out, con
       kind == TransformKind::irfft ? 1 / static_cast<double>(points) : 1,
       1};
   execute(space.stream(),
-          fourier::kTransform.erase(
-              {fourier::real_of(in.dtype), kind, false, points, false, call.count.total()}),
+          fft::kTransform.erase(
+              {fft::real_of(in.dtype), kind, false, points, false, call.count.total()}),
           &call);
 }
 
 }  // namespace
 
 void run(const Workspace& space, Step step, DType dtype, const void* arguments) {
-  execute(space.stream(), kSteps.erase({fourier::real_of(dtype), step}), arguments);
+  execute(space.stream(), kSteps.erase({fft::real_of(dtype), step}), arguments);
 }
 
 void assign(Workspace& space, const Array& out, const Product& product) {
@@ -149,7 +149,7 @@ void differentiate(Workspace& space, const Convolution& out, const Convolution& 
   const Workspace::Scope scope(space);
   const auto spectrum_for = [&](const Array& signals) {
     return space.array(signals.shape_with(kPosition, points / 2 + 1),
-                       fourier::complex_of(signals.dtype));
+                       fft::complex_of(signals.dtype));
   };
   const auto spectrum_if = [&](bool needed, const MaybeArray& signals) -> MaybeArray {
     if (!needed) return {};
@@ -173,4 +173,4 @@ void differentiate(Workspace& space, const Convolution& out, const Convolution& 
   invert(out.second, {.a = whole, .b = first, .conjugates_b = true});
 }
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "runtime/ops/ldr/operation.hpp"
+#include "runtime/ops/ldr/schema.hpp"
 #include "runtime/ops/ldr/workspace.hpp"
 
 // The arithmetic on arrays that the family's methods are written in. Results come first.
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 
 /// Runs one step. `dtype` is that of its data.
 void run(const Workspace& space, Step step, DType dtype, const void* arguments);
@@ -58,4 +58,4 @@ struct Convolution {
 void differentiate(Workspace& space, const Convolution& out, const Convolution& given,
                    std::int64_t points);
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -7,7 +7,7 @@
 namespace structjit::detail {
 namespace {
 
-using namespace ldr;
+using namespace ops::ldr;
 
 constexpr BandNames kNames{"subdiag", "diag", "superdiag", "top_right", "bottom_left"};
 constexpr BandNames kNamesInA{"a.subdiag", "a.diag", "a.superdiag", "a.top_right", "a.bottom_left"};

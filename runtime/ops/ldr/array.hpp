@@ -8,10 +8,10 @@
 
 #include <structjit/tensor.hpp>
 
+#include "core/dtype.hpp"
 #include "ldr/arguments.hpp"
-#include "runtime/core/dtype.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 
 /// Every tensor of this family has these four axes, with an extent of 1 for those that it lacks.
 /// A table of Krylov vectors has its lags along kBatch.
@@ -81,4 +81,4 @@ struct Array {
 
 using MaybeArray = std::optional<Array>;
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/common/rows.hpp"
-#include "runtime/ops/fft/problem.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 namespace {
 
 /// A convolution needs twice as many points.
-constexpr std::int64_t kLargestSize = fourier::kLongestSignal / 2;
+constexpr std::int64_t kLargestSize = fft::kLongestSignal / 2;
 
 constexpr std::array<Role, kBands> kBandRoles{Role::band, Role::line, Role::band, Role::corner,
                                               Role::corner};
@@ -152,4 +152,4 @@ Array Call::array_of(const Argument& tensor, Role role) const {
   return array;
 }
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -5,10 +5,10 @@
 
 #include <structjit/ldr.hpp>
 
-#include "runtime/core/tensor_checks.hpp"
+#include "core/tensor_checks.hpp"
 #include "runtime/ops/ldr/krylov.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 
 using Input = TensorView<const void>;
 using Output = TensorView<void>;
@@ -68,4 +68,4 @@ class Call {
   Array x_{};
 };
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -1,11 +1,10 @@
-#include <structjit/ldr.hpp>
-
 #include <bit>
 #include <vector>
 
 #include <structjit/butterfly.hpp>
+#include <structjit/ldr.hpp>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/composite.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/ldr/call.hpp"
@@ -13,7 +12,7 @@
 namespace structjit::detail {
 namespace {
 
-using namespace ldr;
+using namespace ops::ldr;
 
 void check_is_permutation(const Array& order) {
   std::vector<bool> seen(static_cast<std::size_t>(order.length()));

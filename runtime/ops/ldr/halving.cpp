@@ -5,10 +5,10 @@
 
 #include <structjit/scan.hpp>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/ldr/krylov.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 namespace {
 
 /// Ranges of this length are not halved: one walk and one product do them all.
@@ -175,4 +175,4 @@ void by_halving(Workspace& space, const Derivatives& out, const KrylovForm& form
   unpad(out.bands[kSubdiag], sums.bands[kSubdiag]);
 }
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 namespace {
 
 /// A^k moves v[j] to position j + k. Past the end, that meets u again, times the corner.
@@ -94,4 +94,4 @@ void differentiate(Workspace& space, const Derivatives& out, const KrylovForm& f
   }
 }
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -7,7 +7,7 @@
 //     the sum over b, i and k of w[b, i, k] * dot(u[b], A^k v[i]).
 //
 // That by w is Kr(A, v)^T u, and that by u is Kr(A, v) w. So each kind of operator has one method.
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 
 /// In the order of the members of Bands.
 enum Band : std::size_t { kSubdiag, kDiag, kSuperdiag, kTopRight, kBottomLeft, kBands };
@@ -53,4 +53,4 @@ bool is_halved(const Workspace& space, std::int64_t n);
 /// For a subdiagonal alone.
 void by_halving(Workspace& space, const Derivatives& out, const KrylovForm& form);
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -4,7 +4,7 @@
 
 #include "runtime/engine/engine.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 namespace {
 
 bool any(const BandArrays& bands) { return std::ranges::any_of(bands, &MaybeArray::has_value); }
@@ -115,4 +115,4 @@ void multiply_backward(Workspace& space, const MatrixGradients& out, const Matri
   }
 }
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -3,7 +3,7 @@
 #include "runtime/ops/ldr/krylov.hpp"
 
 // Products with the sum over i of Kr(A, g[i]) Kr(B, h[i])^T. Rows are [batch, 1, 1, n].
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 
 struct Matrix {
   Array g;
@@ -27,4 +27,4 @@ Array multiply(Workspace& space, const Matrix& matrix, const Array& x);
 void multiply_backward(Workspace& space, const MatrixGradients& out, const Matrix& matrix,
                        const Array& x, const Array& grad_y);
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

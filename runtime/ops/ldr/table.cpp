@@ -2,7 +2,7 @@
 
 #include "runtime/ops/ldr/krylov.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 namespace {
 
 /// A band's entries are A[row + j, column + j], for j below `count`.
@@ -90,4 +90,4 @@ void by_table(Workspace& space, const Derivatives& out, const KrylovForm& form) 
   }
 }
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/tensor_checks.hpp"
+#include "core/arithmetic.hpp"
+#include "core/tensor_checks.hpp"
 #include "runtime/engine/stream_state.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 
 Workspace::Workspace(const Stream& stream, DType real)
     : stream_(stream),
@@ -38,4 +38,4 @@ void* Workspace::allocate(std::size_t bytes) {
   return data;
 }
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -5,11 +5,11 @@
 
 #include <structjit/stream.hpp>
 
-#include "runtime/core/backend.hpp"
+#include "runtime/backend.hpp"
 #include "runtime/engine/scratch.hpp"
 #include "runtime/ops/ldr/array.hpp"
 
-namespace structjit::ldr {
+namespace structjit::ops::ldr {
 
 /// The stream and the scratch memory of one call. Its many arrays are cut from a few allocations.
 class Workspace {
@@ -63,4 +63,4 @@ class Workspace {
   Position next_;
 };
 
-}  // namespace structjit::ldr
+}  // namespace structjit::ops::ldr

@@ -8,7 +8,7 @@
 
 #include "runtime/ops/learned/fitting.hpp"
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 namespace {
 
 /// The leading left singular vector of two rows. Their Gram matrix is 2 x 2, so it has a formula.
@@ -62,4 +62,4 @@ std::vector<c64> factorize(const MatrixGoal& goal, bool bit_reversal) {
   return twiddle;
 }
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

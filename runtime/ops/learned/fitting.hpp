@@ -6,7 +6,7 @@
 
 #include "runtime/ops/learned/goal.hpp"
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 
 /// Both give the twiddle of the goal over its gain.
 std::vector<c64> train(const Stream& stream, const Goal& goal, bool bit_reversal,
@@ -17,4 +17,4 @@ std::vector<c64> factorize(const MatrixGoal& goal, bool bit_reversal);
 Residual measure_residual(const Stream& stream, const Goal& goal,
                           const LearnedButterfly& butterfly);
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

@@ -3,7 +3,7 @@
 #include <numbers>
 #include <utility>
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 
 std::vector<std::int64_t> bit_reversed_order(std::int64_t size) {
   std::vector<std::int64_t> order(size);
@@ -49,4 +49,4 @@ std::vector<c64> HostFourier::twiddle() const {
   return entries;
 }
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

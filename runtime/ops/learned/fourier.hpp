@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "runtime/core/dtype.hpp"
+#include "core/dtype.hpp"
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 
 /// The numbers below `size`, a power of two, each with its bits reversed.
 std::vector<std::int64_t> bit_reversed_order(std::int64_t size);
@@ -34,4 +34,4 @@ class HostFourier {
   double scale_;
 };
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

@@ -5,11 +5,11 @@
 #include <limits>
 #include <numeric>
 
-#include "runtime/core/tensor_checks.hpp"
-#include "runtime/core/text.hpp"
+#include "core/tensor_checks.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/learned/saved_butterfly.hpp"
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 namespace {
 
 /// Fitting keeps a copy of the matrix, which then takes 1 GiB.
@@ -103,4 +103,4 @@ std::vector<std::int64_t> input_order(std::int64_t size, bool bit_reversal) {
   return order;
 }
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

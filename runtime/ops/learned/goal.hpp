@@ -9,7 +9,7 @@
 
 #include "runtime/ops/learned/fourier.hpp"
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 
 /// The matrix that a butterfly is fitted to.
 class Goal {
@@ -70,4 +70,4 @@ class MatrixGoal final : public Goal {
 /// The column that each input position of the butterfly stands for.
 std::vector<std::int64_t> input_order(std::int64_t size, bool bit_reversal);
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

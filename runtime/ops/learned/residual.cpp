@@ -7,7 +7,7 @@
 
 #include "runtime/ops/learned/fitting.hpp"
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 namespace {
 
 constexpr std::int64_t kColumnsAtOnce = 16;
@@ -63,4 +63,4 @@ Residual measure_residual(const Stream& stream, const Goal& goal,
   return {relative(errors.largest, entries.largest), relative(errors.sum, entries.sum)};
 }
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

@@ -8,7 +8,7 @@
 
 #include "cache/document.hpp"
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "the twiddle is stored as it lies");
@@ -79,4 +79,4 @@ LearnedButterfly decode_butterfly(std::string_view file) {
   return butterfly;
 }
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

@@ -8,7 +8,7 @@
 #include "cache/sealed_file.hpp"
 
 // The file for a learned butterfly. docs/learned-fft.md describes it.
-namespace structjit::learned {
+namespace structjit::ops::learned {
 
 inline constexpr cache::SealedFile kButterflyFile{"structjit-butterfly", 1, "a saved butterfly"};
 inline constexpr std::int64_t kLargestSize = std::int64_t{1} << 20;
@@ -22,4 +22,4 @@ std::int64_t checked_size(std::string_view name, std::int64_t size,
 std::string encode_butterfly(const LearnedButterfly& butterfly);
 LearnedButterfly decode_butterfly(std::string_view file);
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

@@ -7,10 +7,10 @@
 #include <structjit/buffer.hpp>
 #include <structjit/butterfly.hpp>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/learned/fitting.hpp"
 
-namespace structjit::learned {
+namespace structjit::ops::learned {
 namespace {
 
 constexpr int kLargestBatch = 4096;
@@ -143,4 +143,4 @@ std::vector<c64> train(const Stream& stream, const Goal& goal, bool bit_reversal
   return weights;
 }
 
-}  // namespace structjit::learned
+}  // namespace structjit::ops::learned

@@ -2,18 +2,18 @@
 
 #include <structjit/monarch.hpp>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/ops/common/rows.hpp"
-#include "runtime/ops/monarch/operation.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 #include "runtime/ops/monarch/weights.hpp"
 
 namespace structjit::detail {
 namespace {
 
-using monarch::BlockCall;
-using monarch::BlockProblem;
-using monarch::matrices_of;
+using ops::monarch::BlockCall;
+using ops::monarch::BlockProblem;
+using ops::monarch::matrices_of;
 
 /// The kernels number the rows of a padded tile with 32 bits.
 constexpr std::int64_t kMostRows = std::numeric_limits<std::int32_t>::max() - (1 << 18);
@@ -23,7 +23,7 @@ BlockProblem check_product(const Argument& x, const Argument& first, const Argum
                            const Argument& result) {
   check_dtype(first, x);
   check_dtype(result, x);
-  BlockProblem problem = monarch::problem_of_weights(first, second);
+  BlockProblem problem = ops::monarch::problem_of_weights(first, second);
   const int last = x.rank() - 1;
   if (last < 0 || (*x.shape)[last] != problem.in_features()) {
     fail(ErrorCode::invalid_argument, "x has shape ", *x.shape, ", but ", first.name, " has shape ",
@@ -65,7 +65,7 @@ void blockdiag_multiply(const Stream& stream, const TensorView<const void>& x,
 
   const BlockCall call{matrix_of(input), matrices_of(first), matrices_of(second), matrix_of(output),
                        matrix_of(offset)};
-  execute(stream, monarch::kBlockdiagMultiply.erase(problem), &call);
+  execute(stream, ops::monarch::kBlockdiagMultiply.erase(problem), &call);
 }
 
 void blockdiag_multiply_backward(const Stream& stream, const TensorView<const void>& grad_y,
@@ -100,7 +100,7 @@ void blockdiag_multiply_backward(const Stream& stream, const TensorView<const vo
   if (of_first) call.grad_first = matrices_of(of_first);
   if (of_second) call.grad_second = matrices_of(of_second);
   if (call.grad_x || call.grad_first || call.grad_second)
-    execute(stream, monarch::kBlockdiagMultiply.erase(problem), &call);
+    execute(stream, ops::monarch::kBlockdiagMultiply.erase(problem), &call);
 }
 
 }  // namespace structjit::detail

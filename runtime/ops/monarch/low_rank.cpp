@@ -5,7 +5,7 @@
 
 #include <Eigen/Eigenvalues>
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 /// The left singular vectors are the eigenvectors of the matrix times its adjoint.
@@ -46,4 +46,4 @@ std::vector<RankOneTerm> leading_terms(std::span<const Exact> matrix, std::int64
   return terms;
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

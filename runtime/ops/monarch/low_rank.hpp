@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "runtime/core/dtype.hpp"
+#include "core/dtype.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 /// The product of a column and a row, whose norms are equal.
 struct RankOneTerm {
@@ -19,4 +19,4 @@ struct RankOneTerm {
 std::vector<RankOneTerm> leading_terms(std::span<const Exact> matrix, std::int64_t rows,
                                        std::int64_t count);
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

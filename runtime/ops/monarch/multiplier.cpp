@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/dtype.hpp"
+#include "core/arithmetic.hpp"
+#include "core/dtype.hpp"
 #include "runtime/ops/monarch/product_jobs.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::Matrices;
@@ -122,4 +122,4 @@ void Multiplier::launch_tiles(Launcher& launcher, ProductJobs jobs, std::int64_t
   tiling_->launch(launcher, kernel_, count, arguments);
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

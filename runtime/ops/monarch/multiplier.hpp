@@ -8,7 +8,7 @@
 #include "runtime/ops/common/tiling.hpp"
 #include "runtime/ops/monarch/product_shape.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 /// The kernels of one batched product, under one of product_plan's Configs.
 class Multiplier {
@@ -34,4 +34,4 @@ class Multiplier {
   StridedSum sum_{};
 };
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

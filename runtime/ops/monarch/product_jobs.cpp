@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/dtype.hpp"
+#include "core/arithmetic.hpp"
+#include "core/dtype.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 using kernels::Matrices;
 using kernels::ProductJobs;
@@ -58,4 +58,4 @@ void add_up_parts(Launcher& launcher, const ProductJobs& jobs, const StridedSum&
   sum.issue(launcher, partials.data, result.data, axes);
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

@@ -4,7 +4,7 @@
 #include "runtime/ops/common/strided_sum.hpp"
 
 // How a batched product is cut into jobs, on any back end.
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 struct TileSize {
   int rows;
@@ -25,4 +25,4 @@ void cut_into_parts(Launcher& launcher, kernels::ProductJobs& jobs, std::int64_t
 /// After the jobs have been launched. It does nothing for a single part.
 void add_up_parts(Launcher& launcher, const kernels::ProductJobs& jobs, const StridedSum& sum);
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

@@ -1,11 +1,11 @@
 // Both passes as a few batched products, one after another.
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/monarch/multiplier.hpp"
-#include "runtime/ops/monarch/operation.hpp"
 #include "runtime/ops/monarch/products.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::Matrix;
@@ -191,4 +191,4 @@ std::unique_ptr<const Plan> product_plan(const BlockProblem& bucket, const Confi
   return std::make_unique<MonarchBackwardPlan>(bucket, config, target);
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

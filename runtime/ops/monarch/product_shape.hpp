@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <functional>
 
-#include "runtime/core/kernel.hpp"
+#include "runtime/kernel.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 /// What is known of a batched product before the call. One of its extents is the batch.
 struct ProductShape {
@@ -25,4 +25,4 @@ struct ProductShape {
 /// Adds a kernel to a Plan, and returns its position.
 using AddKernel = std::function<std::size_t(Kernel)>;
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

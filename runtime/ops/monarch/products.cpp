@@ -1,6 +1,6 @@
 #include "runtime/ops/monarch/products.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::ProductArguments;
@@ -75,4 +75,4 @@ std::optional<ProductArguments> Products::of_x(const Matrix& gradient) const {
            .conjugates_right = true}};
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

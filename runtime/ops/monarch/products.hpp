@@ -3,15 +3,15 @@
 #include <optional>
 
 #include "monarch/arguments.hpp"
-#include "runtime/ops/monarch/problem.hpp"
 #include "runtime/ops/monarch/product_shape.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
 // The batched products that make up both passes.
 //
 // What lies between a Monarch matrix's factors, `middle`, is kept feature by feature. The
 // permutation between them is then only a choice of strides. A product "by rows" has the batch on
 // its left, and suits a result whose rows are contiguous. One "by features" is its transpose.
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 struct ProductShapes {
   /// `transposes` says that the gradient of a Monarch matrix's result lies feature by feature.
@@ -49,4 +49,4 @@ struct Products {
   [[nodiscard]] std::optional<Product> of_x(const Matrix& gradient) const;
 };
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

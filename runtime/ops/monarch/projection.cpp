@@ -9,15 +9,15 @@
 
 #include <structjit/monarch.hpp>
 
-#include "runtime/core/text.hpp"
-#include "runtime/engine/parallel.hpp"
+#include "core/parallel.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/monarch/low_rank.hpp"
 #include "runtime/ops/monarch/weights.hpp"
 
 namespace structjit::detail {
 namespace {
 
-using monarch::BlockProblem;
+using ops::monarch::BlockProblem;
 using std::int64_t;
 
 class Projection {
@@ -89,7 +89,7 @@ class Projection {
     Energy energy{sum_of_squares(slice)};
 
     const double scale = std::sqrt(peak_);
-    const auto terms = monarch::leading_terms(slice, rows, std::ssize(between));
+    const auto terms = ops::monarch::leading_terms(slice, rows, std::ssize(between));
     for (std::size_t i = 0; i < terms.size(); ++i) {
       Exact* row_of_first = &first_[between[i] * columns];
       for (int64_t t = 0; t < columns; ++t) row_of_first[t] = rounded(terms[i].row[t] * scale);
@@ -111,7 +111,7 @@ class Projection {
   }
 
   static void write(const std::vector<Exact>& values, const Argument& weights) {
-    const kernels::Matrices to = monarch::matrices_of(weights);
+    const kernels::Matrices to = ops::monarch::matrices_of(weights);
     for (int64_t i = 0; i < std::ssize(values); ++i) {
       const int64_t row = i / to.columns;
       write_element(weights.dtype, to.data, to.offset(row / to.rows, row % to.rows, i % to.columns),
@@ -140,7 +140,7 @@ double project_to_monarch(const TensorView<const void>& matrix, const TensorView
     check_view(*tensor, tensor->device);
   }
   check_dtype(first, dense);
-  const BlockProblem shape = monarch::problem_of_weights(first, second);
+  const BlockProblem shape = ops::monarch::problem_of_weights(first, second);
   check_shape(
       dense, {shape.out_features(), shape.in_features()},
       concat("the features that w2 of ", w2.shape(), " gives and w1 of ", w1.shape(), " takes"));

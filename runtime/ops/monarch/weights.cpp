@@ -1,8 +1,8 @@
 #include "runtime/ops/monarch/weights.hpp"
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 void check_weights(const Argument& weights) {
@@ -48,4 +48,4 @@ kernels::Matrices matrices_of(const Argument& weights) {
           strides[0]};
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

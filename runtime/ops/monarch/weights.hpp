@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/core/tensor_checks.hpp"
-#include "runtime/ops/monarch/problem.hpp"
+#include "core/tensor_checks.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 /// Checks the weights, which have been through check_view, and gives all of a Problem but its pass
 /// and its rows. `second` may be absent.
@@ -11,4 +11,4 @@ BlockProblem problem_of_weights(const Argument& first, const Argument& second);
 
 kernels::Matrices matrices_of(const Argument& weights);
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

@@ -1,14 +1,14 @@
 #include <structjit/scan.hpp>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/ops/scan/call.hpp"
-#include "runtime/ops/scan/operation.hpp"
+#include "runtime/ops/scan/schema.hpp"
 
 namespace structjit::detail {
 namespace {
 
-using scan::Tensors;
+using ops::scan::Tensors;
 
 /// Returns the axis of time, counted from the front.
 int check_types_and_shapes(Tensors& tensors, Device device, int given_axis) {
@@ -55,9 +55,9 @@ void check_and_run(const Stream& stream, Tensors& tensors, RecurrenceMode mode, 
   if (grad_c) check_disjoint(grad_c, {&input, &c, &output, &entering, &leaving, &y, &initial});
 
   if (!output.has_elements() && !leaving.has_elements() && !grad_c.has_elements()) return;
-  const scan::Call call =
-      scan::describe(tensors, {backward, mode.reverse, mode.log_coefficients, axis});
-  execute(stream, scan::kLinearRecurrence.erase(call.problem), &call.arguments);
+  const ops::scan::Call call =
+      ops::scan::describe(tensors, {backward, mode.reverse, mode.log_coefficients, axis});
+  execute(stream, ops::scan::kLinearRecurrence.erase(call.problem), &call.arguments);
 }
 
 }  // namespace

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 
-namespace structjit::scan {
+namespace structjit::ops::scan {
 namespace {
 
 using kernels::kMaxBatchAxes;
@@ -180,4 +180,4 @@ Call describe(const Tensors& tensors, Mode mode) {
   return call;
 }
 
-}  // namespace structjit::scan
+}  // namespace structjit::ops::scan

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/core/tensor_checks.hpp"
-#include "runtime/ops/scan/problem.hpp"
+#include "core/tensor_checks.hpp"
+#include "runtime/ops/scan/schema.hpp"
 
-namespace structjit::scan {
+namespace structjit::ops::scan {
 
 /// The arguments of either pass, under the names in kernel_templates/scan/arguments.hpp.
 struct Tensors {
@@ -33,4 +33,4 @@ struct Call {
 /// Reduces checked tensors to as few axes as their strides allow, and classifies their layout.
 Call describe(const Tensors& tensors, Mode mode);
 
-}  // namespace structjit::scan
+}  // namespace structjit::ops::scan

@@ -1,6 +1,6 @@
 #include "runtime/ops/scan/plan.hpp"
 
-namespace structjit::scan {
+namespace structjit::ops::scan {
 
 RecurrencePlan::RecurrencePlan(const RecurrenceProblem& bucket, const Target& target)
     : bucket_(bucket) {
@@ -59,4 +59,4 @@ void RecurrencePlan::issue(const void* operands, Launcher& launcher) const {
   sum_->issue(launcher, terms.data, sums.data, {axes.data(), count});
 }
 
-}  // namespace structjit::scan
+}  // namespace structjit::ops::scan

@@ -4,9 +4,9 @@
 
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
-#include "runtime/ops/scan/problem.hpp"
+#include "runtime/ops/scan/schema.hpp"
 
-namespace structjit::scan {
+namespace structjit::ops::scan {
 
 /// What the plans of both back ends do: scan, and then sum the gradient of a broadcast `c`.
 class RecurrencePlan : public Plan {
@@ -30,4 +30,4 @@ class RecurrencePlan : public Plan {
   std::optional<StridedSum> sum_;
 };
 
-}  // namespace structjit::scan
+}  // namespace structjit::ops::scan

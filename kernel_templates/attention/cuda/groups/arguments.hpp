@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/arguments.hpp"
-#include "common/arguments.hpp"
+#include "kit/arguments.hpp"
 
 // What the host passes to the kernels of the wgmma tier. The library includes this file too.
 namespace structjit::kernels {

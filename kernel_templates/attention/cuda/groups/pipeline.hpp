@@ -2,8 +2,8 @@
 
 #include "attention/cuda/groups/arguments.hpp"
 #include "attention/walk.hpp"
-#include "common/cuda/barrier.hpp"
-#include "common/cuda/wgmma.hpp"
+#include "kit/cuda/barrier.hpp"
+#include "kit/cuda/wgmma.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/cuda/groups/pipeline.hpp"
-#include "common/cuda/tma.hpp"
+#include "kit/cuda/tma.hpp"
 
 namespace structjit::kernels {
 

@@ -2,7 +2,7 @@
 
 #include "attention/cuda/groups/feeder.hpp"
 #include "attention/cuda/groups/query_shares.hpp"
-#include "common/cuda/entry.hpp"
+#include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 

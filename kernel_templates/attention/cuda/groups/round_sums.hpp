@@ -2,8 +2,8 @@
 
 #include "attention/cuda/groups/arguments.hpp"
 #include "attention/tile.hpp"
-#include "common/cuda/entry.hpp"
-#include "common/cuda/pack.hpp"
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/pack.hpp"
 
 namespace structjit::kernels {
 

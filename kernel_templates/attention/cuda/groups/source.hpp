@@ -1,8 +1,8 @@
 #pragma once
 
 #include "attention/cuda/groups/pipeline.hpp"
-#include "common/cuda/async_copy.hpp"
-#include "common/cuda/tma.hpp"
+#include "kit/cuda/async_copy.hpp"
+#include "kit/cuda/tma.hpp"
 
 namespace structjit::kernels {
 

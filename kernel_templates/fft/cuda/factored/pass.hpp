@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/cuda/entry.hpp"
 #include "fft/cuda/factored/ends.hpp"
 #include "fft/cuda/factored/rounds.hpp"
+#include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 

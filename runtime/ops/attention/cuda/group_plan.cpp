@@ -2,12 +2,12 @@
 #include <limits>
 
 #include "attention/cuda/groups/arguments.hpp"
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/attention/cuda/group_tier.hpp"
 #include "runtime/ops/attention/cuda/plan.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 int GroupShape::padded_dim(const AttentionProblem& bucket, GroupPass pass) const {
   // Where groups divide the columns of the queries' gradient, each takes a multiple of 32.
@@ -221,4 +221,4 @@ std::unique_ptr<const Plan> group_plan(const AttentionProblem& bucket, const Con
   return std::make_unique<GroupPlan>(bucket, config, target);
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

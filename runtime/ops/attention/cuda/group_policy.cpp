@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/attention/cuda/group_tier.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 double real(std::int64_t count) { return static_cast<double>(count); }
@@ -133,4 +133,4 @@ std::vector<Config> group_candidates(const AttentionProblem& bucket, const Targe
   return GroupPolicy(bucket, target).candidates();
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

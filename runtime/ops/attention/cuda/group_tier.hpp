@@ -15,7 +15,7 @@
 //   wgmma_summed  The backward pass in one kernel that owns keys: a GroupShape after "key_".
 //
 // With `tickets`, blocks take tiles as they become free, which costs the clearing of a counter.
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 /// What a kernel computes. From `values` on, it owns keys.
 enum class GroupPass { forward, queries, values, keys, keys_and_values, all_gradients };
@@ -49,4 +49,4 @@ std::vector<Config> group_candidates(const AttentionProblem& bucket, const Targe
 std::unique_ptr<const Plan> group_plan(const AttentionProblem& bucket, const Config& config,
                                        const Target& target);
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

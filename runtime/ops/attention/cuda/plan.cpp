@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/attention/cuda/group_tier.hpp"
 #include "runtime/ops/attention/cuda/warp_tiers.hpp"
-#include "runtime/ops/attention/operation.hpp"
+#include "runtime/ops/attention/schema.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 using kernels::AttentionArguments;
@@ -182,4 +182,4 @@ std::unique_ptr<const Plan> cuda_plan(const AttentionProblem& bucket, const Conf
   return warp_plan(bucket, config, target);
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

@@ -5,7 +5,7 @@
 
 #include "runtime/ops/attention/plan.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 /// Past this head dimension, a warp has no room for the gradients of both keys and values.
 inline constexpr int kWidestForBothGradients = 128;
@@ -50,4 +50,4 @@ class CudaPlan : public Plan {
   std::size_t merge_ = 0;
 };
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

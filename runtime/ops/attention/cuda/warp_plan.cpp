@@ -1,8 +1,8 @@
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/attention/cuda/plan.hpp"
 #include "runtime/ops/attention/cuda/warp_tiers.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 using kernels::AttentionArguments;
@@ -96,4 +96,4 @@ std::unique_ptr<const Plan> warp_plan(const AttentionProblem& bucket, const Conf
   return std::make_unique<WarpPlan>(bucket, config, target);
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

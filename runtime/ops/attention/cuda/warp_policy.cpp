@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/attention/cuda/warp_tiers.hpp"
 
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 namespace {
 
 constexpr std::int64_t kLargestTile = 128;
@@ -158,4 +158,4 @@ std::vector<Config> warp_candidates(const AttentionProblem& bucket, const Target
   return WarpPolicy(bucket, target).candidates();
 }
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

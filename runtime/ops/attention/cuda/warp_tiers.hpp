@@ -11,7 +11,7 @@
 //
 // A forward Config has the members of a WarpShape and `split`. A backward one has them once after
 // "query_", for the kernel that owns queries, and once after "key_".
-namespace structjit::sparse_attention {
+namespace structjit::ops::attention {
 
 /// A tile has `warps` times `strips` times 16 rows. It meets `step` tokens at a time, and shared
 /// memory holds `stages` steps. `slices` warps share each row, so a block has that many times more.
@@ -41,4 +41,4 @@ std::vector<Config> warp_candidates(const AttentionProblem& bucket, const Target
 std::unique_ptr<const Plan> warp_plan(const AttentionProblem& bucket, const Config& config,
                                       const Target& target);
 
-}  // namespace structjit::sparse_attention
+}  // namespace structjit::ops::attention

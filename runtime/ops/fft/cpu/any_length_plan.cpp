@@ -1,11 +1,11 @@
 #include "runtime/ops/fft/cpu/any_length_plan.hpp"
 
-#include "runtime/core/float_mode.hpp"
+#include "core/float_mode.hpp"
 #include "runtime/ops/fft/cpu/factoring.hpp"
 #include "runtime/ops/fft/cpu/line_plan.hpp"
 #include "runtime/ops/fft/cpu/recent_tables.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 using kernels::MatrixShape;
@@ -132,4 +132,4 @@ std::unique_ptr<const Plan> any_length_plan(const TransformProblem& bucket, cons
   return std::make_unique<FactoredPlan>(bucket, config);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

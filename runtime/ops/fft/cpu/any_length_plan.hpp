@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// The kind of Config that has one signal in each lane.
 inline constexpr std::string_view kAbreast = "abreast";
@@ -11,4 +11,4 @@ inline constexpr std::string_view kAbreast = "abreast";
 /// suits its length.
 std::unique_ptr<const Plan> any_length_plan(const TransformProblem& bucket, const Config& config);
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

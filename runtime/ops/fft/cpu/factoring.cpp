@@ -2,11 +2,11 @@
 
 #include <limits>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/fft/remembered.hpp"
 
 // A cost is roughly in cycles.
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 double cost_of_strip(int length) {
@@ -58,4 +58,4 @@ bool abreast_beats_chirp(int points, int lanes, std::int64_t chirp_points, int c
   return cost_of_strip(points) / lanes < cost_of_chirp(chirp_points, chirp_lanes);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

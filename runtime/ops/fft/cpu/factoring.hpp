@@ -5,7 +5,7 @@
 
 #include "fft/cpu/matrix_shape.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// The fastest matrix of `points`, if one is faster than a chirp's two transforms of
 /// `chirp_points`.
@@ -14,4 +14,4 @@ std::optional<kernels::MatrixShape> best_matrix(int points, std::int64_t chirp_p
 /// For a signal in each of `lanes`. It is false if a prime factor is too large for a radix.
 bool abreast_beats_chirp(int points, int lanes, std::int64_t chirp_points, int chirp_lanes);
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -2,9 +2,9 @@
 
 #include <numbers>
 
-#include "runtime/core/fork_gate.hpp"
+#include "core/locks.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 LinePlan::LinePlan(DType data, std::int64_t points, const Config& config, std::vector<Ramp> ramps)
     : real_(accumulator_of(data)),
@@ -47,4 +47,4 @@ const void* LinePlan::make_tables() const {
   return first;
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -4,12 +4,12 @@
 #include <mutex>
 #include <optional>
 
-#include "runtime/core/dtype.hpp"
+#include "core/dtype.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/fft/cpu/workers.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// A table whose entry k is exp(2 pi i (k + offset) turns / points).
 struct Ramp {
@@ -55,4 +55,4 @@ class LinePlan : public Plan {
   mutable std::atomic<const void*> tables_{nullptr};
 };
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

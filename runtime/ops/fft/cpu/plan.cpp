@@ -1,8 +1,8 @@
 #include "runtime/ops/fft/cpu/any_length_plan.hpp"
 #include "runtime/ops/fft/cpu/line_plan.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 using kernels::ConvolutionPass;
@@ -105,4 +105,4 @@ std::unique_ptr<const Plan> cpu_plan(const WelchProblem& bucket, const Config& c
   return std::make_unique<WelchPlan>(bucket, config);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -1,13 +1,13 @@
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/fft/cpu/any_length_plan.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
 // The Configs of the CPU kernels. A vector has at most `lanes` points of one signal in a `line`,
 // and one point of `lanes` signals `abreast`. A round has a radix of at most 2^`radix`, and
 // `prefetch` asks for the next signal while one is transformed.
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 int lanes_of(DType dtype, const Target& target) {
@@ -81,4 +81,4 @@ std::vector<Config> cpu_candidates(const WelchProblem& bucket, const Target& tar
   return line_candidates(bucket.dtype, bucket.points, false, target);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

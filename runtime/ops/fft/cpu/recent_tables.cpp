@@ -1,8 +1,8 @@
 #include "runtime/ops/fft/cpu/recent_tables.hpp"
 
-#include "runtime/core/fork_gate.hpp"
+#include "core/locks.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 RecentTables::Tables RecentTables::find(const kernels::TransformArguments& call) const {
   const GatedLock lock(mutex_);
@@ -22,4 +22,4 @@ void RecentTables::keep(const kernels::TransformArguments& call, Tables tables) 
   while (std::ssize(entries_) > room) entries_.pop_back();
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

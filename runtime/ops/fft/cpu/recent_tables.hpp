@@ -6,7 +6,7 @@
 
 #include "runtime/ops/fft/cpu/workers.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// The tables of a Plan's latest few lengths and scales. Making one takes as long as many
 /// transforms.
@@ -30,4 +30,4 @@ class RecentTables {
   std::deque<Entry> entries_;  ///< The newest is first.
 };
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "core/arithmetic.hpp"
 #include "fft/cpu/arguments.hpp"
-#include "runtime/core/arithmetic.hpp"
 #include "runtime/engine/plan.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 inline constexpr std::int64_t kCacheLine = 64;
 
@@ -42,4 +42,4 @@ class TableMemory {
   std::vector<CacheLine> lines_;
 };
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

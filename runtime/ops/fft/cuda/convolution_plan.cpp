@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 using kernels::ConvolutionArguments;
@@ -149,4 +149,4 @@ std::unique_ptr<const Plan> cuda_plan(const ConvolutionProblem& bucket, const Co
   return std::make_unique<ProductPlan>(bucket, config);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <limits>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 using kernels::Dealing;
@@ -235,4 +235,4 @@ bool FactoredPasses::issue(const TransformArguments& call, Launcher& launcher,
   return true;
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

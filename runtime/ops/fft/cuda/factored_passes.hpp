@@ -7,9 +7,9 @@
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/plan.hpp"
 #include "runtime/ops/fft/cuda/radices.hpp"
-#include "runtime/ops/fft/problem.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// The lengths of a padded bucket that have only small prime factors. One kernel serves them all.
 /// Its blocks have the Config's `factored_threads`, and shared memory for `factored_points`.
@@ -48,4 +48,4 @@ class FactoredPasses {
   int shared_memory_limit_;
 };
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

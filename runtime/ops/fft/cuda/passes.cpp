@@ -4,10 +4,10 @@
 #include <array>
 #include <utility>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 using kernels::Filtering;
@@ -137,4 +137,4 @@ void PassPlan::run(Launcher& launcher, const Transform& transform, PassArguments
   }
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -8,7 +8,7 @@
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/plan.hpp"
-#include "runtime/ops/fft/problem.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
 // The Configs of the Fourier family on a GPU.
 //
@@ -19,7 +19,7 @@
 //
 // A padded bucket's Config has more. Under `own_filter` the kernels that convolve with a chirp also
 // transform it. The rest is described with FactoredPasses.
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// A line of `length` points under a Config.
 struct LineShape {
@@ -95,4 +95,4 @@ class PassPlan : public Plan {
   std::string_view name_;
 };
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "runtime/core/text.hpp"
+#include "core/text.hpp"
 #include "runtime/ops/fft/cuda/factored_passes.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 class LinePolicy {
@@ -184,4 +184,4 @@ std::vector<Config> cuda_candidates(const WelchProblem& bucket, const Target& ta
   return LinePolicy(bucket.dtype, bucket.points, 1, target).candidates(false, true, false);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

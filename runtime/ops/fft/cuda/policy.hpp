@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/ops/fft/problem.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// The length of the complex transforms that serve a Problem. A chirp leaves half of its own empty.
 inline std::int64_t complex_points(const TransformProblem& bucket) {
@@ -12,4 +12,4 @@ inline std::int64_t complex_points(const TransformProblem& bucket) {
   return bucket.kind <= kernels::TransformKind::ifft ? bucket.points : bucket.points / 2;
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -8,7 +8,7 @@
 #include "fft/cuda/factored/arguments.hpp"
 #include "runtime/ops/fft/remembered.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 using kernels::kLargestRadixInRegisters;
@@ -108,4 +108,4 @@ bool beats_chirp(const Factors& primes, int chirp_points) {
   return for_each_point * primes.product() < for_each_chirp_point * chirp_points;
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -7,7 +7,7 @@
 #include <utility>
 
 // How the length of a GPU transform is taken apart. Each call does it, so nothing here allocates.
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 
 /// Some factors of a length of up to 2^24.
 class Factors {
@@ -37,4 +37,4 @@ int generator_of(int prime);
 /// Whether those rounds take less time than a chirp's two transforms of `chirp_points`.
 bool beats_chirp(const Factors& primes, int chirp_points);
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -3,9 +3,9 @@
 #include "runtime/ops/fft/cuda/factored_passes.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
 #include "runtime/ops/fft/cuda/policy.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 using kernels::PassArguments;
@@ -109,4 +109,4 @@ std::unique_ptr<const Plan> cuda_plan(const TransformProblem& bucket, const Conf
   return std::make_unique<PowerOfTwoPlan>(bucket, config);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
-#include "runtime/ops/fft/operation.hpp"
+#include "runtime/ops/fft/schema.hpp"
 
-namespace structjit::fourier {
+namespace structjit::ops::fft {
 namespace {
 
 class WelchPlan final : public Plan {
@@ -63,4 +63,4 @@ std::unique_ptr<const Plan> cuda_plan(const WelchProblem& bucket, const Config& 
   return std::make_unique<WelchPlan>(bucket, config, target);
 }
 
-}  // namespace structjit::fourier
+}  // namespace structjit::ops::fft

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.hpp"
 #include "monarch/arguments.hpp"
-#include "runtime/core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
-#include "runtime/ops/monarch/operation.hpp"
 #include "runtime/ops/monarch/products.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::FactorShape;
@@ -212,4 +212,4 @@ std::unique_ptr<const Plan> few_rows_plan(const BlockProblem& bucket, const Conf
   return std::make_unique<ForwardPlan>(bucket, config);
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
-#include "runtime/ops/monarch/operation.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
 // The Configs of the Monarch family on a GPU.
 //
@@ -22,7 +22,7 @@
 //   strided          Batched products that take their operands where they lie, in steps of `depth`
 //                    through at most `stages` buffers. A thread has at most `sums` sums. With
 //                    `interleaves`, the result or its gradient is not transposed through scratch.
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 class BlockPolicy {
@@ -233,4 +233,4 @@ std::vector<Config> cuda_candidates(const BlockProblem& bucket, const Target& ta
   return BlockPolicy(bucket, target).candidates();
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

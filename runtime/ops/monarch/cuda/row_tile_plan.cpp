@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
-#include "runtime/ops/monarch/operation.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::Matrices;
@@ -163,4 +163,4 @@ std::unique_ptr<const Plan> row_tile_plan(const BlockProblem& bucket, const Conf
   return std::make_unique<RowTilePlan>(bucket, config, target);
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

@@ -1,11 +1,11 @@
 // Both passes under a GPU's Config "strided", in one launch for each factor.
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/ops/monarch/cuda/strided_products.hpp"
-#include "runtime/ops/monarch/operation.hpp"
 #include "runtime/ops/monarch/products.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::Matrix;
@@ -107,4 +107,4 @@ std::unique_ptr<const Plan> strided_plan(const BlockProblem& bucket, const Confi
   return std::make_unique<StridedPlan>(bucket, config, target);
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

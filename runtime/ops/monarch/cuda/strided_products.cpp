@@ -7,7 +7,7 @@
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/monarch/product_jobs.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::Matrices;
@@ -99,4 +99,4 @@ void StridedProducts::issue(
   }
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

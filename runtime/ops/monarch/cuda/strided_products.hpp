@@ -8,7 +8,7 @@
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/monarch/cuda/strided_tiling.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 /// A few independent batched products in one launch, so that together they fill the GPU.
 class StridedProducts {
@@ -32,4 +32,4 @@ class StridedProducts {
   StridedSum sum_;
 };
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "runtime/core/arithmetic.hpp"
-#include "runtime/core/text.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::StridedTile;
@@ -133,4 +133,4 @@ std::int64_t StridedTiling::part_depth(std::int64_t tiles, std::int64_t depth,
   return round_up(ceil_div(depth, best), tile_.left.depth);
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

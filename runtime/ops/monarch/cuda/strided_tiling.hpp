@@ -1,12 +1,12 @@
 #pragma once
 
 #include "monarch/arguments.hpp"
-#include "runtime/core/kernel.hpp"
 #include "runtime/engine/config.hpp"
-#include "runtime/ops/monarch/problem.hpp"
+#include "runtime/kernel.hpp"
 #include "runtime/ops/monarch/product_shape.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 /// The size of a batched product's jobs under a GPU's Config "strided", from a rough model of their
 /// time.
@@ -34,4 +34,4 @@ class StridedTiling {
   int occupancy_;
 };
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

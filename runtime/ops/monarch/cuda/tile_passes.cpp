@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 using kernels::FactorShape;
@@ -157,4 +157,4 @@ std::vector<TilePass> tile_passes(const BlockProblem& bucket, const Config& conf
   return std::ranges::all_of(passes, fits) ? passes : std::vector<TilePass>();
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "monarch/cuda/arguments.hpp"
-#include "runtime/core/kernel.hpp"
 #include "runtime/engine/config.hpp"
-#include "runtime/ops/monarch/problem.hpp"
+#include "runtime/kernel.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
 // Which TileProgram runs on which tensors, under the Configs "fused" and "sliced".
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 
 inline kernels::FactorShape first_factor(const BlockProblem& bucket) {
   return {static_cast<int>(bucket.blocks), static_cast<int>(bucket.inputs),
@@ -46,4 +46,4 @@ struct TilePass {
 std::vector<TilePass> tile_passes(const BlockProblem& bucket, const Config& config,
                                   const Target& target);
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

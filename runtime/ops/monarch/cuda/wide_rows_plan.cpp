@@ -1,10 +1,10 @@
-#include "runtime/core/arithmetic.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
-#include "runtime/ops/monarch/operation.hpp"
+#include "runtime/ops/monarch/schema.hpp"
 
-namespace structjit::monarch {
+namespace structjit::ops::monarch {
 namespace {
 
 class WideRowsPlan final : public Plan {
@@ -52,4 +52,4 @@ std::unique_ptr<const Plan> wide_rows_plan(const BlockProblem& bucket, const Con
   return std::make_unique<WideRowsPlan>(bucket, config);
 }
 
-}  // namespace structjit::monarch
+}  // namespace structjit::ops::monarch

@@ -1,0 +1,202 @@
+#include "autotune/tuning_run.hpp"
+
+#include <algorithm>
+
+#include "autotune/records.hpp"
+#include "autotune/remote_bench.hpp"
+#include "autotune/tuning_report.hpp"
+#include "cache/user_files.hpp"
+#include "core/host_limits.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "runtime/engine/selection.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/engine/tuning.hpp"
+#include "runtime/ops/families.hpp"
+
+namespace structjit {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using State = TuneResult::State;
+
+/// With a small budget it is better to finish a few searches than to start them all.
+constexpr Seconds kLeastShare{10};
+
+Clock::time_point after(Seconds seconds) {
+  return Clock::now() + std::chrono::duration_cast<Clock::duration>(seconds);
+}
+
+/// One Problem that is to be searched.
+struct Job {
+  std::size_t position;  ///< In the workload.
+  Problem problem;
+  std::vector<Config> candidates;
+  std::optional<cache::Record> earlier;
+};
+
+autotune::Outcome search(RemoteBench& bench, const Job& job, autotune::Deadline deadline) {
+  std::map<std::string, std::string> verdicts;
+  if (job.earlier && !job.earlier->exhaustive) {
+    // Waiting for these again could use up the share again, and the search would never finish.
+    for (const auto& [config, seconds, verdict] : job.earlier->attempts) {
+      if (verdict.starts_with("hung")) verdicts[config] = verdict;
+    }
+  }
+  const auto check = [&](std::size_t i) {
+    const std::string name = to_string(job.candidates[i]);
+    if (!verdicts.contains(name)) verdicts[name] = bench.check(job.candidates[i]);
+    return verdicts[name];
+  };
+  std::size_t measured = 0;
+  const auto measure = [&](std::size_t i) { return bench.measure(job.candidates[measured = i]); };
+  const autotune::Contest contest{job.candidates.size(), check, measure};
+  for (;;) {
+    try {
+      autotune::Outcome outcome = autotune::search(contest, deadline);
+      autotune::confirm(contest, outcome);
+      return outcome;
+    } catch (const CandidateFailed& failure) {
+      // It had passed its check. The contest starts again without it.
+      verdicts[to_string(job.candidates[measured])] = failure.what();
+    }
+  }
+}
+
+class TuningRun {
+ public:
+  TuningRun(Device device, std::span<const Problem> problems, const TuneOptions& options)
+      : options_(options),
+        end_(after(Seconds(options.budget_seconds))),
+        target_(backend_of(device).target()),
+        store_(default_session().store()),
+        bench_(device, options) {
+    // Both files are tried now, so that a bad path costs no tuning.
+    if (cache::is_same_file(options.output, options.report))
+      fail(ErrorCode::invalid_argument, "the report would write over the records in ",
+           options.output);
+    report();
+    const Records filed = options.output.empty() ? Records() : merge_into_file(options.output, {});
+    Records resumed;
+    for (const Problem& problem : problems) {
+      Job job{results_.size(), problem, problem.operation->candidates(bucket_of(problem), target_),
+              earlier_record(problem, filed)};
+      if (!options.again && is_finished(job)) {
+        results_.push_back(tuned_problem(State::resumed, *job.earlier));
+        merge(resumed, *job.earlier);
+      } else {
+        results_.push_back({{to_json(problem)}});
+        jobs_.push_back(std::move(job));
+      }
+    }
+    if (!options.output.empty()) merge_into_file(options.output, resumed);
+  }
+
+  std::vector<TuneResult> run() {
+    try {
+      run_jobs();
+    } catch (const Interrupted&) {  // NOLINT(bugprone-empty-catch): the rest are "not reached".
+    }
+    report();
+    std::vector<TuneResult> results(results_.size());
+    std::ranges::transform(results_, results.begin(), &TunedProblem::result);
+    return results;
+  }
+
+ private:
+  std::optional<cache::Record> earlier_record(const Problem& problem, const Records& filed) {
+    const std::string key = record_key(problem, target_.model);
+    const auto found = filed.find(key);
+    return found != filed.end() ? found->second : cached_record(store_, key);
+  }
+
+  static bool is_finished(const Job& job) {
+    return job.earlier && job.earlier->exhaustive &&
+           std::ranges::any_of(job.candidates, [&](const Config& config) {
+             return to_string(config) == job.earlier->config;
+           });
+  }
+
+  void run_jobs() {
+    const auto group = static_cast<std::size_t>(usable_cores());
+    for (std::size_t done = 0; done < jobs_.size() && (done == 0 || Clock::now() < end_); ++done) {
+      const std::span<const Job> left = std::span(jobs_).subspan(done);
+      if (done % group == 0) compile_ahead(left, std::min(group, left.size()));
+      const Job& job = left.front();
+      try {
+        results_[job.position] = tune(job, after(share_of(1, left.size())));
+      } catch (const Error& error) {
+        if (error.code() == ErrorCode::unavailable) throw;
+        results_[job.position] = {
+            {.problem = to_json(job.problem), .state = State::failed, .faults = {error.what()}}};
+      }
+      save(job);
+      if (options_.on_progress) {
+        options_.on_progress(results_[job.position].result, done + 1, jobs_.size());
+      }
+    }
+  }
+
+  /// The time for the next `count` of the `left` jobs.
+  [[nodiscard]] Seconds share_of(std::size_t count, std::size_t left) const {
+    const Seconds remaining = end_ - Clock::now();
+    return std::min(remaining, std::max<Seconds>(remaining / left, kLeastShare) * count);
+  }
+
+  /// One Problem has too few candidates to keep the cores busy, so several are compiled together.
+  void compile_ahead(std::span<const Job> left, std::size_t count) {
+    std::vector<std::pair<Problem, Config>> candidates;
+    for (const Job& job : left.first(count)) {
+      for (const Config& config : job.candidates) candidates.emplace_back(job.problem, config);
+    }
+    bench_.compile(candidates, share_of(count, left.size()) * 2 / 3);
+  }
+
+  TunedProblem tune(const Job& job, autotune::Deadline deadline) {
+    bench_.open(job.problem);
+    const autotune::Outcome outcome = search(bench_, job, deadline);
+    ++counters.tunings;
+    cache::Record record = record_of(target_, job.problem, job.candidates, outcome);
+    if (!outcome.winner) return tuned_problem(State::failed, record);
+    record.exhaustive =
+        std::ranges::count(record.attempts, autotune::kNotTried, &cache::Attempt::verdict) == 0;
+    record.copy_seconds = bench_.measure_copy();
+    record.cold_cache = bench_.is_cold();
+    return tuned_problem(record.exhaustive ? State::tuned : State::partial, record);
+  }
+
+  void save(const Job& job) {
+    const auto& [result, record] = results_[job.position];
+    if (result.state == State::failed || (result.state == State::partial && is_finished(job)))
+      return;
+    store_.write(cache::Shelf::records, record_key(job.problem, target_.model), {to_json(*record)});
+    if (!options_.output.empty()) replace_in_file(options_.output, *record);
+  }
+
+  void report() const {
+    if (!options_.report.empty()) write_report(options_.report, target_, results_);
+  }
+
+  const TuneOptions& options_;
+  Clock::time_point end_;
+  const Target& target_;
+  cache::Store& store_;
+  RemoteBench bench_;
+  std::vector<Job> jobs_;
+  std::vector<TunedProblem> results_;
+};
+
+}  // namespace
+
+std::vector<TuneResult> tune_problems(Device device, std::span<const Problem> problems,
+                                      const TuneOptions& options) {
+  check_seconds("budget", options.budget_seconds);
+  return TuningRun(device, problems, options).run();
+}
+
+std::vector<TuneResult> tune_workload(Device device, const std::string& workload,
+                                      const TuneOptions& options) {
+  return tune_problems(device, read_workload(workload, operations()), options);
+}
+
+}  // namespace structjit

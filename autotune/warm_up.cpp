@@ -1,0 +1,70 @@
+#include <algorithm>
+
+#include <structjit/deploy.hpp>
+
+#include "core/text.hpp"
+#include "runtime/engine/building.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/engine/workload.hpp"
+#include "runtime/ops/families.hpp"
+
+namespace structjit {
+namespace {
+
+std::vector<const cache::Bundle*> bundles_of(const std::vector<BundleSource>& sources) {
+  std::vector<const cache::Bundle*> bundles;
+  for (const BundleSource& source : sources) {
+    if (std::ranges::count(bundles, source.bundle) == 0) bundles.push_back(source.bundle);
+  }
+  return bundles;
+}
+
+std::vector<Problem> problems_of(const std::vector<const cache::Bundle*>& bundles) {
+  std::vector<Problem> problems;
+  for (const cache::Bundle* bundle : bundles) {
+    std::ranges::copy(read_workload(bundle->workload_path(), operations()),
+                      std::back_inserter(problems));
+  }
+  return without_repeats(problems);
+}
+
+}  // namespace
+
+WarmUpReport warm_up(const Stream& stream, const std::string& workload) {
+  const StreamState& state = StreamState::of(stream);
+  Session& session = state.session();
+  const Target& device = state.backend->target();
+  const std::vector<BundleSource> sources = session.bundles().sources_for(device);
+
+  WarmUpReport report{.mismatches = session.bundles().mismatches(device)};
+  if (workload.empty() && session.settings().bundles.empty()) {
+    report.mismatches.emplace_back("no workload was given, and STRUCTJIT_BUNDLES names no bundle");
+  }
+  for (const cache::Bundle* bundle : bundles_of(sources)) {
+    for (const std::filesystem::path& path : bundle->damaged_files()) {
+      report.mismatches.push_back(concat(path.string(), " is missing or damaged"));
+    }
+  }
+
+  const DeviceScope scope(*state.backend, state.native_queue);
+  for (const Problem& problem : workload.empty() ? problems_of(bundles_of(sources))
+                                                 : read_workload(workload, operations())) {
+    try {
+      if (executable_for(stream, problem).is_substitute)
+        report.fallbacks.push_back(to_json(problem));
+      // Loading can stall a GPU, so what an unrecorded call would take is loaded now as well.
+      const BundledChoices choices(sources, device, bucket_of(problem));
+      for (const Problem& fallback : fallbacks_of(bucket_of(problem))) {
+        build_first(state, session, choices.candidates_of(fallback));
+      }
+      ++report.ready;
+    } catch (const Error& error) {
+      const bool names_problem = error.code() == ErrorCode::cache_miss;
+      report.misses.push_back(concat(names_problem ? "" : to_json(problem) + ": ", error.what()));
+    }
+  }
+  return report;
+}
+
+}  // namespace structjit

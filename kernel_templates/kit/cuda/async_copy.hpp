@@ -1,0 +1,87 @@
+#pragma once
+
+#include "kit/cuda/panel.hpp"
+
+// Threads copy from global to shared memory, 16 bytes each. Before sm_80 a copy ends at once.
+namespace structjit::kernels {
+
+/// Writes zeros, and reads nothing, unless `present`.
+inline void start_copy(u32 to, const void* from, bool present) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(to), "l"(from), "r"(present ? 16 : 0)
+               : "memory");
+#else
+  *shared_pointer<uint4>(to) = present ? *static_cast<const uint4*>(from) : uint4{};
+#endif
+}
+
+/// The same for 8 bytes.
+inline void start_short_copy(u32 to, const void* from, bool present) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
+               :
+               : "r"(to), "l"(from), "r"(present ? 8 : 0)
+               : "memory");
+#else
+  *shared_pointer<uint2>(to) = present ? *static_cast<const uint2*>(from) : uint2{};
+#endif
+}
+
+/// The same for one element of 4, 8 or 16 bytes, from sm_80.
+template <class T>
+void start_element_copy(u32 to, const T* from, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+               :
+               : "r"(to), "l"(from), "n"(sizeof(T)), "r"(present ? int{sizeof(T)} : 0)
+               : "memory");
+}
+
+/// Closes a batch of this thread's copies.
+inline void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Waits for all of this thread's batches but the last `kPending`. Other threads see the data after
+/// a barrier.
+template <int kPending>
+void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
+/// Lines in global memory that start on 16 bytes. Whatever lies outside them reads as zero.
+template <class T>
+struct Lines {
+  const T* first;
+  i64 stride;
+  int count;
+  int length;  ///< A whole number of 16 bytes.
+};
+
+/// `kThreads` threads, of which this is number `thread`, start to fill `kLines` by `kLength`
+/// elements of a panel, from its (`line`, `index`) on.
+template <int kThreads, int kLines, int kLength, class PanelType, class T>
+void start_fill(PanelType panel, int line, int index, const Lines<T>& source, u32 thread) {
+  constexpr int kPack = 16 / sizeof(T);
+  constexpr int kPacksInLine = kLength / kPack;
+  constexpr int kPacks = kLines * kPacksInLine;
+  constexpr bool kWholeLines = kThreads % kPacksInLine == 0;
+#pragma unroll
+  for (int first = 0; first < kPacks; first += kThreads) {
+    if (kPacks % kThreads != 0 && first + thread >= kPacks) break;
+    // Written so that the thread's own part of each address is the same in every round.
+    const int own_line = kWholeLines ? first / kPacksInLine + thread / kPacksInLine
+                                     : (first + thread) / kPacksInLine;
+    const int own_index = (kWholeLines ? thread : first + thread) % kPacksInLine * kPack;
+    start_copy(panel.at(line + own_line, index + own_index),
+               source.first + own_line * source.stride + own_index,
+               own_line < source.count && own_index < source.length);
+  }
+}
+
+}  // namespace structjit::kernels

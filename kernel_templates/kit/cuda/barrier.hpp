@@ -1,0 +1,108 @@
+#pragma once
+
+#include "kit/basics.hpp"
+
+// How the warps of a block, and the blocks of a cluster, wait for each other on sm_90.
+namespace structjit::kernels {
+
+/// Eight bytes of shared memory. A phase ends when all its arrivals, and all the bytes that it was
+/// told to expect, have come.
+struct Barrier {
+  static constexpr int kBytes = 8;
+
+  u32 address;
+
+  /// One thread does this, then publish_barriers, and then all synchronise.
+  void initialise(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
+  }
+
+  /// Unlike a branch, this does not make the warp vote on who needs the address.
+  void arrive_if(bool condition) const {
+    asm volatile(
+        "{ .reg .pred arrives;\n"
+        "setp.ne.u32 arrives, %1, 0;\n"
+        "@arrives mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address),
+        "r"(u32{condition})
+        : "memory");
+  }
+
+  /// At this barrier's twin in a block of the cluster.
+  void arrive_in(u32 block) const {
+    asm volatile(
+        "{ .reg .b32 twin;\n"
+        "mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address),
+        "r"(block)
+        : "memory");
+  }
+
+  void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+
+  /// Waits for the end of the latest phase with this parity. The first phase is even, and an odd
+  /// one counts as having ended before it.
+  void wait(u32 parity) const {
+    asm volatile(
+        "{ .reg .pred ended;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+        "@!ended bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+inline void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+inline void synchronize_cluster() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+/// One of a block's numbered barriers, for `kThreads` of its threads. __syncthreads has number 0.
+template <int kThreads>
+struct NumberedBarrier {
+  int number;
+
+  void arrive() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+  }
+  void arrive_and_wait() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+  }
+};
+
+/// One party's place in a ring of stages that a producer fills and consumers empty, in order.
+template <int kStages>
+struct Ring {
+  static constexpr int kBytes = 2 * kStages * Barrier::kBytes;
+
+  u32 barriers;
+  u32 stage = 0;
+  u32 parity = 0;
+
+  Barrier filled() const { return {barriers + stage * Barrier::kBytes}; }
+  Barrier emptied() const { return {barriers + (kStages + stage) * Barrier::kBytes}; }
+
+  void initialise(int consumer_arrivals) const {
+    for (Ring ring = *this; ring.parity == 0; ring.advance()) {
+      ring.filled().initialise(1);
+      ring.emptied().initialise(consumer_arrivals);
+    }
+  }
+
+  void wait_until_filled() const { filled().wait(parity); }
+  void wait_until_emptied() const { emptied().wait(parity ^ 1); }
+
+  void advance() {
+    if (++stage < kStages) return;
+    stage = 0;
+    parity ^= 1;
+  }
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,137 @@
+#pragma once
+
+#include "kit/arguments.hpp"
+#include "kit/cuda/warp.hpp"
+
+// Sums in the layout of the tensor cores' accumulators, and their way to global memory.
+namespace structjit::kernels {
+
+inline constexpr int kStripRows = 16;
+
+inline u32 lane_index() { return threadIdx.x % kWarpThreads; }
+
+/// One warp's 16 rows of `kColumns` sums. A lane has two rows, which it shares with three adjacent
+/// lanes, and two adjacent columns of every eight.
+template <int kColumns>
+struct Strip {
+  static constexpr int kCount = kColumns / 2;
+
+  float at[kCount];
+
+  static int row_of(int i) { return lane_index() / 4 + i / 2 % 2 * 8; }
+  static int column_of(int i) { return lane_index() % 4 * 2 + i / 4 * 8 + i % 2; }
+
+  void clear() {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) at[i] = 0;
+  }
+
+  /// `first` must be known when compiling, or the sums would leave the registers.
+  template <int kWidth>
+  Strip<kWidth> columns_from(int first) const {
+    Strip<kWidth> part;
+#pragma unroll
+    for (int i = 0; i < part.kCount; ++i) part.at[i] = at[first / 2 + i];
+    return part;
+  }
+};
+
+/// Two rounded 16-bit elements in one word.
+template <class T>
+u32 pack_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 word;
+  if constexpr (kSame<T, Half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+#else
+  return narrow<T>(low).bits | u32{narrow<T>(high).bits} << 16;
+#endif
+}
+
+/// 16 by 16 elements of a 16-bit type, as the tensor cores take an operand from registers.
+struct alignas(16) Square {
+  u32 words[4];
+};
+
+/// Columns `first` to `first` + 15 as the left side of another product. No lane needs another's.
+template <class T, int kColumns>
+Square square_of(const Strip<kColumns>& strip, int first) {
+  Square square;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    square.words[i] = pack_pair<T>(strip.at[first / 2 + 2 * i], strip.at[first / 2 + 2 * i + 1]);
+  }
+  return square;
+}
+
+/// Transposes the 8 by 8 elements of which each lane holds a pair.
+inline u32 transpose_pairs(u32 word) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
+  return word;
+}
+
+/// Of four adjacent lanes, the i-th gets the i-th word of each.
+inline uint4 transpose_in_quad(u32 (&words)[4]) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool upper = (threadIdx.x & bit) != 0;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if ((low & bit) != 0) continue;
+      const u32 got = __shfl_xor_sync(kWholeWarp, upper ? words[low] : words[low + bit], bit);
+      words[low] = upper ? got : words[low];
+      words[low + bit] = upper ? words[low + bit] : got;
+    }
+  }
+  return {words[0], words[1], words[2], words[3]};
+}
+
+/// Writes the part of a strip that lies inside `matrix`, whose elements are T. The strip starts at
+/// (`row`, `column`). The matrix has packed rows or, if `kColumnMajor`, packed columns.
+template <class T, bool kColumnMajor, int kColumns>
+void store_strip(const Strip<kColumns>& strip, const Matrix& matrix, int row, int column) {
+  const auto write = [&](int down, int across, auto value) {
+    const int r = row + down;
+    const int c = column + across;
+    const i64 offset = kColumnMajor ? c * matrix.column_stride + r : r * matrix.row_stride + c;
+    if (r < static_cast<int>(matrix.rows) && c < static_cast<int>(matrix.columns)) {
+      __stwb(reinterpret_cast<decltype(value)*>(static_cast<T*>(matrix.data) + offset), value);
+    }
+  };
+  if constexpr (kIs16Bit<T>) {
+    // Four blocks of 8 by 8 make 16 bytes for each lane. Side by side they give the longest rows.
+    constexpr bool kSideBySide = !kColumnMajor && kColumns % 32 == 0;
+    const int line = lane_index() / 4;
+    const int own = lane_index() % 4;
+#pragma unroll
+    for (int round = 0; round < kColumns / 16; ++round) {
+      u32 words[4];
+#pragma unroll
+      for (int block = 0; block < 4; ++block) {
+        const int i =
+            kSideBySide ? round / 2 * 16 + round % 2 * 2 + block * 4 : round * 8 + block * 2;
+        words[block] = pack_pair<T>(strip.at[i], strip.at[i + 1]);
+        if constexpr (kColumnMajor) words[block] = transpose_pairs(words[block]);
+      }
+      const int down = (kSideBySide ? round % 2 : own % 2) * 8;
+      const int across = kSideBySide ? round / 2 * 32 + own * 8 : round * 16 + own / 2 * 8;
+      write(down + (kColumnMajor ? 0 : line), across + (kColumnMajor ? line : 0),
+            transpose_in_quad(words));
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < strip.kCount; i += kColumnMajor ? 1 : 2) {
+      if constexpr (kColumnMajor) {
+        write(strip.row_of(i), strip.column_of(i), strip.at[i]);
+      } else {
+        write(strip.row_of(i), strip.column_of(i), float2{strip.at[i], strip.at[i + 1]});
+      }
+    }
+  }
+}
+
+}  // namespace structjit::kernels

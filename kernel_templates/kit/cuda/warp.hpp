@@ -1,0 +1,38 @@
+#pragma once
+
+#include "kit/numbers.hpp"
+
+// Shuffles for any type made of 32-bit words. Every thread of the warp must take part.
+namespace structjit::kernels {
+
+inline constexpr int kWarpThreads = 32;
+inline constexpr u32 kWholeWarp = 0xffffffff;
+
+template <class T, class Move>
+T move_words(const T& value, const Move& move) {
+  struct Words {
+    u32 at[sizeof(T) / sizeof(u32)];
+  };
+  auto words = bit_cast<Words>(value);
+#pragma unroll
+  for (u32& word : words.at) word = move(word);
+  return bit_cast<T>(words);
+}
+
+template <class T>
+T shuffle_from(const T& value, int lane) {
+  return move_words(value, [=](u32 word) { return __shfl_sync(kWholeWarp, word, lane); });
+}
+
+/// The first `distance` lanes keep their own value.
+template <class T>
+T shuffle_up(const T& value, int distance) {
+  return move_words(value, [=](u32 word) { return __shfl_up_sync(kWholeWarp, word, distance); });
+}
+
+template <class T>
+T shuffle_xor(const T& value, int mask) {
+  return move_words(value, [=](u32 word) { return __shfl_xor_sync(kWholeWarp, word, mask); });
+}
+
+}  // namespace structjit::kernels

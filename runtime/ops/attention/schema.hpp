@@ -1,0 +1,111 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "attention/arguments.hpp"
+#include "core/dtype.hpp"
+#include "runtime/engine/operation.hpp"
+
+namespace structjit::ops::attention {
+
+inline constexpr int kHeadDimStep = 8;
+inline constexpr int kLargestHeadDim = 256;
+inline constexpr int kSmallestBlock = 16;
+inline constexpr int kLargestBlock = 128;
+
+enum class Precision { f32, f16, bf16 };
+inline constexpr std::array<std::string_view, 3> kPrecisionNames{"f32", "f16", "bf16"};
+inline constexpr std::array kPrecisionTypes{DType::f32, DType::f16, DType::bf16};
+
+/// The bounds are run-time arguments, so this only guides tuning.
+enum class BandKind { full, causal, window };
+inline constexpr std::array<std::string_view, 3> kBandNames{"full", "causal", "window"};
+
+enum class MaskKind { none, blocks16, blocks32, blocks64, blocks128 };
+inline constexpr std::array<std::string_view, 5> kMaskNames{"none", "blocks16", "blocks32",
+                                                            "blocks64", "blocks128"};
+
+/// Unless they are equal, what lies past a sequence's end may be anything.
+enum class Lengths { equal, key_lengths, packed };
+inline constexpr std::array<std::string_view, 3> kLengthsNames{"equal", "key_lengths", "packed"};
+
+/// Attention, or its backward pass. A Plan's operands are kernels::AttentionArguments.
+struct AttentionProblem {
+  Precision precision;
+  std::int64_t head_dim;
+  bool backward;
+  bool repeatable;  ///< A backward pass that must give the same bits on every run.
+  BandKind band;
+  MaskKind mask;
+  Lengths lengths;
+  bool softcap;
+  /// Scores are scaled before their maximum is taken. A scale that is not positive needs that too.
+  bool alibi;
+  /// Some tensor cannot be moved 16 bytes at a time, or has a negative stride.
+  bool unaligned;
+  std::int64_t batch;
+  std::int64_t key_heads;
+  std::int64_t group;  ///< The heads of queries for each of those.
+  std::int64_t queries;
+  std::int64_t keys;
+  /// Under a window or a block mask, about how many keys a query sees. Otherwise it is 1.
+  std::int64_t visible;
+
+  [[nodiscard]] DType dtype() const { return kPrecisionTypes[static_cast<std::size_t>(precision)]; }
+
+  /// 0 without a block mask.
+  [[nodiscard]] int block() const {
+    return mask == MaskKind::none ? 0 : kSmallestBlock << (static_cast<int>(mask) - 1);
+  }
+
+  [[nodiscard]] std::int64_t keys_seen() const {
+    return band == BandKind::window || mask != MaskKind::none ? std::min(visible, keys) : keys;
+  }
+};
+
+/// Whether a tensor like q or k needs no staging on a GPU.
+inline bool has_packed_rows(const kernels::HeadTensor& tensor, DType dtype) {
+  const auto fits = [&](std::int64_t stride) {
+    return stride >= 0 && stride * size_of(dtype) % 16 == 0;
+  };
+  return tensor.data == nullptr ||
+         (reinterpret_cast<std::uintptr_t>(tensor.data) % 16 == 0 && tensor.stride == 1 &&
+          fits(tensor.batch_stride) && fits(tensor.head_stride) && fits(tensor.token_stride));
+}
+
+inline constexpr std::tuple kAttentionFields{
+    choice_field("dtype", &AttentionProblem::precision, kPrecisionNames),
+    multiple_field("head_dim", &AttentionProblem::head_dim, kHeadDimStep, kLargestHeadDim),
+    flag_field("backward", &AttentionProblem::backward),
+    flag_field("repeatable", &AttentionProblem::repeatable),
+    choice_field("band", &AttentionProblem::band, kBandNames),
+    choice_field("mask", &AttentionProblem::mask, kMaskNames),
+    choice_field("lengths", &AttentionProblem::lengths, kLengthsNames),
+    flag_field("softcap", &AttentionProblem::softcap),
+    flag_field("alibi", &AttentionProblem::alibi),
+    flag_field("unaligned", &AttentionProblem::unaligned),
+    count_field("batch", &AttentionProblem::batch),
+    count_field("key_heads", &AttentionProblem::key_heads),
+    count_field("group", &AttentionProblem::group),
+    count_field("queries", &AttentionProblem::queries),
+    count_field("keys", &AttentionProblem::keys),
+    count_field("visible", &AttentionProblem::visible)};
+
+extern const OperationOf<AttentionProblem, kAttentionFields> kAttention;
+
+/// On the CPU, a split of the keys has sums of its own to clear and to join.
+inline constexpr int kLeastTilesInSplit = 4;
+
+// Each of these has a file of its own.
+std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target& target);
+std::vector<Config> cpu_candidates(const AttentionProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> cuda_plan(const AttentionProblem& bucket, const Config& config,
+                                      const Target& target);
+std::unique_ptr<const Plan> cpu_plan(const AttentionProblem& bucket, const Config& config,
+                                     const Target& target);
+std::shared_ptr<const void> set_up_trial(const AttentionProblem& problem, Trial& trial);
+
+}  // namespace structjit::ops::attention

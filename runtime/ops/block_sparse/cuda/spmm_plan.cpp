@@ -1,0 +1,280 @@
+#include <algorithm>
+
+#include "core/arithmetic.hpp"
+#include "runtime/ops/block_sparse/schema.hpp"
+#include "runtime/ops/common/staging.hpp"
+#include "runtime/ops/common/tiling.hpp"
+
+namespace structjit::ops::block_sparse {
+namespace {
+
+using kernels::Matrix;
+using kernels::SpmmArguments;
+
+constexpr std::string_view kName = "spmm";
+constexpr int kMergeThreads = 256;
+
+/// One trip to the L2 cache and back, with the arithmetic that follows it.
+constexpr double kRoundSeconds = 0.4e-6;
+
+/// Estimates that decide whether Stream-K pays.
+struct Timing {
+  double longest_row;
+  double one_piece;
+  double all_rows;  ///< If they were spread evenly over the GPU.
+};
+
+/// What all the kernels share: staging, and splitting and merging long rows.
+class SpmmPlan : public Plan {
+ public:
+  void issue(const void* operands, Launcher& launcher) const final {
+    const auto& given = *static_cast<const SpmmOperands*>(operands);
+    SpmmArguments arguments = given.arguments;
+    if (staged_) stage(launcher, given.tiles, arguments);
+    const bool split = given.side.pieces > 0 && should_split(given);
+    if (split) {
+      const std::int64_t rows = given.side.pieces * bucket_.tile;
+      const std::int64_t columns = round_up(arguments.c.columns, merge_width());
+      arguments.runs = given.split_runs;
+      arguments.partials = {launcher.scratch(rows * columns * size_of(DType::f32)), rows, columns,
+                            columns, 1};
+    }
+    multiply(launcher, arguments, given.tiles);
+    if (split) merge(launcher, given, arguments);
+    if (stages_result())
+      staging_.finish(launcher, lines_of(arguments.c), lines_of(given.arguments.c));
+    check_pattern(launcher, check_, given.check);
+  }
+
+ protected:
+  /// `column_major` is how the kernel wants its dense operands.
+  SpmmPlan(const SpmmProblem& bucket, bool column_major, const Target& target)
+      : bucket_(bucket),
+        processors_(target.multiprocessors),
+        column_major_(column_major),
+        staged_(bucket.unaligned || (bucket.column_major && !column_major)),
+        staging_{staged_ ? add(staging_kernel(bucket.dtype())) : 0, bucket.dtype()},
+        merge_(add(spmm_source(bucket)
+                       .number("kThreads", kMergeThreads)
+                       .number("kWidth", merge_width())
+                       .instantiate("block_sparse/cuda/merge.hpp", "Merge", "spmm_merge",
+                                    kMergeThreads))) {}
+
+  [[nodiscard]] virtual Timing estimate(const SpmmOperands& given) const = 0;
+  virtual void multiply(Launcher& launcher, const SpmmArguments& arguments,
+                        std::int64_t tiles) const = 0;
+
+  [[nodiscard]] KernelSource source() const {
+    return spmm_source(bucket_).flag("kTransposed", bucket_.transposed && bucket_.tile > 1);
+  }
+
+  /// Whole tiles of float32 are stored a word at a time as quickly as through scratch.
+  [[nodiscard]] bool stores_singly() const {
+    return bucket_.unaligned && bucket_.dtype() == DType::f32 && !bucket_.takes_rows();
+  }
+
+  [[nodiscard]] Matrix lines_of(const Matrix& dense) const {
+    return column_major_ ? dense.transposed() : dense;
+  }
+
+  [[nodiscard]] Matrix stacked(const void* values, std::int64_t tiles) const {
+    return {const_cast<void*>(values), tiles * bucket_.tile, bucket_.tile, bucket_.tile, 1};
+  }
+
+  /// For a kernel whose time goes by the tile.
+  [[nodiscard]] static Timing by_tiles(const SpmmOperands& given, double seconds,
+                                       std::int64_t repeats, int workers) {
+    return {static_cast<double>(given.side.most_tiles) * seconds,
+            static_cast<double>(given.piece_length) * seconds,
+            static_cast<double>(given.tiles * repeats) * seconds / workers};
+  }
+
+  SpmmProblem bucket_;
+  int processors_;
+
+ private:
+  [[nodiscard]] int merge_width() const { return bucket_.vector ? 1 : 2; }
+
+  [[nodiscard]] bool stages_result() const {
+    return staged_ && !bucket_.vector && !stores_singly();
+  }
+
+  void stage(Launcher& launcher, std::int64_t tiles, SpmmArguments& arguments) const {
+    if (bucket_.tile > 1) {
+      arguments.values = staging_.input(launcher, stacked(arguments.values, tiles)).data;
+    }
+    if (!bucket_.vector) {
+      arguments.b = lines_of(staging_.input(launcher, lines_of(arguments.b)));
+    } else if (bucket_.tile > 1) {
+      arguments.b.data = staging_.input(launcher, arguments.b.transposed()).data;
+      arguments.b.row_stride = 1;
+    }
+    if (stages_result()) arguments.c = lines_of(staging_.output(launcher, lines_of(arguments.c)));
+  }
+
+  [[nodiscard]] bool should_split(const SpmmOperands& given) const {
+    constexpr double kMergeSeconds = 3e-6;
+    if (given.stream_k != StreamK::automatic) return given.stream_k == StreamK::on;
+    const Timing timing = estimate(given);
+    return timing.longest_row > std::max(timing.all_rows, timing.one_piece) + kMergeSeconds;
+  }
+
+  void merge(Launcher& launcher, const SpmmOperands& given, const SpmmArguments& product) const {
+    const std::int64_t across = ceil_div(product.c.columns, merge_width());
+    const std::int64_t slab = std::min<std::int64_t>(ceil_power_of_two(across), kMergeThreads);
+    const std::int64_t slabs = ceil_div(across, slab);
+    const kernels::MergeArguments arguments{given.arguments.runs.whole_rows,
+                                            static_cast<int>(given.side.long_rows),
+                                            static_cast<int>(given.piece_length),
+                                            kernels::log2_of(slab),
+                                            static_cast<int>(slabs),
+                                            product.c,
+                                            product.bias,
+                                            product.partials};
+    const std::int64_t lines = given.side.long_rows * bucket_.tile;
+    launcher.launch(merge_, {ceil_div(lines, kMergeThreads / slab) * slabs}, &arguments);
+  }
+
+  bool column_major_;
+  bool staged_;
+  Staging staging_;
+  std::size_t merge_;
+  std::size_t check_ = add(pattern_check_kernel());
+};
+
+class TilePlan final : public SpmmPlan {
+ public:
+  TilePlan(const SpmmProblem& bucket, const Config& config, const Target& target)
+      : SpmmPlan(bucket, bucket.column_major, target),
+        tiling_(bucket.dtype(), static_cast<int>(bucket.tile),
+                {"block_sparse/cuda/jobs.hpp",
+                 "SpmmJob",
+                 {!bucket.transposed, static_cast<int>(bucket.tile)},
+                 {bucket.column_major, config["columns"]}},
+                config, target),
+        band_(config["band"] * tiling_.cluster()),
+        kernel_(add(tiling_.instantiate(source()
+                                            .flag("kColumnMajor", bucket.column_major)
+                                            .flag("kStoresSingly", stores_singly()),
+                                        kName))) {}
+
+ private:
+  [[nodiscard]] std::int64_t slabs_of(const Matrix& c) const {
+    return round_up(ceil_div(c.columns, tiling_.columns()), tiling_.cluster());
+  }
+
+  [[nodiscard]] Timing estimate(const SpmmOperands& given) const override {
+    return by_tiles(given, tiling_.seconds_per_depth() * static_cast<double>(bucket_.tile),
+                    slabs_of(given.arguments.c), processors_);
+  }
+
+  void multiply(Launcher& launcher, const SpmmArguments& spmm, std::int64_t tiles) const override {
+    const auto slabs = static_cast<int>(slabs_of(spmm.c));
+    kernels::TiledArguments<kernels::SlabbedSpmm> arguments{{},
+                                                            {},
+                                                            stacked(spmm.values, tiles),
+                                                            lines_of(spmm.b),
+                                                            {spmm, slabs, std::min(band_, slabs)},
+                                                            0};
+    tiling_.launch(launcher, kernel_, std::int64_t{spmm.runs.count} * slabs, arguments);
+  }
+
+  Tiling tiling_;
+  int band_;
+  std::size_t kernel_;
+};
+
+class VectorPlan final : public SpmmPlan {
+ public:
+  VectorPlan(const SpmmProblem& bucket, const Config& config, const Target& target)
+      : SpmmPlan(bucket, false, target),
+        slices_(bucket.tile / config["slice"]),
+        bytes_in_flight_(config["threads"] * config["in_flight"] * kPackBytes),
+        kernel_(add(source()
+                        .flag("kSkipsZeros", bucket.scattered)
+                        .number("kThreads", config["threads"])
+                        .number("kSlice", config["slice"])
+                        .number("kInFlight", config["in_flight"])
+                        .instantiate("block_sparse/cuda/times_vector.hpp", "TimesVector", "spmv",
+                                     config["threads"]))) {}
+
+ private:
+  [[nodiscard]] Timing estimate(const SpmmOperands& given) const override {
+    constexpr int kBlocksThatFillTheBus = 2;
+    const std::int64_t bytes = bucket_.tile * bucket_.tile / slices_ * size_of(bucket_.dtype());
+    return by_tiles(given, 2 * kRoundSeconds * static_cast<double>(bytes) / bytes_in_flight_,
+                    slices_, kBlocksThatFillTheBus * processors_);
+  }
+
+  void multiply(Launcher& launcher, const SpmmArguments& arguments,
+                std::int64_t /*tiles*/) const override {
+    launcher.launch(kernel_, {arguments.runs.count * slices_}, &arguments);
+  }
+
+  std::int64_t slices_;
+  int bytes_in_flight_;
+  std::size_t kernel_;
+};
+
+class RowPlan final : public SpmmPlan {
+ public:
+  RowPlan(const SpmmProblem& bucket, const Config& config, const Target& target)
+      : SpmmPlan(bucket, false, target),
+        width_(bucket.vector ? 1 : kPackBytes / size_of(bucket.dtype())),
+        slab_(width_ * config["column_lanes"]),
+        team_(config["column_lanes"] * config["entry_lanes"]),
+        teams_in_block_(config["threads"] / team_),
+        entries_in_round_(config["entry_lanes"] * config["in_flight"]),
+        kernel_(add(source()
+                        .flag("kQueued", config["queued"] != 0)
+                        .number("kThreads", config["threads"])
+                        .number("kWidth", width_)
+                        .number("kColumnLanes", config["column_lanes"])
+                        .number("kEntryLanes", config["entry_lanes"])
+                        .number("kInFlight", config["in_flight"])
+                        .instantiate("block_sparse/cuda/by_rows.hpp", "ByRows", kName,
+                                     config["threads"]))) {}
+
+ private:
+  [[nodiscard]] Timing estimate(const SpmmOperands& given) const override {
+    constexpr double kElementsScannedInRound = 128;
+    constexpr int kResidentThreads = 1024;
+    const auto seconds = [&](std::int64_t nonzeros, std::int64_t tiles) {
+      return kRoundSeconds * (static_cast<double>(nonzeros) / entries_in_round_ +
+                              static_cast<double>(tiles * bucket_.tile) / kElementsScannedInRound);
+    };
+    const double longest = seconds(given.side.most_nonzeros, given.side.most_tiles);
+    const auto slabs = static_cast<double>(ceil_div(given.arguments.c.columns, slab_));
+    return {longest,
+            longest * static_cast<double>(given.piece_length) /
+                static_cast<double>(given.side.most_tiles),
+            seconds(given.nonzeros, given.tiles * bucket_.tile) * slabs * team_ /
+                (kResidentThreads * processors_)};
+  }
+
+  void multiply(Launcher& launcher, const SpmmArguments& arguments,
+                std::int64_t /*tiles*/) const override {
+    launcher.launch(kernel_,
+                    {ceil_div(arguments.runs.count * bucket_.tile, teams_in_block_) *
+                     ceil_div(arguments.c.columns, slab_)},
+                    &arguments);
+  }
+
+  int width_;
+  int slab_;
+  int team_;
+  int teams_in_block_;
+  int entries_in_round_;
+  std::size_t kernel_;
+};
+
+}  // namespace
+
+std::unique_ptr<const Plan> cuda_plan(const SpmmProblem& bucket, const Config& config,
+                                      const Target& target) {
+  if (config.kernel == "rows") return std::make_unique<RowPlan>(bucket, config, target);
+  if (config.kernel == "vector") return std::make_unique<VectorPlan>(bucket, config, target);
+  return std::make_unique<TilePlan>(bucket, config, target);
+}
+
+}  // namespace structjit::ops::block_sparse

@@ -1,0 +1,143 @@
+#include <algorithm>
+
+#include "core/arithmetic.hpp"
+#include "runtime/ops/butterfly/schema.hpp"
+
+// The Configs of the GPU kernels.
+//
+//   stages      The most stages in one pass over memory.
+//   tile        The bits of a tile, where there are several passes. See Tile.
+//   radix       The stages in a round. A thread holds 2^radix positions.
+//   rows        How many rows it holds at once.
+//   teams       The teams in a block.
+//   resident    The twiddles stay in registers.
+//   prefetch    See RowReader.
+//   occupancy   The blocks on each multiprocessor, which is also all that are launched.
+//   groups      A team takes at least this many groups of rows.
+namespace structjit::ops::butterfly {
+namespace {
+
+constexpr std::size_t kMostCandidates = 5;
+
+struct Shape {
+  int radix;
+  int rows;
+  bool resident;
+  int prefetch;
+  int groups = 1;
+};
+
+/// Offers a list of shapes, best first, in the fewest passes in which any of them fits. More passes
+/// are tried too if that leaves little choice.
+class Policy {
+ public:
+  Policy(const ButterflyProblem& bucket, const Target& target)
+      : bucket_(bucket),
+        target_(target),
+        bits_(bucket.size_bits()),
+        words_(size_of(bucket.wide_dtype()) / 4) {
+    for (int passes = 1; configs_.size() < 2 && passes <= std::max(bits_, 1); ++passes) {
+      for (const Shape& shape : shapes(passes)) offer(shape, passes);
+    }
+    configs_.resize(std::min(configs_.size(), kMostCandidates));
+  }
+
+  std::vector<Config> take() { return std::move(configs_); }
+
+ private:
+  [[nodiscard]] std::vector<Shape> shapes(int passes) const {
+    // With few rows the time is latency, so each row gets a team. Going backward, each team adds
+    // a copy of the twiddles to write and to sum, so it takes a few rows.
+    const bool few =
+        bucket_.rows <= std::min<std::int64_t>(256, (1 << 19) / bucket_.size) / bucket_.stacks;
+    if (bucket_.has_grad_twiddle()) {
+      if (few && passes > 1) return {{1, 2, true, 1, 2}, {1, 4, true, 0}, {1, 1, true, 1, 4}};
+      if (few)
+        return {{2, 2, true, 0},
+                {2, 2, true, 1, 2},
+                {2, 1, true, 1, 2},
+                {1, 2, true, 1, 2},
+                {1, 1, true, 1, 4}};
+      if (words_ > 1)
+        return {{1, 2, true, 2, 2}, {2, 1, true, 2, 4}, {1, 1, true, 2, 4}, {2, 2, true, 2, 2}};
+      const int ahead = bucket_.unaligned ? 1 : 2;
+      if (passes > 1) return {{2, 4, true, ahead}, {2, 4, true, 3 - ahead}};
+      if (is_16_bit(bucket_.dtype) && bits_ > 8)
+        return {{2, 4, false, 1}, {2, 4, false, 2}, {2, 1, true, 1, 4}};
+      return {{2, 2, true, 1, 2}, {2, 2, true, 2, 2}, {2, 4, false, 2}};
+    }
+
+    // One pass can take all the blocks only if the twiddles are not resident.
+    const bool fuses = passes == 1 && bucket_.blocks != Blocks::one && !bucket_.backward;
+    if (few) return {{2, 1, !fuses, 0}, {2, 1, false, 0}, {3, 1, !fuses, 0}, {2, 2, !fuses, 0}};
+    std::vector<Shape> resident{{2, 4, true, 1}, {2, 2, true, 2}, {3, 4, true, 1}, {2, 8, true, 1}};
+    // Where memory is the limit, more blocks pay better than more rows.
+    const bool is_light = size_of(bucket_.dtype) == 4 ? !bucket_.unaligned : bits_ <= 4;
+    if (is_light && passes == 1) std::swap(resident[0], resident[1]);
+    std::vector<Shape> streamed{
+        {3, 4, false, 0}, {3, 8, false, 0}, {2, 4, false, 2}, {2, 2, false, 0}};
+    if (bits_ < 12 && bits_ > 5) std::swap(streamed[0], streamed[1]);
+    std::vector<Shape>& first = fuses ? streamed : resident;
+    const std::vector<Shape>& second = fuses ? resident : streamed;
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  }
+
+  /// An estimate, from what a thread must hold at once.
+  [[nodiscard]] int registers(const Shape& shape, int stages) const {
+    const int held = words_ << shape.radix;
+    const int matrices = 2 * held * stages;
+    const int data = held * shape.rows;
+    const int twiddles = shape.resident ? matrices : 2 * held * shape.radix;
+    const int ahead = shape.prefetch == 1 ? data : 4;
+    if (!bucket_.has_grad_twiddle()) return 16 + twiddles + data + ahead;
+    return 16 + twiddles + matrices +
+           data * (1 + static_cast<int>(ceil_div(stages, std::max(shape.radix, 1)))) + 2 * ahead;
+  }
+
+  /// Passes over a shape that does not fit on a multiprocessor.
+  void offer(Shape shape, int passes) {
+    const auto stages = static_cast<int>(
+        std::min<std::int64_t>(round_up(ceil_div(bits_, passes), bucket_.base4 ? 2 : 1), bits_));
+    if (bucket_.base4) shape.radix = 2;
+    // A tile of several passes keeps some of its lowest bits for adjacent memory.
+    const int partial_tile = shape.radix == 1 ? std::max(stages + 2, 8) : std::max(stages + 3, 10);
+    const int tile = passes == 1 ? bits_ : std::min(partial_tile, bits_);
+    shape.radix = std::min(shape.radix, tile);
+    shape.rows = static_cast<int>(std::min<std::int64_t>(shape.rows, bucket_.rows));
+    const int teams = std::max(128 >> (tile - shape.radix), 1);
+    const int threads = teams << (tile - shape.radix);
+    const std::int64_t shared_bytes = std::int64_t{4} * words_ * shape.rows * teams << tile;
+    const int needed = registers(shape, stages);
+    const auto by_shared_memory = static_cast<int>(target_.shared_memory_limit / shared_bytes);
+    const int occupancy = std::min({65536 / (threads * needed), by_shared_memory, 1024 / threads});
+    if (needed > 255 || occupancy == 0) return;
+
+    Config config{"passes",
+                  {{"stages", stages},
+                   {"tile", tile},
+                   {"radix", shape.radix},
+                   {"rows", shape.rows},
+                   {"teams", teams},
+                   {"resident", shape.resident},
+                   {"prefetch", shape.prefetch},
+                   {"occupancy", occupancy},
+                   {"groups", shape.groups}}};
+    if (std::ranges::find(configs_, config) == configs_.end())
+      configs_.push_back(std::move(config));
+  }
+
+  const ButterflyProblem& bucket_;
+  const Target& target_;
+  int bits_;
+  int words_;
+  std::vector<Config> configs_;
+};
+
+}  // namespace
+
+std::vector<Config> cuda_candidates(const ButterflyProblem& bucket, const Target& target) {
+  return Policy(bucket, target).take();
+}
+
+}  // namespace structjit::ops::butterfly

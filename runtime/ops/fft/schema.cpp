@@ -1,0 +1,52 @@
+#include "runtime/ops/fft/schema.hpp"
+
+#include "runtime/ops/fft/signals.hpp"
+
+namespace structjit::ops::fft {
+namespace {
+
+double bytes_moved(const TransformProblem& problem) {
+  const double parts =
+      (problem.kind <= kernels::TransformKind::ifft ? 4.0 : 2.0) / (problem.padded ? 2 : 1);
+  return parts * static_cast<double>(problem.signals) * static_cast<double>(problem.points) *
+         size_of(problem.dtype);
+}
+
+double bytes_moved(const ConvolutionProblem& problem) {
+  const double for_channel = 2 * static_cast<double>(problem.batch) * size_of(problem.dtype) +
+                             size_of(complex_of(problem.dtype));
+  return for_channel * static_cast<double>(problem.channels) * static_cast<double>(problem.points);
+}
+
+double bytes_moved(const WelchProblem& problem) {
+  return static_cast<double>(problem.signals) * static_cast<double>(problem.segments + 1) *
+         static_cast<double>(problem.points) / 2 * size_of(problem.dtype);
+}
+
+}  // namespace
+
+constexpr OperationOf<TransformProblem, kTransformFields> kTransform{{
+    .name = "fft",
+    .cuda = {cuda_candidates, cuda_plan},
+    .cpu = {cpu_candidates, cpu_plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
+
+constexpr OperationOf<ConvolutionProblem, kConvolutionFields> kConvolution{{
+    .name = "fftconv",
+    .cuda = {cuda_candidates, cuda_plan},
+    .cpu = {cpu_candidates, cpu_plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
+
+constexpr OperationOf<WelchProblem, kWelchFields> kWelch{{
+    .name = "welch",
+    .cuda = {cuda_candidates, cuda_plan},
+    .cpu = {cpu_candidates, cpu_plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
+
+}  // namespace structjit::ops::fft

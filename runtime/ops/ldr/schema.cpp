@@ -1,0 +1,129 @@
+#include "runtime/ops/ldr/schema.hpp"
+
+#include "core/text.hpp"
+#include "ldr/cuda/arguments.hpp"
+#include "runtime/engine/kernel_source.hpp"
+#include "runtime/ops/fft/signals.hpp"
+
+namespace structjit::ops::ldr {
+namespace {
+
+using namespace kernels::ldr;
+
+template <class Arguments>
+class StepPlan final : public Plan {
+ public:
+  StepPlan(Kernel kernel, std::int64_t blocks_per_task) : blocks_per_task_(blocks_per_task) {
+    add(std::move(kernel));
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    const auto& step = *static_cast<const Arguments*>(operands);
+    launcher.launch(0, {step.blocks(), blocks_per_task_}, &step);
+  }
+
+ private:
+  std::int64_t blocks_per_task_;
+};
+
+/// An order that is no permutation leaves gaps in a transposed result, which must not pass for
+/// data.
+class PermutePlan final : public Plan {
+ public:
+  PermutePlan(Kernel kernel, DType dtype, DeviceKind device) : dtype_(dtype), device_(device) {
+    add(std::move(kernel));
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    constexpr std::int64_t kBlocksPerTask = 32;
+    const auto& step = *static_cast<const PermuteArguments*>(operands);
+    if (step.transposed && device_ == DeviceKind::cuda)
+      launcher.fill(step.out, 0xff, step.rows * step.size * size_of(dtype_));
+    launcher.launch(0, {step.blocks(), kBlocksPerTask}, &step);
+  }
+
+ private:
+  DType dtype_;
+  DeviceKind device_;
+};
+
+/// For a step with a GPU kernel of its own.
+template <class Arguments, class Blocks>
+class GridPlan final : public Plan {
+ public:
+  GridPlan(const KernelSource& source, std::string_view file, std::string_view body) {
+    add(source.instantiate(concat("ldr/cuda/", file, ".hpp"), concat("ldr::", body),
+                           concat("ldr_", file), Blocks::kThreads));
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    const auto& step = *static_cast<const Arguments*>(operands);
+    launcher.launch(0, {Blocks{step}.blocks()}, &step);
+  }
+};
+
+std::vector<Config> candidates(const StepProblem& /*bucket*/, const Target& /*target*/) {
+  return {{"team"}};
+}
+
+KernelSource source_of(const StepProblem& bucket) {
+  const bool complex = bucket.step == Step::multiply_spectra;
+  return KernelSource().type("Value", complex ? fft::complex_of(bucket.dtype) : bucket.dtype);
+}
+
+std::unique_ptr<const Plan> team_plan(const StepProblem& bucket, const Config& /*config*/,
+                                      const Target& target) {
+  const auto kernel = [&](std::string_view folder, std::string_view file, std::string_view body) {
+    return source_of(bucket)
+        .instance("Step", concat("ldr::", body))
+        .instantiate(concat(folder, "/", file, ".hpp"), "ldr::OnTeam", concat("ldr_", file),
+                     target.kind == DeviceKind::cuda ? kTeamThreads : 0);
+  };
+  switch (bucket.step) {
+    case Step::matmul:
+      return std::make_unique<StepPlan<MatmulArguments>>(kernel("ldr/cpu", "matmul", "Matmul"), 2);
+    case Step::walk:
+      return std::make_unique<StepPlan<WalkArguments>>(kernel("ldr/cpu", "walk", "Walk"), 2);
+    case Step::powers:
+      return std::make_unique<StepPlan<PowersArguments>>(kernel("ldr", "powers", "Powers"), 1);
+    case Step::permute:
+      return std::make_unique<PermutePlan>(kernel("ldr", "permute", "Permute"), bucket.dtype,
+                                           target.kind);
+    case Step::balance:
+      return std::make_unique<StepPlan<BalanceArguments>>(kernel("ldr", "balance", "Balance"), 1);
+    default:
+      return std::make_unique<StepPlan<MultiplyArguments>>(
+          kernel("ldr/cpu", "multiply", "Multiply"), 128);
+  }
+}
+
+std::unique_ptr<const Plan> cuda_plan(const StepProblem& bucket, const Config& config,
+                                      const Target& target) {
+  const KernelSource source = source_of(bucket);
+  switch (bucket.step) {
+    case Step::multiply:
+    case Step::multiply_spectra:
+      return std::make_unique<GridPlan<MultiplyArguments, MultiplyGrid>>(source, "multiply",
+                                                                         "Multiply");
+    case Step::matmul:
+      return std::make_unique<GridPlan<MatmulArguments, MatmulGrid>>(source, "matmul", "Matmul");
+    case Step::walk:
+      return std::make_unique<GridPlan<WalkArguments, WalkGrid>>(source, "walk", "Walk");
+    default: return team_plan(bucket, config, target);
+  }
+}
+
+/// A Problem has no extents, and there is no choice of kernel for them to guide.
+double bytes_moved(const StepProblem& /*problem*/) { return 0; }
+
+}  // namespace
+
+constexpr OperationOf<StepProblem, kStepFields> kSteps{{
+    .name = "ldr_steps",
+    .cuda = {candidates, cuda_plan},
+    .cpu = {candidates, team_plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+}};
+
+}  // namespace structjit::ops::ldr
