@@ -21,6 +21,7 @@
 #include "core/text.hpp"
 #include "runtime/engine/bench.hpp"
 #include "runtime/engine/building.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/search.hpp"
 
 namespace structjit {
@@ -41,9 +42,8 @@ Stream stream_for(const Message& start) {
 
 class Server {
  public:
-  Server(const Message& start, Operations operations)
-      : operations_(operations),
-        stream_(stream_for(start)),
+  explicit Server(const Message& start)
+      : stream_(stream_for(start)),
         state_(StreamState::of(stream_)),
         scope_(*state_.backend, state_.native_queue) {}
 
@@ -72,7 +72,7 @@ class Server {
     run_on_all_cores(request.size() / 2 - 1, [&](std::size_t i) {
       if (std::chrono::steady_clock::now() > deadline) return;
       try {
-        (void)build_candidate(problem_from_json(request[2 * i + 2], operations_),
+        (void)build_candidate(problem_from_json(request[2 * i + 2], operations()),
                               request[2 * i + 3]);
       } catch (const Error& error) {
         // Any other comes again when the candidate is loaded, and is then its verdict.
@@ -85,7 +85,7 @@ class Server {
     loaded_.clear();
     bench_.reset();
     stream_.synchronize();  // That hands the last trial's memory back.
-    problem_ = problem_from_json(problem, operations_);
+    problem_ = problem_from_json(problem, operations());
     return bench_.emplace(stream_, problem_, cold ? CacheState::cold : CacheState::as_in_use)
         .is_cold();
   }
@@ -101,7 +101,6 @@ class Server {
     return autotune::median(samples);
   }
 
-  Operations operations_;
   Stream stream_;
   const StreamState& state_;
   DeviceScope scope_;
@@ -112,7 +111,7 @@ class Server {
 
 }  // namespace
 
-void serve_bench(Operations operations) {
+void serve_bench() {
   // A hung kernel must not outlive the run, a fault needs no core file, and standard output is the
   // parent's.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -123,7 +122,7 @@ void serve_bench(Operations operations) {
   std::optional<Server> server;
   while (const std::optional<Message> request = receive_message(kWorkerSocket)) {
     try {
-      if (request->at(0) == "start") server.emplace(*request, operations);
+      if (request->at(0) == "start") server.emplace(*request);
       send_message(kWorkerSocket, {"ok", server.value().answer(*request)});
     } catch (const Error& error) {
       send_message(kWorkerSocket, {"error", concat(static_cast<int>(error.code())), error.what()});

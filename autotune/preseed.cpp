@@ -11,9 +11,9 @@
 #include "core/text.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/workload.hpp"
-#include "runtime/ops/families.hpp"
 
 namespace structjit {
 namespace {

@@ -5,8 +5,8 @@
 #include "cache/document.hpp"
 #include "cache/user_files.hpp"
 #include "core/digest.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
-#include "runtime/ops/families.hpp"
 
 namespace structjit {
 namespace {

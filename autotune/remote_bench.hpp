@@ -58,7 +58,7 @@ class RemoteBench {
 };
 
 /// The worker's side: answers a RemoteBench until that goes away.
-void serve_bench(Operations operations);
+void serve_bench();
 
 /// Throws an Error unless a clock can wait this long.
 void check_seconds(std::string_view name, double seconds);

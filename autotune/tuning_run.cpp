@@ -9,10 +9,10 @@
 #include "core/host_limits.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/tuning.hpp"
-#include "runtime/ops/families.hpp"
 
 namespace structjit {
 namespace {

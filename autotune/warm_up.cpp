@@ -5,9 +5,9 @@
 #include "core/text.hpp"
 #include "runtime/engine/building.hpp"
 #include "runtime/engine/engine.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/workload.hpp"
-#include "runtime/ops/families.hpp"
 
 namespace structjit {
 namespace {

@@ -8,9 +8,9 @@
 #include <cstdio>
 #include <iostream>
 
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/tuning.hpp"
-#include "runtime/ops/families.hpp"
 
 using namespace structjit;
 

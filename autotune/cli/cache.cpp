@@ -9,9 +9,9 @@
 #include "cache/document.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/compilation.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/workload.hpp"
-#include "runtime/ops/families.hpp"
 
 namespace structjit::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include "autotune/tuning_report.hpp"
 #include "cache/document.hpp"
 #include "core/text.hpp"
-#include "runtime/ops/families.hpp"
+#include "runtime/engine/operation.hpp"
 
 namespace structjit::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "core/environment.hpp"
 #include "core/shared_library.hpp"
 #include "runtime/cpu/open_module.hpp"
-#include "runtime/ops/families.hpp"
+#include "runtime/engine/operation.hpp"
 
 namespace structjit::cli {
 namespace {
@@ -33,7 +33,7 @@ class CommandLine {
     add_sweep();
     add_report();
     // `tune` and `sweep` start this one, and no help shows it.
-    app_.add_subcommand("worker")->group("")->callback([] { serve_bench(operations()); });
+    app_.add_subcommand("worker")->group("")->callback([] { serve_bench(); });
   }
 
   Status run(int argc, char** argv) {

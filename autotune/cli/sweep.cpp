@@ -11,8 +11,8 @@
 #include "autotune/report/page.hpp"
 #include "autotune/report/tables.hpp"
 #include "cache/user_files.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/workload.hpp"
-#include "runtime/ops/families.hpp"
 
 namespace structjit::cli {
 namespace {

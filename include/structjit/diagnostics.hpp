@@ -38,9 +38,9 @@ STRUCTJIT_API void set_log_callback(std::function<void(LogLevel, std::string_vie
 
 /// How one call is served.
 struct CallInfo {
-  std::string problem;  ///< As JSON.
-  std::string config;   ///< The kernel and its parameters.
-  std::size_t scratch_bytes = 0;
+  std::string problem;            ///< As JSON.
+  std::string config;             ///< The kernel and its parameters.
+  std::size_t scratch_bytes = 0;  ///< Of the whole call, if several problems serve it.
 };
 
 /// Does everything for the calls that `calls` makes on the stream it is given, except run them:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/engine/engine.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/stream_state.hpp"
 
@@ -29,18 +30,18 @@ Bench::Bench(const Stream& stream, const Problem& problem, CacheState cache)
 
 std::string Bench::check(const Executable& executable) {
   trial_.poison();
-  executable.run(stream_, operands_.get());
+  run_candidate(stream_, executable, operands_.get());
   return trial_.disagreement();
 }
 
 Assessment Bench::assess(const Executable& executable) {
   trial_.poison();
-  executable.run(stream_, operands_.get());
-  return {trial_.accuracy(), trial_.bytes() + executable.scratch_bytes(stream_, operands_.get())};
+  const std::size_t scratch_bytes = run_candidate(stream_, executable, operands_.get());
+  return {trial_.accuracy(), trial_.bytes() + scratch_bytes};
 }
 
 double Bench::measure(const Executable& executable) {
-  return time([&] { executable.run(stream_, operands_.get()); });
+  return time([&] { run_candidate(stream_, executable, operands_.get()); });
 }
 
 double Bench::measure_copy() {

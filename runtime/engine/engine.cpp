@@ -1,49 +1,97 @@
 #include "runtime/engine/engine.hpp"
 
 #include "core/float_mode.hpp"
-#include "runtime/engine/composite.hpp"
+#include "runtime/engine/scratch.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
 
 namespace structjit {
+namespace {
 
-const Executable& executable_for(const Stream& stream, const Problem& problem) {
-  const StreamState& state = StreamState::of(stream);
-  Session& session = state.session();
-  const Problem bucket = bucket_of(problem);
-  if (const Executable* known = session.executables().find(state.device, bucket)) [[likely]] {
-    return *known;
-  }
+Launcher::Call call_on(const StreamState& state) {
+  const Queue queue = state.queue();
+  // A caller's own pool is taken to use every core.
+  const bool is_limited = queue.num_threads > 0 && queue.parallel_for == nullptr;
+  return {state.device, state.backend, &state.session(), queue,
+          is_limited ? queue.num_threads : state.backend->processors()};
+}
+
+void serve(const Stream& stream, Session& session, std::span<const Problem> problems) {
   // What is chosen and compiled here also serves callers in other modes.
   const FloatModeScope default_mode;
   // Recording comes first, so that it also collects the Problems that miss.
-  session.record(problem);
-  compile_ahead(stream, session, CompositeCall::take_problems(stream));
-  return session.executables().insert(state.device, bucket, select(stream, session, problem));
-}
-
-void make_ready(const Stream& stream, const Problem& problem) {
-  if (std::vector<Problem>* surveyed = StreamState::of(stream).surveyed) [[unlikely]] {
-    surveyed->push_back(problem);
-  } else {
-    executable_for(stream, problem);
+  for (const Problem& problem : problems) session.record(problem);
+  if (problems.size() > 1) compile_ahead(stream, session, problems);
+  for (const Problem& problem : problems) {
+    session.executables().insert(stream.device(), bucket_of(problem),
+                                 select(stream, session, problem));
   }
 }
 
-void execute(const Stream& stream, const Problem& problem, const void* operands) {
+/// Returns the scratch bytes. Each round serves one more level of nested Plans.
+template <class Steps>
+std::size_t rehearse(const Stream& stream, const Launcher::Call& call, const Steps& steps) {
+  for (;;) {
+    Launcher::Needs needs;
+    Launcher rehearsal(call, needs);
+    steps(rehearsal);
+    if (needs.missing.empty()) [[likely]]
+      return needs.scratch_bytes;
+    serve(stream, *call.session, needs.missing);
+  }
+}
+
+template <class Steps>
+std::size_t run(const Stream& stream, const Steps& steps) {
+  const Launcher::Call call = call_on(StreamState::of(stream));
+  const std::size_t bytes = rehearse(stream, call, steps);
+  const Scratch scratch(stream, bytes);
+  Launcher launcher(call, scratch.data());
+  steps(launcher);
+  return bytes;
+}
+
+void describe(const Stream& stream, const Issue& issue, std::vector<CallInfo>& prepared) {
+  const Launcher::Call call = call_on(StreamState::of(stream));
+  const std::size_t bytes = rehearse(stream, call, issue);
+  const std::size_t first = prepared.size();
+  Launcher::Needs needs{.listed = &prepared};
+  Launcher listing(call, needs);
+  issue(listing);
+  for (CallInfo& info : std::span(prepared).subspan(first)) info.scratch_bytes = bytes;
+}
+
+template <class Steps>
+void run_or_describe(const Stream& stream, const Steps& steps) {
   const StreamState& state = StreamState::of(stream);
-  if (state.surveyed != nullptr) [[unlikely]] {
-    state.surveyed->push_back(problem);
-    return;
-  }
   const DeviceScope scope(*state.backend, state.native_queue);
-  const Executable& executable = executable_for(stream, problem);
   if (state.prepared) [[unlikely]] {
-    state.prepared->push_back({to_json(problem), to_string(executable.config),
-                               executable.scratch_bytes(stream, operands)});
+    describe(stream, steps, *state.prepared);
   } else {
-    executable.run(stream, operands);
+    run(stream, steps);
   }
+}
+
+}  // namespace
+
+void execute(const Stream& stream, const Issue& issue) { run_or_describe(stream, issue); }
+
+void execute(const Stream& stream, const ProblemView& problem, const void* operands) {
+  run_or_describe(stream, [&](Launcher& launcher) { launcher.run(problem, operands); });
+}
+
+std::size_t run_candidate(const Stream& stream, const Executable& candidate, const void* operands) {
+  return run(stream, [&](Launcher& launcher) { launcher.run(candidate, operands); });
+}
+
+const Executable& executable_for(const Stream& stream, const Problem& problem) {
+  Session& session = StreamState::of(stream).session();
+  const Problem bucket = bucket_of(problem);
+  const auto find = [&] {
+    return session.executables().find(stream.device(), *bucket.operation, bucket.values);
+  };
+  if (find() == nullptr) serve(stream, session, {&problem, 1});
+  return *find();
 }
 
 }  // namespace structjit

@@ -5,8 +5,6 @@
 #include <memory>
 #include <vector>
 
-#include <structjit/stream.hpp>
-
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/plan.hpp"
 #include "runtime/engine/problem.hpp"
@@ -20,19 +18,16 @@ struct Executable {
   std::vector<LoadedKernel> kernels{};
   /// It stands in for a Config that no bundle holds, and may be slow.
   bool is_substitute = false;
-
-  /// Throws an Error if the call is too large for the device.
-  [[nodiscard]] std::size_t scratch_bytes(const Stream& stream, const void* operands) const;
-
-  /// Needs a DeviceScope.
-  void run(const Stream& stream, const void* operands) const;
 };
 
 /// The Executable of each bucket that a device has met. It takes no lock, and nothing is ever
 /// removed: a captured graph may refer to any of it.
 class ExecutableTable {
  public:
-  [[nodiscard]] const Executable* find(Device device, const Problem& bucket) const;
+  using Values = std::span<const std::int64_t>;
+
+  [[nodiscard]] const Executable* find(Device device, const Operation& operation,
+                                       Values bucket) const;
 
   /// If another thread was first, its Executable stays and is returned.
   const Executable& insert(Device device, const Problem& bucket, Executable executable);
@@ -45,8 +40,9 @@ class ExecutableTable {
     const Node* next;
   };
 
-  static const Executable* search(const Node* node, Device device, const Problem& bucket);
-  static std::size_t slot_of(const Problem& bucket);
+  static const Executable* search(const Node* node, Device device, const Operation& operation,
+                                  Values bucket);
+  static std::size_t slot_of(const Operation& operation, Values bucket);
 
   static constexpr int kSlotBits = 10;
   std::array<std::atomic<const Node*>, std::size_t{1} << kSlotBits> slots_{};

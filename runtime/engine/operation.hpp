@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "core/arithmetic.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/plan.hpp"
 #include "runtime/engine/problem.hpp"
@@ -51,6 +52,16 @@ class Operation {
   // Operations are constants that are never destroyed, so that they still work during exit.
   ~Operation() = default;
 };
+
+/// Lets workloads, records and bundles name an operation. It must never be destroyed. Throws an
+/// Error if another has its name.
+void register_operation(const Operation& operation);
+
+/// The library's own operations, and then those that were registered.
+std::vector<const Operation*> operations();
+
+/// runtime/ops/families.cpp lists them.
+std::span<const Operation* const> built_in_operations();
 
 /// Ties a Field to a member of an operation's own problem struct.
 template <class Typed, class Value>
@@ -143,10 +154,17 @@ class OperationOf final : public Operation {
     return parts_.set_up(restore(problem), trial);
   }
 
-  [[nodiscard]] Problem erase(const Typed& typed) const {
+  [[nodiscard]] auto erase(const Typed& typed) const {
+    const auto value = [&](const auto& member) {
+      return static_cast<std::int64_t>(typed.*member.pointer);
+    };
+    const auto rounded = [&](const auto& member) {
+      return member.field.kind == Field::Kind::count ? ceil_power_of_two(value(member))
+                                                     : value(member);
+    };
     return std::apply(
         [&](const auto&... member) {
-          return Problem{this, {static_cast<std::int64_t>(typed.*member.pointer)...}};
+          return InlineProblem<sizeof...(member)>{this, {value(member)...}, {rounded(member)...}};
         },
         kMembers);
   }

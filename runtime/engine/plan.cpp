@@ -1,48 +1,90 @@
 #include "runtime/engine/plan.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "runtime/engine/session.hpp"
 
 namespace structjit {
+namespace {
+
+constexpr std::int64_t kAlignment = 256;
+/// No device has memory there, so a rehearsal's scratch overlaps no tensor.
+constexpr std::intptr_t kNowhere = std::intptr_t{1} << 61;
+
+}  // namespace
+
+Launcher::Launcher(const Call& call, Needs& needs)
+    : call_(call), needs_(&needs), scratch_(kNowhere) {}
+
+Launcher::Launcher(const Call& call, void* scratch)
+    : call_(call), scratch_(round_up(std::bit_cast<std::intptr_t>(scratch), kAlignment)) {}
 
 void* Launcher::scratch(std::int64_t bytes) {
-  constexpr std::int64_t kAlignment = 256;
   if (bytes == 0) return nullptr;
-  // An allocator promises less alignment than that, so each piece has room to move up.
-  const auto start =
-      reinterpret_cast<std::intptr_t>(scratch_) + static_cast<std::intptr_t>(scratch_bytes_);
-  const std::size_t offset =
-      scratch_bytes_ + static_cast<std::size_t>(round_up(start, kAlignment) - start);
-  scratch_bytes_ += static_cast<std::size_t>(round_up(bytes, kAlignment) + kAlignment);
-  return scratch_ == nullptr ? nullptr : static_cast<char*>(scratch_) + offset;
+  const std::size_t start = std::exchange(used_, used_ + round_up(bytes, kAlignment));
+  // An allocator promises less alignment, so the whole has room to move up.
+  if (is_rehearsal()) needs_->scratch_bytes = std::max(needs_->scratch_bytes, used_ + kAlignment);
+  return std::bit_cast<void*>(scratch_ + start);
 }
 
 void Launcher::fill(void* data, std::uint8_t byte, std::int64_t bytes) {
-  if (backend_ == nullptr || bytes == 0) return;
-  backend_->fill(*queue_, data, byte, static_cast<std::size_t>(bytes));
+  if (is_rehearsal() || bytes == 0) return;
+  call_.backend->fill(call_.queue, data, byte, static_cast<std::size_t>(bytes));
 }
 
 void Launcher::describe(const TensorBox& box, kernels::TensorMap& map) {
-  if (backend_ != nullptr) backend_->describe(box, &map);
+  if (!is_rehearsal()) call_.backend->describe(box, &map);
 }
 
 void Launcher::launch(std::size_t kernel, Grid grid, const void* arguments) {
-  if (kind_ == DeviceKind::cuda && grid.blocks > std::numeric_limits<std::int32_t>::max()) {
+  if (call_.device.kind == DeviceKind::cuda &&
+      grid.blocks > std::numeric_limits<std::int32_t>::max()) {
     fail(ErrorCode::invalid_argument, "the call needs ", grid.blocks,
          " thread blocks, but a GPU takes 2^31 - 1 at most; split the batch");
   }
-  if (backend_ == nullptr || grid.blocks == 0) return;
-  backend_->launch(*queue_, kernels_[kernel], grid, arguments);
+  if (is_rehearsal() || grid.blocks == 0) return;
+  call_.backend->launch(call_.queue, kernels_[kernel], grid, arguments);
+}
+
+void Launcher::run(const ProblemView& problem, const void* operands) {
+  const Executable* executable = require(problem);
+  if (executable == nullptr) return;
+  if (is_rehearsal() && needs_->listed != nullptr) [[unlikely]]
+    needs_->listed->push_back({to_json(problem.to_problem()), to_string(executable->config), 0});
+  run(*executable, operands);
+}
+
+void Launcher::run(const Executable& executable, const void* operands) {
+  const Scope scope(*this);
+  const std::span<const LoadedKernel> parents = std::exchange(kernels_, executable.kernels);
+  executable.plan->issue(operands, *this);
+  kernels_ = parents;
+}
+
+const Executable* Launcher::require(const ProblemView& problem) {
+  const Executable* known =
+      call_.session->executables().find(call_.device, *problem.operation, problem.bucket);
+  if (known != nullptr) [[likely]]
+    return known;
+  if (!is_rehearsal()) {
+    fail(ErrorCode::device_error, "a Plan did not rehearse ", to_json(problem.to_problem()));
+  }
+  const Problem own = problem.to_problem();
+  if (std::ranges::count(needs_->missing, bucket_of(own), bucket_of) == 0)
+    needs_->missing.push_back(own);
+  return nullptr;
 }
 
 void Launcher::run_workers(int count, const std::function<void(int, Launcher&)>& work) {
-  if (backend_ == nullptr) return;
-  const Queue alone{.num_threads = 1};
-  backend_->run_workers(*queue_, count, [&](int worker) {
-    Launcher own(*backend_, alone, 1, kernels_, nullptr);
+  if (is_rehearsal()) return;
+  const Call alone{call_.device, call_.backend, call_.session, {.num_threads = 1}, 1};
+  call_.backend->run_workers(call_.queue, count, [&](int worker) {
+    Launcher own(alone, nullptr);
+    own.kernels_ = kernels_;
     work(worker, own);
   });
 }

@@ -116,7 +116,7 @@ Problem problem_from_json(std::string_view json, std::span<const Operation* cons
   }
   Problem problem{&find_operation(object["op"], operations)};
   const std::span<const Field> fields = problem.operation->fields();
-  std::ranges::transform(fields, problem.values.begin(), &Field::default_value);
+  for (const Field& field : fields) problem.values.push_back(field.default_value());
   for (const auto& [name, value] : object.items()) {
     if (name == "op") continue;
     const auto field = std::ranges::find(fields, name, &Field::name);

@@ -36,12 +36,30 @@ struct Field {
 
 /// What a call asks for, with no pointer or stride in it: one value for each field of an operation.
 struct Problem {
-  static constexpr std::size_t kMaxFields = 16;
-
   const Operation* operation = nullptr;
-  std::array<std::int64_t, kMaxFields> values{};
+  std::vector<std::int64_t> values{};
 
   friend bool operator==(const Problem&, const Problem&) = default;
+};
+
+/// A Problem and its bucket, as a warm call passes them: with no allocation.
+struct ProblemView {
+  const Operation* operation;
+  std::span<const std::int64_t> values;
+  std::span<const std::int64_t> bucket;
+
+  [[nodiscard]] Problem to_problem() const { return {operation, {values.begin(), values.end()}}; }
+};
+
+/// What a ProblemView points to.
+template <std::size_t kFields>
+struct InlineProblem {
+  const Operation* operation;
+  std::array<std::int64_t, kFields> values;
+  std::array<std::int64_t, kFields> bucket;
+
+  operator ProblemView() const { return {operation, values, bucket}; }
+  operator Problem() const { return ProblemView(*this).to_problem(); }
 };
 
 /// Rounds the counts up to powers of two. All Problems of a bucket share one Config and one Plan.

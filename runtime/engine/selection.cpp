@@ -212,18 +212,12 @@ Executable select(const Stream& stream, Session& session, const Problem& problem
 }
 
 void compile_ahead(const Stream& stream, Session& session, std::span<const Problem> problems) {
-  if (problems.empty() || !session.settings().jit || session.forced() != Forced{}) return;
+  if (!session.settings().jit || session.forced() != Forced{}) return;
   const ForkGate gate;
   const StreamState& state = StreamState::of(stream);
-  std::vector<Problem> buckets;
   std::vector<Kernel> kernels;
   try {
     for (const Problem& problem : problems) {
-      const Problem bucket = bucket_of(problem);
-      if (session.executables().find(state.device, bucket) != nullptr ||
-          std::ranges::find(buckets, bucket) != buckets.end())
-        continue;
-      buckets.push_back(bucket);
       for (Kernel& kernel : Selection(stream, session, problem).likely_kernels()) {
         if (std::ranges::find(kernels, kernel.source, &Kernel::source) == kernels.end())
           kernels.push_back(std::move(kernel));

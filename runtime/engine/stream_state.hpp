@@ -29,8 +29,6 @@ struct StreamState {
 
   /// Inside prepare(), calls are described here instead of being run.
   std::shared_ptr<std::vector<CallInfo>> prepared{};
-  /// While a CompositeCall is surveyed, its Problems are only listed here.
-  std::vector<Problem>* surveyed = nullptr;
 
   static const StreamState& of(const Stream& stream) { return *stream.state_; }
   [[nodiscard]] Stream to_stream() const;

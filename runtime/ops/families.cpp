@@ -1,4 +1,4 @@
-#include "runtime/ops/families.hpp"
+// The one list of the library's operations.
 
 #include "runtime/ops/attention/mask_operation.hpp"
 #include "runtime/ops/attention/schema.hpp"
@@ -14,7 +14,7 @@
 
 namespace structjit {
 
-std::span<const Operation* const> operations() {
+std::span<const Operation* const> built_in_operations() {
   static constexpr auto kOperations = std::to_array<const Operation*>(
       {&ops::scan::kLinearRecurrence, &ops::butterfly::kButterflyMultiply,
        &ops::butterfly::kHadamardTransform, &ops::butterfly::kDiagMult,

@@ -7,9 +7,9 @@
 #include "runtime/engine/bench.hpp"
 #include "runtime/engine/building.hpp"
 #include "runtime/engine/compilation.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
-#include "runtime/ops/families.hpp"
 #include "tests/attention/call.hpp"
 #include "tests/attention/scenario.hpp"
 

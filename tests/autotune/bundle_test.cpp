@@ -1,9 +1,9 @@
 #include "cache/bundle.hpp"
 #include "autotune/records.hpp"
 #include "runtime/engine/compilation.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/workload.hpp"
-#include "runtime/ops/families.hpp"
 #include "tests/attention/call.hpp"
 #include "tests/support/counting_scan.hpp"
 #include "tests/support/problems.hpp"
@@ -69,7 +69,7 @@ DEVICE_TEST("deploy: every operation is tuned and bundled, and falls back at oth
   const TemporaryFolder folder;
   const auto write_workload = [&](const char* name, std::int64_t count, bool unaligned) {
     std::vector<Problem> problems;
-    for (const Operation* operation : operations()) {
+    for (const Operation* operation : built_in_operations()) {
       const Problem problem = plain_problem(*operation, count);
       // Its last fallback has all that an unaligned call has.
       problems.push_back(unaligned ? with_counts(fallbacks_or_itself(problem).back(), count)
@@ -84,13 +84,13 @@ DEVICE_TEST("deploy: every operation is tuned and bundled, and falls back at oth
          0);
   const fs::path bundle = folder.path() / "bundle";
   CHECK(preseed(workload, bundle, {{best_target(stream)}, {records}}).records_used ==
-        operations().size());
+        built_in_operations().size());
 
   const Stream running = deployed(stream, folder, bundle);
   for (const std::string& calls : {workload, write_workload("larger.json", 5000, false),
                                    write_workload("odd.json", 3, true)}) {
     const WarmUpReport report = warm_up(running, calls);
-    CHECK_MESSAGE(report.ready == operations().size(), join(report.misses, "\n"));
+    CHECK_MESSAGE(report.ready == built_in_operations().size(), join(report.misses, "\n"));
   }
 }
 

@@ -2,8 +2,8 @@
 
 #include "runtime/engine/bench.hpp"
 #include "runtime/engine/building.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/session.hpp"
-#include "runtime/ops/families.hpp"
 #include "tests/scan/scenario.hpp"
 #include "tests/support/problems.hpp"
 #include "tests/support/testing.hpp"

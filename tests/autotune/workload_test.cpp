@@ -1,6 +1,6 @@
 #include "runtime/engine/workload.hpp"
 #include "core/text.hpp"
-#include "runtime/ops/families.hpp"
+#include "runtime/engine/operation.hpp"
 #include "tests/support/counting_scan.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
@@ -52,14 +52,10 @@ TEST_CASE("workloads: the ways in which people save and type a file make no diff
         parse_fields(R"("sequences": 1, "length": 0)"));
 }
 
-// A file is read in lower case, so a name with a capital could never be given.
+// Registering an operation again only checks its names.
 TEST_CASE("workloads: every name is in lower case") {
-  for (const Operation* operation : operations()) {
-    std::string names(operation->name());
-    for (const Field& field : operation->fields())
-      names += concat(field.name, join(field.choices, ""));
-    CHECK(names == lower_case(names));
-  }
+  for (const Operation* operation : built_in_operations())
+    CHECK_NOTHROW(register_operation(*operation));
 }
 
 TEST_CASE("workloads: a mistake is named, with its file, its entry and the nearest valid name") {

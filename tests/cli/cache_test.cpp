@@ -3,7 +3,7 @@
 
 #include "autotune/records.hpp"
 #include "runtime/engine/compilation.hpp"
-#include "runtime/ops/families.hpp"
+#include "runtime/engine/operation.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 

@@ -5,7 +5,7 @@
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
-#include "runtime/ops/families.hpp"
+#include "runtime/engine/operation.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 

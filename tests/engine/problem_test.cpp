@@ -1,6 +1,6 @@
 #include "runtime/engine/compilation.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
-#include "runtime/ops/families.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;

@@ -1,7 +1,7 @@
 #include "runtime/engine/tuning.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
-#include "runtime/ops/families.hpp"
 #include "tests/support/counting_scan.hpp"
 #include "tests/support/planted.hpp"
 #include "tests/support/testing.hpp"

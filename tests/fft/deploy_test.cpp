@@ -6,7 +6,6 @@
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/workload.hpp"
-#include "runtime/ops/families.hpp"
 #include "tests/fft/scenario.hpp"
 
 using namespace structjit;

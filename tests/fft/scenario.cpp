@@ -2,8 +2,8 @@
 
 #include <numbers>
 
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/stream_state.hpp"
-#include "runtime/ops/families.hpp"
 #include "runtime/ops/fft/schema.hpp"
 
 namespace structjit::testing {

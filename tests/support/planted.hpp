@@ -60,7 +60,7 @@ class Planted final : public Operation {
     ops::scan::RecurrenceProblem typed{};
     typed.sequences = typed.length = extent;
     typed.channels = 1;
-    return {this, ops::scan::kLinearRecurrence.erase(typed).values};
+    return {this, Problem(ops::scan::kLinearRecurrence.erase(typed)).values};
   }
 
  private:

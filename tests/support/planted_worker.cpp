@@ -1,9 +1,11 @@
-// Stands in for `structjit worker`, and knows the planted operation.
+// Stands in for `structjit worker`, and knows the tests' own operations.
 
 #include "autotune/remote_bench.hpp"
+#include "tests/support/affine.hpp"
 #include "tests/support/planted.hpp"
 
 int main() {
-  const structjit::Operation* operation = &structjit::testing::kPlanted;
-  structjit::serve_bench({&operation, 1});
+  structjit::register_operation(structjit::testing::kPlanted);
+  structjit::register_operation(structjit::testing::kAffine);
+  structjit::serve_bench();
 }

@@ -18,9 +18,8 @@ inline Problem with_counts(Problem problem, std::int64_t count) {
 /// It has the default flags and choices, and small sizes.
 inline Problem plain_problem(const Operation& operation, std::int64_t count) {
   Problem problem{&operation};
-  std::ranges::transform(operation.fields(), problem.values.begin(), [](const Field& field) {
-    return std::min<std::int64_t>(field.largest, 64);
-  });
+  for (const Field& field : operation.fields())
+    problem.values.push_back(std::min<std::int64_t>(field.largest, 64));
   return with_counts(problem, count);
 }
 

@@ -9,9 +9,9 @@
 #include "core/environment.hpp"
 #include "core/shared_library.hpp"
 #include "runtime/engine/compilation.hpp"
+#include "runtime/engine/operation.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
-#include "runtime/ops/families.hpp"
 
 namespace structjit::testing {
 

@@ -137,11 +137,11 @@ std::shared_ptr<const void> set_up_trial(const BlockMaskProblem& problem, Trial&
 
 void prepare_host(const Stream& stream, const BlockMaskProblem& problem) {
   Session& session = StreamState::of(stream).session();
-  const Problem bucket = bucket_of(kBlockMask.erase(problem));
-  if (session.executables().find(stream.device(), bucket) != nullptr) return;
-  session.record(kBlockMask.erase(problem));
+  const auto erased = kBlockMask.erase(problem);
+  if (session.executables().find(stream.device(), kBlockMask, erased.bucket) != nullptr) return;
+  session.record(erased);
   session.executables().insert(
-      stream.device(), bucket,
+      stream.device(), bucket_of(erased),
       {candidates(problem, {}).front(), std::make_unique<HostPlan>(problem)});
 }
 

@@ -94,7 +94,7 @@ ButterflyProblem describe(const Argument& twiddle, const Argument& x, const Argu
   return problem;
 }
 
-void run(const Stream& stream, ButterflyProblem& problem, const ButterflyCall& call) {
+auto with_alignment(ButterflyProblem problem, const ButterflyCall& call) {
   const kernels::ButterflyArguments& arguments = call.arguments;
   const std::int64_t pack = std::min<std::int64_t>(16 / size_of(problem.dtype), problem.size);
   const auto& [twiddles, stack_stride, block_stride, step_stride] = arguments.twiddles;
@@ -106,7 +106,7 @@ void run(const Stream& stream, ButterflyProblem& problem, const ButterflyCall& c
        {&arguments.input, &arguments.output, &arguments.grad_output, &call.grad_x}) {
     problem.unaligned |= !is_packable(*rows, problem.dtype, pack);
   }
-  execute(stream, ops::butterfly::kButterflyMultiply.erase(problem), &call);
+  return ops::butterfly::kButterflyMultiply.erase(problem);
 }
 
 }  // namespace
@@ -128,7 +128,7 @@ void butterfly_multiply(const Stream& stream, ButterflyMode mode,
 
   call.arguments.output = stacked_rows(output, y.shape()[2]);
   call.arguments.bias = stacked_rows(addend, y.shape()[2]);
-  run(stream, problem, call);
+  execute(stream, with_alignment(problem, call), &call);
 }
 
 void butterfly_multiply_backward(const Stream& stream, ButterflyMode mode,
@@ -165,7 +165,22 @@ void butterfly_multiply_backward(const Stream& stream, ButterflyMode mode,
   call.grad_x = stacked_rows(of_input, x.shape()[2]);
   call.grad_twiddle = const_cast<void*>(of_twiddles.data);
   call.grad_bias = stacked_rows(of_bias, grad_y.shape()[2]);
-  run(stream, problem, call);
+  execute(stream, with_alignment(problem, call), &call);
 }
 
 }  // namespace structjit::detail
+
+void structjit::ops::butterfly::multiply(Launcher& launcher, const TensorView<const void>& twiddle,
+                                         const TensorView<const void>& x, const TensorView<void>& y,
+                                         bool adjoint) {
+  const Argument input("x", &x);
+  const Argument output("y", &y);
+  ButterflyCall call{};
+  ButterflyProblem problem =
+      detail::describe({"twiddle", &twiddle}, input, output, {}, {true, false}, call);
+  // Only the twiddle's gradient would read a backward pass's input, so `x` stands in for it.
+  problem.backward = adjoint;
+  if (adjoint) call.arguments.grad_output = call.arguments.input;
+  (adjoint ? call.grad_x : call.arguments.output) = detail::stacked_rows(output, y.shape()[2]);
+  launcher.run(detail::with_alignment(problem, call), &call);
+}

@@ -55,6 +55,18 @@ constexpr OperationOf<HadamardProblem, kHadamardFields> kHadamardTransform{{
     .set_up = set_up_trial,
 }};
 
+void hadamard(Launcher& launcher, double scale, const TensorView<const void>& x,
+              const TensorView<void>& y) {
+  const Argument input("x", &x);
+  const kernels::HadamardArguments arguments{
+      row_count(input), rows_of(input), rows_of({"y", &y}), scale, nullptr, 0};
+  const std::int64_t size = x.shape()[x.rank() - 1];
+  const std::int64_t pack = std::min<std::int64_t>(16 / size_of(x.dtype()), size);
+  const bool packable = is_packable(arguments.input, x.dtype(), pack) &&
+                        is_packable(arguments.output, x.dtype(), pack);
+  launcher.run(kHadamardTransform.erase({x.dtype(), !packable, size, arguments.rows}), &arguments);
+}
+
 }  // namespace structjit::ops::butterfly
 
 namespace structjit::detail {
@@ -79,15 +91,7 @@ void hadamard_transform(const Stream& stream, double scale, const TensorView<con
   check_shape(output, x.shape(), "the shape of x");
   check_disjoint_or_in_place(output, {&input});
   if (!output.has_elements()) return;
-
-  const kernels::HadamardArguments arguments{
-      row_count(input), rows_of(input), rows_of(output), scale, nullptr, 0};
-  const std::int64_t pack = std::min<std::int64_t>(16 / size_of(x.dtype()), size);
-  const bool packable = is_packable(arguments.input, x.dtype(), pack) &&
-                        is_packable(arguments.output, x.dtype(), pack);
-  execute(stream,
-          ops::butterfly::kHadamardTransform.erase({x.dtype(), !packable, size, arguments.rows}),
-          &arguments);
+  execute(stream, [&](Launcher& launcher) { ops::butterfly::hadamard(launcher, scale, x, y); });
 }
 
 }  // namespace structjit::detail

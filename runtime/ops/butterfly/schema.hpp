@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include <structjit/tensor.hpp>
+
 #include "butterfly/arguments.hpp"
 #include "core/dtype.hpp"
 #include "runtime/engine/operation.hpp"
@@ -87,5 +89,13 @@ std::unique_ptr<const Plan> cuda_plan(const ButterflyProblem& bucket, const Conf
 std::unique_ptr<const Plan> cpu_plan(const ButterflyProblem& bucket, const Config& config,
                                      const Target& target);
 std::shared_ptr<const void> set_up_trial(const ButterflyProblem& problem, Trial& trial);
+
+// For other families' calls, on tensors that need no checks and are not empty.
+
+/// One stack whose first strides increase, or its adjoint.
+void multiply(Launcher& launcher, const TensorView<const void>& twiddle,
+              const TensorView<const void>& x, const TensorView<void>& y, bool adjoint);
+void hadamard(Launcher& launcher, double scale, const TensorView<const void>& x,
+              const TensorView<void>& y);
 
 }  // namespace structjit::ops::butterfly

@@ -1,10 +1,7 @@
 #include <structjit/fftconv.hpp>
 
 #include "core/text.hpp"
-#include "runtime/engine/composite.hpp"
 #include "runtime/engine/engine.hpp"
-#include "runtime/engine/scratch.hpp"
-#include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/fft/filter.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
@@ -85,8 +82,8 @@ kernels::Channels channels_of(const Argument& tensor, DType data) {
   return {const_cast<void*>(tensor.data), broadcast_stride(tensor, 0, 1), tensor.dtype != data};
 }
 
-Problem problem_of(ConvolutionPass pass, DType data, const Filter& filter,
-                   kernels::SignalCount count, bool wide_taps = false) {
+auto problem_of(ConvolutionPass pass, DType data, const Filter& filter, kernels::SignalCount count,
+                bool wide_taps = false) {
   return kConvolution.erase({data, wide_taps, pass, filter.points(), count.outer, count.inner});
 }
 
@@ -113,14 +110,13 @@ void fftconv_spectrum(const Stream& stream, std::int64_t length, const TensorVie
   const Filter filter(FilterForm::taps, forward, reversed, length);
   filter.check_spectrum(output);
   check_disjoint(output, {&forward, &reversed});
-  if (output.has_elements()) filter.transform(stream, Filter::signals(output));
+  if (!output.has_elements()) return;
+  execute(stream, [&](Launcher& launcher) { filter.transform(launcher, Filter::signals(output)); });
 }
 
 void convolve(const Stream& stream, ConvolutionMode mode, const TensorView<const void>& x,
               const TensorView<const void>& first, const TensorView<const void>* second,
               const TensorView<const void>* skip, const TensorView<void>& y) {
-  const Composite composite(
-      [&](const Stream& on) { convolve(on, mode, x, first, second, skip, y); });
   const Names names = names_of(mode.form);
   Argument input(names.x, &x);
   Argument forward(names.first, &first);
@@ -139,14 +135,11 @@ void convolve(const Stream& stream, ConvolutionMode mode, const TensorView<const
   call.input = data_signals(input, filter);
   call.output = data_signals(output, filter);
   call.skip = channels_of(direct, x.dtype());
-  const StreamState& state = StreamState::of(stream);
-  const DeviceScope scope(*state.backend, state.native_queue);
-  const Scratch spectrum(stream, filter.spectrum_bytes());
-  call.spectrum = filter.spectrum(stream, spectrum);
-  execute(stream,
-          problem_of(mode.gelu ? ConvolutionPass::gelu : ConvolutionPass::plain, x.dtype(), filter,
-                     call.count),
-          &call);
+  const ConvolutionPass pass = mode.gelu ? ConvolutionPass::gelu : ConvolutionPass::plain;
+  execute(stream, [&](Launcher& launcher) {
+    call.spectrum = filter.spectrum(launcher);
+    launcher.run(problem_of(pass, x.dtype(), filter, call.count), &call);
+  });
 }
 
 void convolve_backward(const Stream& stream, ConvolutionMode mode,
@@ -155,10 +148,6 @@ void convolve_backward(const Stream& stream, ConvolutionMode mode,
                        const TensorView<const void>* skip, const TensorView<void>* grad_x,
                        const TensorView<void>* grad_first, const TensorView<void>* grad_second,
                        const TensorView<void>* grad_skip) {
-  const Composite composite([&](const Stream& on) {
-    convolve_backward(on, mode, grad_y, x, first, second, skip, grad_x, grad_first, grad_second,
-                      grad_skip);
-  });
   const Names names = names_of(mode.form);
   Argument incoming("grad_y", &grad_y);
   Argument input(names.x, &x);
@@ -188,43 +177,38 @@ void convolve_backward(const Stream& stream, ConvolutionMode mode,
   if (!correlates && !propagates) return;
 
   const DType data = x.dtype();
-  ConvolutionArguments call{};
-  call.count = {batch_of(input, filter), filter.channels()};
-  call.input = data_signals(input, filter);
-  call.other = data_signals(incoming, filter);
-  call.skip = channels_of(direct, data);
+  ConvolutionArguments given{};
+  given.count = {batch_of(input, filter), filter.channels()};
+  given.input = data_signals(input, filter);
+  given.other = data_signals(incoming, filter);
+  given.skip = channels_of(direct, data);
   const Signals input_gradient = data_signals(of_input, filter);
   const bool activates = mode.gelu && incoming.has_elements();
-  const StreamState& state = StreamState::of(stream);
-  const DeviceScope scope(*state.backend, state.native_queue);
-  const Scratch spectrum(stream, propagates || activates ? filter.spectrum_bytes() : 0);
-  const Scratch before_gelu(
-      stream,
-      activates ? static_cast<std::size_t>(element_count(grad_y.shape()) * size_of(data)) : 0);
-  if (propagates || activates) call.spectrum = filter.spectrum(stream, spectrum);
-  call.output = dense_signals(before_gelu.data(), call.count, filter.output_length());
-  if (activates) {
-    execute(stream, problem_of(ConvolutionPass::gelu_gradient, data, filter, call.count), &call);
-    call.other = call.output;
-  }
-
-  // Both kernels exist before either writes, and the one with more scratch memory goes first.
-  const Problem adjoint = problem_of(ConvolutionPass::plain, data, filter, call.count);
-  if (propagates) make_ready(stream, adjoint);
-  if (correlates) {
-    ConvolutionArguments correlation = call;
-    correlation.taps = filter.taps(of_forward, of_reversed);
-    correlation.skip = channels_of(of_direct, data);
-    const bool wide_taps = is_16_bit(data) && first.dtype() != data;
-    execute(stream, problem_of(ConvolutionPass::correlation, data, filter, call.count, wide_taps),
-            &correlation);
-  }
-  if (propagates) {
-    call.input = call.other;
-    call.output = input_gradient;
-    call.adjoint = true;
-    execute(stream, adjoint, &call);
-  }
+  execute(stream, [&](Launcher& launcher) {
+    ConvolutionArguments call = given;
+    if (propagates || activates) call.spectrum = filter.spectrum(launcher);
+    void* before_gelu =
+        launcher.scratch(activates ? element_count(grad_y.shape()) * size_of(data) : 0);
+    call.output = dense_signals(before_gelu, call.count, filter.output_length());
+    if (activates) {
+      launcher.run(problem_of(ConvolutionPass::gelu_gradient, data, filter, call.count), &call);
+      call.other = call.output;
+    }
+    if (correlates) {
+      ConvolutionArguments correlation = call;
+      correlation.taps = filter.taps(of_forward, of_reversed);
+      correlation.skip = channels_of(of_direct, data);
+      const bool wide_taps = is_16_bit(data) && first.dtype() != data;
+      launcher.run(problem_of(ConvolutionPass::correlation, data, filter, call.count, wide_taps),
+                   &correlation);
+    }
+    if (propagates) {
+      call.input = call.other;
+      call.output = input_gradient;
+      call.adjoint = true;
+      launcher.run(problem_of(ConvolutionPass::plain, data, filter, call.count), &call);
+    }
+  });
 }
 
 }  // namespace structjit::detail

@@ -4,7 +4,6 @@
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
-#include "runtime/engine/engine.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
@@ -58,11 +57,6 @@ std::int64_t Filter::output_length() const {
   return form_ == FilterForm::toeplitz ? length_of(first_) : input_length_;
 }
 
-std::size_t Filter::spectrum_bytes() const {
-  if (form_ == FilterForm::spectrum) return 0;
-  return static_cast<std::size_t>(channels() * points_ * size_of(complex_of(first_.dtype)));
-}
-
 void Filter::check_spectrum(const Argument& spectrum) const {
   check_shape(spectrum, shape(points_), "for signals of this length");
   if (spectrum.has_elements() && (*spectrum.strides)[spectrum.rank() - 1] != 1) {
@@ -85,23 +79,23 @@ kernels::Taps Filter::taps(const Argument& first, const Argument& second) const 
           form_ == FilterForm::toeplitz};
 }
 
-void Filter::transform(const Stream& stream, const Signals& spectrum) const {
+void Filter::transform(Launcher& launcher, const Signals& spectrum) const {
   kernels::ConvolutionArguments call{};
   call.count = {1, channels()};
   call.input.length = static_cast<int>(input_length_);
   call.output.length = static_cast<int>(output_length());
   call.taps = taps(first_, second_);
   call.spectrum = spectrum;
-  execute(stream,
-          kConvolution.erase(
-              {first_.dtype, false, kernels::ConvolutionPass::spectrum, points_, 1, channels()}),
-          &call);
+  launcher.run(kConvolution.erase({first_.dtype, false, kernels::ConvolutionPass::spectrum, points_,
+                                   1, channels()}),
+               &call);
 }
 
-Signals Filter::spectrum(const Stream& stream, const Scratch& memory) const {
+Signals Filter::spectrum(Launcher& launcher) const {
   if (form_ == FilterForm::spectrum) return signals(first_);
-  const Signals made = dense_signals(memory.data(), {1, channels()}, points_);
-  transform(stream, made);
+  void* memory = launcher.scratch(channels() * points_ * size_of(complex_of(first_.dtype)));
+  const Signals made = dense_signals(memory, {1, channels()}, points_);
+  transform(launcher, made);
   return made;
 }
 

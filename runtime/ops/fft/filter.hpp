@@ -6,7 +6,7 @@
 
 #include "core/tensor_checks.hpp"
 #include "fft/arguments.hpp"
-#include "runtime/engine/scratch.hpp"
+#include "runtime/engine/plan.hpp"
 
 namespace structjit::ops::fft {
 
@@ -28,8 +28,6 @@ class Filter {
   [[nodiscard]] std::int64_t points() const { return points_; }
   [[nodiscard]] std::int64_t output_length() const;
 
-  /// What a Scratch needs for `spectrum`.
-  [[nodiscard]] std::size_t spectrum_bytes() const;
   void check_spectrum(const Argument& spectrum) const;
 
   /// A tensor of [channels, length] or [length].
@@ -38,10 +36,10 @@ class Filter {
   /// The taps that two tensors in the places of `first` and `second` make.
   [[nodiscard]] kernels::Taps taps(const Argument& first, const Argument& second) const;
 
-  void transform(const Stream& stream, const kernels::Signals& spectrum) const;
+  void transform(Launcher& launcher, const kernels::Signals& spectrum) const;
 
-  /// The one that was given, or else one that is made now.
-  [[nodiscard]] kernels::Signals spectrum(const Stream& stream, const Scratch& memory) const;
+  /// The one that was given, or else one that is made now in scratch.
+  [[nodiscard]] kernels::Signals spectrum(Launcher& launcher) const;
 
  private:
   [[nodiscard]] Dims shape(std::int64_t length) const;

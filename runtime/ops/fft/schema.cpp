@@ -25,6 +25,16 @@ double bytes_moved(const WelchProblem& problem) {
 
 }  // namespace
 
+TransformProblem problem_of(DType real, kernels::TransformKind kind,
+                            const kernels::TransformArguments& call) {
+  const std::int64_t n = call.n;
+  const bool padded = n == 1 || n != ceil_power_of_two(n);
+  const bool interleaved = call.count.inner > 1 && call.input.inner_stride != 0 &&
+                           std::abs(call.input.inner_stride) < std::abs(call.input.stride);
+  return {
+      real, kind, padded, ceil_power_of_two(padded ? 2 * n : n), interleaved, call.count.total()};
+}
+
 constexpr OperationOf<TransformProblem, kTransformFields> kTransform{{
     .name = "fft",
     .cuda = {cuda_candidates, cuda_plan},

@@ -38,6 +38,9 @@ struct TransformProblem {
   std::int64_t signals;
 };
 
+TransformProblem problem_of(DType real, kernels::TransformKind kind,
+                            const kernels::TransformArguments& call);
+
 /// Its Plans get kernels::ConvolutionArguments.
 struct ConvolutionProblem {
   DType dtype;     ///< Any real type.

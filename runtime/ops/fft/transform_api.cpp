@@ -3,10 +3,8 @@
 
 #include <structjit/fft.hpp>
 
-#include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
-#include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
@@ -122,25 +120,15 @@ void transform(const Stream& stream, Transform transform, bool adjoint, const Dc
   int& source_length = (adjoint ? call.output : call.input).length;
   source_length = std::min(source_length, used);
 
-  const bool padded = n == 1 || n != ceil_power_of_two(n);
-  const bool interleaved = call.count.inner > 1 && call.input.inner_stride != 0 &&
-                           std::abs(call.input.inner_stride) < std::abs(call.input.stride);
   const DType real = real_of(x.dtype());
-  const Problem problem =
-      kTransform.erase({real, own.kind, padded, ceil_power_of_two(padded ? 2 * n : n), interleaved,
-                        call.count.total()});
-  if (y.shape()[axis] == call.output.length) {
-    execute(stream, problem, &call);
-    return;
-  }
-
-  // What the forward call cut off has no gradient. Both kernels exist before either writes.
-  const StreamState& state = StreamState::of(stream);
-  const DeviceScope scope(*state.backend, state.native_queue);
-  make_ready(stream, kSteps.erase({real}));
-  execute(stream, problem, &call);
-  const kernels::StepArguments step = clearing(signals, output, axis, used);
-  execute(stream, kSteps.erase({real}), &step);
+  const auto problem = kTransform.erase(problem_of(real, own.kind, call));
+  execute(stream, [&](Launcher& launcher) {
+    launcher.run(problem, &call);
+    if (y.shape()[axis] == call.output.length) return;
+    // What the forward call cut off has no gradient.
+    const kernels::StepArguments step = clearing(signals, output, axis, used);
+    launcher.run(kSteps.erase({real}), &step);
+  });
 }
 
 }  // namespace structjit::detail

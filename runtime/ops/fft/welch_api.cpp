@@ -4,7 +4,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
-#include "runtime/engine/stream_state.hpp"
+#include "runtime/engine/engine.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 #include "runtime/ops/fft/welch_call.hpp"
@@ -139,9 +139,7 @@ void welch(const Stream& stream, const WelchOptions& options, const TensorView<c
   if (!output.has_elements()) return;
 
   call.twiddle = twiddle;
-  const StreamState& state = StreamState::of(stream);
-  const DeviceScope scope(*state.backend, state.native_queue);
-  ops::fft::estimate_power(stream, call);
+  execute(stream, [&](Launcher& launcher) { ops::fft::estimate_power(launcher, call); });
 }
 
 void welch_backward(const Stream& stream, const WelchOptions& options,
@@ -163,9 +161,9 @@ void welch_backward(const Stream& stream, const WelchOptions& options,
 
   call.twiddle = twiddle;
   const ops::fft::SignalPair gradient = ops::fft::signals_of(output, output, call.axis);
-  const StreamState& state = StreamState::of(stream);
-  const DeviceScope scope(*state.backend, state.native_queue);
-  ops::fft::propagate_power(stream, call, gradient.count, gradient.first);
+  execute(stream, [&](Launcher& launcher) {
+    ops::fft::propagate_power(launcher, call, gradient.count, gradient.first);
+  });
 }
 
 }  // namespace structjit::detail

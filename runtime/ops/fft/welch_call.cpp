@@ -2,13 +2,8 @@
 
 #include <algorithm>
 
-#include <structjit/butterfly.hpp>
-#include <structjit/fft.hpp>
-
 #include "core/arithmetic.hpp"
-#include "runtime/engine/composite.hpp"
-#include "runtime/engine/engine.hpp"
-#include "runtime/engine/scratch.hpp"
+#include "runtime/ops/butterfly/schema.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
@@ -18,13 +13,9 @@ namespace {
 using kernels::Step;
 using kernels::StepArguments;
 
-std::size_t bytes_of(std::int64_t count, DType dtype) {
-  return static_cast<std::size_t>(count * size_of(dtype));
-}
-
-void run_step(const Stream& stream, DType real, Step step, StepArguments arguments) {
+void run_step(Launcher& launcher, DType real, Step step, StepArguments arguments) {
   arguments.step = step;
-  execute(stream, kSteps.erase({real}), &arguments);
+  launcher.run(kSteps.erase({real}), &arguments);
 }
 
 /// Welch's method from steps and transforms. The signals are taken in groups, and a group's
@@ -32,31 +23,24 @@ void run_step(const Stream& stream, DType real, Step step, StepArguments argumen
 /// segment.
 class Composed {
  public:
-  Composed(const Stream& stream, const WelchCall& call, bool backward)
-      : stream_(stream),
+  Composed(Launcher& launcher, const WelchCall& call, bool backward)
+      : launcher_(launcher),
         call_(call),
         whole_(call.whole),
         segments_(std::min<std::int64_t>(whole_.segments, most_rows())),
         signals_(std::min<std::int64_t>(whole_.signals, most_rows() / segments_)),
-        parts_(count_parts()),
-        window_(stream, bytes_of(whole_.segment_length, call.real)),
-        rows_(stream, bytes_of(signals_ * segments_ * whole_.row_length, complex_of(call.real))),
-        other_rows_(stream, backward ? bytes_of(signals_ * segments_ * whole_.row_length,
-                                                complex_of(call.real))
-                                     : 0),
-        powers_(stream,
-                call.median ? bytes_of(signals_ * whole_.segments * whole_.bins, call.real) : 0),
-        middles_(stream, call.median ? static_cast<std::size_t>(signals_ * whole_.bins) *
-                                           sizeof(kernels::Middle)
-                                     : 0),
-        sums_(stream, bytes_of(whole_.signals * parts_ * whole_.bins, DType::f64)) {
+        parts_(count_parts()) {
+    const std::int64_t row_points = signals_ * segments_ * whole_.row_length;
     whole_.parts = parts_;
-    whole_.window = window_.data();
-    whole_.rows = rows_.data();
-    whole_.other_rows = other_rows_.data();
-    whole_.powers = powers_.data();
-    whole_.middles = static_cast<kernels::Middle*>(middles_.data());
-    whole_.sums = static_cast<double*>(sums_.data());
+    whole_.window = scratch(whole_.segment_length, call.real);
+    whole_.rows = scratch(row_points, complex_of(call.real));
+    if (backward) whole_.other_rows = scratch(row_points, complex_of(call.real));
+    if (call.median) {
+      whole_.powers = scratch(signals_ * whole_.segments * whole_.bins, call.real);
+      whole_.middles = static_cast<kernels::Middle*>(
+          launcher.scratch(signals_ * whole_.bins * std::int64_t{sizeof(kernels::Middle)}));
+    }
+    whole_.sums = static_cast<double*>(scratch(whole_.signals * parts_ * whole_.bins, DType::f64));
     run(Step::window, whole_);
   }
 
@@ -68,16 +52,16 @@ class Composed {
 
   void backward(kernels::SignalCount count, const kernels::Signals& grad_x) const {
     const std::int64_t length = whole_.sample_count;
-    const Scratch gradient(stream_, bytes_of(whole_.signals * length, complex_of(call_.real)));
+    void* gradient = scratch(whole_.signals * length, complex_of(call_.real));
     for (std::int64_t first = 0; first < whole_.signals; first += signals_) {
       const StepArguments group = group_from(first);
       if (call_.median) average(group);
       for_each_chunk(group, [&](StepArguments chunk) {
         run(Step::weigh_spectra, chunk);
-        transform_back(chunk);
+        transform(chunk, chunk.other_rows, /*adjoint=*/true);
         std::swap(chunk.rows, chunk.other_rows);
         run(Step::uncut, chunk);
-        chunk.samples = dense_signals(gradient.data(), call_.count, length);
+        chunk.samples = dense_signals(gradient, call_.count, length);
         chunk.complex_samples = true;
         run(Step::overlap_add, chunk);
       });
@@ -87,7 +71,7 @@ class Composed {
     StepArguments delivery = whole_;
     delivery.inner = count.inner;
     delivery.samples = grad_x;
-    delivery.other_rows = gradient.data();
+    delivery.other_rows = gradient;
     delivery.segments = 1;
     delivery.hop = delivery.segment_length = delivery.row_length = length;
     run(Step::overlap_add, delivery);
@@ -95,7 +79,7 @@ class Composed {
 
  private:
   [[nodiscard]] std::int64_t most_rows() const {
-    const std::int64_t points = stream_.device().kind == DeviceKind::cpu ? 1 << 18 : 1 << 23;
+    const std::int64_t points = launcher_.device().kind == DeviceKind::cpu ? 1 << 18 : 1 << 23;
     return std::max<std::int64_t>(points / whole_.row_length, 1);
   }
 
@@ -109,7 +93,7 @@ class Composed {
   }
 
   void run(Step step, const StepArguments& arguments) const {
-    run_step(stream_, call_.real, step, arguments);
+    run_step(launcher_, call_.real, step, arguments);
   }
 
   [[nodiscard]] StepArguments group_from(std::int64_t first) const {
@@ -126,12 +110,7 @@ class Composed {
     for (; chunk.first_segment < chunk.all_segments; chunk.first_segment += segments_) {
       chunk.segments = std::min<std::int64_t>(segments_, chunk.all_segments - chunk.first_segment);
       run(Step::cut, chunk);
-      const TensorView<void> rows = view_of(chunk, chunk.rows);
-      if (call_.twiddle != nullptr) {
-        detail::butterfly_multiply(stream_, {true, false}, *call_.twiddle, rows, rows, nullptr);
-      } else {
-        detail::transform(stream_, detail::Transform::fft, false, {}, rows, rows);
-      }
+      transform(chunk, chunk.rows, /*adjoint=*/false);
       use(chunk);
     }
   }
@@ -143,36 +122,38 @@ class Composed {
     if (call_.median) run(Step::median, group);
   }
 
-  /// The transform's adjoint, from the chunk's rows to its other rows.
-  void transform_back(const StepArguments& chunk) const {
-    const TensorView<const void> from = view_of(chunk, chunk.rows);
-    const TensorView<void> to = view_of(chunk, chunk.other_rows);
+  /// From the chunk's rows to `out`.
+  void transform(const StepArguments& chunk, void* out, bool adjoint) const {
+    const std::int64_t rows = chunk.signals * chunk.segments;
     if (call_.twiddle != nullptr) {
-      // Only the twiddle's gradient would read the butterfly's input, so `from` stands in for it.
-      detail::butterfly_multiply_backward(stream_, {true, false}, from, *call_.twiddle, from, &to,
-                                          nullptr, nullptr);
-    } else {
-      detail::transform(stream_, detail::Transform::fft, true, {}, from, to);
+      const Dims shape{rows, 1, chunk.row_length};
+      const auto view_of = [&](void* data) {
+        return TensorView<void>(launcher_.device(), complex_of(call_.real), data, shape,
+                                contiguous_strides(shape));
+      };
+      butterfly::multiply(launcher_, *call_.twiddle, view_of(chunk.rows), view_of(out), adjoint);
+      return;
     }
+    const kernels::TransformArguments step{{1, rows},
+                                           static_cast<int>(chunk.row_length),
+                                           dense_signals(chunk.rows, {1, rows}, chunk.row_length),
+                                           dense_signals(out, {1, rows}, chunk.row_length),
+                                           1,
+                                           1};
+    const auto kind = adjoint ? kernels::TransformKind::ifft : kernels::TransformKind::fft;
+    launcher_.run(kTransform.erase(problem_of(call_.real, kind, step)), &step);
   }
 
-  [[nodiscard]] TensorView<void> view_of(const StepArguments& chunk, void* rows) const {
-    const Dims shape{chunk.signals * chunk.segments, 1, chunk.row_length};
-    return {stream_.device(), complex_of(call_.real), rows, shape, contiguous_strides(shape)};
+  [[nodiscard]] void* scratch(std::int64_t count, DType dtype) const {
+    return launcher_.scratch(count * size_of(dtype));
   }
 
-  const Stream& stream_;
+  Launcher& launcher_;
   const WelchCall& call_;
   StepArguments whole_;
   std::int64_t segments_;  ///< In a chunk.
   std::int64_t signals_;   ///< In a group.
   std::int64_t parts_;
-  Scratch window_;
-  Scratch rows_;
-  Scratch other_rows_;
-  Scratch powers_;
-  Scratch middles_;
-  Scratch sums_;
 };
 
 bool is_fused(const WelchCall& call) {
@@ -184,33 +165,29 @@ bool is_fused(const WelchCall& call) {
 
 }  // namespace
 
-void estimate_power(const Stream& stream, const WelchCall& call) {
-  const Composite composite([&](const Stream& on) { estimate_power(on, call); });
+void estimate_power(Launcher& launcher, const WelchCall& call) {
   if (!is_fused(call)) {
-    Composed(stream, call, false).forward();
+    Composed(launcher, call, false).forward();
     return;
   }
   StepArguments whole = call.whole;
-  const Scratch window(stream, bytes_of(whole.segment_length, call.real));
-  whole.window = window.data();
-  run_step(stream, call.real, Step::window, whole);
+  whole.window = launcher.scratch(whole.segment_length * size_of(call.real));
+  run_step(launcher, call.real, Step::window, whole);
   const kernels::WelchArguments fused{call.count,
                                       whole.samples,
-                                      dense_signals(window.data(), {1, 1}, whole.segment_length),
+                                      dense_signals(whole.window, {1, 1}, whole.segment_length),
                                       whole.power,
                                       whole.segments,
                                       whole.hop,
                                       whole.scale,
                                       whole.trend_terms == 1,
                                       whole.one_sided};
-  execute(stream, kWelch.erase({call.real, whole.row_length, whole.signals, whole.segments}),
-          &fused);
+  launcher.run(kWelch.erase({call.real, whole.row_length, whole.signals, whole.segments}), &fused);
 }
 
-void propagate_power(const Stream& stream, const WelchCall& call, kernels::SignalCount count,
+void propagate_power(Launcher& launcher, const WelchCall& call, kernels::SignalCount count,
                      const kernels::Signals& grad_x) {
-  const Composite composite([&](const Stream& on) { propagate_power(on, call, count, grad_x); });
-  Composed(stream, call, true).backward(count, grad_x);
+  Composed(launcher, call, true).backward(count, grad_x);
 }
 
 }  // namespace structjit::ops::fft

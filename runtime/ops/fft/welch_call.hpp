@@ -4,6 +4,7 @@
 
 #include "core/tensor_checks.hpp"
 #include "fft/steps/arguments.hpp"
+#include "runtime/engine/plan.hpp"
 
 namespace structjit::ops::fft {
 
@@ -22,9 +23,9 @@ struct WelchCall {
 WelchCall describe_welch(const WelchOptions& options, const Argument& x, const Argument& window,
                          const Argument& twiddle, const Argument& power);
 
-/// Both need a DeviceScope, and write the caller's memory last. `count` numbers `grad_x`.
-void estimate_power(const Stream& stream, const WelchCall& call);
-void propagate_power(const Stream& stream, const WelchCall& call, kernels::SignalCount count,
+void estimate_power(Launcher& launcher, const WelchCall& call);
+/// `count` numbers `grad_x`.
+void propagate_power(Launcher& launcher, const WelchCall& call, kernels::SignalCount count,
                      const kernels::Signals& grad_x);
 
 }  // namespace structjit::ops::fft

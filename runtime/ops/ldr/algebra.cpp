@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "runtime/engine/engine.hpp"
+#include "core/tensor_checks.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
@@ -40,7 +40,7 @@ void multiply(const Workspace& space, const Array& out, const Product& product, 
 
 /// `extents` are those of the terms. A long sum goes in rounds, which spreads it over the device
 /// and keeps its error small.
-void sum(Workspace& space, const Array& out, const Product& product, Shape extents) {
+void sum(const Workspace& space, const Array& out, const Product& product, Shape extents) {
   std::int64_t& extent = *std::ranges::mismatch(extents, out.shape).in1;
   const auto axis = static_cast<int>(&extent - extents.data());
   const std::int64_t terms = extent;
@@ -49,7 +49,7 @@ void sum(Workspace& space, const Array& out, const Product& product, Shape exten
     multiply(space, out, product, axis, terms);
     return;
   }
-  const Workspace::Scope scope(space);
+  const Launcher::Scope scope(space.launcher);
   const Array slices = space.array(extents, out.dtype);
   multiply(space, slices, {.a = product.a, .b = product.b, .conjugates_b = product.conjugates_b},
            axis, terms);
@@ -86,19 +86,26 @@ void transform(const Workspace& space, TransformKind kind, const Array& out, con
       signals(out),
       kind == TransformKind::irfft ? 1 / static_cast<double>(points) : 1,
       1};
-  execute(space.stream(),
-          fft::kTransform.erase(
-              {fft::real_of(in.dtype), kind, false, points, false, call.count.total()}),
-          &call);
+  space.launcher.run(fft::kTransform.erase(
+                         {fft::real_of(in.dtype), kind, false, points, false, call.count.total()}),
+                     &call);
 }
 
 }  // namespace
 
-void run(const Workspace& space, Step step, DType dtype, const void* arguments) {
-  execute(space.stream(), kSteps.erase({fft::real_of(dtype), step}), arguments);
+Array Workspace::array(const Shape& shape, DType dtype) const {
+  if (launcher.is_rehearsal()) check_extents("the call's scratch memory", Dims(shape));
+  const Shape strides{shape[1] * shape[2] * shape[3], shape[2] * shape[3], shape[3], 1};
+  // Even an empty array has an address, since the steps take null for an absent one.
+  const std::int64_t bytes = std::max<std::int64_t>(shape[0] * strides[0] * size_of(dtype), 1);
+  return {launcher.scratch(bytes), dtype, shape, strides};
 }
 
-void assign(Workspace& space, const Array& out, const Product& product) {
+void run(const Workspace& space, Step step, DType dtype, const void* arguments) {
+  space.launcher.run(kSteps.erase({fft::real_of(dtype), step}), arguments);
+}
+
+void assign(const Workspace& space, const Array& out, const Product& product) {
   if (out.elements() == 0) return;
   Shape extents = out.shape;
   for (const MaybeArray& factor : {product.a, product.b}) {
@@ -114,13 +121,13 @@ void assign(Workspace& space, const Array& out, const Product& product) {
   }
 }
 
-Array evaluate(Workspace& space, const Shape& shape, const Product& product) {
+Array evaluate(const Workspace& space, const Shape& shape, const Product& product) {
   const Array out = product.a ? space.array(shape, product.a->dtype) : space.array(shape);
   assign(space, out, product);
   return out;
 }
 
-Array padded(Workspace& space, const Array& array, std::int64_t length) {
+Array padded(const Workspace& space, const Array& array, std::int64_t length) {
   if (array.length() == length) return array;
   const Array copy = space.array(array.shape_with(kPosition, length));
   assign(space, copy.positions(0, array.length()), {array});
@@ -128,7 +135,8 @@ Array padded(Workspace& space, const Array& array, std::int64_t length) {
   return copy;
 }
 
-void matmul(Workspace& space, const Array& out, const Array& a, const Array& b, LiveCounts live) {
+void matmul(const Workspace& space, const Array& out, const Array& a, const Array& b,
+            LiveCounts live) {
   kernels::ldr::MatmulArguments step{out.shape[kBatch], out.shape[kRank], out.length(),
                                      a.length(),        out.strided(),    a.strided(),
                                      b.strided(),       live.rows,        live.columns};
@@ -137,16 +145,16 @@ void matmul(Workspace& space, const Array& out, const Array& a, const Array& b, 
     run(space, Step::matmul, out.dtype, &step);
     return;
   }
-  const Workspace::Scope scope(space);
+  const Launcher::Scope scope(space.launcher);
   const Array slices = space.array(out.shape_with(kPart, step.slices));
   step.out = slices.strided();
   run(space, Step::matmul, out.dtype, &step);
   assign(space, out, {slices});
 }
 
-void differentiate(Workspace& space, const Convolution& out, const Convolution& given,
+void differentiate(const Workspace& space, const Convolution& out, const Convolution& given,
                    std::int64_t points) {
-  const Workspace::Scope scope(space);
+  const Launcher::Scope scope(space.launcher);
   const auto spectrum_for = [&](const Array& signals) {
     return space.array(signals.shape_with(kPosition, points / 2 + 1),
                        fft::complex_of(signals.dtype));
@@ -163,7 +171,7 @@ void differentiate(Workspace& space, const Convolution& out, const Convolution& 
 
   const auto invert = [&](const MaybeArray& result, const Product& product) {
     if (!result) return;
-    const Workspace::Scope own(space);
+    const Launcher::Scope own(space.launcher);
     const Array spectrum = spectrum_for(*result);
     assign(space, spectrum, product);
     transform(space, TransformKind::irfft, *result, spectrum, points);

@@ -1,6 +1,5 @@
 #include <structjit/ldr.hpp>
 
-#include "runtime/engine/composite.hpp"
 #include "runtime/ops/ldr/call.hpp"
 #include "runtime/ops/ldr/matrix.hpp"
 
@@ -31,24 +30,18 @@ Matrix checked(Call& call, const LdrMatrix<void>& matrix) {
 
 void krylov_multiply(const Stream& stream, bool transposed, const Displacement<void>& a,
                      const Input& v, const Input& x, const Output& y) {
-  const Composite composite([&](const Stream& on) { krylov_multiply(on, transposed, a, v, x, y); });
-  Call call(stream, transposed ? "u" : "w", x, input_role(transposed));
+  Call call(stream.device(), transposed ? "u" : "w", x, input_role(transposed));
   KrylovForm form{call.displacement(kNames, a), {}, call.vectors("v", v), {}};
   (transposed ? form.u : form.w) = call.x();
-  const std::optional<Output> result = y;
   Derivatives out;
-  (transposed ? out.w : out.u) = call.output("y", result, output_role(transposed));
-  differentiate(call.space(), out, form);
-  call.finish();
+  (transposed ? out.w : out.u) = call.output("y", y, output_role(transposed));
+  call.execute(stream, [&](const Workspace& space) { differentiate(space, out, form); });
 }
 
 void krylov_multiply_backward(const Stream& stream, bool transposed, const Input& grad_y,
                               const Displacement<void>& a, const Input& v, const Input& x,
                               const KrylovGradients<void>& gradients) {
-  const Composite composite([&](const Stream& on) {
-    krylov_multiply_backward(on, transposed, grad_y, a, v, x, gradients);
-  });
-  Call call(stream, transposed ? "u" : "w", x, input_role(transposed));
+  Call call(stream.device(), transposed ? "u" : "w", x, input_role(transposed));
   KrylovForm form{call.displacement(kNames, a), {}, call.vectors("v", v), {}};
   (transposed ? form.u : form.w) = call.x();
   (transposed ? form.w : form.u) = call.input("grad_y", grad_y, output_role(transposed));
@@ -56,28 +49,25 @@ void krylov_multiply_backward(const Stream& stream, bool transposed, const Input
                   .bands = call.outputs(kGradientsInA, gradients.a, form.a)};
   (transposed ? out.u : out.w) =
       call.output("gradients.input", gradients.input, input_role(transposed));
-  differentiate(call.space(), out, form);
-  call.finish();
+  call.execute(stream, [&](const Workspace& space) { differentiate(space, out, form); });
 }
 
 void ldr_multiply(const Stream& stream, const LdrMatrix<void>& matrix, const Input& x,
                   const Output& y, const Input* bias) {
-  const Composite composite([&](const Stream& on) { ldr_multiply(on, matrix, x, y, bias); });
-  Call call(stream, "x", x, Role::rows);
+  Call call(stream.device(), "x", x, Role::rows);
   const Matrix factors = checked(call, matrix);
   const MaybeArray addend = call.input("bias", bias, Role::line);
-  const Array result = call.last_output("y", y, Role::rows);
-
-  const Array product = multiply(call.space(), factors, call.x());
-  assign(call.space(), result,
-         {.a = matrix.reversed ? product.flipped(kPosition) : product, .addend = addend});
+  const Array result = call.output("y", y, Role::rows);
+  call.execute(stream, [&](const Workspace& space) {
+    const Array product = multiply(space, factors, call.x());
+    assign(space, result,
+           {.a = matrix.reversed ? product.flipped(kPosition) : product, .addend = addend});
+  });
 }
 
 void ldr_multiply_backward(const Stream& stream, const Input& grad_y, const LdrMatrix<void>& matrix,
                            const Input& x, const LdrGradients<void>& gradients) {
-  const Composite composite(
-      [&](const Stream& on) { ldr_multiply_backward(on, grad_y, matrix, x, gradients); });
-  Call call(stream, "x", x, Role::rows);
+  Call call(stream.device(), "x", x, Role::rows);
   const Matrix factors = checked(call, matrix);
   const Array incoming = call.input("grad_y", grad_y, Role::rows);
   const MaybeArray of_bias = call.output("gradients.bias", gradients.bias, Role::line);
@@ -86,11 +76,11 @@ void ldr_multiply_backward(const Stream& stream, const Input& grad_y, const LdrM
                             .h = call.output("gradients.h", gradients.h, Role::vectors),
                             .a = call.outputs(kGradientsInA, gradients.a, factors.a),
                             .b = call.outputs(kGradientsInB, gradients.b, factors.b)};
-
-  if (of_bias) assign(call.space(), *of_bias, {incoming});
-  multiply_backward(call.space(), out, factors, call.x(),
-                    matrix.reversed ? incoming.flipped(kPosition) : incoming);
-  call.finish();
+  call.execute(stream, [&](const Workspace& space) {
+    if (of_bias) assign(space, *of_bias, {incoming});
+    multiply_backward(space, out, factors, call.x(),
+                      matrix.reversed ? incoming.flipped(kPosition) : incoming);
+  });
 }
 
 }  // namespace structjit::detail

@@ -41,8 +41,8 @@ std::int64_t batch_stride(const Argument& tensor, int axes) {
 
 }  // namespace
 
-Call::Call(const Stream& stream, std::string_view name, const Input& x, Role role)
-    : device_(stream.device()), dtype_(x.dtype()), space_(stream, x.dtype()) {
+Call::Call(Device device, std::string_view name, const Input& x, Role role)
+    : device_(device), dtype_(x.dtype()) {
   Argument tensor(name, &x);
   check_view(tensor, device_);
   if (dtype_ != DType::f32 && dtype_ != DType::f64)
@@ -96,14 +96,12 @@ Operator Call::displacement(const BandNames& names, const Displacement<void>& a)
   return result;
 }
 
-Array Call::last_output(std::string_view name, const Output& view, Role role) {
+Array Call::output(std::string_view name, const Output& view, Role role) {
   return admit({name, &view}, role);
 }
 
 MaybeArray Call::output(std::string_view name, const std::optional<Output>& view, Role role) {
-  if (!view) return {};
-  const Array target = last_output(name, *view, role);
-  return copies_.emplace_back(target, space_.array(target.shape)).second;
+  return view ? MaybeArray(output(name, *view, role)) : std::nullopt;
 }
 
 BandArrays Call::outputs(const BandNames& names, const Bands<void>& views, const Operator& of) {
@@ -116,10 +114,6 @@ BandArrays Call::outputs(const BandNames& names, const Bands<void>& views, const
     result[band] = output(names[band], view, kBandRoles[band]);
   }
   return result;
-}
-
-void Call::finish() {
-  for (const auto& [target, result] : copies_) assign(space_, target, {result});
 }
 
 Array Call::admit(Argument tensor, Role role) {

@@ -6,6 +6,7 @@
 #include <structjit/ldr.hpp>
 
 #include "core/tensor_checks.hpp"
+#include "runtime/engine/engine.hpp"
 #include "runtime/ops/ldr/krylov.hpp"
 
 namespace structjit::ops::ldr {
@@ -26,15 +27,11 @@ enum class Role {
 using BandNames = std::array<std::string_view, kBands>;
 
 /// Checks a call's tensors one by one, and gives them as Arrays. Inputs come first.
-///
-/// A call works in scratch memory, and its outputs are written only by `finish`, which needs no
-/// more memory and only one kernel. So a call that fails has written nothing.
 class Call {
  public:
   /// `x` sets the type, the batch and n.
-  Call(const Stream& stream, std::string_view name, const Input& x, Role role);
+  Call(Device device, std::string_view name, const Input& x, Role role);
 
-  [[nodiscard]] Workspace& space() { return space_; }
   [[nodiscard]] const Array& x() const { return x_; }
 
   /// The first of these sets r, if `x` has not.
@@ -44,13 +41,15 @@ class Call {
   Array indices(std::string_view name, const TensorView<const std::int32_t>& view);
   Operator displacement(const BandNames& names, const Displacement<void>& a);
 
-  /// An output that the caller writes itself, by one `assign` without a sum, as its last step.
-  Array last_output(std::string_view name, const Output& view, Role role);
-
-  /// Each returns scratch memory, which `finish` copies to the output.
+  Array output(std::string_view name, const Output& view, Role role);
   MaybeArray output(std::string_view name, const std::optional<Output>& view, Role role);
   BandArrays outputs(const BandNames& names, const Bands<void>& views, const Operator& of);
-  void finish();
+
+  /// Serves the call, whose `steps` take a Workspace.
+  template <class Steps>
+  void execute(const Stream& stream, const Steps& steps) const {
+    structjit::execute(stream, [&](Launcher& launcher) { steps(Workspace{launcher, dtype_}); });
+  }
 
  private:
   Array admit(Argument tensor, Role role);
@@ -58,13 +57,11 @@ class Call {
 
   Device device_;
   DType dtype_;
-  Workspace space_;
   Dims batch_;
   std::int64_t size_ = 0;
   std::optional<std::int64_t> rank_;
   std::vector<Argument> tensors_;
   std::optional<Input> indices_;
-  std::vector<std::pair<Array, Array>> copies_;
   Array x_{};
 };
 

@@ -3,10 +3,9 @@
 // that crosses the middle of a range it is a factor for j times one for i, so all such terms make
 // one convolution. The others lie within a half, which is treated likewise.
 
-#include <structjit/scan.hpp>
-
 #include "core/arithmetic.hpp"
 #include "runtime/ops/ldr/krylov.hpp"
+#include "runtime/ops/scan/call.hpp"
 
 namespace structjit::ops::ldr {
 namespace {
@@ -17,7 +16,10 @@ constexpr std::int64_t kShortestRange = kernels::ldr::WalkArguments::kMostSteps;
 /// Up to this length, one table takes a GPU less time than the many launches of the halvings.
 constexpr std::int64_t kLongestTableOnGpu = 512;
 
-constexpr detail::RecurrenceMode kAlongPositions{false, -1, false};
+void scan_positions(Launcher& launcher, const scan::Tensors& tensors, bool backward) {
+  const scan::Call call = scan::describe(tensors, {backward, false, false, kPosition});
+  launcher.run(scan::kLinearRecurrence.erase(call.problem), &call.arguments);
+}
 
 /// The ranges of one length that have something in their right half. Both halves are numbered from
 /// the middle outward.
@@ -42,7 +44,7 @@ class Level {
 /// does their gradient, since dividing one by another would fail at a zero.
 class Weights {
  public:
-  Weights(Workspace& space, const Level& level, const Array& subdiag)
+  Weights(const Workspace& space, const Level& level, const Array& subdiag)
       : space_(space),
         level_(level),
         factors_(space.array(level.left(subdiag).shape_with(kBatch, 2))),
@@ -51,8 +53,11 @@ class Weights {
     fill(space, right_of(factors_).positions(0, 1), 1);
     assign(space, after_first(right_of(factors_)), {before_last(level.right(subdiag))});
     const TensorView<const void> initial = one();
-    detail::linear_recurrence(space.stream(), kAlongPositions, view(products_), view(factors_),
-                              view(products_), &initial, nullptr);
+    const TensorView<void> factors = view(factors_);
+    const TensorView<void> products = view(products_);
+    scan_positions(space.launcher,
+                   {{"x", &products}, {"c", &factors}, {"y", &products}, {"initial", &initial}, {}},
+                   /*backward=*/false);
   }
 
   [[nodiscard]] Array left() const { return left_of(products_); }
@@ -67,9 +72,18 @@ class Weights {
     const TensorView<const void> initial = one();
     const TensorView<const void> products = view(products_);
     const TensorView<void> result = view(by_factors);
-    detail::linear_recurrence_backward(space_.stream(), kAlongPositions, view(by_products),
-                                       view(factors_), &products, view(by_products), &result,
-                                       &initial, nullptr, nullptr);
+    const TensorView<void> factors = view(factors_);
+    const TensorView<void> incoming = view(by_products);
+    scan_positions(space_.launcher,
+                   {.input = {"grad_y", &incoming},
+                    .c = {"c", &factors},
+                    .output = {"grad_x", &incoming},
+                    .entering = {},
+                    .leaving = {},
+                    .y = {"y", &products},
+                    .initial = {"initial", &initial},
+                    .grad_c = {"grad_c", &result}},
+                   /*backward=*/true);
     accumulate(space_, level_.left(by_subdiag), left_of(by_factors));
     accumulate(space_, before_last(level_.right(by_subdiag)), after_first(right_of(by_factors)));
   }
@@ -81,23 +95,23 @@ class Weights {
   static Array before_last(const Array& half) { return half.positions(0, half.length() - 1); }
 
   [[nodiscard]] TensorView<void> view(const Array& array) const {
-    return array.view(space_.stream().device());
+    return array.view(space_.launcher.device());
   }
   /// The right half's first factor, which also starts every scan.
   [[nodiscard]] TensorView<const void> one() const {
-    return {space_.stream().device(), factors_.dtype, right_of(factors_).data, {}, {}};
+    return {space_.launcher.device(), factors_.dtype, right_of(factors_).data, {}, {}};
   }
 
-  Workspace& space_;
+  const Workspace& space_;
   Level level_;
   Array factors_;
   Array products_;
 };
 
 /// Adds the terms that cross a middle. All the tensors but w are padded to whole ranges.
-void add_level(Workspace& space, const Derivatives& sums, const KrylovForm& form,
+void add_level(const Workspace& space, const Derivatives& sums, const KrylovForm& form,
                const Level& level) {
-  const Workspace::Scope scope(space);
+  const Launcher::Scope scope(space.launcher);
   const Weights weights(space, level, *form.a.bands[kSubdiag]);
   const MaybeArray& by_subdiag = sums.bands[kSubdiag];
   const auto crossing_lags = [&](const MaybeArray& w) -> MaybeArray {
@@ -121,8 +135,8 @@ void add_level(Workspace& space, const Derivatives& sums, const KrylovForm& form
 }
 
 /// Writes the terms that stay within the shortest ranges: those of a subdiagonal that is cut there.
-void start_sums(Workspace& space, const Derivatives& out, const KrylovForm& form) {
-  const Workspace::Scope scope(space);
+void start_sums(const Workspace& space, const Derivatives& out, const KrylovForm& form) {
+  const Launcher::Scope scope(space.launcher);
   const std::int64_t n = form.v.length();
   const auto cut = [&](const Array& subdiag) {
     const Array ranges = subdiag.parts(subdiag.length() / kShortestRange, kShortestRange);
@@ -148,7 +162,7 @@ bool is_halved(const Workspace& space, std::int64_t n) {
   return n > (space.is_on_gpu() ? kLongestTableOnGpu : kShortestRange);
 }
 
-void by_halving(Workspace& space, const Derivatives& out, const KrylovForm& form) {
+void by_halving(const Workspace& space, const Derivatives& out, const KrylovForm& form) {
   const std::int64_t n = form.v.length();
   if (!is_halved(space, n)) {
     by_table(space, out, form);

@@ -8,7 +8,7 @@ namespace structjit::ops::ldr {
 namespace {
 
 /// A^k moves v[j] to position j + k. Past the end, that meets u again, times the corner.
-void by_convolution(Workspace& space, const Derivatives& out, const KrylovForm& form) {
+void by_convolution(const Workspace& space, const Derivatives& out, const KrylovForm& form) {
   const std::int64_t n = form.v.length();
   const std::int64_t points = ceil_power_of_two(2 * n);
   const double corner = *form.a.shift;
@@ -38,7 +38,7 @@ void by_convolution(Workspace& space, const Derivatives& out, const KrylovForm& 
 }
 
 /// For a diagonal alone, whose table of powers serves all the vectors.
-void by_powers(Workspace& space, const Derivatives& out, const KrylovForm& form) {
+void by_powers(const Workspace& space, const Derivatives& out, const KrylovForm& form) {
   const std::int64_t n = form.v.length();
   const Array powers = space.array({n, 1, 1, n});
   const MaybeArray slopes = out.bands[kDiag] ? space.like(powers) : std::nullopt;
@@ -69,7 +69,7 @@ bool Operator::has_only(Band band) const {
   return bands[band] && std::ranges::count_if(bands, &MaybeArray::has_value) == 1;
 }
 
-void differentiate(Workspace& space, const Derivatives& out, const KrylovForm& form) {
+void differentiate(const Workspace& space, const Derivatives& out, const KrylovForm& form) {
   const auto each_output = [&](const auto& visit) {
     for (const MaybeArray& array : {out.u, out.v, out.w})
       if (array) visit(*array);
@@ -80,7 +80,7 @@ void differentiate(Workspace& space, const Derivatives& out, const KrylovForm& f
   each_output([&](const Array& array) { wanted += array.elements(); });
   if (wanted == 0) return;
 
-  const Workspace::Scope scope(space);
+  const Launcher::Scope scope(space.launcher);
   if (form.v.elements() == 0 || (form.u ? *form.u : *form.w).elements() == 0) {
     each_output([&](const Array& array) { fill(space, array, 0); });
   } else if (form.a.shift) {

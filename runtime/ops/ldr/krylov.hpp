@@ -40,17 +40,17 @@ struct Derivatives {
 };
 
 /// Takes the method that suits the operator. There are n lags.
-void differentiate(Workspace& space, const Derivatives& out, const KrylovForm& form);
+void differentiate(const Workspace& space, const Derivatives& out, const KrylovForm& form);
 
 // The methods, for tensors that are not empty.
 
 /// For any bands, and any number of lags. It makes a table of every A^k v[i].
-void by_table(Workspace& space, const Derivatives& out, const KrylovForm& form);
+void by_table(const Workspace& space, const Derivatives& out, const KrylovForm& form);
 
 /// Whether a subdiagonal of a matrix of this size is halved, or takes one table.
 bool is_halved(const Workspace& space, std::int64_t n);
 
 /// For a subdiagonal alone.
-void by_halving(Workspace& space, const Derivatives& out, const KrylovForm& form);
+void by_halving(const Workspace& space, const Derivatives& out, const KrylovForm& form);
 
 }  // namespace structjit::ops::ldr

@@ -2,19 +2,17 @@
 
 #include <algorithm>
 
-#include "runtime/engine/engine.hpp"
-
 namespace structjit::ops::ldr {
 namespace {
 
 bool any(const BandArrays& bands) { return std::ranges::any_of(bands, &MaybeArray::has_value); }
 
 /// Room for what lies between the two factors.
-Array middle(Workspace& space, const Matrix& matrix, const Array& x) {
+Array middle(const Workspace& space, const Matrix& matrix, const Array& x) {
   return space.array(x.shape_with(kRank, matrix.g.shape[kRank]));
 }
 
-Array first_product(Workspace& space, const Matrix& matrix, const Array& x) {
+Array first_product(const Workspace& space, const Matrix& matrix, const Array& x) {
   const Array w = middle(space, matrix, x);
   differentiate(space, Derivatives{.w = w}, {matrix.b, x, matrix.h, {}});
   return w;
@@ -23,7 +21,7 @@ Array first_product(Workspace& space, const Matrix& matrix, const Array& x) {
 /// (c A, B / c) gives the same matrix as (A, B). An FFT's error is relative to its largest term, so
 /// c must keep one subdiagonal's products from growing while the other's shrink. Returns c and 1 /
 /// c.
-MaybeArray balance(Workspace& space, Matrix& matrix) {
+MaybeArray balance(const Workspace& space, Matrix& matrix) {
   MaybeArray& a = matrix.a.bands[kSubdiag];
   MaybeArray& b = matrix.b.bands[kSubdiag];
   if (!matrix.a.has_only(kSubdiag) || !matrix.b.has_only(kSubdiag)) return {};
@@ -38,16 +36,16 @@ MaybeArray balance(Workspace& space, Matrix& matrix) {
   return factors;
 }
 
-Array by_factors(Workspace& space, Matrix matrix, const Array& x) {
+Array by_factors(const Workspace& space, Matrix matrix, const Array& x) {
   const Array y = space.array(x.shape);
-  const Workspace::Scope scope(space);
+  const Launcher::Scope scope(space.launcher);
   balance(space, matrix);
   differentiate(space, Derivatives{.u = y},
                 {matrix.a, {}, matrix.g, first_product(space, matrix, x)});
   return y;
 }
 
-void by_factors_backward(Workspace& space, const MatrixGradients& out, Matrix matrix,
+void by_factors_backward(const Workspace& space, const MatrixGradients& out, Matrix matrix,
                          const Array& x, const Array& grad_y) {
   const MaybeArray factors = balance(space, matrix);
   KrylovForm form{matrix.a, grad_y, matrix.g, {}};
@@ -63,7 +61,7 @@ void by_factors_backward(Workspace& space, const MatrixGradients& out, Matrix ma
   }
 }
 
-Array identity(Workspace& space, std::int64_t n) {
+Array identity(const Workspace& space, std::int64_t n) {
   const Array matrix = evaluate(space, {n, 1, 1, n}, {.scale = 0});
   fill(space, {matrix.data, matrix.dtype, {1, 1, 1, n}, {0, 0, 0, n + 1}}, 1);
   return matrix;
@@ -83,12 +81,12 @@ bool goes_dense(const Workspace& space, const Matrix& matrix, const Array& x) {
   constexpr std::int64_t kFewTermsOnGpu = 1 << 17;
   if (x.elements() == 0 || x.length() > (space.is_on_gpu() ? 512 : 256)) return false;
   // A bundle that was recorded with one batch must serve any other.
-  make_ready(space.stream(), kSteps.erase({x.dtype, Step::matmul}));
+  space.launcher.require(kSteps.erase({x.dtype, Step::matmul}));
   if (space.is_on_gpu() && x.elements() * matrix.g.shape[kRank] < kFewTermsOnGpu) return false;
   return x.shape[kBatch] >= break_even_rows(space, matrix, x.length());
 }
 
-Array times(Workspace& space, const Array& a, const Array& b) {
+Array times(const Workspace& space, const Array& a, const Array& b) {
   const Array product = space.array(a.shape_with(kPosition, b.length()));
   matmul(space, product, a, b);
   return product;
@@ -96,12 +94,12 @@ Array times(Workspace& space, const Array& a, const Array& b) {
 
 }  // namespace
 
-Array multiply(Workspace& space, const Matrix& matrix, const Array& x) {
+Array multiply(const Workspace& space, const Matrix& matrix, const Array& x) {
   if (!goes_dense(space, matrix, x)) return by_factors(space, matrix, x);
   return times(space, x, by_factors(space, matrix, identity(space, x.length())));
 }
 
-void multiply_backward(Workspace& space, const MatrixGradients& out, const Matrix& matrix,
+void multiply_backward(const Workspace& space, const MatrixGradients& out, const Matrix& matrix,
                        const Array& x, const Array& grad_y) {
   if (!goes_dense(space, matrix, x)) {
     by_factors_backward(space, out, matrix, x, grad_y);

@@ -22,9 +22,9 @@ struct MatrixGradients {
 };
 
 /// Returns scratch memory.
-Array multiply(Workspace& space, const Matrix& matrix, const Array& x);
+Array multiply(const Workspace& space, const Matrix& matrix, const Array& x);
 
-void multiply_backward(Workspace& space, const MatrixGradients& out, const Matrix& matrix,
+void multiply_backward(const Workspace& space, const MatrixGradients& out, const Matrix& matrix,
                        const Array& x, const Array& grad_y);
 
 }  // namespace structjit::ops::ldr

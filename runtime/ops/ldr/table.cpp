@@ -17,7 +17,7 @@ std::array<BandPlace, kBands> band_places(std::int64_t n) {
   return {{{0, 1, 0, n - 1}, {1, 0, 0, n}, {2, 0, 1, n - 1}, {0, 0, n - 1, 1}, {2, n - 1, 0, 1}}};
 }
 
-Array cyclic_bands(Workspace& space, const BandArrays& bands, std::int64_t n) {
+Array cyclic_bands(const Workspace& space, const BandArrays& bands, std::int64_t n) {
   const Array cyclic = evaluate(space, {3, 1, 1, n}, {.scale = 0});
   for (std::size_t band = 0; const BandPlace& place : band_places(n)) {
     if (const MaybeArray& given = bands[band++]) {
@@ -29,7 +29,7 @@ Array cyclic_bands(Workspace& space, const BandArrays& bands, std::int64_t n) {
 }
 
 /// states[0] = start, and states[k] = A states[k - 1] + sources[k].
-void walk(Workspace& space, const Array& states, const Array& bands, bool transposed,
+void walk(const Workspace& space, const Array& states, const Array& bands, bool transposed,
           const Array& start, const MaybeArray& sources) {
   using kernels::ldr::WalkArguments;
   assign(space, states.slice(kBatch, 0, 1), {start});
@@ -51,9 +51,10 @@ void walk(Workspace& space, const Array& states, const Array& bands, bool transp
 }
 
 /// The derivative by each vector of the table, counting what it does for the later ones too.
-Array walk_back(Workspace& space, const KrylovForm& form, const Array& bands, const Shape& shape) {
+Array walk_back(const Workspace& space, const KrylovForm& form, const Array& bands,
+                const Shape& shape) {
   const Array totals = space.array(shape);
-  const Workspace::Scope scope(space);
+  const Launcher::Scope scope(space.launcher);
   const Array direct = space.array(shape);
   matmul(space, direct, form.w->transposed(), *form.u);
   const Array last_first = direct.flipped(kBatch);
@@ -63,8 +64,8 @@ Array walk_back(Workspace& space, const KrylovForm& form, const Array& bands, co
 
 }  // namespace
 
-void by_table(Workspace& space, const Derivatives& out, const KrylovForm& form) {
-  const Workspace::Scope scope(space);
+void by_table(const Workspace& space, const Derivatives& out, const KrylovForm& form) {
+  const Launcher::Scope scope(space.launcher);
   const std::int64_t n = form.v.length();
   const std::int64_t lags = (form.w ? *form.w : *out.w).length();
   const Array bands = cyclic_bands(space, form.a.bands, n);

@@ -14,7 +14,9 @@ RecurrenceProblem with_walking_counts(RecurrenceProblem problem) {
 // Each step gives up more speed: first the counts, then the alignment, and last the layout and the
 // kind of coefficients, both of which change when an extent happens to be 1.
 Problem fallback(const Problem& bucket) {
-  const auto erase = [](const RecurrenceProblem& typed) { return kLinearRecurrence.erase(typed); };
+  const auto erase = [](const RecurrenceProblem& typed) -> Problem {
+    return kLinearRecurrence.erase(typed);
+  };
   RecurrenceProblem own = decltype(kLinearRecurrence)::restore(bucket);
   if (erase(with_walking_counts(own)) != bucket) return erase(with_walking_counts(own));
   if (!own.unaligned || !own.nested) {

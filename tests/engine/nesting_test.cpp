@@ -11,7 +11,7 @@ namespace {
 using Call = std::function<void(const Stream&)>;
 
 /// Calls that several Problems serve.
-std::map<std::string, Call> composite_calls(const Stream& stream) {
+std::map<std::string, Call> nested_calls(const Stream& stream) {
   const auto tensor = [&](const Dims& shape) {
     const auto size = static_cast<std::size_t>(shape[0] * shape[1]);
     return std::make_shared<Buffer<float>>(stream, shape, std::vector<float>(size, 1));
@@ -41,7 +41,7 @@ std::string log_of(const Stream& stream, const Call& call) {
 class CountingAllocator final : public Allocator {
  public:
   void* allocate(std::size_t bytes, const Stream& stream) override {
-    total_bytes += bytes;
+    requests.push_back(bytes);
     const auto floats = static_cast<std::int64_t>(bytes / sizeof(float) + 1);
     return buffers_.emplace_back(stream.device(), Dims{floats}).data();
   }
@@ -50,7 +50,7 @@ class CountingAllocator final : public Allocator {
     stream.synchronize();
   }
 
-  std::size_t total_bytes = 0;
+  std::vector<std::size_t> requests;
 
  private:
   std::vector<Buffer<float>> buffers_;
@@ -58,8 +58,8 @@ class CountingAllocator final : public Allocator {
 
 }  // namespace
 
-DEVICE_TEST("composite: all of a call's kernels are compiled before its first Problem is served") {
-  for (const auto& [name, call] : composite_calls(stream)) {
+DEVICE_TEST("nesting: all of a call's kernels are compiled before its first Problem is served") {
+  for (const auto& [name, call] : nested_calls(stream)) {
     CAPTURE(name);
     const TemporaryFolder cache;
     const std::string text = log_of(stream.with_settings(cache.fresh_settings()), call);
@@ -69,19 +69,16 @@ DEVICE_TEST("composite: all of a call's kernels are compiled before its first Pr
   }
 }
 
-DEVICE_TEST(
-    "composite: a first call takes no more scratch, and reports no more, than a later one") {
+DEVICE_TEST("nesting: a call's Problems share one piece of scratch, which prepare announces") {
   const TemporaryFolder cache;
-  for (const auto& [name, call] : composite_calls(stream)) {
+  for (const auto& [name, call] : nested_calls(stream)) {
     CAPTURE(name);
-    const Stream fresh = stream.with_settings(cache.fresh_settings());
-    const auto usage = [&, &call = call] {
-      const auto allocator = std::make_shared<CountingAllocator>();
-      const std::size_t problems = prepare(fresh.with_allocator(allocator), call).size();
-      return std::pair(problems, allocator->total_bytes);
-    };
-    const auto first = usage();
-    CHECK(first.first > 1);
-    CHECK(first == usage());
+    const auto allocator = std::make_shared<CountingAllocator>();
+    const Stream fresh = stream.with_settings(cache.fresh_settings()).with_allocator(allocator);
+    const std::vector<CallInfo> problems = prepare(fresh, call);
+    REQUIRE(problems.size() > 1);
+    CHECK(allocator->requests.empty());
+    call(fresh);
+    CHECK(allocator->requests == std::vector{problems[0].scratch_bytes});
   }
 }

@@ -1,0 +1,96 @@
+// An operation that is registered while the program runs.
+
+#include "core/shared_library.hpp"
+#include "runtime/engine/compilation.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/engine/stream_state.hpp"
+#include "tests/support/affine.hpp"
+#include "tests/support/testing.hpp"
+
+using namespace structjit;
+using namespace structjit::testing;
+
+namespace {
+
+void check_sums(const Stream& stream, std::int64_t length) {
+  const Buffer<float> x(stream, {length}, std::vector<float>(length, 1));
+  Buffer<float> y(stream, {length}, std::vector<float>(length, -1));
+  const affine::Arguments arguments{x.data(), y.data(), length};
+  execute(stream, kAffine.erase({true, length}), &arguments);
+  std::vector<float> expected(length);
+  for (float sum = 0; float& value : expected) value = sum += 3;
+  CHECK((y.download(stream) == expected));
+}
+
+/// More fields than any of the library's operations.
+struct Wide final : Operation {
+  explicit Wide(std::string_view own_name) : name_(own_name) {
+    for (int i = 0; i < 40; ++i) names_.push_back(concat("field", i));
+    for (const std::string& field : names_) fields_.push_back({field, Field::Kind::count});
+  }
+
+  [[nodiscard]] std::string_view name() const override { return name_; }
+  [[nodiscard]] std::span<const Field> fields() const override { return fields_; }
+  [[nodiscard]] std::vector<Config> candidates(const Problem& /*bucket*/,
+                                               const Target& /*target*/) const override {
+    return {};
+  }
+  [[nodiscard]] std::unique_ptr<const Plan> plan(const Problem& /*bucket*/,
+                                                 const Config& /*config*/,
+                                                 const Target& /*target*/) const override {
+    return {};
+  }
+  [[nodiscard]] double bytes_moved(const Problem& /*problem*/) const override { return 0; }
+  [[nodiscard]] std::shared_ptr<const void> set_up(const Problem& /*problem*/,
+                                                   Trial& /*trial*/) const override {
+    return {};
+  }
+
+ private:
+  std::string_view name_;
+  std::vector<std::string> names_;
+  std::vector<Field> fields_;
+};
+
+}  // namespace
+
+DEVICE_TEST("registry: an outside operation is recorded with its child, tuned and preseeded") {
+  register_operation(kAffine);
+  const TemporaryFolder folder;
+  const std::string workload = folder.path() / "workload.json";
+  const std::string records = folder.path() / "records.json";
+  const std::string bundle = folder.path() / "bundle";
+  Settings recording = folder.fresh_settings();
+  recording.record_file = workload;
+  check_sums(stream.with_settings(recording), 5000);
+
+  const auto tuned = tune_workload(
+      stream.device(), workload,
+      {.output = records, .again = true, .tool = own_folder() / "structjit_planted_worker"});
+  REQUIRE(tuned.size() == 2);
+  CHECK(tuned[0].config.starts_with("map block="));
+  for (const TuneResult& result : tuned) CHECK(result.faults.empty());
+
+  const Target& device = backend_of(stream.device()).target();
+  CHECK(preseed(workload, bundle, {{named_targets_for(device).at(0).architecture}, {records}})
+            .records_used == 2);
+  const TemporaryFolder empty_cache;
+  Settings deployed = empty_cache.fresh_settings();
+  deployed.jit = false;
+  deployed.bundles = {bundle};
+  for (const std::int64_t length : {5000, 77}) check_sums(stream.with_settings(deployed), length);
+}
+
+TEST_CASE("registry: a name must be new, and in lower case") {
+  check_error(ErrorCode::invalid_argument, {"another operation is named fft"},
+              [] { register_operation(Wide("fft")); });
+  check_error(ErrorCode::invalid_argument, {"lower case", "Wide"},
+              [] { register_operation(Wide("Wide")); });
+}
+
+TEST_CASE("problems: an operation may have any number of fields") {
+  const Wide wide("wide");
+  const std::array<const Operation*, 1> known{&wide};
+  const Problem problem = problem_from_json(R"({"op": "wide", "field39": 5})", known);
+  CHECK(to_minimal_json(bucket_of(problem)) == R"({"op":"wide","field39":8})");
+}
