@@ -5,8 +5,9 @@ from typing import Any
 
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
-from structjit._operation import Gradient, Operation
+from structjit._operation import Operation
 from structjit._promotion import of_one_kind
+from structjit._schema import Gradient
 
 
 def butterfly_multiply(

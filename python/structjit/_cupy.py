@@ -11,7 +11,7 @@ from cupy.cuda.runtime import getDevice
 from structjit import _native
 from structjit._arrays import Array, Framework, borrow_stream, wrong_element_type, wrong_kind
 from structjit._numpy import DTYPES
-from structjit._operation import SHORTCUTS, Operation
+from structjit._schema import SHORTCUTS, Schema
 
 _native.add_reader(ndarray, None)
 
@@ -80,7 +80,7 @@ class CuPy(Framework):
 CUPY = CuPy()
 
 
-def call(operation: Operation, arguments: tuple[Any, ...]) -> Any:
+def call(operation: Schema, arguments: tuple[Any, ...]) -> Any:
     first = arguments[0]
     # CuPy allocates on the current device.
     if first.data.device_id != getDevice():

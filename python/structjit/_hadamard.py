@@ -4,8 +4,9 @@ from typing import Any
 
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
-from structjit._operation import Gradient, Operation
+from structjit._operation import Operation
 from structjit._promotion import number
+from structjit._schema import Gradient
 
 
 def hadamard_transform(x: ArrayT, normalize: bool = False, *, scale: float = 1.0) -> ArrayT:

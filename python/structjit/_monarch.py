@@ -9,9 +9,10 @@ import numpy as np
 
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
-from structjit._operation import Gradient, Operation, autocast_down
+from structjit._operation import Operation
 from structjit._places import move, on_host, place_of
 from structjit._promotion import of_one_kind
+from structjit._schema import Gradient, autocast_down
 
 
 class MonarchFactors(NamedTuple):

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import structjit
 from samples import SAMPLES
-from structjit._operation import OPERATIONS
+from structjit._schema import OPERATIONS
 from support import assert_accurate, run_code
 
 

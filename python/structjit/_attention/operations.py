@@ -6,7 +6,8 @@ from typing import Any
 
 from structjit import _native
 from structjit._arrays import Array, Framework
-from structjit._operation import Gradient, Operation, autocast_down
+from structjit._operation import Operation
+from structjit._schema import Gradient, autocast_down
 
 # What both passes take. `layout` is that of the mask, whose blocks are in `lists`.
 _INPUTS = (

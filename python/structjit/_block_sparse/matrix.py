@@ -3,18 +3,23 @@
 import math
 import operator
 import os
+import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structjit._arrays import Array, ArrayT
 from structjit._block_sparse import interop
-from structjit._block_sparse.pattern import Coordinates, Pattern, make_pattern
+from structjit._block_sparse.operations import SPMM
+from structjit._block_sparse.pattern import Pattern, make_pattern
 from structjit._block_sparse.values import TILE_TYPES, flat, from_bytes, readable, tile_type
 from structjit._native import HostMatrix, SparseGoal, SparseReport
 from structjit._places import HOST, Place, choose_place, move, place_of, type_name
+
+if TYPE_CHECKING:
+    from structjit._block_sparse.coordinates import Coordinates
 
 Tile: TypeAlias = int | Literal["auto"]
 Order: TypeAlias = Literal["row_major", "morton"]
@@ -43,7 +48,7 @@ class BlockSparse:
     __array_ufunc__ = None
 
     def __init__(
-        self, pattern: Pattern | Coordinates, values: Array, schedule: Array | None = None
+        self, pattern: "Pattern | Coordinates", values: Array, schedule: Array | None = None
     ) -> None:
         self._pattern = pattern
         self._values = values
@@ -229,9 +234,7 @@ class BlockSparse:
 
     def __matmul__(self, b: ArrayT) -> ArrayT:
         """`spmm`, with its defaults."""
-        from structjit._block_sparse.products import spmm
-
-        return spmm(self, b)
+        return self._multiply(b, None, False, "none", "auto", None)
 
     def __repr__(self) -> str:
         return (
@@ -241,6 +244,25 @@ class BlockSparse:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockSparse, (self._pattern, self._values)
+
+    def _multiply(self, b: ArrayT, bias: Array | None, *options: object) -> ArrayT:
+        result: ArrayT
+        try:
+            pattern = self._pattern.operands(self._schedule)
+            result = SPMM.call(b, self._values, bias, *pattern, *options)
+        except (TypeError, ValueError):
+            # Looking only now for a matrix that is elsewhere keeps that out of other calls' time.
+            if place_of(self._values) == (place := place_of(b, "b")):
+                raise
+            if self.device != str(place):
+                warnings.warn(
+                    f"the sparse matrix is on {self.device}, so every call copies it to {place};"
+                    f" move it once with .to({str(place)!r})",
+                    stacklevel=3,
+                )
+            pattern = self._pattern.operands(self._schedule_for(b))
+            result = SPMM.call(b, move(self._values, place), bias, *pattern, *options)
+        return result
 
     def _schedule_for(self, array: Array) -> Array | None:
         if self._schedule is not None and place_of(array) == place_of(self._schedule):
@@ -266,7 +288,7 @@ class BlockSparse:
         return HostMatrix.from_tiles(self._pattern.current().native, flat(self._values, "values"))
 
 
-def _check_values(pattern: Pattern | Coordinates, values: Array) -> None:
+def _check_values(pattern: "Pattern | Coordinates", values: Array) -> None:
     place_of(values, "values")
     if tuple(values.shape) != pattern.values_shape:
         raise ValueError(

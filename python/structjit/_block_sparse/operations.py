@@ -5,7 +5,8 @@ from typing import Any
 
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
-from structjit._operation import Gradient, Operation, autocast_down
+from structjit._operation import Operation
+from structjit._schema import Gradient, autocast_down
 
 # A schedule and its summary, or else a layer's buffers and the first four numbers of a summary.
 _PATTERN = (

@@ -46,30 +46,6 @@ class Pattern:
         return self._schedules[place]
 
 
-class Coordinates:
-    """A layer's pattern: whatever its buffers hold when a product runs."""
-
-    def __init__(self, extents: tuple[int, int, int, int], *tensors: Array) -> None:
-        """`extents` are the rows, columns, tile and tiles. `tensors` are as in `read_pattern`."""
-        self._extents, self._tensors = extents, tensors
-        self.shape, self.tile = extents[:2], extents[2]
-        self.values_shape = extents[3], self.tile, self.tile
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.current().__reduce__()
-
-    def current(self) -> Pattern:
-        from structjit._block_sparse.coordinates import read_pattern
-
-        return read_pattern(self._extents, *self._tensors)
-
-    def operands(self, schedule: None) -> tuple[Any, ...]:
-        return None, *self._tensors, self._extents
-
-    def schedule_for(self, array: Array) -> None:
-        """The operations find it themselves."""
-
-
 def make_pattern(
     shape: Sequence[int],
     tile: int,

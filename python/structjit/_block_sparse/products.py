@@ -1,12 +1,11 @@
 """The products of a block-sparse matrix."""
 
-import warnings
 from typing import Literal, TypeAlias
 
 from structjit._arrays import Array, ArrayT, wrong_kind
 from structjit._block_sparse.matrix import BlockSparse
-from structjit._block_sparse.operations import SAMPLED_PRODUCT, SPMM, activate
-from structjit._places import move, place_of
+from structjit._block_sparse.operations import SAMPLED_PRODUCT, activate
+from structjit._places import place_of
 
 Activation: TypeAlias = Literal["relu", "gelu", "silu", "tanh", "sigmoid"]
 Route: TypeAlias = Literal["auto", "tiles", "rows"]
@@ -55,16 +54,7 @@ def spmm(
         check_activation(activation)
         if _needs_gradient(b, a._values, bias):
             fused = None
-    options = bool(transpose), fused or "none", route, stream_k
-    result: ArrayT
-    try:
-        result = SPMM.call(b, a._values, bias, *a._pattern.operands(a._schedule), *options)
-    except (TypeError, ValueError):
-        # Looking for a matrix that is elsewhere only now keeps it out of every other call's time.
-        if place_of(a._values) == place_of(b, "b"):
-            raise
-        pattern = a._pattern.operands(a._schedule_for(b))
-        result = SPMM.call(b, _brought_to(b, a), bias, *pattern, *options)
+    result = a._multiply(b, bias, bool(transpose), fused or "none", route, stream_k)
     return result if activation is None or fused else activate(result, activation)
 
 
@@ -115,14 +105,3 @@ def _needs_gradient(b: Array, values: Array, bias: Array | None) -> bool:
 
     others = getattr(values, "requires_grad", False) or getattr(bias, "requires_grad", False)
     return torch.is_grad_enabled() and bool(b.requires_grad or others)
-
-
-def _brought_to(dense: Array, a: BlockSparse) -> Array:
-    place = place_of(dense)
-    if a.device != str(place):
-        warnings.warn(
-            f"the sparse matrix is on {a.device}, so every call copies it to {place};"
-            f" move it once with .to({str(place)!r})",
-            stacklevel=3,
-        )
-    return move(a.values, place)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import as_array, precise_type, with_extent
-from structjit._operation import Gradient, Operation
+from structjit._operation import Operation
+from structjit._schema import Gradient
 
 # In the library's order.
 _TAPS, _SPECTRUM, _CIRCULANT, _TRANSPOSED_CIRCULANT, _TOEPLITZ = range(5)

@@ -20,7 +20,8 @@ from structjit._fft.arguments import (
     promoted,
     with_extent,
 )
-from structjit._operation import Gradient, Operation
+from structjit._operation import Operation
+from structjit._schema import Gradient
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 

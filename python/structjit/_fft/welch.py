@@ -21,9 +21,10 @@ from structjit._fft.arguments import (
     with_extent,
 )
 from structjit._fft.windows import COSINE_WINDOWS, make_window
-from structjit._operation import Gradient, Operation
+from structjit._operation import Operation
 from structjit._places import namespace_of
 from structjit._promotion import number
+from structjit._schema import Gradient
 
 _USUAL_SEGMENT = 256
 _LONGEST = 2**24

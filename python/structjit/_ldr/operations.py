@@ -5,7 +5,8 @@ from typing import Any
 
 from structjit import _native
 from structjit._arrays import Array, Framework
-from structjit._operation import Gradient, Operation
+from structjit._operation import Operation
+from structjit._schema import Gradient
 
 #: The parts of an operator, in the order of the library's `Bands`. With none it is a shift.
 BANDS = ("subdiag", "diag", "superdiag", "top_right", "bottom_left")

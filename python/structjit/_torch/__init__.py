@@ -15,7 +15,7 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from structjit._operation import OPERATIONS, Operation
+from structjit._schema import OPERATIONS, Schema
 from structjit._torch.operators import Operator
 from structjit._torch.tensors import DTYPES, TORCH, check_storage
 
@@ -23,7 +23,7 @@ _OPERATORS = {operation.name: Operator(operation) for operation in OPERATIONS}
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
-def call(operation: Operation, arguments: tuple[Any, ...]) -> Any:
+def call(operation: Schema, arguments: tuple[Any, ...]) -> Any:
     """Runs an operation on tensors, by the shortest way that loses nothing."""
     # Transforms, modes and tracers expect to see every operator.
     if is_traced() or forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
@@ -65,12 +65,12 @@ def is_traced() -> bool:
     )
 
 
-def _dispatch(operation: Operation, arguments: tuple[Any, ...]) -> Any:
+def _dispatch(operation: Schema, arguments: tuple[Any, ...]) -> Any:
     """This takes many times as long as all the rest of a small call."""
     return getattr(torch.ops.structjit, operation.name)(*operation.admit(TORCH, arguments))
 
 
-def _autocast(operation: Operation, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def _autocast(operation: Schema, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     device_type = "cuda" if arguments[0].is_cuda else "cpu"
     if operation.autocast is None or not torch.is_autocast_enabled(device_type):
         return arguments

@@ -11,7 +11,7 @@ from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.autograd.function import _SingleLevelFunction
 
 from structjit._arrays import Framework
-from structjit._operation import Gradient, Operation
+from structjit._schema import Gradient, Schema
 from structjit._torch.tensors import FAKE_TORCH, TORCH
 
 _LIBRARY = torch.library.Library("structjit", "DEF")
@@ -26,7 +26,7 @@ class Operator:
     forward mode without a word, and its gradient fails under `torch.func`.
     """
 
-    def __init__(self, operation: Operation) -> None:
+    def __init__(self, operation: Schema) -> None:
         self._operation = operation
         name = operation.name
         gradient = operation.gradient or Gradient(_save_layouts, self._missing_gradients)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from structjit._block_sparse.coordinates import Coordinates
 from structjit._block_sparse.matrix import BlockSparse
-from structjit._block_sparse.pattern import Coordinates, Pattern, make_pattern
+from structjit._block_sparse.pattern import Pattern, make_pattern
 
 
 class TrainableTiles(nn.Module):
