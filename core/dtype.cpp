@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "core/text.hpp"
+
 namespace structjit {
 namespace {
 
@@ -44,6 +46,10 @@ bf16::bf16(float value) noexcept
           std::isnan(value) ? 0x7fc0 : round_off(std::bit_cast<std::uint32_t>(value), 16))) {}
 
 bf16::operator float() const noexcept { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+void refuse_type(DType dtype) {
+  fail(ErrorCode::invalid_type, "no element type has the number ", static_cast<int>(dtype));
+}
 
 Exact read_element(DType dtype, const void* data, std::int64_t index) {
   switch (dtype) {

@@ -10,40 +10,53 @@
 
 namespace structjit {
 
-/// The types of arithmetic, in the order of DType. These spellings are stored in files.
-inline constexpr std::array<std::string_view, 6> kDTypeNames{"f32",  "f64", "f16",
-                                                             "bf16", "c64", "c128"};
+struct TypeTraits {
+  std::string_view name;           ///< As files store it.
+  std::string_view template_name;  ///< As the kernel templates spell it. Empty for an index.
+  int bytes;
+  DType accumulator;  ///< What it is computed in.
+  DType real;         ///< The type of one part of an accumulator.
+  double tolerance;   ///< The relative error that a result may have against float64.
+};
 
-constexpr bool is_index(DType dtype) { return dtype == DType::i32 || dtype == DType::boolean; }
+/// In the order of DType.
+inline constexpr std::array<TypeTraits, 8> kTypeTraits{{
+    {"f32", "float", 4, DType::f32, DType::f32, 1e-5},
+    {"f64", "double", 8, DType::f64, DType::f64, 1e-12},
+    {"f16", "Half", 2, DType::f32, DType::f32, 2e-3},
+    {"bf16", "BFloat", 2, DType::f32, DType::f32, 1.5e-2},
+    {"c64", "Complex<float>", 8, DType::c64, DType::f32, 1e-5},
+    {"c128", "Complex<double>", 16, DType::c128, DType::f64, 1e-12},
+    {"int32", "", 4, DType::i32, DType::i32, 0},
+    {"bool", "", 1, DType::boolean, DType::boolean, 0},
+}};
 
-constexpr bool is_16_bit(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-
-constexpr bool is_complex(DType dtype) { return dtype == DType::c64 || dtype == DType::c128; }
-
-constexpr int size_of(DType dtype) {
-  if (dtype == DType::c128) return 16;
-  if (is_16_bit(dtype)) return 2;
-  if (dtype == DType::boolean) return 1;
-  return dtype == DType::f32 || dtype == DType::i32 ? 4 : 8;
+/// A caller can cast any number to a DType.
+constexpr bool is_known(DType dtype) {
+  return static_cast<std::size_t>(dtype) < kTypeTraits.size();
 }
 
-/// The bytes of one real part of an accumulator.
-constexpr int real_size_of(DType dtype) {
-  return dtype == DType::f64 || dtype == DType::c128 ? 8 : 4;
+[[noreturn]] void refuse_type(DType dtype);
+
+constexpr const TypeTraits& traits_of(DType dtype) {
+  if (!is_known(dtype)) refuse_type(dtype);
+  return kTypeTraits[static_cast<std::size_t>(dtype)];
 }
 
-constexpr DType accumulator_of(DType dtype) { return is_16_bit(dtype) ? DType::f32 : dtype; }
+/// The names of the types of arithmetic, which come first.
+inline constexpr auto kDTypeNames = [] {
+  std::array<std::string_view, 6> names;
+  for (std::size_t i = 0; i < names.size(); ++i) names[i] = kTypeTraits[i].name;
+  return names;
+}();
 
-/// The relative error that a result of this type may have against float64.
-constexpr double tolerance_of(DType dtype) {
-  switch (dtype) {
-    case DType::f64:
-    case DType::c128: return 1e-12;
-    case DType::f16: return 2e-3;
-    case DType::bf16: return 1.5e-2;
-    default: return 1e-5;
-  }
-}
+constexpr int size_of(DType dtype) { return traits_of(dtype).bytes; }
+constexpr DType accumulator_of(DType dtype) { return traits_of(dtype).accumulator; }
+constexpr double tolerance_of(DType dtype) { return traits_of(dtype).tolerance; }
+constexpr int real_size_of(DType dtype) { return size_of(traits_of(dtype).real); }
+constexpr bool is_index(DType dtype) { return traits_of(dtype).template_name.empty(); }
+constexpr bool is_16_bit(DType dtype) { return size_of(dtype) == 2; }
+constexpr bool is_complex(DType dtype) { return accumulator_of(dtype) != traits_of(dtype).real; }
 
 /// Holds any element exactly. References compute in it.
 using Exact = std::complex<double>;

@@ -89,7 +89,7 @@ bool check_extents(std::string_view name, const Dims& shape) {
 }
 
 void check_view(Argument& argument, Device device) {
-  if (argument && is_index(argument.dtype)) {
+  if (argument && is_known(argument.dtype) && is_index(argument.dtype)) {
     fail(ErrorCode::invalid_type, argument.name, " is ", argument.dtype,
          ", but must have a floating-point type");
   }
@@ -111,7 +111,7 @@ void check_any_view(Argument& argument, Device device) {
     fail(ErrorCode::invalid_argument, argument.name, " is on ", argument.device,
          ", but the stream is on ", device);
   }
-  if (static_cast<std::size_t>(argument.dtype) >= kDTypeNames.size() && !is_index(argument.dtype)) {
+  if (!is_known(argument.dtype)) {
     fail(ErrorCode::invalid_type, argument.name, " has an unknown element type");
   }
   if (strides.size() != shape.size()) {

@@ -12,12 +12,7 @@
 namespace structjit {
 
 void append(std::string& text, DType part) {
-  const auto index = static_cast<std::size_t>(part);
-  if (is_index(part)) {
-    text += part == DType::i32 ? "int32" : "bool";
-  } else {
-    text += index < kDTypeNames.size() ? kDTypeNames[index] : "an unknown type";
-  }
+  text += is_known(part) ? traits_of(part).name : "an unknown type";
 }
 
 void append(std::string& text, double part) {

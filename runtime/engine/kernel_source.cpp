@@ -8,9 +8,7 @@
 namespace structjit {
 
 KernelSource& KernelSource::type(std::string_view name, DType dtype) {
-  constexpr std::array<std::string_view, kDTypeNames.size()> kTypes{
-      "float", "double", "Half", "BFloat", "Complex<float>", "Complex<double>"};
-  members_ += concat("  using ", name, " = ", kTypes.at(static_cast<std::size_t>(dtype)), ";\n");
+  members_ += concat("  using ", name, " = ", traits_of(dtype).template_name, ";\n");
   return *this;
 }
 
