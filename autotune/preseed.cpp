@@ -120,6 +120,14 @@ class Builder {
   [[nodiscard]] const cache::BundleContents& contents() const { return contents_; }
 
  private:
+  /// The inputs' Problems, and all their descendants.
+  [[nodiscard]] std::vector<Problem> problems() const {
+    std::vector<Problem> all = inputs_.problems;
+    for (std::size_t i = 0; i < all.size(); ++i)
+      std::ranges::move(all[i].operation->children(bucket_of(all[i])), std::back_inserter(all));
+    return without_repeats(all);
+  }
+
   void add_target(const Target& target) {
     std::map<std::string, Kernel> by_source;
     const auto add = [&](const Problem& bucket, const Config& config) {
@@ -129,7 +137,7 @@ class Builder {
     const auto add_first_choice = [&](const Problem& bucket) {
       add(bucket, bucket.operation->candidates(bucket, target).front());
     };
-    for (const Problem& problem : inputs_.problems) {
+    for (const Problem& problem : problems()) {
       const Problem bucket = bucket_of(problem);
       add_first_choice(bucket);
       std::ranges::for_each(fallbacks_of(bucket), add_first_choice);

@@ -40,6 +40,12 @@ class Operation {
     return usual_fallback(bucket);
   }
 
+  /// The buckets that run as part of this one's calls. A bundle holds them too, so a workload need
+  /// not list them.
+  [[nodiscard]] virtual std::vector<Problem> children(const Problem& /*bucket*/) const {
+    return {};
+  }
+
   /// The least memory traffic that serves the Problem.
   [[nodiscard]] virtual double bytes_moved(const Problem& problem) const = 0;
 
@@ -117,6 +123,7 @@ struct OperationParts {
   double (*bytes_moved)(const Typed& problem);
   std::shared_ptr<const void> (*set_up)(const Typed& problem, Trial& trial);
   Problem (*fallback)(const Problem& bucket) = usual_fallback;
+  std::vector<Problem> (*children)(const Typed& bucket) = nullptr;
   /// Throws for a bucket that the fields allow, and so a file may hold, but that no call makes.
   void (*check)(const Typed& bucket) = nullptr;
 };
@@ -143,6 +150,10 @@ class OperationOf final : public Operation {
 
   [[nodiscard]] Problem fallback(const Problem& bucket) const override {
     return parts_.fallback(bucket);
+  }
+
+  [[nodiscard]] std::vector<Problem> children(const Problem& bucket) const override {
+    return parts_.children != nullptr ? parts_.children(restore(bucket)) : std::vector<Problem>();
   }
 
   [[nodiscard]] double bytes_moved(const Problem& problem) const override {

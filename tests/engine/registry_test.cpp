@@ -81,6 +81,18 @@ DEVICE_TEST("registry: an outside operation is recorded with its child, tuned an
   for (const std::int64_t length : {5000, 77}) check_sums(stream.with_settings(deployed), length);
 }
 
+DEVICE_TEST("registry: a bundle holds the children that its workload leaves out") {
+  register_operation(kAffine);
+  const TemporaryFolder folder;
+  Settings deployed = folder.fresh_settings();
+  deployed.jit = false;
+  deployed.bundles = {folder.path() / "bundle"};
+  preseed("", deployed.bundles[0],
+          {.targets = {named_targets_for(backend_of(stream.device()).target()).at(0).architecture},
+           .problems = {R"({"op": "affine", "sums": true, "length": 4096})"}});
+  check_sums(stream.with_settings(deployed), 4096);
+}
+
 TEST_CASE("registry: a name must be new, and in lower case") {
   check_error(ErrorCode::invalid_argument, {"another operation is named fft"},
               [] { register_operation(Wide("fft")); });

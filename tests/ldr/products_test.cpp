@@ -86,6 +86,20 @@ DEVICE_TEST("ldr: batches on both sides of the one from which the matrix is form
     check_ldr(stream, {"l"}, {.corner = 1}, true, {.n = 9, .batch = 70, .placement = placement});
 }
 
+DEVICE_TEST("ldr: a large batch goes in slices, and takes at most four times its size in scratch") {
+  const bool gpu = stream.device().kind == DeviceKind::cuda;
+  check_ldr(stream, {.corner = 1}, {}, true, {520, gpu ? 1901 : 61, 3});
+  check_ldr(stream, {"l"}, {"l"}, false, {520, gpu ? 1901 : 61, 3});
+
+  Buffer<float> x(stream.device(), {gpu ? 2048 : 128, 4000});
+  Buffer<float> y(stream.device(), x.shape());
+  const Buffer<float> g(stream.device(), {8, 4000});
+  const auto calls = prepare(stream, [&](const Stream& on) {
+    ldr_multiply(on, toeplitz_like(g.view(), g.view()), x.view(), y.view());
+  });
+  CHECK(calls.at(0).scratch_bytes <= 4 * (x.size() + y.size()) * sizeof(float));
+}
+
 DEVICE_TEST("ldr: thousands of short rows") {
   for (const Kind& kind : kKinds) {
     check_krylov(stream, kind, {9, 30'001});

@@ -74,6 +74,15 @@ inline std::unique_ptr<const Plan> plan(const AffineProblem& bucket, const Confi
   return std::make_unique<AffinePlan>(bucket, config, target);
 }
 
+inline std::vector<Problem> children(const AffineProblem& bucket) {
+  ops::scan::RecurrenceProblem sums{};
+  sums.log_coefficients = true;
+  sums.coefficients = kernels::Coefficients::constant;
+  sums.sequences = sums.channels = 1;
+  sums.length = bucket.length;
+  return std::vector<Problem>(bucket.sums ? 1 : 0, ops::scan::kLinearRecurrence.erase(sums));
+}
+
 inline double bytes_moved(const AffineProblem& problem) {
   return 2.0 * sizeof(float) * static_cast<double>(problem.length);
 }
@@ -99,6 +108,7 @@ inline constexpr OperationOf<affine::AffineProblem, affine::kFields> kAffine{{
     .cpu = {affine::candidates, affine::plan},
     .bytes_moved = affine::bytes_moved,
     .set_up = affine::set_up,
+    .children = affine::children,
 }};
 
 }  // namespace structjit::testing

@@ -113,6 +113,12 @@ std::unique_ptr<const Plan> cuda_plan(const StepProblem& bucket, const Config& c
   }
 }
 
+/// Every subdiagonal is walked, and a long one is balanced first.
+std::vector<Problem> children(const StepProblem& bucket) {
+  if (bucket.step != Step::walk) return {};
+  return {kSteps.erase({bucket.dtype, Step::balance})};
+}
+
 /// A Problem has no extents, and there is no choice of kernel for them to guide.
 double bytes_moved(const StepProblem& /*problem*/) { return 0; }
 
@@ -124,6 +130,7 @@ constexpr OperationOf<StepProblem, kStepFields> kSteps{{
     .cpu = {candidates, team_plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
+    .children = children,
 }};
 
 }  // namespace structjit::ops::ldr
