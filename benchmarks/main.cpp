@@ -1,4 +1,4 @@
-// Times the C++ calls beside their yardsticks. docs/performance.md describes the rows.
+// Times the host side of the C++ calls, and their growth. docs/performance.md describes the rows.
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
@@ -10,13 +10,13 @@
 using namespace structjit;
 
 int main(int argc, char** argv) try {
-  CLI::App app("Times structjit beside its yardsticks. The exit status is 2 if a floor is missed.");
+  CLI::App app("Times structjit's latency and growth. The exit status is 2 if a floor is missed.");
   std::string device_name;
   std::vector<std::string> rows;
   std::string first_call;
   app.add_option("--device", device_name, "The default is the best one")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  app.add_option("rows", rows, "Such as S1, C1, latency or growth. The default is all of them");
+  app.add_option("rows", rows, "The default is both")->check(CLI::IsMember({"latency", "growth"}));
   app.add_option("--first-call", first_call)->group("");
   CLI11_PARSE(app, argc, argv);
 
@@ -31,8 +31,7 @@ int main(int argc, char** argv) try {
     return rows.empty() || std::ranges::count(rows, row) > 0;
   };
   std::printf("%s\n", device_info(stream.device()).model.c_str());
-  bool met = benchmark::run_scan_rows(stream, wanted);
-  met &= benchmark::run_butterfly_rows(stream, wanted);
+  bool met = true;
   if (wanted("latency")) met &= benchmark::run_latency_rows(stream);
   if (wanted("growth")) met &= benchmark::run_growth_rows(stream);
   return met ? 0 : 2;

@@ -1,11 +1,26 @@
 #include "benchmarks/samples.hpp"
 
 #include <array>
+#include <random>
 
 #include "benchmarks/harness.hpp"
 
 namespace structjit::benchmark {
 namespace {
+
+template <class T>
+Buffer<T> random_buffer(const Stream& stream, const Dims& shape, float low, float high) {
+  Buffer<T> buffer(stream.device(), shape);
+  std::minstd_rand random(1);
+  std::uniform_real_distribution<float> uniform(low, high);
+  std::vector<T> values(buffer.size());
+  // Drawing every value of a large tensor would take longer than timing it.
+  constexpr std::size_t kPeriod = 1'000'003;
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = i < kPeriod ? T(uniform(random)) : values[i - kPeriod];
+  buffer.upload(stream, values);
+  return buffer;
+}
 
 /// Gathers the tensors of a Sample.
 class Operands {

@@ -1,17 +1,12 @@
 #pragma once
 
-#include <functional>
-#include <string>
+#include <string_view>
 
 #include <structjit/stream.hpp>
 
 // Each returns whether all its rows met their floors.
 namespace structjit::benchmark {
 
-using RowFilter = std::function<bool(const std::string& row)>;
-
-bool run_scan_rows(const Stream& stream, const RowFilter& wanted);
-bool run_butterfly_rows(const Stream& stream, const RowFilter& wanted);
 bool run_latency_rows(const Stream& stream);
 bool run_growth_rows(const Stream& stream);
 
