@@ -28,6 +28,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
 include(cmake/abi.cmake)
+include(cmake/sanitize.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 include(cmake/cuda_backend.cmake)

@@ -25,8 +25,6 @@ add_dependencies(structjit structjit_cpu)
 target_include_directories(structjit_cpu PRIVATE include .)
 target_include_directories(structjit_cpu SYSTEM PRIVATE "${STRUCTJIT_LLVM_ROOT}/include")
 target_compile_definitions(structjit_cpu PRIVATE STRUCTJIT_VERSION="${PROJECT_VERSION}")
-# LLVM's inline code must agree with its archives, which have no sanitizer in them.
-target_compile_options(structjit_cpu PRIVATE -fno-sanitize=all)
 target_link_libraries(structjit_cpu PRIVATE "$<LINK_GROUP:RESCAN,${archives}>" TBB::tbb ZLIB::ZLIB
                       "${STRUCTJIT_ZSTD}" Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(structjit_cpu PRIVATE -s "LINKER:--gc-sections,-z,defs,-z,nodelete"

@@ -11,7 +11,8 @@ install(DIRECTORY include/structjit TYPE INCLUDE)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/structjit)
 install(EXPORT structjit NAMESPACE structjit:: FILE structjitTargets.cmake
         DESTINATION ${package_folder})
-write_basic_package_version_file(structjitConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+# As the library's SONAME says.
+write_basic_package_version_file(structjitConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/structjitConfig.cmake cmake/preseed.cmake
               "${PROJECT_BINARY_DIR}/structjitConfigVersion.cmake"
         DESTINATION ${package_folder})

@@ -14,7 +14,7 @@ target_link_libraries(structjit_power_iteration PRIVATE structjit::structjit)
 # A command of its own, since the CUDA language would take on the project's warning flags.
 find_program(STRUCTJIT_NVCC nvcc HINTS ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda
              PATH_SUFFIXES bin)
-if(STRUCTJIT_NVCC AND structjit_has_cuda AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+if(STRUCTJIT_NVCC AND structjit_has_cuda AND NOT STRUCTJIT_SANITIZE)
   set(program "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/structjit_cuda_stream")
   add_custom_command(
     OUTPUT "${program}"
