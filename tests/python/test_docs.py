@@ -31,6 +31,5 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert [
-        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
-    ] == []
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
