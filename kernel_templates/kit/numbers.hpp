@@ -1,9 +1,9 @@
 #pragma once
 
 #ifdef __CUDACC__
-#include "kit/cuda/vector.hpp"
+#include "kit/simd/cuda_vector.hpp"
 #else
-#include "kit/cpu/vector.hpp"
+#include "kit/simd/cpu_vector.hpp"
 #endif
 
 // The element types, and the types that arithmetic on them is done in.

@@ -2,7 +2,7 @@
 
 #include "attention/cpu/row_lanes.hpp"
 #include "kit/cpu/entry.hpp"
-#include "kit/cpu/register_tile.hpp"
+#include "kit/simd/register_tile.hpp"
 
 namespace structjit::kernels {
 

@@ -2,7 +2,7 @@
 
 #include "attention/block_lists.hpp"
 #include "kit/cuda/entry.hpp"
-#include "kit/cuda/warp.hpp"
+#include "kit/ptx/warp.hpp"
 
 namespace structjit::kernels {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attention/cuda/softmax.hpp"
+#include "kit/epilogue/store_accumulator.hpp"
 
 // The way from a Strip of a tile's rows to global memory, for every tier.
 namespace structjit::kernels {

@@ -1,14 +1,10 @@
 #pragma once
 
 #include "attention/tile.hpp"
-#include "kit/cuda/strip.hpp"
+#include "kit/ptx/math.hpp"
+#include "kit/tile/fragment.hpp"
 
 namespace structjit::kernels {
-
-inline float power_of_two(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
 
 /// RowTerms hold the log-sum-exp times this.
 template <class Data>
@@ -144,8 +140,7 @@ class StripScores {
   /// The instruction is good to 11 bits, which is enough for bf16 alone.
   static float cap(float x) {
     if constexpr (!kSame<typename Config::Data, BFloat>) return tanhf(x);
-    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-    return x;
+    return tanh_approx(x);
   }
 
   Band band_;

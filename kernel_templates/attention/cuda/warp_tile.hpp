@@ -2,8 +2,8 @@
 
 #include "attention/cuda/results.hpp"
 #include "attention/walk.hpp"
-#include "kit/cuda/async_copy.hpp"
-#include "kit/cuda/warp_product.hpp"
+#include "kit/gemm/warp_mma.hpp"
+#include "kit/ptx/cp_async.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "block_sparse/cpu/arguments.hpp"
-#include "kit/cpu/register_tile.hpp"
+#include "kit/simd/register_tile.hpp"
 
 namespace structjit::kernels {
 

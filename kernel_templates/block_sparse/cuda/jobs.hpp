@@ -1,7 +1,8 @@
 #pragma once
 
 #include "block_sparse/epilogue.hpp"
-#include "kit/cuda/job.hpp"
+#include "kit/epilogue/store_accumulator.hpp"
+#include "kit/gemm/job.hpp"
 
 // The two products over whole tiles.
 namespace structjit::kernels {

@@ -3,7 +3,7 @@
 #include "block_sparse/epilogue.hpp"
 #include "kit/cuda/entry.hpp"
 #include "kit/cuda/pack.hpp"
-#include "kit/cuda/warp.hpp"
+#include "kit/ptx/warp.hpp"
 
 namespace structjit::kernels {
 

@@ -3,7 +3,7 @@
 #include "butterfly/cuda/row_fragment.hpp"
 #include "butterfly/cuda/thread_twiddles.hpp"
 #include "kit/cuda/entry.hpp"
-#include "kit/cuda/exchange.hpp"
+#include "kit/tile/exchange.hpp"
 
 namespace structjit::kernels {
 

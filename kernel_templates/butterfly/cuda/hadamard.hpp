@@ -4,8 +4,9 @@
 #include "butterfly/cuda/tile.hpp"
 #include "butterfly/stages.hpp"
 #include "kit/cuda/entry.hpp"
-#include "kit/cuda/exchange.hpp"
 #include "kit/cuda/pack.hpp"
+#include "kit/ptx/memory.hpp"
+#include "kit/tile/exchange.hpp"
 
 namespace structjit::kernels {
 

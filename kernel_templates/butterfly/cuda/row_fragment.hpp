@@ -2,6 +2,7 @@
 
 #include "butterfly/cuda/worker.hpp"
 #include "kit/cuda/pack.hpp"
+#include "kit/ptx/memory.hpp"
 
 namespace structjit::kernels {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/basics.hpp"
+#include "kit/ptx/registers.hpp"
 
 namespace structjit::kernels {
 
@@ -37,7 +38,7 @@ class Tile {
   /// loop for every address that follows from it.
   int first_afresh(int low) const {
     int position = first(low);
-    asm volatile("" : "+r"(position));
+    make_opaque(position);
     return position;
   }
   static constexpr int offset(int low, int i) { return spread(i << low); }

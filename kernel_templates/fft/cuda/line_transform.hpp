@@ -2,7 +2,7 @@
 
 #include "fft/cuda/arguments.hpp"
 #include "fft/cuda/register_transform.hpp"
-#include "kit/cuda/warp.hpp"
+#include "kit/ptx/warp.hpp"
 
 namespace structjit::kernels {
 

@@ -3,6 +3,7 @@
 #include "fft/cuda/line_transform.hpp"
 #include "fft/cuda/signal.hpp"
 #include "kit/cuda/entry.hpp"
+#include "kit/ptx/memory.hpp"
 
 namespace structjit::kernels {
 

@@ -76,8 +76,4 @@ class Pack {
   Word words_[kIs16Bit<T> ? (N + 1) / 2 : N]{};
 };
 
-inline void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-}
-
 }  // namespace structjit::kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kit/cuda/warp_product.hpp"
+#include "kit/gemm/warp_mma.hpp"
 
 // One warp adds kDepth terms to each of its sums, which lie as in a Strip. The two sides are
 // StagedSides that start at the warp's own corner. No operand is rounded.
@@ -47,8 +47,8 @@ struct NarrowMma {
       const Square columns = Mma::load<true>(right, 2 * first, 0);
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
-        Mma::add_block<Data>(sums[strip] + first, rows[strip], columns.words);
-        Mma::add_block<Data>(sums[strip] + first + 4, rows[strip], columns.words + 2);
+        mma_m16n8k16<Data>(sums[strip] + first, rows[strip], columns.words);
+        mma_m16n8k16<Data>(sums[strip] + first + 4, rows[strip], columns.words + 2);
       }
     }
   }
@@ -90,29 +90,17 @@ struct DoubleMma {
   }
 
   static void add_block(double* sums, double upper, double lower, double column) {
-#if __CUDA_ARCH__ >= 900
-    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
-        " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
-        : "d"(upper), "d"(lower), "d"(column));
-#else
-#pragma unroll
-    for (int i = 0; i < 4; i += 2) {
-      asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-          : "+d"(sums[i]), "+d"(sums[i + 1])
-          : "d"(i == 0 ? upper : lower), "d"(column));
-    }
-#endif
+    mma_m16n8k4(sums, upper, lower, column);
   }
 
   static void add_block(Complex<double>* sums, Complex<double> upper, Complex<double> lower,
                         Complex<double> column) {
     double re[4] = {sums[0].re, sums[1].re, sums[2].re, sums[3].re};
     double im[4] = {sums[0].im, sums[1].im, sums[2].im, sums[3].im};
-    add_block(re, upper.re, lower.re, column.re);
-    add_block(im, upper.re, lower.re, column.im);
-    add_block(re, upper.im, lower.im, -column.im);
-    add_block(im, upper.im, lower.im, column.re);
+    mma_m16n8k4(re, upper.re, lower.re, column.re);
+    mma_m16n8k4(im, upper.re, lower.re, column.im);
+    mma_m16n8k4(re, upper.im, lower.im, -column.im);
+    mma_m16n8k4(im, upper.im, lower.im, column.re);
 #pragma unroll
     for (int i = 0; i < 4; ++i) sums[i] = {re[i], im[i]};
   }

@@ -91,7 +91,7 @@ class Factor {
         const Square left = weights_at(block, strip, step);
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i)
-          Mma::add_block<Data>(sums.at + 4 * i, left, inputs[step / 2][i].words + step % 2 * 2);
+          mma_m16n8k16<Data>(sums.at + 4 * i, left, inputs[step / 2][i].words + step % 2 * 2);
       }
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -149,8 +149,8 @@ class FactorGradient {
         }
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-          Mma::add_block<typename Config::Data>(sums_[own][i / 4].at + i % 4 * 4, rows[i / 4],
-                                                columns[i / 2 % 2].words + i % 2 * 2);
+          mma_m16n8k16<typename Config::Data>(sums_[own][i / 4].at + i % 4 * 4, rows[i / 4],
+                                              columns[i / 2 % 2].words + i % 2 * 2);
         }
       }
     }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kit/cuda/async_copy.hpp"
-#include "kit/cuda/warp_product.hpp"
+#include "kit/gemm/warp_mma.hpp"
+#include "kit/ptx/cp_async.hpp"
 #include "monarch/cuda/arguments.hpp"
 
 namespace structjit::kernels {

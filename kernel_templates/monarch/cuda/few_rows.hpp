@@ -1,7 +1,8 @@
 #pragma once
 
 #include "kit/cuda/entry.hpp"
-#include "kit/cuda/warp_product.hpp"
+#include "kit/cuda/pack.hpp"
+#include "kit/tile/fragment.hpp"
 #include "monarch/cuda/dealt.hpp"
 
 namespace structjit::kernels {
@@ -84,9 +85,9 @@ class FewRows {
       const auto right = bit_cast<Square>(data);
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
-        Mma::add_block<Data>(sums + 4 * loaded,
-                             {{high.words[i], low.words[i], high.words[i + 1], low.words[i + 1]}},
-                             right.words + i);
+        mma_m16n8k16<Data>(sums + 4 * loaded,
+                           {{high.words[i], low.words[i], high.words[i + 1], low.words[i + 1]}},
+                           right.words + i);
       }
     } else {
 #pragma unroll

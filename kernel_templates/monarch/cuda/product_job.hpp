@@ -1,6 +1,7 @@
 #pragma once
 
-#include "kit/cuda/job.hpp"
+#include "kit/epilogue/store_accumulator.hpp"
+#include "kit/gemm/job.hpp"
 #include "monarch/arguments.hpp"
 
 namespace structjit::kernels {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/cuda/entry.hpp"
+#include "kit/ptx/memory.hpp"
 #include "monarch/cuda/factor.hpp"
 
 namespace structjit::kernels {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kit/basics.hpp"
+#include "kit/ptx/memory.hpp"
 
 namespace structjit::kernels {
 
@@ -15,7 +15,7 @@ class Stepper {
   T* next() {
     T* present = address_;
     __builtin_assume(__isGlobal(present));
-    asm("add.s64 %0, %0, %1;" : "+l"(address_) : "l"(bytes_));
+    advance_pointer(address_, bytes_);
     return present;
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kit/cuda/async_copy.hpp"
+#include "kit/ptx/cp_async.hpp"
 #include "monarch/arguments.hpp"
 #include "monarch/cuda/stepper.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kit/cuda/entry.hpp"
-#include "kit/cuda/strip.hpp"
+#include "kit/ptx/warp.hpp"
 #include "monarch/arguments.hpp"
 #include "monarch/cuda/stepper.hpp"
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/cuda/pack.hpp"
+#include "kit/ptx/memory.hpp"
 #include "scan/arguments.hpp"
 #include "scan/cuda/tiling.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kit/cuda/mailbox.hpp"
+#include "kit/scan/mailbox.hpp"
 #include "scan/cuda/block_scan.hpp"
 
 namespace structjit::kernels {

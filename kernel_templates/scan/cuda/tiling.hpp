@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kit/cuda/warp.hpp"
+#include "kit/ptx/warp.hpp"
 
 namespace structjit::kernels {
 

@@ -74,7 +74,7 @@ Kernel Tiling::instantiate(KernelSource source, std::string_view name) const {
     const int groups = std::max(tile_ / 64, 1) * columns_ / config_["group_columns"];
     kernel = source.number("kGroupColumns", config_["group_columns"])
                  .cluster(cluster_)
-                 .instantiate("kit/cuda/by_groups.hpp", "ByGroups", name, 128 * groups + 32);
+                 .instantiate("kit/gemm/warpgroup_gemm.hpp", "ByGroups", name, 128 * groups + 32);
     kernel.dynamic_shared_bytes = stages * kBarrierBytes;
   } else {
     const int warps = tile_ / config_["warp_rows"] * columns_ / config_["warp_columns"];
@@ -82,7 +82,7 @@ Kernel Tiling::instantiate(KernelSource source, std::string_view name) const {
                  .number("kOccupancy", config_["occupancy"])
                  .number("kWarpRows", config_["warp_rows"])
                  .number("kWarpColumns", config_["warp_columns"])
-                 .instantiate("kit/cuda/by_warps.hpp", "ByWarps", name, 32 * warps);
+                 .instantiate("kit/gemm/multistage_gemm.hpp", "ByWarps", name, 32 * warps);
   }
   kernel.dynamic_shared_bytes += stages * stage_bytes({dtype_, tile_, columns_, depth_});
   return kernel;

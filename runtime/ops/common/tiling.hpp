@@ -6,7 +6,7 @@
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/plan.hpp"
 
-// The host's side of the GPU kernels in kit/cuda/job.hpp, and their Configs.
+// The host's side of the GPU kernels in kit/gemm/job.hpp, and their Configs.
 //
 //   fma, mma, wgmma  A job makes `tile` rows by `columns`, in steps of `depth`, through `stages`
 //                    buffers. A warp or a group takes the part that its parameters say. `resident`

@@ -2,33 +2,9 @@
 
 #include "attention/cuda/groups/roles.hpp"
 #include "attention/cuda/results.hpp"
+#include "kit/pipeline/ping_pong.hpp"
 
 namespace structjit::kernels {
-
-/// The groups of a block start their products in turn. So the tensor cores work for one while the
-/// others take exponentials, instead of all wanting the same unit at once.
-template <class Config>
-class Turns {
-  static constexpr int kGroups = Config::kGroups;
-  static constexpr int kFirstNumber = Pipeline<Config>::kTurn;
-
- public:
-  explicit Turns(int group)
-      : own_{kFirstNumber + group}, next_{kFirstNumber + (group + 1) % kGroups} {
-    if (group == kGroups - 1) pass();
-  }
-
-  void wait() const {
-    if constexpr (kGroups > 1) own_.arrive_and_wait();
-  }
-  void pass() const {
-    if constexpr (kGroups > 1) next_.arrive();
-  }
-
- private:
-  NumberedBarrier<2 * kGroupThreads> own_;
-  NumberedBarrier<2 * kGroupThreads> next_;
-};
 
 /// Each round starts the scores of one step and the weighted values of the step before, and takes
 /// the softmax of the first while the second runs. The rounds go straight on from one tile to the
@@ -47,7 +23,7 @@ class ForwardGroup {
       : call_(arguments.attention), place_{warp} {}
 
   void run() {
-    const Turns<Config> turns(place_.group());
+    const Turns<Config::kGroups, Pipe::kTurn> turns(place_.group());
     const float factor = StripScores<Config>::factor(call_);
     Strip<Pipe::kDim> sums{};
     Square weights[Pipe::kStep / 16] = {};

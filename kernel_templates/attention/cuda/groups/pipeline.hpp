@@ -2,8 +2,9 @@
 
 #include "attention/cuda/groups/arguments.hpp"
 #include "attention/walk.hpp"
-#include "kit/cuda/barrier.hpp"
-#include "kit/cuda/wgmma.hpp"
+#include "kit/gemm/warpgroup_mma.hpp"
+#include "kit/pipeline/mbarrier_pipeline.hpp"
+#include "kit/ptx/barrier.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/cuda/groups/pipeline.hpp"
-#include "kit/cuda/tma.hpp"
+#include "kit/ptx/tma.hpp"
 
 namespace structjit::kernels {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "attention/cuda/groups/pipeline.hpp"
-#include "kit/cuda/async_copy.hpp"
-#include "kit/cuda/tma.hpp"
+#include "kit/ptx/cp_async.hpp"
+#include "kit/ptx/tma.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "kit/cuda/panel.hpp"
-#include "kit/cuda/strip.hpp"
+#include "kit/arguments.hpp"
+#include "kit/tile/fragment.hpp"
+#include "kit/tile/smem_tile.hpp"
 
 // A large product is a list of jobs. A job sums a result of kTile by kColumns in steps, each the
 // product of a Left and a Right operand. The Right one may be gathered in pieces. A job says where

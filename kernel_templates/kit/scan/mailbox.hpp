@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/numbers.hpp"
+#include "kit/ptx/memory.hpp"
 
 namespace structjit::kernels {
 
@@ -17,12 +18,7 @@ class alignas(16) Mailbox {
 #pragma unroll
     for (u64& word : words) word = word == kEmpty ? kOtherNan : word;
 #pragma unroll
-    for (int i = 0; i < kWords; i += 2) {
-      asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};"
-                   :
-                   : "l"(words_ + i), "l"(words[i]), "l"(words[i + 1])
-                   : "memory");
-    }
+    for (int i = 0; i < kWords; i += 2) store_relaxed(words_ + i, words[i], words[i + 1]);
   }
 
   /// Returns false, and garbage, if the message has not arrived. Before waiting for it, make sure
@@ -32,10 +28,7 @@ class alignas(16) Mailbox {
     bool arrived = true;
 #pragma unroll
     for (int i = 0; i < kWords; i += 2) {
-      asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
-                   : "=l"(words[i]), "=l"(words[i + 1])
-                   : "l"(words_ + i)
-                   : "memory");
+      load_relaxed(words_ + i, words[i], words[i + 1]);
       arrived &= words[i] != kEmpty && words[i + 1] != kEmpty;
     }
     memcpy(&message, words, sizeof(T));

@@ -1,9 +1,21 @@
 #pragma once
 
-#include "kit/cuda/strip.hpp"
+#include "kit/ptx/mma.hpp"
 
 // The text of wgmma for each width. Inline PTX numbers its operands, so each needs its own list.
 namespace structjit::kernels {
+
+inline constexpr int kGroupThreads = 128;
+inline constexpr int kGroupRows = 64;
+
+inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/// Waits for all the committed batches but the last `kPending`. Pin their sums before using them.
+template <int kPending>
+void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
 
 /// sums = left * right, plus the old sums if `add`. Each side is a descriptor, and is "transposed"
 /// if its depth does not run along its lines. The left side may be a Square instead.

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "kit/cuda/async_copy.hpp"
 #include "kit/cuda/entry.hpp"
-#include "kit/cuda/job.hpp"
-#include "kit/cuda/warp_product.hpp"
+#include "kit/gemm/job.hpp"
+#include "kit/gemm/warp_mma.hpp"
+#include "kit/tile/copy.hpp"
 
 namespace structjit::kernels {
 

@@ -2,7 +2,7 @@
 
 #include "kit/basics.hpp"
 
-// Real arithmetic on the host's vector registers. kit/cuda/vector.hpp offers the same names.
+// Real arithmetic on the host's vector registers. kit/simd/cuda_vector.hpp offers the same names.
 namespace structjit::kernels {
 
 template <class Real, int N>

@@ -1,9 +1,11 @@
 #pragma once
 
 #include "kit/cuda/entry.hpp"
-#include "kit/cuda/job.hpp"
-#include "kit/cuda/tma.hpp"
-#include "kit/cuda/wgmma.hpp"
+#include "kit/gemm/job.hpp"
+#include "kit/gemm/warpgroup_mma.hpp"
+#include "kit/pipeline/mbarrier_pipeline.hpp"
+#include "kit/ptx/barrier.hpp"
+#include "kit/ptx/tma.hpp"
 
 namespace structjit::kernels {
 

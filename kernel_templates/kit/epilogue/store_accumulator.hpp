@@ -1,78 +1,11 @@
 #pragma once
 
 #include "kit/arguments.hpp"
-#include "kit/cuda/warp.hpp"
+#include "kit/tile/fragment.hpp"
 
-// Sums in the layout of the tensor cores' accumulators, and their way to global memory.
+// The last step of an epilogue: accumulator fragments go straight to global memory, 16 bytes to a
+// lane for 16-bit types.
 namespace structjit::kernels {
-
-inline constexpr int kStripRows = 16;
-
-inline u32 lane_index() { return threadIdx.x % kWarpThreads; }
-
-/// One warp's 16 rows of `kColumns` sums. A lane has two rows, which it shares with three adjacent
-/// lanes, and two adjacent columns of every eight.
-template <int kColumns>
-struct Strip {
-  static constexpr int kCount = kColumns / 2;
-
-  float at[kCount];
-
-  static int row_of(int i) { return lane_index() / 4 + i / 2 % 2 * 8; }
-  static int column_of(int i) { return lane_index() % 4 * 2 + i / 4 * 8 + i % 2; }
-
-  void clear() {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) at[i] = 0;
-  }
-
-  /// `first` must be known when compiling, or the sums would leave the registers.
-  template <int kWidth>
-  Strip<kWidth> columns_from(int first) const {
-    Strip<kWidth> part;
-#pragma unroll
-    for (int i = 0; i < part.kCount; ++i) part.at[i] = at[first / 2 + i];
-    return part;
-  }
-};
-
-/// Two rounded 16-bit elements in one word.
-template <class T>
-u32 pack_pair(float low, float high) {
-#if __CUDA_ARCH__ >= 800
-  u32 word;
-  if constexpr (kSame<T, Half>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  }
-  return word;
-#else
-  return narrow<T>(low).bits | u32{narrow<T>(high).bits} << 16;
-#endif
-}
-
-/// 16 by 16 elements of a 16-bit type, as the tensor cores take an operand from registers.
-struct alignas(16) Square {
-  u32 words[4];
-};
-
-/// Columns `first` to `first` + 15 as the left side of another product. No lane needs another's.
-template <class T, int kColumns>
-Square square_of(const Strip<kColumns>& strip, int first) {
-  Square square;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    square.words[i] = pack_pair<T>(strip.at[first / 2 + 2 * i], strip.at[first / 2 + 2 * i + 1]);
-  }
-  return square;
-}
-
-/// Transposes the 8 by 8 elements of which each lane holds a pair.
-inline u32 transpose_pairs(u32 word) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
-  return word;
-}
 
 /// Of four adjacent lanes, the i-th gets the i-th word of each.
 inline uint4 transpose_in_quad(u32 (&words)[4]) {

@@ -1,8 +1,9 @@
 #pragma once
 
 #include "kit/basics.hpp"
+#include "kit/ptx/math.hpp"
 
-// The real arithmetic of a GPU thread. kit/cpu/vector.hpp offers the same names.
+// The real arithmetic of a GPU thread. kit/simd/cpu_vector.hpp offers the same names.
 namespace structjit::kernels {
 
 template <class To, class From>
@@ -11,31 +12,6 @@ To bit_cast(const From& from) {
   To to;
   memcpy(&to, &from, sizeof(To));
   return to;
-}
-
-inline float float_from_half(u16 bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
-}
-
-inline u16 half_from_float(float value) {
-  u16 bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
-}
-
-inline float float_from_bfloat(u16 bits) { return __uint_as_float(u32{bits} << 16); }
-
-inline u16 bfloat_from_float(float value) {
-#if __CUDA_ARCH__ >= 800
-  u16 bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
-#else
-  const u32 bits = __float_as_uint(value);
-  return isnan(value) ? 0x7fff : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-#endif
 }
 
 inline float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }

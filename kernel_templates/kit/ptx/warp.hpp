@@ -8,6 +8,8 @@ namespace structjit::kernels {
 inline constexpr int kWarpThreads = 32;
 inline constexpr u32 kWholeWarp = 0xffffffff;
 
+inline u32 lane_index() { return threadIdx.x % kWarpThreads; }
+
 template <class T, class Move>
 T move_words(const T& value, const Move& move) {
   struct Words {
@@ -33,6 +35,21 @@ T shuffle_up(const T& value, int distance) {
 template <class T>
 T shuffle_xor(const T& value, int mask) {
   return move_words(value, [=](u32 word) { return __shfl_xor_sync(kWholeWarp, word, mask); });
+}
+
+/// The same in all lanes, and known to the compiler to be so.
+inline int warp_index() { return shuffle_from<int>(threadIdx.x / kWarpThreads, 0); }
+
+/// True in one lane of a converged warp. Unlike a test of the lane's number, it lets the compiler
+/// keep a copy's operands in uniform registers.
+inline bool is_elected() {
+  u32 elected;
+  asm volatile(
+      "{ .reg .pred chosen;\n"
+      "elect.sync _|chosen, 0xffffffff;\n"
+      "selp.u32 %0, 1, 0, chosen; }"
+      : "=r"(elected));
+  return elected != 0;
 }
 
 }  // namespace structjit::kernels

@@ -1,33 +1,20 @@
 #pragma once
 
-#include "kit/cuda/panel.hpp"
-#include "kit/cuda/wgmma_instructions.hpp"
+#include "kit/ptx/registers.hpp"
+#include "kit/ptx/wgmma.hpp"
+#include "kit/tile/fragment.hpp"
+#include "kit/tile/smem_tile.hpp"
 
 // Four adjacent warps, a "group", multiply 64 rows on sm_90a while their threads go on. The order
 // is open_products, any number of start_product, commit_products, and wait_for_products. Nothing
 // else may touch the sums in between: the compiler would then run the products one at a time.
 namespace structjit::kernels {
 
-inline constexpr int kGroupThreads = 128;
-inline constexpr int kGroupRows = 64;
-
-/// The same in all lanes, and known to the compiler to be so.
-inline int warp_index() { return shuffle_from<int>(threadIdx.x / kWarpThreads, 0); }
-
 /// Keeps the compiler from moving a use of the sums across this point.
 template <int kColumns>
 void pin(Strip<kColumns>& sums) {
 #pragma unroll
-  for (int i = 0; i < sums.kCount; ++i) asm volatile("" : "+f"(sums.at[i])::"memory");
-}
-
-inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-/// Waits for all the committed batches but the last `kPending`. Pin their sums before using them.
-template <int kPending>
-void wait_for_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  for (int i = 0; i < sums.kCount; ++i) fence_register(sums.at[i]);
 }
 
 /// How wgmma finds an Operand from `extent` on.
@@ -104,7 +91,7 @@ void round_to_squares(Square (&squares)[kColumns / 16], const Strip<kColumns>& s
   for (int i = 0; i < kColumns / 16; ++i) {
     squares[i] = square_of<T>(strip, 16 * i);
 #pragma unroll
-    for (u32& word : squares[i].words) asm volatile("" : "+r"(word)::"memory");
+    for (u32& word : squares[i].words) fence_register(word);
   }
 }
 
@@ -113,24 +100,8 @@ template <class PanelType, int kSquares>
 void store_squares(PanelType panel, int line, const Square (&squares)[kSquares]) {
 #pragma unroll
   for (int i = 0; i < kSquares; ++i) {
-    const auto& [a, b, c, d] = squares[i].words;
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                 :
-                 : "r"(panel.at(line + lane_index() % 16, 16 * i + lane_index() / 16 * 8)), "r"(a),
-                   "r"(b), "r"(c), "r"(d)
-                 : "memory");
+    stmatrix_x4(panel.at(line + lane_index() % 16, 16 * i + lane_index() / 16 * 8), squares[i]);
   }
-}
-
-/// A whole group gives registers back, or takes those that another gave, to have `kCount` a thread.
-template <int kCount>
-void shrink_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
-}
-
-template <int kCount>
-void grow_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
 }  // namespace structjit::kernels

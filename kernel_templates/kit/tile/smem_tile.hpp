@@ -1,24 +1,10 @@
 #pragma once
 
 #include "kit/numbers.hpp"
+#include "kit/ptx/memory.hpp"
 
 // How matrices lie in shared memory. One layout serves plain loads, ldmatrix, TMA and wgmma.
 namespace structjit::kernels {
-
-inline u32 shared_address(const void* pointer) {
-  return static_cast<u32>(__cvta_generic_to_shared(pointer));
-}
-
-template <class T>
-T* shared_pointer(u32 address) {
-  return static_cast<T*>(__cvta_shared_to_generic(address));
-}
-
-/// The address of the block's dynamic shared memory, aligned for any Panel.
-inline u32 dynamic_shared() {
-  extern __shared__ __align__(1024) char aligned_shared_memory[];
-  return shared_address(aligned_shared_memory);
-}
 
 /// `kLines` lines of `kLength` adjacent elements.
 ///

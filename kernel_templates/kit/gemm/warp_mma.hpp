@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kit/cuda/pack.hpp"
-#include "kit/cuda/panel.hpp"
-#include "kit/cuda/strip.hpp"
+#include "kit/tile/fragment.hpp"
+#include "kit/tile/smem_tile.hpp"
 
 // One warp adds a product of Operands to its Strips. `Mma` and `Fma` offer the same two calls:
 //
@@ -11,25 +11,6 @@
 //   multiply(sums, strips, right, column, depth)
 //       the left side is in registers, and the right's depth is taken from `depth` on
 namespace structjit::kernels {
-
-/// Four blocks of 8 by 8 from shared memory. Each lane gives the address of one of their 32 lines.
-template <bool kTransposed>
-Square load_square(u32 line_address) {
-  Square square;
-  auto& [a, b, c, d] = square.words;
-  if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                 : "r"(line_address)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
-                 : "r"(line_address)
-                 : "memory");
-  }
-  return square;
-}
 
 /// With tensor cores: sm_80 and later, and 16-bit types. A left side in registers is rounded first.
 struct Mma {
@@ -56,8 +37,8 @@ struct Mma {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
         float* own = sums[strip].at + first / 2;
-        add_block<typename Right::Element>(own, left[strip], square.words);
-        add_block<typename Right::Element>(own + 4, left[strip], square.words + 2);
+        mma_m16n8k16<typename Right::Element>(own, left[strip], square.words);
+        mma_m16n8k16<typename Right::Element>(own + 4, left[strip], square.words + 2);
       }
     }
   }
@@ -88,24 +69,6 @@ struct Mma {
       }
       step(sums, squares, right, column, first_depth + depth);
     }
-  }
-
-  /// One instruction: 16 rows by 8 columns, over 16 of the depth.
-  template <class T>
-  static void add_block(float* sums, const Square& left, const u32* right) {
-#define STRUCTJIT_MMA(type)                                                             \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                            \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                      \
-      : "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3]), \
-        "r"(right[0]), "r"(right[1]))
-    static_assert(kIs16Bit<T>);
-    if constexpr (kSame<T, Half>) {
-      STRUCTJIT_MMA("f16");
-    } else {
-      STRUCTJIT_MMA("bf16");
-    }
-#undef STRUCTJIT_MMA
   }
 };
 

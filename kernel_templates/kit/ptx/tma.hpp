@@ -1,23 +1,12 @@
 #pragma once
 
 #include "kit/arguments.hpp"
-#include "kit/cuda/barrier.hpp"
+#include "kit/ptx/mbarrier.hpp"
+#include "kit/ptx/warp.hpp"
 
 // One thread starts the copy of a box to shared memory, on sm_90. What lies outside the tensor
 // arrives as zeros, and counts among the bytes that the barrier expects.
 namespace structjit::kernels {
-
-/// True in one lane of a converged warp. Unlike a test of the lane's number, it lets the compiler
-/// keep a copy's operands in uniform registers.
-inline bool is_elected() {
-  u32 elected;
-  asm volatile(
-      "{ .reg .pred chosen;\n"
-      "elect.sync _|chosen, 0xffffffff;\n"
-      "selp.u32 %0, 1, 0, chosen; }"
-      : "=r"(elected));
-  return elected != 0;
-}
 
 inline void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
