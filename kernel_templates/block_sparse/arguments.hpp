@@ -107,7 +107,7 @@ struct SlabbedSpmm {
 struct PartedSampling {
   SampledArguments sampled;
   int depth;
-  int part_depth;
+  int k_per_split;
   float* partials;
 };
 

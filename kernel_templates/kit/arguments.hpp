@@ -38,8 +38,8 @@ struct alignas(64) TensorMap {
   u64 words[16];
 };
 
-/// For the GPU kernels that work through jobs. `left` and `right` are where the two sides of the
-/// product are copied from, turned so that their rows are packed.
+/// For the GEMMs of kit/gemm. `left` and `right` are A and B in global memory, transposed if need
+/// be so that their rows are contiguous and vector-aligned.
 template <class Product>
 struct TiledArguments {
   TensorMap left_map;

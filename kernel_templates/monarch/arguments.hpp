@@ -7,7 +7,8 @@
 namespace structjit::kernels {
 
 /// Each matrix of `result` is that of `left` times the transpose of that of `right`, plus that of
-/// `bias`. The two sides have the depth along their columns. What one of them lacks counts as zero.
+/// `bias`. The two sides have K (the depth) along their columns. What one of them lacks counts as
+/// zero.
 struct ProductArguments {
   Matrices left;
   Matrices right;
@@ -19,7 +20,7 @@ struct ProductArguments {
   [[nodiscard]] constexpr i64 depth() const { return smallest(left.columns, right.columns); }
 };
 
-/// A job is one tile of one result, over one part of the depth.
+/// A job is one tile of one result, over one split-K part of the depth.
 struct ProductJobs {
   struct Place {
     int matrix;
@@ -32,7 +33,7 @@ struct ProductJobs {
   u32 row_tiles;
   u32 column_tiles;
   u32 matrices_together;  ///< It divides their number, and is a multiple of any series.
-  i64 part_depth;
+  i64 k_per_split;
   Matrices partials;  ///< Wide results for one part after another. Null if there is only one.
   void* parking;      ///< See ProductJob.
 
@@ -59,15 +60,15 @@ struct ProductJobs {
 struct StridedSide {
   int extent = 0;
   int depth = 0;
-  int depth_in_line = 0;
+  int k_major = 0;
 
-  [[nodiscard]] constexpr int lines() const { return depth_in_line != 0 ? extent : depth; }
-  [[nodiscard]] constexpr int length() const { return depth_in_line != 0 ? depth : extent; }
+  [[nodiscard]] constexpr int lines() const { return k_major != 0 ? extent : depth; }
+  [[nodiscard]] constexpr int length() const { return k_major != 0 ? depth : extent; }
   /// A warp reads 8 of the extent by 4 of the depth, or 8 by 8 of a 16-bit type. This puts them in
   /// different banks.
   [[nodiscard]] constexpr int pitch(int bytes) const {
     if (bytes == 2) return length() + 8;
-    return length() + (depth_in_line != 0 ? 4 : 32 / bytes);
+    return length() + (k_major != 0 ? 4 : 32 / bytes);
   }
   [[nodiscard]] constexpr int elements(int bytes) const { return lines() * pitch(bytes); }
 };

@@ -21,7 +21,7 @@ class AttentionBackward {
   using Step = typename Own::Step;
   static constexpr bool kOwnsKeys = Config::kOwnsKeys;
   static constexpr int kStages = Config::kStages;
-  static constexpr int kStrips = Config::kStrips;
+  static constexpr int kFragments = Config::kFragments;
 
  public:
   using Arguments = AttentionArguments;
@@ -46,7 +46,7 @@ class AttentionBackward {
     if constexpr (Config::kGradOwn) {
       Own::start_rows(own_panel(1), tile, own, kOwnsKeys ? arguments.v : arguments.grad_out);
     }
-    commit_copies();
+    cp_async_commit();
 
     AttentionBackward backward(arguments, tile);
     if constexpr (kOwnsKeys) {
@@ -57,9 +57,9 @@ class AttentionBackward {
       backward.walk(tile.first_head);
     }
 
-    wait_for_copies<0>();  // With no step, the tile's own rows are still on their way.
+    cp_async_wait<0>();  // With no step, the tile's own rows are still on their way.
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
+    for (int strip = 0; strip < kFragments; ++strip) {
       if constexpr (Config::kGradOwn) {
         store_gradient<Config>(arguments, kOwnsKeys ? arguments.grad_k : arguments.grad_q, tile,
                                own, Own::place_of(strip), backward.grad_own_[strip],
@@ -77,10 +77,10 @@ class AttentionBackward {
     Own::clear(grad_own_);
     Own::clear(grad_values_);
     if constexpr (!kOwnsKeys) {
-      int rows[2 * kStrips];
+      int rows[2 * kFragments];
 #pragma unroll
-      for (int i = 0; i < 2 * kStrips; ++i)
-        rows[i] = Own::first_row(i / 2) + Strip<8>::row_of(i % 2 * 2);
+      for (int i = 0; i < 2 * kFragments; ++i)
+        rows[i] = Own::first_row(i / 2) + AccFragment<8>::row_of(i % 2 * 2);
       AttentionTerms<Config>::find(arguments, tile, rows, own_terms_);
     }
   }
@@ -105,21 +105,21 @@ class AttentionBackward {
         start_step(u32(queue.number() + ahead) % kStages, queue[ahead], steps.readable(),
                    query_head);
       }
-      commit_copies();
+      cp_async_commit();
     };
     __syncthreads();  // Every warp has finished with the head before.
 #pragma unroll
     for (int ahead = 0; ahead < kStages - 1; ++ahead) start(ahead);
 
-    StripScores<Config> scoring[kStrips];
+    StripScores<Config> scoring[kFragments];
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
+    for (int strip = 0; strip < kFragments; ++strip) {
       scoring[strip] = {arguments_, tile_, Own::first_row(strip), kOwnsKeys ? query_head : -1};
     }
 #pragma unroll 1
     for (; queue.has(0); queue.advance()) {
       if constexpr (kStages == 1) start(0);
-      wait_for_copies<largest(kStages - 2, 0)>();
+      cp_async_wait<largest(kStages - 2, 0)>();
       __syncthreads();
       if constexpr (kStages > 1) start(kStages - 1);
       take_step(u32(queue.number()) % kStages, queue[0], steps.is_masked(queue[0]), scoring);
@@ -142,9 +142,9 @@ class AttentionBackward {
         const int line = first + Own::thread();
         if (line >= Config::kStep) break;
         const int token = Own::token_of(step, line);
-        start_short_copy(met_terms(stage, line),
-                         met.row<const RowTerms>(arguments_.terms, head, 0) + token,
-                         readable.holds(token));
+        cp_async_8(met_terms(stage, line),
+                   met.row<const RowTerms>(arguments_.terms, head, 0) + token,
+                   readable.holds(token));
       }
     }
   }
@@ -164,18 +164,18 @@ class AttentionBackward {
   }
 
   void take_step(u32 stage, const Step& step, bool masked,
-                 const StripScores<Config> (&scoring)[kStrips]) {
+                 const StripScores<Config> (&scoring)[kFragments]) {
     typename Own::Scores weights;
     typename Own::Scores gradients;
     multiply(weights, gradients, stage);
     const bool exactly = StripScores<Config>::template needs_exact_scores<
-        kOwnsKeys ? (Config::kStep + kWarpThreads - 1) / kWarpThreads : 2 * kStrips>([&](int i) {
+        kOwnsKeys ? (Config::kStep + kWarpThreads - 1) / kWarpThreads : 2 * kFragments>([&](int i) {
       if constexpr (!kOwnsKeys) return own_terms_[i].lse;
       return *shared_pointer<float>(
           met_terms(stage, (i * kWarpThreads + lane_index()) % Config::kStep));
     });
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
+    for (int strip = 0; strip < kFragments; ++strip) {
       const auto terms_of = [&](int i) {
         if constexpr (!kOwnsKeys) return own_terms_[2 * strip + i / 2 % 2];
         const float4 pair =
@@ -189,7 +189,7 @@ class AttentionBackward {
     }
     if (masked) {
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) {
+      for (int strip = 0; strip < kFragments; ++strip) {
         scoring[strip].hide(weights[strip], step, 0);
         scoring[strip].hide(gradients[strip], step, 0);
       }
@@ -200,7 +200,7 @@ class AttentionBackward {
 
   const Arguments& arguments_;
   const Tile& tile_;
-  RowTerms own_terms_[2 * kStrips];
+  RowTerms own_terms_[2 * kFragments];
   typename Own::Sums grad_own_;
   typename Own::Sums grad_values_;
 };

@@ -18,7 +18,7 @@ class AttentionForward {
   using RowPanel = typename Own::RowPanel;
   using StepPanel = typename Own::StepPanel;
   static constexpr int kStages = Config::kStages;
-  static constexpr int kStrips = Config::kStrips;
+  static constexpr int kFragments = Config::kFragments;
 
  public:
   using Arguments = AttentionArguments;
@@ -50,17 +50,17 @@ class AttentionForward {
         Own::start_tokens(panel_of(values, queue.number() + ahead), queue[ahead], steps.readable(),
                           tile.keys.row<const Data>(tensor, head, 0), tensor.token_stride);
       }
-      commit_copies();
+      cp_async_commit();
     };
 #pragma unroll
-    for (int panel = 0; panel < 2 * kStages - 1; ++panel) start(panel % 2 == 1, panel / 2);
+    for (int smem = 0; smem < 2 * kStages - 1; ++smem) start(smem % 2 == 1, smem / 2);
 
-    StripScores<Config> scoring[kStrips];
-    OnlineSoftmax<Data> softmax[kStrips];
+    StripScores<Config> scoring[kFragments];
+    OnlineSoftmax<Data> softmax[kFragments];
     typename Own::Sums sums;
     Own::clear(sums);
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip)
+    for (int strip = 0; strip < kFragments; ++strip)
       scoring[strip] = {arguments, tile, Own::first_row(strip)};
     const float factor = StripScores<Config>::factor(arguments);
 
@@ -76,23 +76,23 @@ class AttentionForward {
       start(false, kStages);
       Own::add_shares(scores, dynamic_shared());
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip)
+      for (int strip = 0; strip < kFragments; ++strip)
         scoring[strip].to_logits(scores[strip], queue[0]);
       if (steps.is_masked(queue[0])) {
 #pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip)
+        for (int strip = 0; strip < kFragments; ++strip)
           scoring[strip].hide(scores[strip], queue[0], -infinity());
       }
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) {
+      for (int strip = 0; strip < kFragments; ++strip) {
         scale_rows(sums[strip], softmax[strip].update(scores[strip], factor));
       }
       Own::accumulate(sums, scores, panel_of(true, queue.number()));
     }
 
-    wait_for_copies<0>();  // With no step, the queries are still on their way.
+    cp_async_wait<0>();  // With no step, the queries are still on their way.
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
+    for (int strip = 0; strip < kFragments; ++strip) {
       store_output<Config>(arguments, tile, place.split, Own::place_of(strip), sums[strip],
                            softmax[strip].finish(StripScores<Config>::scale(arguments)));
     }
@@ -105,7 +105,7 @@ class AttentionForward {
 
   /// After this the next panel has arrived, and every warp has finished with the one before it.
   static void wait_for_panel() {
-    wait_for_copies<2 * kStages - 2>();
+    cp_async_wait<2 * kStages - 2>();
     __syncthreads();
   }
 };

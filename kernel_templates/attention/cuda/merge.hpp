@@ -38,13 +38,13 @@ struct AttentionMerge {
 #pragma unroll
       for (const float log : logs) peak = fmaxf(peak, log);
       const float base = peak == -infinity() ? 0 : peak;
-      const float decay = power_of_two((before - base) * kLog2OfE);
+      const float decay = exp2_approx((before - base) * kLog2OfE);
       total *= decay;
 #pragma unroll
       for (float& sum : at) sum *= decay;
 #pragma unroll
       for (int split = 0; split < kInFlight; ++split) {
-        const float weight = power_of_two((logs[split] - base) * kLog2OfE);
+        const float weight = exp2_approx((logs[split] - base) * kLog2OfE);
         total += weight;
 #pragma unroll
         for (int i = 0; i < kPack; ++i) at[i] = fmaf(weight, terms[split].get(i), at[i]);

@@ -3,10 +3,10 @@
 #include "attention/cuda/softmax.hpp"
 #include "kit/epilogue/store_accumulator.hpp"
 
-// The way from a Strip of a tile's rows to global memory, for every tier.
+// The way from a AccFragment of a tile's rows to global memory, for every tier.
 namespace structjit::kernels {
 
-/// Where a Strip starts among the rows of a tile, and along the head dimension.
+/// Where a AccFragment starts among the rows of a tile, and along the head dimension.
 struct StripPlace {
   int row;
   int column = 0;
@@ -14,7 +14,7 @@ struct StripPlace {
 
 /// Writes the columns below `kHeadDim`. `row_at(TileRow)` is a row's address, or null to skip it.
 template <class T, int kHeadDim, int kColumns, class RowAt>
-void store_rows(const Strip<kColumns>& strip, const Tile& tile, StripPlace place,
+void store_rows(const AccFragment<kColumns>& strip, const Tile& tile, StripPlace place,
                 const RowAt& row_at) {
   constexpr int kBlocks = smallest(kHeadDim, kColumns) / 8;
   const int blocks = smallest((kHeadDim - place.column) / 8, kBlocks);
@@ -51,7 +51,7 @@ void store_rows(const Strip<kColumns>& strip, const Tile& tile, StripPlace place
 /// results or, if the keys are split, to those of this `split`.
 template <class Config, int kColumns>
 void store_output(const AttentionArguments& arguments, const Tile& tile, int split,
-                  StripPlace place, Strip<kColumns>& sums, SoftmaxResult softmax) {
+                  StripPlace place, AccFragment<kColumns>& sums, SoftmaxResult softmax) {
   using Data = typename Config::Data;
   constexpr int kHeadDim = Config::kHeadDim;
   const SequenceTokens& queries = tile.queries;
@@ -85,7 +85,7 @@ void store_output(const AttentionArguments& arguments, const Tile& tile, int spl
 template <class Config, int kColumns>
 void store_gradient(const AttentionArguments& arguments, const HeadTensor& gradient,
                     const Tile& tile, const SequenceTokens& sequence, StripPlace place,
-                    Strip<kColumns>& sums, float scale) {
+                    AccFragment<kColumns>& sums, float scale) {
   using Data = typename Config::Data;
   if (gradient.data == nullptr) return;
 #pragma unroll

@@ -27,8 +27,8 @@ struct AttentionTerms {
                            });
   }
 
-  /// A whole warp calls this, and each four adjacent lanes share rows, as they do in a Strip. The
-  /// terms are also written to `arguments.terms`. Those of padding are 0.
+  /// A whole warp calls this, and each four adjacent lanes share rows, as they do in a AccFragment.
+  /// The terms are also written to `arguments.terms`. Those of padding are 0.
   template <int kCount>
   static void find(const Arguments& arguments, const Tile& tile, const int (&rows)[kCount],
                    RowTerms (&terms)[kCount]) {

@@ -10,8 +10,8 @@ namespace structjit::kernels {
 template <class Data>
 inline constexpr float kLseUnit = kIs16Bit<Data> ? kLog2OfE : 1;
 
-/// The score options and the token-exact mask, for one Strip of a tile's rows. In every call the
-/// Strip's columns are the tokens of a Walk's `step`, and `i` is known when compiling.
+/// The score options and the token-exact mask, for one AccFragment of a tile's rows. In every call
+/// the AccFragment's columns are the tokens of a Walk's `step`, and `i` is known when compiling.
 template <class Config>
 class StripScores {
  public:
@@ -30,7 +30,7 @@ class StripScores {
         outer_(outer_of(arguments)) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const auto [head, token] = tile.row(first_row + Strip<8>::row_of(2 * half));
+      const auto [head, token] = tile.row(first_row + AccFragment<8>::row_of(2 * half));
       tokens_[half] = token;
       if constexpr (Config::kAlibi) {
         alibi_[half] = slope_of(arguments, tile.queries.batch, query_head < 0 ? head : query_head);
@@ -45,7 +45,7 @@ class StripScores {
   static float factor(const AttentionArguments& arguments) { return scale(arguments) * kLog2OfE; }
 
   template <int kColumns, class Step>
-  Logit logit(const Strip<kColumns>& dots, const Step& step, int i) const {
+  Logit logit(const AccFragment<kColumns>& dots, const Step& step, int i) const {
     Logit result{dots.at[i], 1};
     if constexpr (Config::kSoftcap) {
       result.value = cap(result.value * inner_);
@@ -62,14 +62,14 @@ class StripScores {
 
   /// Turns dot products into logits. Without a soft cap or ALiBi they are that already.
   template <int kColumns, class Step>
-  void to_logits(Strip<kColumns>& dots, const Step& step) const {
+  void to_logits(AccFragment<kColumns>& dots, const Step& step) const {
 #pragma unroll
     for (int i = 0; i < dots.kCount; ++i) dots.at[i] = logit(dots, step, i).value;
   }
 
   /// Writes `value` wherever a row does not see a column. Only a masked step needs it.
   template <int kColumns, class Step>
-  void hide(Strip<kColumns>& strip, const Step& step, float value) const {
+  void hide(AccFragment<kColumns>& strip, const Step& step, float value) const {
 #pragma unroll
     for (int i = 0; i < strip.kCount; ++i) {
       const auto [origin, offset] = column_of<kColumns>(step, i);
@@ -94,11 +94,11 @@ class StripScores {
   /// If `exactly`, a score is rounded as its log-sum-exp was. So a key that dominates its row gets
   /// a weight of 1, and none gets more, however large the scores are.
   template <int kColumns, class Step, class LseOf>
-  Strip<kColumns> to_weights(Strip<kColumns>& dots, const Step& step, bool exactly,
-                             const LseOf& lse_of) const {
+  AccFragment<kColumns> to_weights(AccFragment<kColumns>& dots, const Step& step, bool exactly,
+                                   const LseOf& lse_of) const {
     constexpr float kUnit = kLseUnit<typename Config::Data>;
     const float scale = Config::kAlibi ? 1 : outer_;
-    Strip<kColumns> slopes;
+    AccFragment<kColumns> slopes;
 #pragma unroll
     for (int i = 0; i < dots.kCount; ++i) {
       const auto [value, slope] = logit(dots, step, i);
@@ -109,12 +109,12 @@ class StripScores {
 #pragma unroll
       for (int i = 0; i < dots.kCount; ++i) {
         const float exponent = __fmul_rn(__fmul_rn(dots.at[i], scale), kUnit) - lse_of(i);
-        dots.at[i] = power_of_two((exponent > 0 ? 0 : exponent) * (kLog2OfE / kUnit));
+        dots.at[i] = exp2_approx((exponent > 0 ? 0 : exponent) * (kLog2OfE / kUnit));
       }
     } else {
 #pragma unroll
       for (int i = 0; i < dots.kCount; ++i)
-        dots.at[i] = power_of_two(fmaf(dots.at[i], scale * kLog2OfE, -lse_of(i)));
+        dots.at[i] = exp2_approx(fmaf(dots.at[i], scale * kLog2OfE, -lse_of(i)));
     }
     return slopes;
   }
@@ -130,7 +130,8 @@ class StripScores {
   static Column column_of(const Step& step, int i) {
     constexpr int kPieceTokens = kColumns / (sizeof(step.first) / sizeof(int));
     const int column = i / 4 * 8 + i % 2;
-    return {step.first[column / kPieceTokens] + Strip<8>::column_of(0), column % kPieceTokens};
+    return {step.first[column / kPieceTokens] + AccFragment<8>::column_of(0),
+            column % kPieceTokens};
   }
 
   static float outer_of(const AttentionArguments& arguments) {
@@ -152,8 +153,8 @@ class StripScores {
 
 /// Turns the gradients of the weights into those of the scaled dot products. Hide them afterwards.
 template <int kColumns, class DeltaOf>
-void to_score_gradients(Strip<kColumns>& gradients, const Strip<kColumns>& weights,
-                        const Strip<kColumns>& slopes, const DeltaOf& delta_of) {
+void to_score_gradients(AccFragment<kColumns>& gradients, const AccFragment<kColumns>& weights,
+                        const AccFragment<kColumns>& slopes, const DeltaOf& delta_of) {
 #pragma unroll
   for (int i = 0; i < gradients.kCount; ++i) {
     gradients.at[i] = weights.at[i] * slopes.at[i] * (gradients.at[i] - delta_of(i));

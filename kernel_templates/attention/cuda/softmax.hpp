@@ -4,13 +4,13 @@
 
 namespace structjit::kernels {
 
-/// One number for each of a lane's two rows of a Strip.
+/// One number for each of a lane's two rows of a AccFragment.
 struct RowPair {
   float at[2];
 };
 
 template <int kColumns>
-void scale_rows(Strip<kColumns>& strip, RowPair factors) {
+void scale_rows(AccFragment<kColumns>& strip, RowPair factors) {
 #pragma unroll
   for (int i = 0; i < strip.kCount; ++i) strip.at[i] *= factors.at[i / 2 % 2];
 }
@@ -20,7 +20,7 @@ struct SoftmaxResult {
   RowPair lse;
 };
 
-/// The online softmax of one Strip's rows. `factor` and `scale` are those of StripScores.
+/// The online softmax of one AccFragment's rows. `factor` and `scale` are those of StripScores.
 ///
 /// For 16-bit data one multiply-add scales a logit and subtracts the row maximum, as in
 /// FlashAttention. That rounds the maximum, which float32 would notice, so there they are two
@@ -30,7 +30,7 @@ class OnlineSoftmax {
  public:
   /// Turns logits into weights. Returns the factors for all that was summed before.
   template <int kColumns>
-  RowPair update(Strip<kColumns>& logits, float factor) {
+  RowPair update(AccFragment<kColumns>& logits, float factor) {
     RowPair decay;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -43,15 +43,15 @@ class OnlineSoftmax {
       peak = fmaxf(peak, shuffle_xor(peak, 2));
 
       const float base = peak == -infinity() ? 0 : peak;
-      decay.at[half] = power_of_two((peak_[half] - base) * factor);
+      decay.at[half] = exp2_approx((peak_[half] - base) * factor);
       peak_[half] = peak;
       const float multiplier = safe_factor(base, factor);
       const float offset = __fmul_rn(-base, multiplier);
       float total = total_[half] * decay.at[half];
 #pragma unroll
       for (int n = 0; n < kColumns / 4; ++n) {
-        total += element(n) = power_of_two(kIs16Bit<Data> ? fmaf(element(n), multiplier, offset)
-                                                          : (element(n) - base) * factor);
+        total += element(n) = exp2_approx(kIs16Bit<Data> ? fmaf(element(n), multiplier, offset)
+                                                         : (element(n) - base) * factor);
       }
       total_[half] = total;
     }

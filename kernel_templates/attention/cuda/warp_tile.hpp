@@ -15,36 +15,36 @@ namespace structjit::kernels {
 template <class Config>
 struct WarpTile {
   using Data = typename Config::Data;
-  using Product = Conditional<Config::kTensorCores, Mma, Fma>;
+  using Product = Conditional<Config::kTensorCores, WarpMma, WarpFma>;
   using Steps = Walk<Config::kStep, Config::kBlock>;
   using Step = typename Steps::Step;
 
   static constexpr int kSlices = Config::kSlices;
   static constexpr int kThreads = Config::kWarps * kSlices * kWarpThreads;
-  static constexpr int kStrips = Config::kStrips;
-  static constexpr int kRows = Config::kWarps * kStrips * kStripRows;
+  static constexpr int kFragments = Config::kFragments;
+  static constexpr int kRows = Config::kWarps * kFragments * kMmaM;
   static constexpr int kSliceDepth = slice_depth(Config::kHeadDim, kSlices);
   /// The head dimension, padded with zeros.
   static constexpr int kDepth = kSlices * kSliceDepth;
   static constexpr int kChunk = smallest<int>(kSliceDepth & -kSliceDepth, 128 / sizeof(Data));
 
-  using RowPanel = Panel<Data, kRows, kDepth, kChunk>;
-  using StepPanel = Panel<Data, Config::kStep, kDepth, kChunk>;
-  using Scores = Strip<Config::kStep>[kStrips];
-  using Sums = Strip<kSliceDepth>[kStrips];
+  using RowPanel = SmemTile<Data, kRows, kDepth, kChunk>;
+  using StepPanel = SmemTile<Data, Config::kStep, kDepth, kChunk>;
+  using Scores = AccFragment<Config::kStep>[kFragments];
+  using Sums = AccFragment<kSliceDepth>[kFragments];
 
   /// The remainder tells the compiler its range.
   static u32 thread() { return threadIdx.x % kThreads; }
   static int first_row(int strip) {
-    return (thread() / kWarpThreads / kSlices * kStrips + strip) * kStripRows;
+    return (thread() / kWarpThreads / kSlices * kFragments + strip) * kMmaM;
   }
   static u32 slice() { return thread() / kWarpThreads % kSlices; }
   static StripPlace place_of(int strip) { return {first_row(strip), int(slice()) * kSliceDepth}; }
 
   template <int kColumns>
-  static void clear(Strip<kColumns> (&strips)[kStrips]) {
+  static void clear(AccFragment<kColumns> (&strips)[kFragments]) {
 #pragma unroll
-    for (Strip<kColumns>& strip : strips) strip.clear();
+    for (AccFragment<kColumns>& strip : strips) strip.clear();
   }
 
   /// The warp's share of the dot product of each of its rows with each token.
@@ -59,7 +59,7 @@ struct WarpTile {
   static void post_share(const Scores& scores, u32 shares) {
 #pragma unroll
     for (int i = 0; i < kShareQuads; ++i) {
-      const float* own = scores[i % kStrips].at + i / kStrips * 4;
+      const float* own = scores[i % kFragments].at + i / kFragments * 4;
       *share_at(shares, slice(), i) = {own[0], own[1], own[2], own[3]};
     }
   }
@@ -67,7 +67,7 @@ struct WarpTile {
   static void add_shares(Scores& scores, u32 shares) {
 #pragma unroll
     for (int i = 0; i < kShareQuads; ++i) {
-      float* own = scores[i % kStrips].at + i / kStrips * 4;
+      float* own = scores[i % kFragments].at + i / kFragments * 4;
 #pragma unroll
       for (int from = 0; from < kSlices; ++from) {
         const float4 share = *share_at(shares, from, i);
@@ -84,18 +84,18 @@ struct WarpTile {
   }
 
   /// Starts to copy the tile's own rows of a tensor.
-  static void start_rows(RowPanel panel, const Tile& tile, const SequenceTokens& sequence,
+  static void start_rows(RowPanel smem, const Tile& tile, const SequenceTokens& sequence,
                          const HeadTensor& tensor) {
-    start_lines(panel, [&](int line) {
+    start_lines(smem, [&](int line) {
       const auto [head, token] = tile.row(line);
       return Line{sequence.row<const Data>(tensor, head, token), token < tile.tokens.end};
     });
   }
 
   /// Starts to copy the tokens of a step. `first` is the sequence's first token.
-  static void start_tokens(StepPanel panel, const Step& step, Interval readable, const Data* first,
+  static void start_tokens(StepPanel smem, const Step& step, Interval readable, const Data* first,
                            i64 stride) {
-    start_lines(panel, [&](int line) {
+    start_lines(smem, [&](int line) {
       const int token = token_of(step, line);
       // Without a block mask, a Walk starts where reading may.
       return Line{first + token * stride,
@@ -121,11 +121,11 @@ struct WarpTile {
 
   static constexpr int kShareQuads = kSharesBytes / kThreads / sizeof(float4);
 
-  /// A slice is a whole number of chunks, so it is a Panel too.
-  template <bool kDepthInLine, class PanelType>
-  static auto own_slice(PanelType panel) {
-    using Slice = Panel<Data, PanelType::kLines, kSliceDepth, kChunk>;
-    return Operand<Slice, kDepthInLine>{{panel.address + slice() * Slice::kBytes}};
+  /// A slice is a whole number of chunks, so it is a SmemTile too.
+  template <bool kKMajor, class Smem>
+  static auto own_slice(Smem smem) {
+    using Slice = SmemTile<Data, Smem::kLines, kSliceDepth, kChunk>;
+    return SmemOperand<Slice, kKMajor>{{smem.address + slice() * Slice::kBytes}};
   }
 
   static float4* share_at(u32 shares, u32 of_slice, int quad) {
@@ -134,23 +134,23 @@ struct WarpTile {
   }
 
   /// A thread takes the same pack of every chunk of its lines, so it finds each line once.
-  template <class PanelType, class LineAt>
-  static void start_lines(PanelType panel, const LineAt& line_at) {
+  template <class Smem, class LineAt>
+  static void start_lines(Smem smem, const LineAt& line_at) {
     constexpr int kPack = 16 / sizeof(Data);
     constexpr int kSharers = kChunk / kPack;
     constexpr int kLinesAtOnce = kThreads / kSharers;
     const int own_index = thread() % kSharers * kPack;
 #pragma unroll
-    for (int first = 0; first < PanelType::kLines; first += kLinesAtOnce) {
+    for (int first = 0; first < Smem::kLines; first += kLinesAtOnce) {
       const int line = first + thread() / kSharers;
-      if (PanelType::kLines % kLinesAtOnce != 0 && line >= PanelType::kLines) break;
+      if (Smem::kLines % kLinesAtOnce != 0 && line >= Smem::kLines) break;
       const auto [data, is_present] = line_at(line);
 #pragma unroll
       for (int chunk = 0; chunk < kDepth; chunk += kChunk) {
         const bool is_padding =
             chunk + kChunk > Config::kHeadDim && chunk + own_index >= Config::kHeadDim;
-        start_copy(panel.at(line, chunk + own_index), data + own_index + chunk,
-                   is_present && !is_padding);
+        cp_async_16(smem.at(line, chunk + own_index), data + own_index + chunk,
+                    is_present && !is_padding);
       }
     }
   }

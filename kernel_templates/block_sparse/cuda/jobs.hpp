@@ -4,21 +4,21 @@
 #include "kit/epilogue/store_accumulator.hpp"
 #include "kit/gemm/job.hpp"
 
-// The two products over whole tiles.
+// SpMM and SDDMM over whole tiles, as jobs of the GEMMs in kit/gemm.
 namespace structjit::kernels {
 
-/// Walks along a run of tiles, for one slab of the dense columns.
+/// SpMM. The mainloop walks a run of one block row's tiles, for one slab of the dense columns.
 template <class Config>
 class SpmmJob : public PlainJob {
   using Data = typename Config::Data;
   static constexpr int kTile = Config::kTile;
-  static constexpr int kDepth = Config::kDepth;
-  static constexpr int kStepsInTile = kTile / kDepth;
+  static constexpr int kTileK = Config::kTileK;
+  static constexpr int kStepsInTile = kTile / kTileK;
 
  public:
   using Product = SlabbedSpmm;
-  using Left = OperandOf<Data, kTile, kDepth, !Config::kTransposed>;
-  using Right = OperandOf<Data, Config::kColumns, kDepth, Config::kColumnMajor>;
+  using OperandA = SmemOperandOf<Data, kTile, kTileK, !Config::kTransposed>;
+  using OperandB = SmemOperandOf<Data, Config::kColumns, kTileK, Config::kColumnMajor>;
 
   SpmmJob(const Product& product, u32 job) {
     const u32 jobs_in_band = product.spmm.runs.count * product.band;
@@ -39,32 +39,32 @@ class SpmmJob : public PlainJob {
           product.spmm.links[run_.first + smallest<int>(tile + lane_index(), run_.count - 1)];
     }
     link_ = shuffle_from(fetched_, tile % kWarpThreads);
-    depth_ = step % kStepsInTile * kDepth;
+    k_ = step % kStepsInTile * kTileK;
   }
 
-  Corner left() const {
-    const Corner within = corner_of<Left>(0, depth_);
+  Coord a_coord() const {
+    const Coord within = coord_of<OperandA>(0, k_);
     return {link_.slot * kTile + within.line, within.index};
   }
 
-  Corner right(int /*piece*/) const {
-    return corner_of<Right>(column_, link_.column * kTile + depth_);
+  Coord b_coord(int /*piece*/) const {
+    return coord_of<OperandB>(column_, link_.column * kTile + k_);
   }
 
-  /// The strip starts at (`row`, `column`) of the job's result.
+  /// The epilogue. The fragment starts at (`row`, `column`) of the job's result.
   template <int kWidth>
-  void store(const Product& product, Strip<kWidth>& sums, int row, int column) const {
+  void store(const Product& product, AccFragment<kWidth>& acc, int row, int column) const {
     const SpmmArguments& spmm = product.spmm;
     column += column_;
     if (index_ < spmm.runs.piece_count) {
-      store_strip<float, false>(sums, spmm.partials, index_ * kTile + row, column);
+      store_accumulator<float, false>(acc, spmm.partials, index_ * kTile + row, column);
       return;
     }
     row += run_.row * kTile;
     constexpr int kAtOnce = smallest(kWidth, 32);
 #pragma unroll
     for (int first = 0; first < kWidth; first += kAtOnce) {
-      Strip<kAtOnce> part = sums.template columns_from<kAtOnce>(first);
+      AccFragment<kAtOnce> part = acc.template columns_from<kAtOnce>(first);
 #pragma unroll
       for (int i = 0; i < part.kCount; ++i) {
         part.at[i] = finish<Config>(part.at[i], spmm.bias, row + part.row_of(i),
@@ -73,7 +73,7 @@ class SpmmJob : public PlainJob {
       if constexpr (Config::kStoresSingly) {
         store_singly(part, spmm.c, row, column + first);
       } else {
-        store_strip<Data, Config::kColumnMajor>(part, spmm.c, row, column + first);
+        store_accumulator<Data, Config::kColumnMajor>(part, spmm.c, row, column + first);
       }
     }
   }
@@ -81,14 +81,15 @@ class SpmmJob : public PlainJob {
  private:
   /// For a matrix of any strides and alignment.
   template <int kWidth>
-  static void store_singly(const Strip<kWidth>& strip, const Matrix& to, int top, int left) {
+  static void store_singly(const AccFragment<kWidth>& fragment, const Matrix& to, int top,
+                           int left) {
 #pragma unroll
-    for (int i = 0; i < strip.kCount; ++i) {
-      const int row = top + strip.row_of(i);
-      const int column = left + strip.column_of(i);
+    for (int i = 0; i < fragment.kCount; ++i) {
+      const int row = top + fragment.row_of(i);
+      const int column = left + fragment.column_of(i);
       if (row >= static_cast<int>(to.rows) || column >= static_cast<int>(to.columns)) continue;
       static_cast<Data*>(to.data)[row * to.row_stride + column * to.column_stride] =
-          narrow<Data>(strip.at[i]);
+          narrow<Data>(fragment.at[i]);
     }
   }
 
@@ -97,20 +98,21 @@ class SpmmJob : public PlainJob {
   Run run_;
   Link fetched_{};  ///< Each lane holds one of the next links.
   Link link_{};
-  int depth_ = 0;
+  int k_ = 0;
 };
 
-/// Makes a group of one block row's tiles, which share their rows of the left matrix.
+/// SDDMM, perhaps with split-K. It makes a group of one block row's tiles, which share their tile
+/// of A.
 template <class Config>
 class SampledJob : public PlainJob {
   using Data = typename Config::Data;
   static constexpr int kTile = Config::kTile;
-  static constexpr int kDepth = Config::kDepth;
+  static constexpr int kTileK = Config::kTileK;
 
  public:
   using Product = PartedSampling;
-  using Left = OperandOf<Data, kTile, kDepth, !Config::kColumnMajor>;
-  using Right = OperandOf<Data, Config::kColumns, kDepth, !Config::kColumnMajor, kTile>;
+  using OperandA = SmemOperandOf<Data, kTile, kTileK, !Config::kColumnMajor>;
+  using OperandB = SmemOperandOf<Data, Config::kColumns, kTileK, !Config::kColumnMajor, kTile>;
   static constexpr int kPieces = Config::kColumns / kTile;
 
   SampledJob(const Product& product, u32 job) {
@@ -123,27 +125,27 @@ class SampledJob : public PlainJob {
     row_ = run.row * kTile;
     pieces_ = clamp(run.count - skipped, 0, kPieces);
     link_ = sampled.links[run.first + smallest<int>(skipped + lane_index(), run.count - 1)];
-    const int depth = smallest(product.part_depth, product.depth - part_ * product.part_depth);
-    steps_ = pieces_ == 0 ? 0 : (depth + kDepth - 1) / kDepth;
+    const int depth = smallest(product.k_per_split, product.depth - part_ * product.k_per_split);
+    steps_ = pieces_ == 0 ? 0 : (depth + kTileK - 1) / kTileK;
   }
 
   int steps() const { return steps_; }
 
-  /// The rest of the Right operand is not filled, and the sums that it makes are dropped.
+  /// The rest of B is not loaded, and its columns of the accumulator are dropped.
   int pieces() const { return pieces_; }
 
   void move_to(const Product& product, int step) {
-    depth_ = part_ * product.part_depth + step * kDepth;
+    k_ = part_ * product.k_per_split + step * kTileK;
   }
 
-  Corner left() const { return corner_of<Left>(row_, depth_); }
+  Coord a_coord() const { return coord_of<OperandA>(row_, k_); }
 
-  Corner right(int piece) const {
-    return corner_of<Right>(shuffle_from(link_.column, piece) * kTile, depth_);
+  Coord b_coord(int piece) const {
+    return coord_of<OperandB>(shuffle_from(link_.column, piece) * kTile, k_);
   }
 
   template <int kWidth>
-  void store(const Product& product, Strip<kWidth>& sums, int row, int column) const {
+  void store(const Product& product, AccFragment<kWidth>& acc, int row, int column) const {
     const SampledArguments& sampled = product.sampled;
     constexpr int kAtOnce = smallest(smallest(kWidth, kTile), 32);
 #pragma unroll
@@ -152,7 +154,7 @@ class SampledJob : public PlainJob {
       const int within = (column + first) % kTile;
       if (piece >= pieces_) continue;
       const Link link = shuffle_from(link_, piece);
-      Strip<kAtOnce> part = sums.template columns_from<kAtOnce>(first);
+      AccFragment<kAtOnce> part = acc.template columns_from<kAtOnce>(first);
 #pragma unroll
       for (int i = 0; i < part.kCount; ++i) {
         // Padding was multiplied by zeros, which an infinity on the other side makes NaN.
@@ -161,10 +163,10 @@ class SampledJob : public PlainJob {
         if (is_padding) part.at[i] = 0;
       }
       if (product.partials == nullptr) {
-        store_strip<Data, false>(part, tile_at(static_cast<Data*>(sampled.values), link.slot), row,
-                                 within);
+        store_accumulator<Data, false>(part, tile_at(static_cast<Data*>(sampled.values), link.slot),
+                                       row, within);
       } else {
-        store_strip<float, false>(
+        store_accumulator<float, false>(
             part, tile_at(product.partials, part_ * sampled.tiles + link.slot), row, within);
       }
     }
@@ -181,7 +183,7 @@ class SampledJob : public PlainJob {
   int pieces_;
   int steps_;
   Link link_;  ///< Each lane holds that of one piece.
-  int depth_ = 0;
+  int k_ = 0;
 };
 
 }  // namespace structjit::kernels

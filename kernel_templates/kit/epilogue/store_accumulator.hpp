@@ -23,10 +23,11 @@ inline uint4 transpose_in_quad(u32 (&words)[4]) {
   return {words[0], words[1], words[2], words[3]};
 }
 
-/// Writes the part of a strip that lies inside `matrix`, whose elements are T. The strip starts at
-/// (`row`, `column`). The matrix has packed rows or, if `kColumnMajor`, packed columns.
+/// Writes the part of a fragment that lies inside `matrix`, whose elements are T. The fragment
+/// starts at (`row`, `column`). The matrix has vector-aligned rows or, if `kColumnMajor`, columns.
 template <class T, bool kColumnMajor, int kColumns>
-void store_strip(const Strip<kColumns>& strip, const Matrix& matrix, int row, int column) {
+void store_accumulator(const AccFragment<kColumns>& acc, const Matrix& matrix, int row,
+                       int column) {
   const auto write = [&](int down, int across, auto value) {
     const int r = row + down;
     const int c = column + across;
@@ -47,8 +48,8 @@ void store_strip(const Strip<kColumns>& strip, const Matrix& matrix, int row, in
       for (int block = 0; block < 4; ++block) {
         const int i =
             kSideBySide ? round / 2 * 16 + round % 2 * 2 + block * 4 : round * 8 + block * 2;
-        words[block] = pack_pair<T>(strip.at[i], strip.at[i + 1]);
-        if constexpr (kColumnMajor) words[block] = transpose_pairs(words[block]);
+        words[block] = pack_pair<T>(acc.at[i], acc.at[i + 1]);
+        if constexpr (kColumnMajor) words[block] = movmatrix_trans(words[block]);
       }
       const int down = (kSideBySide ? round % 2 : own % 2) * 8;
       const int across = kSideBySide ? round / 2 * 32 + own * 8 : round * 16 + own / 2 * 8;
@@ -57,11 +58,11 @@ void store_strip(const Strip<kColumns>& strip, const Matrix& matrix, int row, in
     }
   } else {
 #pragma unroll
-    for (int i = 0; i < strip.kCount; i += kColumnMajor ? 1 : 2) {
+    for (int i = 0; i < acc.kCount; i += kColumnMajor ? 1 : 2) {
       if constexpr (kColumnMajor) {
-        write(strip.row_of(i), strip.column_of(i), strip.at[i]);
+        write(acc.row_of(i), acc.column_of(i), acc.at[i]);
       } else {
-        write(strip.row_of(i), strip.column_of(i), float2{strip.at[i], strip.at[i + 1]});
+        write(acc.row_of(i), acc.column_of(i), float2{acc.at[i], acc.at[i + 1]});
       }
     }
   }

@@ -4,52 +4,53 @@
 #include "kit/tile/fragment.hpp"
 #include "kit/tile/smem_tile.hpp"
 
-// A large product is a list of jobs. A job sums a result of kTile by kColumns in steps, each the
-// product of a Left and a Right operand. The Right one may be gathered in pieces. A job says where
-// its operands lie and where its sums go. ByWarps and ByGroups supply the rest.
+// A GEMM is a list of jobs, which CUTLASS calls work tiles. A job accumulates kTile by kColumns (M
+// by N) of the result, kTileK at each step of the mainloop. It says where its tiles of A and B lie,
+// and its `store` is the epilogue. B may be gathered in pieces. MultistageGemm and WarpgroupGemm
+// supply the mainloop.
 namespace structjit::kernels {
 
-/// What a job may say otherwise.
+/// The defaults, which a job may override.
 struct PlainJob {
   static constexpr int kPieces = 1;
   /// Its operands come from several Matrices.
   static constexpr bool kBatched = false;
-  /// In ByGroups, one block takes this many adjacent jobs in order.
+  /// In WarpgroupGemm, one block takes this many adjacent jobs in order.
   static constexpr int kSeries = 1;
 
   static int pieces() { return 1; }
 };
 
-/// A place in the matrices that an operand is copied from.
-struct Corner {
+/// Where a tile starts in global memory.
+struct Coord {
   int line;
   int index;
   int matrix = 0;
 };
 
 template <class Side>
-Corner corner_of(int extent, int depth, int matrix = 0) {
-  return Side::kDepthInLine ? Corner{extent, depth, matrix} : Corner{depth, extent, matrix};
+Coord coord_of(int mn, int k, int matrix = 0) {
+  return Side::kKMajor ? Coord{mn, k, matrix} : Coord{k, mn, matrix};
 }
 
 /// How a job's operands lie in shared memory, stage after stage.
 template <class Job>
-struct Stages {
-  using LeftPanel = typename Job::Left::Storage;
-  using RightPanel = typename Job::Right::Storage;
-  static constexpr bool kPiecesAreLines = Job::Right::kDepthInLine;
-  static constexpr int kPieceLines = RightPanel::kLines / (kPiecesAreLines ? Job::kPieces : 1);
-  static constexpr int kPieceLength = RightPanel::kLength / (kPiecesAreLines ? 1 : Job::kPieces);
-  static constexpr int kRightOffset = largest(LeftPanel::kBytes, 1024);
-  static constexpr int kBytes = kRightOffset + RightPanel::kBytes;
+struct GemmStages {
+  using SmemA = typename Job::OperandA::Storage;
+  using SmemB = typename Job::OperandB::Storage;
+  static constexpr bool kPiecesAreLines = Job::OperandB::kKMajor;
+  static constexpr int kPieceLines = SmemB::kLines / (kPiecesAreLines ? Job::kPieces : 1);
+  static constexpr int kPieceLength = SmemB::kLength / (kPiecesAreLines ? 1 : Job::kPieces);
+  static constexpr int kBOffset = largest(SmemA::kBytes, 1024);
+  static constexpr int kBytes = kBOffset + SmemB::kBytes;
 
-  static typename Job::Left left(int stage) { return {{dynamic_shared() + stage * kBytes}}; }
-  static typename Job::Right right(int stage) {
-    return {{dynamic_shared() + stage * kBytes + kRightOffset}};
+  static typename Job::OperandA a(int stage) { return {{dynamic_shared() + stage * kBytes}}; }
+  static typename Job::OperandB b(int stage) {
+    return {{dynamic_shared() + stage * kBytes + kBOffset}};
   }
 
-  static Corner place_of(int piece) {
-    return corner_of<typename Job::Right>(piece * (Job::Right::kExtent / Job::kPieces), 0);
+  static Coord place_of(int piece) {
+    return coord_of<typename Job::OperandB>(piece * (Job::OperandB::kMn / Job::kPieces), 0);
   }
 };
 

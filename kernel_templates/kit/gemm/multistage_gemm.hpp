@@ -7,40 +7,39 @@
 
 namespace structjit::kernels {
 
-/// The portable and mma.sync tiers. A block does one job: all its threads copy, a few steps ahead,
-/// and each warp multiplies its own rectangle of the result.
+/// The portable and mma.sync tiers, after CUTLASS's multistage mainloop. A block does one job: all
+/// its threads cp.async a few steps ahead, and each warp multiplies its own warp tile.
 template <class Config>
-struct ByWarps {
+struct MultistageGemm {
   using Job = typename Config::Job;
   using Arguments = TiledArguments<typename Job::Product>;
   using Data = typename Config::Data;
-  using Memory = Stages<Job>;
-  using Multiplier = Conditional<Config::kTensorCores, Mma, Fma>;
+  using Memory = GemmStages<Job>;
+  using Mma = Conditional<Config::kTensorCores, WarpMma, WarpFma>;
   static constexpr int kStages = Config::kStages;
   static constexpr int kWarpsAcross = Config::kColumns / Config::kWarpColumns;
   static constexpr int kThreads = Config::kTile / Config::kWarpRows * kWarpsAcross * kWarpThreads;
   static constexpr int kOccupancy = Config::kOccupancy;
-  static constexpr int kStrips = Config::kWarpRows / kStripRows;
+  static constexpr int kFragments = Config::kWarpRows / kMmaM;
 
-  static Lines<Data> lines_from(const Matrices& source, Corner corner) {
-    const i64 offset =
-        corner.matrix * source.stride + corner.line * source.row_stride + corner.index;
+  static GmemTile<Data> tile_at(const Matrices& source, Coord coord) {
+    const i64 offset = coord.matrix * source.stride + coord.line * source.row_stride + coord.index;
     return {static_cast<const Data*>(source.data) + offset, source.row_stride,
-            static_cast<int>(source.rows) - corner.line,
-            static_cast<int>(source.columns) - corner.index};
+            static_cast<int>(source.rows) - coord.line,
+            static_cast<int>(source.columns) - coord.index};
   }
 
-  static void start_step(const Arguments& arguments, Job& job, int step, int stage) {
+  static void load_step(const Arguments& arguments, Job& job, int step, int stage) {
     job.move_to(arguments.product, step);
-    start_fill<kThreads, Memory::LeftPanel::kLines, Memory::LeftPanel::kLength>(
-        Memory::left(stage).panel, 0, 0, lines_from(arguments.left, job.left()), threadIdx.x);
+    cp_async_tile<kThreads, Memory::SmemA::kLines, Memory::SmemA::kLength>(
+        Memory::a(stage).smem, 0, 0, tile_at(arguments.left, job.a_coord()), threadIdx.x);
 #pragma unroll
     for (int piece = 0; piece < Job::kPieces; ++piece) {
       if (piece >= job.pieces()) break;
-      const Corner place = Memory::place_of(piece);
-      start_fill<kThreads, Memory::kPieceLines, Memory::kPieceLength>(
-          Memory::right(stage).panel, place.line, place.index,
-          lines_from(arguments.right, job.right(piece)), threadIdx.x);
+      const Coord place = Memory::place_of(piece);
+      cp_async_tile<kThreads, Memory::kPieceLines, Memory::kPieceLength>(
+          Memory::b(stage).smem, place.line, place.index,
+          tile_at(arguments.right, job.b_coord(piece)), threadIdx.x);
     }
   }
 
@@ -50,7 +49,7 @@ struct ByWarps {
     const int row = warp / kWarpsAcross * Config::kWarpRows;
     const int column = warp % kWarpsAcross * Config::kWarpColumns;
     const bool has_work = column < job.pieces() * (Config::kColumns / Job::kPieces);
-    Strip<Config::kWarpColumns> sums[kStrips] = {};
+    AccFragment<Config::kWarpColumns> acc[kFragments] = {};
 
     // The copies run kStages - 1 steps ahead, into the stage that was multiplied last.
     int stage = 0;
@@ -58,19 +57,19 @@ struct ByWarps {
     for (int ahead = 0; ahead < job.steps() + kStages - 1; ++ahead) {
       const bool multiplies = ahead >= kStages - 1;
       if (multiplies) {
-        wait_for_copies<kStages - 2>();
+        cp_async_wait<kStages - 2>();
         __syncthreads();
       }
-      if (ahead < job.steps()) start_step(arguments, job, ahead, stage);
-      commit_copies();
+      if (ahead < job.steps()) load_step(arguments, job, ahead, stage);
+      cp_async_commit();
       stage = stage + 1 == kStages ? 0 : stage + 1;
       if (multiplies && has_work) {
-        Multiplier::multiply(sums, Memory::left(stage), row, Memory::right(stage), column);
+        Mma::multiply(acc, Memory::a(stage), row, Memory::b(stage), column);
       }
     }
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
-      job.store(arguments.product, sums[strip], row + strip * kStripRows, column);
+    for (int m = 0; m < kFragments; ++m) {
+      job.store(arguments.product, acc[m], row + m * kMmaM, column);
     }
   }
 };

@@ -9,151 +9,153 @@
 
 namespace structjit::kernels {
 
-/// The wgmma tier. The last warp feeds a ring of stages by TMA, and runs ahead into the next job
-/// while the groups before it multiply and store. The blocks of a cluster take adjacent jobs with
-/// one Left operand, and each fetches a share of it for all of them.
+/// The wgmma tier: a persistent, warp-specialised GEMM. The last warp is the producer. It fills an
+/// mbarrier pipeline by TMA, and runs ahead into the next job while the consumer warpgroups
+/// multiply and store. The blocks of a cluster take adjacent jobs with the same tile of A, and each
+/// multicasts a share of it.
 ///
-/// A tile of under 64 rows is multiplied as if it had them, and the sums of the rest are dropped:
-/// such tiles wait for the L2 cache, and not for the tensor cores.
+/// A tile of under 64 rows is multiplied as if it had them, and the extra rows are dropped: such
+/// tiles are bound by the L2 cache, and not by the tensor cores.
 template <class Config>
-struct ByGroups {
+struct WarpgroupGemm {
   using Job = typename Config::Job;
   using Arguments = TiledArguments<typename Job::Product>;
-  using Memory = Stages<Job>;
-  using Place = Ring<Config::kStages>;
+  using Memory = GemmStages<Job>;
+  using Mainloop = MbarrierPipeline<Config::kStages>;
   static constexpr int kCluster = Config::kCluster;
-  static constexpr int kGroupsAcross = Config::kColumns / Config::kGroupColumns;
-  static constexpr int kGroups = largest(Config::kTile / kGroupRows, 1) * kGroupsAcross;
-  static constexpr int kConsumerWarps = kGroups * kGroupThreads / kWarpThreads;
+  static constexpr int kWarpgroupsAcross = Config::kColumns / Config::kWarpgroupN;
+  static constexpr int kWarpgroups = largest(Config::kTile / kWgmmaM, 1) * kWarpgroupsAcross;
+  static constexpr int kConsumerWarps = kWarpgroups * kWarpgroupThreads / kWarpThreads;
   static constexpr int kThreads = (kConsumerWarps + 1) * kWarpThreads;
-  static constexpr int kOccupancy = kGroups == 1 ? 2 : 1;
+  static constexpr int kOccupancy = kWarpgroups == 1 ? 2 : 1;
   static constexpr int kMostLinesInBox = 256;
   static_assert(kCluster == 1 || !Job::kBatched);
 
-  /// Jobs may come longest first, so dealing them out forward and backward in turn evens out the
-  /// blocks.
-  static u32 job_in(u32 round) {
+  /// The static tile scheduler. Jobs may come longest first, so dealing them out forward and
+  /// backward in turn evens out the blocks.
+  static u32 scheduled_job(u32 round) {
     const u32 deal = round / Job::kSeries;
     const u32 series = deal * gridDim.x + (deal % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
     return series * Job::kSeries + round % Job::kSeries;
   }
 
-  static void start(u32 to, const TensorMap& map, Corner from, int line, int index,
-                    Barrier filled) {
+  static void load(u32 to, const TensorMap& map, Coord from, int line, int index, Mbarrier full) {
     if constexpr (Job::kBatched) {
-      start_box(to, map, 0, from.matrix, from.line + line, from.index + index, filled);
+      tma_load(to, map, 0, from.matrix, from.line + line, from.index + index, full);
     } else {
-      start_box(to, map, from.line + line, from.index + index, filled);
+      tma_load(to, map, from.line + line, from.index + index, full);
     }
   }
 
-  static void start_left(const Arguments& arguments, const Place& ring, Corner from) {
-    using Panel = typename Memory::LeftPanel;
-    const int line = blockIdx.x % kCluster * (Panel::kLines / kCluster);
+  static void load_a(const Arguments& arguments, const Mainloop& pipeline, Coord from) {
+    using SmemTile = typename Memory::SmemA;
+    const int line = blockIdx.x % kCluster * (SmemTile::kLines / kCluster);
 #pragma unroll
-    for (int index = 0; index < Panel::kLength; index += Panel::kChunk) {
-      const u32 to = Memory::left(ring.stage).panel.unpermuted(line, index);
+    for (int index = 0; index < SmemTile::kLength; index += SmemTile::kChunk) {
+      const u32 to = Memory::a(pipeline.stage).smem.unswizzled(line, index);
       if constexpr (kCluster == 1) {
-        start(to, arguments.left_map, from, 0, index, ring.filled());
+        load(to, arguments.left_map, from, 0, index, pipeline.full());
       } else {
-        start_box_to_cluster<kCluster>(to, arguments.left_map, from.line + line, from.index + index,
-                                       ring.filled());
+        tma_load_multicast<kCluster>(to, arguments.left_map, from.line + line, from.index + index,
+                                     pipeline.full());
       }
     }
   }
 
-  static void start_right(const Arguments& arguments, const Place& ring, int piece, Corner from) {
-    const auto panel = Memory::right(ring.stage).panel;
-    const Corner place = Memory::place_of(piece);
+  static void load_b(const Arguments& arguments, const Mainloop& pipeline, int piece, Coord from) {
+    const auto smem = Memory::b(pipeline.stage).smem;
+    const Coord place = Memory::place_of(piece);
 #pragma unroll
     for (int line = 0; line < Memory::kPieceLines; line += kMostLinesInBox) {
 #pragma unroll
-      for (int index = 0; index < Memory::kPieceLength; index += panel.kChunk) {
-        start(panel.unpermuted(place.line + line, place.index + index), arguments.right_map, from,
-              line, index, ring.filled());
+      for (int index = 0; index < Memory::kPieceLength; index += smem.kChunk) {
+        load(smem.unswizzled(place.line + line, place.index + index), arguments.right_map, from,
+             line, index, pipeline.full());
       }
     }
   }
 
-  static void produce(const Arguments& arguments, Job job, Place ring) {
-    constexpr int kPieceBytes = Memory::RightPanel::kBytes / Job::kPieces;
-    for (u32 round = 0; job_in(round) < arguments.jobs; ++round) {
-      const Job next(arguments.product, smallest<u32>(job_in(round + 1), arguments.jobs - 1));
+  static void produce(const Arguments& arguments, Job job, Mainloop pipeline) {
+    constexpr int kPieceBytes = Memory::SmemB::kBytes / Job::kPieces;
+    for (u32 round = 0; scheduled_job(round) < arguments.jobs; ++round) {
+      const Job next(arguments.product,
+                     smallest<u32>(scheduled_job(round + 1), arguments.jobs - 1));
 #pragma unroll 1
-      for (int step = 0; step < job.steps(); ++step, ring.advance()) {
+      for (int step = 0; step < job.steps(); ++step, pipeline.advance()) {
         job.move_to(arguments.product, step);
-        Corner pieces[Job::kPieces];
+        Coord pieces[Job::kPieces];
 #pragma unroll
-        for (int piece = 0; piece < Job::kPieces; ++piece) pieces[piece] = job.right(piece);
-        ring.wait_until_emptied();
-        if (!is_elected()) continue;
-        ring.filled().arrive_expecting(Memory::LeftPanel::kBytes + job.pieces() * kPieceBytes);
-        start_left(arguments, ring, job.left());
+        for (int piece = 0; piece < Job::kPieces; ++piece) pieces[piece] = job.b_coord(piece);
+        pipeline.producer_acquire();
+        if (!elect_one()) continue;
+        pipeline.full().arrive_expect_tx(Memory::SmemA::kBytes + job.pieces() * kPieceBytes);
+        load_a(arguments, pipeline, job.a_coord());
 #pragma unroll
         for (int piece = 0; piece < Job::kPieces; ++piece) {
-          if (piece < job.pieces()) start_right(arguments, ring, piece, pieces[piece]);
+          if (piece < job.pieces()) load_b(arguments, pipeline, piece, pieces[piece]);
         }
       }
       job = next;
     }
   }
 
-  static void release(Barrier emptied) {
+  static void release(Mbarrier empty) {
     if constexpr (kCluster == 1) {
-      emptied.arrive_if(lane_index() == 0);
+      empty.arrive_if(lane_index() == 0);
     } else if (lane_index() < kCluster) {
-      emptied.arrive_in(lane_index());
+      empty.arrive_remote(lane_index());
     }
   }
 
-  static void consume(const Arguments& arguments, Job job, Place ring, int warp) {
-    const int group = warp / 4;
-    const int row = group / kGroupsAcross * kGroupRows;
-    const int column = group % kGroupsAcross * Config::kGroupColumns;
-    for (u32 round = 0; job_in(round) < arguments.jobs; ++round) {
-      const Job next(arguments.product, smallest<u32>(job_in(round + 1), arguments.jobs - 1));
-      Strip<Config::kGroupColumns> sums{};
-      pin(sums);
-      Barrier in_use{};
+  static void consume(const Arguments& arguments, Job job, Mainloop pipeline, int warp) {
+    const int warpgroup = warp / 4;
+    const int row = warpgroup / kWarpgroupsAcross * kWgmmaM;
+    const int column = warpgroup % kWarpgroupsAcross * Config::kWarpgroupN;
+    for (u32 round = 0; scheduled_job(round) < arguments.jobs; ++round) {
+      const Job next(arguments.product,
+                     smallest<u32>(scheduled_job(round + 1), arguments.jobs - 1));
+      AccFragment<Config::kWarpgroupN> acc{};
+      fence_operand(acc);
+      Mbarrier in_use{};
 #pragma unroll 1
-      for (int step = 0; step < job.steps(); ++step, ring.advance()) {
-        ring.wait_until_filled();
-        open_products();
-        start_product(sums, Memory::left(ring.stage), row, Memory::right(ring.stage), column);
-        commit_products();
-        wait_for_products<1>();
+      for (int step = 0; step < job.steps(); ++step, pipeline.advance()) {
+        pipeline.consumer_wait();
+        wgmma_fence();
+        wgmma(acc, Memory::a(pipeline.stage), row, Memory::b(pipeline.stage), column);
+        wgmma_commit_group();
+        wgmma_wait_group<1>();
         if (step > 0) release(in_use);
-        in_use = ring.emptied();
+        in_use = pipeline.empty();
       }
-      wait_for_products<0>();
-      pin(sums);
+      wgmma_wait_group<0>();
+      fence_operand(acc);
       if (job.steps() > 0) release(in_use);
-      const int own_row = row + warp % 4 * kStripRows;
-      if (own_row < Config::kTile) job.store(arguments.product, sums, own_row, column);
+      const int own_row = row + warp % 4 * kMmaM;
+      if (own_row < Config::kTile) job.store(arguments.product, acc, own_row, column);
       job = next;
     }
   }
 
   static void run(const Arguments& arguments) {
     const int warp = warp_index();
-    const Place ring{dynamic_shared() + Config::kStages * Memory::kBytes};
-    const Job job(arguments.product, job_in(0));
+    const Mainloop pipeline{dynamic_shared() + Config::kStages * Memory::kBytes};
+    const Job job(arguments.product, scheduled_job(0));
     if (threadIdx.x == 0) {
-      ring.initialise(kConsumerWarps * kCluster);
-      publish_barriers();
+      pipeline.initialise(kConsumerWarps * kCluster);
+      fence_mbarrier_init();
     } else if (threadIdx.x == kThreads - 1 && arguments.left.rows * arguments.left.columns > 0 &&
                arguments.right.rows * arguments.right.columns > 0) {
-      prefetch(arguments.left_map);
-      prefetch(arguments.right_map);
+      prefetch_tensor_map(arguments.left_map);
+      prefetch_tensor_map(arguments.right_map);
     }
-    kCluster == 1 ? __syncthreads() : synchronize_cluster();
+    kCluster == 1 ? __syncthreads() : cluster_sync();
     if (warp == kConsumerWarps) {
-      produce(arguments, job, ring);
+      produce(arguments, job, pipeline);
     } else {
-      consume(arguments, job, ring, warp);
+      consume(arguments, job, pipeline, warp);
     }
     // A block's barriers must outlive the others' arrivals.
-    if constexpr (kCluster > 1) synchronize_cluster();
+    if constexpr (kCluster > 1) cluster_sync();
   }
 };
 

@@ -5,32 +5,31 @@
 #include "kit/tile/fragment.hpp"
 #include "kit/tile/smem_tile.hpp"
 
-// Four adjacent warps, a "group", multiply 64 rows on sm_90a while their threads go on. The order
-// is open_products, any number of start_product, commit_products, and wait_for_products. Nothing
-// else may touch the sums in between: the compiler would then run the products one at a time.
+// The warpgroup-level GEMM, on sm_90a. The order is wgmma_fence, any number of wgmma,
+// wgmma_commit_group, and wgmma_wait_group. Nothing else may touch the accumulator in between, or
+// ptxas serialises the wgmmas.
 namespace structjit::kernels {
 
-/// Keeps the compiler from moving a use of the sums across this point.
+/// The operand fence (CUTLASS's warpgroup_fence_operand). The compiler moves no use of the
+/// accumulator across it.
 template <int kColumns>
-void pin(Strip<kColumns>& sums) {
+void fence_operand(AccFragment<kColumns>& acc) {
 #pragma unroll
-  for (int i = 0; i < sums.kCount; ++i) fence_register(sums.at[i]);
+  for (int i = 0; i < acc.kCount; ++i) fence_register(acc.at[i]);
 }
 
-/// How wgmma finds an Operand from `extent` on.
+/// The matrix descriptor of an operand, from `mn` on.
 template <class Side>
-class Descriptor {
+class SmemDescriptor {
  public:
-  Descriptor(const Side& side, int extent)
-      : low_((Side::kDepthInLine ? side.panel.unpermuted(extent, 0)
-                                 : side.panel.unpermuted(0, extent)) /
-                 16 % kFieldRange |
+  SmemDescriptor(const Side& side, int mn)
+      : low_((Side::kKMajor ? side.smem.unswizzled(mn, 0) : side.smem.unswizzled(0, mn)) / 16 %
+                 kFieldRange |
              kNextChunk << 16) {}
 
-  u64 at(int depth) const {
+  u64 at(int k) const {
     const Storage origin{0};
-    const u32 offset =
-        Side::kDepthInLine ? origin.unpermuted(0, depth) : origin.unpermuted(depth, 0);
+    const u32 offset = Side::kKMajor ? origin.unswizzled(0, k) : origin.unswizzled(k, 0);
     return u64{kNextEightLines | kSwizzle << 30} << 32 | (low_ + offset / 16);
   }
 
@@ -38,15 +37,14 @@ class Descriptor {
   using Storage = typename Side::Storage;
   // Distances count 16 bytes.
   static constexpr u32 kFieldRange = 1 << 14;
-  static constexpr u32 kNextChunk =
-      Side::kDepthInLine ? 1 : Storage::kLines * Storage::kChunkBytes / 16;
+  static constexpr u32 kNextChunk = Side::kKMajor ? 1 : Storage::kLines * Storage::kChunkBytes / 16;
   static constexpr u32 kNextEightLines = 8 * Storage::kChunkBytes / 16;
   static constexpr u32 kSwizzle = 8 - log2_of(Storage::kChunkBytes);
 
   u32 low_;
 };
 
-/// The instruction is defined for powers of two, and any other width is a sum of those.
+/// Wgmma is defined where N is a power of two, and any other N is a sum of those.
 template <int kColumns, class Start>
 void for_each_width(int first, const Start& start) {
   constexpr int kWidth = 1 << log2_of(kColumns);
@@ -54,53 +52,54 @@ void for_each_width(int first, const Start& start) {
   if constexpr (kColumns > kWidth) for_each_width<kColumns - kWidth>(first + kWidth, start);
 }
 
-/// left[row...] times right[column...], over their depth. It replaces the sums unless `add`.
-template <int kColumns, class Left, class Right>
-void start_product(Strip<kColumns>& sums, const Left& left, int row, const Right& right, int column,
-                   bool add = true) {
+/// acc += a[row...] b[column...], with both operands in shared memory (SS). It overwrites the
+/// accumulator unless `add`.
+template <int kColumns, class OperandA, class OperandB>
+void wgmma(AccFragment<kColumns>& acc, const OperandA& a, int row, const OperandB& b, int column,
+           bool add = true) {
   for_each_width<kColumns>(0, [&]<class Instruction>(Instruction, int first) {
-    const Descriptor<Left> rows(left, row);
-    const Descriptor<Right> columns(right, column + first);
+    const SmemDescriptor<OperandA> rows(a, row);
+    const SmemDescriptor<OperandB> columns(b, column + first);
 #pragma unroll
-    for (int depth = 0; depth < Left::kDepth; depth += 16) {
-      Instruction::template start<typename Left::Element, !Left::kDepthInLine,
-                                  !Right::kDepthInLine>(sums.at + first / 2, rows.at(depth),
-                                                        columns.at(depth), add || depth > 0);
+    for (int k = 0; k < OperandA::kK; k += 16) {
+      Instruction::template start<typename OperandA::Element, !OperandA::kKMajor,
+                                  !OperandB::kKMajor>(acc.at + first / 2, rows.at(k), columns.at(k),
+                                                      add || k > 0);
     }
   });
 }
 
-/// The left side is in registers, which must stay as they are until the product has ended.
-template <int kColumns, int kSquares, class Right>
-void start_product(Strip<kColumns>& sums, const Square (&left)[kSquares], const Right& right,
-                   int column, bool add = true) {
+/// A is in registers (RS), which must stay as they are until the wgmma has finished.
+template <int kColumns, int kFragments, class OperandB>
+void wgmma(AccFragment<kColumns>& acc, const OperandFragment (&a)[kFragments], const OperandB& b,
+           int column, bool add = true) {
   for_each_width<kColumns>(0, [&]<class Instruction>(Instruction, int first) {
-    const Descriptor<Right> columns(right, column + first);
+    const SmemDescriptor<OperandB> columns(b, column + first);
 #pragma unroll
-    for (int i = 0; i < kSquares; ++i) {
-      Instruction::template start<typename Right::Element, !Right::kDepthInLine>(
-          sums.at + first / 2, left[i], columns.at(16 * i), add || i > 0);
+    for (int i = 0; i < kFragments; ++i) {
+      Instruction::template start<typename OperandB::Element, !OperandB::kKMajor>(
+          acc.at + first / 2, a[i], columns.at(16 * i), add || i > 0);
     }
   });
 }
 
-/// Rounds a strip, to be the left side of a product.
+/// Rounds an accumulator to the A fragments of another GEMM.
 template <class T, int kColumns>
-void round_to_squares(Square (&squares)[kColumns / 16], const Strip<kColumns>& strip) {
+void to_a_fragments(OperandFragment (&fragments)[kColumns / 16], const AccFragment<kColumns>& acc) {
 #pragma unroll
   for (int i = 0; i < kColumns / 16; ++i) {
-    squares[i] = square_of<T>(strip, 16 * i);
+    fragments[i] = to_a_fragment<T>(acc, 16 * i);
 #pragma unroll
-    for (u32& word : squares[i].words) fence_register(word);
+    for (u32& word : fragments[i].words) fence_register(word);
   }
 }
 
-/// Writes a warp's squares side by side, from `line` of a panel on.
-template <class PanelType, int kSquares>
-void store_squares(PanelType panel, int line, const Square (&squares)[kSquares]) {
+/// Writes a warp's A fragments side by side, from `line` of a shared-memory tile on.
+template <class Smem, int kFragments>
+void store_a_fragments(Smem smem, int line, const OperandFragment (&fragments)[kFragments]) {
 #pragma unroll
-  for (int i = 0; i < kSquares; ++i) {
-    stmatrix_x4(panel.at(line + lane_index() % 16, 16 * i + lane_index() / 16 * 8), squares[i]);
+  for (int i = 0; i < kFragments; ++i) {
+    stmatrix_x4(smem.at(line + lane_index() % 16, 16 * i + lane_index() / 16 * 8), fragments[i]);
   }
 }
 

@@ -4,27 +4,29 @@
 
 namespace structjit::kernels {
 
-/// One party's place in a ring of stages that a producer fills and consumers empty, in order.
+/// An mbarrier pipeline, like CUTLASS's PipelineTmaAsync: a ring of stages, each with a full and an
+/// empty barrier. The producer and each consumer hold their own copy, which is also their pipeline
+/// state.
 template <int kStages>
-struct Ring {
-  static constexpr int kBytes = 2 * kStages * Barrier::kBytes;
+struct MbarrierPipeline {
+  static constexpr int kBytes = 2 * kStages * Mbarrier::kBytes;
 
   u32 barriers;
   u32 stage = 0;
   u32 parity = 0;
 
-  Barrier filled() const { return {barriers + stage * Barrier::kBytes}; }
-  Barrier emptied() const { return {barriers + (kStages + stage) * Barrier::kBytes}; }
+  Mbarrier full() const { return {barriers + stage * Mbarrier::kBytes}; }
+  Mbarrier empty() const { return {barriers + (kStages + stage) * Mbarrier::kBytes}; }
 
   void initialise(int consumer_arrivals) const {
-    for (Ring ring = *this; ring.parity == 0; ring.advance()) {
-      ring.filled().initialise(1);
-      ring.emptied().initialise(consumer_arrivals);
+    for (MbarrierPipeline pipeline = *this; pipeline.parity == 0; pipeline.advance()) {
+      pipeline.full().initialise(1);
+      pipeline.empty().initialise(consumer_arrivals);
     }
   }
 
-  void wait_until_filled() const { filled().wait(parity); }
-  void wait_until_emptied() const { emptied().wait(parity ^ 1); }
+  void consumer_wait() const { full().wait(parity); }
+  void producer_acquire() const { empty().wait(parity ^ 1); }
 
   void advance() {
     if (++stage < kStages) return;

@@ -5,26 +5,27 @@
 
 namespace structjit::kernels {
 
-/// The groups of a block start their products in turn. So the tensor cores work for one while the
-/// others take exponentials, instead of all wanting the same unit at once.
-template <int kGroups, int kFirstNumber>
-class Turns {
+/// FlashAttention-3's ping-pong schedule: the warpgroups of a block issue their wgmmas in turn, so
+/// the tensor cores work for one while the others do their softmax. Each takes one named barrier,
+/// from `kFirstNumber` on.
+template <int kWarpgroups, int kFirstNumber>
+class PingPongBarrier {
  public:
-  explicit Turns(int group)
-      : own_{kFirstNumber + group}, next_{kFirstNumber + (group + 1) % kGroups} {
-    if (group == kGroups - 1) pass();
+  explicit PingPongBarrier(int warpgroup)
+      : own_{kFirstNumber + warpgroup}, next_{kFirstNumber + (warpgroup + 1) % kWarpgroups} {
+    if (warpgroup == kWarpgroups - 1) pass();
   }
 
   void wait() const {
-    if constexpr (kGroups > 1) own_.arrive_and_wait();
+    if constexpr (kWarpgroups > 1) own_.arrive_and_wait();
   }
   void pass() const {
-    if constexpr (kGroups > 1) next_.arrive();
+    if constexpr (kWarpgroups > 1) next_.arrive();
   }
 
  private:
-  NumberedBarrier<2 * kGroupThreads> own_;
-  NumberedBarrier<2 * kGroupThreads> next_;
+  NamedBarrier<2 * kWarpgroupThreads> own_;
+  NamedBarrier<2 * kWarpgroupThreads> next_;
 };
 
 }  // namespace structjit::kernels

@@ -5,13 +5,13 @@
 // Hardware barriers, for a cluster and for some of a block's warps.
 namespace structjit::kernels {
 
-inline void synchronize_cluster() {
+inline void cluster_sync() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
-/// One of a block's numbered barriers, for `kThreads` of its threads. __syncthreads has number 0.
+/// A named barrier, for `kThreads` of a block's threads. __syncthreads has number 0.
 template <int kThreads>
-struct NumberedBarrier {
+struct NamedBarrier {
   int number;
 
   void arrive() const {

@@ -2,11 +2,12 @@
 
 #include "kit/ptx/memory.hpp"
 
-// Threads copy from global to shared memory, 16 bytes each. Before sm_80 a copy ends at once.
+// cp.async: each thread copies up to 16 bytes from global to shared memory. Before sm_80 a plain
+// load and store stand in for it.
 namespace structjit::kernels {
 
 /// Writes zeros, and reads nothing, unless `present`.
-inline void start_copy(u32 to, const void* from, bool present) {
+inline void cp_async_16(u32 to, const void* from, bool present) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :
@@ -18,7 +19,7 @@ inline void start_copy(u32 to, const void* from, bool present) {
 }
 
 /// The same for 8 bytes.
-inline void start_short_copy(u32 to, const void* from, bool present) {
+inline void cp_async_8(u32 to, const void* from, bool present) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
                :
@@ -31,24 +32,24 @@ inline void start_short_copy(u32 to, const void* from, bool present) {
 
 /// The same for one element of 4, 8 or 16 bytes, from sm_80.
 template <class T>
-void start_element_copy(u32 to, const T* from, bool present) {
+void cp_async_element(u32 to, const T* from, bool present) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
                :
                : "r"(to), "l"(from), "n"(sizeof(T)), "r"(present ? int{sizeof(T)} : 0)
                : "memory");
 }
 
-/// Closes a batch of this thread's copies.
-inline void commit_copies() {
+/// Closes a commit group of this thread's copies.
+inline void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
-/// Waits for all of this thread's batches but the last `kPending`. Other threads see the data after
-/// a barrier.
+/// Waits for all of this thread's commit groups but the last `kPending`. Other threads see the data
+/// after a barrier.
 template <int kPending>
-void wait_for_copies() {
+void cp_async_wait() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif

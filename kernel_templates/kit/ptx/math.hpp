@@ -30,7 +30,7 @@ inline u16 bfloat_from_float(float value) {
 #endif
 }
 
-inline float power_of_two(float x) {
+inline float exp2_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }

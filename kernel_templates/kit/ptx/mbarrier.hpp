@@ -2,17 +2,17 @@
 
 #include "kit/basics.hpp"
 
-// How the warps of a block, and the blocks of a cluster, wait for each other on sm_90.
+// The mbarrier of sm_90, by which warps wait for each other and for TMA.
 namespace structjit::kernels {
 
 /// Eight bytes of shared memory. A phase ends when all its arrivals, and all the bytes that it was
 /// told to expect, have come.
-struct Barrier {
+struct Mbarrier {
   static constexpr int kBytes = 8;
 
   u32 address;
 
-  /// One thread does this, then publish_barriers, and then all synchronise.
+  /// One thread does this, then fence_mbarrier_init, and then all synchronise.
   void initialise(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
                  : "memory");
@@ -28,8 +28,8 @@ struct Barrier {
         : "memory");
   }
 
-  /// At this barrier's twin in a block of the cluster.
-  void arrive_in(u32 block) const {
+  /// Arrives at the mbarrier with the same address in another block of the cluster.
+  void arrive_remote(u32 block) const {
     asm volatile(
         "{ .reg .b32 twin;\n"
         "mapa.shared::cluster.u32 twin, %0, %1;\n"
@@ -38,7 +38,7 @@ struct Barrier {
         : "memory");
   }
 
-  void arrive_expecting(int bytes) const {
+  void arrive_expect_tx(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
@@ -55,7 +55,7 @@ struct Barrier {
   }
 };
 
-inline void publish_barriers() {
+inline void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 

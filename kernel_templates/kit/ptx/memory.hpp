@@ -14,7 +14,7 @@ T* shared_pointer(u32 address) {
   return static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-/// The address of the block's dynamic shared memory, aligned for any Panel.
+/// The address of the block's dynamic shared memory, aligned for any SmemTile.
 inline u32 dynamic_shared() {
   extern __shared__ __align__(1024) char aligned_shared_memory[];
   return shared_address(aligned_shared_memory);

@@ -19,14 +19,15 @@ void make_opaque(T*& pointer) {
 inline void fence_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 inline void fence_register(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
-/// A whole group gives registers back, or takes those that another gave, to have `kCount` a thread.
+/// A whole warpgroup gives registers back, or takes those that another gave, to have `kCount` a
+/// thread.
 template <int kCount>
-void shrink_registers() {
+void setmaxnreg_dec() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
 template <int kCount>
-void grow_registers() {
+void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 

@@ -4,15 +4,15 @@
 #include "kit/ptx/mbarrier.hpp"
 #include "kit/ptx/warp.hpp"
 
-// One thread starts the copy of a box to shared memory, on sm_90. What lies outside the tensor
-// arrives as zeros, and counts among the bytes that the barrier expects.
+// TMA, on sm_90: one thread starts the copy of a box to shared memory. Elements out of bounds
+// arrive as zeros, and count among the mbarrier's transaction bytes.
 namespace structjit::kernels {
 
-inline void prefetch(const TensorMap& map) {
+inline void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-inline void start_box(u32 to, const TensorMap& map, int line, int index, Barrier barrier) {
+inline void tma_load(u32 to, const TensorMap& map, int line, int index, Mbarrier barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
@@ -21,8 +21,8 @@ inline void start_box(u32 to, const TensorMap& map, int line, int index, Barrier
 }
 
 /// For a tensor with two more axes, `inner` and `outer`.
-inline void start_box(u32 to, const TensorMap& map, int outer, int inner, int line, int index,
-                      Barrier barrier) {
+inline void tma_load(u32 to, const TensorMap& map, int outer, int inner, int line, int index,
+                     Mbarrier barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
@@ -32,7 +32,7 @@ inline void start_box(u32 to, const TensorMap& map, int outer, int inner, int li
 
 /// To the same place, and the same barrier, in each of the cluster's `kBlocks` blocks.
 template <int kBlocks>
-void start_box_to_cluster(u32 to, const TensorMap& map, int line, int index, Barrier barrier) {
+void tma_load_multicast(u32 to, const TensorMap& map, int line, int index, Mbarrier barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
@@ -41,21 +41,19 @@ void start_box_to_cluster(u32 to, const TensorMap& map, int line, int index, Bar
 }
 
 /// Adds floats in shared memory to those in global memory, each atomically.
-inline void start_adding(float* to, u32 from, int bytes) {
+inline void bulk_reduce_add(float* to, u32 from, int bytes) {
   asm volatile(
       "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to),
       "r"(from), "r"(bytes)
       : "memory");
 }
 
-/// After this, the shared memory that the thread's additions came from may be used again.
-inline void wait_until_read() {
+/// After this, the shared memory that the thread's bulk reductions read may be used again.
+inline void bulk_commit_and_wait_read() {
   asm volatile("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-/// Lets TMA and wgmma see what this thread has written to shared memory.
-inline void publish_to_async_units() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
+/// Lets the async proxy (TMA and wgmma) see what this thread has written to shared memory.
+inline void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 }  // namespace structjit::kernels

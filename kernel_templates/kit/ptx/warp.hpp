@@ -42,7 +42,7 @@ inline int warp_index() { return shuffle_from<int>(threadIdx.x / kWarpThreads, 0
 
 /// True in one lane of a converged warp. Unlike a test of the lane's number, it lets the compiler
 /// keep a copy's operands in uniform registers.
-inline bool is_elected() {
+inline bool elect_one() {
   u32 elected;
   asm volatile(
       "{ .reg .pred chosen;\n"

@@ -2,33 +2,36 @@
 
 #include "kit/ptx/mma.hpp"
 
-// The text of wgmma for each width. Inline PTX numbers its operands, so each needs its own list.
+// wgmma, on sm_90a: a warpgroup of four adjacent warps multiplies asynchronously, with M = 64.
 namespace structjit::kernels {
 
-inline constexpr int kGroupThreads = 128;
-inline constexpr int kGroupRows = 64;
+inline constexpr int kWarpgroupThreads = 128;
+inline constexpr int kWgmmaM = 64;
 
-inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void wgmma_commit_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-/// Waits for all the committed batches but the last `kPending`. Pin their sums before using them.
+/// Waits for all commit groups but the last `kPending`. Call fence_operand on their accumulators
+/// before reading them.
 template <int kPending>
-void wait_for_products() {
+void wgmma_wait_group() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// sums = left * right, plus the old sums if `add`. Each side is a descriptor, and is "transposed"
-/// if its depth does not run along its lines. The left side may be a Square instead.
+/// acc = A B, plus the old acc if `add`, with N = `kColumns`. An operand is a shared-memory
+/// descriptor, and is transposed unless it is K-major. A may be a fragment instead.
+///
+/// Inline PTX numbers its operands, so each N needs its own list.
 template <int kColumns>
 struct Wgmma;
 
-#define STRUCTJIT_SUMS_8(i)                                                     \
-  "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3]), \
-      "+f"(sums[(i) + 4]), "+f"(sums[(i) + 5]), "+f"(sums[(i) + 6]), "+f"(sums[(i) + 7])
-#define STRUCTJIT_SUMS_16(i) STRUCTJIT_SUMS_8(i), STRUCTJIT_SUMS_8((i) + 8)
-#define STRUCTJIT_SUMS_32(i) STRUCTJIT_SUMS_16(i), STRUCTJIT_SUMS_16((i) + 16)
-#define STRUCTJIT_SUMS_64(i) STRUCTJIT_SUMS_32(i), STRUCTJIT_SUMS_32((i) + 32)
-#define STRUCTJIT_SUMS_128(i) STRUCTJIT_SUMS_64(i), STRUCTJIT_SUMS_64((i) + 64)
+#define STRUCTJIT_ACC_8(i)                                                                      \
+  "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3]), "+f"(acc[(i) + 4]), \
+      "+f"(acc[(i) + 5]), "+f"(acc[(i) + 6]), "+f"(acc[(i) + 7])
+#define STRUCTJIT_ACC_16(i) STRUCTJIT_ACC_8(i), STRUCTJIT_ACC_8((i) + 8)
+#define STRUCTJIT_ACC_32(i) STRUCTJIT_ACC_16(i), STRUCTJIT_ACC_16((i) + 16)
+#define STRUCTJIT_ACC_64(i) STRUCTJIT_ACC_32(i), STRUCTJIT_ACC_32((i) + 32)
+#define STRUCTJIT_ACC_128(i) STRUCTJIT_ACC_64(i), STRUCTJIT_ACC_64((i) + 64)
 
 #define STRUCTJIT_LIST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define STRUCTJIT_LIST_32 \
@@ -50,7 +53,7 @@ struct Wgmma;
                ", 0;\n"                                                              \
                "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
                " {" STRUCTJIT_LIST_##count "}, " sides "; }"                         \
-               : STRUCTJIT_SUMS_##count(0)                                           \
+               : STRUCTJIT_ACC_##count(0)                                            \
                : __VA_ARGS__)
 
 #define STRUCTJIT_WGMMA_OF_T(columns, count, ...)         \
@@ -60,21 +63,21 @@ struct Wgmma;
     STRUCTJIT_WGMMA(columns, count, "bf16", __VA_ARGS__); \
   }
 
-// `a` to `g` are the numbers of the operands that follow the sums.
+// `a` to `g` are the numbers of the operands that follow the accumulator.
 #define STRUCTJIT_DEFINE_WGMMA(columns, count, a, b, c, d, e, f, g)                            \
   template <>                                                                                  \
   struct Wgmma<columns> {                                                                      \
-    template <class T, int kLeftTransposed, int kRightTransposed>                              \
-    static void start(float* sums, u64 left, u64 right, u32 add) {                             \
+    template <class T, int kTransposeA, int kTransposeB>                                       \
+    static void start(float* acc, u64 a_operand, u64 b_operand, u32 add) {                     \
       STRUCTJIT_WGMMA_OF_T(columns, count, a, b ", " c ", add, 1, 1, " d ", " e, "r"(add),     \
-                           "l"(left), "l"(right), "n"(kLeftTransposed), "n"(kRightTransposed)) \
+                           "l"(a_operand), "l"(b_operand), "n"(kTransposeA), "n"(kTransposeB)) \
     }                                                                                          \
-    template <class T, int kRightTransposed>                                                   \
-    static void start(float* sums, const Square& left, u64 right, u32 add) {                   \
-      STRUCTJIT_WGMMA_OF_T(columns, count, a,                                                  \
-                           "{" b ", " c ", " d ", " e "}, " f ", add, 1, 1, " g, "r"(add),     \
-                           "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]),         \
-                           "r"(left.words[3]), "l"(right), "n"(kRightTransposed))              \
+    template <class T, int kTransposeB>                                                        \
+    static void start(float* acc, const OperandFragment& a_operand, u64 b_operand, u32 add) {  \
+      STRUCTJIT_WGMMA_OF_T(                                                                    \
+          columns, count, a, "{" b ", " c ", " d ", " e "}, " f ", add, 1, 1, " g, "r"(add),   \
+          "r"(a_operand.words[0]), "r"(a_operand.words[1]), "r"(a_operand.words[2]),           \
+          "r"(a_operand.words[3]), "l"(b_operand), "n"(kTransposeB))                           \
     }                                                                                          \
   };
 

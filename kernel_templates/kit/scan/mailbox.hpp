@@ -5,10 +5,11 @@
 
 namespace structjit::kernels {
 
-/// Carries floating-point data, once, from one block to others in the same launch.
+/// Carries floating-point data, once, from one block to others in the same launch: the tile status
+/// of a decoupled look-back.
 ///
 /// It starts with every bit set, and no word that is posted looks like that. So each word shows by
-/// itself that it has arrived, and neither side needs a flag or a fence.
+/// itself that it has arrived, and neither side needs a status flag or a fence.
 template <class T>
 class alignas(16) Mailbox {
  public:
@@ -43,8 +44,9 @@ class alignas(16) Mailbox {
   u64 words_[kWords];
 };
 
-/// Numbers blocks from 0 in the order they start, which blockIdx does not promise. So a block can
-/// wait for a lower number without deadlock. `counter` starts with every bit set.
+/// A dynamic tile index: it numbers blocks from 0 in the order they start, which blockIdx does not
+/// promise. So a block can wait for a lower number without deadlock. `counter` starts with every
+/// bit set.
 inline u32 take_ticket(u32* counter) {
   __shared__ u32 ticket;
   if (threadIdx.x == 0) ticket = atomicAdd(counter, 1) + 1;

@@ -6,9 +6,9 @@
 // Tiles move from global to shared memory by cp.async.
 namespace structjit::kernels {
 
-/// Lines in global memory that start on 16 bytes. Whatever lies outside them reads as zero.
+/// A tile in global memory whose lines are 16-byte aligned. Whatever lies outside it reads as zero.
 template <class T>
-struct Lines {
+struct GmemTile {
   const T* first;
   i64 stride;
   int count;
@@ -16,9 +16,9 @@ struct Lines {
 };
 
 /// `kThreads` threads, of which this is number `thread`, start to fill `kLines` by `kLength`
-/// elements of a panel, from its (`line`, `index`) on.
-template <int kThreads, int kLines, int kLength, class PanelType, class T>
-void start_fill(PanelType panel, int line, int index, const Lines<T>& source, u32 thread) {
+/// elements of a shared-memory tile, from its (`line`, `index`) on.
+template <int kThreads, int kLines, int kLength, class Smem, class T>
+void cp_async_tile(Smem smem, int line, int index, const GmemTile<T>& source, u32 thread) {
   constexpr int kPack = 16 / sizeof(T);
   constexpr int kPacksInLine = kLength / kPack;
   constexpr int kPacks = kLines * kPacksInLine;
@@ -30,9 +30,9 @@ void start_fill(PanelType panel, int line, int index, const Lines<T>& source, u3
     const int own_line = kWholeLines ? first / kPacksInLine + thread / kPacksInLine
                                      : (first + thread) / kPacksInLine;
     const int own_index = (kWholeLines ? thread : first + thread) % kPacksInLine * kPack;
-    start_copy(panel.at(line + own_line, index + own_index),
-               source.first + own_line * source.stride + own_index,
-               own_line < source.count && own_index < source.length);
+    cp_async_16(smem.at(line + own_line, index + own_index),
+                source.first + own_line * source.stride + own_index,
+                own_line < source.count && own_index < source.length);
   }
 }
 

@@ -3,15 +3,15 @@
 #include "kit/ptx/mma.hpp"
 #include "kit/ptx/warp.hpp"
 
-// Sums in the layout of the tensor cores' accumulators, and their way to global memory.
+// Register fragments, in the layout that mma.sync and wgmma share.
 namespace structjit::kernels {
 
-inline constexpr int kStripRows = 16;
+inline constexpr int kMmaM = 16;
 
-/// One warp's 16 rows of `kColumns` sums. A lane has two rows, which it shares with three adjacent
-/// lanes, and two adjacent columns of every eight.
+/// An accumulator fragment: a lane's part of one warp's 16 rows by `kColumns`. A lane has two rows,
+/// which it shares with the rest of its quad, and two adjacent columns of every eight.
 template <int kColumns>
-struct Strip {
+struct AccFragment {
   static constexpr int kCount = kColumns / 2;
 
   float at[kCount];
@@ -24,25 +24,26 @@ struct Strip {
     for (int i = 0; i < kCount; ++i) at[i] = 0;
   }
 
-  /// `first` must be known when compiling, or the sums would leave the registers.
+  /// `first` must be known when compiling, or the accumulator would go to local memory.
   template <int kWidth>
-  Strip<kWidth> columns_from(int first) const {
-    Strip<kWidth> part;
+  AccFragment<kWidth> columns_from(int first) const {
+    AccFragment<kWidth> part;
 #pragma unroll
     for (int i = 0; i < part.kCount; ++i) part.at[i] = at[first / 2 + i];
     return part;
   }
 };
 
-/// Columns `first` to `first` + 15 as the left side of another product. No lane needs another's.
+/// Rounds columns `first` to `first` + 15 to the A fragment of another GEMM. The two layouts agree,
+/// so no shuffle is needed.
 template <class T, int kColumns>
-Square square_of(const Strip<kColumns>& strip, int first) {
-  Square square;
+OperandFragment to_a_fragment(const AccFragment<kColumns>& acc, int first) {
+  OperandFragment fragment;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    square.words[i] = pack_pair<T>(strip.at[first / 2 + 2 * i], strip.at[first / 2 + 2 * i + 1]);
+    fragment.words[i] = pack_pair<T>(acc.at[first / 2 + 2 * i], acc.at[first / 2 + 2 * i + 1]);
   }
-  return square;
+  return fragment;
 }
 
 }  // namespace structjit::kernels

@@ -3,17 +3,17 @@
 #include "kit/numbers.hpp"
 #include "kit/ptx/memory.hpp"
 
-// How matrices lie in shared memory. One layout serves plain loads, ldmatrix, TMA and wgmma.
+// Shared-memory tiles. One swizzled layout serves plain loads, ldmatrix, TMA and wgmma.
 namespace structjit::kernels {
 
-/// `kLines` lines of `kLength` adjacent elements.
+/// `kLines` lines of `kLength` contiguous elements, in TMA's 32-, 64- or 128-byte swizzle.
 ///
-/// The lines are cut into chunks of 32, 64 or 128 bytes, and chunk 0 of every line comes first.
-/// The 16-byte packs of a chunk are permuted by the line's number, so that the same pack of eight
-/// adjacent lines lies in eight different banks.
+/// The lines are cut into chunks of that size, and chunk 0 of every line comes first. The 16-byte
+/// vectors of a chunk are XORed with the line's number, so that the same vector of eight adjacent
+/// lines lies in eight different banks.
 template <class T, int kLineCount, int kLineLength,
           int kChunkLength = smallest<int>(kLineLength, 128 / sizeof(T))>
-struct Panel {
+struct SmemTile {
   using Element = T;
   static constexpr int kLines = kLineCount;
   static constexpr int kLength = kLineLength;
@@ -25,43 +25,41 @@ struct Panel {
 
   u32 address;  ///< For TMA and wgmma, a multiple of 8 * kChunkBytes.
 
-  /// Where an element would be without the permutation, which leaves every eighth line alone.
-  u32 unpermuted(u32 line, u32 index) const {
+  /// Where an element would be without the swizzle, which leaves every eighth line alone.
+  u32 unswizzled(u32 line, u32 index) const {
     return address + (index / kChunk * kLines + line) * kChunkBytes + index % kChunk * kSize;
   }
 
   u32 at(u32 line, u32 index) const {
-    const u32 permutation = (line % 8 * kChunkBytes / 8) & (kChunkBytes - 16);
+    const u32 swizzle = (line % 8 * kChunkBytes / 8) & (kChunkBytes - 16);
     return address + (index / kChunk * kLines + line) * kChunkBytes +
-           ((index % kChunk * kSize) ^ permutation);
+           ((index % kChunk * kSize) ^ swizzle);
   }
 
  private:
   static constexpr u32 kSize = sizeof(T);
 };
 
-/// A Panel as one side of a product. The product sums along the "depth". The other axis, the
-/// "extent", runs along the rows of the result for the left side and its columns for the right.
-template <class PanelType, bool kDepthRunsAlongLines>
-struct Operand {
-  using Storage = PanelType;
-  using Element = typename PanelType::Element;
-  static constexpr bool kDepthInLine = kDepthRunsAlongLines;
-  static constexpr int kExtent = kDepthInLine ? Storage::kLines : Storage::kLength;
-  static constexpr int kDepth = kDepthInLine ? Storage::kLength : Storage::kLines;
+/// A shared-memory tile as operand A or B of a GEMM. It is K-major if its lines run along K, and
+/// otherwise MN-major. `mn` counts along M for A, and along N for B.
+template <class Smem, bool kIsKMajor>
+struct SmemOperand {
+  using Storage = Smem;
+  using Element = typename Smem::Element;
+  static constexpr bool kKMajor = kIsKMajor;
+  static constexpr int kMn = kKMajor ? Storage::kLines : Storage::kLength;
+  static constexpr int kK = kKMajor ? Storage::kLength : Storage::kLines;
 
-  Storage panel;
+  Storage smem;
 
-  u32 at(u32 extent, u32 depth) const {
-    return kDepthInLine ? panel.at(extent, depth) : panel.at(depth, extent);
-  }
+  u32 at(u32 mn, u32 k) const { return kKMajor ? smem.at(mn, k) : smem.at(k, mn); }
 };
 
-/// An Operand that can be filled in separate pieces, each `kPiece` of its extent.
-template <class T, int kExtent, int kDepth, bool kDepthInLine, int kPiece = kExtent>
-using OperandOf =
-    Operand<Conditional<kDepthInLine, Panel<T, kExtent, kDepth>,
-                        Panel<T, kDepth, kExtent, smallest<int>(kPiece, 128 / sizeof(T))>>,
-            kDepthInLine>;
+/// An operand that can be loaded in separate pieces, each `kPiece` along M or N.
+template <class T, int kMn, int kK, bool kKMajor, int kPiece = kMn>
+using SmemOperandOf =
+    SmemOperand<Conditional<kKMajor, SmemTile<T, kMn, kK>,
+                            SmemTile<T, kK, kMn, smallest<int>(kPiece, 128 / sizeof(T))>>,
+                kKMajor>;
 
 }  // namespace structjit::kernels

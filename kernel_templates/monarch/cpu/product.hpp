@@ -27,8 +27,8 @@ class StridedProduct {
     const ProductJobs::Place place = jobs.place_of(static_cast<u32>(block));
     const i64 top = i64{place.row_tile} * kTileRows;
     const i64 left = i64{place.column_tile} * kTileColumns;
-    const i64 first = place.part * jobs.part_depth;
-    const i64 depth = smallest(jobs.part_depth, product.depth() - first);
+    const i64 first = place.part * jobs.k_per_split;
+    const i64 depth = smallest(jobs.k_per_split, product.depth() - first);
     const int rows = smallest<i64>(product.result.rows - top, kTileRows);
     const int columns = smallest<i64>(product.result.columns - left, kTileColumns);
     const Matrix by_rows =

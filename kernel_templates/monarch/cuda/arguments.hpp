@@ -115,7 +115,8 @@ struct RowTileArguments {
   bool descends;  ///< Passes alternate, so that each starts on what the last left in the L2 cache.
 };
 
-/// The weights are inputs by outputs, with packed rows. The bias is one row, and may be null.
+/// The weights are inputs by outputs, with vector-aligned rows. The bias is one row, and may be
+/// null.
 struct WideRowArguments {
   Matrix x;
   Matrices first;

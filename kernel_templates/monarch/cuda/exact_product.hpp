@@ -2,26 +2,26 @@
 
 #include "kit/gemm/warp_mma.hpp"
 
-// One warp adds kDepth terms to each of its sums, which lie as in a Strip. The two sides are
-// StagedSides that start at the warp's own corner. No operand is rounded.
+// Warp-level GEMMs that round no operand. One warp adds kK terms to each of its sums, which lie as
+// in an AccFragment. A and B are StagedSides that start at the warp's own tile.
 namespace structjit::kernels {
 
 /// With multiply-adds, on any GPU.
 template <class Data>
 struct ExactFma {
   using Sum = Wide<Data>;
-  static constexpr int kDepth = 1;
+  static constexpr int kK = 1;
 
   static Wide<Data> rounded(Sum sum) { return sum; }
 
-  template <int kStrips, int kCount, class Left, class Right>
-  static void add(Sum (&sums)[kStrips][kCount], const Left& left, const Right& right) {
+  template <int kFragments, int kCount, class Left, class Right>
+  static void add(Sum (&sums)[kFragments][kCount], const Left& left, const Right& right) {
     const Left rows = left.from(lane_index() / 4, 0);
     const Right columns = right.from(lane_index() % 4 * 2, 0);
 #pragma unroll
-    for (int i = 0; i < kStrips * kCount; ++i) {
+    for (int i = 0; i < kFragments * kCount; ++i) {
       Sum& sum = sums[i / kCount][i % kCount];
-      sum = multiply_add(rows[i / kCount * kStripRows + i / 2 % 2 * 8],
+      sum = multiply_add(rows[i / kCount * kMmaM + i / 2 % 2 * 8],
                          columns[i % kCount / 4 * 8 + i % 2], sum);
     }
   }
@@ -31,24 +31,23 @@ struct ExactFma {
 template <class Data>
 struct NarrowMma {
   using Sum = float;
-  static constexpr int kDepth = 16;
+  static constexpr int kK = 16;
 
   static float rounded(Sum sum) { return sum; }
 
-  template <int kStrips, int kCount, class Left, class Right>
-  static void add(Sum (&sums)[kStrips][kCount], const Left& left, const Right& right) {
+  template <int kFragments, int kCount, class Left, class Right>
+  static void add(Sum (&sums)[kFragments][kCount], const Left& left, const Right& right) {
     static_assert(kCount % 8 == 0);
-    Square rows[kStrips];
+    OperandFragment rows[kFragments];
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip)
-      rows[strip] = Mma::load<false>(left, strip * kStripRows, 0);
+    for (int m = 0; m < kFragments; ++m) rows[m] = WarpMma::load<false>(left, m * kMmaM, 0);
 #pragma unroll
     for (int first = 0; first < kCount; first += 8) {
-      const Square columns = Mma::load<true>(right, 2 * first, 0);
+      const OperandFragment columns = WarpMma::load<true>(right, 2 * first, 0);
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) {
-        mma_m16n8k16<Data>(sums[strip] + first, rows[strip], columns.words);
-        mma_m16n8k16<Data>(sums[strip] + first + 4, rows[strip], columns.words + 2);
+      for (int m = 0; m < kFragments; ++m) {
+        mma_m16n8k16<Data>(sums[m] + first, rows[m], columns.words);
+        mma_m16n8k16<Data>(sums[m] + first + 4, rows[m], columns.words + 2);
       }
     }
   }
@@ -59,23 +58,23 @@ struct NarrowMma {
 template <class Data>
 struct DoubleMma {
   using Sum = Conditional<kIsComplex<Data>, Complex<double>, double>;
-  static constexpr int kDepth = 4;
+  static constexpr int kK = 4;
 
   static Data rounded(Sum sum) { return convert<Data>(sum); }
 
-  template <int kStrips, int kCount, class Left, class Right>
-  static void add(Sum (&sums)[kStrips][kCount], const Left& left, const Right& right) {
+  template <int kFragments, int kCount, class Left, class Right>
+  static void add(Sum (&sums)[kFragments][kCount], const Left& left, const Right& right) {
     const Left own_left = left.from(lane_index() / 4, lane_index() % 4);
     const Right own_right = right.from(lane_index() / 4, lane_index() % 4);
-    Sum rows[2 * kStrips];
+    Sum rows[2 * kFragments];
 #pragma unroll
-    for (int i = 0; i < 2 * kStrips; ++i) rows[i] = convert<Sum>(own_left[8 * i]);
+    for (int i = 0; i < 2 * kFragments; ++i) rows[i] = convert<Sum>(own_left[8 * i]);
 #pragma unroll
     for (int block = 0; block < kCount / 4; ++block) {
       const Sum column = convert<Sum>(own_right[8 * block]);
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip)
-        add_block(sums[strip] + 4 * block, rows[2 * strip], rows[2 * strip + 1], column);
+      for (int m = 0; m < kFragments; ++m)
+        add_block(sums[m] + 4 * block, rows[2 * m], rows[2 * m + 1], column);
     }
   }
 

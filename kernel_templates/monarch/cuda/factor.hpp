@@ -2,8 +2,8 @@
 
 #include "monarch/cuda/feature_tile.hpp"
 
-// What a block-diagonal factor does with FeatureTiles. Its weights take the rows of the tensor
-// cores' products, and the tiles' octets their columns.
+// What a block-diagonal factor does with FeatureTiles. Its weights are operand A of mma.sync, and
+// the tiles' octets are B.
 namespace structjit::kernels {
 
 /// The features on one side of a factor, kSize for each of its blocks.
@@ -19,7 +19,7 @@ struct FactorSide {
 
   /// Each lane names a feature of the block, and an octet.
   template <bool kTransposed, class Tile>
-  static Square load(const Tile& tile, u32 block, u32 index, u32 octet) {
+  static OperandFragment load(const Tile& tile, u32 block, u32 index, u32 octet) {
     return tile.template load_features<kTransposed>(feature(block, index), has(index), octet);
   }
 };
@@ -33,21 +33,21 @@ class Factor {
   static constexpr bool kKept = Config::kProgram.keeps_weights != 0;
   static constexpr u32 kWarps = Config::kProgram.warps;
   static constexpr u32 kBlocks = kShape.blocks;
-  static constexpr u32 kSquares = kShape.patches() * kPatchBytes / sizeof(Square);
+  static constexpr u32 kFragments = kShape.patches() * kPatchBytes / sizeof(OperandFragment);
   static constexpr int kAtOnce = Config::kProgram.warp_octets;
 
  public:
   /// Starts any copy to `offset` of shared memory.
   Factor(const void* packed, int slice, int offset, const void* bias = nullptr, i64 bias_stride = 0)
-      : global_(static_cast<const uint4*>(packed) + u64{kSquares} * slice),
+      : global_(static_cast<const uint4*>(packed) + u64{kFragments} * slice),
         shared_(dynamic_shared() + offset),
         bias_(bias == nullptr ? nullptr
                               : static_cast<const Data*>(bias) +
                                     slice * kBlocks * kShape.outputs * bias_stride),
         bias_stride_(bias_stride) {
     if constexpr (kKept && kBlocks > 0) {
-      for (u32 i = threadIdx.x; i < kSquares; i += kWarps * kWarpThreads)
-        start_copy(shared_ + i * sizeof(Square), global_ + i, true);
+      for (u32 i = threadIdx.x; i < kFragments; i += kWarps * kWarpThreads)
+        cp_async_16(shared_ + i * sizeof(OperandFragment), global_ + i, true);
     }
   }
 
@@ -68,15 +68,16 @@ class Factor {
     });
   }
 
-  Square weights_at(u32 block, int strip, int step) const {
-    const u32 patch = (block * Outputs::kPatches + strip / 2) * Inputs::kPatches + step / 2;
-    const u32 index = (patch * 4 + strip % 2 * 2 + step % 2) * kWarpThreads + lane_index();
-    return bit_cast<Square>(kKept ? shared_pointer<uint4>(shared_)[index] : __ldg(global_ + index));
+  OperandFragment weights_at(u32 block, int m, int step) const {
+    const u32 patch = (block * Outputs::kPatches + m / 2) * Inputs::kPatches + step / 2;
+    const u32 index = (patch * 4 + m % 2 * 2 + step % 2) * kWarpThreads + lane_index();
+    return bit_cast<OperandFragment>(kKept ? shared_pointer<uint4>(shared_)[index]
+                                           : __ldg(global_ + index));
   }
 
   template <bool kBiased, class Tile>
   void multiply_block(const Tile& from, const Tile& to, u32 block, int first_octet) const {
-    Square inputs[Inputs::kPatches][kAtOnce];
+    OperandFragment inputs[Inputs::kPatches][kAtOnce];
 #pragma unroll
     for (int i = 0; i < Inputs::kPatches * kAtOnce; ++i) {
       inputs[i / kAtOnce][i % kAtOnce] = Inputs::template load<true>(
@@ -84,18 +85,18 @@ class Factor {
     }
     __syncwarp();
 #pragma unroll
-    for (int strip = 0; strip < (kShape.outputs + kStripRows - 1) / kStripRows; ++strip) {
-      Strip<kUnit * kAtOnce> sums{};
+    for (int m = 0; m < (kShape.outputs + kMmaM - 1) / kMmaM; ++m) {
+      AccFragment<kUnit * kAtOnce> sums{};
 #pragma unroll
       for (int step = 0; step < (kShape.inputs + 15) / 16; ++step) {
-        const Square left = weights_at(block, strip, step);
+        const OperandFragment left = weights_at(block, m, step);
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i)
           mma_m16n8k16<Data>(sums.at + 4 * i, left, inputs[step / 2][i].words + step % 2 * 2);
       }
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const u32 index = kStripRows * strip + sums.row_of(2 * half);
+        const u32 index = kMmaM * m + sums.row_of(2 * half);
         if (!Outputs::has(index)) continue;
         const u32 feature = Outputs::feature(block, index);
         const float bias = kBiased ? widen(bias_[feature * bias_stride_]) : -0.0F;  // -0 is free.
@@ -137,8 +138,8 @@ class FactorGradient {
         const u32 line = lane_index() % 8;
         const u32 minor = lane_index() / 8 % 2;
         const u32 major = lane_index() / 16;
-        Square rows[2];
-        Square columns[2];
+        OperandFragment rows[2];
+        OperandFragment columns[2];
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           rows[i] = Outputs::template load<false>(
@@ -163,8 +164,8 @@ class FactorGradient {
       const Patch patch(own);
 #pragma unroll
       for (int i = 0; i < kPatch; i += 2) {
-        const u32 row = patch.down * kPatch + i / 16 * 16 + Strip<kPatch>::row_of(i % 16);
-        const u32 column = patch.across * kPatch + Strip<kPatch>::column_of(i % 16);
+        const u32 row = patch.down * kPatch + i / 16 * 16 + AccFragment<kPatch>::row_of(i % 16);
+        const u32 column = patch.across * kPatch + AccFragment<kPatch>::column_of(i % 16);
         if (!patch.exists || !Outputs::has(row) || !Inputs::has(column)) continue;
         float* first = to + (patch.block * kShape.outputs + row) * kShape.inputs + column;
         const float* pair = sums_[own][i / 16].at + i % 16;
@@ -194,7 +195,7 @@ class FactorGradient {
     }
   };
 
-  Strip<kPatch> sums_[kOwn][2] = {};
+  AccFragment<kPatch> sums_[kOwn][2] = {};
 };
 
 }  // namespace structjit::kernels

@@ -40,8 +40,8 @@ class FeatureTile {
 
   /// Four blocks of 8 features by 8 rows. Each lane names one of their 32 units.
   template <bool kTransposed>
-  Square load_features(u32 feature, bool exists, u32 octet) const {
-    return load_square<kTransposed>(exists ? at(feature, octet) : dynamic_shared() + kZeros);
+  OperandFragment load_features(u32 feature, bool exists, u32 octet) const {
+    return ldmatrix_x4<kTransposed>(exists ? at(feature, octet) : dynamic_shared() + kZeros);
   }
 
   /// Rows from `rows` on read as zeros.
@@ -55,9 +55,9 @@ class FeatureTile {
 #pragma unroll
       for (u32 half = 0; half < kUnit; half += 4) {
         const u32 row = kUnit * octet + half + lane_index() / 8;
-        start_copy(arrival<Units>(unit, row, octet),
-                   Units::find(from, slice, first_row + row, unit),
-                   row < present && Units::has(unit));
+        cp_async_16(arrival<Units>(unit, row, octet),
+                    Units::find(from, slice, first_row + row, unit),
+                    row < present && Units::has(unit));
       }
     });
   }
@@ -68,17 +68,17 @@ class FeatureTile {
     using Units = UnitsOf<kLayout>;
     __syncwarp();
     Units::template for_each_group<8>([&](u32 first_unit, u32 octet) {
-      Square squares[2];
+      OperandFragment fragments[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const u32 unit = first_unit + 4 * half + lane_index() / 8;
-        squares[half] = load_square<true>(arrival<Units>(unit, lane_index(), octet));
+        fragments[half] = ldmatrix_x4<true>(arrival<Units>(unit, lane_index(), octet));
       }
       __syncwarp();
 #pragma unroll
       for (u32 i = 0; i < 8; ++i) {
         *word_at(Units::first_feature(first_unit + i) + lane_index() / 4, octet) =
-            squares[i / 4].words[i % 4];
+            fragments[i / 4].words[i % 4];
       }
     });
   }
@@ -93,8 +93,8 @@ class FeatureTile {
     Units::template for_each_group<4>([&](u32 first_unit, u32 octet) {
       const u32 taker = lane_index() % 8 / 2;
       const u32 within = (lane_index() / 8 + taker) % 4 * 2 + lane_index() % 2;
-      const Square pairs = load_features<true>(Units::first_feature(first_unit + taker) + within,
-                                               Units::has(first_unit + taker), octet);
+      const OperandFragment pairs = load_features<true>(
+          Units::first_feature(first_unit + taker) + within, Units::has(first_unit + taker), octet);
       const u32 unit = first_unit + lane_index() % 4;
       const u32 row = kUnit * octet + lane_index() / 4;
       const auto in_order = bit_cast<uint4>(rotated(pairs, -lane_index()));
@@ -145,15 +145,15 @@ class FeatureTile {
   }
 
   /// Word i of the result is word i + `by`, modulo 4.
-  static Square rotated(Square square, u32 by) {
+  static OperandFragment rotated(OperandFragment fragment, u32 by) {
 #pragma unroll
     for (int bit = 1; bit <= 2; bit *= 2) {
-      const Square old = square;
+      const OperandFragment old = fragment;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        square.words[i] = (by & bit) != 0 ? old.words[(i + bit) % 4] : old.words[i];
+        fragment.words[i] = (by & bit) != 0 ? old.words[(i + bit) % 4] : old.words[i];
     }
-    return square;
+    return fragment;
   }
 
   u32 address_;

@@ -7,18 +7,18 @@
 
 namespace structjit::kernels {
 
-/// With few rows, the time goes on reading the weights, and on latency. So a block makes only a
-/// strip or two of features, its warps share out the depth, and each lane loads packs of weights
-/// straight into its registers. Any order of the depth serves, if both sides have the same.
+/// A skinny GEMM, whose time goes on reading the weights, and on latency. So a block makes only 16
+/// or 32 features, its warps split K, and each lane loads vectors of weights straight into its A
+/// fragments. Any order of K serves, if both operands have the same.
 ///
-/// `left` is the batch, and both sides have packed rows.
+/// `left` is the batch, and both operands have vector-aligned rows.
 template <class Config>
 class FewRows {
   using Data = typename Config::Data;
   using Sum = Wide<Data>;
   static constexpr int kRows = Config::kRows;
-  static constexpr int kStrips = Config::kStrips;
-  static constexpr u32 kOwnFeatures = kStrips * kStripRows;
+  static constexpr int kFragments = Config::kFragments;
+  static constexpr u32 kOwnFeatures = kFragments * kMmaM;
   static constexpr int kPack = 16 / sizeof(Data);
   static constexpr u32 kStep = Config::kWarps * 4 * kPack;
   using Packed = Pack<Data, kPack>;
@@ -45,7 +45,7 @@ class FewRows {
     const auto line_of = [&](const Matrices& side, u32 number) {
       return static_cast<const Data*>(side.data) + side.offset(matrix, number, 0);
     };
-    Sum sums[kStrips][kSums] = {};
+    Sum sums[kFragments][kSums] = {};
 #pragma unroll Config::kInFlight
     for (u32 first = 0; first < Config::kDepth; first += kStep) {
       const u32 depth = first + (threadIdx.x / kWarpThreads * 4 + lane_index() % 4) * kPack;
@@ -54,9 +54,9 @@ class FewRows {
         if (Config::kDepth % kStep == 0 || depth < Config::kDepth) pack.load(from + depth);
         return pack;
       };
-      Packed weights[2 * kStrips];
+      Packed weights[2 * kFragments];
 #pragma unroll
-      for (int i = 0; i < 2 * kStrips; ++i)
+      for (int i = 0; i < 2 * kFragments; ++i)
         weights[i] = load(
             line_of(arguments.right, smallest<u32>(feature + 8 * i + line, Config::kFeatures - 1)));
 #pragma unroll
@@ -64,14 +64,14 @@ class FewRows {
         const u32 own = Config::kTensorCores ? 8 * i + line : i;
         const Packed data = load(line_of(arguments.left, row + smallest(own, rows - 1)));
 #pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip)
-          add(sums[strip], i, weights[2 * strip], weights[2 * strip + 1], data);
+        for (int m = 0; m < kFragments; ++m)
+          add(sums[m], i, weights[2 * m], weights[2 * m + 1], data);
       }
     }
 
     __shared__ Shares shares;
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) share(shares, strip * kStripRows, sums[strip]);
+    for (int m = 0; m < kFragments; ++m) share(shares, m * kMmaM, sums[m]);
     __syncthreads();
     write(arguments, shares, matrix, feature + threadIdx.x % kOwnFeatures, row, rows);
   }
@@ -80,9 +80,9 @@ class FewRows {
   static void add(Sum (&sums)[kSums], int loaded, const Packed& upper, const Packed& lower,
                   const Packed& data) {
     if constexpr (Config::kTensorCores) {
-      const auto high = bit_cast<Square>(upper);
-      const auto low = bit_cast<Square>(lower);
-      const auto right = bit_cast<Square>(data);
+      const auto high = bit_cast<OperandFragment>(upper);
+      const auto low = bit_cast<OperandFragment>(lower);
+      const auto right = bit_cast<OperandFragment>(data);
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         mma_m16n8k16<Data>(sums + 4 * loaded,
@@ -104,7 +104,7 @@ class FewRows {
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
       if constexpr (Config::kTensorCores) {
-        own[Strip<kRows>::column_of(i)][first + Strip<kRows>::row_of(i)] = sums[i];
+        own[AccFragment<kRows>::column_of(i)][first + AccFragment<kRows>::row_of(i)] = sums[i];
       } else {
         const Sum half = sums[i] + shuffle_xor(sums[i], 1);
         const Sum whole = half + shuffle_xor(half, 2);

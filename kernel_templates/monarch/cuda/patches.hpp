@@ -6,8 +6,8 @@
 
 namespace structjit::kernels {
 
-/// A block makes one patch, and a thread one word of it. A patch is four Squares for each lane: two
-/// steps of the depth for its upper half, and then two for its lower half.
+/// A block makes one patch, and a thread one word of it. A patch is four A fragments: two steps of
+/// K for its upper half, and then two for its lower half.
 template <class Config>
 struct Patches {
   using Arguments = PatchArguments;
@@ -23,9 +23,9 @@ struct Patches {
 
     const int word = threadIdx.x % 4;
     const int lane = threadIdx.x / 4 % kWarpThreads;
-    const int square = threadIdx.x / 4 / kWarpThreads;
-    const int row = patch / across % down * kPatch + square / 2 * 16 + word % 2 * 8 + lane / 4;
-    const int column = patch % across * kPatch + square % 2 * 16 + word / 2 * 8 + lane % 4 * 2;
+    const int fragment = threadIdx.x / 4 / kWarpThreads;
+    const int row = patch / across % down * kPatch + fragment / 2 * 16 + word % 2 * 8 + lane / 4;
+    const int column = patch % across * kPatch + fragment % 2 * 16 + word / 2 * 8 + lane % 4 * 2;
     const auto bits_at = [&](int c) -> u32 {
       if (row >= weights.rows || c >= weights.columns) return 0;
       return static_cast<const u16*>(weights.data)[weights.offset(patch / across / down, row, c)];

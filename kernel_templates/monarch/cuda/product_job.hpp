@@ -6,44 +6,44 @@
 
 namespace structjit::kernels {
 
-/// One job of a batched product.
+/// One job of a batched GEMM, perhaps with split-K.
 ///
 /// The results of a Monarch matrix's second factor interleave, element by element. So a block makes
-/// the same tile of kSeries adjacent ones. Each thread parks its rounded sums in scratch, which
-/// stays in the L2 cache, until it has them all and can write whole packs.
+/// the same tile of kSeries adjacent ones. Each thread parks its rounded accumulators in scratch,
+/// which stays in the L2 cache, until it has them all and can write whole vectors.
 template <class Config>
 class ProductJob : public PlainJob {
   using Data = typename Config::Data;
-  static constexpr int kDepth = Config::kDepth;
+  static constexpr int kTileK = Config::kTileK;
 
  public:
   using Product = ProductJobs;
-  using Left = OperandOf<Data, Config::kTile, kDepth, Config::kLeftDepthInLine>;
-  using Right = OperandOf<Data, Config::kColumns, kDepth, Config::kRightDepthInLine>;
+  using OperandA = SmemOperandOf<Data, Config::kTile, kTileK, Config::kAKMajor>;
+  using OperandB = SmemOperandOf<Data, Config::kColumns, kTileK, Config::kBKMajor>;
   static constexpr bool kBatched = true;
   static constexpr int kSeries = Config::kSeries;
 
   ProductJob(const Product& jobs, u32 job) : place_(jobs.place_of(job, kSeries)) {
-    const i64 rest = jobs.product.depth() - place_.part * jobs.part_depth;
-    steps_ = (static_cast<int>(smallest(rest, jobs.part_depth)) + kDepth - 1) / kDepth;
+    const i64 rest = jobs.product.depth() - place_.part * jobs.k_per_split;
+    steps_ = (static_cast<int>(smallest(rest, jobs.k_per_split)) + kTileK - 1) / kTileK;
   }
 
   int steps() const { return steps_; }
 
   void move_to(const Product& jobs, int step) {
-    depth_ = place_.part * static_cast<int>(jobs.part_depth) + step * kDepth;
+    k_ = place_.part * static_cast<int>(jobs.k_per_split) + step * kTileK;
   }
 
-  Corner left() const { return corner_of<Left>(top(), depth_, place_.matrix); }
-  Corner right(int /*piece*/) const { return corner_of<Right>(leftmost(), depth_, place_.matrix); }
+  Coord a_coord() const { return coord_of<OperandA>(top(), k_, place_.matrix); }
+  Coord b_coord(int /*piece*/) const { return coord_of<OperandB>(leftmost(), k_, place_.matrix); }
 
   template <int kWidth>
-  void store(const Product& jobs, Strip<kWidth>& sums, int row, int column) const {
+  void store(const Product& jobs, AccFragment<kWidth>& sums, int row, int column) const {
     row += top();
     column += leftmost();
     const Matrices& result = jobs.product.result;
     if (Config::kSumsBatch && jobs.partials.data != nullptr) {
-      store_strip<float, false>(
+      store_accumulator<float, false>(
           sums, one_of<float>(jobs.partials, place_.part * result.count + place_.matrix), row,
           column);
       return;
@@ -54,8 +54,8 @@ class ProductJob : public PlainJob {
       constexpr int kAtOnce = smallest(kWidth, 32);
 #pragma unroll
       for (int first = 0; first < kWidth; first += kAtOnce) {
-        store_strip<Data, false>(finished<kAtOnce>(jobs, sums, first, row, column),
-                                 one_of<Data>(result, place_.matrix), row, column + first);
+        store_accumulator<Data, false>(finished<kAtOnce>(jobs, sums, first, row, column),
+                                       one_of<Data>(result, place_.matrix), row, column + first);
       }
     }
   }
@@ -71,11 +71,11 @@ class ProductJob : public PlainJob {
     return one;
   }
 
-  /// The sums from column `first` of a strip on, with any bias.
+  /// The accumulator from column `first` on, with any bias.
   template <int kAtOnce, int kWidth>
-  Strip<kAtOnce> finished(const Product& jobs, const Strip<kWidth>& sums, int first, int row,
-                          int column) const {
-    Strip<kAtOnce> part = sums.template columns_from<kAtOnce>(first);
+  AccFragment<kAtOnce> finished(const Product& jobs, const AccFragment<kWidth>& sums, int first,
+                                int row, int column) const {
+    AccFragment<kAtOnce> part = sums.template columns_from<kAtOnce>(first);
     const Matrices& bias = jobs.product.bias;
     if (Config::kSumsBatch || bias.data == nullptr) return part;
     const Data* own = static_cast<const Data*>(bias.data) + place_.matrix * bias.stride;
@@ -91,36 +91,37 @@ class ProductJob : public PlainJob {
   }
 
   template <int kWidth>
-  void store_interleaved(const Product& jobs, const Strip<kWidth>& sums, int row,
+  void store_interleaved(const Product& jobs, const AccFragment<kWidth>& sums, int row,
                          int column) const {
-    constexpr int kSquares = kWidth / 16;
-    constexpr int kAtOnce = smallest(kSquares, 16 / kSeries);
-    Square last[kSquares];
+    constexpr int kFragments = kWidth / 16;
+    constexpr int kAtOnce = smallest(kFragments, 16 / kSeries);
+    OperandFragment last[kFragments];
 #pragma unroll
-    for (int i = 0; i < kSquares; ++i)
-      last[i] = square_of<Data>(finished<16>(jobs, sums, 16 * i, row, column), 0);
+    for (int i = 0; i < kFragments; ++i)
+      last[i] = to_a_fragment<Data>(finished<16>(jobs, sums, 16 * i, row, column), 0);
 
-    constexpr int kThreads = Config::kTile * Config::kColumns / (8 * kSquares);
+    constexpr int kThreads = Config::kTile * Config::kColumns / (8 * kFragments);
     uint4* parking = static_cast<uint4*>(jobs.parking) +
-                     blockIdx.x * (kSeries - 1) * kSquares * kThreads + threadIdx.x;
+                     blockIdx.x * (kSeries - 1) * kFragments * kThreads + threadIdx.x;
     const auto parked = [&](int member, int i) {
-      return parking + (member * kSquares + i) * kThreads;
+      return parking + (member * kFragments + i) * kThreads;
     };
     const int member = place_.matrix % kSeries;
     if (member < kSeries - 1) {
 #pragma unroll
-      for (int i = 0; i < kSquares; ++i) __stcg(parked(member, i), bit_cast<uint4>(last[i]));
+      for (int i = 0; i < kFragments; ++i) __stcg(parked(member, i), bit_cast<uint4>(last[i]));
       return;
     }
 #pragma unroll
-    for (int first = 0; first < kSquares; first += kAtOnce) {
-      Square all[kAtOnce][kSeries];
+    for (int first = 0; first < kFragments; first += kAtOnce) {
+      OperandFragment all[kAtOnce][kSeries];
 #pragma unroll
       for (int i = 0; i < kAtOnce * kSeries; ++i) {
-        const int square = first + i / kSeries;
-        all[i / kSeries][i % kSeries] = i % kSeries == kSeries - 1
-                                            ? last[square]
-                                            : bit_cast<Square>(__ldcg(parked(i % kSeries, square)));
+        const int fragment = first + i / kSeries;
+        all[i / kSeries][i % kSeries] =
+            i % kSeries == kSeries - 1
+                ? last[fragment]
+                : bit_cast<OperandFragment>(__ldcg(parked(i % kSeries, fragment)));
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i)
@@ -128,8 +129,8 @@ class ProductJob : public PlainJob {
     }
   }
 
-  /// Each word of a Square is two adjacent columns, and gives a run of kSeries elements for each.
-  void write_series(const Matrices& result, const Square (&squares)[kSeries], int row,
+  /// Each word of a fragment is two adjacent columns, and gives a run of kSeries elements for each.
+  void write_series(const Matrices& result, const OperandFragment (&fragments)[kSeries], int row,
                     int column) const {
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
@@ -137,11 +138,11 @@ class ProductJob : public PlainJob {
 #pragma unroll
       for (int i = 0; i < kSeries; ++i) {
         const int member = 2 * i % kSeries;
-        runs[i] = __byte_perm(squares[member].words[word], squares[member + 1].words[word],
+        runs[i] = __byte_perm(fragments[member].words[word], fragments[member + 1].words[word],
                               2 * i < kSeries ? 0x5410 : 0x7632);
       }
-      const int r = row + Strip<16>::row_of(2 * word);
-      const int c = column + Strip<16>::column_of(2 * word);
+      const int r = row + AccFragment<16>::row_of(2 * word);
+      const int c = column + AccFragment<16>::column_of(2 * word);
       if (r >= static_cast<int>(result.rows) || c >= static_cast<int>(result.columns)) continue;
       Data* to =
           static_cast<Data*>(result.data) + result.offset(place_.matrix - (kSeries - 1), r, c);
@@ -161,7 +162,7 @@ class ProductJob : public PlainJob {
 
   ProductJobs::Place place_;
   int steps_;
-  int depth_ = 0;
+  int k_ = 0;
 };
 
 }  // namespace structjit::kernels

@@ -42,7 +42,7 @@ class RowTiles {
   }
 
  private:
-  /// A turn commits one batch of copies for the other tile, if the program has one, and then one
+  /// A turn commits one cp.async group for the other tile, if the program has one, and then one
   /// for the main tile. The turns before the first fill the stages.
   template <class AddGradient>
   static void walk(const Arguments& arguments, const AddGradient& add_gradient) {
@@ -74,12 +74,12 @@ class RowTiles {
         if (sums && turn >= 0)
           other_in(turn).template start_load<kOther>(arguments.other, slice, row_in(turn),
                                                      arguments.rows);
-        commit_copies();
+        cp_async_commit();
       }
     };
     const auto start_main = [&](int turn) {
       main_in(turn).template start_load<kMain>(arguments.main, slice, row_in(turn), arguments.rows);
-      commit_copies();
+      cp_async_commit();
     };
 
     const Factor<Config, kBefore> before(arguments.before, slice, 0);
@@ -95,7 +95,7 @@ class RowTiles {
       const MainTile loaded = main_in(turn);
       const MainTile middle = kProgram.before.moves() ? spare : loaded;
       const MainTile last = kProgram.has_spare() ? spare : loaded;
-      wait_for_copies<(kMainStages - 1) * (kHasOther ? 2 : 1)>();
+      cp_async_wait<(kMainStages - 1) * (kHasOther ? 2 : 1)>();
       loaded.template finish_load<kMain>();
       if constexpr (kMainStages == 1)
         prefetch(arguments.main, slice, row_in(turn + 1), arguments.rows);
@@ -104,7 +104,7 @@ class RowTiles {
         before.multiply(loaded, middle);
       }
       if constexpr (kHasOther) {
-        wait_for_copies<2 * kOtherStages - 1>();
+        cp_async_wait<2 * kOtherStages - 1>();
         if (sums) other_in(turn).template finish_load<kOther>();
         __syncthreads();
         if (sums) add_gradient(middle, other_in(turn));
@@ -120,7 +120,7 @@ class RowTiles {
       }
       start_main(turn + kMainStages);
     }
-    wait_for_copies<0>();
+    cp_async_wait<0>();
   }
 
   /// With one stage, this keeps the memory busy while the block multiplies.

@@ -6,8 +6,9 @@
 
 namespace structjit::kernels {
 
-/// A batched product of any type, which reads and writes its operands wherever they lie. A block
-/// does one job: all its threads copy, a few steps ahead, and each warp sums its own rectangle.
+/// A batched multistage GEMM of any type, which reads and writes its operands at any strides. A
+/// block does one job: all its threads copy, a few steps ahead, and each warp sums its own warp
+/// tile.
 template <class Config, StridedTile kTile>
 class StridedProduct {
   using Data = typename Config::Data;
@@ -21,8 +22,8 @@ class StridedProduct {
   static constexpr int kWarpRows = kRows / kTile.warps_down;
   static constexpr int kWarpColumns = kColumns / kWarpsAcross;
   static constexpr int kResultPitch = kTile.result_pitch();
-  using Layout = Strip<kWarpColumns>;
-  using Sums = typename Multiplier::Sum[kWarpRows / kStripRows][Layout::kCount];
+  using Layout = AccFragment<kWarpColumns>;
+  using Sums = typename Multiplier::Sum[kWarpRows / kMmaM][Layout::kCount];
 
  public:
   static void run(const ProductJobs& jobs, u32 job) {
@@ -31,15 +32,15 @@ class StridedProduct {
     add_steps(sums, jobs, place);
 
     // The sums go through shared memory, so that adjacent threads write adjacent elements.
-    wait_for_copies<0>();
+    cp_async_wait<0>();
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kWarpRows / kStripRows * Layout::kCount; ++i) {
-      const int strip = i / Layout::kCount;
+    for (int i = 0; i < kWarpRows / kMmaM * Layout::kCount; ++i) {
+      const int m = i / Layout::kCount;
       const int own = i % Layout::kCount;
-      const int row = warp_row() + strip * kStripRows + Layout::row_of(own);
+      const int row = warp_row() + m * kMmaM + Layout::row_of(own);
       memory<Wide<Data>>()[row * kResultPitch + warp_column() + Layout::column_of(own)] =
-          Multiplier::rounded(sums[strip][own]);
+          Multiplier::rounded(sums[m][own]);
     }
     __syncthreads();
     write(jobs, place);
@@ -66,8 +67,8 @@ class StridedProduct {
 
   static void add_steps(Sums& sums, const ProductJobs& jobs, ProductJobs::Place place) {
     const ProductArguments& product = jobs.product;
-    const int first = place.part * static_cast<int>(jobs.part_depth);
-    const int end = smallest(product.depth(), first + jobs.part_depth);
+    const int first = place.part * static_cast<int>(jobs.k_per_split);
+    const int end = smallest(product.depth(), first + jobs.k_per_split);
     const auto own_part = [&](Matrices side) {
       side.columns = end;
       return side;
@@ -75,7 +76,7 @@ class StridedProduct {
     Left left(own_part(product.left), place.matrix, place.row_tile * kRows, first);
     Right right(own_part(product.right), place.matrix, place.column_tile * kColumns, first);
     const auto finish_step = [&](int stage) {
-      commit_copies();
+      cp_async_commit();
       left.finish_step(left_in(stage));
       right.finish_step(right_in(stage));
     };
@@ -96,7 +97,7 @@ class StridedProduct {
 #pragma unroll 1
     for (int depth = first; depth < end; depth += kDepth) {
       const int stage = spare + 1 == kStages ? 0 : spare + 1;
-      wait_for_copies<kStages - 2>();
+      cp_async_wait<kStages - 2>();
       __syncthreads();
       multiply<0, kLeftAt>(sums, product, stage);
       left.start_step(left_in(spare));
@@ -113,7 +114,7 @@ class StridedProduct {
     const typename Left::Staged left{left_in(stage), product.conjugates_left};
     const typename Right::Staged right{right_in(stage), product.conjugates_right};
 #pragma unroll Config::kTensorCores ? 8 : 4
-    for (int depth = kFirst; depth < kEnd; depth += Multiplier::kDepth)
+    for (int depth = kFirst; depth < kEnd; depth += Multiplier::kK)
       Multiplier::add(sums, left.from(warp_row(), depth), right.from(warp_column(), depth));
   }
 

@@ -64,18 +64,17 @@ class TileShare {
   int length_left_;
 };
 
-/// One step of one side of a product, in shared memory.
+/// One step of operand A or B, in shared memory.
 template <class Data, StridedSide kSide>
 struct StagedSide {
-  static constexpr bool kDepthInLine = kSide.depth_in_line != 0;
+  static constexpr bool kKMajor = kSide.k_major != 0;
   static constexpr int kPitch = kSide.pitch(sizeof(Data));
 
   const Data* corner;
   bool conjugates;
 
   StagedSide from(int extent, int depth) const {
-    return {corner + (kDepthInLine ? extent * kPitch + depth : depth * kPitch + extent),
-            conjugates};
+    return {corner + (kKMajor ? extent * kPitch + depth : depth * kPitch + extent), conjugates};
   }
 
   u32 at(int extent, int depth) const { return shared_address(from(extent, depth).corner); }
@@ -87,12 +86,12 @@ struct StagedSide {
   }
 };
 
-/// Brings one side of a product to shared memory, step after step.
+/// Brings operand A or B to shared memory, step after step.
 template <class Data, StridedSide kSide, int kThreads>
 class SideLoader {
   using Share = TileShare<const Data, kSide.lines(), kSide.length(), kThreads>;
   static constexpr int kPitch = kSide.pitch(sizeof(Data));
-  static constexpr bool kDepthInLine = kSide.depth_in_line != 0;
+  static constexpr bool kKMajor = kSide.k_major != 0;
   static constexpr int kDepth = kSide.depth;
 
  public:
@@ -102,8 +101,8 @@ class SideLoader {
   static constexpr int kElements = kSide.elements(sizeof(Data));
 
   SideLoader(const Matrices& side, int matrix, int extent, int depth)
-      : share_(kDepthInLine ? Share(side, matrix, extent, depth)
-                            : Share(side.each_transposed(), matrix, depth, extent)) {}
+      : share_(kKMajor ? Share(side, matrix, extent, depth)
+                       : Share(side.each_transposed(), matrix, depth, extent)) {}
 
   void start_step(Data* stage) {
     const u32 first = shared_address(stage);
@@ -111,10 +110,10 @@ class SideLoader {
       if constexpr (kThroughRegisters) {
         held_[i] = inside ? *from : Data{};
       } else {
-        start_element_copy(first + Share::place_of(i, kPitch) * sizeof(Data), from, inside);
+        cp_async_element(first + Share::place_of(i, kPitch) * sizeof(Data), from, inside);
       }
     });
-    share_.move_by(kDepthInLine ? 0 : kDepth, kDepthInLine ? kDepth : 0);
+    share_.move_by(kKMajor ? 0 : kDepth, kKMajor ? kDepth : 0);
   }
 
   /// It waits for any loads to registers, so other work should come between the two calls.

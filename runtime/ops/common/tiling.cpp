@@ -9,7 +9,7 @@
 namespace structjit {
 namespace {
 
-/// The shared memory for one step of a job, as kernels::Stages lays it out.
+/// The shared memory for one step of a job, as kernels::GemmStages lays it out.
 int stage_bytes(const JobShape& job) {
   const int line_bytes = job.depth * size_of(job.dtype);
   return std::max(job.tile * line_bytes, 1024) + job.columns * line_bytes;
@@ -23,7 +23,7 @@ int stages_for(const JobShape& job, int blocks, int most, const Target& target) 
 
 }  // namespace
 
-Config config_by_groups(const JobShape& job, int blocks, int cluster, const Target& target) {
+Config warpgroup_gemm_config(const JobShape& job, int blocks, int cluster, const Target& target) {
   return {"wgmma",
           {{"columns", job.columns},
            {"depth", job.depth},
@@ -33,7 +33,7 @@ Config config_by_groups(const JobShape& job, int blocks, int cluster, const Targ
            {"resident", blocks}}};
 }
 
-Config config_by_warps(const JobShape& job, Tier tier, const Target& target) {
+Config multistage_gemm_config(const JobShape& job, Tier tier, const Target& target) {
   const bool mma = tier == Tier::mma;
   // Four warps if each then has 16 to 64 sums in a lane, or 128 for the largest mma.sync jobs.
   const int warp_area = std::clamp(job.tile * job.columns / 4, 256, mma ? 4096 : 2048);
@@ -55,26 +55,27 @@ Tiling::Tiling(DType dtype, int tile, const Job& job, const Config& config, cons
       tile_(tile),
       job_(job),
       config_(config),
-      by_groups_(config.kernel == "wgmma"),
+      uses_wgmma_(config.kernel == "wgmma"),
       tensor_cores_(config.kernel != "fma"),
       columns_(config["columns"]),
       depth_(config["depth"]),
-      cluster_(by_groups_ ? config["cluster"] : 1),
+      cluster_(uses_wgmma_ ? config["cluster"] : 1),
       processors_(target.multiprocessors),
       resident_blocks_(
-          by_groups_ ? config["resident"] * target.multiprocessors / cluster_ * cluster_ : 0) {}
+          uses_wgmma_ ? config["resident"] * target.multiprocessors / cluster_ * cluster_ : 0) {}
 
 Kernel Tiling::instantiate(KernelSource source, std::string_view name) const {
   const int stages = config_["stages"];
   source.instance("Job", job_.name, job_.header);
-  source.number("kColumns", columns_).number("kDepth", depth_).number("kStages", stages);
+  source.number("kColumns", columns_).number("kTileK", depth_).number("kStages", stages);
   Kernel kernel;
-  if (by_groups_) {
+  if (uses_wgmma_) {
     constexpr int kBarrierBytes = 16;
-    const int groups = std::max(tile_ / 64, 1) * columns_ / config_["group_columns"];
-    kernel = source.number("kGroupColumns", config_["group_columns"])
+    const int warpgroups = std::max(tile_ / 64, 1) * columns_ / config_["group_columns"];
+    kernel = source.number("kWarpgroupN", config_["group_columns"])
                  .cluster(cluster_)
-                 .instantiate("kit/gemm/warpgroup_gemm.hpp", "ByGroups", name, 128 * groups + 32);
+                 .instantiate("kit/gemm/warpgroup_gemm.hpp", "WarpgroupGemm", name,
+                              128 * warpgroups + 32);
     kernel.dynamic_shared_bytes = stages * kBarrierBytes;
   } else {
     const int warps = tile_ / config_["warp_rows"] * columns_ / config_["warp_columns"];
@@ -82,7 +83,7 @@ Kernel Tiling::instantiate(KernelSource source, std::string_view name) const {
                  .number("kOccupancy", config_["occupancy"])
                  .number("kWarpRows", config_["warp_rows"])
                  .number("kWarpColumns", config_["warp_columns"])
-                 .instantiate("kit/gemm/multistage_gemm.hpp", "ByWarps", name, 32 * warps);
+                 .instantiate("kit/gemm/multistage_gemm.hpp", "MultistageGemm", name, 32 * warps);
   }
   kernel.dynamic_shared_bytes += stages * stage_bytes({dtype_, tile_, columns_, depth_});
   return kernel;
@@ -95,7 +96,7 @@ double Tiling::seconds_per_depth() const {
                   tile_ * columns_ / multiply_adds_per_second);
 }
 
-std::int64_t Tiling::part_depth(std::int64_t jobs, std::int64_t depth) const {
+std::int64_t Tiling::k_per_split(std::int64_t jobs, std::int64_t depth) const {
   constexpr double kLeastSecondsInPart = 5e-6;
   const std::int64_t longest_sum = is_16_bit(dtype_) ? 1 << 17 : 1 << 13;
   const auto worthwhile = static_cast<std::int64_t>(static_cast<double>(depth) *
@@ -109,15 +110,15 @@ void Tiling::describe(Launcher& launcher, const kernels::Matrices& source, Side 
                       kernels::TensorMap& map) const {
   constexpr int kLongestChunk = 64;
   constexpr int kMostLines = 256;
-  if (!by_groups_ || source.rows == 0 || source.columns == 0) return;
+  if (!uses_wgmma_ || source.rows == 0 || source.columns == 0) return;
   launcher.describe(
       {.data = source.data,
        .rank = job_.batched ? 4U : 2U,
        .extents = {source.columns, source.rows, source.count, 1},
        .strides = {source.rows == 1 ? source.columns : source.row_stride,
                    source.count == 1 ? source.columns : source.stride, source.columns},
-       .length = std::min(side.depth_in_line ? depth_ : side.piece, kLongestChunk),
-       .lines = std::min((side.depth_in_line ? side.piece : depth_) / sharers, kMostLines)},
+       .length = std::min(side.k_major ? depth_ : side.piece, kLongestChunk),
+       .lines = std::min((side.k_major ? side.piece : depth_) / sharers, kMostLines)},
       map);
 }
 

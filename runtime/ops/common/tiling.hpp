@@ -6,11 +6,12 @@
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/plan.hpp"
 
-// The host's side of the GPU kernels in kit/gemm/job.hpp, and their Configs.
+// The host's side of the GEMMs in kit/gemm, and their Configs.
 //
-//   fma, mma, wgmma  A job makes `tile` rows by `columns`, in steps of `depth`, through `stages`
-//                    buffers. A warp or a group takes the part that its parameters say. `resident`
-//                    blocks stay on each multiprocessor and take job after job; `occupancy` blocks
+//   fma, mma, wgmma  A job makes `tile` rows by `columns` (M by N), in steps of `depth` (K),
+//   through
+//                    `stages` buffers. Its parameters give the tile of a warp or a warpgroup.
+//                    `resident` persistent blocks stay on each multiprocessor; `occupancy` blocks
 //                    must fit on one.
 namespace structjit {
 
@@ -22,14 +23,14 @@ struct JobShape {
 };
 
 /// `blocks` should fit on a multiprocessor together.
-Config config_by_groups(const JobShape& job, int blocks, int cluster, const Target& target);
-Config config_by_warps(const JobShape& job, Tier tier, const Target& target);
+Config warpgroup_gemm_config(const JobShape& job, int blocks, int cluster, const Target& target);
+Config multistage_gemm_config(const JobShape& job, Tier tier, const Target& target);
 
 class Tiling {
  public:
-  /// How an operand lies, as in kernels::OperandOf.
+  /// How an operand lies, as in kernels::SmemOperandOf.
   struct Side {
-    bool depth_in_line;
+    bool k_major;
     int piece;
   };
 
@@ -66,10 +67,9 @@ class Tiling {
   /// Roughly, for one block that has a multiprocessor to itself.
   [[nodiscard]] double seconds_per_depth() const;
 
-  /// The depth of each part of a sum. Where there are too few jobs to fill the GPU, the depth is
-  /// shared out, if that saves more than adding the parts costs. A very long sum is cut in any
-  /// case, which bounds its rounding error.
-  [[nodiscard]] std::int64_t part_depth(std::int64_t jobs, std::int64_t depth) const;
+  /// Split-K. Where there are too few jobs to fill the GPU, K is shared out, if that saves more
+  /// than the reduction costs. A very long K is split in any case, which bounds the rounding error.
+  [[nodiscard]] std::int64_t k_per_split(std::int64_t jobs, std::int64_t depth) const;
 
  private:
   void describe(Launcher& launcher, const kernels::Matrices& source, Side side, int sharers,
@@ -79,7 +79,7 @@ class Tiling {
   int tile_;
   Job job_;
   Config config_;
-  bool by_groups_;
+  bool uses_wgmma_;
   bool tensor_cores_;
   int columns_;
   int depth_;

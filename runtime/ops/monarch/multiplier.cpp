@@ -21,11 +21,11 @@ int fitted(std::int64_t extent, int least, int most) {
 /// The Config gives the largest job, and each product takes no more of it than it can fill.
 Tiling tiling_for(const ProductShape& shape, DType dtype, const Config& largest,
                   const Target& target) {
-  const bool by_groups = largest.kernel == "wgmma";
+  const bool uses_wgmma = largest.kernel == "wgmma";
   const Tier tier = largest.kernel == "fma" ? Tier::portable : Tier::mma;
-  const JobShape job{dtype, fitted(shape.rows, by_groups ? 64 : 32, largest["rows"]),
+  const JobShape job{dtype, fitted(shape.rows, uses_wgmma ? 64 : 32, largest["rows"]),
                      fitted(shape.columns, 32, largest["columns"]),
-                     by_groups           ? fitted(shape.terms, 32, 64)
+                     uses_wgmma          ? fitted(shape.terms, 32, 64)
                      : tier == Tier::mma ? 32
                                          : 16};
   const int blocks = job.tile == 64 || job.columns <= 64 ? 2 : 1;
@@ -37,7 +37,8 @@ Tiling tiling_for(const ProductShape& shape, DType dtype, const Config& largest,
            {shape.right, job.columns},
            true,
            shape.series},
-          by_groups ? config_by_groups(job, blocks, 1, target) : config_by_warps(job, tier, target),
+          uses_wgmma ? warpgroup_gemm_config(job, blocks, 1, target)
+                     : multistage_gemm_config(job, tier, target),
           target};
 }
 
@@ -62,8 +63,8 @@ Multiplier::Multiplier(const ProductShape& shape, DType dtype, const Config& con
     tile_columns_ = tiling_->columns();
     source.number("kTile", tile_rows_)
         .number("kSeries", shape.series)
-        .flag("kLeftDepthInLine", shape.left)
-        .flag("kRightDepthInLine", shape.right)
+        .flag("kAKMajor", shape.left)
+        .flag("kBKMajor", shape.right)
         .flag("kRowsAreBatch", shape.rows == ProductShape::kBatch)
         .flag("kSumsBatch", sums_batch());
     kernel_ = add(tiling_->instantiate(source, kName));
@@ -72,9 +73,9 @@ Multiplier::Multiplier(const ProductShape& shape, DType dtype, const Config& con
   if (sums_batch()) sum_ = {add(strided_sum_kernel(dtype, target)), target.kind, dtype};
 }
 
-std::int64_t Multiplier::part_depth(std::int64_t tiles, std::int64_t depth) const {
+std::int64_t Multiplier::k_per_split(std::int64_t tiles, std::int64_t depth) const {
   if (!sums_batch()) return depth;
-  if (tiling_) return tiling_->part_depth(tiles, depth);
+  if (tiling_) return tiling_->k_per_split(tiles, depth);
   constexpr int kWantedJobs = 64;           // The CPU's parts must not depend on its threads.
   constexpr std::int64_t kShortest = 2048;  // A shorter one costs more to add up than it gains.
   constexpr std::int64_t kLongest = 8192;   // It bounds the rounding error.
@@ -87,8 +88,8 @@ void Multiplier::issue(Launcher& launcher, const kernels::ProductArguments& prod
                                     tiling_ ? DeviceKind::cuda : DeviceKind::cpu);
   const std::int64_t tiles = tile_count(jobs);
   if (tiles == 0) return;
-  const std::int64_t depth = jobs.part_depth;
-  cut_into_parts(launcher, jobs, part_depth(tiles, depth), dtype_);
+  const std::int64_t depth = jobs.k_per_split;
+  cut_into_parts(launcher, jobs, k_per_split(tiles, depth), dtype_);
   const std::int64_t parts = part_count(jobs);
   const bool stages_result = tiling_ && parts == 1 && shape_.series == 1;
   if (stages_result) jobs.product.result = staging_.output(launcher, result);
@@ -99,7 +100,7 @@ void Multiplier::issue(Launcher& launcher, const kernels::ProductArguments& prod
     // In rows of a tile times terms. Storing a row takes about as long as 16 terms.
     constexpr std::int64_t kWorkForTask = 1 << 14;
     const std::int64_t work = std::min<std::int64_t>(result.rows, tile_rows_) *
-                              (std::min<std::int64_t>(depth, jobs.part_depth) + 16);
+                              (std::min<std::int64_t>(depth, jobs.k_per_split) + 16);
     launcher.launch(kernel_, {tiles * parts, ceil_div(kWorkForTask, work)}, &jobs);
   }
 

@@ -21,7 +21,7 @@ class Multiplier {
 
  private:
   [[nodiscard]] bool sums_batch() const { return shape_.terms == ProductShape::kBatch; }
-  [[nodiscard]] std::int64_t part_depth(std::int64_t tiles, std::int64_t depth) const;
+  [[nodiscard]] std::int64_t k_per_split(std::int64_t tiles, std::int64_t depth) const;
   void launch_tiles(Launcher& launcher, kernels::ProductJobs jobs, std::int64_t count) const;
 
   ProductShape shape_;

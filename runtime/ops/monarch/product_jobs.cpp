@@ -23,7 +23,7 @@ ProductJobs cut_into_tiles(const kernels::ProductArguments& product, TileSize ti
           .row_tiles = static_cast<kernels::u32>(ceil_div(result.rows, tile.rows)),
           .column_tiles = static_cast<kernels::u32>(ceil_div(result.columns, tile.columns)),
           .matrices_together = static_cast<kernels::u32>(take_turns ? series : result.count),
-          .part_depth = std::max<std::int64_t>(product.depth(), 1),
+          .k_per_split = std::max<std::int64_t>(product.depth(), 1),
           .partials = {},
           .parking = nullptr};
 }
@@ -33,11 +33,11 @@ std::int64_t tile_count(const ProductJobs& jobs) {
 }
 
 std::int64_t part_count(const ProductJobs& jobs) {
-  return std::max<std::int64_t>(ceil_div(jobs.product.depth(), jobs.part_depth), 1);
+  return std::max<std::int64_t>(ceil_div(jobs.product.depth(), jobs.k_per_split), 1);
 }
 
-void cut_into_parts(Launcher& launcher, ProductJobs& jobs, std::int64_t part_depth, DType dtype) {
-  jobs.part_depth = part_depth;
+void cut_into_parts(Launcher& launcher, ProductJobs& jobs, std::int64_t k_per_split, DType dtype) {
+  jobs.k_per_split = k_per_split;
   if (part_count(jobs) == 1) return;
   const Matrices& result = jobs.product.result;
   const std::int64_t pitch = round_up(result.columns, 2);

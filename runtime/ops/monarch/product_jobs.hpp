@@ -19,7 +19,7 @@ std::int64_t tile_count(const kernels::ProductJobs& jobs);
 std::int64_t part_count(const kernels::ProductJobs& jobs);
 
 /// Gives the jobs scratch for their sums, if there are several parts.
-void cut_into_parts(Launcher& launcher, kernels::ProductJobs& jobs, std::int64_t part_depth,
+void cut_into_parts(Launcher& launcher, kernels::ProductJobs& jobs, std::int64_t k_per_split,
                     DType dtype);
 
 /// After the jobs have been launched. It does nothing for a single part.

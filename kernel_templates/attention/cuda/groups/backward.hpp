@@ -16,9 +16,9 @@ class BackwardGroup {
   using Pipe = Pipeline<Config>;
   using Data = typename Config::Data;
   using Met = typename Pipe::Met;
-  using Scores = Strip<Pipe::kStep>;
-  using Rounded = Square[Pipe::kStep / 16];
-  using Sums = Strip<Pipe::kDim>;
+  using Scores = AccFragment<Pipe::kStep>;
+  using Rounded = OperandFragment[Pipe::kStep / 16];
+  using Sums = AccFragment<Pipe::kDim>;
   using Note = typename Pipe::StepNote;
   static constexpr bool kOwnsKeys = Config::kOwnsKeys;
   static constexpr bool kGradOwn = Config::kGradOwn;
@@ -76,31 +76,31 @@ class BackwardGroup {
   }
 
   void start_scores(Scores& scores, int owned, Met met) const {
-    open_products();
-    start_product(scores, Operand<typename Pipe::Owned, true>{pipe_.owned(owned)},
-                  place_.group_row(), Operand<Met, true>{met}, 0, false);
-    commit_products();
+    wgmma_fence();
+    wgmma(scores, SmemOperand<typename Pipe::Owned, true>{pipe_.owned(owned)}, place_.group_row(),
+          SmemOperand<Met, true>{met}, 0, false);
+    wgmma_commit_group();
   }
 
   static void start_sums(Sums& sums, const Rounded& left, Met met) {
-    pin(sums);
-    open_products();
-    start_product(sums, left, Operand<Met, false>{met}, 0);
-    commit_products();
+    fence_operand(sums);
+    wgmma_fence();
+    wgmma(sums, left, SmemOperand<Met, false>{met}, 0);
+    wgmma_commit_group();
   }
 
   void start_values(const Scores& weights) {
     Rounded rounded;
-    round_to_squares<Data>(rounded, weights);
+    to_a_fragments<Data>(rounded, weights);
     start_sums(grad_values_, rounded, pipe_.second_met());
   }
 
   void take_step(u32 tile_number, const Tile& tile) {
     Scores weights;
     Scores gradients;
-    pipe_.first.wait_until_filled();
+    pipe_.first.consumer_wait();
     start_scores(weights, 0, pipe_.first_met());
-    pipe_.second.wait_until_filled();
+    pipe_.second.consumer_wait();
     if constexpr (kGradOwn) start_scores(gradients, 1, pipe_.second_met());
 
     const Note note = pipe_.step_note();
@@ -109,21 +109,21 @@ class BackwardGroup {
                                                                    : 2>([&](int i) {
           return kOwnsKeys ? pipe_.terms().lse[i * kWarpThreads + lane_index()] : own_terms_[i].lse;
         });
-    wait_for_products<kGradOwn ? 1 : 0>();
-    pin(weights);
+    wgmma_wait_group<kGradOwn ? 1 : 0>();
+    fence_operand(weights);
     const Scores slopes = scoring(tile, note).to_weights(weights, note.step, exactly, [&](int i) {
       return terms_of(i).lse;
     });
     if (note.masked) scoring(tile, note).hide(weights, note.step, 0);
-    pin(weights);
+    fence_operand(weights);
 
     Rounded rounded;
     if constexpr (kGradOwn) {
-      wait_for_products<0>();
-      pin(gradients);
+      wgmma_wait_group<0>();
+      fence_operand(gradients);
       to_score_gradients(gradients, weights, slopes, [&](int i) { return terms_of(i).delta; });
       if (note.masked) hide_gradients(gradients, tile, note);
-      round_to_squares<Data>(rounded, gradients);
+      to_a_fragments<Data>(rounded, gradients);
     }
     typename QueryShares<Config>::Share share;
     if constexpr (kSumsQueries) shares_.exchange(rounded, place_.row());
@@ -131,13 +131,13 @@ class BackwardGroup {
     if constexpr (kSumsQueries) shares_.start(share, pipe_.owned(0));
     if constexpr (kGradOwn) start_sums(grad_own_, rounded, pipe_.first_met());
 
-    wait_for_products<kGradOwn ? 1 : 0>();
+    wgmma_wait_group<kGradOwn ? 1 : 0>();
     pipe_.release(pipe_.second);
     if constexpr (kSumsQueries)
       shares_.post(share, {tile_number, note.query_head, note.step.first[0]});
-    wait_for_products<0>();
-    if constexpr (kGradOwn) pin(grad_own_);
-    if constexpr (kGradValues) pin(grad_values_);
+    wgmma_wait_group<0>();
+    if constexpr (kGradOwn) fence_operand(grad_own_);
+    if constexpr (kGradValues) fence_operand(grad_values_);
     pipe_.release(pipe_.first);
   }
 

@@ -47,7 +47,7 @@ class Feeder {
       }
       index = shuffle_from(taken, 0) + (tiles_passed == 0 ? gridDim.x : 0);
     }
-    pipe_.tiles.wait_until_emptied();
+    pipe_.tiles.producer_acquire();
     if (lane_index() == 0) pipe_.tile_note(number).steps = 0;
     finish(pipe_.tiles, 0);
   }
@@ -89,10 +89,10 @@ class Feeder {
     const OwnedSource source(given_, tile, tile.first_head, clean, tile.tokens.end);
     const int first[] = {tile.tokens.begin};
     const bool by_tma = source.template suits_tma<Pipe::kRows>(first);
-    pipe_.tiles.wait_until_emptied();
+    pipe_.tiles.producer_acquire();
 #pragma unroll
     for (int which = 0; which < Pipe::kOwnedTensors; ++which) {
-      source.fill(pipe_.owned(which), which, first, by_tma, pipe_.tiles.filled());
+      source.fill(pipe_.owned(which), which, first, by_tma, pipe_.tiles.full());
     }
     return by_tma ? Pipe::kOwnedTensors * Pipe::Owned::kBytes : 0;
   }
@@ -127,12 +127,12 @@ class Feeder {
 
   void feed_step(const Tile& tile, const MetSource& source, const StepNote& note, bool by_tma) {
     const int bytes = by_tma ? Pipe::Met::kBytes : 0;
-    pipe_.first.wait_until_emptied();
-    source.fill(pipe_.first_met(), 0, note.step.first, by_tma, pipe_.first.filled());
+    pipe_.first.producer_acquire();
+    source.fill(pipe_.first_met(), 0, note.step.first, by_tma, pipe_.first.full());
     if (lane_index() == 0) pipe_.step_note() = note;
     if constexpr (!kOwnsKeys) finish(pipe_.first, bytes);
-    pipe_.second.wait_until_emptied();
-    source.fill(pipe_.second_met(), 1, note.step.first, by_tma, pipe_.second.filled());
+    pipe_.second.producer_acquire();
+    source.fill(pipe_.second_met(), 1, note.step.first, by_tma, pipe_.second.full());
     finish(pipe_.second, bytes);
     if constexpr (kOwnsKeys) {
       // Both copies are under way while this waits for its loads.
@@ -158,11 +158,11 @@ class Feeder {
   }
 
   /// `bytes` come by TMA, which may report them before the barrier expects them.
-  template <class RingType>
-  static void finish(RingType& ring, int bytes) {
+  template <class PipelineType>
+  static void finish(PipelineType& pipeline, int bytes) {
     __syncwarp();
-    if (lane_index() == 0) ring.filled().arrive_expecting(bytes);
-    ring.advance();
+    if (lane_index() == 0) pipeline.full().arrive_expect_tx(bytes);
+    pipeline.advance();
   }
 
   const GroupArguments& given_;

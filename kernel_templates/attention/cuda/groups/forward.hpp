@@ -16,17 +16,17 @@ template <class Config>
 class ForwardGroup {
   using Pipe = Pipeline<Config>;
   using Data = typename Config::Data;
-  using Scores = Strip<Pipe::kStep>;
+  using Scores = AccFragment<Pipe::kStep>;
 
  public:
   ForwardGroup(const GroupArguments& arguments, int warp)
       : call_(arguments.attention), place_{warp} {}
 
   void run() {
-    const Turns<Config::kGroups, Pipe::kTurn> turns(place_.group());
+    const PingPongBarrier<Config::kWarpgroups, Pipe::kTurn> turns(place_.group());
     const float factor = StripScores<Config>::factor(call_);
-    Strip<Pipe::kDim> sums{};
-    Square weights[Pipe::kStep / 16] = {};
+    AccFragment<Pipe::kDim> sums{};
+    OperandFragment weights[Pipe::kStep / 16] = {};
     OnlineSoftmax<Data> softmax;
     bool has_weights = false;
     bool has_sums = false;
@@ -39,25 +39,24 @@ class ForwardGroup {
       const bool has_step = steps_left > 0;
 
       Scores scores;
-      if (has_step) pipe_.first.wait_until_filled();
+      if (has_step) pipe_.first.consumer_wait();
       turns.wait();
-      pin(sums);
-      open_products();
-      start_product(scores, Operand<typename Pipe::Owned, true>{pipe_.owned(0)}, place_.group_row(),
-                    Operand<typename Pipe::Met, true>{pipe_.first_met()}, 0, false);
-      commit_products();
-      if (has_weights) pipe_.second.wait_until_filled();
-      open_products();
-      start_product(sums, weights, Operand<typename Pipe::Met, false>{pipe_.second_met()}, 0,
-                    has_sums);
-      commit_products();
+      fence_operand(sums);
+      wgmma_fence();
+      wgmma(scores, SmemOperand<typename Pipe::Owned, true>{pipe_.owned(0)}, place_.group_row(),
+            SmemOperand<typename Pipe::Met, true>{pipe_.first_met()}, 0, false);
+      wgmma_commit_group();
+      if (has_weights) pipe_.second.consumer_wait();
+      wgmma_fence();
+      wgmma(sums, weights, SmemOperand<typename Pipe::Met, false>{pipe_.second_met()}, 0, has_sums);
+      wgmma_commit_group();
       turns.pass();
 
       const typename Pipe::StepNote note = pipe_.step_note();
       const OnlineSoftmax<Data> before = softmax;
       if (is_new_tile) softmax = {};
-      wait_for_products<1>();
-      pin(scores);
+      wgmma_wait_group<1>();
+      fence_operand(scores);
       RowPair decay{};
       if (has_step) {
         pipe_.release(pipe_.first);
@@ -66,11 +65,11 @@ class ForwardGroup {
         decay = softmax.update(scores, factor);
       }
 
-      pin(scores);
-      wait_for_products<0>();
-      pin(sums);
+      fence_operand(scores);
+      wgmma_wait_group<0>();
+      fence_operand(sums);
       if (has_weights) pipe_.release(pipe_.second);
-      round_to_squares<Data>(weights, scores);
+      to_a_fragments<Data>(weights, scores);
       if (!is_new_tile) {
         // Late in a long row most steps raise no peak, but to ask costs as much as 32 products.
         if (sums.kCount <= 32 || __any_sync(kWholeWarp, decay.at[0] != 1 || decay.at[1] != 1)) {

@@ -14,22 +14,22 @@ namespace structjit::kernels {
 template <class Config>
 struct Pipeline {
   using Data = typename Config::Data;
-  static constexpr int kRows = Config::kGroups * kGroupRows;
+  static constexpr int kRows = Config::kWarpgroups * kWgmmaM;
   static constexpr int kStep = Config::kStep;
   static constexpr int kDim = Config::kPaddedDim;
   static constexpr int kOwnedTensors = Config::kGradOwn ? 2 : 1;
-  static constexpr int kConsumerWarps = Config::kGroups * kGroupThreads / kWarpThreads;
+  static constexpr int kConsumerWarps = Config::kWarpgroups * kWarpgroupThreads / kWarpThreads;
   static_assert(Config::kBlock == 0 || Config::kBlock % kRows == 0);
 
   template <int kTokens>
-  using Tokens = Panel<Data, kTokens, kDim, kDim % 64 == 0 ? 64 : 32>;
+  using Tokens = SmemTile<Data, kTokens, kDim, kDim % 64 == 0 ? 64 : 32>;
   using Owned = Tokens<kRows>;
   using Met = Tokens<kStep>;
   using Steps = Walk<kStep, Config::kBlock>;
   /// The gradients of the scores, which a tile of keys turns into those of the queries.
-  using Exchange = Panel<Data, kRows, kStep>;
+  using Exchange = SmemTile<Data, kRows, kStep>;
 
-  /// The first of each kind of NumberedBarrier. All but the first kind have one for each group.
+  /// The first of each kind of NamedBarrier. All but the first kind have one for each group.
   enum BarrierNumber { kExchanged = 1, kTurn = 2, kPosted = 6, kCollected = 10 };
 
   /// A tile has one step at least, so 0 says that there are no more.
@@ -59,15 +59,15 @@ struct Pipeline {
     int first;
   };
 
-  Ring<Config::kOwnedStages> tiles{dynamic_shared() + kBarriersAt};
-  Ring<Config::kFirstStages> first{tiles.barriers + tiles.kBytes};
-  Ring<Config::kSecondStages> second{first.barriers + first.kBytes};
+  MbarrierPipeline<Config::kOwnedStages> tiles{dynamic_shared() + kBarriersAt};
+  MbarrierPipeline<Config::kFirstStages> first{tiles.barriers + tiles.kBytes};
+  MbarrierPipeline<Config::kSecondStages> second{first.barriers + first.kBytes};
 
   void initialise() const {
     tiles.initialise(kConsumerWarps);
     first.initialise(kConsumerWarps);
     second.initialise(kConsumerWarps);
-    publish_barriers();
+    fence_mbarrier_init();
   }
 
   Owned owned(int which) const {
@@ -97,16 +97,16 @@ struct Pipeline {
 
   /// Waits for a tile, and returns its steps as a value that is known to be the same in all lanes.
   int take_tile(u32 number) const {
-    tiles.wait_until_filled();
+    tiles.consumer_wait();
     return shuffle_from(tile_note(number).steps, 0);
   }
 
   /// A consumer's warp has finished with the ring's stage.
-  template <class RingType>
-  static void release(RingType& ring) {
+  template <class PipelineType>
+  static void release(PipelineType& pipeline) {
     __syncwarp();
-    ring.emptied().arrive_if(lane_index() == 0);
-    ring.advance();
+    pipeline.empty().arrive_if(lane_index() == 0);
+    pipeline.advance();
   }
 
  private:
@@ -121,12 +121,11 @@ struct Pipeline {
   static constexpr int kStepNotesAt =
       kTermsAt + (Config::kOwnsKeys ? Config::kFirstStages * sizeof(Terms) : 0);
   static constexpr int kLabelsAt = kStepNotesAt + Config::kFirstStages * sizeof(StepNote);
-  static constexpr int kTileNotesAt = kLabelsAt + Config::kGroups * sizeof(ShareLabel);
+  static constexpr int kTileNotesAt = kLabelsAt + Config::kWarpgroups * sizeof(ShareLabel);
   static constexpr int kBarriersAt = kTileNotesAt + kTileNotes * sizeof(TileNote);
-  static_assert(
-      kBarriersAt +
-          Ring<Config::kOwnedStages + Config::kFirstStages + Config::kSecondStages>::kBytes <=
-      kStepNotesAt + kGroupBookkeepingBytes);
+  static_assert(kBarriersAt + MbarrierPipeline<Config::kOwnedStages + Config::kFirstStages +
+                                               Config::kSecondStages>::kBytes <=
+                kStepNotesAt + kGroupBookkeepingBytes);
 };
 
 }  // namespace structjit::kernels

@@ -12,15 +12,15 @@ namespace structjit::kernels {
 template <class Config, class Consumer>
 struct Roles {
   using Arguments = GroupArguments;
-  static constexpr int kGroups = Config::kGroups;
+  static constexpr int kWarpgroups = Config::kWarpgroups;
   static constexpr bool kTradesRegisters = Config::kFeederRegisters > 0;
   static constexpr int kThreads =
-      kGroups * kGroupThreads + (kTradesRegisters ? kGroupThreads : kWarpThreads);
+      kWarpgroups * kWarpgroupThreads + (kTradesRegisters ? kWarpgroupThreads : kWarpThreads);
   static constexpr int kOccupancy = Config::kOccupancy;
 
   static constexpr int consumer_registers() {
     const int at_launch = 65536 / (kThreads * kOccupancy) / 8 * 8;
-    return (at_launch * (kGroups + 1) - Config::kFeederRegisters) / kGroups / 8 * 8;
+    return (at_launch * (kWarpgroups + 1) - Config::kFeederRegisters) / kWarpgroups / 8 * 8;
   }
 
   static void run(const Arguments& arguments) {
@@ -28,22 +28,22 @@ struct Roles {
     if (threadIdx.x == 0) Pipeline<Config>().initialise();
     if (threadIdx.x == kThreads - 1) {
       for (const TensorMap(&pair)[2] : arguments.maps) {
-        prefetch(pair[0]);
-        prefetch(pair[1]);
+        prefetch_tensor_map(pair[0]);
+        prefetch_tensor_map(pair[1]);
       }
     }
     __syncthreads();
     if (warp >= Pipeline<Config>::kConsumerWarps) {
-      if constexpr (kTradesRegisters) shrink_registers<Config::kFeederRegisters>();
+      if constexpr (kTradesRegisters) setmaxnreg_dec<Config::kFeederRegisters>();
       const int spare = warp - Pipeline<Config>::kConsumerWarps;
       if (spare == 0) {
         Feeder<Config>(arguments).run();
-      } else if (spare <= kGroups) {
+      } else if (spare <= kWarpgroups) {
         if constexpr (Config::kSumsQueries)
           QueryShares<Config>(spare - 1).run_courier(arguments.grad_q_sums);
       }
     } else {
-      if constexpr (kTradesRegisters) grow_registers<consumer_registers()>();
+      if constexpr (kTradesRegisters) setmaxnreg_inc<consumer_registers()>();
       Consumer(arguments, warp).run();
     }
   }
@@ -54,8 +54,8 @@ struct WarpPlace {
   int warp;
 
   int group() const { return warp / 4; }
-  int group_row() const { return group() * kGroupRows; }
-  int row() const { return warp * kStripRows; }
+  int group_row() const { return group() * kWgmmaM; }
+  int row() const { return warp * kMmaM; }
 };
 
 }  // namespace structjit::kernels

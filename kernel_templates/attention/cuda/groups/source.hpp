@@ -38,25 +38,24 @@ class Source {
   }
 
   /// `which` is 0 for the queries or keys, and 1 for the other tensor. By TMA it only starts the
-  /// copy, whose bytes `filled` must then be told to expect.
-  template <class PanelType, int kPieces>
-  void fill(PanelType panel, int which, const int (&first)[kPieces], bool by_tma,
-            Barrier filled) const {
+  /// copy, whose bytes `full` must then be told to expect.
+  template <class Smem, int kPieces>
+  void fill(Smem smem, int which, const int (&first)[kPieces], bool by_tma, Mbarrier full) const {
     if (!by_tma) [[unlikely]] {
-      fill_by_lanes(panel, tensor(which), first);
+      fill_by_lanes(smem, tensor(which), first);
       return;
     }
-    if (!is_elected()) return;
+    if (!elect_one()) return;
     // A map has an extent of 1 along an axis that is broadcast.
     const int batch = tensor(which).batch_stride != 0 ? batch_ : 0;
     const int head = tensor(which).head_stride != 0 ? head_ : 0;
 #pragma unroll
-    for (int i = 0; i < kPieces * PanelType::kLength; i += PanelType::kChunk) {
-      const int piece = i / PanelType::kLength;
-      const int index = i % PanelType::kLength;
-      start_box(panel.unpermuted(piece * (PanelType::kLines / kPieces), index),
-                arguments_.maps[kKeys][which], batch, head,
-                first[piece] < end_ ? start_ + first[piece] : extent(), index, filled);
+    for (int i = 0; i < kPieces * Smem::kLength; i += Smem::kChunk) {
+      const int piece = i / Smem::kLength;
+      const int index = i % Smem::kLength;
+      tma_load(smem.unswizzled(piece * (Smem::kLines / kPieces), index),
+               arguments_.maps[kKeys][which], batch, head,
+               first[piece] < end_ ? start_ + first[piece] : extent(), index, full);
     }
   }
 
@@ -71,9 +70,9 @@ class Source {
     return which == 0 ? call.q : call.grad_out;
   }
 
-  template <class PanelType, int kPieces>
-  void fill_by_lanes(PanelType panel, const HeadTensor& tensor, const int (&first)[kPieces]) const {
-    constexpr int kTokens = PanelType::kLines / kPieces;
+  template <class Smem, int kPieces>
+  void fill_by_lanes(Smem smem, const HeadTensor& tensor, const int (&first)[kPieces]) const {
+    constexpr int kTokens = Smem::kLines / kPieces;
     constexpr int kPack = 16 / sizeof(Data);
     constexpr int kLanesInLine = 4;
     const Interval wanted = clean_.within({0, end_});
@@ -85,16 +84,16 @@ class Source {
         const int token = first[piece] + line;
         const Data* row = sequence_.row<const Data>(tensor, head_, token);
 #pragma unroll
-        for (int start = 0; start < PanelType::kLength; start += kLanesInLine * kPack) {
+        for (int start = 0; start < Smem::kLength; start += kLanesInLine * kPack) {
           const int index = start + lane_index() % kLanesInLine * kPack;
-          start_copy(panel.at(piece * kTokens + line, index), row + index,
-                     wanted.holds(token) && index < Config::kHeadDim);
+          cp_async_16(smem.at(piece * kTokens + line, index), row + index,
+                      wanted.holds(token) && index < Config::kHeadDim);
         }
       }
     }
-    commit_copies();
-    wait_for_copies<0>();
-    publish_to_async_units();
+    cp_async_commit();
+    cp_async_wait<0>();
+    fence_proxy_async();
   }
 
   const GroupArguments& arguments_;

@@ -82,7 +82,7 @@ class GroupPlan final : public CudaPlan {
             .number("kPaddedDim", shape.padded_dim(bucket(), kind))
             .flag("kGradOwn", !forward && kind != GroupPass::values)
             .flag("kGradValues", kind == GroupPass::values || kind >= GroupPass::keys_and_values)
-            .number("kGroups", shape.groups)
+            .number("kWarpgroups", shape.groups)
             .number("kStep", shape.step)
             .number("kOwnedStages", shape.tile_stages)
             .number("kFirstStages", shape.stages)

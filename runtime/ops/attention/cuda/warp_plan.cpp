@@ -43,7 +43,7 @@ class WarpPlan final : public CudaPlan {
                          std::string_view body, std::string_view name) {
     Kernel kernel = source.flag("kTensorCores", tensor_cores_)
                         .number("kWarps", shape.warps)
-                        .number("kStrips", shape.strips)
+                        .number("kFragments", shape.strips)
                         .number("kStep", shape.step)
                         .number("kStages", shape.stages)
                         .number("kSlices", shape.slices)

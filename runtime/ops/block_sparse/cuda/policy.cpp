@@ -30,12 +30,12 @@ class TileOffers {
 
   void by_groups(int columns, int depth, int blocks, int cluster = 1) {
     if (has(Tier::wgmma))
-      offer(config_by_groups({dtype_, tile_, columns, depth}, blocks, cluster, target_));
+      offer(warpgroup_gemm_config({dtype_, tile_, columns, depth}, blocks, cluster, target_));
   }
 
   void by_warps(Tier tier, int columns, int depth) {
     if (tier == Tier::portable || has(tier))
-      offer(config_by_warps({dtype_, tile_, columns, depth}, tier, target_));
+      offer(multistage_gemm_config({dtype_, tile_, columns, depth}, tier, target_));
   }
 
   std::vector<Config> configs;

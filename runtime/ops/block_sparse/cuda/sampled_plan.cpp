@@ -45,8 +45,8 @@ class TilePlan final : public Plan {
     const std::int64_t jobs =
         std::int64_t{given.group_count} * kernels::group_limit(tile_) * tile_ / tiling_.columns();
     const std::int64_t depth = std::max<std::int64_t>(given.left.columns, 1);
-    const std::int64_t part_depth = tiling_.part_depth(jobs, depth);
-    const std::int64_t parts = ceil_div(depth, part_depth);
+    const std::int64_t k_per_split = tiling_.k_per_split(jobs, depth);
+    const std::int64_t parts = ceil_div(depth, k_per_split);
     const std::int64_t elements = values.rows * tile_;
     void* partials = launcher.scratch(parts == 1 ? 0 : parts * elements * size_of(DType::f32));
 
@@ -55,7 +55,7 @@ class TilePlan final : public Plan {
         {},
         lines_of(given.left),
         lines_of(given.right),
-        {given, static_cast<int>(given.left.columns), static_cast<int>(part_depth),
+        {given, static_cast<int>(given.left.columns), static_cast<int>(k_per_split),
          static_cast<float*>(partials)},
         0};
     arguments.product.sampled.values = values.data;

@@ -105,7 +105,7 @@ class ForwardPlan final : public FewRowsPlan {
     const int strips = warps < config_["warps"] ? 1 : config_["strips"];
     const Kernel kernel = product_source(shape, dealt)
                               .flag("kTensorCores", config_["tensor_cores"] != 0)
-                              .number("kStrips", strips)
+                              .number("kFragments", strips)
                               .number("kWarps", warps)
                               .number("kInFlight", config_["in_flight"])
                               .instantiate("monarch/cuda/few_rows.hpp", "FewRows",

@@ -50,7 +50,7 @@ StridedProducts::StridedProducts(std::initializer_list<ProductShape> shapes,
 Matrices StridedProducts::straightened(Launcher& launcher, const Matrices& side,
                                        const kernels::StridedSide& wanted) const {
   const auto turn = [&](const Matrices& matrices) {
-    return wanted.depth_in_line != 0 ? matrices : matrices.each_transposed();
+    return wanted.k_major != 0 ? matrices : matrices.each_transposed();
   };
   return is_turned(turn(side)) ? turn(staging_.input(launcher, turn(side))) : side;
 }
@@ -79,7 +79,7 @@ void StridedProducts::issue(
     product.left = straightened(launcher, product.left, tilings_[i].tile().left);
     product.right = straightened(launcher, product.right, tilings_[i].tile().right);
     cut_into_parts(launcher, jobs,
-                   tilings_[i].part_depth(tile_count(jobs), jobs.part_depth, all_clocks), dtype_);
+                   tilings_[i].k_per_split(tile_count(jobs), jobs.k_per_split, all_clocks), dtype_);
     if (part_count(jobs) == 1 && is_turned(product.result)) {
       const std::int64_t columns = product.result.columns;
       product.result = staging_.output(launcher, product.result);

@@ -107,8 +107,8 @@ double StridedTiling::clocks(std::int64_t tiles, std::int64_t depth) const {
   return static_cast<double>(tiles * depth) * clocks_per_depth(tile_, dtype_) / processors_;
 }
 
-std::int64_t StridedTiling::part_depth(std::int64_t tiles, std::int64_t depth,
-                                       double launch_clocks) const {
+std::int64_t StridedTiling::k_per_split(std::int64_t tiles, std::int64_t depth,
+                                        double launch_clocks) const {
   constexpr std::int64_t kLongestSum = 1 << 13;
   constexpr double kClocksToLaunch = 5000;
   constexpr double kClocksInStep = 300;  // A block's own latency, which other blocks can hide.

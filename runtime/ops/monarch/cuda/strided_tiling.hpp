@@ -22,10 +22,10 @@ class StridedTiling {
   /// If the work were spread evenly over the GPU.
   [[nodiscard]] double clocks(std::int64_t tiles, std::int64_t depth) const;
 
-  /// The depth of each part of a sum, as for Tiling::part_depth. `launch_clocks` are those of all
+  /// Split-K, as for Tiling::k_per_split. `launch_clocks` are those of all
   /// the products in the launch.
-  [[nodiscard]] std::int64_t part_depth(std::int64_t tiles, std::int64_t depth,
-                                        double launch_clocks) const;
+  [[nodiscard]] std::int64_t k_per_split(std::int64_t tiles, std::int64_t depth,
+                                         double launch_clocks) const;
 
  private:
   DType dtype_;
