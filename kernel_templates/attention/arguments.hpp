@@ -12,7 +12,7 @@ inline constexpr int kMaxTokens = 1 << 29;
 // The GPU kernels that take each row alone: the threads of a block, and the rows of its tile.
 inline constexpr int kRowKernelThreads = 128;
 inline constexpr int kMergeRows = 4;
-inline constexpr int kTermsRows = 32;
+inline constexpr int kPreprocessRows = 32;
 inline constexpr int kCopyRows = 16;
 
 /// The part of a head's dimension that each of `slices` warps takes, with its padding.
@@ -20,7 +20,7 @@ constexpr int slice_depth(int head_dim, int slices) {
   return (head_dim + 16 * slices - 1) / (16 * slices) * 16;
 }
 
-/// [batch, heads, tokens, d], or the same without d. A packed batch has a `batch_stride` of 0.
+/// [batch, heads, tokens, d], or the same without d. A varlen batch has a `batch_stride` of 0.
 struct HeadTensor {
   void* data;  ///< Null if the tensor is absent.
   i64 batch_stride;
@@ -43,9 +43,10 @@ struct SequenceNumbers {
 /// The queries, or the keys, of all the sequences.
 struct TokenAxis {
   int extent;  ///< Of the tensors.
-  /// What the grid is cut for. It is `extent`, or in a packed batch a hint that may be too small.
+  /// What the grid is cut for. It is `extent`, or with varlen a hint (max_seqlen) that may be too
+  /// small.
   int longest;
-  SequenceNumbers offsets;
+  SequenceNumbers offsets;  ///< Of a varlen batch: cu_seqlens.
   SequenceNumbers lengths;
 };
 
@@ -59,25 +60,26 @@ struct BlockLists {
   int row_blocks;
 };
 
-/// How the rows of a call are cut into tiles, and the order in which the grid takes those.
+/// The tile scheduler's parameters: how the rows of a call are cut into tiles, and the order in
+/// which the grid takes those.
 struct TileOrder {
   int tokens;  ///< In a tile.
-  int heads;   ///< In a tile. They share their keys.
+  int heads;   ///< In a tile. They share a KV head (packed GQA).
   int tiles;   ///< Along TokenAxis::longest.
-  int splits;  ///< How many blocks of the grid share the keys of one tile.
+  int splits;  ///< Split-KV: how many blocks share the keys of one tile.
   /// A stack is all the tiles of the same heads of one sequence.
   int sequence_stacks;
   i64 stacks;
-  /// The stacks that are under way together. They should share little enough to stay in the cache.
+  /// The stacks that are under way together. Their K and V should fit in the L2 cache.
   i64 section_stacks;
 
   [[nodiscard]] constexpr i64 blocks() const { return stacks * tiles * splits; }
 };
 
-/// What the backward pass needs of each query.
-struct alignas(8) RowTerms {
+/// What the backward pass needs of each query: its log-sum-exp (LSE), and delta.
+struct alignas(8) LseDelta {
   float lse;    ///< In base 2 for 16-bit data on a GPU.
-  float delta;  ///< The sum of grad_out * out, less the gradient of the log-sum-exp.
+  float delta;  ///< rowsum(dO * O), less the gradient of the LSE.
 };
 
 struct AttentionArguments {
@@ -96,7 +98,7 @@ struct AttentionArguments {
 
   i64 batch;
   int heads;  ///< Of the queries.
-  int group;  ///< How many of them share one head of keys.
+  int group;  ///< GQA: how many of them share one KV head.
   TokenAxis queries;
   TokenAxis keys;
 
@@ -112,9 +114,9 @@ struct AttentionArguments {
 
   // The Plan sets the rest.
   TileOrder order;
-  HeadTensor terms;  ///< RowTerms.
-  /// If the keys are split, each query has `splits` outputs in a row, and as many
-  /// log-sum-exps. Both are float.
+  HeadTensor lse_delta;  ///< LseDelta.
+  /// With split-KV, each query has `splits` partial outputs in a row, and as many LSEs. Both are
+  /// float.
   HeadTensor split_out;
   HeadTensor split_lse;
   int splits;

@@ -18,8 +18,9 @@ struct Interval {
   Interval from(int origin) const { return {begin - origin, end - origin}; }
 };
 
-/// The token-exact mask of one sequence. The rows are its queries and the columns its keys, or the
-/// other way round. A row sees the columns from `left` before its diagonal to `right` after it.
+/// The causal or sliding-window mask of one sequence. The rows are its queries and the columns its
+/// keys, or the other way round. A row sees the columns from `left` before its diagonal to `right`
+/// after it.
 struct Band {
   int rows;
   int columns;
@@ -28,7 +29,7 @@ struct Band {
 
   Band transposed() const { return {columns, rows, right, left}; }
 
-  /// The last row stands at the last column.
+  /// The mask is aligned to the bottom right: the last row stands at the last column.
   int diagonal(int row) const { return row + (columns - rows); }
 
   Interval seen_by(int row) const {

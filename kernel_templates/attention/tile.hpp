@@ -4,7 +4,7 @@
 #include "attention/band.hpp"
 #include "kit/numbers.hpp"
 
-// Which rows a block of the grid owns.
+// The tile scheduler: which rows a block of the grid takes.
 namespace structjit::kernels {
 
 inline constexpr float kLog2OfE = 1.4426950408889634F;
@@ -61,7 +61,7 @@ struct TilePlace {
     first_head = static_cast<int>(stack - batch * order.sequence_stacks) * order.heads;
   }
 
-  /// A packed sequence may have more tiles than the grid was cut for. Its blocks then take every
+  /// A varlen sequence may have more tiles than the grid was cut for. Its blocks then take every
   /// `order.tiles`th one.
   bool has_next(const TileOrder& order, int room) const {
     return (i64{tile} + order.tiles) * order.tokens < room;
@@ -84,7 +84,8 @@ struct TileRow {
   int token;
 };
 
-/// Some tokens of one sequence, for some heads. The rows run through the heads first.
+/// Some tokens of one sequence, for some heads. As in packed GQA, the rows run through the heads
+/// first.
 struct Tile {
   SequenceTokens queries;
   SequenceTokens keys;
@@ -112,14 +113,14 @@ struct Tile {
  private:
   int reciprocal_;
 
-  Tile(const AttentionArguments& arguments, const TilePlace& place, int number, bool owns_keys)
+  Tile(const AttentionArguments& arguments, const TilePlace& place, int number, bool kv_resident)
       : queries(arguments.queries, place.batch),
         keys(arguments.keys, place.batch),
         band{queries.length, keys.length, arguments.left, arguments.right},
         first_head(place.first_head),
-        heads(owns_keys ? 1 : arguments.order.heads),
+        heads(kv_resident ? 1 : arguments.order.heads),
         reciprocal_(heads == 1 ? 1 << 16 : (1U << 16) / heads + 1) {
-    if (owns_keys) band = band.transposed();
+    if (kv_resident) band = band.transposed();
     const int size = arguments.order.tokens;
     tokens = {number * size, smallest(number * size + size, band.rows)};
   }
@@ -131,7 +132,7 @@ inline float slope_of(const AttentionArguments& arguments, i64 batch, int head) 
   return *arguments.slopes.row<const float>(batch, head, 0);
 }
 
-/// The host cannot see that a packed sequence is longer than the block mask. Its results are NaN.
+/// The host cannot see that a varlen sequence is longer than the block mask. Its results are NaN.
 template <class Config>
 bool outgrows_mask(const AttentionArguments& arguments, const Tile& tile) {
   return Config::kVarlen && Config::kBlock != 0 &&

@@ -4,8 +4,8 @@
 
 namespace structjit::kernels {
 
-/// The columns that a tile meets, `kStepTokens` at a time. `kBlock` is the size of the mask's
-/// blocks, or 0 for no block mask. A tile must lie within one block of rows.
+/// The mainloop's range: the columns that a tile attends to, `kStepTokens` at a time. `kBlock` is
+/// the size of the mask's blocks, or 0 for no block mask. A tile must lie within one block of rows.
 ///
 /// A step is gathered from pieces, each a run of tokens within one kept block.
 template <int kStepTokens, int kBlock>
@@ -40,7 +40,7 @@ class Walk {
     }
   }
 
-  /// Keeps one of `parts` nearly equal runs of the steps.
+  /// Split-KV: keeps one of `parts` nearly equal runs of the steps.
   void keep_part(int part, int parts) {
     const int each = (steps() + parts - 1) / parts * kPieces;
     first_piece_ = smallest(first_piece_ + part * each, end_piece_);

@@ -40,7 +40,7 @@ class AttentionForward {
     Rows::load(q_, tile, tile.queries, arguments.q);
     for (int vector = 0; vector < Rows::kVectors; ++vector) {
       logits_[vector] = {arguments, tile, vector};
-      peak_[vector] = -infinity();
+      row_max_[vector] = -infinity();
     }
   }
 
@@ -60,20 +60,20 @@ class AttentionForward {
   [[gnu::noinline]] Value weigh(int vector, Interval keys, bool masked) {
     const Logits<Config> logits = logits_[vector];
     const int count = keys.end - keys.begin;
-    Value peak = peak_[vector];
+    Value row_max = row_max_[vector];
     for (int i = 0; i < count; ++i) {
       Value logit = logits.of(scores_[i][vector], keys.begin + i).value;
       if (masked) logit = logits.where_seen(keys.begin + i, logit, -infinity());
       scores_[i][vector] = logit;
-      peak = larger(peak, logit);
+      row_max = larger(row_max, logit);
     }
-    const Value base = peak == -infinity() ? Value(0) : peak;
+    const Value base = row_max == -infinity() ? Value(0) : row_max;
     Value total(0);
     for (int i = 0; i < count; ++i) {
       total += scores_[i][vector] = softmax_exp<kLanes>(scores_[i][vector] - base);
     }
-    const Value decay = softmax_exp<kLanes>(peak_[vector] - base);
-    peak_[vector] = peak;
+    const Value decay = softmax_exp<kLanes>(row_max_[vector] - base);
+    row_max_[vector] = row_max;
     total_[vector] = total_[vector] * decay + total;
     return decay;
   }
@@ -91,14 +91,14 @@ class AttentionForward {
       const auto [head, token] = tile_.row(row);
       const float total = total_[row / kLanes][row % kLanes];
       *tile_.queries.template row<float>(arguments_.lse, head, token) =
-          total == 0 ? -infinity() : peak_[row / kLanes][row % kLanes] + __builtin_logf(total);
+          total == 0 ? -infinity() : row_max_[row / kLanes][row % kLanes] + __builtin_logf(total);
     }
   }
 
   const Arguments& arguments_;
   const Tile& tile_;
   Logits<Config> logits_[Rows::kVectors];
-  Column peak_;
+  Column row_max_;
   Column total_ = {};
   typename Rows::Panel q_;
   typename Rows::Panel out_ = {};

@@ -39,7 +39,7 @@ class Logits {
 
   Logits() = default;
 
-  /// A tile of keys gives the `query_head` that it meets. One of queries has its own.
+  /// A K tile gives the `query_head` that is being streamed. A Q tile has its own.
   Logits(const AttentionArguments& arguments, const Tile& tile, int vector, int query_head = -1)
       : inner_(Config::kSoftcap ? arguments.scale / arguments.softcap : 1),
         outer_(Config::kSoftcap ? arguments.softcap : arguments.scale) {

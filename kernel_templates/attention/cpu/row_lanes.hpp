@@ -14,7 +14,7 @@ Interval tokens_of(const Steps& steps, const typename Steps::Step& step) {
 /// The layout and the products of the CPU kernels.
 ///
 /// Each row of a tile is one vector lane, so a softmax needs nothing across lanes. The elements of
-/// the tokens that the tile meets are broadcast.
+/// the tokens that the tile attends to are broadcast.
 template <class Config>
 struct RowLanes {
   using Data = typename Config::Data;

@@ -1,34 +1,35 @@
 #pragma once
 
-#include "attention/cuda/results.hpp"
-#include "attention/cuda/row_terms.hpp"
+#include "attention/cuda/epilogue.hpp"
+#include "attention/cuda/preprocess.hpp"
 #include "attention/cuda/warp_tile.hpp"
 #include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 
-/// A block owns a tile of queries or, if `kOwnsKeys`, of keys. It recomputes the weights of all
-/// that the tile meets, so no two blocks add to the same place and every run gives the same bits.
+/// FlashAttention-2's backward pass, as a dQ kernel and a dK/dV kernel. A block keeps tiles of Q
+/// and dO resident and streams K and V past them or, if `kKvResident`, the other way round. Each
+/// kernel recomputes P, so no two blocks add to the same place and the result is deterministic.
 ///
-/// It gives the gradient of its own rows if `kGradOwn`, and that of their values if `kGradValues`.
-/// Queries go with grad_out as keys go with values, so one body serves both kinds of tile.
+/// It gives dQ or dK if `kGradResident`, and dV if `kGradValues`. Q goes with dO as K goes with V,
+/// so one body serves both kernels.
 template <class Config>
 class AttentionBackward {
-  using Own = WarpTile<Config>;
+  using Warp = WarpTile<Config>;
   using Data = typename Config::Data;
-  using RowPanel = typename Own::RowPanel;
-  using StepPanel = typename Own::StepPanel;
-  using Step = typename Own::Step;
-  static constexpr bool kOwnsKeys = Config::kOwnsKeys;
+  using ResidentTile = typename Warp::ResidentTile;
+  using StreamedTile = typename Warp::StreamedTile;
+  using Step = typename Warp::Step;
+  static constexpr bool kKvResident = Config::kKvResident;
   static constexpr int kStages = Config::kStages;
   static constexpr int kFragments = Config::kFragments;
 
  public:
   using Arguments = AttentionArguments;
-  static constexpr int kThreads = Own::kThreads;
+  static constexpr int kThreads = Warp::kThreads;
 
   static void run(const Arguments& arguments) {
-    for_each_place<Config>(arguments.order, kOwnsKeys ? arguments.keys : arguments.queries,
+    for_each_place<Config>(arguments.order, kKvResident ? arguments.keys : arguments.queries,
                            blockIdx.x, [&](const TilePlace& place) {
                              run_tile(arguments, place);
                              if constexpr (Config::kVarlen)
@@ -39,17 +40,18 @@ class AttentionBackward {
  private:
   static void run_tile(const Arguments& arguments, const TilePlace& place) {
     const Tile tile =
-        kOwnsKeys ? Tile::of_keys(arguments, place) : Tile::of_queries(arguments, place);
-    const SequenceTokens& own = kOwnsKeys ? tile.keys : tile.queries;
-    if (tile.tokens.begin >= own.room) return;
-    Own::start_rows(own_panel(0), tile, own, kOwnsKeys ? arguments.k : arguments.q);
-    if constexpr (Config::kGradOwn) {
-      Own::start_rows(own_panel(1), tile, own, kOwnsKeys ? arguments.v : arguments.grad_out);
+        kKvResident ? Tile::of_keys(arguments, place) : Tile::of_queries(arguments, place);
+    const SequenceTokens& resident = kKvResident ? tile.keys : tile.queries;
+    if (tile.tokens.begin >= resident.room) return;
+    Warp::load_resident(resident_tile(0), tile, resident, kKvResident ? arguments.k : arguments.q);
+    if constexpr (Config::kGradResident) {
+      Warp::load_resident(resident_tile(1), tile, resident,
+                          kKvResident ? arguments.v : arguments.grad_out);
     }
     cp_async_commit();
 
     AttentionBackward backward(arguments, tile);
-    if constexpr (kOwnsKeys) {
+    if constexpr (kKvResident) {
 #pragma unroll 1
       for (int i = 0; i < arguments.group; ++i)
         backward.walk(tile.first_head * arguments.group + i);
@@ -57,53 +59,56 @@ class AttentionBackward {
       backward.walk(tile.first_head);
     }
 
-    cp_async_wait<0>();  // With no step, the tile's own rows are still on their way.
+    cp_async_wait<0>();  // With no step, the resident tiles are still on their way.
 #pragma unroll
-    for (int strip = 0; strip < kFragments; ++strip) {
-      if constexpr (Config::kGradOwn) {
-        store_gradient<Config>(arguments, kOwnsKeys ? arguments.grad_k : arguments.grad_q, tile,
-                               own, Own::place_of(strip), backward.grad_own_[strip],
+    for (int m = 0; m < kFragments; ++m) {
+      if constexpr (Config::kGradResident) {
+        store_gradient<Config>(arguments, kKvResident ? arguments.grad_k : arguments.grad_q, tile,
+                               resident, Warp::place_of(m), backward.grad_resident_[m],
                                arguments.scale);
       }
       if constexpr (Config::kGradValues) {
-        store_gradient<Config>(arguments, arguments.grad_v, tile, own, Own::place_of(strip),
-                               backward.grad_values_[strip], 1);
+        store_gradient<Config>(arguments, arguments.grad_v, tile, resident, Warp::place_of(m),
+                               backward.grad_values_[m], 1);
       }
     }
   }
 
   AttentionBackward(const Arguments& arguments, const Tile& tile)
       : arguments_(arguments), tile_(tile) {
-    Own::clear(grad_own_);
-    Own::clear(grad_values_);
-    if constexpr (!kOwnsKeys) {
+    Warp::clear(grad_resident_);
+    Warp::clear(grad_values_);
+    if constexpr (!kKvResident) {
       int rows[2 * kFragments];
 #pragma unroll
       for (int i = 0; i < 2 * kFragments; ++i)
-        rows[i] = Own::first_row(i / 2) + AccFragment<8>::row_of(i % 2 * 2);
-      AttentionTerms<Config>::find(arguments, tile, rows, own_terms_);
+        rows[i] = Warp::first_row(i / 2) + AccFragment<8>::row_of(i % 2 * 2);
+      BackwardPreprocess<Config>::find(arguments, tile, rows, lse_delta_);
     }
   }
 
-  // Shared memory holds the slices' shares of two products, two panels of the tile's own, two for
-  // each stage, and the stages' terms.
-  static u32 shares(int which) { return dynamic_shared() + which * Own::kSharesBytes; }
-  static RowPanel own_panel(int which) { return {shares(2) + which * RowPanel::kBytes}; }
-  static StepPanel met_panel(u32 stage, int which) {
-    return {own_panel(2).address + (2 * stage + which) * StepPanel::kBytes};
+  // Shared memory holds the slices' partial sums of S and dP, the two resident tiles, two streamed
+  // tiles for each stage, and the stages' LSE and delta.
+  static u32 shares(int which) { return dynamic_shared() + which * Warp::kSharesBytes; }
+  static ResidentTile resident_tile(int which) {
+    return {shares(2) + which * ResidentTile::kBytes};
   }
-  static u32 met_terms(u32 stage, u32 line) {
-    return met_panel(kStages, 0).address + (stage * Config::kStep + line) * u32{sizeof(RowTerms)};
+  static StreamedTile streamed_tile(u32 stage, int which) {
+    return {resident_tile(2).address + (2 * stage + which) * StreamedTile::kBytes};
+  }
+  static u32 streamed_lse_delta(u32 stage, u32 line) {
+    return streamed_tile(kStages, 0).address +
+           (stage * Config::kStep + line) * u32{sizeof(LseDelta)};
   }
 
   void walk(int query_head) {
-    const typename Own::Steps steps(tile_, kOwnsKeys ? arguments_.by_key : arguments_.by_query,
-                                    query_head);
-    StepQueue<typename Own::Steps, kStages> queue(steps);
+    const typename Warp::Steps steps(tile_, kKvResident ? arguments_.by_key : arguments_.by_query,
+                                     query_head);
+    StepQueue<typename Warp::Steps, kStages> queue(steps);
     const auto start = [&](int ahead) {
       if (queue.has(ahead)) {
-        start_step(u32(queue.number() + ahead) % kStages, queue[ahead], steps.readable(),
-                   query_head);
+        load_step(u32(queue.number() + ahead) % kStages, queue[ahead], steps.readable(),
+                  query_head);
       }
       cp_async_commit();
     };
@@ -111,10 +116,10 @@ class AttentionBackward {
 #pragma unroll
     for (int ahead = 0; ahead < kStages - 1; ++ahead) start(ahead);
 
-    StripScores<Config> scoring[kFragments];
+    FragmentScores<Config> scoring[kFragments];
 #pragma unroll
-    for (int strip = 0; strip < kFragments; ++strip) {
-      scoring[strip] = {arguments_, tile_, Own::first_row(strip), kOwnsKeys ? query_head : -1};
+    for (int m = 0; m < kFragments; ++m) {
+      scoring[m] = {arguments_, tile_, Warp::first_row(m), kKvResident ? query_head : -1};
     }
 #pragma unroll 1
     for (; queue.has(0); queue.advance()) {
@@ -127,82 +132,85 @@ class AttentionBackward {
     }
   }
 
-  void start_step(u32 stage, const Step& step, Interval readable, int query_head) const {
-    const SequenceTokens& met = kOwnsKeys ? tile_.queries : tile_.keys;
-    const int head = kOwnsKeys ? query_head : query_head / arguments_.group;
+  void load_step(u32 stage, const Step& step, Interval readable, int query_head) const {
+    const SequenceTokens& streamed = kKvResident ? tile_.queries : tile_.keys;
+    const int head = kKvResident ? query_head : query_head / arguments_.group;
     const auto start = [&](int which, const HeadTensor& tensor) {
-      Own::start_tokens(met_panel(stage, which), step, readable,
-                        met.row<const Data>(tensor, head, 0), tensor.token_stride);
+      Warp::load_streamed(streamed_tile(stage, which), step, readable,
+                          streamed.row<const Data>(tensor, head, 0), tensor.token_stride);
     };
-    start(0, kOwnsKeys ? arguments_.q : arguments_.k);
-    start(1, kOwnsKeys ? arguments_.grad_out : arguments_.v);
-    if constexpr (kOwnsKeys) {
+    start(0, kKvResident ? arguments_.q : arguments_.k);
+    start(1, kKvResident ? arguments_.grad_out : arguments_.v);
+    if constexpr (kKvResident) {
 #pragma unroll
       for (int first = 0; first < Config::kStep; first += kThreads) {
-        const int line = first + Own::thread();
+        const int line = first + Warp::thread();
         if (line >= Config::kStep) break;
-        const int token = Own::token_of(step, line);
-        cp_async_8(met_terms(stage, line),
-                   met.row<const RowTerms>(arguments_.terms, head, 0) + token,
+        const int token = Warp::token_of(step, line);
+        cp_async_8(streamed_lse_delta(stage, line),
+                   streamed.row<const LseDelta>(arguments_.lse_delta, head, 0) + token,
                    readable.holds(token));
       }
     }
   }
 
-  static void multiply(typename Own::Scores& scores, typename Own::Scores& gradients, u32 stage) {
-    Own::multiply(scores, own_panel(0), met_panel(stage, 0));
-    Own::post_share(scores, shares(0));
-    if constexpr (Config::kGradOwn) {
-      Own::multiply(gradients, own_panel(1), met_panel(stage, 1));
-      Own::post_share(gradients, shares(1));
+  static void multiply(typename Warp::Scores& scores, typename Warp::Scores& gradients, u32 stage) {
+    Warp::multiply(scores, resident_tile(0), streamed_tile(stage, 0));
+    Warp::post_share(scores, shares(0));
+    if constexpr (Config::kGradResident) {
+      Warp::multiply(gradients, resident_tile(1), streamed_tile(stage, 1));
+      Warp::post_share(gradients, shares(1));
     } else {
-      Own::clear(gradients);
+      Warp::clear(gradients);
     }
-    if constexpr (Own::kSlices > 1) __syncthreads();
-    Own::add_shares(scores, shares(0));
-    if constexpr (Config::kGradOwn) Own::add_shares(gradients, shares(1));
+    if constexpr (Warp::kSlices > 1) __syncthreads();
+    Warp::add_shares(scores, shares(0));
+    if constexpr (Config::kGradResident) Warp::add_shares(gradients, shares(1));
   }
 
   void take_step(u32 stage, const Step& step, bool masked,
-                 const StripScores<Config> (&scoring)[kFragments]) {
-    typename Own::Scores weights;
-    typename Own::Scores gradients;
+                 const FragmentScores<Config> (&scoring)[kFragments]) {
+    typename Warp::Scores weights;
+    typename Warp::Scores gradients;
     multiply(weights, gradients, stage);
-    const bool exactly = StripScores<Config>::template needs_exact_scores<
-        kOwnsKeys ? (Config::kStep + kWarpThreads - 1) / kWarpThreads : 2 * kFragments>([&](int i) {
-      if constexpr (!kOwnsKeys) return own_terms_[i].lse;
-      return *shared_pointer<float>(
-          met_terms(stage, (i * kWarpThreads + lane_index()) % Config::kStep));
-    });
+    const bool exactly = FragmentScores<Config>::template needs_exact_scores<
+        kKvResident ? (Config::kStep + kWarpThreads - 1) / kWarpThreads : 2 * kFragments>(
+        [&](int i) {
+          if constexpr (!kKvResident) return lse_delta_[i].lse;
+          return *shared_pointer<float>(
+              streamed_lse_delta(stage, (i * kWarpThreads + lane_index()) % Config::kStep));
+        });
 #pragma unroll
-    for (int strip = 0; strip < kFragments; ++strip) {
-      const auto terms_of = [&](int i) {
-        if constexpr (!kOwnsKeys) return own_terms_[2 * strip + i / 2 % 2];
+    for (int m = 0; m < kFragments; ++m) {
+      const auto lse_delta_of = [&](int i) {
+        if constexpr (!kKvResident) return lse_delta_[2 * m + i / 2 % 2];
         const float4 pair =
-            *shared_pointer<float4>(met_terms(stage, weights[0].column_of(i / 2 * 2)));
-        return i % 2 == 0 ? RowTerms{pair.x, pair.y} : RowTerms{pair.z, pair.w};
+            *shared_pointer<float4>(streamed_lse_delta(stage, weights[0].column_of(i / 2 * 2)));
+        return i % 2 == 0 ? LseDelta{pair.x, pair.y} : LseDelta{pair.z, pair.w};
       };
-      const auto slopes = scoring[strip].to_weights(weights[strip], step, exactly,
-                                                    [&](int i) { return terms_of(i).lse; });
-      to_score_gradients(gradients[strip], weights[strip], slopes,
-                         [&](int i) { return terms_of(i).delta; });
+      const auto slopes = scoring[m].to_weights(weights[m], step, exactly,
+                                                [&](int i) { return lse_delta_of(i).lse; });
+      to_score_gradients(gradients[m], weights[m], slopes,
+                         [&](int i) { return lse_delta_of(i).delta; });
     }
     if (masked) {
 #pragma unroll
-      for (int strip = 0; strip < kFragments; ++strip) {
-        scoring[strip].hide(weights[strip], step, 0);
-        scoring[strip].hide(gradients[strip], step, 0);
+      for (int m = 0; m < kFragments; ++m) {
+        scoring[m].apply_mask(weights[m], step, 0);
+        scoring[m].apply_mask(gradients[m], step, 0);
       }
     }
-    if constexpr (Config::kGradValues) Own::accumulate(grad_values_, weights, met_panel(stage, 1));
-    if constexpr (Config::kGradOwn) Own::accumulate(grad_own_, gradients, met_panel(stage, 0));
+    if constexpr (Config::kGradValues)
+      Warp::accumulate(grad_values_, weights, streamed_tile(stage, 1));
+    if constexpr (Config::kGradResident)
+      Warp::accumulate(grad_resident_, gradients, streamed_tile(stage, 0));
   }
 
   const Arguments& arguments_;
   const Tile& tile_;
-  RowTerms own_terms_[2 * kFragments];
-  typename Own::Sums grad_own_;
-  typename Own::Sums grad_values_;
+  LseDelta lse_delta_[2 * kFragments];
+  typename Warp::Sums grad_resident_;
+  typename Warp::Sums grad_values_;
 };
 
 }  // namespace structjit::kernels

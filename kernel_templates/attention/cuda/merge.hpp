@@ -6,8 +6,8 @@
 
 namespace structjit::kernels {
 
-/// Joins the results of a query's splits by their log-sum-exps, in a fixed order. A warp takes one
-/// query.
+/// The combine step of split-KV (Flash-Decoding). It joins a query's partial outputs by their LSEs,
+/// in a fixed order. A warp takes one query.
 template <class Config>
 struct AttentionMerge {
   using Arguments = AttentionArguments;
@@ -19,9 +19,9 @@ struct AttentionMerge {
   static constexpr int kOccupancy = 4;
   static_assert(kThreads == kMergeRows * kWarpThreads);
 
-  /// The weights are relative to the peak so far, so no load has to wait for another.
+  /// The weights are relative to the running maximum, so no load has to wait for another.
   struct Sums {
-    float peak = -infinity();
+    float row_max = -infinity();
     float total = 0;
     float at[kPack] = {};
 
@@ -34,10 +34,10 @@ struct AttentionMerge {
         logs[split] = split < count ? lse[split] : -infinity();
         if (split < count) terms[split].load(parts + split * Config::kHeadDim);
       }
-      const float before = peak;
+      const float before = row_max;
 #pragma unroll
-      for (const float log : logs) peak = fmaxf(peak, log);
-      const float base = peak == -infinity() ? 0 : peak;
+      for (const float log : logs) row_max = fmaxf(row_max, log);
+      const float base = row_max == -infinity() ? 0 : row_max;
       const float decay = exp2_approx((before - base) * kLog2OfE);
       total *= decay;
 #pragma unroll
@@ -80,7 +80,7 @@ struct AttentionMerge {
       for (int i = 0; i < kPack; ++i) result.set(i, narrow<Data>(sums.at[i] * normaliser));
       result.store(queries.row<Data>(arguments.out, head, token) + index);
       if (index == 0 && arguments.lse.data != nullptr) {
-        *queries.row<float>(arguments.lse, head, token) = sums.peak + __logf(total);
+        *queries.row<float>(arguments.lse, head, token) = sums.row_max + __logf(total);
       }
     }
   }

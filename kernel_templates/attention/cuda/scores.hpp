@@ -6,25 +6,25 @@
 
 namespace structjit::kernels {
 
-/// RowTerms hold the log-sum-exp times this.
+/// LseDelta holds the LSE times this.
 template <class Data>
 inline constexpr float kLseUnit = kIs16Bit<Data> ? kLog2OfE : 1;
 
-/// The score options and the token-exact mask, for one AccFragment of a tile's rows. In every call
-/// the AccFragment's columns are the tokens of a Walk's `step`, and `i` is known when compiling.
+/// Soft cap, ALiBi and the per-token mask, for one accumulator fragment of S. In every call its
+/// columns are the tokens of a Walk's `step`, and `i` is known when compiling.
 template <class Config>
-class StripScores {
+class FragmentScores {
  public:
   struct Logit {
     float value;  ///< Times `scale` it is the score, and times `factor` that in base 2.
     float slope;  ///< The derivative of the soft cap.
   };
 
-  StripScores() = default;
+  FragmentScores() = default;
 
-  /// A tile of keys gives the `query_head` that it meets. One of queries has its own.
-  StripScores(const AttentionArguments& arguments, const Tile& tile, int first_row,
-              int query_head = -1)
+  /// A K tile gives the `query_head` that is being streamed. A Q tile has its own.
+  FragmentScores(const AttentionArguments& arguments, const Tile& tile, int first_row,
+                 int query_head = -1)
       : band_(tile.band),
         inner_(Config::kSoftcap ? arguments.scale / arguments.softcap : 1),
         outer_(outer_of(arguments)) {
@@ -69,11 +69,11 @@ class StripScores {
 
   /// Writes `value` wherever a row does not see a column. Only a masked step needs it.
   template <int kColumns, class Step>
-  void hide(AccFragment<kColumns>& strip, const Step& step, float value) const {
+  void apply_mask(AccFragment<kColumns>& fragment, const Step& step, float value) const {
 #pragma unroll
-    for (int i = 0; i < strip.kCount; ++i) {
+    for (int i = 0; i < fragment.kCount; ++i) {
       const auto [origin, offset] = column_of<kColumns>(step, i);
-      if (!band_.seen_by(tokens_[i / 2 % 2]).from(origin).holds(offset)) strip.at[i] = value;
+      if (!band_.seen_by(tokens_[i / 2 % 2]).from(origin).holds(offset)) fragment.at[i] = value;
     }
   }
 
@@ -88,11 +88,11 @@ class StripScores {
     return __any_sync(kWholeWarp, is_large);
   }
 
-  /// Turns dot products into weights, and returns the soft cap's slopes. `lse_of(i)` is that of an
-  /// element's query. Hide the weights afterwards.
+  /// Recomputes P from S, and returns the soft cap's slopes. `lse_of(i)` is that of an element's
+  /// query. Apply the mask afterwards.
   ///
-  /// If `exactly`, a score is rounded as its log-sum-exp was. So a key that dominates its row gets
-  /// a weight of 1, and none gets more, however large the scores are.
+  /// If `exactly`, a score is rounded as its LSE was. So a key that dominates its row gets a weight
+  /// of 1, and none gets more, however large the scores are.
   template <int kColumns, class Step, class LseOf>
   AccFragment<kColumns> to_weights(AccFragment<kColumns>& dots, const Step& step, bool exactly,
                                    const LseOf& lse_of) const {
@@ -151,7 +151,7 @@ class StripScores {
   float alibi_[2];
 };
 
-/// Turns the gradients of the weights into those of the scaled dot products. Hide them afterwards.
+/// dS = P * (dP - delta), times the soft cap's slope. Apply the mask afterwards.
 template <int kColumns, class DeltaOf>
 void to_score_gradients(AccFragment<kColumns>& gradients, const AccFragment<kColumns>& weights,
                         const AccFragment<kColumns>& slopes, const DeltaOf& delta_of) {

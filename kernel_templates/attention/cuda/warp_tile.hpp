@@ -1,17 +1,19 @@
 #pragma once
 
-#include "attention/cuda/results.hpp"
+#include "attention/cuda/epilogue.hpp"
 #include "attention/walk.hpp"
 #include "kit/gemm/warp_mma.hpp"
 #include "kit/ptx/cp_async.hpp"
 
 namespace structjit::kernels {
 
-/// The shapes and the loads of the kernels in which each warp multiplies its own rows, by mma.sync
-/// or by multiply-adds, and all the threads copy to shared memory.
+/// The tile shapes and loads of the portable and mma.sync tiers. As in FlashAttention-2, each warp
+/// has its own rows, and all the threads copy to shared memory. The resident tile is Q and the
+/// streamed ones are K and V, except in the dK/dV kernel.
 ///
-/// `kSlices` warps share the same rows, and each takes a slice of the head dimension. That keeps
-/// more warps busy on the few wide rows that fit in shared memory, and on a call with few rows.
+/// `kSlices` warps share the same rows, and each takes a slice of the head dimension (CUTLASS's
+/// sliced-K). That keeps more warps busy on the few wide rows that fit in shared memory, and on a
+/// call with few rows.
 template <class Config>
 struct WarpTile {
   using Data = typename Config::Data;
@@ -28,27 +30,27 @@ struct WarpTile {
   static constexpr int kDepth = kSlices * kSliceDepth;
   static constexpr int kChunk = smallest<int>(kSliceDepth & -kSliceDepth, 128 / sizeof(Data));
 
-  using RowPanel = SmemTile<Data, kRows, kDepth, kChunk>;
-  using StepPanel = SmemTile<Data, Config::kStep, kDepth, kChunk>;
+  using ResidentTile = SmemTile<Data, kRows, kDepth, kChunk>;
+  using StreamedTile = SmemTile<Data, Config::kStep, kDepth, kChunk>;
   using Scores = AccFragment<Config::kStep>[kFragments];
   using Sums = AccFragment<kSliceDepth>[kFragments];
 
   /// The remainder tells the compiler its range.
   static u32 thread() { return threadIdx.x % kThreads; }
-  static int first_row(int strip) {
-    return (thread() / kWarpThreads / kSlices * kFragments + strip) * kMmaM;
+  static int first_row(int m) {
+    return (thread() / kWarpThreads / kSlices * kFragments + m) * kMmaM;
   }
   static u32 slice() { return thread() / kWarpThreads % kSlices; }
-  static StripPlace place_of(int strip) { return {first_row(strip), int(slice()) * kSliceDepth}; }
+  static FragmentPlace place_of(int m) { return {first_row(m), int(slice()) * kSliceDepth}; }
 
   template <int kColumns>
-  static void clear(AccFragment<kColumns> (&strips)[kFragments]) {
+  static void clear(AccFragment<kColumns> (&fragments)[kFragments]) {
 #pragma unroll
-    for (AccFragment<kColumns>& strip : strips) strip.clear();
+    for (AccFragment<kColumns>& fragment : fragments) fragment.clear();
   }
 
-  /// The warp's share of the dot product of each of its rows with each token.
-  static void multiply(Scores& scores, RowPanel rows, StepPanel tokens) {
+  /// S = Q K^T, over the warp's slice of the head dimension.
+  static void multiply(Scores& scores, ResidentTile rows, StreamedTile tokens) {
     clear(scores);
     Product::multiply(scores, own_slice<true>(rows), first_row(0), own_slice<true>(tokens), 0);
   }
@@ -78,24 +80,24 @@ struct WarpTile {
     }
   }
 
-  /// Adds the tokens times each row's weights.
-  static void accumulate(Sums& sums, const Scores& weights, StepPanel tokens) {
+  /// O += P V, or the like for a gradient.
+  static void accumulate(Sums& sums, const Scores& weights, StreamedTile tokens) {
     Product::multiply(sums, weights, own_slice<false>(tokens), 0, 0);
   }
 
-  /// Starts to copy the tile's own rows of a tensor.
-  static void start_rows(RowPanel smem, const Tile& tile, const SequenceTokens& sequence,
-                         const HeadTensor& tensor) {
-    start_lines(smem, [&](int line) {
+  /// Starts to copy the resident tile of a tensor.
+  static void load_resident(ResidentTile smem, const Tile& tile, const SequenceTokens& sequence,
+                            const HeadTensor& tensor) {
+    load_lines(smem, [&](int line) {
       const auto [head, token] = tile.row(line);
       return Line{sequence.row<const Data>(tensor, head, token), token < tile.tokens.end};
     });
   }
 
   /// Starts to copy the tokens of a step. `first` is the sequence's first token.
-  static void start_tokens(StepPanel smem, const Step& step, Interval readable, const Data* first,
-                           i64 stride) {
-    start_lines(smem, [&](int line) {
+  static void load_streamed(StreamedTile smem, const Step& step, Interval readable,
+                            const Data* first, i64 stride) {
+    load_lines(smem, [&](int line) {
       const int token = token_of(step, line);
       // Without a block mask, a Walk starts where reading may.
       return Line{first + token * stride,
@@ -135,7 +137,7 @@ struct WarpTile {
 
   /// A thread takes the same pack of every chunk of its lines, so it finds each line once.
   template <class Smem, class LineAt>
-  static void start_lines(Smem smem, const LineAt& line_at) {
+  static void load_lines(Smem smem, const LineAt& line_at) {
     constexpr int kPack = 16 / sizeof(Data);
     constexpr int kSharers = kChunk / kPack;
     constexpr int kLinesAtOnce = kThreads / kSharers;

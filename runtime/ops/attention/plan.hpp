@@ -38,9 +38,9 @@ kernels::HeadTensor scratch_rows(Launcher& launcher, std::int64_t batch, int hea
                                  const kernels::TokenAxis& axis, std::int64_t size,
                                  int element_bytes);
 
-inline void allocate_terms(kernels::AttentionArguments& arguments, Launcher& launcher) {
-  arguments.terms = scratch_rows(launcher, arguments.batch, arguments.heads, arguments.queries, 1,
-                                 sizeof(kernels::RowTerms));
+inline void allocate_lse_delta(kernels::AttentionArguments& arguments, Launcher& launcher) {
+  arguments.lse_delta = scratch_rows(launcher, arguments.batch, arguments.heads, arguments.queries,
+                                     1, sizeof(kernels::LseDelta));
 }
 
 inline bool wants_key_gradients(const kernels::AttentionArguments& arguments) {

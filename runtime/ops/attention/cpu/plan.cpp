@@ -36,14 +36,14 @@ class CpuPlan final : public Plan {
           add(source.instantiate("attention/cpu/forward.hpp", "AttentionForward", "attention"));
       return;
     }
-    const auto backward = [&](bool owns_keys, std::string_view name) {
+    const auto backward = [&](bool kv_resident, std::string_view name) {
       return add(KernelSource(source)
-                     .flag("kOwnsKeys", owns_keys)
-                     .flag("kSumsQueries", sums_)
+                     .flag("kKvResident", kv_resident)
+                     .flag("kAccumulatesDq", sums_)
                      .instantiate("attention/cpu/backward.hpp", "AttentionBackward", name));
     };
-    terms_ = add(row_source_for(bucket).instantiate("attention/cpu/row_terms.hpp", "AttentionTerms",
-                                                    "attention_terms"));
+    preprocess_ = add(row_source_for(bucket).instantiate("attention/cpu/preprocess.hpp",
+                                                         "BackwardPreprocess", "attention_terms"));
     of_queries_ = sums_ ? add(KernelSource(source).instantiate("attention/cpu/query_sums.hpp",
                                                                "AttentionQueryGradient",
                                                                "attention_query_gradient"))
@@ -64,8 +64,8 @@ class CpuPlan final : public Plan {
       launch(of_queries_, arguments.keys.longest);
       return;
     }
-    allocate_terms(arguments, launcher);
-    launch(terms_, 0);
+    allocate_lse_delta(arguments, launcher);
+    launch(preprocess_, 0);
     const bool wants_queries = arguments.grad_q.data != nullptr;
     if (wants_queries && !sums_) launch(of_queries_, arguments.keys.longest);
     const kernels::TileOrder of_queries =
@@ -91,7 +91,7 @@ class CpuPlan final : public Plan {
   TileLimits limits_;
   bool sums_;
   int splits_;
-  std::size_t terms_ = 0;
+  std::size_t preprocess_ = 0;
   std::size_t of_queries_ = 0;
   std::size_t of_keys_ = 0;
 };

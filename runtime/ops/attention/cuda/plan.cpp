@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "runtime/ops/attention/cuda/group_tier.hpp"
 #include "runtime/ops/attention/cuda/warp_tiers.hpp"
+#include "runtime/ops/attention/cuda/warpgroup_tier.hpp"
 #include "runtime/ops/attention/schema.hpp"
 
 namespace structjit::ops::attention {
@@ -89,8 +89,8 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int spl
                            "attention_copy");
   }
   if (bucket.backward) {
-    terms_ = add_row_kernel(row_source_for(bucket), "attention/cuda/row_terms.hpp",
-                            "AttentionTerms", "attention_terms");
+    preprocess_ = add_row_kernel(row_source_for(bucket), "attention/cuda/preprocess.hpp",
+                                 "BackwardPreprocess", "attention_terms");
   } else if (split > 0) {
     merge_ = add_row_kernel(row_source_for(bucket), "attention/cuda/merge.hpp", "AttentionMerge",
                             "attention_merge");
@@ -101,7 +101,7 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
   const auto& given = *static_cast<const AttentionArguments*>(operands);
   AttentionArguments arguments = given;
   if (!bucket_.unaligned) {
-    issue_packed(arguments, launcher);
+    issue_aligned(arguments, launcher);
     return;
   }
 
@@ -130,13 +130,13 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
     (tensor.is_output ? after : before).add(tensor.copy(given, arguments));
   }
   before.launch(launcher, copy_);
-  issue_packed(arguments, launcher);
+  issue_aligned(arguments, launcher);
   after.launch(launcher, copy_);
 }
 
-void CudaPlan::issue_packed(AttentionArguments& arguments, Launcher& launcher) const {
+void CudaPlan::issue_aligned(AttentionArguments& arguments, Launcher& launcher) const {
   if (bucket_.backward) {
-    allocate_terms(arguments, launcher);
+    allocate_lse_delta(arguments, launcher);
     backward(arguments, launcher);
   } else {
     forward(arguments, launcher);
@@ -144,8 +144,8 @@ void CudaPlan::issue_packed(AttentionArguments& arguments, Launcher& launcher) c
   }
 }
 
-void CudaPlan::find_terms(const AttentionArguments& arguments, Launcher& launcher) const {
-  launch_rows(terms_, kernels::kTermsRows, arguments, launcher);
+void CudaPlan::preprocess(const AttentionArguments& arguments, Launcher& launcher) const {
+  launch_rows(preprocess_, kernels::kPreprocessRows, arguments, launcher);
 }
 
 void CudaPlan::split_keys(AttentionArguments& arguments, Launcher& launcher) const {
@@ -164,21 +164,23 @@ void CudaPlan::split_keys(AttentionArguments& arguments, Launcher& launcher) con
 }
 
 std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target& target) {
-  // A few queries leave most of a group's rows empty, and the other tiers fill theirs with heads.
-  constexpr std::int64_t kLeastQueriesForGroups = 64;
+  // A few queries leave most of a warpgroup's rows empty, and the other tiers fill theirs with
+  // heads.
+  constexpr std::int64_t kLeastQueriesForWgmma = 64;
   std::vector<Config> configs = warp_candidates(bucket, target);
-  if (bucket.queries >= kLeastQueriesForGroups) {
-    const std::vector<Config> by_groups = group_candidates(bucket, target);
-    // Short walks of a narrow head are over before the groups' pipeline pays.
+  if (bucket.queries >= kLeastQueriesForWgmma) {
+    const std::vector<Config> wgmma_configs = warpgroup_candidates(bucket, target);
+    // Short walks of a narrow head are over before the warpgroups' pipeline pays.
     const bool warps_first = bucket.backward && bucket.head_dim <= 32 && bucket.keys_seen() <= 512;
-    configs.insert(configs.begin() + (warps_first ? 1 : 0), by_groups.begin(), by_groups.end());
+    configs.insert(configs.begin() + (warps_first ? 1 : 0), wgmma_configs.begin(),
+                   wgmma_configs.end());
   }
   return configs;
 }
 
 std::unique_ptr<const Plan> cuda_plan(const AttentionProblem& bucket, const Config& config,
                                       const Target& target) {
-  if (config.kernel.starts_with("wgmma")) return group_plan(bucket, config, target);
+  if (config.kernel.starts_with("wgmma")) return warpgroup_plan(bucket, config, target);
   return warp_plan(bucket, config, target);
 }
 

@@ -14,7 +14,7 @@ inline constexpr int kWidestForBothGradients = 128;
 kernels::TileOrder order_rows(std::int64_t batch, int heads, const kernels::TokenAxis& axis,
                               int rows);
 
-/// What the GPU's tiers share: staging, the backward's RowTerms, and the joining of split keys.
+/// What the GPU's tiers share: staging, the backward preprocess, and the split-KV combine.
 class CudaPlan : public Plan {
  public:
   void issue(const void* operands, Launcher& launcher) const final;
@@ -24,12 +24,13 @@ class CudaPlan : public Plan {
   /// 0 they never are.
   CudaPlan(const AttentionProblem& bucket, const Target& target, int split);
 
-  // The tensors that these get have packed rows. Going backward, `terms` has its scratch.
+  // The tensors that these get have vector-aligned rows. Going backward, `lse_delta` has its
+  // scratch.
   virtual void forward(kernels::AttentionArguments& arguments, Launcher& launcher) const = 0;
   virtual void backward(kernels::AttentionArguments& arguments, Launcher& launcher) const = 0;
 
-  /// Fills in `terms`, for a backward pass in which no kernel owns the queries.
-  void find_terms(const kernels::AttentionArguments& arguments, Launcher& launcher) const;
+  /// Fills in `lse_delta`, for a backward pass with no dQ kernel.
+  void preprocess(const kernels::AttentionArguments& arguments, Launcher& launcher) const;
 
   /// Sets `order.splits`, and takes scratch for the splits. They are joined after `forward`.
   void split_keys(kernels::AttentionArguments& arguments, Launcher& launcher) const;
@@ -40,13 +41,13 @@ class CudaPlan : public Plan {
   [[nodiscard]] std::int64_t cache_bytes() const { return multiprocessors_ * (192 << 10); }
 
  private:
-  void issue_packed(kernels::AttentionArguments& arguments, Launcher& launcher) const;
+  void issue_aligned(kernels::AttentionArguments& arguments, Launcher& launcher) const;
 
   AttentionProblem bucket_;
   std::int64_t multiprocessors_;
   int split_;
   std::size_t copy_ = 0;
-  std::size_t terms_ = 0;
+  std::size_t preprocess_ = 0;
   std::size_t merge_ = 0;
 };
 

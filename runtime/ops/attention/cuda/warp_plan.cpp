@@ -24,12 +24,13 @@ class WarpPlan final : public CudaPlan {
                                "AttentionForward", "attention");
       return;
     }
-    const auto add_backward = [&](bool owns_keys, bool own, bool values, std::string_view name) {
+    const auto add_backward = [&](bool kv_resident, bool resident, bool values,
+                                  std::string_view name) {
       return add_kernel(source_for(bucket)
-                            .flag("kOwnsKeys", owns_keys)
-                            .flag("kGradOwn", own)
+                            .flag("kKvResident", kv_resident)
+                            .flag("kGradResident", resident)
                             .flag("kGradValues", values),
-                        owns_keys ? key_shape_ : query_shape_, "attention/cuda/backward.hpp",
+                        kv_resident ? key_shape_ : query_shape_, "attention/cuda/backward.hpp",
                         "AttentionBackward", name);
     };
     const bool together = key_shape_.slice_depth(bucket) <= kWidestForBothGradients;
@@ -70,7 +71,7 @@ class WarpPlan final : public CudaPlan {
     if (arguments.grad_q.data != nullptr) {
       launch(of_queries_);
     } else {
-      find_terms(arguments, launcher);
+      preprocess(arguments, launcher);
     }
     arguments.order = order_keys(bucket(), arguments, limits_of(key_shape_));
     if (of_values_ == of_keys_) {

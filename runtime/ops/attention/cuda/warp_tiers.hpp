@@ -10,10 +10,10 @@
 // The tiers in which each warp multiplies by itself: Configs "mma", and "fma" for any GPU and type.
 //
 // A forward Config has the members of a WarpShape and `split`. A backward one has them once after
-// "query_", for the kernel that owns queries, and once after "key_".
+// "query_", for the dQ kernel, and once after "key_".
 namespace structjit::ops::attention {
 
-/// A tile has `warps` times `strips` times 16 rows. It meets `step` tokens at a time, and shared
+/// A tile has `warps` times `strips` times 16 rows. It streams `step` tokens at a time, and shared
 /// memory holds `stages` steps. `slices` warps share each row, so a block has that many times more.
 struct WarpShape {
   int warps;
@@ -31,8 +31,8 @@ struct WarpShape {
   [[nodiscard]] int shared_bytes(const AttentionProblem& bucket) const {
     const int line = slices * slice_depth(bucket) * size_of(bucket.dtype());
     const int shares = slices == 1 ? 0 : slices * step * size_of(DType::f32);
-    const int terms = sizeof(kernels::RowTerms);
-    return bucket.backward ? 2 * rows() * (line + shares) + stages * step * (2 * line + terms)
+    const int lse_delta = sizeof(kernels::LseDelta);
+    return bucket.backward ? 2 * rows() * (line + shares) + stages * step * (2 * line + lse_delta)
                            : rows() * (line + shares) + 2 * stages * step * line;
   }
 };

@@ -1,98 +1,101 @@
 #include <algorithm>
 #include <limits>
 
-#include "attention/cuda/groups/arguments.hpp"
+#include "attention/cuda/warpgroup/arguments.hpp"
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
-#include "runtime/ops/attention/cuda/group_tier.hpp"
 #include "runtime/ops/attention/cuda/plan.hpp"
+#include "runtime/ops/attention/cuda/warpgroup_tier.hpp"
 
 namespace structjit::ops::attention {
 
-int GroupShape::padded_dim(const AttentionProblem& bucket, GroupPass pass) const {
-  // Where groups divide the columns of the queries' gradient, each takes a multiple of 32.
-  const int shares = pass == GroupPass::all_gradients ? std::max(rows() / step, 1) : 1;
+int WarpgroupShape::padded_dim(const AttentionProblem& bucket, WarpgroupPass pass) const {
+  // Where warpgroups divide the columns of the queries' gradient, each takes a multiple of 32.
+  const int shares = pass == WarpgroupPass::all_gradients ? std::max(rows() / step, 1) : 1;
   return static_cast<int>(round_up(bucket.head_dim, std::int64_t{32} * shares));
 }
 
-int GroupShape::shared_bytes(const AttentionProblem& bucket, GroupPass pass) const {
-  const int owned =
-      tile_stages * rows() * (pass == GroupPass::forward || pass == GroupPass::values ? 1 : 2);
-  const int tokens = owned + (stages + second_stages(pass)) * step;
+int WarpgroupShape::shared_bytes(const AttentionProblem& bucket, WarpgroupPass pass) const {
+  const int resident_rows =
+      tile_stages * rows() *
+      (pass == WarpgroupPass::forward || pass == WarpgroupPass::values ? 1 : 2);
+  const int tokens = resident_rows + (stages + v_or_do_stages(pass)) * step;
   const int dim = padded_dim(bucket, pass);
   const int element = size_of(bucket.dtype());
-  const int shares = pass == GroupPass::all_gradients
+  const int shares = pass == WarpgroupPass::all_gradients
                          ? step * (2 * rows() * element + dim * size_of(DType::f32))
                          : 0;
-  const int terms = pass >= GroupPass::values ? stages * step * int{sizeof(kernels::RowTerms)} : 0;
-  return tokens * dim * element + shares + terms + kernels::kGroupBookkeepingBytes;
+  const int lse_delta =
+      pass >= WarpgroupPass::values ? stages * step * int{sizeof(kernels::LseDelta)} : 0;
+  return tokens * dim * element + shares + lse_delta + kernels::kWarpgroupBookkeepingBytes;
 }
 
 namespace {
 
 using kernels::AttentionArguments;
-using kernels::GroupArguments;
 using kernels::HeadTensor;
+using kernels::WarpgroupArguments;
 
-class GroupPlan final : public CudaPlan {
+class WarpgroupPlan final : public CudaPlan {
  public:
-  GroupPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
+  WarpgroupPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
       : CudaPlan(bucket, target, bucket.backward ? 0 : config["split"]),
         multiprocessors_(target.multiprocessors),
-        tickets_(config["tickets"] != 0) {
+        dynamic_scheduler_(config["tickets"] != 0) {
     if (!bucket.backward) {
-      of_queries_ = add_pass(GroupPass::forward, config, "", "attention");
+      of_queries_ = add_pass(WarpgroupPass::forward, config, "", "attention");
     } else if (config.kernel == "wgmma") {
-      of_queries_ = add_pass(GroupPass::queries, config, "query_", "attention_backward_queries");
+      of_queries_ =
+          add_pass(WarpgroupPass::queries, config, "query_", "attention_backward_queries");
       of_keys_ = add_pass(key_pass_for(bucket), config, "key_", "attention_backward_keys");
-      if (of_keys_.kind == GroupPass::keys)
-        of_values_ = add_pass(GroupPass::values, config, "value_", "attention_backward_values");
+      if (of_keys_.kind == WarpgroupPass::keys)
+        of_values_ = add_pass(WarpgroupPass::values, config, "value_", "attention_backward_values");
     } else {
-      of_keys_ = add_pass(GroupPass::all_gradients, config, "key_", "attention_backward");
+      of_keys_ = add_pass(WarpgroupPass::all_gradients, config, "key_", "attention_backward");
       round_ = add(row_source_for(bucket).instantiate(
-          "attention/cuda/groups/round_sums.hpp", "RoundSums", "attention_backward_round",
-          kernels::kSummedRows *
-              static_cast<int>(ceil_div(bucket.head_dim, kernels::kSummedColumns))));
+          "attention/cuda/warpgroup/convert_dq.hpp", "ConvertDq", "attention_backward_round",
+          kernels::kDqAccumRows *
+              static_cast<int>(ceil_div(bucket.head_dim, kernels::kDqAccumColumns))));
     }
   }
 
  private:
   struct Pass {
-    GroupPass kind;
-    GroupShape shape;
+    WarpgroupPass kind;
+    WarpgroupShape shape;
     std::size_t kernel;
   };
 
-  Pass add_pass(GroupPass kind, const Config& config, std::string_view prefix,
+  Pass add_pass(WarpgroupPass kind, const Config& config, std::string_view prefix,
                 std::string_view name) {
     const auto number = [&](std::string_view parameter) {
       return config[concat(prefix, parameter)];
     };
-    const GroupShape shape{number("groups"), number("step"), number("tile_stages"),
-                           number("stages"), number("blocks")};
-    const bool forward = kind == GroupPass::forward;
+    const WarpgroupShape shape{number("groups"), number("step"), number("tile_stages"),
+                               number("stages"), number("blocks")};
+    const bool forward = kind == WarpgroupPass::forward;
 
-    // A lone group has no one to trade registers with.
-    const int feeder_registers = shape.groups == 1 ? 0 : shape.groups == 2 ? 40 : 32;
-    Kernel kernel =
-        source_for(bucket())
-            .flag("kBackward", !forward)
-            .flag("kOwnsKeys", kind >= GroupPass::values)
-            .flag("kSumsQueries", kind == GroupPass::all_gradients)
-            .number("kPaddedDim", shape.padded_dim(bucket(), kind))
-            .flag("kGradOwn", !forward && kind != GroupPass::values)
-            .flag("kGradValues", kind == GroupPass::values || kind >= GroupPass::keys_and_values)
-            .number("kWarpgroups", shape.groups)
-            .number("kStep", shape.step)
-            .number("kOwnedStages", shape.tile_stages)
-            .number("kFirstStages", shape.stages)
-            .number("kSecondStages", shape.second_stages(kind))
-            .number("kOccupancy", shape.blocks)
-            .number("kFeederRegisters", feeder_registers)
-            .instantiate(forward ? "attention/cuda/groups/forward.hpp"
-                                 : "attention/cuda/groups/backward.hpp",
-                         forward ? "ForwardByGroups" : "BackwardByGroups", name,
-                         128 * shape.groups + (feeder_registers > 0 ? 128 : 32));
+    // A lone warpgroup has no one to trade registers with.
+    const int producer_registers = shape.warpgroups == 1 ? 0 : shape.warpgroups == 2 ? 40 : 32;
+    Kernel kernel = source_for(bucket())
+                        .flag("kBackward", !forward)
+                        .flag("kKvResident", kind >= WarpgroupPass::values)
+                        .flag("kAccumulatesDq", kind == WarpgroupPass::all_gradients)
+                        .number("kPaddedDim", shape.padded_dim(bucket(), kind))
+                        .flag("kGradResident", !forward && kind != WarpgroupPass::values)
+                        .flag("kGradValues", kind == WarpgroupPass::values ||
+                                                 kind >= WarpgroupPass::keys_and_values)
+                        .number("kWarpgroups", shape.warpgroups)
+                        .number("kStep", shape.step)
+                        .number("kResidentStages", shape.tile_stages)
+                        .number("kKOrQStages", shape.stages)
+                        .number("kVOrDoStages", shape.v_or_do_stages(kind))
+                        .number("kOccupancy", shape.blocks)
+                        .number("kProducerRegisters", producer_registers)
+                        .instantiate(forward ? "attention/cuda/warpgroup/forward.hpp"
+                                             : "attention/cuda/warpgroup/backward.hpp",
+                                     forward ? "WarpgroupForward" : "WarpgroupBackward", name,
+                                     128 * shape.warpgroups + (producer_registers > 0 ? 128 : 32));
     kernel.dynamic_shared_bytes = shape.shared_bytes(bucket(), kind);
     return {kind, shape, add(std::move(kernel))};
   }
@@ -108,7 +111,7 @@ class GroupPlan final : public CudaPlan {
   }
 
   void backward(AttentionArguments& arguments, Launcher& launcher) const override {
-    if (of_keys_.kind == GroupPass::all_gradients) {
+    if (of_keys_.kind == WarpgroupPass::all_gradients) {
       backward_summed(arguments, launcher);
       return;
     }
@@ -116,27 +119,27 @@ class GroupPlan final : public CudaPlan {
     if (arguments.grad_q.data != nullptr) {
       launch(of_queries_, arguments, {}, launcher);
     } else {
-      find_terms(arguments, launcher);
+      preprocess(arguments, launcher);
     }
     const auto launch_keys = [&](const Pass& pass) {
       arguments.order = order_keys(bucket(), arguments, limits_of(pass));
       launch(pass, arguments, {}, launcher);
     };
-    const bool apart = of_keys_.kind == GroupPass::keys;
+    const bool apart = of_keys_.kind == WarpgroupPass::keys;
     if (apart ? arguments.grad_k.data != nullptr : wants_key_gradients(arguments))
       launch_keys(of_keys_);
     if (apart && arguments.grad_v.data != nullptr) launch_keys(of_values_);
   }
 
   void backward_summed(AttentionArguments& arguments, Launcher& launcher) const {
-    find_terms(arguments, launcher);
+    preprocess(arguments, launcher);
     const int dim = of_keys_.shape.padded_dim(bucket(), of_keys_.kind);
     HeadTensor sums = scratch_rows(launcher, arguments.batch, arguments.heads, arguments.queries,
                                    dim, sizeof(float));
     const std::int64_t count =
         std::max(arguments.batch * sums.batch_stride, arguments.heads * sums.head_stride);
     launcher.fill(sums.data, 0, count * size_of(DType::f32));
-    sums.token_stride = kernels::kSummedColumns;
+    sums.token_stride = kernels::kDqAccumColumns;
     sums.stride = sums.token_stride * arguments.queries.extent;
     // The sums of a query take as much of the cache as its two rows of input.
     TileLimits limits = limits_of(of_keys_);
@@ -145,19 +148,19 @@ class GroupPlan final : public CudaPlan {
     launch(of_keys_, arguments, sums, launcher);
     if (arguments.grad_q.data == nullptr) return;
     arguments.order =
-        order_rows(arguments.batch, arguments.heads, arguments.queries, kernels::kSummedRows);
-    const GroupArguments rounding{{}, arguments, false, nullptr, sums};
+        order_rows(arguments.batch, arguments.heads, arguments.queries, kernels::kDqAccumRows);
+    const WarpgroupArguments rounding{{}, arguments, false, nullptr, sums};
     launcher.launch(round_, {arguments.order.blocks()}, &rounding);
   }
 
-  void describe_tensors(const Pass& pass, GroupArguments& arguments, Launcher& launcher) const {
+  void describe_tensors(const Pass& pass, WarpgroupArguments& arguments, Launcher& launcher) const {
     const AttentionArguments& call = arguments.attention;
-    const bool owns_keys = pass.kind >= GroupPass::values;
+    const bool kv_resident = pass.kind >= WarpgroupPass::values;
     const int piece =
         bucket().block() == 0 ? pass.shape.step : std::min(pass.shape.step, bucket().block());
     const int chunk = pass.shape.padded_dim(bucket(), pass.kind) % 64 == 0 ? 64 : 32;
     const auto describe = [&](const HeadTensor& tensor, bool of_keys, int which) {
-      const bool owned = of_keys == owns_keys;
+      const bool is_resident = of_keys == kv_resident;
       const int tokens = (of_keys ? call.keys : call.queries).extent;
       arguments.has_maps &= tokens == 1 || (tokens > 1 && tensor.token_stride != 0);
       if (!arguments.has_maps) return;
@@ -176,26 +179,26 @@ class GroupPlan final : public CudaPlan {
            .strides = {usable(tensor.token_stride), usable(tensor.head_stride),
                        usable(tensor.batch_stride)},
            .length = chunk,
-           .lines = owned ? pass.shape.rows() : piece},
+           .lines = is_resident ? pass.shape.rows() : piece},
           arguments.maps[of_keys ? 1 : 0][which]);
     };
     describe(call.q, false, 0);
     describe(call.k, true, 0);
     describe(call.v, true, 1);
-    if (pass.kind != GroupPass::forward) describe(call.grad_out, false, 1);
+    if (pass.kind != WarpgroupPass::forward) describe(call.grad_out, false, 1);
   }
 
-  void launch(const Pass& pass, const AttentionArguments& call, const HeadTensor& grad_q_sums,
+  void launch(const Pass& pass, const AttentionArguments& call, const HeadTensor& dq_accum,
               Launcher& launcher) const {
     const std::int64_t tiles = call.order.blocks();
     if (tiles == 0) return;
-    GroupArguments arguments{{}, call, true, nullptr, grad_q_sums};
+    WarpgroupArguments arguments{{}, call, true, nullptr, dq_accum};
     describe_tensors(pass, arguments, launcher);
 
     const std::int64_t resident = multiprocessors_ * pass.shape.blocks;
-    if (tickets_ && tiles > resident) {
-      arguments.tickets = static_cast<kernels::u32*>(launcher.scratch(sizeof(kernels::u32)));
-      launcher.fill(arguments.tickets, 0, sizeof(kernels::u32));
+    if (dynamic_scheduler_ && tiles > resident) {
+      arguments.tile_counter = static_cast<kernels::u32*>(launcher.scratch(sizeof(kernels::u32)));
+      launcher.fill(arguments.tile_counter, 0, sizeof(kernels::u32));
     }
     // With few tiles for each block, starting the longest first matters more than the cache.
     if (bucket().band == BandKind::causal && tiles <= 4 * resident)
@@ -207,7 +210,7 @@ class GroupPlan final : public CudaPlan {
   }
 
   std::int64_t multiprocessors_;
-  bool tickets_;
+  bool dynamic_scheduler_;
   Pass of_queries_{};
   Pass of_keys_{};
   Pass of_values_{};
@@ -216,9 +219,9 @@ class GroupPlan final : public CudaPlan {
 
 }  // namespace
 
-std::unique_ptr<const Plan> group_plan(const AttentionProblem& bucket, const Config& config,
-                                       const Target& target) {
-  return std::make_unique<GroupPlan>(bucket, config, target);
+std::unique_ptr<const Plan> warpgroup_plan(const AttentionProblem& bucket, const Config& config,
+                                           const Target& target) {
+  return std::make_unique<WarpgroupPlan>(bucket, config, target);
 }
 
 }  // namespace structjit::ops::attention

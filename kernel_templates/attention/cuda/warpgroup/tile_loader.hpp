@@ -1,21 +1,23 @@
 #pragma once
 
-#include "attention/cuda/groups/pipeline.hpp"
+#include "attention/cuda/warpgroup/pipeline.hpp"
 #include "kit/ptx/cp_async.hpp"
 #include "kit/ptx/tma.hpp"
 
 namespace structjit::kernels {
 
-/// One head of one sequence of the queries and grad_out, or of the keys and values, from which one
-/// warp fills panels. A panel is filled in equal pieces, which start at the tokens `first`.
+/// Loads shared-memory tiles of Q and dO, or of K and V, for one head of one sequence: by TMA, or
+/// by cp.async where TMA would bring tokens that must be zeros. A tile is loaded in equal pieces,
+/// which start at the tokens `first`.
 template <class Config, bool kKeys>
-class Source {
+class TileLoader {
   using Data = typename Config::Data;
 
  public:
   /// Tokens outside `clean` may hold NaN, or be another sequence's, and must arrive as zeros.
   /// Pieces that start at `end` or later are not needed, and arrive as zeros too.
-  Source(const GroupArguments& arguments, const Tile& tile, int head, Interval clean, int end)
+  TileLoader(const WarpgroupArguments& arguments, const Tile& tile, int head, Interval clean,
+             int end)
       : arguments_(arguments),
         sequence_(kKeys ? tile.keys : tile.queries),
         batch_(static_cast<int>(sequence_.batch)),
@@ -37,12 +39,12 @@ class Source {
     return suits;
   }
 
-  /// `which` is 0 for the queries or keys, and 1 for the other tensor. By TMA it only starts the
-  /// copy, whose bytes `full` must then be told to expect.
+  /// `which` is 0 for Q or K, and 1 for dO or V. By TMA it only starts the copy, whose bytes `full`
+  /// must then be told to expect.
   template <class Smem, int kPieces>
-  void fill(Smem smem, int which, const int (&first)[kPieces], bool by_tma, Mbarrier full) const {
+  void load(Smem smem, int which, const int (&first)[kPieces], bool by_tma, Mbarrier full) const {
     if (!by_tma) [[unlikely]] {
-      fill_by_lanes(smem, tensor(which), first);
+      load_by_cp_async(smem, tensor(which), first);
       return;
     }
     if (!elect_one()) return;
@@ -71,7 +73,7 @@ class Source {
   }
 
   template <class Smem, int kPieces>
-  void fill_by_lanes(Smem smem, const HeadTensor& tensor, const int (&first)[kPieces]) const {
+  void load_by_cp_async(Smem smem, const HeadTensor& tensor, const int (&first)[kPieces]) const {
     constexpr int kTokens = Smem::kLines / kPieces;
     constexpr int kPack = 16 / sizeof(Data);
     constexpr int kLanesInLine = 4;
@@ -96,7 +98,7 @@ class Source {
     fence_proxy_async();
   }
 
-  const GroupArguments& arguments_;
+  const WarpgroupArguments& arguments_;
   const SequenceTokens& sequence_;
   int batch_;
   int start_;

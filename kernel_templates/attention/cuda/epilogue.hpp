@@ -3,26 +3,26 @@
 #include "attention/cuda/softmax.hpp"
 #include "kit/epilogue/store_accumulator.hpp"
 
-// The way from a AccFragment of a tile's rows to global memory, for every tier.
+// The epilogue of every tier: from accumulator fragments to global memory.
 namespace structjit::kernels {
 
-/// Where a AccFragment starts among the rows of a tile, and along the head dimension.
-struct StripPlace {
+/// Where a fragment starts among the rows of a tile, and along the head dimension.
+struct FragmentPlace {
   int row;
   int column = 0;
 };
 
 /// Writes the columns below `kHeadDim`. `row_at(TileRow)` is a row's address, or null to skip it.
 template <class T, int kHeadDim, int kColumns, class RowAt>
-void store_rows(const AccFragment<kColumns>& strip, const Tile& tile, StripPlace place,
+void store_rows(const AccFragment<kColumns>& fragment, const Tile& tile, FragmentPlace place,
                 const RowAt& row_at) {
   constexpr int kBlocks = smallest(kHeadDim, kColumns) / 8;
   const int blocks = smallest((kHeadDim - place.column) / 8, kBlocks);
   const int own = lane_index() % 4;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    T* row = row_at(tile.row(place.row + strip.row_of(2 * half)));
-    const float* sums = strip.at + 2 * half;
+    T* row = row_at(tile.row(place.row + fragment.row_of(2 * half)));
+    const float* sums = fragment.at + 2 * half;
     if constexpr (kIs16Bit<T>) {
 #pragma unroll
       for (int first = 0; first < kBlocks; first += 4) {
@@ -47,11 +47,11 @@ void store_rows(const AccFragment<kColumns>& strip, const Tile& tile, StripPlace
   }
 }
 
-/// Normalises the sums of a tile of queries, and writes them and their log-sum-exp: to the call's
-/// results or, if the keys are split, to those of this `split`.
+/// Normalises the accumulator of a Q tile, and writes O and the LSE: to the call's results or, with
+/// split-KV, to those of this `split`.
 template <class Config, int kColumns>
 void store_output(const AttentionArguments& arguments, const Tile& tile, int split,
-                  StripPlace place, AccFragment<kColumns>& sums, SoftmaxResult softmax) {
+                  FragmentPlace place, AccFragment<kColumns>& sums, SoftmaxResult softmax) {
   using Data = typename Config::Data;
   constexpr int kHeadDim = Config::kHeadDim;
   const SequenceTokens& queries = tile.queries;
@@ -84,7 +84,7 @@ void store_output(const AttentionArguments& arguments, const Tile& tile, int spl
 /// kind. Keys of the tile that are past their sequence's length get zeros.
 template <class Config, int kColumns>
 void store_gradient(const AttentionArguments& arguments, const HeadTensor& gradient,
-                    const Tile& tile, const SequenceTokens& sequence, StripPlace place,
+                    const Tile& tile, const SequenceTokens& sequence, FragmentPlace place,
                     AccFragment<kColumns>& sums, float scale) {
   using Data = typename Config::Data;
   if (gradient.data == nullptr) return;

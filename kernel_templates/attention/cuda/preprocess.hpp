@@ -7,41 +7,42 @@
 
 namespace structjit::kernels {
 
-/// The backward pass starts by finding the RowTerms of each query. A kernel that owns queries does
-/// so on its way. Without one, this runs first, and a block takes `kTermsRows` queries of one head.
+/// FlashAttention's backward preprocess, which finds each query's LSE and delta. A dQ kernel does
+/// so on its way. Without one, this runs first, and a block takes `kPreprocessRows` queries of one
+/// head.
 template <class Config>
-struct AttentionTerms {
+struct BackwardPreprocess {
   using Arguments = AttentionArguments;
   using Data = typename Config::Data;
   static constexpr int kThreads = kRowKernelThreads;
   static constexpr int kSharers = 4;
   static constexpr int kPack = 16 / sizeof(Data);
-  static_assert(kThreads == kTermsRows * kSharers);
+  static_assert(kThreads == kPreprocessRows * kSharers);
 
   static void run(const Arguments& arguments) {
     for_each_place<Config>(arguments.order, arguments.queries, blockIdx.x,
                            [&](const TilePlace& place) {
                              const int rows[] = {static_cast<int>(threadIdx.x / kSharers)};
-                             RowTerms terms[1];
-                             find(arguments, Tile::of_queries(arguments, place), rows, terms);
+                             LseDelta lse_delta[1];
+                             find(arguments, Tile::of_queries(arguments, place), rows, lse_delta);
                            });
   }
 
-  /// A whole warp calls this, and each four adjacent lanes share rows, as they do in a AccFragment.
-  /// The terms are also written to `arguments.terms`. Those of padding are 0.
+  /// A whole warp calls this, and each quad shares rows, as in an accumulator fragment. The results
+  /// are also written to `arguments.lse_delta`. Those of padding are 0.
   template <int kCount>
   static void find(const Arguments& arguments, const Tile& tile, const int (&rows)[kCount],
-                   RowTerms (&terms)[kCount]) {
+                   LseDelta (&lse_delta)[kCount]) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) terms[i] = own_share(arguments, tile, tile.row(rows[i]));
+    for (int i = 0; i < kCount; ++i) lse_delta[i] = own_share(arguments, tile, tile.row(rows[i]));
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
 #pragma unroll
       for (int mask = 1; mask < kSharers; mask *= 2)
-        terms[i].delta += shuffle_xor(terms[i].delta, mask);
+        lse_delta[i].delta += shuffle_xor(lse_delta[i].delta, mask);
       const auto [head, token] = tile.row(rows[i]);
       if (sharer() == 0 && token < tile.tokens.end)
-        *tile.queries.row<RowTerms>(arguments.terms, head, token) = terms[i];
+        *tile.queries.row<LseDelta>(arguments.lse_delta, head, token) = lse_delta[i];
     }
   }
 
@@ -49,7 +50,7 @@ struct AttentionTerms {
   static int sharer() { return threadIdx.x % kSharers; }
 
   /// Loads are predicated rather than branched around, so that those of several rows overlap.
-  static RowTerms own_share(const Arguments& arguments, const Tile& tile, TileRow row) {
+  static LseDelta own_share(const Arguments& arguments, const Tile& tile, TileRow row) {
     const bool exists = row.token < tile.tokens.end;
     const auto number_in = [&](const HeadTensor& tensor, bool wanted) {
       return exists && wanted ? *tile.queries.row<const float>(tensor, row.head, row.token) : 0;

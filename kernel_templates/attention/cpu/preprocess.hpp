@@ -6,9 +6,9 @@
 
 namespace structjit::kernels {
 
-/// The first kernel of the backward pass. A block finds the RowTerms of one tile of queries.
+/// The first kernel of the backward pass. A block finds the LSE and delta of one tile of queries.
 template <class Config>
-struct AttentionTerms {
+struct BackwardPreprocess {
   using Arguments = AttentionArguments;
   using Data = typename Config::Data;
 
@@ -29,7 +29,7 @@ struct AttentionTerms {
       if (arguments.grad_lse.data != nullptr) {
         delta -= *queries.row<const float>(arguments.grad_lse, head, token);
       }
-      *queries.row<RowTerms>(arguments.terms, head, token) = {
+      *queries.row<LseDelta>(arguments.lse_delta, head, token) = {
           *queries.row<const float>(arguments.lse, head, token), delta};
     }
   }

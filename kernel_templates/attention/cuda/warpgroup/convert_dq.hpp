@@ -1,19 +1,20 @@
 #pragma once
 
-#include "attention/cuda/groups/arguments.hpp"
+#include "attention/cuda/warpgroup/arguments.hpp"
 #include "attention/tile.hpp"
 #include "kit/cuda/entry.hpp"
 #include "kit/cuda/pack.hpp"
 
 namespace structjit::kernels {
 
-/// Turns `grad_q_sums` into the gradient of the queries. A thread takes 16 columns of one query.
+/// The backward postprocess: it scales `dq_accum` and rounds it to dQ. A thread takes 16 columns of
+/// one query.
 template <class Config>
-struct RoundSums {
-  using Arguments = GroupArguments;
+struct ConvertDq {
+  using Arguments = WarpgroupArguments;
   using Data = typename Config::Data;
-  static constexpr int kThreadsInRow = (Config::kHeadDim + kSummedColumns - 1) / kSummedColumns;
-  static constexpr int kThreads = kSummedRows * kThreadsInRow;
+  static constexpr int kThreadsInRow = (Config::kHeadDim + kDqAccumColumns - 1) / kDqAccumColumns;
+  static constexpr int kThreads = kDqAccumRows * kThreadsInRow;
 
   static void run(const Arguments& arguments) {
     const AttentionArguments& call = arguments.attention;
@@ -25,12 +26,12 @@ struct RoundSums {
   static void run_tile(const Arguments& arguments, const TilePlace& place) {
     const AttentionArguments& call = arguments.attention;
     const SequenceTokens queries(call.queries, place.batch);
-    const int token = place.tile * kSummedRows + threadIdx.x / kThreadsInRow;
-    const int column = threadIdx.x % kThreadsInRow * kSummedColumns;
+    const int token = place.tile * kDqAccumRows + threadIdx.x / kThreadsInRow;
+    const int column = threadIdx.x % kThreadsInRow * kDqAccumColumns;
     if (token >= queries.length) return;
-    Pack<float, kSummedColumns> sums;
-    sums.load(queries.row<const float>(arguments.grad_q_sums, place.first_head, token) +
-              column / kSummedColumns * arguments.grad_q_sums.stride);
+    Pack<float, kDqAccumColumns> sums;
+    sums.load(queries.row<const float>(arguments.dq_accum, place.first_head, token) +
+              column / kDqAccumColumns * arguments.dq_accum.stride);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (column + 8 * half >= Config::kHeadDim) break;

@@ -1,26 +1,26 @@
 #pragma once
 
-#include "attention/cuda/groups/feeder.hpp"
-#include "attention/cuda/groups/query_shares.hpp"
+#include "attention/cuda/warpgroup/dq_accumulator.hpp"
+#include "attention/cuda/warpgroup/producer.hpp"
 #include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 
-/// A block of the wgmma tier stays on its multiprocessor and takes tile after tile. Each of its
-/// groups runs a `Consumer` on 64 rows, and one more warp is the Feeder. If there are several
-/// groups, that warp has a group of its own, so that it can hand its registers to them.
+/// A persistent, warp-specialised block. Each consumer warpgroup runs a `Consumer` on 64 rows, and
+/// one more warp is the Producer. If there are several consumers, that warp has a warpgroup of its
+/// own, so that it can hand its registers to them by setmaxnreg.
 template <class Config, class Consumer>
-struct Roles {
-  using Arguments = GroupArguments;
+struct WarpSpecialized {
+  using Arguments = WarpgroupArguments;
   static constexpr int kWarpgroups = Config::kWarpgroups;
-  static constexpr bool kTradesRegisters = Config::kFeederRegisters > 0;
+  static constexpr bool kTradesRegisters = Config::kProducerRegisters > 0;
   static constexpr int kThreads =
       kWarpgroups * kWarpgroupThreads + (kTradesRegisters ? kWarpgroupThreads : kWarpThreads);
   static constexpr int kOccupancy = Config::kOccupancy;
 
   static constexpr int consumer_registers() {
     const int at_launch = 65536 / (kThreads * kOccupancy) / 8 * 8;
-    return (at_launch * (kWarpgroups + 1) - Config::kFeederRegisters) / kWarpgroups / 8 * 8;
+    return (at_launch * (kWarpgroups + 1) - Config::kProducerRegisters) / kWarpgroups / 8 * 8;
   }
 
   static void run(const Arguments& arguments) {
@@ -34,13 +34,13 @@ struct Roles {
     }
     __syncthreads();
     if (warp >= Pipeline<Config>::kConsumerWarps) {
-      if constexpr (kTradesRegisters) setmaxnreg_dec<Config::kFeederRegisters>();
+      if constexpr (kTradesRegisters) setmaxnreg_dec<Config::kProducerRegisters>();
       const int spare = warp - Pipeline<Config>::kConsumerWarps;
       if (spare == 0) {
-        Feeder<Config>(arguments).run();
+        Producer<Config>(arguments).run();
       } else if (spare <= kWarpgroups) {
-        if constexpr (Config::kSumsQueries)
-          QueryShares<Config>(spare - 1).run_courier(arguments.grad_q_sums);
+        if constexpr (Config::kAccumulatesDq)
+          DqAccumulator<Config>(spare - 1).run_writer(arguments.dq_accum);
       }
     } else {
       if constexpr (kTradesRegisters) setmaxnreg_inc<consumer_registers()>();
@@ -53,8 +53,8 @@ struct Roles {
 struct WarpPlace {
   int warp;
 
-  int group() const { return warp / 4; }
-  int group_row() const { return group() * kWgmmaM; }
+  int warpgroup() const { return warp / 4; }
+  int warpgroup_row() const { return warpgroup() * kWgmmaM; }
   int row() const { return warp * kMmaM; }
 };
 

@@ -1,0 +1,167 @@
+#pragma once
+
+#include "attention/cuda/epilogue.hpp"
+#include "attention/cuda/preprocess.hpp"
+#include "attention/cuda/warpgroup/warp_specialized.hpp"
+
+namespace structjit::kernels {
+
+/// FlashAttention-3's backward pass. It gives dQ or dK, whichever is resident, if `kGradResident`,
+/// and dV if `kGradValues`. Separate dQ and dK/dV kernels are deterministic.
+///
+/// With `kAccumulatesDq`, the dK/dV kernel also adds to dQ at each step. That takes five GEMMs in
+/// all rather than seven, but the additions come in no fixed order.
+template <class Config>
+class BackwardConsumer {
+  using Pipe = Pipeline<Config>;
+  using Data = typename Config::Data;
+  using StreamedTile = typename Pipe::StreamedTile;
+  using Scores = AccFragment<Pipe::kStep>;
+  using Rounded = OperandFragment[Pipe::kStep / 16];
+  using Sums = AccFragment<Pipe::kDim>;
+  using StepInfo = typename Pipe::StepInfo;
+  static constexpr bool kKvResident = Config::kKvResident;
+  static constexpr bool kGradResident = Config::kGradResident;
+  static constexpr bool kGradValues = Config::kGradValues;
+  static constexpr bool kAccumulatesDq = Config::kAccumulatesDq;
+
+ public:
+  BackwardConsumer(const WarpgroupArguments& arguments, int warp)
+      : call_(arguments.attention), place_{warp}, dq_(place_.warpgroup()) {}
+
+  void run() {
+#pragma unroll 1
+    for (u32 number = 0;; ++number) {
+      const int steps = pipe_.take_tile(number);
+      if (steps == 0) break;
+      const Tile& tile = pipe_.tile_info(number).tile;
+      if constexpr (!kKvResident) find_lse_delta(tile);
+      grad_resident_.clear();
+      grad_values_.clear();
+#pragma unroll 1
+      for (int step = 0; step < steps; ++step) take_step(number, tile);
+      pipe_.release(pipe_.tiles);
+
+      if constexpr (kGradResident) {
+        store_gradient<Config>(call_, kKvResident ? call_.grad_k : call_.grad_q, tile,
+                               kKvResident ? tile.keys : tile.queries, {place_.row()},
+                               grad_resident_, call_.scale);
+      }
+      if constexpr (kGradValues) {
+        store_gradient<Config>(call_, call_.grad_v, tile, tile.keys, {place_.row()}, grad_values_,
+                               1);
+      }
+    }
+    if constexpr (kAccumulatesDq) dq_.stop_writer();
+  }
+
+ private:
+  void find_lse_delta(const Tile& tile) {
+    const int rows[] = {place_.row() + Scores::row_of(0), place_.row() + Scores::row_of(2)};
+    BackwardPreprocess<Config>::find(call_, tile, rows, lse_delta_);
+  }
+
+  /// Those of the query that element `i` belongs to.
+  LseDelta lse_delta_of(int i) const {
+    if constexpr (!kKvResident) return lse_delta_[i / 2 % 2];
+    const auto term = [&](const float* values) {
+      const float2 pair = *reinterpret_cast<const float2*>(values + Scores::column_of(i / 2 * 2));
+      return i % 2 == 0 ? pair.x : pair.y;
+    };
+    return {term(pipe_.lse_delta().lse), term(pipe_.lse_delta().delta)};
+  }
+
+  FragmentScores<Config> scoring(const Tile& tile, const StepInfo& info) const {
+    return {call_, tile, place_.row(), kKvResident ? info.query_head : -1};
+  }
+
+  void gemm_ss(Scores& scores, int resident, StreamedTile streamed) const {
+    wgmma_fence();
+    wgmma(scores, SmemOperand<typename Pipe::ResidentTile, true>{pipe_.resident(resident)},
+          place_.warpgroup_row(), SmemOperand<StreamedTile, true>{streamed}, 0, false);
+    wgmma_commit_group();
+  }
+
+  static void gemm_rs(Sums& sums, const Rounded& a, StreamedTile streamed) {
+    fence_operand(sums);
+    wgmma_fence();
+    wgmma(sums, a, SmemOperand<StreamedTile, false>{streamed}, 0);
+    wgmma_commit_group();
+  }
+
+  void gemm_dv(const Scores& weights) {
+    Rounded rounded;
+    to_a_fragments<Data>(rounded, weights);
+    gemm_rs(grad_values_, rounded, pipe_.v_or_do_tile());
+  }
+
+  void take_step(u32 tile_number, const Tile& tile) {
+    Scores weights;
+    Scores gradients;
+    pipe_.k_or_q.consumer_wait();
+    gemm_ss(weights, 0, pipe_.k_or_q_tile());
+    pipe_.v_or_do.consumer_wait();
+    if constexpr (kGradResident) gemm_ss(gradients, 1, pipe_.v_or_do_tile());
+
+    const StepInfo info = pipe_.step_info();
+    const bool exactly =
+        FragmentScores<Config>::template needs_exact_scores<kKvResident ? Pipe::kStep / kWarpThreads
+                                                                        : 2>([&](int i) {
+          return kKvResident ? pipe_.lse_delta().lse[i * kWarpThreads + lane_index()]
+                             : lse_delta_[i].lse;
+        });
+    wgmma_wait_group<kGradResident ? 1 : 0>();
+    fence_operand(weights);
+    const Scores slopes = scoring(tile, info).to_weights(weights, info.step, exactly, [&](int i) {
+      return lse_delta_of(i).lse;
+    });
+    if (info.masked) scoring(tile, info).apply_mask(weights, info.step, 0);
+    fence_operand(weights);
+
+    Rounded rounded;
+    if constexpr (kGradResident) {
+      wgmma_wait_group<0>();
+      fence_operand(gradients);
+      to_score_gradients(gradients, weights, slopes, [&](int i) { return lse_delta_of(i).delta; });
+      if (info.masked) mask_gradients(gradients, tile, info);
+      to_a_fragments<Data>(rounded, gradients);
+    }
+    typename DqAccumulator<Config>::DqFragment dq;
+    if constexpr (kAccumulatesDq) dq_.store_ds(rounded, place_.row());
+    if constexpr (kGradValues) gemm_dv(weights);
+    if constexpr (kAccumulatesDq) dq_.start(dq, pipe_.resident(0));
+    if constexpr (kGradResident) gemm_rs(grad_resident_, rounded, pipe_.k_or_q_tile());
+
+    wgmma_wait_group<kGradResident ? 1 : 0>();
+    pipe_.release(pipe_.v_or_do);
+    if constexpr (kAccumulatesDq) dq_.post(dq, {tile_number, info.query_head, info.step.first[0]});
+    wgmma_wait_group<0>();
+    if constexpr (kGradResident) fence_operand(grad_resident_);
+    if constexpr (kGradValues) fence_operand(grad_values_);
+    pipe_.release(pipe_.k_or_q);
+  }
+
+  void mask_gradients(Scores& gradients, const Tile& tile, const StepInfo& info) const {
+    scoring(tile, info).apply_mask(gradients, info.step, 0);
+    if constexpr (kAccumulatesDq) {
+      const int rows = tile.tokens.end - tile.tokens.begin - place_.row();
+#pragma unroll
+      for (int i = 0; i < gradients.kCount; ++i) {
+        if (gradients.row_of(i) >= rows) gradients.at[i] = 0;
+      }
+    }
+  }
+
+  const AttentionArguments& call_;
+  WarpPlace place_;
+  DqAccumulator<Config> dq_;
+  Pipe pipe_;
+  LseDelta lse_delta_[2];
+  Sums grad_resident_;
+  Sums grad_values_;
+};
+
+template <class Config>
+using WarpgroupBackward = WarpSpecialized<Config, BackwardConsumer<Config>>;
+
+}  // namespace structjit::kernels

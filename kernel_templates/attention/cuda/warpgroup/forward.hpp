@@ -1,0 +1,110 @@
+#pragma once
+
+#include "attention/cuda/epilogue.hpp"
+#include "attention/cuda/warpgroup/warp_specialized.hpp"
+#include "kit/pipeline/ping_pong.hpp"
+
+namespace structjit::kernels {
+
+/// FlashAttention-3's forward pass, with its ping-pong schedule and intra-warpgroup overlap. Each
+/// round issues S = Q K^T for one step and O += P V for the step before, and takes the softmax of S
+/// while the second GEMM runs. Here the rounds also go straight on from one tile to the next, so a
+/// short tile pays for no prologue or drain.
+///
+/// ptxas would serialise all the wgmmas if one were under a condition. So the block's first P V and
+/// its last Q K^T run on meaningless data, and are dropped.
+template <class Config>
+class ForwardConsumer {
+  using Pipe = Pipeline<Config>;
+  using Data = typename Config::Data;
+  using Scores = AccFragment<Pipe::kStep>;
+
+ public:
+  ForwardConsumer(const WarpgroupArguments& arguments, int warp)
+      : call_(arguments.attention), place_{warp} {}
+
+  void run() {
+    const PingPongBarrier<Config::kWarpgroups, Pipe::kPingPong> ping_pong(place_.warpgroup());
+    const float factor = FragmentScores<Config>::factor(call_);
+    AccFragment<Pipe::kDim> acc_o{};
+    OperandFragment weights[Pipe::kStep / 16] = {};
+    OnlineSoftmax<Data> softmax;
+    bool has_weights = false;
+    bool has_acc_o = false;
+    u32 tiles_taken = 0;
+    int steps_left = 0;
+#pragma unroll 1
+    for (;;) {
+      const bool is_new_tile = steps_left == 0;
+      if (is_new_tile) steps_left = pipe_.take_tile(tiles_taken++);
+      const bool has_step = steps_left > 0;
+
+      Scores scores;
+      if (has_step) pipe_.k_or_q.consumer_wait();
+      ping_pong.wait();
+      fence_operand(acc_o);
+      wgmma_fence();  // S = Q tile times K tile.
+      wgmma(scores, SmemOperand<typename Pipe::ResidentTile, true>{pipe_.resident(0)},
+            place_.warpgroup_row(),
+            SmemOperand<typename Pipe::StreamedTile, true>{pipe_.k_or_q_tile()}, 0, false);
+      wgmma_commit_group();
+      if (has_weights) pipe_.v_or_do.consumer_wait();
+      wgmma_fence();  // O += P times V tile.
+      wgmma(acc_o, weights, SmemOperand<typename Pipe::StreamedTile, false>{pipe_.v_or_do_tile()},
+            0, has_acc_o);
+      wgmma_commit_group();
+      ping_pong.pass();
+
+      const typename Pipe::StepInfo info = pipe_.step_info();
+      const OnlineSoftmax<Data> before = softmax;
+      if (is_new_tile) softmax = {};
+      wgmma_wait_group<1>();
+      fence_operand(scores);
+      RowPair decay{};
+      if (has_step) {
+        pipe_.release(pipe_.k_or_q);
+        if (--steps_left == 0) pipe_.release(pipe_.tiles);
+        to_logits(scores, info, pipe_.tile_info(tiles_taken - 1).tile);
+        decay = softmax.update(scores, factor);
+      }
+
+      fence_operand(scores);
+      wgmma_wait_group<0>();
+      fence_operand(acc_o);
+      if (has_weights) pipe_.release(pipe_.v_or_do);
+      to_a_fragments<Data>(weights, scores);
+      if (!is_new_tile) {
+        // Late in a long row most steps raise no row maximum, so the rescaling can be skipped. But
+        // the vote costs as much as 32 multiplications.
+        if (acc_o.kCount <= 32 || __any_sync(kWholeWarp, decay.at[0] != 1 || decay.at[1] != 1)) {
+          scale_rows(acc_o, decay);
+        }
+      } else if (has_weights) {
+        const auto& finished = pipe_.tile_info(tiles_taken - 2);
+        store_output<Config>(call_, finished.tile, finished.split, {place_.row()}, acc_o,
+                             before.finish(FragmentScores<Config>::scale(call_)));
+      }
+      if (!has_step) return;
+      has_acc_o = !is_new_tile;
+      has_weights = true;
+    }
+  }
+
+ private:
+  void to_logits(Scores& scores, const typename Pipe::StepInfo& info, const Tile& tile) const {
+    if constexpr (Config::kSoftcap || Config::kAlibi) {
+      FragmentScores<Config>(call_, tile, place_.row()).to_logits(scores, info.step);
+    }
+    if (info.masked)
+      FragmentScores<Config>(call_, tile, place_.row()).apply_mask(scores, info.step, -infinity());
+  }
+
+  const AttentionArguments& call_;
+  WarpPlace place_;
+  Pipe pipe_;
+};
+
+template <class Config>
+using WarpgroupForward = WarpSpecialized<Config, ForwardConsumer<Config>>;
+
+}  // namespace structjit::kernels
