@@ -11,10 +11,10 @@ constexpr i64 part_size(i64 points) { return points + 16; }
 
 /// The constants of a Plan, each an array of `points` complex numbers.
 enum class Table {
-  column_roots,  ///< exp(-2 pi i j lanes / points).
-  lane_roots,    ///< exp(-2 pi i (j / lanes) (j % lanes) / points).
-  first_turns,   ///< This and the next are as the kernel says.
-  second_turns,
+  column_roots,    ///< exp(-2 pi i j lanes / points).
+  lane_roots,      ///< exp(-2 pi i (j / lanes) (j % lanes) / points).
+  first_twiddles,  ///< This and the next are as the kernel says.
+  second_twiddles,
 };
 
 /// A block is a worker, which has its own memory and takes an equal share of the signals.

@@ -1,17 +1,17 @@
 #pragma once
 
 #include "fft/cpu/line.hpp"
-#include "fft/cpu/turned_ends.hpp"
+#include "fft/cpu/twiddled_callbacks.hpp"
 
 namespace structjit::kernels {
 
-/// Any transform of any length, by Bluestein's method: see fft/cuda/chirp_ends.hpp. The workers
-/// have three arrays in common.
+/// Any transform of any length, by Bluestein's method: see fft/cuda/chirp_callbacks.hpp. The
+/// workers have three arrays in common.
 template <class Config>
 class ChirpTransform {
   using Real = typename Config::Real;
   using Point = Complex<Real>;
-  using Ends = TurnedEnds<Real, Config::kLanes, Config::kKind>;
+  using Callbacks = TwiddledCallbacks<Real, Config::kLanes, Config::kKind>;
   static constexpr int kPoints = Config::kPoints;
 
  public:
@@ -27,23 +27,24 @@ class ChirpTransform {
  private:
   ChirpTransform(const Arguments& workers, i64 worker)
       : line_(workers, worker),
-        ends_(workers.call, Split<Real>::in(workers.common, 0, kPoints),
-              Split<Real>::in(workers.common, 1, kPoints)),
+        callbacks_(workers.call, Split<Real>::in(workers.common, 0, kPoints),
+                   Split<Real>::in(workers.common, 1, kPoints)),
         filter_(Split<Real>::in(workers.common, 2, kPoints)),
         n_(workers.call.n) {}
 
   Point chirp(i64 halves) const {
-    const Point root = root_of_unity<Real>(halves * halves, (Ends::kIsFourier ? 8 : 16) * i64{n_});
-    return Ends::kIsInverse ? conjugate(root) : root;
+    const Point root =
+        root_of_unity<Real>(halves * halves, (Callbacks::kIsFourier ? 8 : 16) * i64{n_});
+    return Callbacks::kIsInverse ? conjugate(root) : root;
   }
 
   void make_chirps() {
-    constexpr int kLagShift = Ends::kOutputShift - Ends::kInputShift;
+    constexpr int kLagShift = Callbacks::kOutputShift - Callbacks::kInputShift;
     line_.clear_from(0);
     for (int t = 0; t < n_; ++t) {
-      const Point own = chirp(2 * t + Ends::kInputShift);
-      const auto at = [&](int halves) { return Ends::kIsFourier ? own : chirp(halves); };
-      ends_.set_turns(t, own, at(2 * t + Ends::kOutputShift));
+      const Point own = chirp(2 * t + Callbacks::kInputShift);
+      const auto at = [&](int halves) { return Callbacks::kIsFourier ? own : chirp(halves); };
+      callbacks_.set_twiddles(t, own, at(2 * t + Callbacks::kOutputShift));
       line_.data().set(t, conjugate(at(kLagShift + 2 * t)));
       if (t > 0) line_.data().set(kPoints - t, conjugate(at(kLagShift - 2 * t)));
     }
@@ -53,16 +54,16 @@ class ChirpTransform {
   }
 
   void transform(SignalNumber number) {
-    ends_.read(number, line_);
+    callbacks_.read(number, line_);
     line_.forward();
     const Split<Real> spectrum = line_.data();
     for (int k = 0; k < kPoints; ++k) spectrum.set(k, product(spectrum[k], filter_[k]));
     line_.inverse();
-    ends_.write(number, line_.data());
+    callbacks_.write(number, line_.data());
   }
 
   Line<Config> line_;
-  Ends ends_;
+  Callbacks callbacks_;
   Split<Real> filter_;
   int n_;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fft/cpu/direct_ends.hpp"
+#include "fft/cpu/direct_callbacks.hpp"
 #include "fft/cpu/line.hpp"
 
 namespace structjit::kernels {
@@ -21,8 +21,8 @@ class ComplexTransform {
     Line<Config> line(workers, worker);
     for_each_signal(call.count, worker, workers.count, [&](SignalNumber number) {
       if constexpr (Config::kLanes > 1) {
-        if (DirectEnds<Config>::serves(call))
-          return DirectEnds<Config>::transform(call, number, line);
+        if (DirectCallbacks<Config>::serves(call))
+          return DirectCallbacks<Config>::transform(call, number, line);
       }
       const Signal<Point> x(call.input, number);
       const Signal<Point> y(call.output, number);

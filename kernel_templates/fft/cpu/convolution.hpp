@@ -40,7 +40,7 @@ class Convolution {
 
  private:
   Convolution(const Arguments& workers, i64 worker)
-      : call_(workers.call), line_(workers, worker), twist_(line_.table(Table::first_turns)) {}
+      : call_(workers.call), line_(workers, worker), twist_(line_.table(Table::first_twiddles)) {}
 
   bool is_used(int lag) const { return lag > -call_.input.length && lag < call_.output.length; }
 

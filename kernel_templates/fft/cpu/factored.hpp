@@ -1,10 +1,10 @@
 #pragma once
 
-#include "fft/cpu/direct_ends.hpp"
-#include "fft/cpu/paired_ends.hpp"
+#include "fft/cpu/direct_callbacks.hpp"
+#include "fft/cpu/paired_callbacks.hpp"
 #include "fft/cpu/point_matrix.hpp"
-#include "fft/cpu/turned_ends.hpp"
-#include "fft/cpu/turns.hpp"
+#include "fft/cpu/twiddled_callbacks.hpp"
+#include "fft/cpu/twiddles.hpp"
 #include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
@@ -34,25 +34,25 @@ class FactoredTransform {
 
     if (workers.count == 0) {
       core.make_tables();
-      return make_turns<kKind>(call, first, second);
+      return make_twiddles<kKind>(call, first, second);
     }
     if constexpr (kKind > ifft) {
       if (takes_pairs(kKind, call.n)) {
-        PairedEnds<Real, Config::kLanes, kKind, Core> paired(call, core, first, second,
-                                                             memory + call.shape.memory_size());
+        PairedCallbacks<Real, Config::kLanes, kKind, Core> paired(
+            call, core, first, second, memory + call.shape.memory_size());
         return for_each_signal(call.count, worker, workers.count,
                                [&](SignalNumber number) { paired.transform(number); });
       }
     } else if constexpr (Config::kLanes > 1) {
-      if (core.fills_vectors() && DirectEnds<Config>::serves(call)) {
+      if (core.fills_vectors() && DirectCallbacks<Config>::serves(call)) {
         return for_each_signal(call.count, worker, workers.count, [&](SignalNumber number) {
-          DirectEnds<Config>::transform(call, number, core);
+          DirectCallbacks<Config>::transform(call, number, core);
         });
       }
     }
-    const TurnedEnds<Real, Config::kLanes, kKind> turned(call, first, second);
+    const TwiddledCallbacks<Real, Config::kLanes, kKind> twiddled(call, first, second);
     for_each_signal(call.count, worker, workers.count,
-                    [&](SignalNumber number) { turned.transform(number, core); });
+                    [&](SignalNumber number) { twiddled.transform(number, core); });
   }
 };
 

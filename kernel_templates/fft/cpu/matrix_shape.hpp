@@ -61,7 +61,7 @@ struct FactoredArguments : TransformArguments {
 
 /// The longest array that a transform of signals side by side needs, in vectors of complex numbers.
 /// A worker has four of them. Their common memory has three arrays of as many single numbers.
-constexpr i64 abreast_array_size(TransformKind kind, int n) {
+constexpr i64 batch_vectorized_array_size(TransformKind kind, int n) {
   return part_size(largest(complex_points(kind, n), n));
 }
 

@@ -7,7 +7,7 @@ namespace structjit::kernels {
 /// As a Line, for a run-time number of points that has only small prime factors.
 ///
 /// The points form a matrix. Its columns are transformed in strips as wide as a vector, and are
-/// turned and transposed. Then its rows are transformed likewise. A last strip overlaps the one
+/// twiddled and transposed. Then its rows are transformed likewise. A last strip overlaps the one
 /// before. If a side fills no vector, the lanes beyond it hold anything, and never mix with the
 /// others.
 template <class Real, int kLanes>
@@ -20,7 +20,7 @@ class PointMatrix {
  public:
   PointMatrix(MatrixShape shape, Point* tables, Point* memory)
       : shape_(shape),
-        turns_(reinterpret_cast<Value*>(tables)),
+        twiddles_(reinterpret_cast<Value*>(tables)),
         column_roots_(tables + shape.matrix_size()),
         row_roots_(column_roots_ + MatrixShape::padded(shape.rows)),
         transposed_(reinterpret_cast<Value*>(memory)),
@@ -34,13 +34,13 @@ class PointMatrix {
     for (int j = 0; j < shape_.columns; ++j) row_roots_[j] = root_of_unity<Real>(j, shape_.columns);
     for (int strip = 0; strip < strips_of(shape_.columns); ++strip) {
       for (int k = 0; k < shape_.rows; ++k) {
-        Value& turns = turns_[strip * shape_.rows + k];
+        Value& twiddles = twiddles_[strip * shape_.rows + k];
 #pragma nounroll
         for (int lane = 0; lane < kLanes; ++lane) {
           const i64 column = start_of(strip, shape_.columns) + lane;
-          const Point turn = root_of_unity<Real>(k * column, points());
-          turns.re[lane] = turn.re;
-          turns.im[lane] = turn.im;
+          const Point twiddle = root_of_unity<Real>(k * column, points());
+          twiddles.re[lane] = twiddle.re;
+          twiddles.im[lane] = twiddle.im;
         }
       }
     }
@@ -94,14 +94,14 @@ class PointMatrix {
 
   [[gnu::noinline]] void transpose_strip(const Value* values, int column_strip) const {
     const auto [rows, columns] = shape_;
-    const Value* turns = turns_ + column_strip * rows;
+    const Value* twiddles = twiddles_ + column_strip * rows;
 #pragma nounroll
     for (int strip = 0; strip < strips_of(rows); ++strip) {
       Value square[kLanes];
 #pragma unroll
       for (int r = 0; r < kLanes; ++r) {
         const int row = smallest(start_of(strip, rows) + r, rows - 1);
-        square[r] = values[row] * turns[row];
+        square[r] = values[row] * twiddles[row];
       }
       transpose<kLanes>(square);
       Value* to = strip_of_rows(strip) + start_of(column_strip, columns);
@@ -111,8 +111,8 @@ class PointMatrix {
   }
 
   MatrixShape shape_;
-  Value*
-      turns_;  ///< exp(-2 pi i k column / points), for each k of a strip and then the next strip.
+  Value* twiddles_;  ///< exp(-2 pi i k column / points), for each k of a strip and then the next
+                     ///< strip.
   Point* column_roots_;
   Point* row_roots_;
   Value* transposed_;

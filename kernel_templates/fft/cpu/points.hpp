@@ -58,11 +58,11 @@ template <int N, class Real, class Value>
     for (int k = 0; k < N / 2; ++k) {
       const int angle = 16 / N * k;
       const Complex<Real> root(kCosines[angle], -kCosines[angle < 4 ? 4 - angle : angle - 4]);
-      const Value turned = angle == 0   ? odd[k]
-                           : angle == 4 ? Value(odd[k].im, -odd[k].re)
-                                        : odd[k] * broadcast<Value>(root);
-      values[k] = even[k] + turned;
-      values[k + N / 2] = even[k] - turned;
+      const Value twiddled = angle == 0   ? odd[k]
+                             : angle == 4 ? Value(odd[k].im, -odd[k].re)
+                                          : odd[k] * broadcast<Value>(root);
+      values[k] = even[k] + twiddled;
+      values[k + N / 2] = even[k] - twiddled;
     }
   }
 }

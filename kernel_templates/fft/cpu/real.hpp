@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fft/cpu/line.hpp"
-#include "fft/cpu/paired_ends.hpp"
+#include "fft/cpu/paired_callbacks.hpp"
 
 namespace structjit::kernels {
 
@@ -12,11 +12,11 @@ struct RealTransform {
 
   static void run(const Arguments& workers, i64 worker) {
     const Line<Config> line(workers, worker);
-    PairedEnds<typename Config::Real, Config::kLanes, Config::kKind, Line<Config>> ends(
-        workers.call, line, line.table(Table::first_turns), line.table(Table::second_turns),
+    PairedCallbacks<typename Config::Real, Config::kLanes, Config::kKind, Line<Config>> callbacks(
+        workers.call, line, line.table(Table::first_twiddles), line.table(Table::second_twiddles),
         line.further_memory());
     for_each_signal(workers.call.count, worker, workers.count,
-                    [&](SignalNumber number) { ends.transform(number); });
+                    [&](SignalNumber number) { callbacks.transform(number); });
   }
 };
 

@@ -193,20 +193,20 @@ class Pass {
 template <class Config>
 struct MirroredPass {
   using Arguments = PassArguments;
-  using End = PassEnd<Config>;
+  using Callback = PassCallback<Config>;
   static constexpr int kThreads = kElementwiseThreads;
 
   static void run(const Arguments& arguments) {
-    constexpr int kBlocksInSignal = End::kStep / kThreads;
+    constexpr int kBlocksInSignal = Callback::kStep / kThreads;
     const SignalNumber number = signal_number(arguments, blockIdx.x / kBlocksInSignal);
     const int first = blockIdx.x % kBlocksInSignal * kThreads + threadIdx.x;
-    const Signal<typename End::Point, Access::whole> from(arguments.from, number);
-    typename End::Point values[End::kCount];
-    typename End::Point mirrored[End::kCount];
+    const Signal<typename Callback::Point, Access::whole> from(arguments.from, number);
+    typename Callback::Point values[Callback::kCount];
+    typename Callback::Point mirrored[Callback::kCount];
 #pragma unroll
-    for (int r = 0; r < End::kCount; ++r) {
-      values[r] = from.get(first + r * End::kStep);
-      mirrored[r] = from.get((End::kPoints - first - r * End::kStep) % End::kPoints);
+    for (int r = 0; r < Callback::kCount; ++r) {
+      values[r] = from.get(first + r * Callback::kStep);
+      mirrored[r] = from.get((Callback::kPoints - first - r * Callback::kStep) % Callback::kPoints);
     }
     typename Config::Sink{{arguments, number}}.write(values, first,
                                                      [&](int r) { return mirrored[r]; });

@@ -128,10 +128,10 @@ Complex<Real> times_i(Complex<Real> a) {
 }
 
 /// Frequencies k and n/2 - k of n real samples give the transform of the samples' pairs at k.
-/// `turn` is the phase of 2k/n.
+/// `twiddle` is the phase of 2k/n.
 template <class Real>
-Complex<Real> joined(Complex<Real> own, Complex<Real> mirrored, Complex<Real> turn) {
-  return own + conjugate(mirrored) + times_i(turn * (own - conjugate(mirrored)));
+Complex<Real> joined(Complex<Real> own, Complex<Real> mirrored, Complex<Real> twiddle) {
+  return own + conjugate(mirrored) + times_i(twiddle * (own - conjugate(mirrored)));
 }
 
 /// A point in memory that moves in one instruction.

@@ -96,19 +96,19 @@ struct Signal {
   }
 };
 
-/// What sources and sinks are made of. A thread holds kCount of the transform's kPoints positions:
-/// first, first + kStep, and so on.
+/// What sources and sinks, the load and store callbacks of a transform, are made of. A thread holds
+/// kCount of the transform's kPoints positions: first, first + kStep, and so on.
 ///
 ///   a source has   void read(Point (&values)[kCount], int first)
 ///   a sink has     void write(const Point (&values)[kCount], int first)
 ///
 /// A sink that `kNeedsMirror` also gets a function from r to the value at minus position r.
 ///
-/// A whole transform can take work from its ends: see LineTransform::run. It twists what a source
-/// that `kLeavesTwist` has read, and a convolution multiplies by `factor(first)` for a sink that
-/// `kHasFactor`.
+/// A whole transform can take work from its callbacks: see LineTransform::run. It twists what a
+/// source that `kLeavesTwist` has read, and a convolution multiplies by `factor(first)` for a sink
+/// that `kHasFactor`.
 template <class Config>
-struct PassEnd {
+struct PassCallback {
   using Real = typename Config::Real;
   using Point = Complex<Real>;
   static constexpr int kPoints = Config::kPoints;
@@ -130,29 +130,31 @@ struct PassEnd {
 
 /// Reads `from` as it is.
 template <class Config>
-struct ComplexSource : PassEnd<Config> {
-  using End = PassEnd<Config>;
+struct ComplexSource : PassCallback<Config> {
+  using Callback = PassCallback<Config>;
 
-  void read(typename End::Point (&values)[End::kCount], int first) const {
-    this->template signal<typename End::Point>(this->arguments.from)
+  void read(typename Callback::Point (&values)[Callback::kCount], int first) const {
+    this->template signal<typename Callback::Point>(this->arguments.from)
         .with_best_access([&](auto from) {
 #pragma unroll
-          for (int r = 0; r < End::kCount; ++r) values[r] = from.get(first + r * End::kStep);
+          for (int r = 0; r < Callback::kCount; ++r)
+            values[r] = from.get(first + r * Callback::kStep);
         });
   }
 };
 
 /// Writes `to`, times `scale`.
 template <class Config>
-struct ComplexSink : PassEnd<Config> {
-  using End = PassEnd<Config>;
+struct ComplexSink : PassCallback<Config> {
+  using Callback = PassCallback<Config>;
 
-  void write(const typename End::Point (&values)[End::kCount], int first) const {
-    this->template signal<typename End::Point>(this->arguments.to).with_best_access([&](auto to) {
+  void write(const typename Callback::Point (&values)[Callback::kCount], int first) const {
+    this->template signal<typename Callback::Point>(this->arguments.to)
+        .with_best_access([&](auto to) {
 #pragma unroll
-      for (int r = 0; r < End::kCount; ++r)
-        to.set(first + r * End::kStep, values[r] * this->scale());
-    });
+          for (int r = 0; r < Callback::kCount; ++r)
+            to.set(first + r * Callback::kStep, values[r] * this->scale());
+        });
   }
 };
 

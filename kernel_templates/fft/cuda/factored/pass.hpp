@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fft/cuda/factored/ends.hpp"
+#include "fft/cuda/factored/callbacks.hpp"
 #include "fft/cuda/factored/rounds.hpp"
 #include "kit/cuda/entry.hpp"
 #include "kit/ptx/registers.hpp"
@@ -69,22 +69,22 @@ class FactoredPass {
 
   void read() const {
     if (Config::kStaged && pass_.reads_between) return read_between();
-    with_ends([&](const auto& ends) { read_signals(ends); });
+    with_callbacks([&](const auto& callbacks) { read_signals(callbacks); });
   }
 
   void write() const {
     if (Config::kStaged && pass_.writes_between) return write_between();
-    with_ends([&](const auto& ends) { write_signals(ends); });
+    with_callbacks([&](const auto& callbacks) { write_signals(callbacks); });
   }
 
   template <class Use>
-  void with_ends(const Use& use) const {
+  void with_callbacks(const Use& use) const {
     if constexpr (Config::kKind <= ifft) {
-      use(FactoredEnds<Config, false>(pass_));
+      use(FactoredCallbacks<Config, false>(pass_));
     } else if (Config::kKind == dct4 || Config::kKind == dst4 || pass_.points < pass_.call.n) {
-      use(FactoredEnds<Config, true>(pass_));
+      use(FactoredCallbacks<Config, true>(pass_));
     } else {
-      use(FactoredEnds<Config, false>(pass_));
+      use(FactoredCallbacks<Config, false>(pass_));
     }
   }
 
@@ -169,20 +169,20 @@ class FactoredPass {
     }
   }
 
-  template <class Ends>
-  void read_signals(const Ends& ends) const {
+  template <class Callbacks>
+  void read_signals(const Callbacks& callbacks) const {
     fill_lines<(Config::kKind <= rfft ? 8 : 4)>(
-        cursor_in<typename Ends::Input>(pass_.reading, pass_.call.input),
-        [&](const auto& signal, u32 position) { return ends.fetch(signal, position); },
-        [&](auto fetched, u32 position) { return ends.point(fetched, position); });
+        cursor_in<typename Callbacks::Input>(pass_.reading, pass_.call.input),
+        [&](const auto& signal, u32 position) { return callbacks.fetch(signal, position); },
+        [&](auto fetched, u32 position) { return callbacks.point(fetched, position); });
   }
 
-  template <class Ends>
-  void write_signals(const Ends& ends) const {
-    auto at = cursor_in<typename Ends::Output>(pass_.writing, pass_.call.output);
+  template <class Callbacks>
+  void write_signals(const Callbacks& callbacks) const {
+    auto at = cursor_in<typename Callbacks::Output>(pass_.writing, pass_.call.output);
 #pragma unroll 2
     for (; at.exists(); at.advance()) {
-      ends.write(at.signal, at.position, Lines::directed(*at.slot), [&]() -> Point {
+      callbacks.write(at.signal, at.position, Lines::directed(*at.slot), [&]() -> Point {
         return at.slot[at.position == 0 ? 0 : static_cast<int>(pass_.points - 2 * at.position)];
       });
     }

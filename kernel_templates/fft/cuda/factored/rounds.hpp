@@ -25,7 +25,7 @@ class FactoredLines {
     int stride;
   };
 
-  struct Ends {
+  struct Endpoints {
     Direct from;
     Direct to;
     Real scale;  ///< For `to`.
@@ -46,9 +46,9 @@ class FactoredLines {
 
   static Point directed(Point value) { return Kind::kInverse ? Point(value.im, value.re) : value; }
 
-  /// Unless its rounds take the `ends` directly, any thread may write any point before this, and
-  /// read any point after it.
-  void transform(const Ends& ends) {
+  /// Unless its rounds take the `endpoints` directly, any thread may write any point before this,
+  /// and read any point after it.
+  void transform(const Endpoints& endpoints) {
     if (!rounds_.at[0].reads_directly) __syncthreads();
 #pragma unroll 1
     for (int i = 0; i < rounds_.count; ++i) {
@@ -56,7 +56,7 @@ class FactoredLines {
       if (round.radix > kLargestRadixInRegisters) {
         run_prime(round);
       } else {
-        run_among<2, kLargestRadixInRegisters>(round, ends);
+        run_among<2, kLargestRadixInRegisters>(round, endpoints);
       }
       if (round.writes_directly) return;
       Slot* const written = spare_;
@@ -117,18 +117,18 @@ class FactoredLines {
   }
 
   template <int kLeast, int kMost>
-  void run_among(const Round& round, const Ends& ends) const {
+  void run_among(const Round& round, const Endpoints& endpoints) const {
     if constexpr (kLeast == kMost) {
-      if constexpr (has_butterfly(kLeast)) run_in_registers<kLeast>(round, ends);
+      if constexpr (has_butterfly(kLeast)) run_in_registers<kLeast>(round, endpoints);
     } else if (round.radix <= (kLeast + kMost) / 2) {
-      run_among<kLeast, (kLeast + kMost) / 2>(round, ends);
+      run_among<kLeast, (kLeast + kMost) / 2>(round, endpoints);
     } else {
-      run_among<(kLeast + kMost) / 2 + 1, kMost>(round, ends);
+      run_among<(kLeast + kMost) / 2 + 1, kMost>(round, endpoints);
     }
   }
 
   template <int kRadix>
-  void run_in_registers(const Round& round, const Ends& ends) const {
+  void run_in_registers(const Round& round, const Endpoints& endpoints) const {
 #pragma unroll 1
     for (u32 number = threadIdx.x; number < round.all.value; number += kThreads) {
       const Butterfly own = butterfly(round, number);
@@ -143,7 +143,7 @@ class FactoredLines {
       Point values[kRadix];
       if (Kind::kMayRead && round.reads_directly) {
 #pragma unroll
-        for (int r = 0; r < kRadix; ++r) values[r] = directed(at(ends.from, r));
+        for (int r = 0; r < kRadix; ++r) values[r] = directed(at(endpoints.from, r));
       } else {
 #pragma unroll
         for (int r = 0; r < kRadix; ++r) values[r] = own.from[r * round.butterflies];
@@ -155,7 +155,8 @@ class FactoredLines {
       transform_registers<kRadix, 1>(values);
       if (Kind::kMayWrite && round.writes_directly) {
 #pragma unroll
-        for (int r = 0; r < kRadix; ++r) at(ends.to, r) = directed(values[r] * ends.scale);
+        for (int r = 0; r < kRadix; ++r)
+          at(endpoints.to, r) = directed(values[r] * endpoints.scale);
       } else {
 #pragma unroll
         for (int r = 0; r < kRadix; ++r) own.to[r * round.done.value] = values[r];

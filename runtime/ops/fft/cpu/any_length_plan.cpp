@@ -95,13 +95,13 @@ class FactoredPlan final : public AnyLengthPlan {
   std::size_t kernel_;
 };
 
-class AbreastPlan final : public AnyLengthPlan {
+class BatchVectorizedPlan final : public AnyLengthPlan {
  public:
-  AbreastPlan(const TransformProblem& bucket, const Config& config)
+  BatchVectorizedPlan(const TransformProblem& bucket, const Config& config)
       : AnyLengthPlan(bucket, config),
         width_(config["lanes"]),
-        kernel_(add(
-            shared_source(width_).instantiate("fft/cpu/abreast.hpp", "AbreastTransform", "fft"))) {}
+        kernel_(add(shared_source(width_).instantiate("fft/cpu/batch_vectorized.hpp",
+                                                      "BatchVectorizedTransform", "fft"))) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     // A worker's memory starts cold, and is as large as several groups.
@@ -113,7 +113,8 @@ class AbreastPlan final : public AnyLengthPlan {
       return;
     }
     const std::int64_t groups = ceil_div(call.count.total(), width_);
-    const std::int64_t bytes = kernels::abreast_array_size(bucket().kind, call.n) * point_bytes();
+    const std::int64_t bytes =
+        kernels::batch_vectorized_array_size(bucket().kind, call.n) * point_bytes();
     run(launcher, kernel_,
         hire_workers(launcher, call, ceil_div(groups, kLeastGroupsForWorker),
                      kLeastGroupsForWorker * width_ * points, 4 * width_ * bytes),
@@ -128,7 +129,7 @@ class AbreastPlan final : public AnyLengthPlan {
 }  // namespace
 
 std::unique_ptr<const Plan> any_length_plan(const TransformProblem& bucket, const Config& config) {
-  if (config.kernel == kAbreast) return std::make_unique<AbreastPlan>(bucket, config);
+  if (config.kernel == kAbreast) return std::make_unique<BatchVectorizedPlan>(bucket, config);
   return std::make_unique<FactoredPlan>(bucket, config);
 }
 

@@ -36,7 +36,7 @@ std::int64_t longest_length(const TransformProblem& bucket) {
 }
 
 /// How many signals to transform side by side, or 0 if a line is faster.
-int lanes_abreast(const TransformProblem& bucket, const Target& target) {
+int batch_lanes(const TransformProblem& bucket, const Target& target) {
   constexpr std::int64_t kFewestLanes = 8;
   const int widest = lanes_of(bucket.dtype, target);
   const std::int64_t n = longest_length(bucket);
@@ -68,7 +68,7 @@ std::vector<Config> cpu_candidates(const TransformProblem& bucket, const Target&
   const bool prefetch = is_complex_to_complex(bucket) && !bucket.interleaved &&
                         n <= kMostPointsAhead && bucket.signals > kCachedPoints / n;
   std::vector<Config> configs = line_candidates(bucket.dtype, bucket.points, prefetch, target);
-  if (const int lanes = lanes_abreast(bucket, target); lanes > 0)
+  if (const int lanes = batch_lanes(bucket, target); lanes > 0)
     configs.insert(configs.begin(), {std::string(kAbreast), {{"lanes", lanes}, {"radix", 3}}});
   return configs;
 }

@@ -14,7 +14,7 @@ using kernels::ConvolutionPass;
 using kernels::PassArguments;
 
 constexpr std::string_view kName = "fftconv";
-constexpr std::string_view kHeader = "fft/cuda/convolution_ends.hpp";
+constexpr std::string_view kHeader = "fft/cuda/convolution_callbacks.hpp";
 
 DType taps_type(const ConvolutionProblem& bucket) {
   return bucket.wide_taps ? accumulator_of(bucket.dtype) : bucket.dtype;
@@ -127,7 +127,7 @@ class CorrelationPlan final : public PassPlan {
   }
 
  private:
-  static Ends twisted(const ConvolutionProblem& bucket) {
+  static Callbacks twisted(const ConvolutionProblem& bucket) {
     return {kHeader, KernelSource().type("Data", bucket.dtype), "TwistedSource", "ComplexSink"};
   }
 

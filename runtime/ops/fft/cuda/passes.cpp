@@ -50,23 +50,23 @@ PassPlan::PassPlan(DType data, std::int64_t points, bool interleaved, Config con
       batch_(is_staged() ? config_["batch"] : 0),
       name_(name) {}
 
-KernelSource PassPlan::source_of(const Ends& ends) const {
-  return KernelSource(ends.members).type("Real", real()).number("kPoints", points_);
+KernelSource PassPlan::source_of(const Callbacks& callbacks) const {
+  return KernelSource(callbacks.members).type("Real", real()).number("kPoints", points_);
 }
 
-std::size_t PassPlan::add_stage(const Ends& ends, Stage stage, Filtering filtering) {
-  KernelSource source = source_of(ends);
+std::size_t PassPlan::add_stage(const Callbacks& callbacks, Stage stage, Filtering filtering) {
+  KernelSource source = source_of(callbacks);
   const bool is_first = stage == Stage::whole || stage == Stage::columns;
   const bool is_last =
       stage == Stage::rows ? filtering != Filtering::convolve : stage != Stage::columns;
-  if (is_first) source.instance("Source", ends.source);
-  if (is_first && !ends.filter.empty()) source.instance("Filter", ends.filter);
-  if (is_last) source.instance("Sink", ends.sink);
+  if (is_first) source.instance("Source", callbacks.source);
+  if (is_first && !callbacks.filter.empty()) source.instance("Filter", callbacks.filter);
+  if (is_last) source.instance("Sink", callbacks.sink);
   source.enumerator("kStage", "Stage", kStageNames.at(static_cast<std::size_t>(stage)))
       .enumerator("kFiltering", "Filtering",
                   kFilteringNames.at(static_cast<std::size_t>(filtering)))
-      .flag("kInverse", ends.inverse)
-      .flag("kMakesFilter", !ends.filter.empty())
+      .flag("kInverse", callbacks.inverse)
+      .flag("kMakesFilter", !callbacks.filter.empty())
       .number("kOccupancy", config_["occupancy"]);
   const std::int64_t columns = column_length(points_);
   const std::int64_t length = stage == Stage::whole  ? points_
@@ -78,24 +78,24 @@ std::size_t PassPlan::add_stage(const Ends& ends, Stage stage, Filtering filteri
                         lines_,
                         stage == Stage::whole ? interleaved_ : stage != Stage::rows,
                         stage != Stage::whole || interleaved_};
-  return add(shape.instantiate(source, ends.header, "Pass", name_));
+  return add(shape.instantiate(source, callbacks.header, "Pass", name_));
 }
 
-PassPlan::Transform PassPlan::add_transform(const Ends& ends, Filtering filtering) {
-  if (!is_staged()) return {add_stage(ends, Stage::whole, filtering), {}};
-  Ends staged = ends;
-  if (ends.sink_needs_mirror) staged.sink = "ComplexSink";
+PassPlan::Transform PassPlan::add_transform(const Callbacks& callbacks, Filtering filtering) {
+  if (!is_staged()) return {add_stage(callbacks, Stage::whole, filtering), {}};
+  Callbacks staged = callbacks;
+  if (callbacks.sink_needs_mirror) staged.sink = "ComplexSink";
   Transform transform{add_stage(staged, Stage::columns, Filtering::none),
                       add_stage(staged, Stage::rows, filtering)};
-  transform.makes_filter = !ends.filter.empty();
+  transform.makes_filter = !callbacks.filter.empty();
   if (filtering == Filtering::convolve)
     transform.columns_back = add_stage(staged, Stage::columns_back, Filtering::none);
-  if (ends.sink_needs_mirror) {
-    transform.mirrored =
-        add(source_of(ends)
-                .number("kRadix", kMirroredRadix)
-                .instance("Sink", ends.sink)
-                .instantiate(ends.header, "MirroredPass", name_, kernels::kElementwiseThreads));
+  if (callbacks.sink_needs_mirror) {
+    transform.mirrored = add(
+        source_of(callbacks)
+            .number("kRadix", kMirroredRadix)
+            .instance("Sink", callbacks.sink)
+            .instantiate(callbacks.header, "MirroredPass", name_, kernels::kElementwiseThreads));
   }
   return transform;
 }

@@ -46,7 +46,7 @@ constexpr std::int64_t column_length(std::int64_t points) {
 /// A Plan made of transforms of one length, each from a source to a sink in kernel_templates/fft.
 class PassPlan : public Plan {
  protected:
-  struct Ends {
+  struct Callbacks {
     std::string_view header;
     KernelSource members;  ///< What the two need beyond a Pass's own.
     std::string_view source;
@@ -67,7 +67,7 @@ class PassPlan : public Plan {
 
   PassPlan(DType data, std::int64_t points, bool interleaved, Config config, std::string_view name);
 
-  Transform add_transform(const Ends& ends,
+  Transform add_transform(const Callbacks& callbacks,
                           kernels::Filtering filtering = kernels::Filtering::none);
 
   /// A convolution does not divide by the number of points.
@@ -83,8 +83,9 @@ class PassPlan : public Plan {
 
  private:
   [[nodiscard]] bool is_staged() const { return config_.kernel == "staged"; }
-  [[nodiscard]] KernelSource source_of(const Ends& ends) const;
-  std::size_t add_stage(const Ends& ends, kernels::Stage stage, kernels::Filtering filtering);
+  [[nodiscard]] KernelSource source_of(const Callbacks& callbacks) const;
+  std::size_t add_stage(const Callbacks& callbacks, kernels::Stage stage,
+                        kernels::Filtering filtering);
 
   DType data_;
   std::int64_t points_;

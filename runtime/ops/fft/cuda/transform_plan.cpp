@@ -35,20 +35,20 @@ class PowerOfTwoPlan final : public PassPlan {
  public:
   PowerOfTwoPlan(const TransformProblem& bucket, const Config& config)
       : PassPlan(bucket.dtype, complex_points(bucket), bucket.interleaved, config, kName),
-        transform_(add_transform(ends_of(bucket))) {}
+        transform_(add_transform(callbacks_of(bucket))) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
     run(launcher, transform_, pass_of(operands));
   }
 
  private:
-  static Ends ends_of(const TransformProblem& bucket) {
+  static Callbacks callbacks_of(const TransformProblem& bucket) {
     using enum TransformKind;
     const TransformKind kind = bucket.kind;
     if (kind == fft || kind == ifft) {
       return {"fft/cuda/pass.hpp", KernelSource(), "ComplexSource", "ComplexSink", kind == ifft};
     }
-    return {"fft/cuda/real_ends.hpp",
+    return {"fft/cuda/real_callbacks.hpp",
             members_of(bucket),
             "RealSource",
             "RealSink",
@@ -64,15 +64,15 @@ class AnyLengthPlan final : public PassPlan {
  public:
   AnyLengthPlan(const TransformProblem& bucket, const Config& config, const Target& target)
       : PassPlan(bucket.dtype, complex_points(bucket), bucket.interleaved, config, kName) {
-    constexpr std::string_view kHeader = "fft/cuda/chirp_ends.hpp";
+    constexpr std::string_view kHeader = "fft/cuda/chirp_callbacks.hpp";
     constexpr std::string_view kFilter = "ChirpFilterSource";
-    Ends ends{kHeader, members_of(bucket), "ChirpSource", "ChirpSink"};
+    Callbacks callbacks{kHeader, members_of(bucket), "ChirpSource", "ChirpSink"};
     if (config["own_filter"] != 0) {
-      ends.filter = kFilter;
+      callbacks.filter = kFilter;
     } else {
       filter_ = add_transform({kHeader, members_of(bucket), kFilter, "ComplexSink"});
     }
-    convolution_ = add_transform(ends, kernels::Filtering::convolve);
+    convolution_ = add_transform(callbacks, kernels::Filtering::convolve);
     if (config.parameters.contains("factored_points"))
       factored_kernel_ = add(factored_.emplace(bucket, config, target).kernel());
   }

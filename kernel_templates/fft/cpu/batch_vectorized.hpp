@@ -1,9 +1,9 @@
 #pragma once
 
-#include "fft/cpu/paired_ends.hpp"
+#include "fft/cpu/paired_callbacks.hpp"
 #include "fft/cpu/signal_group.hpp"
 #include "fft/cpu/strip.hpp"
-#include "fft/cpu/turns.hpp"
+#include "fft/cpu/twiddles.hpp"
 #include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
@@ -14,7 +14,7 @@ class LineOfVectors {
   using Value = Complex<Vector<Real, kLanes>>;
 
  public:
-  /// As a Split, for ends that take one position at a time.
+  /// As a Split, for callbacks that take one position at a time.
   struct Points {
     Value* values;
 
@@ -60,10 +60,11 @@ class LineOfVectors {
   Value* spare_;
 };
 
-/// Any transform of a length that has only small prime factors, with one signal in each lane. A
-/// group of signals becomes one signal of vectors, which passes through the usual ends.
+/// The batch-vectorised transform (Config `abreast`), for a length that has only small prime
+/// factors. With one signal in each lane, a group of signals becomes one signal of vectors, which
+/// passes through the usual callbacks.
 template <class Config>
-class AbreastTransform {
+class BatchVectorizedTransform {
   using Real = typename Config::Real;
   static constexpr int kLanes = Config::kLanes;
   static constexpr TransformKind kKind = Config::kKind;
@@ -79,13 +80,13 @@ class AbreastTransform {
   static void run(const Arguments& workers, i64 worker) {
     const TransformArguments& call = workers.call;
     const int points = complex_points(kKind, call.n);
-    const i64 size = abreast_array_size(kKind, call.n);
+    const i64 size = batch_vectorized_array_size(kKind, call.n);
     auto* roots = static_cast<Complex<Real>*>(workers.common);
     const auto first = Split<Real>::in(roots + size, 0, call.n);
     const auto second = Split<Real>::in(roots + size, 1, call.n);
     if (workers.count == 0) {
       for (int j = 0; j < points; ++j) roots[j] = root_of_unity<Real>(j, points);
-      return make_turns<kKind>(call, first, second);
+      return make_twiddles<kKind>(call, first, second);
     }
 
     auto* memory =
@@ -95,13 +96,13 @@ class AbreastTransform {
       for_each_group(workers, worker, [&](i64 signal) { complex_to_complex(call, signal, core); });
     } else {
       const TransformArguments gathered = in_place(call, memory + 2 * size);
-      PairedEnds<Real, 1, kKind, Core, Part> paired(gathered, core, first, second,
-                                                    memory + 3 * size);
-      const TurnedEnds<Real, 1, kKind, Part> turned(gathered, first, second);
+      PairedCallbacks<Real, 1, kKind, Core, Part> paired(gathered, core, first, second,
+                                                         memory + 3 * size);
+      const TwiddledCallbacks<Real, 1, kKind, Part> twiddled(gathered, first, second);
       for_each_group(workers, worker, [&](i64 signal) {
         Inputs(call.input, call.count, signal)
             .read(static_cast<InputOf<kKind, Part>*>(gathered.input.data));
-        takes_pairs(kKind, call.n) ? paired.transform({}) : turned.transform({}, core);
+        takes_pairs(kKind, call.n) ? paired.transform({}) : twiddled.transform({}, core);
         Outputs(call.output, call.count, signal)
             .write(static_cast<const OutputOf<kKind, Part>*>(gathered.output.data));
       });

@@ -11,38 +11,39 @@ template <class Config, int kDirection>
 using Twist = Ramp<typename Config::Real, Config::kPoints, Config::kRadix, kDirection, 2>;
 
 template <class Config>
-struct TwistedSource : PassEnd<Config> {
-  using End = PassEnd<Config>;
+struct TwistedSource : PassCallback<Config> {
+  using Callback = PassCallback<Config>;
   static constexpr bool kLeavesTwist = Config::kStage == Stage::whole;
 
-  void read(typename End::Point (&values)[End::kCount], int first) const {
-    typename End::Real samples[End::kCount];
+  void read(typename Callback::Point (&values)[Callback::kCount], int first) const {
+    typename Callback::Real samples[Callback::kCount];
     this->template signal<typename Config::Data>(this->arguments.from)
-        .template with_best_access<false, End::kPoints>([&](auto from) {
+        .template with_best_access<false, Callback::kPoints>([&](auto from) {
 #pragma unroll
-          for (int r = 0; r < End::kCount; ++r) samples[r] = from.get(first + r * End::kStep);
+          for (int r = 0; r < Callback::kCount; ++r)
+            samples[r] = from.get(first + r * Callback::kStep);
         });
     const Twist<Config, 1> twist(first);
 #pragma unroll
-    for (int r = 0; r < End::kCount; ++r)
-      values[r] = kLeavesTwist ? typename End::Point(samples[r], 0) : twist[r] * samples[r];
+    for (int r = 0; r < Callback::kCount; ++r)
+      values[r] = kLeavesTwist ? typename Callback::Point(samples[r], 0) : twist[r] * samples[r];
   }
 };
 
 template <class Config>
-struct TapSource : PassEnd<Config> {
-  using End = PassEnd<Config>;
-  using Real = typename End::Real;
+struct TapSource : PassCallback<Config> {
+  using Callback = PassCallback<Config>;
+  using Real = typename Callback::Real;
   using Data = typename Config::Data;
 
-  void read(typename End::Point (&values)[End::kCount], int first) const {
+  void read(typename Callback::Point (&values)[Callback::kCount], int first) const {
     const PassArguments& arguments = this->arguments;
     const Taps& taps = arguments.taps;
-    Real after[End::kCount] = {};
-    Real before[End::kCount] = {};
+    Real after[Callback::kCount] = {};
+    Real before[Callback::kCount] = {};
     const int earliest = 1 - arguments.lags_before;
     const int latest = arguments.lags_after - 1;
-    const int wrapped = first - End::kPoints;
+    const int wrapped = first - Callback::kPoints;
     add_taps<1>(after, taps.forward, first, max(earliest, 0), latest);
     add_taps<1>(before, taps.forward, taps.period + wrapped, taps.period + earliest, taps.period);
     add_taps<-1>(after, taps.reversed, taps.period - first, taps.period - latest, taps.period - 1);
@@ -52,57 +53,58 @@ struct TapSource : PassEnd<Config> {
 
     const Twist<Config, 1> twist(first);
 #pragma unroll
-    for (int r = 0; r < End::kCount; ++r)
-      values[r] = twist[r] * typename End::Point(after[r], -before[r]);
+    for (int r = 0; r < Callback::kCount; ++r)
+      values[r] = twist[r] * typename Callback::Point(after[r], -before[r]);
   }
 
  private:
   /// Adds the taps from position `start` on, in kDirection, that lie from `lowest` to `highest`.
   /// No branch lies between their loads, each of which would then wait for the one before.
   template <int kDirection>
-  void add_taps(Real (&sums)[End::kCount], const Signals& all, int start, int lowest,
+  void add_taps(Real (&sums)[Callback::kCount], const Signals& all, int start, int lowest,
                 int highest) const {
     const Signal<Data> taps = this->template signal<Data>(all);
     highest = min(highest, taps.length - 1);
     if (highest < lowest) return;
-    Real loaded[End::kCount];
+    Real loaded[Callback::kCount];
 #pragma unroll
-    for (int r = 0; r < End::kCount; ++r) {
-      const int position = start + kDirection * r * End::kStep;
+    for (int r = 0; r < Callback::kCount; ++r) {
+      const int position = start + kDirection * r * Callback::kStep;
       loaded[r] = widen(taps.data[clamp(position, lowest, highest) * taps.stride]);
       if (position < lowest || position > highest) loaded[r] = 0;
     }
 #pragma unroll
-    for (int r = 0; r < End::kCount; ++r) sums[r] += loaded[r];
+    for (int r = 0; r < Callback::kCount; ++r) sums[r] += loaded[r];
   }
 };
 
 template <class Config>
-struct UntwistedSink : PassEnd<Config> {
-  using End = PassEnd<Config>;
-  using Real = typename End::Real;
+struct UntwistedSink : PassCallback<Config> {
+  using Callback = PassCallback<Config>;
+  using Real = typename Callback::Real;
   using Data = typename Config::Data;
   static constexpr bool kHasFactor = Config::kStage == Stage::whole;
 
   /// What the twists of a thread's values have in common, and the scale.
-  typename End::Point factor(int first) const {
+  typename Callback::Point factor(int first) const {
     return Twist<Config, -1>(first)[0] * this->scale();
   }
 
-  void write(const typename End::Point (&values)[End::kCount], int first) const {
-    constexpr Roots<End::kCount, -1, 2 * End::kCount> kSteps;
-    const typename End::Point common = factor(first);
-    Real results[End::kCount];
+  void write(const typename Callback::Point (&values)[Callback::kCount], int first) const {
+    constexpr Roots<Callback::kCount, -1, 2 * Callback::kCount> kSteps;
+    const typename Callback::Point common = factor(first);
+    Real results[Callback::kCount];
 #pragma unroll
-    for (int r = 0; r < End::kCount; ++r) {
-      const typename End::Point value = kHasFactor ? values[r] : values[r] * common;
+    for (int r = 0; r < Callback::kCount; ++r) {
+      const typename Callback::Point value = kHasFactor ? values[r] : values[r] * common;
       results[r] = finish(r == 0 ? value.re : (value * kSteps.template at<Real>(r)).re,
-                          first + r * End::kStep);
+                          first + r * Callback::kStep);
     }
     this->template signal<Data>(this->arguments.to)
-        .template with_best_access<false, End::kPoints>([&](auto to) {
+        .template with_best_access<false, Callback::kPoints>([&](auto to) {
 #pragma unroll
-          for (int r = 0; r < End::kCount; ++r) to.set(first + r * End::kStep, results[r]);
+          for (int r = 0; r < Callback::kCount; ++r)
+            to.set(first + r * Callback::kStep, results[r]);
         });
   }
 

@@ -8,7 +8,7 @@
 namespace structjit::kernels {
 
 template <class Config>
-struct ChirpEnd : PassEnd<Config> {
+struct ChirpCallback : PassCallback<Config> {
   using Real = typename Config::Real;
   using enum TransformKind;
   static constexpr TransformKind kKind = Config::kKind;
@@ -36,8 +36,8 @@ struct ChirpEnd : PassEnd<Config> {
 };
 
 template <class Config>
-struct ChirpSource : ChirpEnd<Config> {
-  using Own = ChirpEnd<Config>;
+struct ChirpSource : ChirpCallback<Config> {
+  using Own = ChirpCallback<Config>;
   using Real = typename Own::Real;
   using Point = typename Own::Point;
   using enum TransformKind;
@@ -67,8 +67,8 @@ struct ChirpSource : ChirpEnd<Config> {
 };
 
 template <class Config>
-struct ChirpFilterSource : ChirpEnd<Config> {
-  using Own = ChirpEnd<Config>;
+struct ChirpFilterSource : ChirpCallback<Config> {
+  using Own = ChirpCallback<Config>;
   /// That of the inverse transform. Any later, and its sums could overflow where the result does
   /// not.
   static constexpr auto kDivision = typename Own::Real{1} / Own::kPoints;
@@ -86,8 +86,8 @@ struct ChirpFilterSource : ChirpEnd<Config> {
 };
 
 template <class Config>
-struct ChirpSink : ChirpEnd<Config> {
-  using Own = ChirpEnd<Config>;
+struct ChirpSink : ChirpCallback<Config> {
+  using Own = ChirpCallback<Config>;
   using Real = typename Own::Real;
   using Point = typename Own::Point;
   using enum TransformKind;

@@ -5,8 +5,8 @@
 
 // Every kind of transform, of a length that is known at run time, through one complex transform.
 //
-// If `kPaired` that has n/2 points, and the methods are those of real_ends.hpp. Otherwise it has n:
-// real samples get no imaginary parts, and half a spectrum is completed by its mirror image.
+// If `kPaired` that has n/2 points, and the methods are those of real_callbacks.hpp. Otherwise it
+// has n: real samples get no imaginary parts, and half a spectrum is completed by its mirror image.
 namespace structjit::kernels {
 
 /// A signal among a block's, whose offsets from the first fit 32 bits. Positions outside it read as
@@ -48,7 +48,7 @@ struct NearSignal {
 };
 
 template <class Config, bool kPaired>
-class FactoredEnds {
+class FactoredCallbacks {
   using Real = typename Config::Real;
   using Point = Complex<Real>;
   using enum TransformKind;
@@ -68,7 +68,7 @@ class FactoredEnds {
     Point mirrored;
   };
 
-  explicit FactoredEnds(const FactoredPassArguments& pass)
+  explicit FactoredCallbacks(const FactoredPassArguments& pass)
       : n_(pass.call.n),
         reciprocal_(static_cast<Real>(pass.reciprocal)),
         scale_(static_cast<Real>(pass.call.scale)),
@@ -100,18 +100,18 @@ class FactoredEnds {
         own = {own.re * edge_scale_, 0};
         mirrored = {mirrored.re * edge_scale_, 0};
       }
-      if (kPaired) return joined(own, mirrored, turn(2, j));
+      if (kPaired) return joined(own, mirrored, twiddle(2, j));
       return 2 * j > n_ ? conjugate(own) : own;
     } else if constexpr (kIsType3) {
-      const Point eighth = turn(0.5, j);
+      const Point eighth = twiddle(0.5, j);
       own = j == 0 ? Point(own.re * edge_scale_, 0) : conjugate(own) * eighth;
       if (!kPaired) return own;
-      return joined(own, conjugate(eighth * mirrored) * Point(kHalfRoot, kHalfRoot), turn(2, j));
+      return joined(own, conjugate(eighth * mirrored) * Point(kHalfRoot, kHalfRoot), twiddle(2, j));
     } else if constexpr (kIsType2) {
       return {alternated(own.re, reordered(kPaired ? 2 * j : j)),
               alternated(own.im, reordered(2 * j + 1))};
     } else {
-      return Point(own.re, alternated(own.im, 1)) * turn(-0.25, 4 * j + 1);
+      return Point(own.re, alternated(own.im, 1)) * twiddle(-0.25, 4 * j + 1);
     }
   }
 
@@ -128,16 +128,16 @@ class FactoredEnds {
       if constexpr (kPaired) {
         const Point mirrored = conjugate(mirror());
         const Point even = value + mirrored;
-        const Point odd = times_i(turn(-2, k) * (mirrored - value));
+        const Point odd = times_i(twiddle(-2, k) * (mirrored - value));
         write_frequency(y, k, (even + odd) * (scale_ / 2));
         if (k == 0) write_frequency(y, n_ / 2, (even - odd) * (scale_ / 2));
       } else if (2 * k <= n_) {
         write_frequency(y, k, value * scale_);
       }
     } else if constexpr (kKind == dct4 || kKind == dst4) {
-      const Point turned = value * turn(-1, k) * (2 * scale_);
-      y.set(flipped(2 * k), turned.re);
-      y.set(flipped(n_ - 1 - 2 * k), -turned.im);
+      const Point twiddled = value * twiddle(-1, k) * (2 * scale_);
+      y.set(flipped(2 * k), twiddled.re);
+      y.set(flipped(n_ - 1 - 2 * k), -twiddled.im);
     } else if constexpr (!kPaired) {
       set_sample(k, value.re * scale_);
     } else if constexpr (kIsType3) {
@@ -150,7 +150,7 @@ class FactoredEnds {
 
  private:
   /// The phase of `factor` * `position` / n half turns.
-  Point turn(Real factor, u32 position) const {
+  Point twiddle(Real factor, u32 position) const {
     return phase(static_cast<Real>(position) * (factor * reciprocal_));
   }
 
@@ -164,9 +164,9 @@ class FactoredEnds {
   /// `value` is frequency k, up to n/2, of real samples. It makes two terms of a DCT 2.
   void write_frequency(const NearSignal<Output>& y, u32 k, Point value) const {
     if constexpr (kIsType2) {
-      const Point turned = value * turn(-0.5, k) * Real{2};
-      y.set(flipped(k), k == 0 ? turned.re * edge_scale_ : turned.re);
-      if (2 * k < n_) y.set(flipped(n_ - k), -turned.im);
+      const Point twiddled = value * twiddle(-0.5, k) * Real{2};
+      y.set(flipped(k), k == 0 ? twiddled.re * edge_scale_ : twiddled.re);
+      if (2 * k < n_) y.set(flipped(n_ - k), -twiddled.im);
     } else {
       y.set(k, k == 0 || 2 * k == n_ ? Point(value.re * edge_scale_, 0) : value);
     }

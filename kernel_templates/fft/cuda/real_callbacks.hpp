@@ -5,29 +5,29 @@
 // The real transforms of a power of two n, each through one complex transform of n/2 points.
 //
 // rfft reads its samples in pairs, and separates their two spectra afterwards. irfft joins them
-// first. DCT 2 is the rfft of the even samples followed by the odd ones backward, turned by a
+// first. DCT 2 is the rfft of the even samples followed by the odd ones backward, twiddled by a
 // quarter of a sample, and DCT 3 is its transpose. DCT 4 pairs each even sample with an odd one
 // from the other end. A DST is the DCT with its samples' signs alternating and its frequencies
 // reversed.
 namespace structjit::kernels {
 
 template <class Config>
-struct RealEnd : PassEnd<Config> {
-  using End = PassEnd<Config>;
-  using Real = typename End::Real;
+struct RealCallback : PassCallback<Config> {
+  using Callback = PassCallback<Config>;
+  using Real = typename Callback::Real;
   using enum TransformKind;
   static constexpr TransformKind kKind = Config::kKind;
-  static constexpr int kN = 2 * End::kPoints;
+  static constexpr int kN = 2 * Callback::kPoints;
   static constexpr bool kIsSine = kKind == dst2 || kKind == dst3 || kKind == dst4;
   static constexpr bool kIsType2 = kKind == dct2 || kKind == dst2;
   static constexpr bool kIsType3 = kKind == dct3 || kKind == dst3;
 
   /// Phases that go through kNumerator / kDenominator half turns over the n/2 points.
   template <int kNumerator, int kDenominator>
-  using Turn = Ramp<Real, End::kPoints, End::kCount, kNumerator, kDenominator>;
+  using Twiddle = Ramp<Real, Callback::kPoints, Callback::kCount, kNumerator, kDenominator>;
 
   /// The sample that stands at place j in the order of DCT 2.
-  static int reordered(int j) { return j < End::kPoints ? 2 * j : 2 * (kN - j) - 1; }
+  static int reordered(int j) { return j < Callback::kPoints ? 2 * j : 2 * (kN - j) - 1; }
 
   static Real alternated(Real value, int sample) {
     return kIsSine && sample % 2 != 0 ? -value : value;
@@ -37,8 +37,8 @@ struct RealEnd : PassEnd<Config> {
 };
 
 template <class Config>
-struct RealSource : RealEnd<Config> {
-  using Own = RealEnd<Config>;
+struct RealSource : RealCallback<Config> {
+  using Own = RealCallback<Config>;
   using Real = typename Own::Real;
   using Point = typename Own::Point;
   using Values = Point[Own::kCount];
@@ -58,7 +58,7 @@ struct RealSource : RealEnd<Config> {
  private:
   template <class X>
   void read_spectrum(Values& values, int first, const X& x) const {
-    const typename Own::template Turn<1, 1> turns(first);
+    const typename Own::template Twiddle<1, 1> twiddles(first);
 #pragma unroll
     for (int r = 0; r < Own::kCount; ++r) {
       const int k = first + r * Own::kStep;
@@ -68,7 +68,7 @@ struct RealSource : RealEnd<Config> {
         own = {own.re * this->edge_scale(), 0};
         mirrored = {mirrored.re * this->edge_scale(), 0};
       }
-      values[r] = joined(own, mirrored, turns[r]);
+      values[r] = joined(own, mirrored, twiddles[r]);
     }
   }
 
@@ -76,9 +76,9 @@ struct RealSource : RealEnd<Config> {
   void read_reals(Values& values, int first, const X& x) const {
     const auto sample = [&](int t) { return Own::alternated(x.get(t), t); };
     const auto frequency = [&](int k) { return x.get(Own::flipped(k)); };
-    const typename Own::template Turn<1, 1> halves(first);
-    const typename Own::template Turn<1, 4> eighths(first);
-    const typename Own::template Turn<-1, 2> quarters(first, 0.25);
+    const typename Own::template Twiddle<1, 1> halves(first);
+    const typename Own::template Twiddle<1, 4> eighths(first);
+    const typename Own::template Twiddle<-1, 2> quarters(first, 0.25);
 #pragma unroll
     for (int r = 0; r < Own::kCount; ++r) {
       const int j = first + r * Own::kStep;
@@ -102,8 +102,8 @@ struct RealSource : RealEnd<Config> {
 };
 
 template <class Config>
-struct RealSink : RealEnd<Config> {
-  using Own = RealEnd<Config>;
+struct RealSink : RealCallback<Config> {
+  using Own = RealCallback<Config>;
   using Real = typename Own::Real;
   using Point = typename Own::Point;
   using Values = Point[Own::kCount];
@@ -112,8 +112,8 @@ struct RealSink : RealEnd<Config> {
   template <class Mirror>
   void write(const Values& values, int first, const Mirror& mirror) const {
     using Element = Conditional<Own::kIsType2, Real, Point>;
-    const typename Own::template Turn<-1, 1> halves(first);
-    const typename Own::template Turn<-1, 4> eighths(first);
+    const typename Own::template Twiddle<-1, 1> halves(first);
+    const typename Own::template Twiddle<-1, 4> eighths(first);
     this->template signal<Element>(this->arguments.to).with_best_access([&](auto y) {
 #pragma unroll
       for (int r = 0; r < Own::kCount; ++r) {
@@ -125,10 +125,10 @@ struct RealSink : RealEnd<Config> {
         const Real twice_middle = (even.re - odd.re) * this->scale();
         const bool is_edge = r == 0 && k == 0;
         if constexpr (Own::kIsType2) {
-          const Point turned = twice * eighths[r];
-          y.set(Own::flipped(k), is_edge ? turned.re * this->edge_scale() : turned.re);
+          const Point twiddled = twice * eighths[r];
+          y.set(Own::flipped(k), is_edge ? twiddled.re * this->edge_scale() : twiddled.re);
           y.set(Own::flipped(is_edge ? Own::kPoints : Own::kN - k),
-                is_edge ? twice_middle * static_cast<Real>(0.70710678118654752440) : -turned.im);
+                is_edge ? twice_middle * static_cast<Real>(0.70710678118654752440) : -twiddled.im);
         } else if (is_edge) {
           y.set(0, {twice.re * this->edge_scale() / 2, 0});
           y.set(Own::kPoints, {twice_middle * this->edge_scale() / 2, 0});
@@ -141,7 +141,7 @@ struct RealSink : RealEnd<Config> {
 
   void write(const Values& values, int first) const {
     constexpr bool kPairs = Own::kKind == TransformKind::irfft;
-    const typename Own::template Turn<-1, 2> quarters(first);
+    const typename Own::template Twiddle<-1, 2> quarters(first);
     this->template signal<Real>(this->arguments.to).template with_best_access<kPairs>([&](auto y) {
       const auto set_sample = [&](int t, Real value) { y.set(t, Own::alternated(value, t)); };
 #pragma unroll
@@ -154,9 +154,9 @@ struct RealSink : RealEnd<Config> {
           set_sample(Own::reordered(2 * j), value.re);
           set_sample(Own::reordered(2 * j + 1), value.im);
         } else {
-          const Point turned = value * quarters[r] * Real{2};
-          y.set(Own::flipped(2 * j), turned.re);
-          y.set(Own::flipped(Own::kN - 1 - 2 * j), -turned.im);
+          const Point twiddled = value * quarters[r] * Real{2};
+          y.set(Own::flipped(2 * j), twiddled.re);
+          y.set(Own::flipped(Own::kN - 1 - 2 * j), -twiddled.im);
         }
       }
     });

@@ -6,12 +6,12 @@
 namespace structjit::kernels {
 
 /// The real transforms of an even n, through a Line or a PointMatrix of n/2 complex points.
-/// fft/cuda/real_ends.hpp gives the mathematics. Turn k of the two tables is exp(-2 pi i a / n),
-/// where a is k and k/4, or for type 4 (k + 1/4) / 2 and k/2.
+/// fft/cuda/real_callbacks.hpp gives the mathematics. Twiddle k of the two tables is
+/// exp(-2 pi i a / n), where a is k and k/4, or for type 4 (k + 1/4) / 2 and k/2.
 ///
 /// A Sample is a Real or, with a kLanes of 1, a vector that has one from each of several signals.
 template <class Real, int kLanes, TransformKind kKind, class Core, class Sample = Real>
-class PairedEnds {
+class PairedCallbacks {
   using Point = Complex<Sample>;
   using enum TransformKind;
   static constexpr bool kIsSine = kKind >= dst2;
@@ -19,8 +19,8 @@ class PairedEnds {
 
  public:
   /// `array` has room for one array of the core's points.
-  PairedEnds(const TransformArguments& call, const Core& core, Split<Real> first,
-             Split<Real> second, void* array)
+  PairedCallbacks(const TransformArguments& call, const Core& core, Split<Real> first,
+                  Split<Real> second, void* array)
       : call_(call),
         core_(core),
         first_(first),
@@ -44,15 +44,16 @@ class PairedEnds {
   int n() const { return 2 * half(); }
 
   /// Twice frequency k of the samples, from the transform of their pairs at k and n/2 - k.
-  template <class Value, class Turn>
-  static Value separated(Value own, Value mirrored, Turn turn) {
-    return own + conjugate(mirrored) + times_i(product(turn, conjugate(mirrored) - own));
+  template <class Value, class Twiddle>
+  static Value separated(Value own, Value mirrored, Twiddle twiddle) {
+    return own + conjugate(mirrored) + times_i(product(twiddle, conjugate(mirrored) - own));
   }
 
   /// Frequencies k and n/2 - k give the transform of the samples' pairs at k.
-  template <class Value, class Turn>
-  static Value joined(Value own, Value mirrored, Turn turn) {
-    return own + conjugate(mirrored) + times_i(product(conjugate(turn), own - conjugate(mirrored)));
+  template <class Value, class Twiddle>
+  static Value joined(Value own, Value mirrored, Twiddle twiddle) {
+    return own + conjugate(mirrored) +
+           times_i(product(conjugate(twiddle), own - conjugate(mirrored)));
   }
 
   void read(const Signal<Sample>& x) const {
@@ -76,7 +77,7 @@ class PairedEnds {
     core_.forward();
 
     const auto pairs = core_.data();
-    const Split<Real> turns = first_;
+    const Split<Real> twiddles = first_;
     const int last = half();
     const Real factor = scale_ / 2;
     Point* spectrum = y.is_dense(last + 1) ? y.data : reinterpret_cast<Point*>(reals_);
@@ -85,12 +86,12 @@ class PairedEnds {
         [=](auto k) {
           const auto mirrored =
               reversed(pairs.template load<kLanes>(last - k - kLanes + 1), IndicesBelow<kLanes>());
-          const auto twice =
-              separated(pairs.template load<kLanes>(k), mirrored, turns.template load<kLanes>(k));
+          const auto twice = separated(pairs.template load<kLanes>(k), mirrored,
+                                       twiddles.template load<kLanes>(k));
           store_lanes<kLanes>(spectrum + k, scaled(twice, factor));
         },
         [=](int k) {
-          spectrum[k] = scaled(separated(pairs[k], pairs[last - k], turns[k]), factor);
+          spectrum[k] = scaled(separated(pairs[k], pairs[last - k], twiddles[k]), factor);
         });
     spectrum[0] = {edge_scale_ * (pairs[0].re + pairs[0].im) * scale_, 0};
     spectrum[last] = {edge_scale_ * (pairs[0].re - pairs[0].im) * scale_, 0};
@@ -105,18 +106,18 @@ class PairedEnds {
       for (int k = 0; k <= last; ++k) spectrum[k] = x.get(k);
     }
     const auto to = core_.data();
-    const Split<Real> turns = first_;
+    const Split<Real> twiddles = first_;
     to.set(0, joined<Point>({spectrum[0].re * edge_scale_, 0}, {spectrum[last].re * edge_scale_, 0},
-                            turns[0]));
+                            twiddles[0]));
     cover<kLanes>(
         1, last,
         [=](auto k) {
           const auto mirrored = reversed(load_lanes<kLanes>(spectrum + last - k - kLanes + 1),
                                          IndicesBelow<kLanes>());
           to.template store<kLanes>(k, joined(load_lanes<kLanes>(spectrum + k), mirrored,
-                                              turns.template load<kLanes>(k)));
+                                              twiddles.template load<kLanes>(k)));
         },
-        [=](int k) { to.set(k, joined(spectrum[k], spectrum[last - k], turns[k])); });
+        [=](int k) { to.set(k, joined(spectrum[k], spectrum[last - k], twiddles[k])); });
     core_.inverse();
 
     const auto pairs = core_.data();
@@ -162,9 +163,9 @@ class PairedEnds {
     frequency(half()) = 2 * kHalfRoot * (pairs[0].re - pairs[0].im);
 #pragma clang loop vectorize(assume_safety)
     for (int k = 1; k < half(); ++k) {
-      const Point turned = product(separated(pairs[k], pairs[half() - k], first_[k]), second_[k]);
-      frequency(k) = turned.re;
-      frequency(n() - k) = -turned.im;
+      const Point twiddled = product(separated(pairs[k], pairs[half() - k], first_[k]), second_[k]);
+      frequency(k) = twiddled.re;
+      frequency(n() - k) = -twiddled.im;
     }
   }
 
@@ -174,10 +175,10 @@ class PairedEnds {
                             first_[0]));
 #pragma clang loop vectorize(assume_safety)
     for (int k = 1; k < half(); ++k) {
-      const auto turned = [&](int own) {
+      const auto twiddled = [&](int own) {
         return product(conjugate(second_[own]), Point(frequency(own), -frequency(n() - own)));
       };
-      to.set(k, joined(turned(k), turned(half() - k), first_[k]));
+      to.set(k, joined(twiddled(k), twiddled(half() - k), first_[k]));
     }
     core_.inverse();
     const auto from = core_.data();
@@ -202,9 +203,9 @@ class PairedEnds {
     }
     core_.forward();
     for (int j = 0; j < half(); ++j) {
-      const Point turned = product(core_.data()[j], second_[j]);
-      frequency(2 * j) = 2 * turned.re;
-      frequency(n() - 1 - 2 * j) = -2 * turned.im;
+      const Point twiddled = product(core_.data()[j], second_[j]);
+      frequency(2 * j) = 2 * twiddled.re;
+      frequency(n() - 1 - 2 * j) = -2 * twiddled.im;
     }
   }
 

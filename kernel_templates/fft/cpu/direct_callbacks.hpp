@@ -7,7 +7,7 @@ namespace structjit::kernels {
 
 /// fft and ifft of dense signals, which a Line or a PointMatrix reads and writes where they lie.
 template <class Config>
-class DirectEnds {
+class DirectCallbacks {
   using Real = typename Config::Real;
   using Point = Complex<Real>;
   static constexpr int kLanes = Config::kLanes;

@@ -5,10 +5,11 @@
 
 namespace structjit::kernels {
 
-/// The way into and out of a complex transform, for any kind and length: each sample is turned and
-/// weighed as it is read, and each result as it is written. A Sample is as in PairedEnds.
+/// Load and store callbacks around a complex transform, for any kind and length: each sample is
+/// twiddled and scaled as it is read, and each result as it is written. A Sample is as in
+/// PairedCallbacks.
 template <class Real, int kLanes, TransformKind kKind, class Sample = Real>
-class TurnedEnds {
+class TwiddledCallbacks {
   using Point = Complex<Real>;
   using enum TransformKind;
 
@@ -19,10 +20,10 @@ class TurnedEnds {
   static constexpr int kOutputShift = kIsFourier || kKind == dct2 ? 0 : kKind == dst2 ? 2 : 1;
   static constexpr int kInputShift = kIsFourier || kKind == dct3 ? 0 : kKind == dst3 ? 2 : 1;
 
-  TurnedEnds(const TransformArguments& call, Split<Real> before, Split<Real> after)
+  TwiddledCallbacks(const TransformArguments& call, Split<Real> before, Split<Real> after)
       : call_(call), before_(before), after_(after), n_(call.n) {}
 
-  void set_turns(int position, Point before, Point after) const {
+  void set_twiddles(int position, Point before, Point after) const {
     const auto scale = static_cast<Real>(call_.scale * (kIsFourier || kReadsHalf ? 1 : 2));
     const auto edge_scale = static_cast<Real>(call_.edge_scale);
     before_.set(position, scaled(before, !kReadsHalf ? 1 : is_edge(position) ? edge_scale : 2));
@@ -42,28 +43,28 @@ class TurnedEnds {
   void read(SignalNumber number, const Core& core) const {
     const Signal<Input> x(call_.input, number);
     const auto to = core.data();
-    const Split<Real> turns = before_;
+    const Split<Real> twiddles = before_;
     x.template for_each_vector<kLanes>(
         [=](auto t) {
           to.template store<kLanes>(
-              t, turned(turns.template load<kLanes>(t), load_lanes<kLanes>(x.data + t)));
+              t, twiddled(twiddles.template load<kLanes>(t), load_lanes<kLanes>(x.data + t)));
         },
-        [=](int t) { to.set(t, turned(turns[t], x[t])); });
+        [=](int t) { to.set(t, twiddled(twiddles[t], x[t])); });
     if constexpr (kKind == irfft)
-      for_real_terms(x.length, [&](int t) { to.set(t, turned(turns[t], x[t].re)); });
+      for_real_terms(x.length, [&](int t) { to.set(t, twiddled(twiddles[t], x[t].re)); });
     core.clear_from(x.length);
   }
 
   template <class Points>
   void write(SignalNumber number, Points from) const {
     const Signal<Output> y(call_.output, number);
-    const Split<Real> turns = after_;
+    const Split<Real> twiddles = after_;
     y.template for_each_vector<kLanes>(
         [=](auto k) {
           store_lanes<kLanes>(y.data + k, result_of(product(from.template load<kLanes>(k),
-                                                            turns.template load<kLanes>(k))));
+                                                            twiddles.template load<kLanes>(k))));
         },
-        [=](int k) { y[k] = result_of(product(from[k], turns[k])); });
+        [=](int k) { y[k] = result_of(product(from[k], twiddles[k])); });
     if constexpr (kKind == rfft) for_real_terms(y.length, [&](int k) { y[k].im = 0; });
   }
 
@@ -86,11 +87,11 @@ class TurnedEnds {
   }
 
   template <class Part, class Value>
-  static auto turned(Complex<Part> turn, Value value) {
+  static auto twiddled(Complex<Part> twiddle, Value value) {
     if constexpr (kIsComplex<Value>) {
-      return product(turn, value);
+      return product(twiddle, value);
     } else {
-      return Complex(turn.re * value, turn.im * value);
+      return Complex(twiddle.re * value, twiddle.im * value);
     }
   }
 
