@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kit/basics.hpp"
-#include "kit/ptx/registers.hpp"
 
 namespace structjit::kernels {
 
@@ -38,7 +37,7 @@ class Tile {
   /// loop for every address that follows from it.
   int first_afresh(int low) const {
     int position = first(low);
-    make_opaque(position);
+    asm volatile("" : "+r"(position));
     return position;
   }
   static constexpr int offset(int low, int i) { return spread(i << low); }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kit/numbers.hpp"
-#include "kit/ptx/registers.hpp"
 
 // Points of the unit circle. Angles count half turns, so that most of them are exact.
 namespace structjit::kernels {
@@ -103,7 +102,11 @@ class Powers {
   /// Otherwise the compiler keeps all the powers from one use to the next, and runs out of
   /// registers.
   static Complex<Real> afresh(Complex<Real> value) {
-    make_opaque(value.re, value.im);
+    if constexpr (kSame<Real, float>) {
+      asm volatile("" : "+f"(value.re), "+f"(value.im));
+    } else {
+      asm volatile("" : "+d"(value.re), "+d"(value.im));
+    }
     return value;
   }
 

@@ -3,7 +3,6 @@
 #include "fft/cuda/factored/callbacks.hpp"
 #include "fft/cuda/factored/rounds.hpp"
 #include "kit/cuda/entry.hpp"
-#include "kit/ptx/registers.hpp"
 
 namespace structjit::kernels {
 
@@ -116,7 +115,7 @@ class FactoredPass {
     const bool takes_part = threadIdx.x < sweep.starts.count && line < live_lines_;
     signal.offset = line * line_stride;
     // Otherwise the compiler adds up the parts of this pointer again for each point.
-    make_opaque(signal.first);
+    asm volatile("" : "+l"(signal.first));
     __builtin_assume(__isGlobal(signal.first));
     return {signal,
             (static_cast<u32>(first_line_) + line) * line_shift + index * spacing,
