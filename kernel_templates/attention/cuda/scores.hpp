@@ -1,40 +1,36 @@
 #pragma once
 
 #include "attention/tile.hpp"
-#include "kit/cuda/strip.hpp"
+#include "kit/ptx/math.hpp"
+#include "kit/tile/fragment.hpp"
 
 namespace structjit::kernels {
 
-inline float power_of_two(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-/// RowTerms hold the log-sum-exp times this.
+/// LseDelta holds the LSE times this.
 template <class Data>
 inline constexpr float kLseUnit = kIs16Bit<Data> ? kLog2OfE : 1;
 
-/// The score options and the token-exact mask, for one Strip of a tile's rows. In every call the
-/// Strip's columns are the tokens of a Walk's `step`, and `i` is known when compiling.
+/// Soft cap, ALiBi and the per-token mask, for one accumulator fragment of S. In every call its
+/// columns are the tokens of a Walk's `step`, and `i` is known when compiling.
 template <class Config>
-class StripScores {
+class FragmentScores {
  public:
   struct Logit {
     float value;  ///< Times `scale` it is the score, and times `factor` that in base 2.
     float slope;  ///< The derivative of the soft cap.
   };
 
-  StripScores() = default;
+  FragmentScores() = default;
 
-  /// A tile of keys gives the `query_head` that it meets. One of queries has its own.
-  StripScores(const AttentionArguments& arguments, const Tile& tile, int first_row,
-              int query_head = -1)
+  /// A K tile gives the `query_head` that is being streamed. A Q tile has its own.
+  FragmentScores(const AttentionArguments& arguments, const Tile& tile, int first_row,
+                 int query_head = -1)
       : band_(tile.band),
         inner_(Config::kSoftcap ? arguments.scale / arguments.softcap : 1),
         outer_(outer_of(arguments)) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const auto [head, token] = tile.row(first_row + Strip<8>::row_of(2 * half));
+      const auto [head, token] = tile.row(first_row + AccFragment<8>::row_of(2 * half));
       tokens_[half] = token;
       if constexpr (Config::kAlibi) {
         alibi_[half] = slope_of(arguments, tile.queries.batch, query_head < 0 ? head : query_head);
@@ -49,7 +45,7 @@ class StripScores {
   static float factor(const AttentionArguments& arguments) { return scale(arguments) * kLog2OfE; }
 
   template <int kColumns, class Step>
-  Logit logit(const Strip<kColumns>& dots, const Step& step, int i) const {
+  Logit logit(const AccFragment<kColumns>& dots, const Step& step, int i) const {
     Logit result{dots.at[i], 1};
     if constexpr (Config::kSoftcap) {
       result.value = cap(result.value * inner_);
@@ -66,18 +62,18 @@ class StripScores {
 
   /// Turns dot products into logits. Without a soft cap or ALiBi they are that already.
   template <int kColumns, class Step>
-  void to_logits(Strip<kColumns>& dots, const Step& step) const {
+  void to_logits(AccFragment<kColumns>& dots, const Step& step) const {
 #pragma unroll
     for (int i = 0; i < dots.kCount; ++i) dots.at[i] = logit(dots, step, i).value;
   }
 
   /// Writes `value` wherever a row does not see a column. Only a masked step needs it.
   template <int kColumns, class Step>
-  void hide(Strip<kColumns>& strip, const Step& step, float value) const {
+  void apply_mask(AccFragment<kColumns>& fragment, const Step& step, float value) const {
 #pragma unroll
-    for (int i = 0; i < strip.kCount; ++i) {
+    for (int i = 0; i < fragment.kCount; ++i) {
       const auto [origin, offset] = column_of<kColumns>(step, i);
-      if (!band_.seen_by(tokens_[i / 2 % 2]).from(origin).holds(offset)) strip.at[i] = value;
+      if (!band_.seen_by(tokens_[i / 2 % 2]).from(origin).holds(offset)) fragment.at[i] = value;
     }
   }
 
@@ -92,17 +88,17 @@ class StripScores {
     return __any_sync(kWholeWarp, is_large);
   }
 
-  /// Turns dot products into weights, and returns the soft cap's slopes. `lse_of(i)` is that of an
-  /// element's query. Hide the weights afterwards.
+  /// Recomputes P from S, and returns the soft cap's slopes. `lse_of(i)` is that of an element's
+  /// query. Apply the mask afterwards.
   ///
-  /// If `exactly`, a score is rounded as its log-sum-exp was. So a key that dominates its row gets
-  /// a weight of 1, and none gets more, however large the scores are.
+  /// If `exactly`, a score is rounded as its LSE was. So a key that dominates its row gets a weight
+  /// of 1, and none gets more, however large the scores are.
   template <int kColumns, class Step, class LseOf>
-  Strip<kColumns> to_weights(Strip<kColumns>& dots, const Step& step, bool exactly,
-                             const LseOf& lse_of) const {
+  AccFragment<kColumns> to_weights(AccFragment<kColumns>& dots, const Step& step, bool exactly,
+                                   const LseOf& lse_of) const {
     constexpr float kUnit = kLseUnit<typename Config::Data>;
     const float scale = Config::kAlibi ? 1 : outer_;
-    Strip<kColumns> slopes;
+    AccFragment<kColumns> slopes;
 #pragma unroll
     for (int i = 0; i < dots.kCount; ++i) {
       const auto [value, slope] = logit(dots, step, i);
@@ -113,12 +109,12 @@ class StripScores {
 #pragma unroll
       for (int i = 0; i < dots.kCount; ++i) {
         const float exponent = __fmul_rn(__fmul_rn(dots.at[i], scale), kUnit) - lse_of(i);
-        dots.at[i] = power_of_two((exponent > 0 ? 0 : exponent) * (kLog2OfE / kUnit));
+        dots.at[i] = exp2_approx((exponent > 0 ? 0 : exponent) * (kLog2OfE / kUnit));
       }
     } else {
 #pragma unroll
       for (int i = 0; i < dots.kCount; ++i)
-        dots.at[i] = power_of_two(fmaf(dots.at[i], scale * kLog2OfE, -lse_of(i)));
+        dots.at[i] = exp2_approx(fmaf(dots.at[i], scale * kLog2OfE, -lse_of(i)));
     }
     return slopes;
   }
@@ -134,7 +130,8 @@ class StripScores {
   static Column column_of(const Step& step, int i) {
     constexpr int kPieceTokens = kColumns / (sizeof(step.first) / sizeof(int));
     const int column = i / 4 * 8 + i % 2;
-    return {step.first[column / kPieceTokens] + Strip<8>::column_of(0), column % kPieceTokens};
+    return {step.first[column / kPieceTokens] + AccFragment<8>::column_of(0),
+            column % kPieceTokens};
   }
 
   static float outer_of(const AttentionArguments& arguments) {
@@ -144,8 +141,7 @@ class StripScores {
   /// The instruction is good to 11 bits, which is enough for bf16 alone.
   static float cap(float x) {
     if constexpr (!kSame<typename Config::Data, BFloat>) return tanhf(x);
-    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-    return x;
+    return tanh_approx(x);
   }
 
   Band band_;
@@ -155,10 +151,10 @@ class StripScores {
   float alibi_[2];
 };
 
-/// Turns the gradients of the weights into those of the scaled dot products. Hide them afterwards.
+/// dS = P * (dP - delta), times the soft cap's slope. Apply the mask afterwards.
 template <int kColumns, class DeltaOf>
-void to_score_gradients(Strip<kColumns>& gradients, const Strip<kColumns>& weights,
-                        const Strip<kColumns>& slopes, const DeltaOf& delta_of) {
+void to_score_gradients(AccFragment<kColumns>& gradients, const AccFragment<kColumns>& weights,
+                        const AccFragment<kColumns>& slopes, const DeltaOf& delta_of) {
 #pragma unroll
   for (int i = 0; i < gradients.kCount; ++i) {
     gradients.at[i] = weights.at[i] * slopes.at[i] * (gradients.at[i] - delta_of(i));
