@@ -45,15 +45,26 @@ class CuPy(Framework):
 
     def scratch(self, gpu: int, count: int) -> Array | None:
         try:
-            array = cupy.empty(count, cupy.float32)
+            return cupy.empty(count, cupy.float32)
         except cupy.cuda.memory.OutOfMemoryError:
             return None
-        self.retain_in_graph(array)
-        return array
 
     def cached_bytes(self, gpu: int) -> int:
         with cupy.cuda.Device(gpu):
             return int(cupy.get_default_memory_pool().free_bytes())
+
+    def retain_in_graph(self, array: Array, *others: object) -> None:
+        """Keeps them for as long as the graph that is being captured, if there is one."""
+        _native.retain_in_graph(self.stream(array), (array, *others))
+
+
+class CapturingCuPy(CuPy):
+    """CuPy's pool would hand out again memory that a captured graph uses at every replay."""
+
+    def scratch(self, gpu: int, count: int) -> Array | None:
+        if (array := super().scratch(gpu, count)) is not None:
+            self.retain_in_graph(array)
+        return array
 
     def copy(self, array: Array, shape: Sequence[int] | None = None) -> Array:
         result = super().copy(array, shape)
@@ -70,22 +81,20 @@ class CuPy(Framework):
         self.retain_in_graph(inputs[0], inputs, outputs, options)
         super().launch(call, inputs, outputs, *options)
 
-    def retain_in_graph(self, array: Array, *others: object) -> None:
-        """CuPy's pool would hand out again memory that a captured graph uses at every replay."""
-        stream = get_current_stream(array.data.device_id)
-        if stream.ptr and stream.is_capturing():
-            _native.retain_in_graph(self.stream(array), (array, *others))
-
 
 CUPY = CuPy()
+_CAPTURING = CapturingCuPy()
 
 
 def call(operation: Schema, arguments: tuple[Any, ...]) -> Any:
-    first = arguments[0]
+    gpu = arguments[0].data.device_id
     # CuPy allocates on the current device.
-    if first.data.device_id != getDevice():
-        with first.device:
-            return operation.run(CUPY, arguments)
+    if gpu != getDevice():
+        with arguments[0].device:
+            return call(operation, arguments)
+    stream = get_current_stream(gpu)
+    if stream.ptr and stream.is_capturing():
+        return operation.run(_CAPTURING, arguments)
     for index, _, optional in operation.arrays:
         array = arguments[index]
         if array is None and optional:

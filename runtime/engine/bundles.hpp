@@ -53,8 +53,8 @@ struct BundledChoice {
 /// or fewer multiprocessors, for which the policy would choose otherwise, still finds its kernels.
 class BundledChoices {
  public:
-  BundledChoices(std::vector<BundleSource> sources, const Target& device, const Problem& bucket)
-      : sources_(std::move(sources)), device_(device), bucket_(bucket) {}
+  BundledChoices(std::vector<BundleSource> sources, const Target& device, Problem bucket)
+      : sources_(std::move(sources)), device_(device), bucket_(std::move(bucket)) {}
 
   /// What tuning chose on this model of device.
   [[nodiscard]] std::vector<BundledChoice> recorded() const;

@@ -36,7 +36,7 @@ void Launcher::fill(void* data, std::uint8_t byte, std::int64_t bytes) {
   call_.backend->fill(call_.queue, data, byte, static_cast<std::size_t>(bytes));
 }
 
-void Launcher::describe(const TensorBox& box, kernels::TensorMap& map) {
+void Launcher::describe(const TensorBox& box, kernels::TensorMap& map) const {
   if (!is_rehearsal()) call_.backend->describe(box, &map);
 }
 

@@ -62,7 +62,7 @@ class Launcher {
   /// Memory for this call alone, aligned for any kernel. A rehearsal gets only an address.
   [[nodiscard]] void* scratch(std::int64_t bytes);
   void fill(void* data, std::uint8_t byte, std::int64_t bytes);
-  void describe(const TensorBox& box, kernels::TensorMap& map);
+  void describe(const TensorBox& box, kernels::TensorMap& map) const;
 
   /// `kernel` is a position in the running Plan's list. An empty grid is passed over.
   void launch(std::size_t kernel, Grid grid, const void* arguments);

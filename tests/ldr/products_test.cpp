@@ -88,8 +88,7 @@ DEVICE_TEST("ldr: batches on both sides of the one from which the matrix is form
 
 DEVICE_TEST("ldr: a large batch goes in slices, and takes at most four times its size in scratch") {
   const bool gpu = stream.device().kind == DeviceKind::cuda;
-  check_ldr(stream, {.corner = 1}, {}, true, {520, gpu ? 1901 : 61, 3});
-  check_ldr(stream, {"l"}, {"l"}, false, {520, gpu ? 1901 : 61, 3});
+  check_ldr(stream, {.corner = 1}, {}, true, {520, gpu ? 3501 : 111, 3});
 
   Buffer<float> x(stream.device(), {gpu ? 2048 : 128, 4000});
   Buffer<float> y(stream.device(), x.shape());

@@ -6,6 +6,7 @@ import re
 
 import torch
 
+import structjit
 from support import ROOT, assert_accurate, finish, start_python
 
 PROGRAM = ROOT / "tests" / "python" / "every_sample.py"
@@ -53,3 +54,18 @@ def test_a_program_with_every_operation_runs_from_its_bundle(device, tmp_path):
     for name, expected in recorded["results"].items():
         for result, value in zip(deployed["results"][name], expected, strict=True):
             assert_accurate(result, value)
+
+
+def test_a_workload_of_the_first_release_still_serves_its_nested_calls(cpu, tmp_path):
+    workload = ROOT / "tests" / "fixtures" / "nested-workload-1.json"
+    tool("preseed", workload, "--target", target_of(cpu), "--output", tmp_path / "bundle")
+    structjit.configure(bundles=[tmp_path / "bundle"], jit=False, cache_dir=tmp_path / "empty")
+    before = structjit.stats()
+    x = torch.randn(3, 256, requires_grad=True)
+    for kind in ("subdiagonal", "toeplitz_corner", "fastfood", "vandermonde"):
+        structjit.nn.StructuredLinear(kind, layer_size=256, r=2)(x).sum().backward()
+    structjit.welch(x, nperseg=48, average="median")[1].sum().backward()
+    structjit.fftconv(x, x[:, :9], gelu=True).sum().backward()
+    assert x.grad.isfinite().all()
+    assert structjit.stats()["bundle_hits"] > before["bundle_hits"]
+    assert structjit.stats()["fallbacks"] == before["fallbacks"]

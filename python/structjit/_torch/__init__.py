@@ -40,7 +40,7 @@ def call(operation: Schema, arguments: tuple[Any, ...]) -> Any:
             return _dispatch(operation, arguments)
         requires_grad |= tensor.requires_grad
         # The library refuses a freed tensor's null pointer, but cannot tell one with an offset.
-        if tensor.layout is strided and tensor.storage_offset():
+        if tensor.storage_offset():
             check_storage(name, tensor)
     try:
         if requires_grad and torch.is_grad_enabled():

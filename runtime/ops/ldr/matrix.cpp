@@ -36,28 +36,27 @@ MaybeArray balance(const Workspace& space, Matrix& matrix) {
   return factors;
 }
 
-/// How many rows to take at a time. Convolutions need spectra of many times the size of their rows,
-/// and little that the rows share, so a large batch goes in slices.
-std::int64_t rows_in_slice(const Workspace& space, const Matrix& matrix, const Array& x) {
+/// How many rows to take at a time. Two shifts need spectra of many times the size of their rows,
+/// and little that the rows share, so a large batch goes in slices. They are as few as keep the
+/// scratch within four times the operands.
+std::int64_t rows_in_slice(const Workspace& space, const Matrix& matrix, const Array& x,
+                           bool backward) {
   const std::int64_t batch = std::max<std::int64_t>(x.shape[kBatch], 1);
-  const std::int64_t n = x.length();
-  const auto convolves = [&](const Operator& a) {
-    return a.shift || (a.has_only(kSubdiag) && is_halved(space, n));
-  };
-  if (x.elements() == 0 || !convolves(matrix.a) || !convolves(matrix.b)) return batch;
-  const std::int64_t row_elements =
-      (2 * matrix.g.shape[kRank] + 2) * (n + ceil_power_of_two(2 * n));
+  if (x.elements() == 0 || !matrix.a.shift || !matrix.b.shift) return batch;
+  const std::int64_t rank = matrix.g.shape[kRank];
+  const std::int64_t points = ceil_power_of_two(2 * x.length());
+  const std::int64_t row_elements = (backward ? 2 : 1) * (rank * x.length() + (rank + 1) * points);
   // Smaller slices would not fill a GPU, or pay for their launches.
-  const std::int64_t budget =
-      std::max<std::int64_t>(6 * x.elements(), space.is_on_gpu() ? 1 << 25 : 1 << 20);
+  const std::int64_t budget = std::max<std::int64_t>((backward ? 10 : 6) * x.elements(),
+                                                     space.is_on_gpu() ? 1 << 25 : 1 << 20);
   return ceil_div(batch, ceil_div(batch, std::max<std::int64_t>(budget / row_elements, 1)));
 }
 
 /// Calls `visit` with a function that cuts each slice out of an array, and whether it is the first.
 template <class Visit>
-void for_each_slice(const Workspace& space, const Matrix& matrix, const Array& x,
+void for_each_slice(const Workspace& space, const Matrix& matrix, const Array& x, bool backward,
                     const Visit& visit) {
-  const std::int64_t rows = rows_in_slice(space, matrix, x);
+  const std::int64_t rows = rows_in_slice(space, matrix, x, backward);
   for (std::int64_t first = 0; first == 0 || first < x.shape[kBatch]; first += rows) {
     const Launcher::Scope scope(space.launcher);
     const std::int64_t count = std::min(rows, x.shape[kBatch] - first);
@@ -69,7 +68,7 @@ Array by_factors(const Workspace& space, Matrix matrix, const Array& x) {
   const Array y = space.array(x.shape);
   const Launcher::Scope scope(space.launcher);
   balance(space, matrix);
-  for_each_slice(space, matrix, x, [&](const auto& slice, bool /*is_first*/) {
+  for_each_slice(space, matrix, x, /*backward=*/false, [&](const auto& slice, bool /*is_first*/) {
     differentiate(space, Derivatives{.u = slice(y)},
                   {matrix.a, {}, matrix.g, first_product(space, matrix, slice(x))});
   });
@@ -90,20 +89,16 @@ void slice_backward(const Workspace& space, const MatrixGradients& out, const Ma
 void by_factors_backward(const Workspace& space, const MatrixGradients& out, Matrix matrix,
                          const Array& x, const Array& grad_y) {
   const MaybeArray factors = balance(space, matrix);
-  const auto sums_of = [](auto& all) {
-    return std::array{&all.g, &all.h, &all.a[kSubdiag], &all.b[kSubdiag]};
-  };
-  for_each_slice(space, matrix, x, [&](const auto& slice, bool is_first) {
+  for_each_slice(space, matrix, x, /*backward=*/true, [&](const auto& slice, bool is_first) {
     MatrixGradients own = out;
     if (out.x) own.x = slice(*out.x);
     if (!is_first) {
-      for (MaybeArray* share : sums_of(own)) *share = space.like(*share);
+      own.g = space.like(out.g);
+      own.h = space.like(out.h);
     }
     slice_backward(space, own, matrix, slice(x), slice(grad_y));
-    for (std::size_t i = 0; const MaybeArray* sum : sums_of(out)) {
-      const MaybeArray& share = *sums_of(own)[i++];
-      if (*sum && !is_first) accumulate(space, **sum, *share);
-    }
+    if (!is_first && out.g) accumulate(space, *out.g, *own.g);
+    if (!is_first && out.h) accumulate(space, *out.h, *own.h);
   });
   for (const std::int64_t side : {0, 1}) {
     const MaybeArray& gradient = (side == 0 ? out.a : out.b)[kSubdiag];
