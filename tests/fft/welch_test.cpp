@@ -3,6 +3,9 @@
 #include <numbers>
 #include <numeric>
 
+#include "runtime/engine/compilation.hpp"
+#include "runtime/engine/stream_state.hpp"
+#include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 #include "tests/fft/scenario.hpp"
 
@@ -18,6 +21,7 @@ struct Case {
   DType dtype = DType::f32;
   Placement placement = Placement::dense;
   bool butterfly = false;
+  std::optional<Config> config{};  ///< For the forward call, in place of the policy's.
 
   [[nodiscard]] bool one_sided() const { return options.return_onesided && !is_complex(dtype); }
   [[nodiscard]] int64_t bins() const { return one_sided() ? *options.nfft / 2 + 1 : *options.nfft; }
@@ -123,15 +127,19 @@ void check(const Stream& stream, const Case& own) {
   const auto* learned = own.butterfly ? &twiddle.input() : nullptr;
 
   TestTensor power(stream, real, {2, 2, own.bins()}, own.placement);
-  for_each_transform_candidate(
-      stream,
-      [&](const Stream& on) {
-        detail::welch(on, own.options, x.input(), &window.input(), learned, power.view());
-      },
-      [&] {
-        CHECK(error_of(power.read(), expected) <= tolerance_of(real));
-        power.poison();
-      });
+  const auto call = [&](const Stream& on) {
+    detail::welch(on, own.options, x.input(), &window.input(), learned, power.view());
+  };
+  const auto check_power = [&] {
+    CHECK(error_of(power.read(), expected) <= tolerance_of(real));
+    power.poison();
+  };
+  if (own.config) {
+    call(with_config(stream, *own.config));
+    check_power();
+  } else {
+    for_each_transform_candidate(stream, call, check_power);
+  }
   const TestTensor grad_x(stream, own.dtype, x.view().shape(), own.placement);
   detail::welch_backward(stream, own.options, grad_power.input(), x.input(), &window.input(),
                          learned, grad_x.view());
@@ -189,6 +197,36 @@ DEVICE_TEST("welch: long segments") {
   check(stream, {3000, segments(1024, 512, 1024)});
   check(stream, {400, segments(300, 250, 4096)});
   check(stream, {100, segments(100, 0, 8192)});
+}
+
+TEST_CASE("welch: every fused segment fits the shared memory of every GPU") {
+  for (const char* name : {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"}) {
+    const Target target = named_target(name);
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      for (int64_t points = 2; points <= ops::fft::kLongestFusedSegment; points *= 2) {
+        const ops::fft::WelchProblem bucket{dtype, points, 4, 4};
+        for (const Config& config : cuda_candidates(bucket, target)) {
+          INFO(concat(name, ", ", dtype, ", ", points, " points, ", to_string(config)));
+          CHECK(config.kernel == "whole");
+          CHECK(cuda_plan(bucket, config, target)->kernels().front().dynamic_shared_bytes <=
+                target.shared_memory_limit);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("welch: the unpadded lines of sm_75 on gpu") {
+  const auto stream = stream_or_skip(DeviceKind::cuda);
+  if (!stream) return;
+  const ops::fft::WelchProblem bucket{DType::f64, 4096, 4, 4};
+  for (const Config& config : cuda_candidates(bucket, named_target("sm_75"))) {
+    REQUIRE(config["dense"] == 1);
+    check(*stream, {.length = 400,
+                    .options = segments(300, 250, 4096),
+                    .dtype = DType::f64,
+                    .config = config});
+  }
 }
 
 DEVICE_TEST("welch: doubles") {

@@ -118,7 +118,8 @@ class LineTransform {
 
   static Point* memory_of(u32 line) {
     extern __shared__ __align__(16) char line_memory[];
-    constexpr int kPitch = line_pitch(kLength, kRadix, kInterleaved ? kLines : 1);
+    constexpr int kPitch =
+        Config::kDense ? kLength : line_pitch(kLength, kRadix, kInterleaved ? kLines : 1);
     return reinterpret_cast<Point*>(line_memory) + line * kPitch;
   }
 
@@ -147,7 +148,8 @@ class LineTransform {
     // A position is a thread's part plus a register's, with no bit in both, so each is spaced
     // alone.
     const auto spaced = [&](u32 position) {
-      return position + (done < 16 ? position / largest(done * radix, 16U) * done : 0);
+      return position +
+             (done < 16 && !Config::kDense ? position / largest(done * radix, 16U) * done : 0);
     };
     const auto target = [&](u32 butterfly) {
       return butterfly / done * done * radix + butterfly % done;

@@ -25,7 +25,7 @@ constexpr int kMirroredRadix = 4;
 int LineShape::shared_bytes() const {
   const int pitch =
       kernels::line_pitch(length, radix, interleaved_before || interleaved_after ? lines : 1);
-  return lines * pitch * 2 * size_of(real);
+  return lines * (dense ? length : pitch) * 2 * size_of(real);
 }
 
 Kernel LineShape::instantiate(KernelSource source, std::string_view header, std::string_view body,
@@ -35,6 +35,7 @@ Kernel LineShape::instantiate(KernelSource source, std::string_view header, std:
                       .number("kLines", lines)
                       .flag("kInterleavedBefore", interleaved_before)
                       .flag("kInterleavedAfter", interleaved_after)
+                      .flag("kDense", dense)
                       .instantiate(header, body, name, threads());
   kernel.dynamic_shared_bytes = shared_bytes();
   return kernel;

@@ -17,6 +17,8 @@
 //   staged  The same for the columns of a transform and then for its rows. It takes `batch`
 //           signals at a time.
 //
+// Welch's are all `whole`, and have `dense` if only an unpadded line fits in shared memory.
+//
 // A padded bucket's Config has more. Under `own_filter` the kernels that convolve with a chirp also
 // transform it. The rest is described with FactoredPasses.
 namespace structjit::ops::fft {
@@ -29,6 +31,7 @@ struct LineShape {
   int lines;
   bool interleaved_before = false;
   bool interleaved_after = false;
+  bool dense = false;  ///< Shared memory has no padding against bank conflicts.
 
   [[nodiscard]] int threads() const { return lines * length / radix; }
   [[nodiscard]] int shared_bytes() const;

@@ -26,21 +26,23 @@ class LinePolicy {
     const int usual = usual_radix(points_, is_busy);
     if (is_few) {
       const auto narrow = std::max<std::int64_t>(kNarrowRadix, points_ / kMostThreadsForFew);
-      offer_whole(static_cast<int>(std::min<std::int64_t>(usual, narrow)), interleaved);
+      offer_whole(static_cast<int>(std::min<std::int64_t>(usual, narrow)), interleaved, false);
     }
-    offer_whole(usual, interleaved);
-    if (points_ >= 256 && configs_.size() < 2)
-      offer_whole(usual == widest_radix_ ? usual / 2 : 2 * usual, interleaved);
+    offer_two_radices(usual, interleaved, false);
     if (configs_.empty()) {
       if (is_few) offer_staged(32, kNarrowRadix);
       offer_staged(64, widest_radix_);
       if (configs_.size() < 2) offer_staged(128, widest_radix_);
     }
-    if (configs_.empty()) {
-      fail(ErrorCode::invalid_argument, "a transform of ", points_,
-           " points does not fit the shared memory of ", target_.architecture);
+    return offered();
+  }
+
+  /// For a kernel that cannot be staged. Bank conflicts are the price of a line that barely fits.
+  std::vector<Config> whole_candidates() {
+    for (const bool dense : {false, true}) {
+      if (configs_.empty()) offer_two_radices(usual_radix(points_, true), false, dense);
     }
-    return configs_;
+    return offered();
   }
 
  private:
@@ -76,18 +78,33 @@ class LinePolicy {
   void offer(Config config, const LineShape& shape, int occupancy) {
     config.parameters.insert(
         {{"radix", shape.radix}, {"lines", shape.lines}, {"occupancy", occupancy}});
+    if (shape.dense) config.parameters["dense"] = 1;
     if (occupancy > 0 && std::ranges::find(configs_, config) == configs_.end())
       configs_.push_back(config);
   }
 
-  void offer_whole(int radix, bool interleaved) {
+  [[nodiscard]] std::vector<Config> offered() const {
+    if (configs_.empty()) {
+      fail(ErrorCode::invalid_argument, "a transform of ", points_,
+           " points does not fit the shared memory of ", target_.architecture);
+    }
+    return configs_;
+  }
+
+  void offer_two_radices(int usual, bool interleaved, bool dense) {
+    offer_whole(usual, interleaved, dense);
+    if (points_ >= 256 && configs_.size() < 2)
+      offer_whole(usual == widest_radix_ ? usual / 2 : 2 * usual, interleaved, dense);
+  }
+
+  void offer_whole(int radix, bool interleaved, bool dense) {
     constexpr int kLeastThreads = 128;
     if (points_ / radix > 1024) return;
     const auto length = static_cast<int>(points_);
     const int adjacent = interleaved ? 32 / size_of(real_) : 1;
-    LineShape shape{real_,       length,
-                    radix,       std::max(kLeastThreads * radix / length, adjacent),
-                    interleaved, interleaved};
+    LineShape shape{
+        real_,       length,      radix, std::max(kLeastThreads * radix / length, adjacent),
+        interleaved, interleaved, dense};
     const int occupancy = fit(shape);
     offer({"whole"}, shape, occupancy);
   }
@@ -181,7 +198,7 @@ std::vector<Config> cuda_candidates(const ConvolutionProblem& bucket, const Targ
 }
 
 std::vector<Config> cuda_candidates(const WelchProblem& bucket, const Target& target) {
-  return LinePolicy(bucket.dtype, bucket.points, 1, target).candidates(false, true, false);
+  return LinePolicy(bucket.dtype, bucket.points, 1, target).whole_candidates();
 }
 
 }  // namespace structjit::ops::fft

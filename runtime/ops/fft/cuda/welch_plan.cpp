@@ -14,12 +14,11 @@ class WelchPlan final : public Plan {
   WelchPlan(const WelchProblem& bucket, const Config& config, const Target& target)
       : lines_(config["lines"]),
         resident_workers_(std::int64_t{target.multiprocessors} * config["occupancy"] * lines_),
-        kernel_(
-            add(LineShape{bucket.dtype, static_cast<int>(bucket.points), config["radix"], lines_}
-                    .instantiate(KernelSource()
-                                     .type("Real", bucket.dtype)
-                                     .number("kOccupancy", config["occupancy"]),
-                                 "fft/cuda/welch.hpp", "Welch", "welch"))),
+        kernel_(add(shape_of(bucket, config)
+                        .instantiate(KernelSource()
+                                         .type("Real", bucket.dtype)
+                                         .number("kOccupancy", config["occupancy"]),
+                                     "fft/cuda/welch.hpp", "Welch", "welch"))),
         sum_{add(strided_sum_kernel(bucket.dtype, target)), DeviceKind::cuda, bucket.dtype} {}
 
   void issue(const void* operands, Launcher& launcher) const override {
@@ -50,6 +49,14 @@ class WelchPlan final : public Plan {
   }
 
  private:
+  static LineShape shape_of(const WelchProblem& bucket, const Config& config) {
+    return {.real = bucket.dtype,
+            .length = static_cast<int>(bucket.points),
+            .radix = config["radix"],
+            .lines = config["lines"],
+            .dense = config.parameters.contains("dense") && config["dense"] != 0};
+  }
+
   int lines_;
   std::int64_t resident_workers_;
   std::size_t kernel_;
