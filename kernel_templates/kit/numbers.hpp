@@ -49,15 +49,42 @@ inline constexpr bool kIsComplex = false;
 template <class Part>
 inline constexpr bool kIsComplex<Complex<Part>> = true;
 
+/// The table of element types, like the host's in core/dtype.hpp. No other type compiles.
+///
+/// `Wide` is what an element is computed in, and `Real` is one part of that. A type that is
+/// narrower converts its bits, or on the CPU a Vector of them.
 template <class T>
-inline constexpr bool kIs16Bit = kSame<T, Half> || kSame<T, BFloat>;
+struct TypeTraits;
 
-/// One element of type T, as it is computed with.
-template <class T>
-using Wide = Conditional<kIs16Bit<T>, float, T>;
+template <class WideType, class RealType>
+struct ComputedIn {
+  using Wide = WideType;
+  using Real = RealType;
+};
+
+template <>
+struct TypeTraits<float> : ComputedIn<float, float> {};
+template <>
+struct TypeTraits<double> : ComputedIn<double, double> {};
+template <class Real>
+struct TypeTraits<Complex<Real>> : ComputedIn<Complex<Real>, Real> {};
+template <>
+struct TypeTraits<Half> : ComputedIn<float, float> {
+  static auto from_bits(auto bits) { return float_from_half(bits); }
+  static auto to_bits(auto value) { return half_from_float(value); }
+};
+template <>
+struct TypeTraits<BFloat> : ComputedIn<float, float> {
+  static auto from_bits(auto bits) { return float_from_bfloat(bits); }
+  static auto to_bits(auto value) { return bfloat_from_float(value); }
+};
 
 template <class T>
-using RealOf = Conditional<kSame<T, double> || kSame<T, Complex<double>>, double, float>;
+using Wide = typename TypeTraits<T>::Wide;
+template <class T>
+using RealOf = typename TypeTraits<T>::Real;
+template <class T>
+inline constexpr bool kIs16Bit = sizeof(T) == 2;
 
 /// N elements of type T, as they are computed with.
 template <class T, int N>
@@ -65,10 +92,8 @@ using Lanes = Conditional<kIsComplex<T>, Complex<Vector<RealOf<T>, N>>, Vector<R
 
 template <class T>
 Wide<T> widen(T element) {
-  if constexpr (kSame<T, Half>) {
-    return float_from_half(element.bits);
-  } else if constexpr (kSame<T, BFloat>) {
-    return float_from_bfloat(element.bits);
+  if constexpr (kIs16Bit<T>) {
+    return TypeTraits<T>::from_bits(element.bits);
   } else {
     return element;
   }
@@ -76,10 +101,8 @@ Wide<T> widen(T element) {
 
 template <class T>
 T narrow(Wide<T> value) {
-  if constexpr (kSame<T, Half>) {
-    return {half_from_float(value)};
-  } else if constexpr (kSame<T, BFloat>) {
-    return {bfloat_from_float(value)};
+  if constexpr (kIs16Bit<T>) {
+    return {TypeTraits<T>::to_bits(value)};
   } else {
     return value;
   }

@@ -118,10 +118,8 @@ inline void finish_bypassing_stores() { __atomic_thread_fence(__ATOMIC_SEQ_CST);
 
 template <int N, class T>
 Lanes<T, N> load_lanes(const T* address) {
-  if constexpr (kSame<T, Half>) {
-    return float_from_half<N>(load_bytes<Vector<u16, N>>(address));
-  } else if constexpr (kSame<T, BFloat>) {
-    return float_from_bfloat<N>(load_bytes<Vector<u16, N>>(address));
+  if constexpr (kIs16Bit<T>) {
+    return TypeTraits<T>::from_bits(load_bytes<Vector<u16, N>>(address));
   } else if constexpr (kIsComplex<T>) {
     const auto low = load_bytes<Vector<RealOf<T>, N>>(address);
     const auto high = load_bytes<Vector<RealOf<T>, N>>(address + N / 2);
@@ -133,10 +131,8 @@ Lanes<T, N> load_lanes(const T* address) {
 
 template <int N, bool kBypassCache = false, class T>
 void store_lanes(T* address, Lanes<T, N> value) {
-  if constexpr (kSame<T, Half>) {
-    store_bytes<kBypassCache>(address, half_from_float<N>(value));
-  } else if constexpr (kSame<T, BFloat>) {
-    store_bytes<kBypassCache>(address, bfloat_from_float<N>(value));
+  if constexpr (kIs16Bit<T>) {
+    store_bytes<kBypassCache>(address, TypeTraits<T>::to_bits(value));
   } else if constexpr (kIsComplex<T>) {
     store_bytes<kBypassCache>(address, zip<0>(value.re, value.im, IndicesBelow<N>()));
     store_bytes<kBypassCache>(address + N / 2, zip<1>(value.re, value.im, IndicesBelow<N>()));

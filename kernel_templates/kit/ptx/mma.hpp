@@ -10,16 +10,25 @@ struct alignas(16) OperandFragment {
   u32 words[4];
 };
 
+/// Emits `INSTRUCTION(type, ...)` with PTX's name for T. That must be a literal, so TypeTraits
+/// cannot hold it.
+#define STRUCTJIT_WITH_PTX_TYPE(T, INSTRUCTION, ...)                       \
+  if constexpr (kSame<T, Half>) {                                          \
+    INSTRUCTION("f16", __VA_ARGS__);                                       \
+  } else {                                                                 \
+    static_assert(kSame<T, BFloat>, "the tensor cores take f16 and bf16"); \
+    INSTRUCTION("bf16", __VA_ARGS__);                                      \
+  }
+
 /// Two rounded 16-bit elements in one word.
 template <class T>
 u32 pack_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 800
+#define STRUCTJIT_CVT(type, word) \
+  asm("cvt.rn." type "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low))
   u32 word;
-  if constexpr (kSame<T, Half>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  }
+  STRUCTJIT_WITH_PTX_TYPE(T, STRUCTJIT_CVT, word)
+#undef STRUCTJIT_CVT
   return word;
 #else
   return narrow<T>(low).bits | u32{narrow<T>(high).bits} << 16;
@@ -63,17 +72,12 @@ inline u32 movmatrix_trans(u32 word) {
 /// acc += A B, with M = 16, N = 8 and K = 16.
 template <class T>
 void mma_m16n8k16(float* acc, const OperandFragment& a, const u32* b) {
-#define STRUCTJIT_MMA(type)                                                  \
+#define STRUCTJIT_MMA(type, acc)                                             \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
       : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b[0]), "r"(b[1]))
-  static_assert(kIs16Bit<T>);
-  if constexpr (kSame<T, Half>) {
-    STRUCTJIT_MMA("f16");
-  } else {
-    STRUCTJIT_MMA("bf16");
-  }
+  STRUCTJIT_WITH_PTX_TYPE(T, STRUCTJIT_MMA, acc)
 #undef STRUCTJIT_MMA
 }
 

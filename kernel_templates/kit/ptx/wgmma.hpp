@@ -48,7 +48,7 @@ struct Wgmma;
   "%98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
   "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define STRUCTJIT_WGMMA(columns, count, type, add, sides, ...)                       \
+#define STRUCTJIT_WGMMA(type, columns, count, add, sides, ...)                       \
   asm volatile("{ .reg .pred add;\nsetp.ne.u32 add, " add                            \
                ", 0;\n"                                                              \
                "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
@@ -56,29 +56,24 @@ struct Wgmma;
                : STRUCTJIT_ACC_##count(0)                                            \
                : __VA_ARGS__)
 
-#define STRUCTJIT_WGMMA_OF_T(columns, count, ...)         \
-  if constexpr (kSame<T, Half>) {                         \
-    STRUCTJIT_WGMMA(columns, count, "f16", __VA_ARGS__);  \
-  } else {                                                \
-    STRUCTJIT_WGMMA(columns, count, "bf16", __VA_ARGS__); \
-  }
-
 // `a` to `g` are the numbers of the operands that follow the accumulator.
-#define STRUCTJIT_DEFINE_WGMMA(columns, count, a, b, c, d, e, f, g)                            \
-  template <>                                                                                  \
-  struct Wgmma<columns> {                                                                      \
-    template <class T, int kTransposeA, int kTransposeB>                                       \
-    static void start(float* acc, u64 a_operand, u64 b_operand, u32 add) {                     \
-      STRUCTJIT_WGMMA_OF_T(columns, count, a, b ", " c ", add, 1, 1, " d ", " e, "r"(add),     \
-                           "l"(a_operand), "l"(b_operand), "n"(kTransposeA), "n"(kTransposeB)) \
-    }                                                                                          \
-    template <class T, int kTransposeB>                                                        \
-    static void start(float* acc, const OperandFragment& a_operand, u64 b_operand, u32 add) {  \
-      STRUCTJIT_WGMMA_OF_T(                                                                    \
-          columns, count, a, "{" b ", " c ", " d ", " e "}, " f ", add, 1, 1, " g, "r"(add),   \
-          "r"(a_operand.words[0]), "r"(a_operand.words[1]), "r"(a_operand.words[2]),           \
-          "r"(a_operand.words[3]), "l"(b_operand), "n"(kTransposeB))                           \
-    }                                                                                          \
+#define STRUCTJIT_DEFINE_WGMMA(columns, count, a, b, c, d, e, f, g)                             \
+  template <>                                                                                   \
+  struct Wgmma<columns> {                                                                       \
+    template <class T, int kTransposeA, int kTransposeB>                                        \
+    static void start(float* acc, u64 a_operand, u64 b_operand, u32 add) {                      \
+      STRUCTJIT_WITH_PTX_TYPE(T, STRUCTJIT_WGMMA, columns, count, a,                            \
+                              b ", " c ", add, 1, 1, " d ", " e, "r"(add), "l"(a_operand),      \
+                              "l"(b_operand), "n"(kTransposeA), "n"(kTransposeB))               \
+    }                                                                                           \
+    template <class T, int kTransposeB>                                                         \
+    static void start(float* acc, const OperandFragment& a_operand, u64 b_operand, u32 add) {   \
+      STRUCTJIT_WITH_PTX_TYPE(T, STRUCTJIT_WGMMA, columns, count, a,                            \
+                              "{" b ", " c ", " d ", " e "}, " f ", add, 1, 1, " g, "r"(add),   \
+                              "r"(a_operand.words[0]), "r"(a_operand.words[1]),                 \
+                              "r"(a_operand.words[2]), "r"(a_operand.words[3]), "l"(b_operand), \
+                              "n"(kTransposeB))                                                 \
+    }                                                                                           \
   };
 
 STRUCTJIT_DEFINE_WGMMA(32, 16, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
