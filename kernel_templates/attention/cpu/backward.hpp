@@ -1,10 +1,160 @@
 #pragma once
 
-#include "attention/cpu/logits.hpp"
-#include "attention/cpu/query_sums.hpp"
+#include "attention/cpu/row_lanes.hpp"
+#include "attention/tile.hpp"
+#include "kit/cpu/access.hpp"
 #include "kit/cpu/entry.hpp"
+#include "kit/simd/register_tile.hpp"
 
 namespace structjit::kernels {
+
+/// The first kernel of the backward pass. A block finds the LSE and delta of one tile of queries.
+template <class Config>
+struct BackwardPreprocess {
+  using Arguments = AttentionArguments;
+  using Data = typename Config::Data;
+
+  static void run(const Arguments& arguments, i64 block) {
+    for_each_place<Config>(arguments.order, arguments.queries, block, [&](const TilePlace& place) {
+      run_tile(arguments, Tile::of_queries(arguments, place));
+    });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const Tile& tile) {
+    const SequenceTokens& queries = tile.queries;
+    for (int row = 0; tile.row(row).token < tile.tokens.end; ++row) {
+      const auto [head, token] = tile.row(row);
+      float delta =
+          dot(queries.row<const Data>(arguments.out, head, token), arguments.out.stride,
+              queries.row<const Data>(arguments.grad_out, head, token), arguments.grad_out.stride);
+      if (arguments.grad_lse.data != nullptr) {
+        delta -= *queries.row<const float>(arguments.grad_lse, head, token);
+      }
+      *queries.row<LseDelta>(arguments.lse_delta, head, token) = {
+          *queries.row<const float>(arguments.lse, head, token), delta};
+    }
+  }
+
+  static constexpr int kRun = 8;
+
+  static Vector<float, kRun> load_run(const Data* from, i64 stride) {
+    if (stride == 1) return load_lanes<kRun>(from);
+    Data staged[kRun];
+    stage(staged, 1, kRun, from, stride, kRun, Data{});
+    return load_lanes<kRun>(staged);
+  }
+
+  static float dot(const Data* a, i64 a_stride, const Data* b, i64 b_stride) {
+    Vector<float, kRun> sums(0);
+    for (int i = 0; i < Config::kHeadDim; i += kRun) {
+      sums += load_run(a + i * a_stride, a_stride) * load_run(b + i * b_stride, b_stride);
+    }
+    const Vector<float, kRun / 2> half = sums.lo + sums.hi;
+    return (half[0] + half[1]) + (half[2] + half[3]);
+  }
+};
+
+/// One split's share of the queries' gradient, which tiles of keys add to in turn. Its vectors run
+/// along the depth. It lies in `split_out`, which has `splits` heads for each head of queries.
+template <class Config>
+class QuerySums {
+  using Rows = RowLanes<Config>;
+  using Value = typename Rows::Value;
+  static constexpr int kLanes = Rows::kLanes;
+  static constexpr int kKeys = Rows::kVectors * kLanes;
+  static constexpr int kSumVectors = slice_depth(Rows::kDepth, 1) / kLanes;
+  static constexpr int kRowVectors = Rows::kRowVectors;
+
+ public:
+  static Value* row(const AttentionArguments& arguments, const SequenceTokens& queries, int head,
+                    int split, int token) {
+    return reinterpret_cast<Value*>(
+        queries.row<float>(arguments.split_out, head * arguments.splits + split, token));
+  }
+
+  /// For all the heads of queries that share the keys of `place`.
+  static void clear(const AttentionArguments& arguments, const TilePlace& place) {
+    const SequenceTokens queries(arguments.queries, place.batch);
+    for (int i = 0; i < arguments.group; ++i) {
+      __builtin_memset(
+          row(arguments, queries, place.first_head * arguments.group + i, place.tile, 0), 0,
+          sizeof(Value) * kSumVectors * queries.length);
+    }
+  }
+
+  void load_keys(const AttentionArguments& arguments, const Tile& tile) {
+    for (int token = tile.tokens.begin; token < tile.tokens.end; ++token) {
+      Value* key = keys_[token - tile.tokens.begin];
+      key[kRowVectors - 1] = 0;
+      Rows::load_row(
+          reinterpret_cast<float*>(key),
+          tile.keys.row<const typename Config::Data>(arguments.k, tile.first_head, token),
+          arguments.k.stride);
+    }
+  }
+
+  /// Adds the keys times their `weights` to the rows of `queries`, which start at `sums`.
+  [[gnu::noinline]] void add(Value* sums, const typename Rows::Scores& weights, const Tile& tile,
+                             Interval queries) const {
+    constexpr int kAtOnce = 4;
+    // The other keys may hold anything.
+    const Interval seen = tile.band.transposed().seen_by_any(queries).within(tile.tokens);
+    if (seen.is_empty()) return;
+    const Interval keys = seen.from(tile.tokens.begin);
+    const int count = queries.end - queries.begin;
+    int i = 0;
+    for (; i + kAtOnce <= count; i += kAtOnce)
+      add_rows<kAtOnce>(sums + i * kSumVectors, weights[i], keys);
+    for (; i < count; ++i) add_rows<1>(sums + i * kSumVectors, weights[i], keys);
+  }
+
+ private:
+  template <int kQueries, int kFirst = 0>
+  [[gnu::always_inline]] void add_rows(Value* sums, const Value* weights, Interval keys) const {
+    constexpr int kHeld = Config::kRegisters / 8;
+    // A last vector joins those before it, since alone it would wait for its loads.
+    constexpr int kLeft = kRowVectors - kFirst;
+    constexpr int kVectors = kLeft <= kHeld + 1 ? kLeft : kHeld;
+    RegisterTile<kQueries, kVectors, kLanes> part;
+    part.template add_product<kKeys, 1, kRowVectors * kLanes>(
+        reinterpret_cast<const float*>(weights) + keys.begin,
+        reinterpret_cast<const float*>(&keys_[keys.begin][kFirst]), keys.end - keys.begin);
+    part.add_to(sums + kFirst, kSumVectors);
+    if constexpr (kVectors < kLeft) add_rows<kQueries, kFirst + kVectors>(sums, weights, keys);
+  }
+
+  Value keys_[kKeys][kRowVectors];
+};
+
+/// The last kernel of a backward pass that sums. A block joins the splits of one tile of queries.
+template <class Config>
+struct AttentionQueryGradient {
+  using Arguments = AttentionArguments;
+  using Rows = RowLanes<Config>;
+  using Value = typename Rows::Value;
+
+  static void run(const Arguments& arguments, i64 block) {
+    for_each_place<Config>(arguments.order, arguments.queries, block, [&](const TilePlace& place) {
+      run_tile(arguments, Tile::of_queries(arguments, place));
+    });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const Tile& tile) {
+    for (int row = 0; tile.row(row).token < tile.tokens.end; ++row) {
+      const auto [head, token] = tile.row(row);
+      Value total[Rows::kRowVectors] = {};
+      for (int split = 0; split < arguments.splits; ++split) {
+        const Value* share = QuerySums<Config>::row(arguments, tile.queries, head, split, token);
+        for (int i = 0; i < Rows::kRowVectors; ++i) total[i] += share[i];
+      }
+      for (Value& value : total) value *= arguments.scale;
+      Rows::store_row(tile.queries.row<typename Config::Data>(arguments.grad_q, head, token),
+                      arguments.grad_q.stride, reinterpret_cast<const float*>(total));
+    }
+  }
+};
 
 /// A block owns a tile of queries and gives their gradient or, if `kKvResident`, a tile of keys and
 /// gives theirs and their values'. Either way it recomputes P for all that the tile attends to,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention/cpu/logits.hpp"
+#include "attention/cpu/row_lanes.hpp"
 #include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {

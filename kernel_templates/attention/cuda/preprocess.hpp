@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention/cuda/scores.hpp"
+#include "attention/cuda/softmax.hpp"
 #include "kit/cuda/entry.hpp"
 #include "kit/cuda/pack.hpp"
 #include "kit/ptx/warp.hpp"

@@ -3,7 +3,7 @@
 #include "attention/cuda/epilogue.hpp"
 #include "attention/walk.hpp"
 #include "kit/gemm/warp_mma.hpp"
-#include "kit/ptx/cp_async.hpp"
+#include "kit/ptx/memory.hpp"
 
 namespace structjit::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "block_sparse/cpu/arguments.hpp"
-#include "block_sparse/cpu/squares.hpp"
+#include "block_sparse/cpu/pack.hpp"
 #include "block_sparse/epilogue.hpp"
 #include "kit/cpu/entry.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fft/cuda/arguments.hpp"
-#include "fft/cuda/roots.hpp"
+#include "fft/cuda/register_transform.hpp"
 #include "kit/cuda/pack.hpp"
 
 namespace structjit::kernels {

@@ -3,7 +3,7 @@
 #include "kit/cuda/entry.hpp"
 #include "kit/gemm/job.hpp"
 #include "kit/gemm/warp_mma.hpp"
-#include "kit/tile/copy.hpp"
+#include "kit/tile/smem_tile.hpp"
 
 namespace structjit::kernels {
 

@@ -3,7 +3,7 @@
 #include "kit/cuda/entry.hpp"
 #include "kit/gemm/job.hpp"
 #include "kit/gemm/warpgroup_mma.hpp"
-#include "kit/pipeline/mbarrier_pipeline.hpp"
+#include "kit/pipeline.hpp"
 #include "kit/ptx/barrier.hpp"
 #include "kit/ptx/tma.hpp"
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "kit/ptx/registers.hpp"
 #include "kit/ptx/wgmma.hpp"
 #include "kit/tile/fragment.hpp"
 #include "kit/tile/smem_tile.hpp"

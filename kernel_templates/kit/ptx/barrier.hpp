@@ -22,4 +22,60 @@ struct NamedBarrier {
   }
 };
 
+// The mbarrier of sm_90, by which warps wait for each other and for TMA.
+
+/// Eight bytes of shared memory. A phase ends when all its arrivals, and all the bytes that it was
+/// told to expect, have come.
+struct Mbarrier {
+  static constexpr int kBytes = 8;
+
+  u32 address;
+
+  /// One thread does this, then fence_mbarrier_init, and then all synchronise.
+  void initialise(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
+  }
+
+  /// Unlike a branch, this does not make the warp vote on who needs the address.
+  void arrive_if(bool condition) const {
+    asm volatile(
+        "{ .reg .pred arrives;\n"
+        "setp.ne.u32 arrives, %1, 0;\n"
+        "@arrives mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address),
+        "r"(u32{condition})
+        : "memory");
+  }
+
+  /// Arrives at the mbarrier with the same address in another block of the cluster.
+  void arrive_remote(u32 block) const {
+    asm volatile(
+        "{ .reg .b32 twin;\n"
+        "mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address),
+        "r"(block)
+        : "memory");
+  }
+
+  void arrive_expect_tx(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+
+  /// Waits for the end of the latest phase with this parity. The first phase is even, and an odd
+  /// one counts as having ended before it.
+  void wait(u32 parity) const {
+    asm volatile(
+        "{ .reg .pred ended;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+        "@!ended bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+inline void fence_mbarrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
 }  // namespace structjit::kernels

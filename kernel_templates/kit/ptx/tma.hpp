@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kit/arguments.hpp"
-#include "kit/ptx/mbarrier.hpp"
+#include "kit/ptx/barrier.hpp"
 #include "kit/ptx/warp.hpp"
 
 // TMA, on sm_90: one thread starts the copy of a box to shared memory. Elements out of bounds

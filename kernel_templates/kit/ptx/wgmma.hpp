@@ -1,9 +1,28 @@
 #pragma once
 
+#include "kit/basics.hpp"
 #include "kit/ptx/mma.hpp"
 
 // wgmma, on sm_90a: a warpgroup of four adjacent warps multiplies asynchronously, with M = 64.
 namespace structjit::kernels {
+
+// Control over what the compiler and the hardware do with registers.
+
+// These emit no instruction, but the compiler moves no use of the value across them.
+inline void fence_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+inline void fence_register(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+/// A whole warpgroup gives registers back, or takes those that another gave, to have `kCount` a
+/// thread.
+template <int kCount>
+void setmaxnreg_dec() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+void setmaxnreg_inc() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
 
 inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kWgmmaM = 64;

@@ -3,7 +3,7 @@
 #include "kit/cuda/entry.hpp"
 #include "kit/cuda/pack.hpp"
 #include "kit/tile/fragment.hpp"
-#include "monarch/cuda/dealt.hpp"
+#include "monarch/cuda/addressing.hpp"
 
 namespace structjit::kernels {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kit/ptx/cp_async.hpp"
+#include "kit/ptx/memory.hpp"
 #include "monarch/arguments.hpp"
-#include "monarch/cuda/stepper.hpp"
+#include "monarch/cuda/addressing.hpp"
 
 // Tiles that move between global and shared memory one element at a time, so that any strides and
 // any alignment serve.

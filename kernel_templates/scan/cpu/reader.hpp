@@ -1,7 +1,6 @@
 #pragma once
 
-#include "scan/cpu/channel_lanes.hpp"
-#include "scan/cpu/row_lanes.hpp"
+#include "scan/cpu/lanes.hpp"
 #include "scan/recurrence.hpp"
 
 namespace structjit::kernels {

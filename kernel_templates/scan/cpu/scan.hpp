@@ -99,4 +99,122 @@ class ScanPass {
 template <class Config>
 using Scan = TileLoop<Config, ScanPass<Config>>;
 
+// Too few sequences to fill the lanes and the cores are cut into segments. Two kernels then come
+// before the scan: one folds each segment into a run, and one chains the runs to find its start.
+
+/// Smaller gains become 0, or they would stick at a subnormal, on which many CPUs are very slow.
+template <class Real>
+inline constexpr Real kFlushedGain = kSame<Real, float> ? 0x1p-100 : 0x1p-960;
+
+template <class Config>
+class SummaryPass {
+  using Math = Recurrence<Config, Config::kWidth>;
+  using Value = typename Math::Value;
+  using Run = typename Math::Run;
+
+ public:
+  SummaryPass() = default;
+  explicit SummaryPass(const Reader<Config>& reader) : reader_(reader), run_(Run::empty()) {}
+
+  [[gnu::always_inline]] void take_tile(i64 first) {
+    typename Reader<Config>::Tile factors;
+    typename Reader<Config>::Tile inputs;
+    reader_.load(first, factors, inputs);
+    Run run = run_;
+#pragma unroll
+    for (int i = 0; i < Config::kSpan; ++i) {
+      guard_.watch_next_gain(factors[i]);
+      run = run.then_step(factors[i], inputs[i]);
+    }
+    guard_.watch_state(run.offset);
+    run_ = run;
+    flush_tiny_gain();
+  }
+
+  void finish() const {
+    reader_.for_each_lane([&](int lane, Piece<Config> piece, const Sequence&) {
+      const Run run = guard_.tripped(lane) ? Run::unsafe() : run_;
+      auto& exchange = piece.exchange(reader_.arguments());
+      exchange.gain = get_lane(run.gain.rounded, lane);
+      if constexpr (Math::kCompensated) exchange.gain_error = get_lane(run.gain.error, lane);
+      exchange.offset = get_lane(run.offset, lane);
+    });
+  }
+
+ private:
+  void flush_tiny_gain() {
+    using Reals = Vector<typename Math::Real, Config::kWidth>;
+    const Reals tiny(kFlushedGain<typename Math::Real>);
+    const Reals keep = magnitude(run_.gain.rounded) < tiny ? Reals(0) : Reals(1);
+    const auto flush = [&](Value& value) {
+      if constexpr (kIsComplex<Value>) {
+        value = {value.re * keep, value.im * keep};
+      } else {
+        value = value * keep;
+      }
+    };
+    flush(run_.gain.rounded);
+    if constexpr (Math::kCompensated) flush(run_.gain.error);
+  }
+
+  Reader<Config> reader_;
+  Run run_;
+  typename Math::Guard guard_;
+};
+
+template <class Config>
+using Summarize = TileLoop<Config, SummaryPass<Config>>;
+
+/// A block is one sequence.
+template <class Config>
+class Chain {
+  using Math = Recurrence<Config, 1>;
+  using Data = typename Math::Data;
+  using Value = typename Math::Value;
+
+ public:
+  using Arguments = ScanArguments;
+
+  static void run(const Arguments& arguments, i64 block) {
+    const Sequence sequence(arguments, block);
+    Value state = as_value(sequence.read<Data>(arguments.entering));
+    for (Piece<Config> piece{block, 0};; ++piece.segment) {
+      auto& exchange = piece.exchange(arguments);
+      exchange.start = get_lane(state, 0);
+      if (piece.is_last(arguments)) return;
+
+      typename Math::Run run{Math::Gain::of(as_value(exchange.gain)), as_value(exchange.offset)};
+      if constexpr (Math::kCompensated) run.gain.error = as_value(exchange.gain_error);
+      typename Math::Guard guard;
+      guard.watch_state(state);
+      guard.watch_run(run);
+      const Value after = run.apply(state);
+      // What a flushed gain drops counts only if nothing much larger was added, and may grow back.
+      constexpr auto kNoticed = kFlushedGain<typename Math::Real> * 0x1p60F;
+      const bool lost = magnitude(after)[0] < magnitude(state)[0] * kNoticed;
+      state = guard.tripped() || lost ? take_steps(arguments, sequence, piece, state) : after;
+    }
+  }
+
+ private:
+  static Value as_value(Wide<Data> element) {
+    Value value;
+    set_lane(value, 0, element);
+    return value;
+  }
+
+  static Value take_steps(const Arguments& arguments, const Sequence& sequence, Piece<Config> piece,
+                          Value state) {
+    const auto* inputs = sequence.start<Data>(arguments.input);
+    const auto* stored = sequence.start<typename Math::Coefficient>(arguments.c);
+    const bool skips_first = !Config::kBackward && arguments.entering.data == nullptr;
+    for (i64 step = piece.first_step(); step < piece.first_step() + Config::kSegment; ++step) {
+      const Value factor = Math::factor(as_value(widen(stored[step * arguments.c.time_stride])));
+      state = Math::advance(state, step == 0 && skips_first ? Value(0) : factor,
+                            as_value(widen(inputs[step * arguments.input.time_stride])));
+    }
+    return state;
+  }
+};
+
 }  // namespace structjit::kernels

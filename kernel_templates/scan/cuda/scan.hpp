@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kit/cuda/entry.hpp"
-#include "scan/cuda/look_back.hpp"
+#include "scan/cuda/block_scan.hpp"
 #include "scan/cuda/unit.hpp"
 
 namespace structjit::kernels {

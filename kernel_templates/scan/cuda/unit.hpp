@@ -2,7 +2,6 @@
 
 #include "scan/cuda/fragment.hpp"
 #include "scan/recurrence.hpp"
-#include "scan/sequence.hpp"
 
 namespace structjit::kernels {
 

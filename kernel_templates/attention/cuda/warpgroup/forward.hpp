@@ -2,7 +2,7 @@
 
 #include "attention/cuda/epilogue.hpp"
 #include "attention/cuda/warpgroup/warp_specialized.hpp"
-#include "kit/pipeline/ping_pong.hpp"
+#include "kit/pipeline.hpp"
 
 namespace structjit::kernels {
 

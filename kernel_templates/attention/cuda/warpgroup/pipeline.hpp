@@ -3,7 +3,7 @@
 #include "attention/cuda/warpgroup/arguments.hpp"
 #include "attention/walk.hpp"
 #include "kit/gemm/warpgroup_mma.hpp"
-#include "kit/pipeline/mbarrier_pipeline.hpp"
+#include "kit/pipeline.hpp"
 #include "kit/ptx/barrier.hpp"
 
 namespace structjit::kernels {

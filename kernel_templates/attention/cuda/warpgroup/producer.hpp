@@ -1,8 +1,111 @@
 #pragma once
 
-#include "attention/cuda/warpgroup/tile_loader.hpp"
+#include "attention/cuda/warpgroup/pipeline.hpp"
+#include "kit/ptx/memory.hpp"
+#include "kit/ptx/tma.hpp"
 
 namespace structjit::kernels {
+
+/// Loads shared-memory tiles of Q and dO, or of K and V, for one head of one sequence: by TMA, or
+/// by cp.async where TMA would bring tokens that must be zeros. A tile is loaded in equal pieces,
+/// which start at the tokens `first`.
+template <class Config, bool kKeys>
+class TileLoader {
+  using Data = typename Config::Data;
+
+ public:
+  /// Tokens outside `clean` may hold NaN, or be another sequence's, and must arrive as zeros.
+  /// Pieces that start at `end` or later are not needed, and arrive as zeros too.
+  TileLoader(const WarpgroupArguments& arguments, const Tile& tile, int head, Interval clean,
+             int end)
+      : arguments_(arguments),
+        sequence_(kKeys ? tile.keys : tile.queries),
+        batch_(static_cast<int>(sequence_.batch)),
+        start_(sequence_.first),
+        head_(head),
+        clean_(clean),
+        end_(end) {}
+
+  /// TMA gives zeros only past the end of the whole tensor.
+  template <int kTokens, int kPieces>
+  bool suits_tma(const int (&first)[kPieces]) const {
+    const bool ends_tensor = start_ + clean_.end >= extent();
+    bool suits = arguments_.has_maps;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      suits &= first[i] >= end_ ||
+               (first[i] >= clean_.begin && (ends_tensor || first[i] + kTokens <= clean_.end));
+    }
+    return suits;
+  }
+
+  /// `which` is 0 for Q or K, and 1 for dO or V. By TMA it only starts the copy, whose bytes `full`
+  /// must then be told to expect.
+  template <class Smem, int kPieces>
+  void load(Smem smem, int which, const int (&first)[kPieces], bool by_tma, Mbarrier full) const {
+    if (!by_tma) [[unlikely]] {
+      load_by_cp_async(smem, tensor(which), first);
+      return;
+    }
+    if (!elect_one()) return;
+    // A map has an extent of 1 along an axis that is broadcast.
+    const int batch = tensor(which).batch_stride != 0 ? batch_ : 0;
+    const int head = tensor(which).head_stride != 0 ? head_ : 0;
+#pragma unroll
+    for (int i = 0; i < kPieces * Smem::kLength; i += Smem::kChunk) {
+      const int piece = i / Smem::kLength;
+      const int index = i % Smem::kLength;
+      tma_load(smem.unswizzled(piece * (Smem::kLines / kPieces), index),
+               arguments_.maps[kKeys][which], batch, head,
+               first[piece] < end_ ? start_ + first[piece] : extent(), index, full);
+    }
+  }
+
+ private:
+  int extent() const {
+    return (kKeys ? arguments_.attention.keys : arguments_.attention.queries).extent;
+  }
+
+  const HeadTensor& tensor(int which) const {
+    const AttentionArguments& call = arguments_.attention;
+    if constexpr (kKeys) return which == 0 ? call.k : call.v;
+    return which == 0 ? call.q : call.grad_out;
+  }
+
+  template <class Smem, int kPieces>
+  void load_by_cp_async(Smem smem, const HeadTensor& tensor, const int (&first)[kPieces]) const {
+    constexpr int kTokens = Smem::kLines / kPieces;
+    constexpr int kPack = 16 / sizeof(Data);
+    constexpr int kLanesInLine = 4;
+    const Interval wanted = clean_.within({0, end_});
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+#pragma unroll 1
+      for (int line = lane_index() / kLanesInLine; line < kTokens;
+           line += kWarpThreads / kLanesInLine) {
+        const int token = first[piece] + line;
+        const Data* row = sequence_.row<const Data>(tensor, head_, token);
+#pragma unroll
+        for (int start = 0; start < Smem::kLength; start += kLanesInLine * kPack) {
+          const int index = start + lane_index() % kLanesInLine * kPack;
+          cp_async_16(smem.at(piece * kTokens + line, index), row + index,
+                      wanted.holds(token) && index < Config::kHeadDim);
+        }
+      }
+    }
+    cp_async_commit();
+    cp_async_wait<0>();
+    fence_proxy_async();
+  }
+
+  const WarpgroupArguments& arguments_;
+  const SequenceTokens& sequence_;
+  int batch_;
+  int start_;
+  int head_;
+  Interval clean_;
+  int end_;
+};
 
 /// The producer warp, which is also the tile scheduler. It picks a block's tiles, walks their block
 /// lists and fills the Pipeline. The consumers see only a stream of steps.

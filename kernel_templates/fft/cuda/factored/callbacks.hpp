@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fft/cuda/factored/arguments.hpp"
-#include "fft/cuda/roots.hpp"
+#include "fft/cuda/register_transform.hpp"
 
 // Every kind of transform, of a length that is known at run time, through one complex transform.
 //

@@ -42,9 +42,9 @@ class CpuPlan final : public Plan {
                      .flag("kAccumulatesDq", sums_)
                      .instantiate("attention/cpu/backward.hpp", "AttentionBackward", name));
     };
-    preprocess_ = add(row_source_for(bucket).instantiate("attention/cpu/preprocess.hpp",
+    preprocess_ = add(row_source_for(bucket).instantiate("attention/cpu/backward.hpp",
                                                          "BackwardPreprocess", "attention_terms"));
-    of_queries_ = sums_ ? add(KernelSource(source).instantiate("attention/cpu/query_sums.hpp",
+    of_queries_ = sums_ ? add(KernelSource(source).instantiate("attention/cpu/backward.hpp",
                                                                "AttentionQueryGradient",
                                                                "attention_query_gradient"))
                         : backward(false, "attention_backward_queries");

@@ -53,7 +53,7 @@ class WarpgroupPlan final : public CudaPlan {
     } else {
       of_keys_ = add_pass(WarpgroupPass::all_gradients, config, "key_", "attention_backward");
       round_ = add(row_source_for(bucket).instantiate(
-          "attention/cuda/warpgroup/convert_dq.hpp", "ConvertDq", "attention_backward_round",
+          "attention/cuda/warpgroup/dq_accumulator.hpp", "ConvertDq", "attention_backward_round",
           kernels::kDqAccumRows *
               static_cast<int>(ceil_div(bucket.head_dim, kernels::kDqAccumColumns))));
     }

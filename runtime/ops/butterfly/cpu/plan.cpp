@@ -37,10 +37,10 @@ class CpuPlan final : public ButterflyPlan {
         add(bucket.backward
                 ? source.type("GradInput", bucket.shared_input ? bucket.wide_dtype() : bucket.dtype)
                       .flag("kGradTwiddle", bucket.has_grad_twiddle())
-                      .instantiate("butterfly/cpu/backward.hpp", "Backward",
+                      .instantiate("butterfly/cpu/multiply.hpp", "Backward",
                                    "butterfly_multiply_backward")
                 : source.number("kPrefetch", config["prefetch"])
-                      .instantiate("butterfly/cpu/forward.hpp", "Forward", "butterfly_multiply"));
+                      .instantiate("butterfly/cpu/multiply.hpp", "Forward", "butterfly_multiply"));
   }
 
  private:

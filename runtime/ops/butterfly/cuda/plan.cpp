@@ -98,10 +98,10 @@ class CudaPlan final : public ButterflyPlan {
         .number("kOccupancy", config["occupancy"]);
     Kernel kernel = backward ? source.type("GradInput", type(pass.first && !problem.shared_input))
                                    .flag("kGradTwiddle", problem.has_grad_twiddle())
-                                   .instantiate("butterfly/cuda/backward.hpp", "Backward",
+                                   .instantiate("butterfly/cuda/multiply.hpp", "Backward",
                                                 "butterfly_multiply_backward", threads)
                              : source.flag("kAllBlocks", all_blocks_)
-                                   .instantiate("butterfly/cuda/forward.hpp", "Forward",
+                                   .instantiate("butterfly/cuda/multiply.hpp", "Forward",
                                                 "butterfly_multiply", threads);
     kernel.dynamic_shared_bytes = (teams_ * config["rows"] * size_of(problem.wide_dtype()))
                                   << tile_bits_;

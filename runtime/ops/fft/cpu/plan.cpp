@@ -27,11 +27,11 @@ class PowerOfTwoPlan final : public LinePlan {
     source().enumerator("kKind", "TransformKind",
                         kKindNames.at(static_cast<std::size_t>(bucket.kind)));
     if (takes_pairs(bucket)) {
-      add(source().instantiate("fft/cpu/real.hpp", "RealTransform", "fft"));
+      add(source().instantiate("fft/cpu/power_of_two.hpp", "RealTransform", "fft"));
     } else {
       add(source()
               .flag("kPrefetch", config["prefetch"] != 0)
-              .instantiate("fft/cpu/complex.hpp", "ComplexTransform", "fft"));
+              .instantiate("fft/cpu/power_of_two.hpp", "ComplexTransform", "fft"));
     }
   }
 

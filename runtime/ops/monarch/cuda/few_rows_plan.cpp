@@ -55,7 +55,7 @@ class FewRowsPlan : public Plan {
                               .number("kLines", lines)
                               .number("kWarps", kWarps)
                               .number("kInFlight", ceil_div(terms, ceil_div(terms, most_in_flight)))
-                              .instantiate("monarch/cuda/vector_product.hpp", "VectorProduct",
+                              .instantiate("monarch/cuda/vectors.hpp", "VectorProduct",
                                            "blockdiag_vectors", kWarps * kWarpThreads);
     return {add(kernel), ceil_div(shape.blocks * ceil_div(shape.outputs, lines), kWarps)};
   }
@@ -177,7 +177,7 @@ class BackwardPlan final : public FewRowsPlan {
             .number("kWarps", warps)
             .number("kOccupancy", std::max((row_bytes <= 16 ? 32 : 16) / warps, 1))
             .number("kInFlight", ceil_div(terms, ceil_div(terms, most_in_flight)))
-            .instantiate("monarch/cuda/vector_gradients.hpp", "VectorGradients",
+            .instantiate("monarch/cuda/vectors.hpp", "VectorGradients",
                          "blockdiag_vector_gradients", warps * kWarpThreads);
     return {add(kernel), blocks_of(columns)};
   }

@@ -31,7 +31,7 @@ class RowTilePlan final : public Plan {
   RowTilePlan(const BlockProblem& bucket, const Config& config, const Target& target)
       : bucket_(bucket),
         resident_blocks_(config["occupancy"] * target.multiprocessors),
-        patches_(add(KernelSource().instantiate("monarch/cuda/patches.hpp", "Patches",
+        patches_(add(KernelSource().instantiate("monarch/cuda/row_tiles.hpp", "Patches",
                                                 "blockdiag_patches", PatchArguments::kThreads))),
         staging_{add(staging_kernel(bucket.dtype)), bucket.dtype},
         sum_{bucket.backward ? add(strided_sum_kernel(bucket.dtype, target)) : 0, DeviceKind::cuda,

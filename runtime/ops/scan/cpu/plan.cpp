@@ -31,7 +31,7 @@ class CpuPlan final : public RecurrencePlan {
                                         .number("kSegment", segment_);
     scan_ = add(configured.instantiate("scan/cpu/scan.hpp", "Scan", kernel_name()));
     if (segment_ > 0) {
-      constexpr std::string_view kHeader = "scan/cpu/split.hpp";
+      constexpr std::string_view kHeader = "scan/cpu/scan.hpp";
       summarize_ =
           add(configured.instantiate(kHeader, "Summarize", concat(kernel_name(), "_summarize")));
       chain_ = add(configured.instantiate(kHeader, "Chain", concat(kernel_name(), "_chain")));

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "kit/ptx/mbarrier.hpp"
+#include "kit/ptx/barrier.hpp"
+#include "kit/ptx/wgmma.hpp"
 
+// How the warps of a warp-specialised kernel take turns.
 namespace structjit::kernels {
 
 /// An mbarrier pipeline, like CUTLASS's PipelineTmaAsync: a ring of stages, each with a full and an
@@ -33,6 +35,29 @@ struct MbarrierPipeline {
     stage = 0;
     parity ^= 1;
   }
+};
+
+/// FlashAttention-3's ping-pong schedule: the warpgroups of a block issue their wgmmas in turn, so
+/// the tensor cores work for one while the others do their softmax. Each takes one named barrier,
+/// from `kFirstNumber` on.
+template <int kWarpgroups, int kFirstNumber>
+class PingPongBarrier {
+ public:
+  explicit PingPongBarrier(int warpgroup)
+      : own_{kFirstNumber + warpgroup}, next_{kFirstNumber + (warpgroup + 1) % kWarpgroups} {
+    if (warpgroup == kWarpgroups - 1) pass();
+  }
+
+  void wait() const {
+    if constexpr (kWarpgroups > 1) own_.arrive_and_wait();
+  }
+  void pass() const {
+    if constexpr (kWarpgroups > 1) next_.arrive();
+  }
+
+ private:
+  NamedBarrier<2 * kWarpgroupThreads> own_;
+  NamedBarrier<2 * kWarpgroupThreads> next_;
 };
 
 }  // namespace structjit::kernels
