@@ -17,7 +17,7 @@
 #include <map>
 
 #include "autotune/remote_bench.hpp"
-#include "core/parallel.hpp"
+#include "core/host_limits.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/bench.hpp"
 #include "runtime/engine/building.hpp"

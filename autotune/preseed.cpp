@@ -7,7 +7,7 @@
 
 #include "autotune/records.hpp"
 #include "cache/document.hpp"
-#include "core/parallel.hpp"
+#include "core/host_limits.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"

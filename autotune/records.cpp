@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "cache/document.hpp"
-#include "cache/user_files.hpp"
+#include "cache/files.hpp"
 #include "core/digest.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"

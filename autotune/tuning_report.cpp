@@ -7,7 +7,7 @@
 #include <structjit/diagnostics.hpp>
 
 #include "cache/document.hpp"
-#include "cache/user_files.hpp"
+#include "cache/files.hpp"
 
 namespace structjit {
 namespace {

@@ -5,7 +5,7 @@
 #include "autotune/records.hpp"
 #include "autotune/remote_bench.hpp"
 #include "autotune/tuning_report.hpp"
-#include "cache/user_files.hpp"
+#include "cache/files.hpp"
 #include "core/host_limits.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"

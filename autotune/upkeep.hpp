@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cache/kernel_entry.hpp"
+#include "cache/entry.hpp"
 #include "cache/record.hpp"
 #include "cache/store.hpp"
 

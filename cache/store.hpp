@@ -1,17 +1,42 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cache/entry.hpp"
-#include "cache/key_lock.hpp"
 
 namespace structjit::cache {
+
+struct LockFile;
+
+/// Keeps other threads and processes from making the same entry at the same time.
+///
+/// It only saves work, so when it cannot be had within `patience`, the caller goes on without it.
+/// It is one byte of a POSIX record lock, which ends with its process and is not inherited by a
+/// fork.
+class KeyLock {
+ public:
+  KeyLock() = default;
+  KeyLock(const std::filesystem::path& path, std::string_view key,
+          std::chrono::milliseconds patience);
+  ~KeyLock();
+  KeyLock(const KeyLock&) = delete;
+  KeyLock& operator=(const KeyLock&) = delete;
+
+  [[nodiscard]] bool held() const { return file_ != nullptr; }
+
+ private:
+  LockFile* file_ = nullptr;
+  off_t byte_ = 0;
+};
 
 /// The writable cache: FOLDER/user-UID/{kernels,records}/KEY.
 ///

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 namespace structjit {
@@ -39,5 +40,9 @@ struct Cgroups {
   /// The page cache counts as free, since the kernel reclaims it first.
   [[nodiscard]] std::optional<std::int64_t> free_memory() const;
 };
+
+/// Calls `task` for each number below `count`, lowest first, on all the cores. If one throws, no
+/// more are started, and the exception is passed on.
+void run_on_all_cores(std::size_t count, const std::function<void(std::size_t)>& task);
 
 }  // namespace structjit

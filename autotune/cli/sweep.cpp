@@ -10,7 +10,7 @@
 #include "autotune/report/csv.hpp"
 #include "autotune/report/page.hpp"
 #include "autotune/report/tables.hpp"
-#include "cache/user_files.hpp"
+#include "cache/files.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/workload.hpp"
 

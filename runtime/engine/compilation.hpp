@@ -4,7 +4,6 @@
 #include <string>
 
 #include "cache/entry.hpp"
-#include "cache/kernel_entry.hpp"
 #include "runtime/kernel.hpp"
 
 // From a Kernel to its Binary. None of this needs the target's device.

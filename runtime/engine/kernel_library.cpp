@@ -1,8 +1,8 @@
 #include "runtime/engine/kernel_library.hpp"
 
+#include "core/host_limits.hpp"
 #include "core/locks.hpp"
 #include "core/log.hpp"
-#include "core/parallel.hpp"
 #include "runtime/engine/compilation.hpp"
 
 namespace structjit {

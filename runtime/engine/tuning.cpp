@@ -2,8 +2,8 @@
 
 #include <atomic>
 
+#include "core/host_limits.hpp"
 #include "core/log.hpp"
-#include "core/parallel.hpp"
 #include "runtime/engine/bench.hpp"
 #include "runtime/engine/building.hpp"
 #include "runtime/engine/operation.hpp"

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "cache/document.hpp"
-#include "cache/user_files.hpp"
+#include "cache/files.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/operation.hpp"
 

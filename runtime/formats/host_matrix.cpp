@@ -5,7 +5,7 @@
 #include <structjit/sparse_formats.hpp>
 
 #include "cache/document.hpp"
-#include "cache/user_files.hpp"
+#include "cache/files.hpp"
 #include "core/dtype.hpp"
 #include "runtime/formats/dense.hpp"
 #include "runtime/formats/index_arrays.hpp"

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "cache/document.hpp"
-#include "cache/sealed_file.hpp"
+#include "cache/files.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 

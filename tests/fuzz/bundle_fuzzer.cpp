@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "cache/manifest.hpp"
+#include "cache/bundle.hpp"
 #include "tests/fuzz/fuzzing.hpp"
 
 void structjit::fuzzing::test_input(std::string_view input) {

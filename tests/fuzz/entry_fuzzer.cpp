@@ -1,7 +1,6 @@
 // Only the very bytes that were written pass for an entry, and any metadata is safe to read.
 
 #include "cache/entry.hpp"
-#include "cache/kernel_entry.hpp"
 #include "cache/record.hpp"
 #include "tests/fuzz/fuzzing.hpp"
 

@@ -4,7 +4,7 @@
 #include <structjit/learned_fft.hpp>
 
 #include "cache/document.hpp"
-#include "cache/user_files.hpp"
+#include "cache/files.hpp"
 #include "runtime/ops/learned/fitting.hpp"
 #include "runtime/ops/learned/saved_butterfly.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <structjit/learned_fft.hpp>
 
-#include "cache/sealed_file.hpp"
+#include "cache/files.hpp"
 
 // The file for a learned butterfly. docs/learned-fft.md describes it.
 namespace structjit::ops::learned {

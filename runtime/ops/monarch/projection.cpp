@@ -9,7 +9,7 @@
 
 #include <structjit/monarch.hpp>
 
-#include "core/parallel.hpp"
+#include "core/host_limits.hpp"
 #include "core/text.hpp"
 #include "runtime/ops/monarch/low_rank.hpp"
 #include "runtime/ops/monarch/weights.hpp"
