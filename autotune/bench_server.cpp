@@ -20,9 +20,9 @@
 #include "core/host_limits.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/bench.hpp"
-#include "runtime/engine/building.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/search.hpp"
+#include "runtime/engine/selection.hpp"
 
 namespace structjit {
 namespace {

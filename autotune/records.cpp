@@ -69,8 +69,7 @@ Records replace_in_file(const std::filesystem::path& path, const cache::Record& 
 }
 
 std::optional<cache::Record> cached_record(cache::Store& store, const std::string& key) {
-  const std::optional<cache::Entry> entry = store.read(cache::Shelf::records, key);
-  return entry ? cache::record_from_json(entry->metadata) : std::nullopt;
+  return cache::record_in(store.read(cache::Shelf::records, key));
 }
 
 Records cached_records(cache::Store& store) {
@@ -94,8 +93,7 @@ void merge_into_cache(cache::Store& store, const Records& records) {
 Records bundled_records(const cache::Bundle& bundle) {
   Records records;
   for (const std::string& key : bundle.keys(cache::Shelf::records)) {
-    const std::optional<cache::Entry> entry = bundle.read(cache::Shelf::records, key);
-    const auto record = entry ? cache::record_from_json(entry->metadata) : std::nullopt;
+    const auto record = cache::record_in(bundle.read(cache::Shelf::records, key));
     if (!record) {
       fail(ErrorCode::invalid_argument, bundle.path_of(cache::Shelf::records, key).string(),
            " is missing or damaged; build from the workload file and the records files instead");

@@ -12,7 +12,6 @@
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
-#include "runtime/engine/tuning.hpp"
 
 namespace structjit {
 namespace {

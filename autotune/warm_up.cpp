@@ -3,9 +3,9 @@
 #include <structjit/deploy.hpp>
 
 #include "core/text.hpp"
-#include "runtime/engine/building.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/workload.hpp"
 

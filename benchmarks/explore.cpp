@@ -9,8 +9,8 @@
 #include <iostream>
 
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
-#include "runtime/engine/tuning.hpp"
 
 using namespace structjit;
 

@@ -67,6 +67,10 @@ std::optional<Record> record_from_json(std::string_view json) {
   }
 }
 
+std::optional<Record> record_in(const std::optional<Entry>& entry) {
+  return entry ? record_from_json(entry->metadata) : std::nullopt;
+}
+
 std::string to_records_file(std::span<const Record> records) {
   std::vector<std::string> lines(records.size());
   std::ranges::transform(records, lines.begin(), [](const Record& own) { return to_json(own); });

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "cache/entry.hpp"
+
 namespace structjit::cache {
 
 /// How one candidate fared in a search.
@@ -38,6 +40,9 @@ std::string to_json(const Record& record);
 
 /// Empty if `json` is not a record in a format that this version knows.
 std::optional<Record> record_from_json(std::string_view json);
+
+/// The same for an Entry, which may be missing.
+std::optional<Record> record_in(const std::optional<Entry>& entry);
 
 /// The file that carries records between machines. Parsing throws an Error that names a bad one.
 std::string to_records_file(std::span<const Record> records);

@@ -9,7 +9,7 @@
 #include "autotune/remote_bench.hpp"
 #include "core/environment.hpp"
 #include "core/shared_library.hpp"
-#include "runtime/cpu/open_module.hpp"
+#include "runtime/cpu/cpu.hpp"
 #include "runtime/engine/operation.hpp"
 
 namespace structjit::cli {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "runtime/backend.hpp"
+#include "runtime/cpu/module/interface.hpp"
 
 // What the engine sees of the CPU back end.
 namespace structjit::cpu {
@@ -20,5 +22,12 @@ Target host_target();
 
 std::vector<std::string> compile_flags(const Target& target);
 Binary compile(const CompileJob& job);
+
+/// Opens the module beside libstructjit on first use. Throws an Error that says why it cannot.
+const Module& llvm();
+bool is_llvm_open();
+
+/// Where to look if the module is not beside this code. Call it before any thread starts.
+void add_module_folder(const std::filesystem::path& folder);
 
 }  // namespace structjit::cpu

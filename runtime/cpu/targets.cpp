@@ -6,7 +6,6 @@
 #include "core/locks.hpp"
 #include "core/text.hpp"
 #include "runtime/cpu/cpu.hpp"
-#include "runtime/cpu/open_module.hpp"
 
 namespace structjit::cpu {
 namespace {

@@ -105,9 +105,8 @@ std::string Bundles::remedy_for(const Problem& problem, const Target& device) co
 std::vector<BundledChoice> BundledChoices::recorded() const {
   std::vector<BundledChoice> choices;
   for (const BundleSource& source : sources_) {
-    const auto entry =
-        source.bundle->read(cache::Shelf::records, record_key(bucket_, device_.model));
-    const auto record = entry ? cache::record_from_json(entry->metadata) : std::nullopt;
+    const auto record = cache::record_in(
+        source.bundle->read(cache::Shelf::records, record_key(bucket_, device_.model)));
     if (!record) continue;
     const auto config =
         offered_config(bucket_, source.target, record->multiprocessors, record->config);

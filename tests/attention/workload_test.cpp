@@ -5,9 +5,9 @@
 #include <set>
 
 #include "runtime/engine/bench.hpp"
-#include "runtime/engine/building.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "tests/attention/call.hpp"

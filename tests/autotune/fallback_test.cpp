@@ -1,8 +1,8 @@
 // A fallback must be right for calls that it was not made for.
 
 #include "runtime/engine/bench.hpp"
-#include "runtime/engine/building.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
 #include "tests/scan/scenario.hpp"
 #include "tests/support/problems.hpp"

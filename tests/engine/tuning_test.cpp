@@ -1,4 +1,3 @@
-#include "runtime/engine/tuning.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"

@@ -1,8 +1,8 @@
 // The family's errors, and its part in tuning and deploying.
 
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
-#include "runtime/engine/tuning.hpp"
 #include "tests/fft/scenario.hpp"
 #include "tests/support/arena.hpp"
 
