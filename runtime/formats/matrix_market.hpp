@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/formats/entries.hpp"
+#include "runtime/formats/tiles.hpp"
 
 // The Matrix Market exchange format (Boisvert, Pozo and Remington, NISTIR 5935).
 namespace structjit::ops::block_sparse {

@@ -2,8 +2,7 @@
 #include <map>
 #include <random>
 
-#include "runtime/formats/layout.hpp"
-#include "runtime/formats/tile_choice.hpp"
+#include "runtime/formats/tiles.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;

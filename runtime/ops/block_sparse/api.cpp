@@ -4,7 +4,7 @@
 #include "core/tensor_checks.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
-#include "runtime/formats/tile_cost.hpp"
+#include "runtime/formats/tiles.hpp"
 #include "runtime/ops/block_sparse/operands.hpp"
 #include "runtime/ops/block_sparse/schema.hpp"
 #include "runtime/ops/common/staging.hpp"
