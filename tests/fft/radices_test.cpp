@@ -1,4 +1,4 @@
-#include "runtime/ops/fft/cuda/radices.hpp"
+#include "runtime/ops/fft/cuda/factored_passes.hpp"
 
 #include <algorithm>
 #include <set>

@@ -1,5 +1,11 @@
 #include "runtime/ops/monarch/products.hpp"
 
+#include <algorithm>
+#include <array>
+
+#include "core/arithmetic.hpp"
+#include "core/dtype.hpp"
+
 namespace structjit::ops::monarch {
 namespace {
 
@@ -73,6 +79,56 @@ std::optional<ProductArguments> Products::of_x(const Matrix& gradient) const {
            .right = call.first.each_transposed(),
            .result = bucket.as_first_inputs(*call.grad_x),
            .conjugates_right = true}};
+}
+
+using kernels::Matrices;
+using kernels::ProductJobs;
+
+ProductJobs cut_into_tiles(const kernels::ProductArguments& product, TileSize tile, int series,
+                           DeviceKind device) {
+  // Small matrices share their lines of the data. Large ones would crowd each other out of a GPU's
+  // cache, so they take turns unless their results interleave.
+  constexpr std::int64_t kLargeSide = 1024;
+  const Matrices& result = product.result;
+  const bool take_turns = device == DeviceKind::cuda && result.column_stride <= result.stride &&
+                          std::min(result.rows, result.columns) > kLargeSide;
+  return {.product = product,
+          .row_tiles = static_cast<kernels::u32>(ceil_div(result.rows, tile.rows)),
+          .column_tiles = static_cast<kernels::u32>(ceil_div(result.columns, tile.columns)),
+          .matrices_together = static_cast<kernels::u32>(take_turns ? series : result.count),
+          .k_per_split = std::max<std::int64_t>(product.depth(), 1),
+          .partials = {},
+          .parking = nullptr};
+}
+
+std::int64_t tile_count(const ProductJobs& jobs) {
+  return jobs.product.result.count * jobs.row_tiles * jobs.column_tiles;
+}
+
+std::int64_t part_count(const ProductJobs& jobs) {
+  return std::max<std::int64_t>(ceil_div(jobs.product.depth(), jobs.k_per_split), 1);
+}
+
+void cut_into_parts(Launcher& launcher, ProductJobs& jobs, std::int64_t k_per_split, DType dtype) {
+  jobs.k_per_split = k_per_split;
+  if (part_count(jobs) == 1) return;
+  const Matrices& result = jobs.product.result;
+  const std::int64_t pitch = round_up(result.columns, 2);
+  const std::int64_t count = part_count(jobs) * result.count;
+  void* partials = launcher.scratch(count * result.rows * pitch * size_of(accumulator_of(dtype)));
+  jobs.partials = {{partials, result.rows, result.columns, pitch, 1}, count, result.rows * pitch};
+}
+
+void add_up_parts(Launcher& launcher, const ProductJobs& jobs, const StridedSum& sum) {
+  if (part_count(jobs) == 1) return;
+  const Matrices& result = jobs.product.result;
+  const Matrices& partials = jobs.partials;
+  const std::array<kernels::SumAxis, 4> axes{
+      {{result.columns, 1, result.column_stride},
+       {result.rows, partials.row_stride, result.row_stride},
+       {result.count, partials.stride, result.stride},
+       {part_count(jobs), result.count * partials.stride, 0}}};
+  sum.issue(launcher, partials.data, result.data, axes);
 }
 
 }  // namespace structjit::ops::monarch

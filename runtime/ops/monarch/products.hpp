@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "monarch/arguments.hpp"
-#include "runtime/ops/monarch/product_shape.hpp"
+#include "runtime/kernel.hpp"
+#include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/monarch/schema.hpp"
 
 // The batched products that make up both passes.
@@ -12,6 +15,24 @@
 // permutation between them is then only a choice of strides. A product "by rows" has the batch on
 // its left, and suits a result whose rows are contiguous. One "by features" is its transpose.
 namespace structjit::ops::monarch {
+
+/// What is known of a batched product before the call. One of its extents is the batch.
+struct ProductShape {
+  static constexpr std::int64_t kBatch = std::int64_t{1} << 40;
+
+  /// Which axis of a side is expected to be contiguous.
+  enum Along : bool { extent, depth };
+
+  std::int64_t rows;
+  Along left;
+  std::int64_t columns;
+  Along right;
+  std::int64_t terms;
+  int series = 1;  ///< See kernels::ProductJob.
+};
+
+/// Adds a kernel to a Plan, and returns its position.
+using AddKernel = std::function<std::size_t(Kernel)>;
 
 struct ProductShapes {
   /// `transposes` says that the gradient of a Monarch matrix's result lies feature by feature.
@@ -48,5 +69,26 @@ struct Products {
   [[nodiscard]] std::optional<Product> of_first(const Matrix& gradient) const;
   [[nodiscard]] std::optional<Product> of_x(const Matrix& gradient) const;
 };
+
+// How a batched product is cut into jobs, on any back end.
+
+struct TileSize {
+  int rows;
+  int columns;
+};
+
+/// Each job has the whole depth. `series` is as in kernels::ProductJob.
+kernels::ProductJobs cut_into_tiles(const kernels::ProductArguments& product, TileSize tile,
+                                    int series, DeviceKind device);
+
+std::int64_t tile_count(const kernels::ProductJobs& jobs);
+std::int64_t part_count(const kernels::ProductJobs& jobs);
+
+/// Gives the jobs scratch for their sums, if there are several parts.
+void cut_into_parts(Launcher& launcher, kernels::ProductJobs& jobs, std::int64_t k_per_split,
+                    DType dtype);
+
+/// After the jobs have been launched. It does nothing for a single part.
+void add_up_parts(Launcher& launcher, const kernels::ProductJobs& jobs, const StridedSum& sum);
 
 }  // namespace structjit::ops::monarch

@@ -5,7 +5,6 @@
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "runtime/ops/attention/cuda/plan.hpp"
-#include "runtime/ops/attention/cuda/warpgroup_tier.hpp"
 
 namespace structjit::ops::attention {
 

@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "fft/cpu/matrix_shape.hpp"
 
 namespace structjit::ops::fft {
+
+/// The kind of Config that has one signal in each lane.
+inline constexpr std::string_view kAbreast = "abreast";
 
 /// The fastest matrix of `points`, if one is faster than a chirp's two transforms of
 /// `chirp_points`.

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "runtime/ops/fft/cpu/any_length_plan.hpp"
+#include "runtime/ops/fft/cpu/factoring.hpp"
 #include "runtime/ops/fft/schema.hpp"
 
 // The Configs of the CPU kernels. A vector has at most `lanes` points of one signal in a `line`,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -22,6 +23,12 @@
 // A padded bucket's Config has more. Under `own_filter` the kernels that convolve with a chirp also
 // transform it. The rest is described with FactoredPasses.
 namespace structjit::ops::fft {
+
+/// The length of the complex transforms that serve a Problem. A chirp leaves half of its own empty.
+inline std::int64_t complex_points(const TransformProblem& bucket) {
+  if (bucket.padded || bucket.points == 1) return std::max<std::int64_t>(bucket.points, 2);
+  return bucket.kind <= kernels::TransformKind::ifft ? bucket.points : bucket.points / 2;
+}
 
 /// A line of `length` points under a Config.
 struct LineShape {

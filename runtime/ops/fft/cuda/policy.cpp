@@ -1,5 +1,3 @@
-#include "runtime/ops/fft/cuda/policy.hpp"
-
 #include <algorithm>
 
 #include "core/text.hpp"
