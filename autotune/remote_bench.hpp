@@ -1,18 +1,28 @@
 #pragma once
 
+#include <chrono>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <structjit/deploy.hpp>
 
-#include "autotune/worker_process.hpp"
 #include "runtime/engine/bench.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/workload.hpp"
 
 namespace structjit {
+
+using Message = std::vector<std::string>;
+using Seconds = std::chrono::duration<double>;
+
+/// The caller asked to stop.
+class Interrupted : public std::exception {};
+
+class WorkerProcess;
 
 /// A candidate could not be run. The message is its verdict.
 class CandidateFailed : public std::runtime_error {
@@ -26,6 +36,7 @@ class RemoteBench {
  public:
   /// Throws an Error if the timeout is out of range.
   RemoteBench(Device device, const TuneOptions& options);
+  ~RemoteBench();
 
   /// Compiles on all cores, and starts nothing new after `budget`. Failures show up in check().
   void compile(std::span<const std::pair<Problem, Config>> candidates, Seconds budget);
@@ -51,7 +62,7 @@ class RemoteBench {
 
   Device device_;
   const TuneOptions& options_;
-  std::optional<WorkerProcess> worker_;
+  std::unique_ptr<WorkerProcess> worker_;
   Problem problem_;
   bool is_open_ = false;
   bool is_cold_ = false;
@@ -62,8 +73,5 @@ void serve_bench();
 
 /// Throws an Error unless a clock can wait this long.
 void check_seconds(std::string_view name, double seconds);
-
-/// A number that concat wrote into a Message.
-double number_from(const std::string& text);
 
 }  // namespace structjit

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include <structjit/deploy.hpp>
@@ -8,6 +10,13 @@
 #include "runtime/engine/problem.hpp"
 
 namespace structjit {
+
+std::string_view name_of(TuneResult::State state);
+
+/// How many times faster the winner is than the first choice, and its speed as a share of a plain
+/// copy's. Each is empty if a time is missing.
+std::optional<double> gain_of(const TuneResult& result);
+std::optional<double> share_of_limit(const TuneResult& result);
 
 /// tune_workload, for Problems that have been read. The worker must know their operations.
 std::vector<TuneResult> tune_problems(Device device, std::span<const Problem> problems,

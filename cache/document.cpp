@@ -163,6 +163,8 @@ double amount_at(const Json& object, const char* name) {
   return member(object, name, "a number that is at least 0", is_amount);
 }
 
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
 std::string to_text(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }

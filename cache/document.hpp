@@ -1,8 +1,10 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <cstddef>
 #include <cstdint>
-#include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -39,6 +41,8 @@ int count_at(const Json& object, const char* name);
 std::uint64_t total_at(const Json& object, const char* name);
 double seconds_at(const Json& object, const char* name);
 double amount_at(const Json& object, const char* name);
+
+Json or_null(std::optional<double> value);
 
 /// Bytes that are not UTF-8 are replaced. A negative `indent` gives one line.
 std::string to_text(const Json& json, int indent = -1);

@@ -3,11 +3,14 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <structjit/deploy.hpp>
 
+#include "autotune/report/tables.hpp"
 #include "autotune/sweep/sweep.hpp"
+#include "core/text.hpp"
 
 // The tool's commands. Each throws an Error for what stops it, and otherwise returns a status.
 namespace structjit::cli {
@@ -69,5 +72,17 @@ Status cache_clear(const Arguments& arguments);
 Status cache_explain(const Arguments& arguments);
 Status cache_export(const Arguments& arguments);
 Status cache_import(const Arguments& arguments);
+
+using report::bytes_text;
+using report::rounded;
+
+/// Results go to standard output, and progress and errors to standard error. Both add a newline.
+void print_line(std::string_view line);
+void print_note(std::string_view line);
+
+using Row = std::vector<std::string>;
+
+/// Pads the columns so that they line up.
+void print_table(const std::vector<Row>& rows);
 
 }  // namespace structjit::cli

@@ -7,9 +7,8 @@
 #include <structjit/diagnostics.hpp>
 
 #include "autotune/cli/commands.hpp"
-#include "autotune/cli/output.hpp"
 #include "autotune/records.hpp"
-#include "autotune/tuning_report.hpp"
+#include "autotune/tuning_run.hpp"
 #include "cache/document.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/operation.hpp"

@@ -3,7 +3,6 @@
 #include <structjit/diagnostics.hpp>
 
 #include "autotune/cli/commands.hpp"
-#include "autotune/cli/output.hpp"
 #include "cache/document.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/engine/compilation.hpp"

@@ -1,17 +1,18 @@
-// The structjit tool's arguments. Only this file includes CLI11, which is slow to compile.
-
 #include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <iostream>
 
 #include <structjit/diagnostics.hpp>
 
 #include "autotune/cli/commands.hpp"
-#include "autotune/cli/output.hpp"
 #include "autotune/remote_bench.hpp"
 #include "core/environment.hpp"
 #include "core/shared_library.hpp"
 #include "runtime/cpu/cpu.hpp"
 #include "runtime/engine/operation.hpp"
 
+// The structjit tool's arguments. Only this file includes CLI11, which is slow to compile.
 namespace structjit::cli {
 namespace {
 
@@ -238,6 +239,24 @@ Status run(int argc, char** argv) {
 }
 
 }  // namespace
+
+void print_line(std::string_view line) { std::cout << line << '\n' << std::flush; }
+void print_note(std::string_view line) { std::cerr << concat(line, "\n"); }
+
+void print_table(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    // A row's last cell may be long, and pushes nothing aside.
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (Row row : rows) {
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) row[i].resize(widths[i], ' ');
+    const std::string line = join(row, "  ");
+    print_line(line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+}
+
 }  // namespace structjit::cli
 
 int main(int argc, char** argv) { return static_cast<int>(structjit::cli::run(argc, argv)); }

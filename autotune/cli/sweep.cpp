@@ -6,9 +6,7 @@
 #include <structjit/diagnostics.hpp>
 
 #include "autotune/cli/commands.hpp"
-#include "autotune/cli/output.hpp"
-#include "autotune/report/csv.hpp"
-#include "autotune/report/page.hpp"
+#include "autotune/report/report.hpp"
 #include "autotune/report/tables.hpp"
 #include "cache/files.hpp"
 #include "runtime/engine/operation.hpp"

@@ -21,8 +21,6 @@ constexpr std::size_t kMaxReportBytes = std::size_t{256} << 20;
 /// In the order of Status. These spellings are stored in files.
 constexpr std::array<std::string_view, 3> kStatusNames{"ok", "inaccurate", "failed"};
 
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
 std::optional<double> amount_or_null_at(const Json& object, const char* name) {
   if (object.contains(name) && object.at(name).is_null()) return {};
   return amount_at(object, name);

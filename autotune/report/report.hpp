@@ -77,4 +77,16 @@ Report read_report(const std::filesystem::path& path);
 void add_to_report(const std::filesystem::path& path, const Report& report,
                    const Report& outdated = {});
 
+/// The rows, under the names that they have in JSON. No spreadsheet takes a text for a formula.
+std::string to_csv(const Report& report);
+
+/// Whether `to_csv` wrote it.
+bool is_own_csv(std::string_view file);
+
+/// One HTML page with the charts and the tables. It has no script, and fetches nothing.
+std::string to_page(const Report& report);
+
+/// Whether `to_page` wrote it, in any release.
+bool is_own_page(std::string_view file);
+
 }  // namespace structjit::report

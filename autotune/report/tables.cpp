@@ -1,10 +1,13 @@
 #include "autotune/report/tables.hpp"
 
+#define FMT_HEADER_ONLY
+#include <spdlog/fmt/fmt.h>
+
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <tuple>
 
-#include "autotune/report/ranking.hpp"
-#include "autotune/report/wording.hpp"
 #include "core/text.hpp"
 
 namespace structjit::report {
@@ -103,7 +106,100 @@ Table wins_per_tier(const Report& report) {
   return table;
 }
 
+constexpr std::string_view kHeader =
+    "device,model,task,size,batch,variant,tier,limit,status,seconds,timings,error,"
+    "error_bound,training_steps,parameters,memory_bytes,note\r\n";
+
+/// An apostrophe goes before whatever would start a formula. In some locales a semicolon ends a
+/// field even inside quotes, so what follows one counts as a start too.
+std::string text_field(std::string_view text) {
+  constexpr std::string_view kFormulaSigns = "=+-@";
+  std::string field = "\"";
+  bool at_start = true;
+  for (const char letter : printable(text)) {
+    if (at_start && kFormulaSigns.find(letter) != std::string_view::npos) field += '\'';
+    if (letter == '"') field += '"';
+    field += letter;
+    at_start = letter == ';' || (at_start && (letter == ' ' || letter == '"'));
+  }
+  return field + '"';
+}
+
+std::string number_field(std::optional<double> value) { return value ? concat(*value) : ""; }
+
 }  // namespace
+
+std::string rounded(double value) {
+  return fmt::format("{:.1f}", std::abs(value) < 0.05 ? 0 : value);
+}
+
+std::string time_text(double seconds) {
+  constexpr std::array kUnits{"s", "ms", "us", "ns"};
+  std::size_t unit = 0;
+  // From 0.9995 on, three digits would make it 1e+03 of the next unit.
+  for (; seconds < 0.9995 && unit + 1 < kUnits.size(); ++unit) seconds *= 1000;
+  return fmt::format("{:.3g} {}", seconds, kUnits[unit]);
+}
+
+std::string error_text(double error) { return error == 0 ? "0" : fmt::format("{:.1e}", error); }
+
+std::string bytes_text(std::uint64_t bytes) {
+  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
+  if (bytes < 1024) return concat(bytes, " B");
+  double value = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
+  return fmt::format("{:.1f} {}", value, kUnits[unit]);
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    // U+0080 to U+009F are controls too, and take two bytes.
+    if (result.ends_with('\xc2') && byte >= 0x80 && byte < 0xa0) {
+      result.back() = ' ';
+    } else {
+      result += byte < 0x20 || byte == 0x7f ? ' ' : letter;
+    }
+  }
+  return result;
+}
+
+std::vector<Ranking> rank(const Report& report) {
+  std::map<Cell, Ranking> cells;
+  for (const Row& row : report.rows) {
+    Ranking& ranking = cells.try_emplace(row.cell, Ranking{&row.cell}).first->second;
+    if (row.can_win()) ranking.rows.push_back(&row);
+  }
+  std::vector<Ranking> rankings;
+  for (auto& [cell, all] : cells) {
+    std::ranges::sort(all.rows, {},
+                      [](const Row* row) { return std::tuple(*row->seconds, *row->error, row); });
+    Ranking& ranking = rankings.emplace_back(Ranking{all.cell});
+    std::set<std::string_view> variants;
+    for (const Row* row : all.rows) {
+      if (variants.insert(row->variant).second) ranking.rows.push_back(row);
+    }
+  }
+  return rankings;
+}
+
+std::vector<TierScore> score_tiers(const Report& report) {
+  std::map<std::string, std::set<Cell>> entered;
+  for (const Row& row : report.rows) entered[row.tier].insert(row.cell);
+  std::map<std::string, int> wins;
+  for (const Ranking& ranking : rank(report)) {
+    if (!ranking.rows.empty()) ++wins[ranking.rows.front()->tier];
+  }
+  std::vector<TierScore> scores;
+  scores.reserve(entered.size());
+  for (const auto& [tier, cells] : entered)
+    scores.push_back({tier, wins[tier], static_cast<int>(cells.size())});
+  std::ranges::sort(scores, {},
+                    [](const TierScore& own) { return std::pair(-own.wins, own.tier); });
+  return scores;
+}
 
 std::vector<Table> tables_of(const Report& report) {
   const DeviceNames devices(report);
@@ -127,6 +223,23 @@ std::vector<std::string> DeviceNames::legend() const {
   for (const auto& [device, models] : models_)
     lines.push_back(printable(concat(device, " is ", join(models, " or "))));
   return lines;
+}
+
+bool is_own_csv(std::string_view file) { return file.starts_with(kHeader); }
+
+std::string to_csv(const Report& report) {
+  std::string text(kHeader);
+  for (const Row& row : report.rows) {
+    const auto fields = std::to_array<std::string>(
+        {text_field(row.cell.device), text_field(row.cell.model), text_field(row.cell.task),
+         concat(row.cell.size), concat(row.cell.batch), text_field(row.variant),
+         text_field(row.tier), row.limit ? "true" : "false", text_field(name_of(row.status)),
+         number_field(row.seconds), concat(row.timings), number_field(row.error),
+         number_field(row.error_bound), concat(row.training_steps), concat(row.parameters),
+         concat(row.memory_bytes), text_field(row.note)});
+    text += join(fields, ",") + "\r\n";
+  }
+  return text;
 }
 
 }  // namespace structjit::report

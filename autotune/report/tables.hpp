@@ -1,14 +1,56 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "autotune/report/report.hpp"
 
-// The tables that both the terminal and the page show.
+// A report as people read it.
 namespace structjit::report {
+
+// Figures and texts as people read them, whatever the locale.
+
+/// `value` with one decimal.
+std::string rounded(double value);
+
+/// "1.23 us".
+std::string time_text(double seconds);
+
+/// "2.5e-07".
+std::string error_text(double error);
+
+/// "12.3 KiB".
+std::string bytes_text(std::uint64_t bytes);
+
+/// Control characters become spaces, so that a text from a file stays on its line and cannot
+/// command a terminal.
+std::string printable(std::string_view text);
+
+// Who won. What these return points into the Report.
+
+struct Ranking {
+  const Cell* cell;
+  /// Each variant's fastest row that can win, by time and then by error. It may be empty.
+  std::vector<const Row*> rows{};
+};
+
+/// One for each Cell, in their order.
+std::vector<Ranking> rank(const Report& report);
+
+struct TierScore {
+  std::string tier;
+  int wins = 0;
+  int cells = 0;  ///< Those in which it has a row.
+};
+
+/// The most wins first.
+std::vector<TierScore> score_tiers(const Report& report);
+
+// The tables that both the terminal and the page show.
 
 struct Table {
   std::string title;

@@ -1,12 +1,61 @@
 #include "autotune/sweep/variants.hpp"
 
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
 #include <structjit/butterfly.hpp>
 #include <structjit/fft.hpp>
 #include <structjit/fftconv.hpp>
 #include <structjit/welch.hpp>
 
+#include "runtime/engine/search.hpp"
+#include "runtime/engine/stream_state.hpp"
+#include "runtime/ops/learned/saved_butterfly.hpp"
+
 namespace structjit::sweep {
 namespace {
+
+/// The device's own pool, with a count of the most that was out at once. It serves one thread.
+class ScratchMeter final : public Allocator {
+ public:
+  void* allocate(std::size_t bytes, const Stream& stream) override {
+    const StreamState& state = StreamState::of(stream);
+    held_ += bytes;
+    peak_ = std::max(peak_, held_);
+    return state.backend->allocate_scratch(state.queue(), bytes);
+  }
+
+  void deallocate(void* data, std::size_t bytes, const Stream& stream) noexcept override {
+    const StreamState& state = StreamState::of(stream);
+    held_ -= bytes;
+    state.backend->free_scratch(state.native_queue, data);
+  }
+
+  [[nodiscard]] std::size_t peak() const { return peak_; }
+
+ private:
+  std::size_t held_ = 0;
+  std::size_t peak_ = 0;
+};
+
+std::span<float> parts_of(std::vector<c64>& twiddle) {
+  return {reinterpret_cast<float*>(twiddle.data()), 2 * twiddle.size()};
+}
+
+void round_to_f16(std::span<float> parts) {
+  for (float& part : parts) {
+    f16 stored{};
+    write_element(DType::f16, &stored, 0, part);
+    part = static_cast<float>(read_element(DType::f16, &stored, 0).real());
+  }
+}
+
+void round_to_int8(std::span<float> parts) {
+  const auto [least, most] = std::ranges::minmax(parts);
+  const float step = std::max(-least, most) / 127;
+  for (float& part : parts) part = std::round(part / step) * step;
+}
 
 void set_up_reference(Contender& own, Twiddles& /*twiddles*/) {
   const Task& task = own.task;
@@ -117,6 +166,57 @@ constexpr auto kVariants = std::to_array<Variant>({
 });
 
 }  // namespace
+
+void Contender::measure(double seconds) {
+  constexpr double kMostTimings = 7;
+  constexpr double kMostCalls = 1e6;
+  constexpr double kShortestCall = 1e-9;
+  call(stream);
+  const double measured_error = error();
+
+  const auto meter = std::make_shared<ScratchMeter>();
+  call(stream.with_allocator(meter));
+  row.memory_bytes += meter->peak();
+
+  const double affordable = seconds / std::max(seconds_per_call(1), kShortestCall);
+  const auto calls = static_cast<int>(std::clamp(affordable / kMostTimings, 1.0, kMostCalls));
+  std::vector<double> timings(static_cast<std::size_t>(std::clamp(affordable, 1.0, kMostTimings)));
+  for (double& timing : timings) timing = seconds_per_call(calls);
+  row.seconds = autotune::median(timings);
+  row.timings = static_cast<int>(timings.size());
+  row.judge(measured_error);
+}
+
+double Contender::seconds_per_call(int calls) const {
+  const auto work = [&] {
+    for (int i = 0; i < calls; ++i) call(stream);
+  };
+  if (runs_on_host) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+  }
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  return state.backend->time(state.native_queue, work) / calls;
+}
+
+LearnedButterfly Twiddles::get(Origin origin, bool inverse) {
+  LearnedButterfly butterfly{ops::learned::checked_size("a butterfly's size", size_)};
+  // Training keeps the twiddle, its gradient and two moments, and has copies on the device.
+  constexpr double kMostCopies = 8;
+  require_host_memory(kMostCopies * static_cast<double>(2 * size_ * butterfly.shape()[2]) *
+                      sizeof(c64));
+  if (origin == Origin::learned) {
+    std::optional<LearnedButterfly>& trained = trained_[inverse ? 1 : 0];
+    if (!trained) trained = learn_fft(stream_, size_, {inverse, training_});
+    return *trained;
+  }
+  butterfly.twiddle = ops::learned::HostFourier(size_, inverse).twiddle();
+  if (origin == Origin::f16) round_to_f16(parts_of(butterfly.twiddle));
+  if (origin == Origin::int8) round_to_int8(parts_of(butterfly.twiddle));
+  return butterfly;
+}
 
 std::span<const Variant> variants() { return kVariants; }
 

@@ -3,11 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autotune/report/csv.hpp"
-#include "autotune/report/page.hpp"
-#include "autotune/report/ranking.hpp"
 #include "autotune/report/tables.hpp"
-#include "autotune/report/wording.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 

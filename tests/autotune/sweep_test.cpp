@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "autotune/sweep/contender.hpp"
+#include "autotune/sweep/variants.hpp"
 #include "core/shared_library.hpp"
 #include "tests/support/planted.hpp"
 #include "tests/support/process.hpp"

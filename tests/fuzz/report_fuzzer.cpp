@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "autotune/report/csv.hpp"
-#include "autotune/report/page.hpp"
+#include "autotune/report/report.hpp"
 #include "tests/fuzz/fuzzing.hpp"
 
 void structjit::fuzzing::test_input(std::string_view input) {

@@ -1,13 +1,41 @@
+#include "autotune/sweep/sweep.hpp"
+
 #include <algorithm>
 #include <bit>
+#include <new>
 
-#include "autotune/sweep/failures.hpp"
-#include "autotune/sweep/sweep.hpp"
+#include <structjit/error.hpp>
+
+#include "autotune/remote_bench.hpp"
 #include "autotune/sweep/variants.hpp"
 #include "core/text.hpp"
+#include "runtime/engine/operation.hpp"
+#include "runtime/engine/search.hpp"
+#include "runtime/engine/stream_state.hpp"
 
 namespace structjit::sweep {
 namespace {
+
+void mark_failed(report::Row& row, std::string_view reason) {
+  row.status = report::Status::failed;
+  row.seconds.reset();
+  row.memory_bytes = 0;  // It may count only some of the tensors.
+  row.note = excerpt(reason);
+}
+
+/// If `work` fails, so do the rows. A missing device or compiler would fail every row of a sweep,
+/// so that Error is passed on.
+template <class Work>
+void record_failure(std::span<report::Row> rows, const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::unavailable) throw;
+    for (report::Row& row : rows) mark_failed(row, error.what());
+  } catch (const std::bad_alloc&) {
+    for (report::Row& row : rows) mark_failed(row, "the host ran out of memory");
+  }
+}
 
 using report::Row;
 
@@ -104,6 +132,66 @@ void check_size(std::string_view name, int size, int smallest) {
        smallest, " to ", kLargestSize);
 }
 
+using report::Status;
+
+constexpr int kTimings = 7;
+/// What is not compiled ahead in this time is compiled when its turn comes.
+constexpr Seconds kCompileAhead{600};
+
+void assess(RemoteBench& bench, const Config& config, Row& row) {
+  try {
+    const std::string verdict = bench.check(config);
+    if (!verdict.empty() && !verdict.starts_with("wrong")) throw CandidateFailed(verdict);
+    const auto [accuracy, bytes] = bench.assess(config);
+    row.error_bound = accuracy.bound;
+    row.memory_bytes = bytes;
+    row.judge(accuracy.error);
+    if (verdict.empty()) return;
+    // It may be wrong only now and then.
+    row.status = Status::inaccurate;
+    row.note = excerpt(verdict);
+  } catch (const CandidateFailed& failure) {
+    mark_failed(row, failure.what());
+  }
+}
+
+/// They take turns, so that a drifting clock favours none. A wrong kernel is not run again.
+void time_in_turn(RemoteBench& bench, std::span<const Config> configs, std::span<Row> rows) {
+  std::vector<std::vector<double>> timings(rows.size());
+  for (int round = 1; round <= kTimings; ++round) {
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (rows[i].status != Status::ok) continue;
+      try {
+        timings[i].push_back(bench.measure(configs[i]));
+        rows[i].seconds = autotune::median(timings[i]);
+        rows[i].timings = round;
+      } catch (const CandidateFailed& failure) {
+        mark_failed(rows[i], failure.what());
+      }
+    }
+  }
+}
+
+std::vector<Row> sweep_problem(RemoteBench& bench, Device device, const Problem& problem) {
+  const Target& target = backend_of(device).target();
+  const std::vector<Config> configs = problem.operation->candidates(bucket_of(problem), target);
+  const report::Cell cell{to_string(device), target.model, to_minimal_json(problem)};
+  std::vector<Row> rows;
+  std::vector<std::pair<Problem, Config>> candidates;
+  for (const Config& config : configs) {
+    rows.push_back({.cell = cell, .variant = to_string(config), .tier = config.kernel});
+    candidates.emplace_back(problem, config);
+  }
+  rows.front().note = "the policy's first choice";
+  record_failure(rows, [&] {
+    bench.compile(candidates, kCompileAhead);
+    bench.open(problem);
+    for (std::size_t i = 0; i < rows.size(); ++i) assess(bench, configs[i], rows[i]);
+    time_in_turn(bench, configs, rows);
+  });
+  return rows;
+}
+
 }  // namespace
 
 void check(const StudyOptions& options) {
@@ -145,6 +233,14 @@ void run_study(Device device, const StudyOptions& options, const Listener& liste
       listener(run_cell(stream, options, size, cell, twiddles), ++done,
                sizes.size() * cells.size());
   }
+}
+
+void sweep_problems(Device device, std::span<const Problem> problems, const TuneOptions& options,
+                    const Listener& listener) {
+  RemoteBench bench(device, options);
+  std::size_t done = 0;
+  for (const Problem& problem : problems)
+    listener(sweep_problem(bench, device, problem), ++done, problems.size());
 }
 
 }  // namespace structjit::sweep
