@@ -1,9 +1,207 @@
 #pragma once
 
-#include "butterfly/cpu/worker.hpp"
+#include "butterfly/arguments.hpp"
+#include "butterfly/stages.hpp"
+#include "kit/cpu/access.hpp"
 #include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {
+
+/// An array of a worker, with a Value for each position.
+template <class Value>
+struct Positions {
+  Value* slots;
+
+  Value& operator[](int position) const { return slots[slot_of_position(position)]; }
+
+  /// Indexed by the bits that are clear in `first`. Constant indices make constant offsets.
+  Positions along_with(int first) const { return {&(*this)[first]}; }
+};
+
+/// Moves kRows rows of one stack to and from an array that has a vector for each position, with a
+/// row in each lane. The array has kSize vectors, or kRows if that is more.
+template <int kRows, int kSize>
+class RowGroup {
+ public:
+  RowGroup(i64 first_row, i64 rows, i64 stack)
+      : first_row_(first_row), count_(smallest<i64>(rows - first_row, kRows)), stack_(stack) {}
+
+  /// What lies outside the tensor reads as 0.
+  template <class T>
+  void load(const Rows& tensor, Positions<Lanes<T, kRows>> values) const {
+    const int whole = in_whole_squares(tensor);
+    load_squares(start<T>(tensor, 0), tensor.row_stride, whole, values);
+    for (int position = whole; position < kSize; position += kRows) {
+      T staged[kRows][kRows];
+      for (int row = 0; row < kRows; ++row) {
+        stage(staged[row], 1, kRows, start<T>(tensor, position) + row * tensor.row_stride,
+              tensor.stride, row < count_ ? tensor.size - position : 0, narrow<T>(Wide<T>(0)));
+      }
+      load_squares(staged[0], kRows, kRows, values.along_with(position));
+    }
+  }
+
+  template <class T>
+  void store(const Rows& tensor, Positions<Lanes<T, kRows>> values) const {
+    const int whole = in_whole_squares(tensor);
+    store_squares(start<T>(tensor, 0), tensor.row_stride, whole, values);
+    for (int position = whole; position < tensor.size; position += kRows) {
+      T staged[kRows][kRows];
+      store_squares(staged[0], kRows, kRows, values.along_with(position));
+      for (int row = 0; row < count_; ++row) {
+        unstage(staged[row], 1, start<T>(tensor, position) + row * tensor.row_stride, tensor.stride,
+                smallest<i64>(tensor.size - position, kRows));
+      }
+    }
+  }
+
+  /// Asks for one cache line of the rows, numbered along each row in turn.
+  template <class T>
+  void prefetch(const Rows& tensor, u32 line) const {
+    constexpr u32 kLine = kCacheLineBytes / sizeof(T);
+    constexpr u32 kLines = (kSize + kLine - 1) / kLine;
+    __builtin_prefetch(start<T>(tensor, line % kLines * kLine) + line / kLines * tensor.row_stride,
+                       0, 2);
+  }
+
+ private:
+  template <class T>
+  T* start(const Rows& tensor, i64 position) const {
+    return static_cast<T*>(tensor.data) + first_row_ * tensor.row_stride +
+           stack_ * tensor.stack_stride + position * tensor.stride;
+  }
+
+  /// The leading positions that need no staging.
+  int in_whole_squares(const Rows& tensor) const {
+    return count_ == kRows && tensor.stride == 1 ? tensor.size / kRows * kRows : 0;
+  }
+
+  template <class T>
+  [[gnu::noinline]] static void load_squares(const T* source, i64 row_stride, int positions,
+                                             Positions<Lanes<T, kRows>> values) {
+    for (int position = 0; position < positions; position += kRows) {
+      Lanes<T, kRows> square[kRows];
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        square[row] = load_lanes<kRows>(source + row * row_stride + position);
+      transpose<kRows>(square);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) values.along_with(position)[i] = square[i];
+    }
+  }
+
+  template <class T>
+  [[gnu::noinline]] static void store_squares(T* target, i64 row_stride, int positions,
+                                              Positions<Lanes<T, kRows>> values) {
+    for (int position = 0; position < positions; position += kRows) {
+      Lanes<T, kRows> square[kRows];
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) square[i] = values.along_with(position)[i];
+      transpose<kRows>(square);
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        store_lanes<kRows>(target + row * row_stride + position, square[row]);
+    }
+  }
+
+  i64 first_row_;
+  int count_;
+  i64 stack_;
+};
+
+/// What one block of the grid does: some groups of rows of one stack, with a row in each vector
+/// lane.
+template <class Config>
+struct Worker {
+  using Twiddle = typename Config::Twiddle;
+  using Element = Wide<Twiddle>;
+  using Value = Lanes<Twiddle, Config::kRows>;
+  using Array = Positions<Value>;
+  using Arithmetic = Radix<Value, Config::kRadixBits, Config::kBase4>;
+
+  static constexpr int kSize = 1 << Config::kSizeBits;
+  static constexpr int kHeld = Arithmetic::kHeld;
+  using Group = RowGroup<Config::kRows, kSize>;
+
+  static constexpr Schedule schedule(bool reversed) {
+    return {Config::kSizeBits, Config::kRadixBits, 0, Config::kSizeBits,
+            Config::kDecreasing != reversed};
+  }
+  static constexpr int kRounds = schedule(false).rounds();
+
+  ButterflyArguments arguments;
+  i64 stack;
+  i64 part;
+  Value* work;
+
+  Worker(const ButterflyArguments& given, i64 block)
+      : arguments(given),
+        stack(block % given.stacks),
+        part(block / given.stacks),
+        work(static_cast<Value*>(given.work) + block * given.work_size) {}
+
+  Array array(i64 number) const {
+    return {work + number * slot_of_position(largest(kSize, Config::kRows))};
+  }
+
+  /// Calls `visit(group, next group)`. Unless that is inlined, each store of a vector makes the
+  /// compiler load the arguments again.
+  template <class Visit>
+  [[gnu::always_inline]] void for_each_group(const Visit& visit) const {
+    const i64 groups = (arguments.rows + Config::kRows - 1) / Config::kRows;
+    const auto group = [&](i64 number) {
+      return Group(number * Config::kRows, arguments.rows, stack);
+    };
+    for (i64 i = groups * part / arguments.parts; i < groups * (part + 1) / arguments.parts; ++i) {
+      visit(group(i), group(i + 1));
+    }
+  }
+
+  /// Calls `visit(schedule)` with a constant. Odd blocks run the other way.
+  template <class Visit>
+  [[gnu::always_inline]] static void with_schedule(i64 block, const Visit& visit) {
+    if (Config::kSeveralBlocks && block % 2 == 1) {
+      visit(schedule(true));
+    } else {
+      visit(schedule(false));
+    }
+  }
+
+  /// Where a matrix is, for the positions that are held along with `first`.
+  template <class T>
+  [[gnu::always_inline]] T* matrix(const Twiddles& twiddles, i64 block, Round round, int first,
+                                   int stage, int pair) const {
+    return static_cast<T*>(twiddles.data) + stack * twiddles.stack_stride +
+           block * twiddles.block_stride +
+           round.matrix_offset<Config::kBase4>(twiddles.step_stride, first, 0,
+                                               round.lower(stage, pair) << round.low, stage, pair);
+  }
+
+  [[gnu::always_inline]] auto matrices(i64 block, Round round, int first) const {
+    return [=, this](int stage, int pair) __attribute__((always_inline)) {
+      const Twiddle* at = matrix<Twiddle>(arguments.twiddles, block, round, first, stage, pair);
+      return Matrix<Element>{widen(at[0]), widen(at[1]), widen(at[2]), widen(at[3])};
+    };
+  }
+
+  /// Takes one round from the array `from` to the array `to`, which may be the same.
+  /// `meanwhile(set)` is called for each set of held positions.
+  template <class Meanwhile>
+  [[gnu::always_inline]] void take_round(i64 block, Round round, Array from, Array to,
+                                         const Meanwhile& meanwhile) const {
+#pragma nounroll
+    for (int set = 0; set < kSize / kHeld; ++set) {
+      const int first = insert_zero_bits(set, round.low, Config::kRadixBits);
+      Value values[kHeld];
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) values[i] = from.along_with(first)[i << round.low];
+      Arithmetic::forward(round, values, matrices(block, round, first));
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) to.along_with(first)[i << round.low] = values[i];
+      meanwhile(set);
+    }
+  }
+};
 
 /// The whole butterfly product, in one array of `work`.
 template <class Config>

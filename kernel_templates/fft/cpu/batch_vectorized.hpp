@@ -1,9 +1,9 @@
 #pragma once
 
+#include "fft/cpu/callbacks.hpp"
 #include "fft/cpu/paired_callbacks.hpp"
 #include "fft/cpu/signal.hpp"
 #include "fft/cpu/strip.hpp"
-#include "fft/cpu/twiddled_callbacks.hpp"
 #include "kit/cpu/access.hpp"
 #include "kit/cpu/entry.hpp"
 

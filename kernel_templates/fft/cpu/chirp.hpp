@@ -1,7 +1,7 @@
 #pragma once
 
+#include "fft/cpu/callbacks.hpp"
 #include "fft/cpu/line.hpp"
-#include "fft/cpu/twiddled_callbacks.hpp"
 
 namespace structjit::kernels {
 

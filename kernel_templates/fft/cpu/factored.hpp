@@ -1,9 +1,8 @@
 #pragma once
 
-#include "fft/cpu/direct_callbacks.hpp"
+#include "fft/cpu/callbacks.hpp"
 #include "fft/cpu/paired_callbacks.hpp"
 #include "fft/cpu/strip.hpp"
-#include "fft/cpu/twiddled_callbacks.hpp"
 #include "kit/cpu/entry.hpp"
 
 namespace structjit::kernels {

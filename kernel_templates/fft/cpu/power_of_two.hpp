@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fft/cpu/direct_callbacks.hpp"
+#include "fft/cpu/callbacks.hpp"
 #include "fft/cpu/line.hpp"
 #include "fft/cpu/paired_callbacks.hpp"
 

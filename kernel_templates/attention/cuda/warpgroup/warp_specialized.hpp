@@ -1,10 +1,282 @@
 #pragma once
 
 #include "attention/cuda/warpgroup/dq_accumulator.hpp"
-#include "attention/cuda/warpgroup/producer.hpp"
+#include "attention/cuda/warpgroup/pipeline.hpp"
 #include "kit/cuda/entry.hpp"
+#include "kit/ptx/memory.hpp"
+#include "kit/ptx/tma.hpp"
 
 namespace structjit::kernels {
+
+/// Loads shared-memory tiles of Q and dO, or of K and V, for one head of one sequence: by TMA, or
+/// by cp.async where TMA would bring tokens that must be zeros. A tile is loaded in equal pieces,
+/// which start at the tokens `first`.
+template <class Config, bool kKeys>
+class TileLoader {
+  using Data = typename Config::Data;
+
+ public:
+  /// Tokens outside `clean` may hold NaN, or be another sequence's, and must arrive as zeros.
+  /// Pieces that start at `end` or later are not needed, and arrive as zeros too.
+  TileLoader(const WarpgroupArguments& arguments, const Tile& tile, int head, Interval clean,
+             int end)
+      : arguments_(arguments),
+        sequence_(kKeys ? tile.keys : tile.queries),
+        batch_(static_cast<int>(sequence_.batch)),
+        start_(sequence_.first),
+        head_(head),
+        clean_(clean),
+        end_(end) {}
+
+  /// TMA gives zeros only past the end of the whole tensor.
+  template <int kTokens, int kPieces>
+  bool suits_tma(const int (&first)[kPieces]) const {
+    const bool ends_tensor = start_ + clean_.end >= extent();
+    bool suits = arguments_.has_maps;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      suits &= first[i] >= end_ ||
+               (first[i] >= clean_.begin && (ends_tensor || first[i] + kTokens <= clean_.end));
+    }
+    return suits;
+  }
+
+  /// `which` is 0 for Q or K, and 1 for dO or V. By TMA it only starts the copy, whose bytes `full`
+  /// must then be told to expect.
+  template <class Smem, int kPieces>
+  void load(Smem smem, int which, const int (&first)[kPieces], bool by_tma, Mbarrier full) const {
+    if (!by_tma) [[unlikely]] {
+      load_by_cp_async(smem, tensor(which), first);
+      return;
+    }
+    if (!elect_one()) return;
+    // A map has an extent of 1 along an axis that is broadcast.
+    const int batch = tensor(which).batch_stride != 0 ? batch_ : 0;
+    const int head = tensor(which).head_stride != 0 ? head_ : 0;
+#pragma unroll
+    for (int i = 0; i < kPieces * Smem::kLength; i += Smem::kChunk) {
+      const int piece = i / Smem::kLength;
+      const int index = i % Smem::kLength;
+      tma_load(smem.unswizzled(piece * (Smem::kLines / kPieces), index),
+               arguments_.maps[kKeys][which], batch, head,
+               first[piece] < end_ ? start_ + first[piece] : extent(), index, full);
+    }
+  }
+
+ private:
+  int extent() const {
+    return (kKeys ? arguments_.attention.keys : arguments_.attention.queries).extent;
+  }
+
+  const HeadTensor& tensor(int which) const {
+    const AttentionArguments& call = arguments_.attention;
+    if constexpr (kKeys) return which == 0 ? call.k : call.v;
+    return which == 0 ? call.q : call.grad_out;
+  }
+
+  template <class Smem, int kPieces>
+  void load_by_cp_async(Smem smem, const HeadTensor& tensor, const int (&first)[kPieces]) const {
+    constexpr int kTokens = Smem::kLines / kPieces;
+    constexpr int kPack = 16 / sizeof(Data);
+    constexpr int kLanesInLine = 4;
+    const Interval wanted = clean_.within({0, end_});
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+#pragma unroll 1
+      for (int line = lane_index() / kLanesInLine; line < kTokens;
+           line += kWarpThreads / kLanesInLine) {
+        const int token = first[piece] + line;
+        const Data* row = sequence_.row<const Data>(tensor, head_, token);
+#pragma unroll
+        for (int start = 0; start < Smem::kLength; start += kLanesInLine * kPack) {
+          const int index = start + lane_index() % kLanesInLine * kPack;
+          cp_async_16(smem.at(piece * kTokens + line, index), row + index,
+                      wanted.holds(token) && index < Config::kHeadDim);
+        }
+      }
+    }
+    cp_async_commit();
+    cp_async_wait<0>();
+    fence_proxy_async();
+  }
+
+  const WarpgroupArguments& arguments_;
+  const SequenceTokens& sequence_;
+  int batch_;
+  int start_;
+  int head_;
+  Interval clean_;
+  int end_;
+};
+
+/// The producer warp, which is also the tile scheduler. It picks a block's tiles, walks their block
+/// lists and fills the Pipeline. The consumers see only a stream of steps.
+template <class Config>
+class Producer {
+  using Pipe = Pipeline<Config>;
+  using Steps = typename Pipe::Steps;
+  using StepInfo = typename Pipe::StepInfo;
+  static constexpr bool kKvResident = Config::kKvResident;
+  using ResidentLoader = TileLoader<Config, kKvResident>;
+  using StreamedLoader = TileLoader<Config, !kKvResident>;
+
+ public:
+  explicit Producer(const WarpgroupArguments& arguments)
+      : given_(arguments), call_(arguments.attention) {}
+
+  void run() {
+    const auto count = static_cast<u32>(call_.order.blocks());
+    u32 number = 0;
+    int tiles_passed = 0;  // See TilePlace::has_next.
+    for (u32 index = blockIdx.x; index < count;) {
+      // The next tile's index is on its way while this tile is loaded.
+      u32 taken = index;
+      const auto fetch_next_tile = [&] {
+        if (given_.tile_counter != nullptr && lane_index() == 0)
+          taken = atomicAdd(given_.tile_counter, 1);
+      };
+      if constexpr (!Config::kVarlen) fetch_next_tile();
+      TilePlace place(call_.order, index);
+      place.tile += tiles_passed;
+      const Tile tile = kKvResident ? Tile::of_keys(call_, place) : Tile::of_queries(call_, place);
+      const int room = (kKvResident ? tile.keys : tile.queries).room;
+      if constexpr (Config::kVarlen) {
+        tiles_passed = place.has_next(call_.order, room) ? tiles_passed + call_.order.tiles : 0;
+        if (tiles_passed == 0) fetch_next_tile();
+      }
+      if (tile.tokens.begin < room) {
+        // The tile is read from shared memory from here on, since this warp has few registers.
+        typename Pipe::TileInfo& info = pipe_.tile_info(number++);
+        if (lane_index() == 0) info = {tile, place.split, 0};
+        __syncwarp();
+        produce_tile(info);
+      }
+      index = shuffle_from(taken, 0) + (tiles_passed == 0 ? gridDim.x : 0);
+    }
+    pipe_.tiles.producer_acquire();
+    if (lane_index() == 0) pipe_.tile_info(number).steps = 0;
+    commit(pipe_.tiles, 0);
+  }
+
+ private:
+  int streamed_heads() const { return kKvResident ? call_.group : 1; }
+
+  Steps walk(const typename Pipe::TileInfo& info, int query_head) const {
+    Steps steps(info.tile, kKvResident ? call_.by_key : call_.by_query, query_head);
+    if (!Config::kBackward && call_.order.splits > 1)
+      steps.keep_part(info.split, call_.order.splits);
+    return steps;
+  }
+
+  void produce_tile(typename Pipe::TileInfo& info) {
+    const int bytes = load_resident(info.tile);
+    const int first_head = info.tile.first_head * streamed_heads();
+    int total = 0;
+#pragma unroll 1
+    for (int i = 1; i < streamed_heads(); ++i) total += walk(info, first_head + i).steps();
+    Steps steps = walk(info, first_head);
+    total += steps.steps();
+    if (lane_index() == 0) info.steps = largest(total, 1);
+    commit(pipe_.tiles, bytes);
+
+#pragma unroll 1
+    for (int i = 0; i < streamed_heads(); ++i) {
+      if (i > 0) steps = walk(info, first_head + i);
+      produce_steps(info.tile, first_head + i, steps, total == 0 && i == 0);
+    }
+  }
+
+  /// Returns the bytes that TMA will bring.
+  int load_resident(const Tile& tile) {
+    // A NaN in a resident row spoils only its own results, unless dQ sums over the rows.
+    const Interval clean = Config::kAccumulatesDq
+                               ? tile.band.transposed().seen_by_any({0, tile.band.columns})
+                               : Interval{0, kMaxTokens};
+    const ResidentLoader loader(given_, tile, tile.first_head, clean, tile.tokens.end);
+    const int first[] = {tile.tokens.begin};
+    const bool by_tma = loader.template suits_tma<Pipe::kRows>(first);
+    pipe_.tiles.producer_acquire();
+#pragma unroll
+    for (int which = 0; which < Pipe::kResidentTensors; ++which) {
+      loader.load(pipe_.resident(which), which, first, by_tma, pipe_.tiles.full());
+    }
+    return by_tma ? Pipe::kResidentTensors * Pipe::ResidentTile::kBytes : 0;
+  }
+
+  /// A tile `is_empty` if the mask hides all its columns. It gets one fully masked step past the
+  /// end, so that its epilogue writes zeros.
+  void produce_steps(const Tile& tile, int query_head, const Steps& steps, bool is_empty) {
+    const StreamedLoader loader(
+        given_, tile, kKvResident || call_.group == 1 ? query_head : query_head / call_.group,
+        tile.band.seen_by_any({0, tile.band.rows}), steps.readable().end);
+    const bool has_padding =
+        Config::kAccumulatesDq && tile.tokens.end - tile.tokens.begin < Pipe::kRows;
+    const int count = is_empty ? 1 : steps.steps();
+    // A lone warp is bound by latency, so each lane prepares one of the next 32 steps.
+#pragma unroll 1
+    for (int first = 0; first < count; first += kWarpThreads) {
+      typename Steps::Step own;
+#pragma unroll
+      for (int i = 0; i < Steps::kPieces; ++i) own.first[i] = tile.band.columns;
+      if (!is_empty) own = steps[smallest<int>(first + lane_index(), count - 1)];
+      const u32 masked = __ballot_sync(kWholeWarp, is_empty || has_padding || steps.is_masked(own));
+      const u32 by_tma =
+          __ballot_sync(kWholeWarp, loader.template suits_tma<Steps::kPieceTokens>(own.first));
+#pragma unroll 1
+      for (int lane = 0; lane < smallest(count - first, kWarpThreads); ++lane) {
+        const StepInfo info{shuffle_from(own, lane), static_cast<int>(masked >> lane & 1),
+                            query_head};
+        produce_step(tile, loader, info, by_tma >> lane & 1);
+      }
+    }
+  }
+
+  void produce_step(const Tile& tile, const StreamedLoader& loader, const StepInfo& info,
+                    bool by_tma) {
+    const int bytes = by_tma ? Pipe::StreamedTile::kBytes : 0;
+    pipe_.k_or_q.producer_acquire();
+    loader.load(pipe_.k_or_q_tile(), 0, info.step.first, by_tma, pipe_.k_or_q.full());
+    if (lane_index() == 0) pipe_.step_info() = info;
+    if constexpr (!kKvResident) commit(pipe_.k_or_q, bytes);
+    pipe_.v_or_do.producer_acquire();
+    loader.load(pipe_.v_or_do_tile(), 1, info.step.first, by_tma, pipe_.v_or_do.full());
+    commit(pipe_.v_or_do, bytes);
+    if constexpr (kKvResident) {
+      // Both copies are under way while this waits for its loads.
+      load_lse_delta(tile, info);
+      commit(pipe_.k_or_q, bytes);
+    }
+  }
+
+  void load_lse_delta(const Tile& tile, const StepInfo& info) const {
+    const LseDelta* all = tile.queries.row<const LseDelta>(call_.lse_delta, info.query_head, 0);
+    LseDelta lse_delta[Pipe::kStep / kWarpThreads];
+#pragma unroll
+    for (int line = 0; line < Pipe::kStep; line += kWarpThreads) {
+      const int token =
+          info.step.first[line / Steps::kPieceTokens] + line % Steps::kPieceTokens + lane_index();
+      lse_delta[line / kWarpThreads] = token < tile.band.columns ? all[token] : LseDelta{};
+    }
+#pragma unroll
+    for (int line = 0; line < Pipe::kStep; line += kWarpThreads) {
+      pipe_.lse_delta().lse[line + lane_index()] = lse_delta[line / kWarpThreads].lse;
+      pipe_.lse_delta().delta[line + lane_index()] = lse_delta[line / kWarpThreads].delta;
+    }
+  }
+
+  /// The producer commit. `bytes` come by TMA, which may report them before the mbarrier expects
+  /// them.
+  template <class PipelineType>
+  static void commit(PipelineType& pipeline, int bytes) {
+    __syncwarp();
+    if (lane_index() == 0) pipeline.full().arrive_expect_tx(bytes);
+    pipeline.advance();
+  }
+
+  const WarpgroupArguments& given_;
+  const AttentionArguments& call_;
+  Pipe pipe_;
+};
 
 /// A persistent, warp-specialised block. Each consumer warpgroup runs a `Consumer` on 64 rows, and
 /// one more warp is the Producer. If there are several consumers, that warp has a warpgroup of its

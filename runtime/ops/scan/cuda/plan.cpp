@@ -9,7 +9,7 @@ namespace {
 
 using kernels::ScanArguments;
 
-/// The parameters are those of Tiling, in kernel_templates/scan/cuda/tiling.hpp.
+/// The parameters are those of Tiling, in kernel_templates/scan/cuda/fragment.hpp.
 class CudaPlan final : public RecurrencePlan {
  public:
   CudaPlan(const RecurrenceProblem& bucket, const Config& config, const Target& target)

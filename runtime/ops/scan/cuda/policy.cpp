@@ -4,7 +4,7 @@
 #include "runtime/ops/scan/schema.hpp"
 
 // The Configs of the GPU kernel. `units`, `width`, `threads`, `chunks` and `span` shape a tile, as
-// kernel_templates/scan/cuda/tiling.hpp describes.
+// kernel_templates/scan/cuda/fragment.hpp describes.
 //
 //   walk    A block takes all the tiles of its sequences. `prefetch` is a distance in tiles.
 //   split   A block takes one tile, and looks `reach` tiles back. `prefetch` is a distance in
