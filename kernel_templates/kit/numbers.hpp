@@ -51,40 +51,44 @@ inline constexpr bool kIsComplex<Complex<Part>> = true;
 
 /// The table of element types, like the host's in core/dtype.hpp. No other type compiles.
 ///
-/// `Wide` is what an element is computed in, and `Real` is one part of that. A type that is
-/// narrower converts its bits, or on the CPU a Vector of them.
+/// `Wide` is what an element is computed in. A narrower type converts its bits, or on the CPU a
+/// Vector of them.
 template <class T>
 struct TypeTraits;
 
-template <class WideType, class RealType>
+template <class T>
 struct ComputedIn {
-  using Wide = WideType;
-  using Real = RealType;
+  using Wide = T;
 };
 
 template <>
-struct TypeTraits<float> : ComputedIn<float, float> {};
+struct TypeTraits<float> : ComputedIn<float> {};
 template <>
-struct TypeTraits<double> : ComputedIn<double, double> {};
-template <class Real>
-struct TypeTraits<Complex<Real>> : ComputedIn<Complex<Real>, Real> {};
+struct TypeTraits<double> : ComputedIn<double> {};
+template <class Part>
+struct TypeTraits<Complex<Part>> : ComputedIn<Complex<Part>> {};
+template <class Real, int N>
+struct TypeTraits<Vector<Real, N>> : ComputedIn<Vector<Real, N>> {};
 template <>
-struct TypeTraits<Half> : ComputedIn<float, float> {
+struct TypeTraits<Half> : ComputedIn<float> {
   static auto from_bits(auto bits) { return float_from_half(bits); }
   static auto to_bits(auto value) { return half_from_float(value); }
 };
 template <>
-struct TypeTraits<BFloat> : ComputedIn<float, float> {
+struct TypeTraits<BFloat> : ComputedIn<float> {
   static auto from_bits(auto bits) { return float_from_bfloat(bits); }
   static auto to_bits(auto value) { return bfloat_from_float(value); }
 };
 
 template <class T>
+inline constexpr bool kIs16Bit = kSame<T, Half> || kSame<T, BFloat>;
+
+template <class T>
 using Wide = typename TypeTraits<T>::Wide;
+
 template <class T>
-using RealOf = typename TypeTraits<T>::Real;
-template <class T>
-inline constexpr bool kIs16Bit = sizeof(T) == 2;
+using RealOf =
+    Conditional<kSame<Wide<T>, double> || kSame<Wide<T>, Complex<double>>, double, float>;
 
 /// N elements of type T, as they are computed with.
 template <class T, int N>
