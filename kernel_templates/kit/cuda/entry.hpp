@@ -4,17 +4,17 @@
 
 namespace structjit::kernels {
 
-// The most warps and blocks that are resident on one multiprocessor.
+/// The most blocks of `threads` that are resident on one multiprocessor.
+constexpr int most_resident_blocks(int threads) {
+  const int warps = (threads + 31) / 32;
 #if __CUDA_ARCH__ < 800
-inline constexpr int kResidentWarps = 32;
-inline constexpr int kResidentBlocks = 16;
+  return smallest(32 / warps, 16);
 #elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ / 100 == 9 || __CUDA_ARCH__ / 100 == 10
-inline constexpr int kResidentWarps = 64;
-inline constexpr int kResidentBlocks = 32;
+  return smallest(64 / warps, 32);
 #else
-inline constexpr int kResidentWarps = 48;
-inline constexpr int kResidentBlocks = __CUDA_ARCH__ < 890 ? 16 : 24;
+  return smallest(48 / warps, __CUDA_ARCH__ < 890 ? 16 : 24);
 #endif
+}
 
 /// How many blocks must fit on a multiprocessor, which caps their registers. 0 is no demand.
 /// ptxas would drop a demand for more than can be resident.
@@ -23,8 +23,7 @@ inline constexpr int kOccupancyOf = 0;
 template <class Body>
   requires requires { Body::kOccupancy; }
 inline constexpr int kOccupancyOf<Body> =
-    smallest<int>(Body::kOccupancy,
-                  smallest<int>(kResidentWarps / ((Body::kThreads + 31) / 32), kResidentBlocks));
+    smallest<int>(Body::kOccupancy, most_resident_blocks(Body::kThreads));
 
 }  // namespace structjit::kernels
 
