@@ -12,6 +12,8 @@
 namespace structjit::cache {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr int kFormat = 1;
 
 /// Keys become paths, so nothing else may pass for one.
@@ -25,8 +27,6 @@ std::set<std::string> keys_at(const Json& object, const char* name) {
   }
   return keys;
 }
-
-namespace fs = std::filesystem;
 
 constexpr std::string_view kManifestName = "bundle.json";
 constexpr std::string_view kWorkloadName = "workload.json";

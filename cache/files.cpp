@@ -23,6 +23,8 @@
 namespace structjit::cache {
 namespace {
 
+namespace fs = std::filesystem;
+
 bool write_all(int descriptor, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = write(descriptor, bytes.data(), bytes.size());
@@ -31,8 +33,6 @@ bool write_all(int descriptor, std::string_view bytes) {
   }
   return true;
 }
-
-namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kPatience{30};
 

@@ -26,6 +26,8 @@ struct LockFile {
 
 namespace {
 
+namespace fs = std::filesystem;
+
 constinit std::mutex mutex;
 constinit Lazy<std::map<std::pair<dev_t, ino_t>, LockFile>> files;
 
@@ -59,8 +61,6 @@ Attempt try_lock(LockFile& file, off_t byte) {
   file.held.insert(byte);
   return Attempt::taken;
 }
-
-namespace fs = std::filesystem;
 
 fs::path own_subfolder(const fs::path& folder) {
   if (folder.empty()) return {};

@@ -16,6 +16,9 @@
 namespace structjit::sweep {
 namespace {
 
+using report::Row;
+using report::Status;
+
 void mark_failed(report::Row& row, std::string_view reason) {
   row.status = report::Status::failed;
   row.seconds.reset();
@@ -36,8 +39,6 @@ void record_failure(std::span<report::Row> rows, const Work& work) {
     for (report::Row& row : rows) mark_failed(row, "the host ran out of memory");
   }
 }
-
-using report::Row;
 
 constexpr int kSmallestSize = 4;
 constexpr int kLargestSize = 1 << 30;
@@ -131,8 +132,6 @@ void check_size(std::string_view name, int size, int smallest) {
   fail(ErrorCode::invalid_argument, name, " is ", size, ", but must be a power of two from ",
        smallest, " to ", kLargestSize);
 }
-
-using report::Status;
 
 constexpr int kTimings = 7;
 /// What is not compiled ahead in this time is compiled when its turn comes.

@@ -14,6 +14,8 @@
 namespace structjit {
 namespace {
 
+using namespace std::chrono_literals;
+
 template <class Load>
 std::optional<Executable> with_kernels(const StreamState& stream, Executable executable,
                                        const Load& load) {
@@ -50,8 +52,6 @@ std::vector<Built> build_all(const StreamState& stream, Session& session, const 
   });
   return built;
 }
-
-using namespace std::chrono_literals;
 
 constexpr std::size_t kQuickCandidates = 4;
 constexpr auto kQuickBudget = 2s;

@@ -8,16 +8,15 @@
 namespace structjit::ops::butterfly {
 namespace {
 
+using kernels::HadamardArguments;
+using kernels::log2_of;
+
 // The Configs of the Hadamard kernels. A position is `width` adjacent elements, and a round takes
 // `radix` stages. On a GPU the rest are as for the butterfly, but `prefetch` is a distance in rows.
-
-using kernels::log2_of;
 
 void offer(std::vector<Config>& configs, const Config& config) {
   if (std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
 }
-
-using kernels::HadamardArguments;
 
 constexpr std::string_view kName = "hadamard_transform";
 

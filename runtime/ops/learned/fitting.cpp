@@ -42,7 +42,7 @@ std::array<Exact, 2> leading_direction(std::span<const Exact> upper, std::span<c
   return {overlap / length, larger / length};
 }
 
-// Both passes of the butterfly run on the stream's device, and the optimiser on the host.
+// Training. Both passes of the butterfly run on the stream's device, and the optimiser on the host.
 
 constexpr int kLargestBatch = 4096;
 

@@ -15,6 +15,7 @@ namespace structjit::ops::monarch {
 namespace {
 
 using kernels::Matrices;
+using kernels::Matrix;
 using kernels::ProductJobs;
 
 constexpr std::string_view kName = "blockdiag_product";
@@ -141,8 +142,6 @@ class Multiplier {
   Staging staging_{};
   StridedSum sum_{};
 };
-
-using kernels::Matrix;
 
 /// Otherwise the CPU takes the second factor's interleaved features one at a time.
 bool transposes_on_cpu(const BlockProblem& bucket) {

@@ -11,6 +11,7 @@ namespace structjit::ops::block_sparse {
 namespace {
 
 using kernels::Matrix;
+using kernels::SampledArguments;
 using kernels::SpmmArguments;
 
 constexpr std::string_view kSpmmName = "spmm";
@@ -269,8 +270,6 @@ class RowPlan final : public SpmmPlan {
   int entries_in_round_;
   std::size_t kernel_;
 };
-
-using kernels::SampledArguments;
 
 constexpr std::string_view kSampledName = "sampled_product";
 

@@ -21,6 +21,11 @@
 namespace structjit::ops::fft {
 namespace {
 
+using kernels::ConvolutionPass;
+using kernels::MatrixShape;
+using kernels::TransformArguments;
+using kernels::TransformKind;
+
 constexpr std::int64_t kCacheLine = 64;
 
 /// Shares out `jobs`, each of which transforms `points` in all, among workers with `bytes` of
@@ -172,9 +177,6 @@ class RecentTables {
   std::deque<Entry> entries_;  ///< The newest is first.
 };
 
-using kernels::MatrixShape;
-using kernels::TransformArguments;
-
 KernelSource& with_kind(KernelSource& source, kernels::TransformKind kind) {
   return source.enumerator("kKind", "TransformKind", kKindNames.at(static_cast<std::size_t>(kind)));
 }
@@ -289,9 +291,6 @@ class BatchVectorizedPlan final : public AnyLengthPlan {
   int width_;
   std::size_t kernel_;
 };
-
-using kernels::ConvolutionPass;
-using kernels::TransformKind;
 
 bool takes_pairs(const TransformProblem& bucket) { return bucket.kind > TransformKind::ifft; }
 

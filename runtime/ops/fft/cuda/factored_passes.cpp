@@ -14,7 +14,16 @@
 namespace structjit::ops::fft {
 namespace {
 
+using kernels::Dealing;
+using kernels::DirectLines;
+using kernels::Divisor;
 using kernels::kLargestRadixInRegisters;
+using kernels::Rounds;
+using kernels::Signals;
+using kernels::Sweep;
+using kernels::TransformArguments;
+using std::int64_t;
+using enum kernels::TransformKind;
 
 constexpr int kLargestPrime = 509;
 
@@ -80,16 +89,7 @@ Factors find_radices(int length) {
   return radices;
 }
 
-using kernels::Dealing;
-using kernels::DirectLines;
-using kernels::Divisor;
-using kernels::Rounds;
-using kernels::Signals;
-using kernels::Sweep;
-using kernels::TransformArguments;
-using std::int64_t;
 using Pass = kernels::FactoredPassArguments;
-using enum kernels::TransformKind;
 
 /// Shared memory serves this many threads' points at once.
 constexpr int kPointsInBanks = 16;

@@ -10,6 +10,8 @@
 namespace structjit::ops::fft {
 namespace {
 
+using kernels::ConvolutionArguments;
+using kernels::ConvolutionPass;
 using kernels::PassArguments;
 using kernels::TransformKind;
 
@@ -98,9 +100,6 @@ class AnyLengthPlan final : public PassPlan {
   std::optional<FactoredPasses> factored_;
   std::size_t factored_kernel_ = 0;
 };
-
-using kernels::ConvolutionArguments;
-using kernels::ConvolutionPass;
 
 constexpr std::string_view kConvolutionHeader = "fft/cuda/convolution_callbacks.hpp";
 

@@ -20,6 +20,9 @@
 namespace structjit::ops::monarch {
 namespace {
 
+using kernels::Matrices;
+using kernels::Matrix;
+using kernels::ProductJobs;
 using kernels::StridedTile;
 
 constexpr int kGrain = 16;  // Of both extents of a tile.
@@ -158,9 +161,6 @@ class StridedTiling {
   int occupancy_;
 };
 
-using kernels::Matrices;
-using kernels::ProductJobs;
-
 /// Whether the columns are contiguous, where the kernel walks along the rows.
 bool is_turned(const Matrices& matrices) {
   return matrices.row_stride == 1 && matrices.column_stride != 1 && matrices.rows > 1 &&
@@ -256,8 +256,6 @@ class StridedProducts {
   Staging staging_;
   StridedSum sum_;
 };
-
-using kernels::Matrix;
 
 class StridedPlan final : public Plan {
  public:
