@@ -29,18 +29,18 @@ namespace {
 namespace fs = std::filesystem;
 
 constinit std::mutex mutex;
-constinit Lazy<std::map<std::pair<dev_t, ino_t>, LockFile>> files;
+constinit Lazy<std::map<std::pair<dev_t, ino_t>, LockFile>> lock_files;
 
 LockFile* open_once(const std::filesystem::path& path) {
   const GatedLock lock(mutex);
   struct stat status{};
   if (stat(path.c_str(), &status) == 0) {
-    const auto known = files.get().find({status.st_dev, status.st_ino});
-    if (known != files.get().end()) return &known->second;
+    const auto known = lock_files.get().find({status.st_dev, status.st_ino});
+    if (known != lock_files.get().end()) return &known->second;
   }
   const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (descriptor < 0 || fstat(descriptor, &status) != 0) return nullptr;
-  LockFile& file = files.get()[{status.st_dev, status.st_ino}];
+  LockFile& file = lock_files.get()[{status.st_dev, status.st_ino}];
   file.descriptor = descriptor;
   return &file;
 }
