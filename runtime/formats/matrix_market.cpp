@@ -1,13 +1,11 @@
 #include "runtime/formats/matrix_market.hpp"
 
-#include <spdlog/fmt/fmt.h>
-
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <cstdint>
 #include <initializer_list>
-#include <iterator>
 #include <limits>
 #include <utility>
 
@@ -264,7 +262,11 @@ std::string to_matrix_market(const Entries& entries) {
       concat("%%MatrixMarket matrix coordinate real general\n", entries.extents().rows, " ",
              entries.extents().columns, " ", entries.list().size(), "\n");
   for (const auto& [row, column, value] : entries.list()) {
-    fmt::format_to(std::back_inserter(text), "{} {} {:.9g}\n", row + 1, column + 1, value);
+    std::array<char, 32> digits{};
+    const char* end = std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general,
+                                    std::numeric_limits<float>::max_digits10)
+                          .ptr;
+    text += concat(row + 1, " ", column + 1, " ", std::string_view(digits.data(), end), "\n");
   }
   return text;
 }
