@@ -1,6 +1,9 @@
 cmake_minimum_required(VERSION 3.24)
-project(structjit VERSION 0.1.0 LANGUAGES C CXX
+project(structjit VERSION 0.1.1 LANGUAGES C CXX
         DESCRIPTION "Structured operators, compiled and tuned where they run")
+
+# The SONAME's number. It goes up only with a release that programs built before it cannot run with.
+set(structjit_soversion 1)
 
 set(STRUCTJIT_CUDA AUTO CACHE STRING "The CUDA back end: ON, OFF, or AUTO to build it if possible")
 set(STRUCTJIT_CPU AUTO CACHE STRING "The CPU back end: ON, OFF, or AUTO to build it if possible")

@@ -14,6 +14,7 @@
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/workload.hpp"
+#include "runtime/ops/common/dense_copies.hpp"
 
 namespace structjit {
 namespace {
@@ -120,9 +121,10 @@ class Builder {
   [[nodiscard]] const cache::BundleContents& contents() const { return contents_; }
 
  private:
-  /// The inputs' Problems, and all their descendants.
+  /// The inputs' Problems, all their descendants, and the copy that any call may need.
   [[nodiscard]] std::vector<Problem> problems() const {
     std::vector<Problem> all = inputs_.problems;
+    all.push_back(ops::common::copy_problem());
     for (std::size_t i = 0; i < all.size(); ++i)
       std::ranges::move(all[i].operation->children(bucket_of(all[i])), std::back_inserter(all));
     return without_repeats(all);
@@ -181,9 +183,7 @@ class Builder {
       const CompileJob job = compile_job(kernels[i], target);
       contents_.kernels.emplace(key_of(job), to_entry(kernels[i], job, target, *binaries[i]));
     }
-    // A workload may need no kernel on a CPU, and an empty one still names the compiler.
-    const Binary any =
-        binaries.empty() ? compile(compile_job({}, target), target, nvrtc_library) : *binaries[0];
+    const Binary& any = *binaries.front();
     // Any driver of the compiler's major version runs its cubins.
     const int driver = target.kind == DeviceKind::cuda ? any.compiler_version / 1000 * 1000 : 0;
     contents_.targets.push_back({target.architecture,

@@ -20,7 +20,9 @@ file(GLOB module_sources CONFIGURE_DEPENDS runtime/cpu/module/*.cpp)
 file(GLOB archives "${STRUCTJIT_LLVM_ROOT}/lib/libclang[A-Z]*.a"
      "${STRUCTJIT_LLVM_ROOT}/lib/libLLVM*.a" "${STRUCTJIT_LLVM_ROOT}/lib/libPolly*.a")
 
-add_library(structjit_cpu MODULE ${module_sources})
+add_library(structjit_cpu SHARED ${module_sources})
+# Only the library of the same release opens it.
+set_target_properties(structjit_cpu PROPERTIES SOVERSION ${PROJECT_VERSION})
 add_dependencies(structjit structjit_cpu)
 target_include_directories(structjit_cpu PRIVATE include .)
 target_include_directories(structjit_cpu SYSTEM PRIVATE "${STRUCTJIT_LLVM_ROOT}/include")

@@ -8,26 +8,24 @@ add_custom_command(
   COMMENT "Embedding the kernel templates"
   VERBATIM)
 
-file(GLOB sources CONFIGURE_DEPENDS autotune/*.cpp cache/*.cpp core/*.cpp runtime/*.cpp
+file(GLOB sources CONFIGURE_DEPENDS autotune/*.cpp c_api/*.cpp cache/*.cpp core/*.cpp runtime/*.cpp
      runtime/cpu/*.cpp runtime/engine/*.cpp runtime/formats/*.cpp)
 file(GLOB_RECURSE operations CONFIGURE_DEPENDS runtime/ops/*.cpp)
 
 # The tests and benchmarks link these objects directly, to reach what the library hides.
 add_library(structjit_objects OBJECT ${sources} ${operations} runtime/cuda/targets.cpp "${embedded}")
 target_include_directories(structjit_objects PUBLIC include . kernel_templates)
-target_compile_definitions(structjit_objects PRIVATE STRUCTJIT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(core/log.cpp PROPERTIES
+                            COMPILE_DEFINITIONS STRUCTJIT_VERSION="${PROJECT_VERSION}")
 target_compile_options(structjit_objects PRIVATE -fno-semantic-interposition)
 target_link_libraries(structjit_objects
                       PUBLIC structjit_json Threads::Threads ${CMAKE_DL_LIBS}
                       PRIVATE structjit_spdlog structjit_xxhash structjit_eigen structjit_zlib)
 
-function(structjit_precompile target)
-  if(STRUCTJIT_PRECOMPILE)
-    target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <complex> <filesystem>
-                              <functional> <map> <memory> <mutex> <random> <set> <span> <vector>)
-  endif()
-endfunction()
-structjit_precompile(structjit_objects)
+if(STRUCTJIT_PRECOMPILE)
+  target_precompile_headers(structjit_objects PRIVATE <complex> <filesystem> <map> <mutex> <random>
+                            <set> runtime/engine/operation.hpp core/text.hpp)
+endif()
 
 add_library(structjit SHARED)
 add_library(structjit::structjit ALIAS structjit)
@@ -38,8 +36,8 @@ target_include_directories(structjit PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_
 # Loaded kernels and fork handlers point into the library, so it must never be unloaded.
 target_link_options(structjit PRIVATE "LINKER:-z,nodelete"
                     "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map")
-set_target_properties(structjit PROPERTIES VERSION ${PROJECT_VERSION}
-                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(structjit PROPERTIES VERSION ${structjit_soversion}.${PROJECT_VERSION}
+                      SOVERSION ${structjit_soversion})
 
 # Says whether a back end is built. `option` is ON, OFF or AUTO.
 function(structjit_report_backend name option found remedy)

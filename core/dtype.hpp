@@ -53,7 +53,11 @@ inline constexpr auto kDTypeNames = [] {
 constexpr int size_of(DType dtype) { return traits_of(dtype).bytes; }
 constexpr DType accumulator_of(DType dtype) { return traits_of(dtype).accumulator; }
 constexpr double tolerance_of(DType dtype) { return traits_of(dtype).tolerance; }
-constexpr int real_size_of(DType dtype) { return size_of(traits_of(dtype).real); }
+constexpr DType real_of(DType dtype) { return traits_of(dtype).real; }
+constexpr DType complex_of(DType dtype) {
+  return real_of(dtype) == DType::f64 ? DType::c128 : DType::c64;
+}
+constexpr int real_size_of(DType dtype) { return size_of(real_of(dtype)); }
 constexpr bool is_index(DType dtype) { return traits_of(dtype).template_name.empty(); }
 constexpr bool is_16_bit(DType dtype) { return size_of(dtype) == 2; }
 constexpr bool is_complex(DType dtype) { return accumulator_of(dtype) != traits_of(dtype).real; }

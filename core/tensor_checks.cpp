@@ -68,8 +68,7 @@ bool interleave(const Argument& a, const Argument& b) {
 }
 
 bool may_overlap(const Argument& a, const Argument& b) {
-  return a.first_byte < b.end_byte && b.first_byte < a.end_byte && !interleave(a, b) &&
-         !interleave(b, a);
+  return share_bytes(a, b) && !interleave(a, b) && !interleave(b, a);
 }
 
 }  // namespace
@@ -88,22 +87,38 @@ bool check_extents(std::string_view name, const Dims& shape) {
   return has_elements;
 }
 
+void read_dims(std::string_view name, const sj_tensor& tensor, Dims& shape, Dims& strides) {
+  if (tensor.rank < 0 || tensor.rank > Dims::kMaxRank) {
+    fail(ErrorCode::invalid_argument, name, " has ", tensor.rank, " axes, but may have 0 to ",
+         Dims::kMaxRank);
+  }
+  if (tensor.rank > 0 && tensor.shape == nullptr)
+    fail(ErrorCode::invalid_argument, name, " has a null shape");
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    shape.push_back(tensor.shape[axis]);
+    if (tensor.strides != nullptr) strides.push_back(tensor.strides[axis]);
+  }
+  if (tensor.strides == nullptr) strides = contiguous_strides(shape);
+}
+
+bool is_misaligned(const Argument& argument) {
+  const int alignment = size_of(argument.dtype) / (is_complex(argument.dtype) ? 2 : 1);
+  return (argument.first_byte & (alignment - 1)) != 0;
+}
+
 void check_view(Argument& argument, Device device) {
-  if (argument && is_known(argument.dtype) && is_index(argument.dtype)) {
+  check_memory(argument, device);
+  if (argument && is_index(argument.dtype)) {
     fail(ErrorCode::invalid_type, argument.name, " is ", argument.dtype,
          ", but must have a floating-point type");
   }
-  check_any_view(argument, device);
-}
-
-void check_index_view(Argument& argument, Device device, DType dtype) {
-  check_any_view(argument, device);
-  if (argument && argument.dtype != dtype) {
-    fail(ErrorCode::invalid_type, argument.name, " is ", argument.dtype, ", but must be ", dtype);
+  if (is_misaligned(argument)) {
+    fail(ErrorCode::unsupported_layout, argument.name, " is not aligned as ", argument.dtype,
+         " must be");
   }
 }
 
-void check_any_view(Argument& argument, Device device) {
+void check_memory(Argument& argument, Device device) {
   if (!argument) return;
   const Dims& shape = *argument.shape;
   const Dims& strides = *argument.strides;
@@ -125,12 +140,6 @@ void check_any_view(Argument& argument, Device device) {
   if (address == 0) {
     fail(ErrorCode::invalid_argument, argument.name, " is a null pointer, but has shape ", shape);
   }
-  const int alignment = is_complex(argument.dtype) ? size / 2 : size;
-  if ((address & (alignment - 1)) != 0) {
-    fail(ErrorCode::unsupported_layout, argument.name, " is not aligned to the ", alignment,
-         " bytes that ", argument.dtype, " needs");
-  }
-
   argument.first_byte = address;
   argument.end_byte = address + size;
   for (int axis = 0; axis < shape.size(); ++axis) {
@@ -148,6 +157,13 @@ void check_dtype(const Argument& argument, const Argument& like) {
   if (argument && argument.dtype != like.dtype) {
     fail(ErrorCode::invalid_type, argument.name, " is ", argument.dtype, ", but must be ",
          like.dtype, " like ", like.name);
+  }
+}
+
+void check_dtype(const Argument& argument, DType dtype, const Argument* source) {
+  if (argument && argument.dtype != dtype) {
+    fail(ErrorCode::invalid_type, argument.name, " is ", argument.dtype, ", but must be ", dtype,
+         source != nullptr ? concat(" to match ", source->name) : "");
   }
 }
 
@@ -188,23 +204,24 @@ int check_axis(int axis, const Argument& argument) {
   return axis < 0 ? axis + rank : axis;
 }
 
-void check_disjoint(const Argument& output, std::initializer_list<const Argument*> others) {
-  for (const Argument* other : others) {
-    if (may_overlap(output, *other)) {
-      fail(ErrorCode::invalid_argument, output.name, " overlaps ", other->name,
-           "; they need separate memory");
-    }
+void check_disjoint(const Argument& output, const Argument& other) {
+  if (may_overlap(output, other)) {
+    fail(ErrorCode::invalid_argument, output.name, " overlaps ", other.name,
+         "; they need separate memory");
   }
 }
 
-void check_disjoint_or_in_place(const Argument& output,
-                                std::initializer_list<const Argument*> others) {
-  for (const Argument* other : others) {
-    if (may_overlap(output, *other) && !is_same_view(output, *other)) {
-      fail(ErrorCode::invalid_argument, output.name, " partly overlaps ", other->name,
-           "; they need separate memory, or the same pointer, type, shape and strides");
-    }
+void check_disjoint_or_in_place(const Argument& output, const Argument& other) {
+  if (may_overlap(output, other) && !is_same_view(output, other)) {
+    fail(ErrorCode::invalid_argument, output.name, " partly overlaps ", other.name,
+         "; they need separate memory, or the same pointer, type, shape and strides");
   }
+}
+
+Dims with_extent(const Argument& tensor, int axis, std::int64_t extent) {
+  Dims shape = *tensor.shape;
+  shape[axis] = extent;
+  return shape;
 }
 
 std::int64_t element_count(const Dims& shape) {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <initializer_list>
 #include <string_view>
 
+#include <structjit/structjit.h>
 #include <structjit/tensor.hpp>
 
 namespace structjit {
@@ -19,11 +19,11 @@ struct Argument {
   DType dtype{};
   bool is_output = false;
 
-  /// Set by check_view: the elements lie in [first_byte, end_byte).
+  /// Set by check_memory: the elements lie in [first_byte, end_byte).
   std::intptr_t first_byte = 0;
   std::intptr_t end_byte = 0;
 
-  Argument() = default;
+  constexpr Argument() = default;
 
   template <class Void>
   Argument(std::string_view argument_name, const TensorView<Void>* view)
@@ -38,6 +38,13 @@ struct Argument {
 
   explicit operator bool() const { return shape != nullptr; }
   [[nodiscard]] int rank() const { return shape->size(); }
+  /// A negative axis counts from the end.
+  [[nodiscard]] std::int64_t extent(int axis) const {
+    return (*shape)[axis < 0 ? axis + rank() : axis];
+  }
+  [[nodiscard]] TensorView<void> view() const {
+    return {device, dtype, const_cast<void*>(data), *shape, *strides};
+  }
   [[nodiscard]] bool has_elements() const {
     return shape != nullptr && std::ranges::find(*shape, 0) == shape->end();
   }
@@ -47,19 +54,24 @@ struct Argument {
 /// empty.
 bool check_extents(std::string_view name, const Dims& shape);
 
+/// Throws an Error if the rank is out of range, or the shape is null.
+void read_dims(std::string_view name, const sj_tensor& tensor, Dims& shape, Dims& strides);
+
 // Every check below passes an absent argument, and throws an Error that names one that fails.
 
 /// What holds for any argument: it is on `device`, its extents and strides are sane, its pointer is
-/// neither null nor misaligned, and an output writes no element twice.
-void check_any_view(Argument& argument, Device device);
+/// not null, and an output writes no element twice.
+void check_memory(Argument& argument, Device device);
 
-/// As check_any_view, for data: its type is a floating-point one.
+bool is_misaligned(const Argument& argument);
+
+/// As check_memory, for data that the host reads where it lies: it is aligned, and has a
+/// floating-point type.
 void check_view(Argument& argument, Device device);
 
-/// As check_any_view, for indices or a mask: its type is `dtype`.
-void check_index_view(Argument& argument, Device device, DType dtype = DType::i32);
-
 void check_dtype(const Argument& argument, const Argument& like);
+/// `source` is the tensor that `dtype` follows from.
+void check_dtype(const Argument& argument, DType dtype, const Argument* source = nullptr);
 
 /// As check_dtype, but float32 is taken too beside a 16-bit type.
 void check_dtype_or_accumulator(const Argument& argument, const Argument& like);
@@ -71,12 +83,17 @@ void check_broadcasts(const Argument& argument, const Dims& shape, std::string_v
 /// Returns `axis` counted from the front.
 int check_axis(int axis, const Argument& argument);
 
-/// `output` shares no memory with any of `others`. All have been through check_view.
-void check_disjoint(const Argument& output, std::initializer_list<const Argument*> others);
+/// Whether their ranges of addresses meet. Both have been through check_memory.
+inline bool share_bytes(const Argument& a, const Argument& b) {
+  return a.first_byte < b.end_byte && b.first_byte < a.end_byte;
+}
 
-/// As check_disjoint, but being the very same view as one of them is allowed.
-void check_disjoint_or_in_place(const Argument& output,
-                                std::initializer_list<const Argument*> others);
+void check_disjoint(const Argument& output, const Argument& other);
+/// As check_disjoint, but being the very same view is allowed.
+void check_disjoint_or_in_place(const Argument& output, const Argument& other);
+
+/// The argument's shape, with another extent along `axis`.
+Dims with_extent(const Argument& tensor, int axis, std::int64_t extent);
 
 /// The number of elements of a shape that has been checked.
 std::int64_t element_count(const Dims& shape);

@@ -1,6 +1,11 @@
 add_executable(structjit_moving_average moving_average.cpp)
 target_link_libraries(structjit_moving_average PRIVATE structjit::structjit)
 
+add_executable(structjit_smooth smooth.c)
+target_link_libraries(structjit_smooth PRIVATE structjit::structjit)
+target_compile_options(structjit_smooth PRIVATE -pedantic-errors)
+set_target_properties(structjit_smooth PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+
 find_library(STRUCTJIT_SNDFILE sndfile REQUIRED)
 add_executable(structjit_envelope envelope.cpp)
 target_link_libraries(structjit_envelope PRIVATE structjit::structjit "${STRUCTJIT_SNDFILE}")

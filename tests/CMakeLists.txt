@@ -25,14 +25,13 @@ endif()
 add_executable(structjit_tests ${sources} support/deployment.cpp support/process.cpp
                support/test_tensor.cpp support/testing.cpp support/vector_file.cpp)
 target_link_libraries(structjit_tests PRIVATE structjit_objects structjit_sweep doctest::doctest)
-structjit_precompile(structjit_tests)
 target_compile_definitions(structjit_tests PRIVATE STRUCTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 set_source_files_properties(manual/headers_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "STRUCTJIT_CXX=\"${CMAKE_CXX_COMPILER}\";STRUCTJIT_NVCC=\"$<$<BOOL:${STRUCTJIT_NVCC}>:${STRUCTJIT_NVCC}>\"")
 add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_fit_butterfly
                  structjit_model structjit_moving_average structjit_planted_worker structjit_tool)
-add_dependencies(structjit_tests structjit_power_iteration)
+add_dependencies(structjit_tests structjit_power_iteration structjit_smooth)
 doctest_discover_tests(structjit_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
 
 if(structjit_has_cuda)

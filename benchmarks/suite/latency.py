@@ -37,13 +37,14 @@ def measure_latency(device: str) -> Iterator[LatencyResult]:
 
 def _measure(device: str, arrays: str, framework: Framework, x: Any) -> LatencyResult:
     c, y = framework.copy(x), framework.empty_like(x)
+    function = _native.Function("linear_recurrence", ["x", "c"], ["y"], [])
 
     def from_python() -> None:
         for _ in range(CALLS):
             structjit.linear_recurrence(x, c)
 
     def from_cpp() -> None:
-        framework.launch(_native.repeat_linear_recurrence, (x, c), (y,), CALLS)
+        function.repeat(framework.stream(x), (x, c), y, {}, CALLS)
 
     def microseconds_per_call(calls: Callable[[], None]) -> float:
         if device == "cuda":

@@ -5,10 +5,7 @@
 #include <type_traits>
 
 #include <structjit/block_mask.hpp>
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
-#include <structjit/untyped.hpp>
+#include <structjit/call.hpp>
 
 namespace structjit {
 
@@ -64,61 +61,30 @@ struct AttentionBackwardOptions {
 
 namespace detail {
 
-/// What both passes take. The members mean what those of AttentionOptions do.
-struct AttentionInputs {
-  using View = TensorView<const void>;
-
-  View q;
-  View k;
-  View v;
-  std::optional<BlockMaskParts> mask{};
-  bool causal = false;
-  AttentionWindow window{};
-  std::optional<double> scale{};
-  double softcap = 0;
-  std::optional<View> alibi_slopes{};
-  std::optional<View> key_lengths{};
-  std::optional<View> query_offsets{};
-  std::optional<View> key_offsets{};
-  std::int64_t max_query_length = 0;
-  std::int64_t max_key_length = 0;
-};
-
-struct AttentionBackwardTensors {
-  TensorView<const void> grad_out;
-  TensorView<const void> out;
-  TensorView<const void> lse;
-  std::optional<TensorView<const void>> grad_lse{};
-  AttentionGradients<void> gradients{};
-};
-
-STRUCTJIT_API void attention(const Stream& stream, const AttentionInputs& inputs,
-                             const TensorView<void>& out, const TensorView<void>* lse);
-
-STRUCTJIT_API void attention_backward(const Stream& stream, const AttentionInputs& inputs,
-                                      const AttentionBackwardTensors& backward, bool repeatable);
-
+/// `own` are what only this pass takes.
 template <class T>
-AttentionInputs attention_inputs(const TensorView<const T>& q, const TensorView<const T>& k,
-                                 const TensorView<const T>& v, const AttentionOptions& options) {
+void attention(const Stream& stream, const char* pass, const TensorView<const T>& q,
+               const TensorView<const T>& k, const TensorView<const T>& v,
+               const AttentionOptions& options, std::initializer_list<Arg> own) {
   static_assert(std::is_same_v<Accumulator<T>, float>, "attention takes float, f16 or bf16");
-  AttentionInputs inputs{.q = q.untyped(),
-                         .k = k.untyped(),
-                         .v = v.untyped(),
-                         .causal = options.causal,
-                         .window = options.window,
-                         .scale = options.scale,
-                         .softcap = options.softcap,
-                         .alibi_slopes = untyped(options.alibi_slopes),
-                         .key_lengths = untyped(options.key_lengths)};
-  if (options.mask != nullptr) inputs.mask = BlockMaskParts::of(*options.mask);
-  if (options.packed) {
-    inputs.query_offsets = options.packed->query_offsets.untyped();
-    inputs.key_offsets = options.packed->key_offsets.untyped();
-    inputs.max_query_length = options.packed->max_query_length;
-    inputs.max_key_length = options.packed->max_key_length;
-  }
-  return inputs;
+  const PackedSequences* packed = options.packed ? &*options.packed : nullptr;
+  call(stream, pass,
+       {{"q", q},
+        {"k", k},
+        {"v", v},
+        {"alibi_slopes", options.alibi_slopes},
+        {"key_lengths", options.key_lengths},
+        {"query_offsets", packed ? &packed->query_offsets : nullptr},
+        {"key_offsets", packed ? &packed->key_offsets : nullptr},
+        options.mask ? Arg::group(options.mask->args()) : Arg(),
+        Arg::group(own),
+        {"causal", options.causal},
+        {"window_left", options.window.left},
+        {"window_right", options.window.right},
+        {"scale", options.scale},
+        {"softcap", options.softcap},
+        {"max_query_length", packed ? &packed->max_query_length : nullptr},
+        {"max_key_length", packed ? &packed->max_key_length : nullptr}});
 }
 
 /// A read-only view whose type follows from another argument.
@@ -136,7 +102,7 @@ template <class T>
 void attention(const Stream& stream, const detail::Input<T>& q, const detail::Input<T>& k,
                const detail::Input<T>& v, const TensorView<T>& out,
                const AttentionOptions& options = {}) {
-  detail::attention(stream, detail::attention_inputs(q, k, v, options), out.untyped(), nullptr);
+  detail::attention(stream, "attention", q, k, v, options, {{"out", out}});
 }
 
 /// Also gives the log-sum-exp of each query's scores, which is -inf if it sees no key. `lse` is
@@ -145,9 +111,7 @@ template <class T>
 void attention(const Stream& stream, const detail::Input<T>& q, const detail::Input<T>& k,
                const detail::Input<T>& v, const TensorView<T>& out, const TensorView<float>& lse,
                const AttentionOptions& options = {}) {
-  const TensorView<void> untyped_lse = lse.untyped();
-  detail::attention(stream, detail::attention_inputs(q, k, v, options), out.untyped(),
-                    &untyped_lse);
+  detail::attention(stream, "attention", q, k, v, options, {{"out", out}, {"lse", lse}});
 }
 
 /// The gradients of `attention`, from its inputs and both its results. Each has the shape of its
@@ -160,14 +124,15 @@ void attention_backward(const Stream& stream, const TensorView<T>& grad_out,
                         const AttentionGradients<std::remove_const_t<T>>& gradients,
                         const AttentionOptions& options = {},
                         const AttentionBackwardOptions& backward_options = {}) {
-  using detail::untyped;
-  detail::attention_backward(stream, detail::attention_inputs(q, k, v, options),
-                             {grad_out.untyped(),
-                              out.untyped(),
-                              lse.untyped(),
-                              untyped(backward_options.grad_lse),
-                              {untyped(gradients.q), untyped(gradients.k), untyped(gradients.v)}},
-                             backward_options.repeatable);
+  detail::attention(stream, "attention_backward", q, k, v, options,
+                    {{"out", out},
+                     {"lse", lse},
+                     {"repeatable", backward_options.repeatable},
+                     {"grad_q", gradients.q},
+                     {"grad_k", gradients.k},
+                     {"grad_v", gradients.v},
+                     {"grad_out", grad_out},
+                     {"grad_lse", backward_options.grad_lse}});
 }
 
 /// Each query sees the keys that are at most `window_size` away.

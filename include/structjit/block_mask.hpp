@@ -1,13 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
 #include <structjit/buffer.hpp>
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
+#include <structjit/call.hpp>
 
 namespace structjit {
 
@@ -28,11 +27,9 @@ struct BlockMaskLayout {
   std::int64_t heads = 1;
   std::int64_t query_blocks = 0;
   std::int64_t key_blocks = 0;
-  int block = 0;
-  bool causal = false;  ///< It makes its calls causal, to the token.
+  std::int64_t block = 0;
+  std::int64_t causal = 0;  ///< 1 makes its calls causal, to the token.
 };
-
-struct BlockMaskParts;
 
 struct HostBlockMask {
   BlockMaskLayout layout;
@@ -52,14 +49,6 @@ STRUCTJIT_API BlockMaskLayout layout_of_blocks(const Dims& keep_shape, int block
 STRUCTJIT_API BlockMaskLayout layout_of_lists(const Dims& counts_shape, std::int64_t key_blocks,
                                               int block);
 STRUCTJIT_API std::int64_t block_lists_size(const BlockMaskLayout& layout);
-STRUCTJIT_API void list_blocks(const Stream& stream, const TensorView<const void>& keep,
-                               const TensorView<void>& lists);
-STRUCTJIT_API void merge_block_lists(const Stream& stream, std::int64_t key_blocks,
-                                     const TensorView<const void>& counts,
-                                     const TensorView<const void>& indices,
-                                     const TensorView<const void>* more_counts,
-                                     const TensorView<const void>* more_indices,
-                                     const TensorView<void>& lists);
 
 }  // namespace detail
 
@@ -105,7 +94,7 @@ class BlockMask {
                                int block = 64) {
     if (keep.device() == Device::cpu()) return {stream, detail::pack_blocks(keep.untyped(), block)};
     BlockMask mask(stream.device(), detail::layout_of_blocks(keep.shape(), block));
-    detail::list_blocks(stream, keep.untyped(), mask.lists_.view().untyped());
+    detail::call(stream, "list_blocks", {{"keep", keep}, {"mask", mask.lists_.view()}});
     return mask;
   }
 
@@ -116,22 +105,29 @@ class BlockMask {
                               int block = 128) {
     BlockMask mask(stream.device(),
                    detail::layout_of_lists(partial.counts.shape(), key_blocks, block));
-    const auto counts = full.value_or(partial).counts.untyped();
-    const auto indices = full.value_or(partial).indices.untyped();
-    detail::merge_block_lists(stream, key_blocks, partial.counts.untyped(),
-                              partial.indices.untyped(), full ? &counts : nullptr,
-                              full ? &indices : nullptr, mask.lists_.view().untyped());
+    detail::call(stream, "merge_block_lists",
+                 {{"counts", partial.counts},
+                  {"indices", partial.indices},
+                  {"full_counts", full ? &full->counts : nullptr},
+                  {"full_indices", full ? &full->indices : nullptr},
+                  {"mask", mask.lists_.view()},
+                  {"key_blocks", key_blocks}});
     return mask;
   }
 
-  [[nodiscard]] int block() const { return layout_.block; }
+  [[nodiscard]] int block() const { return static_cast<int>(layout_.block); }
   [[nodiscard]] std::int64_t query_blocks() const { return layout_.query_blocks; }
   [[nodiscard]] std::int64_t key_blocks() const { return layout_.key_blocks; }
   [[nodiscard]] Device device() const { return lists_.device(); }
 
- private:
-  friend struct detail::BlockMaskParts;
+  /// What attention's C entry takes for it. They last until the mask is moved.
+  [[nodiscard]] std::array<detail::Arg, 2> args() const {
+    const sj_tensor lists{
+        lists_.data(), detail::c_device(device()), SJ_I32, 1, lists_.shape().begin(), nullptr};
+    return {{{"mask", lists}, {"mask_layout", detail::integers_of(layout_)}}};
+  }
 
+ private:
   BlockMask(const Stream& stream, const detail::HostBlockMask& host)
       : layout_(host.layout), lists_(stream, {std::ssize(host.lists)}, host.lists) {}
   BlockMask(Device device, const detail::BlockMaskLayout& layout)
@@ -140,19 +136,5 @@ class BlockMask {
   detail::BlockMaskLayout layout_;
   Buffer<std::int32_t> lists_;
 };
-
-namespace detail {
-
-/// A mask whose memory someone else owns.
-struct BlockMaskParts {
-  BlockMaskLayout layout;
-  TensorView<const void> lists;
-
-  static BlockMaskParts of(const BlockMask& mask) {
-    return {mask.layout_, mask.lists_.view().untyped()};
-  }
-};
-
-}  // namespace detail
 
 }  // namespace structjit

@@ -160,11 +160,16 @@ template <TileElement T, detail::Holds<T> Values, detail::Holds<T> B,
           detail::HoldsOrWidens<T> Bias = T>
 void spmm(const Stream& stream, const SparsePattern& pattern, const TensorView<Values>& values,
           const TensorView<B>& b, const TensorView<T>& c, const SpmmOptions<Bias>& options = {}) {
-  detail::spmm(
-      stream,
-      detail::SpmmMode{options.transpose, options.activation, options.route, options.stream_k},
-      detail::operand_of(pattern), values.untyped(), b.untyped(), c.untyped(),
-      detail::MaybeUntyped(options.bias).get());
+  detail::call(stream, "spmm",
+               {{"b", b},
+                {"values", values},
+                {"bias", options.bias},
+                detail::arg_of(pattern),
+                {"c", c},
+                {"transpose", options.transpose},
+                {"activation", options.activation},
+                {"route", options.route},
+                {"stream_k", options.stream_k}});
 }
 
 template <TileElement T, detail::Holds<T> B, detail::HoldsOrWidens<T> Bias = T>
@@ -194,8 +199,8 @@ template <TileElement T, detail::Holds<T> Left, detail::Holds<T> Right>
 void sampled_product(const Stream& stream, const SparsePattern& pattern,
                      const TensorView<Left>& left, const TensorView<Right>& right,
                      const TensorView<T>& values) {
-  detail::sampled_product(stream, detail::operand_of(pattern), left.untyped(), right.untyped(),
-                          values.untyped());
+  detail::call(stream, "sampled_product",
+               {{"left", left}, {"right", right}, detail::arg_of(pattern), {"values", values}});
 }
 
 }  // namespace structjit

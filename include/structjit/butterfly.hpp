@@ -4,9 +4,7 @@
 #include <optional>
 #include <type_traits>
 
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
+#include <structjit/call.hpp>
 
 namespace structjit {
 
@@ -52,45 +50,6 @@ struct DiagMultGradients {
   std::optional<TensorView<T>> v{};
 };
 
-namespace detail {
-
-struct ButterflyMode {
-  bool increasing_stride;
-  bool base4;
-};
-
-STRUCTJIT_API void butterfly_multiply(const Stream& stream, ButterflyMode mode,
-                                      const TensorView<const void>& twiddle,
-                                      const TensorView<const void>& x, const TensorView<void>& y,
-                                      const TensorView<const void>* bias);
-
-STRUCTJIT_API void butterfly_multiply_backward(const Stream& stream, ButterflyMode mode,
-                                               const TensorView<const void>& grad_y,
-                                               const TensorView<const void>& twiddle,
-                                               const TensorView<const void>& x,
-                                               const TensorView<void>* grad_x,
-                                               const TensorView<void>* grad_twiddle,
-                                               const TensorView<void>* grad_bias);
-
-STRUCTJIT_API void hadamard_transform(const Stream& stream, double scale,
-                                      const TensorView<const void>& x, const TensorView<void>& y);
-
-STRUCTJIT_API void bit_reverse(const Stream& stream, const TensorView<const void>& x,
-                               const TensorView<void>& y);
-
-STRUCTJIT_API void diag_mult(const Stream& stream, DiagMultOptions shifts,
-                             const TensorView<const void>& subdiag, const TensorView<const void>& v,
-                             const TensorView<void>& y);
-
-STRUCTJIT_API void diag_mult_backward(const Stream& stream, DiagMultOptions shifts,
-                                      const TensorView<const void>& grad_y,
-                                      const TensorView<const void>& subdiag,
-                                      const TensorView<const void>& v,
-                                      const TensorView<void>* grad_subdiag,
-                                      const TensorView<void>* grad_v);
-
-}  // namespace detail
-
 /// Multiplies rows by butterfly matrices of size n, a power of two up to 2^20.
 ///
 /// - `twiddle` is [stacks, blocks, log2(n), n/2, 2, 2], and may be float beside 16-bit data.
@@ -100,9 +59,13 @@ template <class T, detail::HoldsOrWidens<T> Twiddle, detail::Holds<T> X>
 void butterfly_multiply(const Stream& stream, const TensorView<Twiddle>& twiddle,
                         const TensorView<X>& x, const TensorView<T>& y,
                         const ButterflyOptions<std::remove_const_t<Twiddle>>& options = {}) {
-  detail::butterfly_multiply(
-      stream, detail::ButterflyMode{options.increasing_stride, options.base4}, twiddle.untyped(),
-      x.untyped(), y.untyped(), detail::MaybeUntyped(options.bias).get());
+  detail::call(stream, "butterfly_multiply",
+               {{"twiddle", twiddle},
+                {"x", x},
+                {"bias", options.bias},
+                {"y", y},
+                {"increasing_stride", options.increasing_stride},
+                {"base4", options.base4}});
 }
 
 /// The gradients of `butterfly_multiply`, each with the shape of its tensor. They are summed in a
@@ -114,10 +77,15 @@ void butterfly_multiply_backward(
     const TensorView<X>& x,
     const ButterflyGradients<std::remove_const_t<X>, std::remove_const_t<Twiddle>>& gradients,
     const ButterflyBackwardOptions& options = {}) {
-  detail::butterfly_multiply_backward(
-      stream, detail::ButterflyMode{options.increasing_stride, options.base4}, grad_y.untyped(),
-      twiddle.untyped(), x.untyped(), detail::MaybeUntyped(gradients.x).get(),
-      detail::MaybeUntyped(gradients.twiddle).get(), detail::MaybeUntyped(gradients.bias).get());
+  detail::call(stream, "butterfly_multiply_backward",
+               {{"twiddle", twiddle},
+                {"x", x},
+                {"increasing_stride", options.increasing_stride},
+                {"base4", options.base4},
+                {"grad_twiddle", gradients.twiddle},
+                {"grad_x", gradients.x},
+                {"grad_bias", gradients.bias},
+                {"grad_y", grad_y}});
 }
 
 /// The Walsh-Hadamard transform of real data along the last axis, whose size is a power of two up
@@ -125,14 +93,14 @@ void butterfly_multiply_backward(
 template <class T, detail::Holds<T> X>
 void hadamard_transform(const Stream& stream, const TensorView<X>& x, const TensorView<T>& y,
                         const HadamardOptions& options = {}) {
-  detail::hadamard_transform(stream, options.scale, x.untyped(), y.untyped());
+  detail::call(stream, "hadamard_transform", {{"x", x}, {"y", y}, {"scale", options.scale}});
 }
 
 /// y[k] = x[k with its bits reversed] along the last axis, whose size is a power of two up to 2^20.
 /// It is its own inverse, and its own backward pass.
 template <class T, detail::Holds<T> X>
 void bit_reverse(const Stream& stream, const TensorView<X>& x, const TensorView<T>& y) {
-  detail::bit_reverse(stream, x.untyped(), y.untyped());
+  detail::call(stream, "bit_reverse", {{"x", x}, {"y", y}});
 }
 
 /// y[k] = subdiag[(k + shift_subdiag) mod n] * v[(k + shift_v) mod n] along the last axis.
@@ -140,7 +108,12 @@ void bit_reverse(const Stream& stream, const TensorView<X>& x, const TensorView<
 template <class T, detail::Holds<T> Subdiag, detail::Holds<T> V>
 void diag_mult(const Stream& stream, const TensorView<Subdiag>& subdiag, const TensorView<V>& v,
                const TensorView<T>& y, const DiagMultOptions& options = {}) {
-  detail::diag_mult(stream, options, subdiag.untyped(), v.untyped(), y.untyped());
+  detail::call(stream, "diag_mult",
+               {{"subdiag", subdiag},
+                {"v", v},
+                {"y", y},
+                {"shift_subdiag", options.shift_subdiag},
+                {"shift_v", options.shift_v}});
 }
 
 template <class GradY, detail::Holds<std::remove_const_t<GradY>> Subdiag,
@@ -149,9 +122,14 @@ void diag_mult_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                         const TensorView<Subdiag>& subdiag, const TensorView<V>& v,
                         const DiagMultGradients<std::remove_const_t<V>>& gradients,
                         const DiagMultOptions& options = {}) {
-  detail::diag_mult_backward(stream, options, grad_y.untyped(), subdiag.untyped(), v.untyped(),
-                             detail::MaybeUntyped(gradients.subdiag).get(),
-                             detail::MaybeUntyped(gradients.v).get());
+  detail::call(stream, "diag_mult_backward",
+               {{"subdiag", subdiag},
+                {"v", v},
+                {"shift_subdiag", options.shift_subdiag},
+                {"shift_v", options.shift_v},
+                {"grad_subdiag", gradients.subdiag},
+                {"grad_v", gradients.v},
+                {"grad_y", grad_y}});
 }
 
 }  // namespace structjit

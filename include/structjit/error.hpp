@@ -11,7 +11,7 @@ namespace structjit {
 enum class ErrorCode {
   invalid_argument,    ///< A wrong shape, device, pointer, overlap or setting.
   invalid_type,        ///< Element types that the operation does not take.
-  unsupported_layout,  ///< Strides that no kernel takes. A contiguous copy will work.
+  unsupported_layout,  ///< A layout that no kernel takes, even from dense copies.
   unavailable,         ///< A back end, driver or compiler is missing or too old.
   out_of_memory,
   compile_failed,

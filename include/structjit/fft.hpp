@@ -5,9 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
+#include <structjit/call.hpp>
 
 // The transforms of scipy.fft along one axis, for any length up to 2^24.
 //
@@ -39,15 +37,21 @@ struct DctOptions {
 
 namespace detail {
 
-enum class Transform { fft, ifft, rfft, irfft, dct, dst };
+inline void transform(const Stream& stream, const char* name, const Arg& from, const Arg& to,
+                      const FftOptions& options) {
+  call(stream, name, {from, to, {"axis", options.axis}, {"n", options.n}, {"norm", options.norm}});
+}
 
-/// If `adjoint`, it takes `x` as grad_y and writes grad_x to `y`.
-STRUCTJIT_API void transform(const Stream& stream, Transform transform, bool adjoint,
-                             const DctOptions& options, const TensorView<const void>& x,
-                             const TensorView<void>& y);
-
-inline DctOptions widened(const FftOptions& options) {
-  return {.axis = options.axis, .n = options.n, .norm = options.norm};
+inline void transform(const Stream& stream, const char* name, const Arg& from, const Arg& to,
+                      const DctOptions& options) {
+  call(stream, name,
+       {from,
+        to,
+        {"axis", options.axis},
+        {"n", options.n},
+        {"norm", options.norm},
+        {"type", options.type},
+        {"orthogonalize", options.orthogonalize}});
 }
 
 }  // namespace detail
@@ -55,85 +59,75 @@ inline DctOptions widened(const FftOptions& options) {
 template <std::floating_point Real, detail::Holds<std::complex<Real>> X>
 void fft(const Stream& stream, const TensorView<X>& x, const TensorView<std::complex<Real>>& y,
          const FftOptions& options = {}) {
-  detail::transform(stream, detail::Transform::fft, false, detail::widened(options), x.untyped(),
-                    y.untyped());
+  detail::transform(stream, "fft", {"x", x}, {"y", y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<std::complex<Real>> X>
 void ifft(const Stream& stream, const TensorView<X>& x, const TensorView<std::complex<Real>>& y,
           const FftOptions& options = {}) {
-  detail::transform(stream, detail::Transform::ifft, false, detail::widened(options), x.untyped(),
-                    y.untyped());
+  detail::transform(stream, "ifft", {"x", x}, {"y", y}, options);
 }
 
 /// `y` has the first n/2 + 1 frequencies.
 template <std::floating_point Real, detail::Holds<Real> X>
 void rfft(const Stream& stream, const TensorView<X>& x, const TensorView<std::complex<Real>>& y,
           const FftOptions& options = {}) {
-  detail::transform(stream, detail::Transform::rfft, false, detail::widened(options), x.untyped(),
-                    y.untyped());
+  detail::transform(stream, "rfft", {"x", x}, {"y", y}, options);
 }
 
 /// The imaginary parts of frequencies 0 and n/2 are ignored.
 template <std::floating_point Real, detail::Holds<std::complex<Real>> X>
 void irfft(const Stream& stream, const TensorView<X>& x, const TensorView<Real>& y,
            const FftOptions& options = {}) {
-  detail::transform(stream, detail::Transform::irfft, false, detail::widened(options), x.untyped(),
-                    y.untyped());
+  detail::transform(stream, "irfft", {"x", x}, {"y", y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<Real> X>
 void dct(const Stream& stream, const TensorView<X>& x, const TensorView<Real>& y,
          const DctOptions& options = {}) {
-  detail::transform(stream, detail::Transform::dct, false, options, x.untyped(), y.untyped());
+  detail::transform(stream, "dct", {"x", x}, {"y", y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<Real> X>
 void dst(const Stream& stream, const TensorView<X>& x, const TensorView<Real>& y,
          const DctOptions& options = {}) {
-  detail::transform(stream, detail::Transform::dst, false, options, x.untyped(), y.untyped());
+  detail::transform(stream, "dst", {"x", x}, {"y", y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<std::complex<Real>> GradY>
 void fft_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                   const TensorView<std::complex<Real>>& grad_x, const FftOptions& options = {}) {
-  detail::transform(stream, detail::Transform::fft, true, detail::widened(options),
-                    grad_y.untyped(), grad_x.untyped());
+  detail::transform(stream, "fft_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<std::complex<Real>> GradY>
 void ifft_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                    const TensorView<std::complex<Real>>& grad_x, const FftOptions& options = {}) {
-  detail::transform(stream, detail::Transform::ifft, true, detail::widened(options),
-                    grad_y.untyped(), grad_x.untyped());
+  detail::transform(stream, "ifft_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<std::complex<Real>> GradY>
 void rfft_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                    const TensorView<Real>& grad_x, const FftOptions& options = {}) {
-  detail::transform(stream, detail::Transform::rfft, true, detail::widened(options),
-                    grad_y.untyped(), grad_x.untyped());
+  detail::transform(stream, "rfft_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<Real> GradY>
 void irfft_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                     const TensorView<std::complex<Real>>& grad_x, const FftOptions& options = {}) {
-  detail::transform(stream, detail::Transform::irfft, true, detail::widened(options),
-                    grad_y.untyped(), grad_x.untyped());
+  detail::transform(stream, "irfft_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<Real> GradY>
 void dct_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                   const TensorView<Real>& grad_x, const DctOptions& options = {}) {
-  detail::transform(stream, detail::Transform::dct, true, options, grad_y.untyped(),
-                    grad_x.untyped());
+  detail::transform(stream, "dct_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
 }
 
 template <std::floating_point Real, detail::Holds<Real> GradY>
 void dst_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                   const TensorView<Real>& grad_x, const DctOptions& options = {}) {
-  detail::transform(stream, detail::Transform::dst, true, options, grad_y.untyped(),
-                    grad_x.untyped());
+  detail::transform(stream, "dst_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
 }
 
 }  // namespace structjit

@@ -5,9 +5,7 @@
 #include <optional>
 #include <type_traits>
 
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
+#include <structjit/call.hpp>
 
 // Long convolutions of real signals along their last axis, which has up to 2^24 samples.
 //
@@ -51,53 +49,18 @@ struct ToeplitzGradients {
   std::optional<TensorView<Tap>> row{};
 };
 
-namespace detail {
-
-/// What a convolution's `first` and `second` are.
-enum class FilterForm {
-  taps,      ///< k and k_rev.
-  spectrum,  ///< The result of fftconv_spectrum, and nothing. It has no gradient.
-  circulant,
-  transposed_circulant,
-  toeplitz,  ///< The first column and the first row.
-};
-
-struct ConvolutionMode {
-  FilterForm form;
-  bool gelu = false;
-};
-
-STRUCTJIT_API void convolve(const Stream& stream, ConvolutionMode mode,
-                            const TensorView<const void>& x, const TensorView<const void>& first,
-                            const TensorView<const void>* second,
-                            const TensorView<const void>* skip, const TensorView<void>& y);
-
-STRUCTJIT_API void convolve_backward(
-    const Stream& stream, ConvolutionMode mode, const TensorView<const void>& grad_y,
-    const TensorView<const void>& x, const TensorView<const void>& first,
-    const TensorView<const void>* second, const TensorView<const void>* skip,
-    const TensorView<void>* grad_x, const TensorView<void>* grad_first,
-    const TensorView<void>* grad_second, const TensorView<void>* grad_skip);
-
-STRUCTJIT_API void fftconv_spectrum(const Stream& stream, std::int64_t length,
-                                    const TensorView<const void>& k,
-                                    const TensorView<const void>* k_rev,
-                                    const TensorView<void>& spectrum);
-
-inline ConvolutionMode circulant_mode(const CirculantOptions& options) {
-  return {options.transposed ? FilterForm::transposed_circulant : FilterForm::circulant};
-}
-
-}  // namespace detail
-
 /// y[t] = sum over s of (k[(t - s) mod 2L] + k_rev[(s - t) mod 2L]) u[s] + skip u[t], where L is
 /// the length of `u`. Each filter has at most 2L taps, and a `k` with at most L is causal.
 template <class T, detail::Holds<T> U, detail::HoldsOrWidens<T> K>
 void fftconv(const Stream& stream, const TensorView<U>& u, const TensorView<K>& k,
              const TensorView<T>& y, const FftconvOptions<std::remove_const_t<K>>& options = {}) {
-  detail::convolve(stream, detail::ConvolutionMode{detail::FilterForm::taps, options.gelu},
-                   u.untyped(), k.untyped(), detail::MaybeUntyped(options.k_rev).get(),
-                   detail::MaybeUntyped(options.skip).get(), y.untyped());
+  detail::call(stream, "fftconv",
+               {{"u", u},
+                {"k", k},
+                {"k_rev", options.k_rev},
+                {"skip", options.skip},
+                {"y", y},
+                {"gelu", options.gelu}});
 }
 
 template <class GradY, detail::Holds<std::remove_const_t<GradY>> U,
@@ -107,12 +70,17 @@ void fftconv_backward(
     const TensorView<K>& k,
     const FftconvGradients<std::remove_const_t<U>, std::remove_const_t<K>>& gradients,
     const FftconvOptions<std::remove_const_t<K>>& options = {}) {
-  detail::convolve_backward(
-      stream, detail::ConvolutionMode{detail::FilterForm::taps, options.gelu}, grad_y.untyped(),
-      u.untyped(), k.untyped(), detail::MaybeUntyped(options.k_rev).get(),
-      detail::MaybeUntyped(options.skip).get(), detail::MaybeUntyped(gradients.u).get(),
-      detail::MaybeUntyped(gradients.k).get(), detail::MaybeUntyped(gradients.k_rev).get(),
-      detail::MaybeUntyped(gradients.skip).get());
+  detail::call(stream, "fftconv_backward",
+               {{"u", u},
+                {"k", k},
+                {"k_rev", options.k_rev},
+                {"skip", options.skip},
+                {"gelu", options.gelu},
+                {"grad_u", gradients.u},
+                {"grad_k", gradients.k},
+                {"grad_k_rev", gradients.k_rev},
+                {"grad_skip", gradients.skip},
+                {"grad_y", grad_y}});
 }
 
 /// The last extent of a filter's spectrum, for signals of this length.
@@ -124,17 +92,21 @@ template <class K, detail::Holds<std::complex<Accumulator<std::remove_const_t<K>
 void fftconv_spectrum(const Stream& stream, const TensorView<K>& k, std::int64_t length,
                       const TensorView<Spectrum>& spectrum,
                       const FftconvSpectrumOptions<std::remove_const_t<K>>& options = {}) {
-  detail::fftconv_spectrum(stream, length, k.untyped(), detail::MaybeUntyped(options.k_rev).get(),
-                           spectrum.untyped());
+  detail::call(stream, "fftconv_spectrum",
+               {{"k", k}, {"k_rev", options.k_rev}, {"spectrum", spectrum}, {"length", length}});
 }
 
 /// fftconv with a prepared filter, which already holds any `k_rev`.
 template <class T, detail::Holds<T> U, detail::Holds<std::complex<Accumulator<T>>> Spectrum>
 void fftconv(const Stream& stream, const TensorView<U>& u, const TensorView<Spectrum>& spectrum,
              const TensorView<T>& y, const FftconvOptions<Accumulator<T>>& options = {}) {
-  detail::convolve(stream, detail::ConvolutionMode{detail::FilterForm::spectrum, options.gelu},
-                   u.untyped(), spectrum.untyped(), detail::MaybeUntyped(options.k_rev).get(),
-                   detail::MaybeUntyped(options.skip).get(), y.untyped());
+  detail::call(stream, "fftconv_prepared",
+               {{"u", u},
+                {"spectrum", spectrum},
+                {"skip", options.skip},
+                {"y", y},
+                {"gelu", options.gelu},
+                {"k_rev", options.k_rev}});
 }
 
 /// y[k] = sum over t of column[(k - t) mod n] x[t].
@@ -142,8 +114,8 @@ template <class T, detail::HoldsOrWidens<T> Column, detail::Holds<T> X>
 void circulant_multiply(const Stream& stream, const TensorView<Column>& column,
                         const TensorView<X>& x, const TensorView<T>& y,
                         const CirculantOptions& options = {}) {
-  detail::convolve(stream, detail::circulant_mode(options), x.untyped(), column.untyped(), nullptr,
-                   nullptr, y.untyped());
+  detail::call(stream, "circulant_multiply",
+               {{"x", x}, {"column", column}, {"y", y}, {"transposed", options.transposed}});
 }
 
 template <class GradY, detail::HoldsOrWidens<std::remove_const_t<GradY>> Column,
@@ -153,11 +125,14 @@ void circulant_multiply_backward(
     const TensorView<X>& x,
     const ToeplitzGradients<std::remove_const_t<X>, std::remove_const_t<Column>>& gradients,
     const CirculantOptions& options = {}) {
-  detail::convolve_backward(stream, detail::circulant_mode(options), grad_y.untyped(), x.untyped(),
-                            column.untyped(), nullptr, nullptr,
-                            detail::MaybeUntyped(gradients.x).get(),
-                            detail::MaybeUntyped(gradients.column).get(),
-                            detail::MaybeUntyped(gradients.row).get(), nullptr);
+  detail::call(stream, "circulant_multiply_backward",
+               {{"x", x},
+                {"column", column},
+                {"transposed", options.transposed},
+                {"grad_x", gradients.x},
+                {"grad_column", gradients.column},
+                {"grad_row", gradients.row},
+                {"grad_y", grad_y}});
 }
 
 /// y[k] = sum over t of (column[k - t] if k >= t, else row[t - k]) x[t]. `y` is as long as
@@ -166,9 +141,7 @@ template <class T, detail::HoldsOrWidens<T> Column, detail::Holds<std::remove_co
           detail::Holds<T> X>
 void toeplitz_multiply(const Stream& stream, const TensorView<Column>& column,
                        const TensorView<Row>& row, const TensorView<X>& x, const TensorView<T>& y) {
-  const TensorView<const void> first_row = row.untyped();
-  detail::convolve(stream, detail::ConvolutionMode{detail::FilterForm::toeplitz}, x.untyped(),
-                   column.untyped(), &first_row, nullptr, y.untyped());
+  detail::call(stream, "toeplitz_multiply", {{"x", x}, {"column", column}, {"row", row}, {"y", y}});
 }
 
 template <class GradY, detail::HoldsOrWidens<std::remove_const_t<GradY>> Column,
@@ -178,12 +151,14 @@ void toeplitz_multiply_backward(
     const Stream& stream, const TensorView<GradY>& grad_y, const TensorView<Column>& column,
     const TensorView<Row>& row, const TensorView<X>& x,
     const ToeplitzGradients<std::remove_const_t<X>, std::remove_const_t<Column>>& gradients) {
-  const TensorView<const void> first_row = row.untyped();
-  detail::convolve_backward(stream, detail::ConvolutionMode{detail::FilterForm::toeplitz},
-                            grad_y.untyped(), x.untyped(), column.untyped(), &first_row, nullptr,
-                            detail::MaybeUntyped(gradients.x).get(),
-                            detail::MaybeUntyped(gradients.column).get(),
-                            detail::MaybeUntyped(gradients.row).get(), nullptr);
+  detail::call(stream, "toeplitz_multiply_backward",
+               {{"x", x},
+                {"column", column},
+                {"row", row},
+                {"grad_x", gradients.x},
+                {"grad_column", gradients.column},
+                {"grad_row", gradients.row},
+                {"grad_y", grad_y}});
 }
 
 }  // namespace structjit

@@ -1,15 +1,13 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <optional>
 #include <type_traits>
 #include <variant>
 
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
-#include <structjit/untyped.hpp>
+#include <structjit/call.hpp>
 
 // Matrices of low displacement rank, in float and double, for any size n up to 2^23.
 //
@@ -94,62 +92,60 @@ struct LdrOptions {
 
 namespace detail {
 
-STRUCTJIT_API void krylov_multiply(const Stream& stream, bool transposed,
-                                   const Displacement<void>& a, const TensorView<const void>& v,
-                                   const TensorView<const void>& x, const TensorView<void>& y);
-
-STRUCTJIT_API void krylov_multiply_backward(const Stream& stream, bool transposed,
-                                            const TensorView<const void>& grad_y,
-                                            const Displacement<void>& a,
-                                            const TensorView<const void>& v,
-                                            const TensorView<const void>& x,
-                                            const KrylovGradients<void>& gradients);
-
-STRUCTJIT_API void ldr_multiply(const Stream& stream, const LdrMatrix<void>& matrix,
-                                const TensorView<const void>& x, const TensorView<void>& y,
-                                const TensorView<const void>* bias);
-
-STRUCTJIT_API void ldr_multiply_backward(const Stream& stream, const TensorView<const void>& grad_y,
-                                         const LdrMatrix<void>& matrix,
-                                         const TensorView<const void>& x,
-                                         const LdrGradients<void>& gradients);
-
-STRUCTJIT_API void fastfood_multiply(const Stream& stream, const FastfoodMatrix<void>& matrix,
-                                     const TensorView<const void>& x, const TensorView<void>& y,
-                                     const TensorView<const void>* bias);
-
-STRUCTJIT_API void fastfood_multiply_backward(const Stream& stream,
-                                              const TensorView<const void>& grad_y,
-                                              const FastfoodMatrix<void>& matrix,
-                                              const TensorView<const void>& x,
-                                              const FastfoodGradients<void>& gradients);
+/// The names of the bands, in the order of their members, and then that of a shift's corner.
+using BandNames = std::array<const char*, 6>;
+inline constexpr BandNames kA{"a_subdiag",   "a_diag",        "a_superdiag",
+                              "a_top_right", "a_bottom_left", "a_corner"};
+inline constexpr BandNames kB{"b_subdiag",   "b_diag",        "b_superdiag",
+                              "b_top_right", "b_bottom_left", "b_corner"};
+inline constexpr BandNames kGradA{"grad_a_subdiag", "grad_a_diag", "grad_a_superdiag",
+                                  "grad_a_top_right", "grad_a_bottom_left"};
+inline constexpr BandNames kGradB{"grad_b_subdiag", "grad_b_diag", "grad_b_superdiag",
+                                  "grad_b_top_right", "grad_b_bottom_left"};
 
 template <class T>
-Bands<std::conditional_t<std::is_const_v<T>, const void, void>> untyped(const Bands<T>& bands) {
-  return {untyped(bands.subdiag), untyped(bands.diag), untyped(bands.superdiag),
-          untyped(bands.top_right), untyped(bands.bottom_left)};
+std::array<Arg, 5> args_of(const BandNames& names, const Bands<T>& bands) {
+  return {{{names[0], bands.subdiag},
+           {names[1], bands.diag},
+           {names[2], bands.superdiag},
+           {names[3], bands.top_right},
+           {names[4], bands.bottom_left}}};
 }
 
 template <class T>
-Displacement<void> untyped(const Displacement<T>& a) {
-  if (const Shift* shift = std::get_if<Shift>(&a)) return *shift;
-  return untyped(std::get<Bands<const T>>(a));
+std::array<Arg, 5> args_of(const BandNames& names, const Displacement<T>& a) {
+  if (const Shift* shift = std::get_if<Shift>(&a)) return {{{names[5], shift->corner}}};
+  return args_of(names, std::get<Bands<const T>>(a));
 }
 
 template <class T>
-KrylovGradients<void> untyped(const KrylovGradients<T>& gradients) {
-  return {untyped(gradients.input), untyped(gradients.v), untyped(gradients.a)};
+void krylov(const Stream& stream, const char* name, std::initializer_list<Arg> tensors,
+            const Displacement<T>& a, const Bands<T>& grad_a = {}) {
+  call(stream, name,
+       {Arg::group(tensors), Arg::group(args_of<T>(kA, a)), Arg::group(args_of(kGradA, grad_a))});
 }
 
 template <class T>
-LdrMatrix<void> untyped(const LdrMatrix<T>& matrix) {
-  return {untyped<T>(matrix.a), matrix.g.untyped(), untyped<T>(matrix.b), matrix.h.untyped(),
-          matrix.reversed};
+void ldr(const Stream& stream, const char* name, const LdrMatrix<T>& matrix,
+         std::initializer_list<Arg> others) {
+  call(stream, name,
+       {{"g", matrix.g},
+        {"h", matrix.h},
+        {"reversed", matrix.reversed},
+        Arg::group(args_of<T>(kA, matrix.a)),
+        Arg::group(args_of<T>(kB, matrix.b)),
+        Arg::group(others)});
 }
 
 template <class T>
-FastfoodMatrix<void> untyped(const FastfoodMatrix<T>& matrix) {
-  return {matrix.s.untyped(), matrix.g.untyped(), matrix.b.untyped(), matrix.permutation};
+void fastfood(const Stream& stream, const char* name, const FastfoodMatrix<T>& matrix,
+              std::initializer_list<Arg> others) {
+  call(stream, name,
+       {{"s", matrix.s},
+        {"g", matrix.g},
+        {"b", matrix.b},
+        {"permutation", matrix.permutation},
+        Arg::group(others)});
 }
 
 }  // namespace detail
@@ -158,8 +154,7 @@ FastfoodMatrix<void> untyped(const FastfoodMatrix<T>& matrix) {
 template <std::floating_point T, detail::Holds<T> V, detail::Holds<T> W>
 void krylov_multiply(const Stream& stream, const std::type_identity_t<Displacement<T>>& a,
                      const TensorView<V>& v, const TensorView<W>& w, const TensorView<T>& y) {
-  detail::krylov_multiply(stream, false, detail::untyped<T>(a), v.untyped(), w.untyped(),
-                          y.untyped());
+  detail::krylov<T>(stream, "krylov_multiply", {{"v", v}, {"w", w}, {"y", y}}, a);
 }
 
 /// y[..., i] = Kr(a, v[i])^T u[...]. `u` is [..., n], and `y` is [..., r, n].
@@ -167,8 +162,7 @@ template <std::floating_point T, detail::Holds<T> V, detail::Holds<T> U>
 void krylov_transpose_multiply(const Stream& stream, const std::type_identity_t<Displacement<T>>& a,
                                const TensorView<V>& v, const TensorView<U>& u,
                                const TensorView<T>& y) {
-  detail::krylov_multiply(stream, true, detail::untyped<T>(a), v.untyped(), u.untyped(),
-                          y.untyped());
+  detail::krylov<T>(stream, "krylov_transpose_multiply", {{"v", v}, {"u", u}, {"y", y}}, a);
 }
 
 template <class GradY, std::floating_point T = std::remove_const_t<GradY>, detail::Holds<T> V,
@@ -177,8 +171,13 @@ void krylov_multiply_backward(const Stream& stream, const TensorView<GradY>& gra
                               const std::type_identity_t<Displacement<T>>& a,
                               const TensorView<V>& v, const TensorView<W>& w,
                               const KrylovGradients<std::remove_const_t<GradY>>& gradients) {
-  detail::krylov_multiply_backward(stream, false, grad_y.untyped(), detail::untyped<T>(a),
-                                   v.untyped(), w.untyped(), detail::untyped(gradients));
+  detail::krylov<T>(stream, "krylov_multiply_backward",
+                    {{"v", v},
+                     {"w", w},
+                     {"grad_v", gradients.v},
+                     {"grad_w", gradients.input},
+                     {"grad_y", grad_y}},
+                    a, gradients.a);
 }
 
 template <class GradY, std::floating_point T = std::remove_const_t<GradY>, detail::Holds<T> V,
@@ -187,8 +186,13 @@ void krylov_transpose_multiply_backward(
     const Stream& stream, const TensorView<GradY>& grad_y,
     const std::type_identity_t<Displacement<T>>& a, const TensorView<V>& v, const TensorView<U>& u,
     const KrylovGradients<std::remove_const_t<GradY>>& gradients) {
-  detail::krylov_multiply_backward(stream, true, grad_y.untyped(), detail::untyped<T>(a),
-                                   v.untyped(), u.untyped(), detail::untyped(gradients));
+  detail::krylov<T>(stream, "krylov_transpose_multiply_backward",
+                    {{"v", v},
+                     {"u", u},
+                     {"grad_v", gradients.v},
+                     {"grad_u", gradients.input},
+                     {"grad_y", grad_y}},
+                    a, gradients.a);
 }
 
 /// With `corner`, the two shifts are the cyclic and the negacyclic one.
@@ -213,38 +217,45 @@ LdrMatrix<T> vandermonde_like(const TensorView<Diag>& diag, const TensorView<G>&
 template <std::floating_point T, detail::Holds<T> X>
 void ldr_multiply(const Stream& stream, const LdrMatrix<T>& matrix, const TensorView<X>& x,
                   const TensorView<T>& y, const LdrOptions<T>& options = {}) {
-  detail::ldr_multiply(stream, detail::untyped(matrix), x.untyped(), y.untyped(),
-                       detail::MaybeUntyped(options.bias).get());
+  detail::ldr(stream, "ldr_multiply", matrix, {{"x", x}, {"bias", options.bias}, {"y", y}});
 }
 
 template <std::floating_point T, detail::Holds<T> GradY, detail::Holds<T> X>
 void ldr_multiply_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                            const LdrMatrix<T>& matrix, const TensorView<X>& x,
                            const LdrGradients<T>& gradients) {
-  using detail::untyped;
-  detail::ldr_multiply_backward(
-      stream, grad_y.untyped(), untyped(matrix), x.untyped(),
-      {untyped(gradients.x), untyped(gradients.g), untyped(gradients.h), untyped(gradients.bias),
-       untyped(gradients.a), untyped(gradients.b)});
+  using detail::Arg;
+  detail::ldr(stream, "ldr_multiply_backward", matrix,
+              {{"x", x},
+               {"grad_x", gradients.x},
+               {"grad_g", gradients.g},
+               {"grad_h", gradients.h},
+               {"grad_bias", gradients.bias},
+               {"grad_y", grad_y},
+               Arg::group(detail::args_of(detail::kGradA, gradients.a)),
+               Arg::group(detail::args_of(detail::kGradB, gradients.b))});
 }
 
 template <std::floating_point T, detail::Holds<T> X>
 void fastfood_multiply(const Stream& stream, const FastfoodMatrix<T>& matrix,
                        const TensorView<X>& x, const TensorView<T>& y,
                        const LdrOptions<T>& options = {}) {
-  detail::fastfood_multiply(stream, detail::untyped(matrix), x.untyped(), y.untyped(),
-                            detail::MaybeUntyped(options.bias).get());
+  detail::fastfood(stream, "fastfood_multiply", matrix,
+                   {{"x", x}, {"bias", options.bias}, {"y", y}});
 }
 
 template <std::floating_point T, detail::Holds<T> GradY, detail::Holds<T> X>
 void fastfood_multiply_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                                 const FastfoodMatrix<T>& matrix, const TensorView<X>& x,
                                 const FastfoodGradients<T>& gradients) {
-  using detail::untyped;
-  detail::fastfood_multiply_backward(
-      stream, grad_y.untyped(), untyped(matrix), x.untyped(),
-      {untyped(gradients.x), untyped(gradients.s), untyped(gradients.g), untyped(gradients.b),
-       untyped(gradients.bias)});
+  detail::fastfood(stream, "fastfood_multiply_backward", matrix,
+                   {{"x", x},
+                    {"grad_x", gradients.x},
+                    {"grad_s", gradients.s},
+                    {"grad_g", gradients.g},
+                    {"grad_b", gradients.b},
+                    {"grad_bias", gradients.bias},
+                    {"grad_y", grad_y}});
 }
 
 }  // namespace structjit

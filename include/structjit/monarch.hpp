@@ -3,9 +3,7 @@
 #include <optional>
 #include <type_traits>
 
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
+#include <structjit/call.hpp>
 
 // Products with block-diagonal and Monarch matrices, along the last axis of the data.
 //
@@ -35,19 +33,6 @@ struct BlockdiagButterflyGradients {
 
 namespace detail {
 
-/// With no `w2` the matrix is block-diagonal.
-STRUCTJIT_API void blockdiag_multiply(const Stream& stream, const TensorView<const void>& x,
-                                      const TensorView<const void>& w1,
-                                      const TensorView<const void>* w2,
-                                      const TensorView<const void>* bias,
-                                      const TensorView<void>& y);
-
-STRUCTJIT_API void blockdiag_multiply_backward(
-    const Stream& stream, const TensorView<const void>& grad_y, const TensorView<const void>& x,
-    const TensorView<const void>& w1, const TensorView<const void>* w2,
-    const TensorView<void>* grad_x, const TensorView<void>* grad_w1,
-    const TensorView<void>* grad_w2);
-
 STRUCTJIT_API double project_to_monarch(const TensorView<const void>& matrix,
                                         const TensorView<void>& w1, const TensorView<void>& w2);
 
@@ -58,8 +43,8 @@ template <class T, detail::Holds<T> X, detail::Holds<T> Weight>
 void blockdiag_multiply(const Stream& stream, const TensorView<X>& x,
                         const TensorView<Weight>& weight, const TensorView<T>& y,
                         const BlockdiagOptions<T>& options = {}) {
-  detail::blockdiag_multiply(stream, x.untyped(), weight.untyped(), nullptr,
-                             detail::MaybeUntyped(options.bias).get(), y.untyped());
+  detail::call(stream, "blockdiag_multiply",
+               {{"x", x}, {"weight", weight}, {"bias", options.bias}, {"y", y}});
 }
 
 template <class GradY, detail::Holds<std::remove_const_t<GradY>> X,
@@ -67,9 +52,12 @@ template <class GradY, detail::Holds<std::remove_const_t<GradY>> X,
 void blockdiag_multiply_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                                  const TensorView<X>& x, const TensorView<Weight>& weight,
                                  const BlockdiagGradients<std::remove_const_t<X>>& gradients) {
-  detail::blockdiag_multiply_backward(stream, grad_y.untyped(), x.untyped(), weight.untyped(),
-                                      nullptr, detail::MaybeUntyped(gradients.x).get(),
-                                      detail::MaybeUntyped(gradients.weight).get(), nullptr);
+  detail::call(stream, "blockdiag_multiply_backward",
+               {{"x", x},
+                {"weight", weight},
+                {"grad_x", gradients.x},
+                {"grad_weight", gradients.weight},
+                {"grad_y", grad_y}});
 }
 
 /// A Monarch matrix. With u the product of `x` and `w1`, and a `w2` of [l, s, r] where l r = k q,
@@ -78,9 +66,8 @@ template <class T, detail::Holds<T> X, detail::Holds<T> W1, detail::Holds<T> W2>
 void blockdiag_butterfly_multiply(const Stream& stream, const TensorView<X>& x,
                                   const TensorView<W1>& w1, const TensorView<W2>& w2,
                                   const TensorView<T>& y, const BlockdiagOptions<T>& options = {}) {
-  const TensorView<const void> second = w2.untyped();
-  detail::blockdiag_multiply(stream, x.untyped(), w1.untyped(), &second,
-                             detail::MaybeUntyped(options.bias).get(), y.untyped());
+  detail::call(stream, "blockdiag_butterfly_multiply",
+               {{"x", x}, {"w1", w1}, {"w2", w2}, {"bias", options.bias}, {"y", y}});
 }
 
 template <class GradY, detail::Holds<std::remove_const_t<GradY>> X,
@@ -90,11 +77,14 @@ void blockdiag_butterfly_multiply_backward(
     const Stream& stream, const TensorView<GradY>& grad_y, const TensorView<X>& x,
     const TensorView<W1>& w1, const TensorView<W2>& w2,
     const BlockdiagButterflyGradients<std::remove_const_t<X>>& gradients) {
-  const TensorView<const void> second = w2.untyped();
-  detail::blockdiag_multiply_backward(stream, grad_y.untyped(), x.untyped(), w1.untyped(), &second,
-                                      detail::MaybeUntyped(gradients.x).get(),
-                                      detail::MaybeUntyped(gradients.w1).get(),
-                                      detail::MaybeUntyped(gradients.w2).get());
+  detail::call(stream, "blockdiag_butterfly_multiply_backward",
+               {{"x", x},
+                {"w1", w1},
+                {"w2", w2},
+                {"grad_x", gradients.x},
+                {"grad_w1", gradients.w1},
+                {"grad_w2", gradients.w2},
+                {"grad_y", grad_y}});
 }
 
 /// Writes the Monarch matrix nearest to `matrix` in the Frobenius norm, among those with weights of

@@ -3,9 +3,7 @@
 #include <optional>
 #include <type_traits>
 
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
+#include <structjit/call.hpp>
 
 namespace structjit {
 
@@ -58,24 +56,18 @@ struct LinearRecurrenceBackwardOptions {
 
 namespace detail {
 
-struct RecurrenceMode {
-  bool reverse;
-  int axis;
-  bool log_coefficients;
-};
-
-STRUCTJIT_API void linear_recurrence(const Stream& stream, RecurrenceMode mode,
-                                     const TensorView<const void>& x,
-                                     const TensorView<const void>& c, const TensorView<void>& y,
-                                     const TensorView<const void>* initial,
-                                     const TensorView<void>* final_state);
-
-STRUCTJIT_API void linear_recurrence_backward(
-    const Stream& stream, RecurrenceMode mode, const TensorView<const void>& grad_y,
-    const TensorView<const void>& c, const TensorView<const void>* y,
-    const TensorView<void>& grad_x, const TensorView<void>* grad_c,
-    const TensorView<const void>* initial, const TensorView<const void>* grad_final,
-    const TensorView<void>* grad_initial);
+template <class Options>
+void recurrence_backward(const Stream& stream, const Options& options,
+                         std::initializer_list<Arg> tensors) {
+  call(stream, "linear_recurrence_backward",
+       {{"initial", options.initial.get()},
+        {"reverse", options.reverse},
+        {"axis", options.axis},
+        {"log_coefficients", options.log_coefficients},
+        Arg::group(tensors),
+        {"grad_initial", options.grad_initial.get()},
+        {"grad_final_state", options.grad_final.get()}});
+}
 
 }  // namespace detail
 
@@ -87,9 +79,15 @@ template <class T, detail::Holds<T> X, detail::HoldsOrWidens<T> C>
 void linear_recurrence(const Stream& stream, const TensorView<X>& x, const TensorView<C>& c,
                        const TensorView<T>& y,
                        const LinearRecurrenceOptions<std::type_identity_t<T>>& options = {}) {
-  detail::linear_recurrence(
-      stream, detail::RecurrenceMode{options.reverse, options.axis, options.log_coefficients},
-      x.untyped(), c.untyped(), y.untyped(), options.initial.get(), options.final_state.get());
+  detail::call(stream, "linear_recurrence",
+               {{"x", x},
+                {"c", c},
+                {"initial", options.initial.get()},
+                {"y", y},
+                {"final_state", options.final_state.get()},
+                {"reverse", options.reverse},
+                {"axis", options.axis},
+                {"log_coefficients", options.log_coefficients}});
 }
 
 /// The gradients of `linear_recurrence`, from the gradient of its result `y`.
@@ -103,12 +101,9 @@ void linear_recurrence_backward(
     const Stream& stream, const TensorView<GradY>& grad_y, const TensorView<C>& c,
     const TensorView<Y>& y, const TensorView<T>& grad_x, const TensorView<GradC>& grad_c,
     const LinearRecurrenceBackwardOptions<std::type_identity_t<T>>& options = {}) {
-  const TensorView<const void> any_y = y.untyped();
-  const TensorView<void> any_grad_c = grad_c.untyped();
-  detail::linear_recurrence_backward(
-      stream, detail::RecurrenceMode{options.reverse, options.axis, options.log_coefficients},
-      grad_y.untyped(), c.untyped(), &any_y, grad_x.untyped(), &any_grad_c, options.initial.get(),
-      options.grad_final.get(), options.grad_initial.get());
+  detail::recurrence_backward(
+      stream, options,
+      {{"c", c}, {"y", y}, {"grad_x", grad_x}, {"grad_c", grad_c}, {"grad_y", grad_y}});
 }
 
 /// The same for coefficients that need no gradient. It moves three tensors rather than five.
@@ -117,10 +112,7 @@ void linear_recurrence_backward(
     const Stream& stream, const TensorView<GradY>& grad_y, const TensorView<C>& c,
     const TensorView<T>& grad_x,
     const LinearRecurrenceBackwardOptions<std::type_identity_t<T>>& options = {}) {
-  detail::linear_recurrence_backward(
-      stream, detail::RecurrenceMode{options.reverse, options.axis, options.log_coefficients},
-      grad_y.untyped(), c.untyped(), nullptr, grad_x.untyped(), nullptr, options.initial.get(),
-      options.grad_final.get(), options.grad_initial.get());
+  detail::recurrence_backward(stream, options, {{"c", c}, {"grad_x", grad_x}, {"grad_y", grad_y}});
 }
 
 }  // namespace structjit

@@ -81,7 +81,9 @@ class STRUCTJIT_API SparsePattern {
 
 namespace detail {
 
-STRUCTJIT_API SparseOperand operand_of(const SparsePattern& pattern);
+STRUCTJIT_API const PatternSummary& summary_of(const SparsePattern& pattern);
+/// A group of the schedule and the summary, in that order.
+STRUCTJIT_API Arg arg_of(const SparsePattern& pattern);
 
 /// All the non-zeros, the most in one row, and the most in one column.
 using NonzeroCounts = std::array<std::int64_t, 3>;

@@ -128,21 +128,4 @@ TensorView(Device, Cuda*, const Dims&) -> TensorView<T>;
 template <class Cuda, class T = detail::ElementFor<Cuda>>
 TensorView(Device, Cuda*, const Dims&, const Dims&) -> TensorView<T>;
 
-namespace detail {
-
-/// An optional view without its type, for the length of one call.
-template <class T>
-class MaybeUntyped {
- public:
-  explicit MaybeUntyped(const std::optional<TensorView<T>>& view) {
-    if (view) view_ = view->untyped();
-  }
-  [[nodiscard]] const auto* get() const { return view_ ? &*view_ : nullptr; }
-
- private:
-  std::optional<typename TensorView<T>::Untyped> view_;
-};
-
-}  // namespace detail
-
 }  // namespace structjit

@@ -5,9 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include <structjit/export.hpp>
-#include <structjit/stream.hpp>
-#include <structjit/tensor.hpp>
+#include <structjit/call.hpp>
 
 namespace structjit {
 
@@ -47,16 +45,24 @@ struct WelchTensors {
 
 namespace detail {
 
-STRUCTJIT_API void welch(const Stream& stream, const WelchOptions& options,
-                         const TensorView<const void>& x, const TensorView<const void>* window,
-                         const TensorView<const void>* twiddle, const TensorView<void>& power);
-
-STRUCTJIT_API void welch_backward(const Stream& stream, const WelchOptions& options,
-                                  const TensorView<const void>& grad_power,
-                                  const TensorView<const void>& x,
-                                  const TensorView<const void>* window,
-                                  const TensorView<const void>* twiddle,
-                                  const TensorView<void>& grad_x);
+template <class Real>
+void welch(const Stream& stream, const char* pass, std::initializer_list<Arg> data,
+           const WelchOptions& options, const WelchTensors<Real>& tensors) {
+  call(stream, pass,
+       {Arg::group(data),
+        {"window", tensors.window},
+        {"twiddle", tensors.twiddle},
+        {"fs", options.fs},
+        {"named_window", options.window},
+        {"nperseg", options.nperseg},
+        {"noverlap", options.noverlap},
+        {"nfft", options.nfft},
+        {"detrend", options.detrend},
+        {"return_onesided", options.return_onesided},
+        {"scaling", options.scaling},
+        {"axis", options.axis},
+        {"average", options.average}});
+}
 
 template <class View, class Real>
 concept HoldsRealOrComplex = Holds<View, Real> || Holds<View, std::complex<Real>>;
@@ -68,8 +74,7 @@ concept HoldsRealOrComplex = Holds<View, Real> || Holds<View, std::complex<Real>
 template <std::floating_point Real, detail::HoldsRealOrComplex<Real> X>
 void welch(const Stream& stream, const TensorView<X>& x, const TensorView<Real>& power,
            const WelchOptions& options = {}, const WelchTensors<Real>& tensors = {}) {
-  detail::welch(stream, options, x.untyped(), detail::MaybeUntyped(tensors.window).get(),
-                detail::MaybeUntyped(tensors.twiddle).get(), power.untyped());
+  detail::welch(stream, "welch", {{"x", x}, {"power", power}}, options, tensors);
 }
 
 /// The gradient of the signal. The window and the twiddle count as constants.
@@ -79,9 +84,8 @@ void welch_backward(const Stream& stream, const TensorView<GradPower>& grad_powe
                     const TensorView<X>& x, const TensorView<T>& grad_x,
                     const WelchOptions& options = {},
                     const WelchTensors<std::remove_const_t<GradPower>>& tensors = {}) {
-  detail::welch_backward(stream, options, grad_power.untyped(), x.untyped(),
-                         detail::MaybeUntyped(tensors.window).get(),
-                         detail::MaybeUntyped(tensors.twiddle).get(), grad_x.untyped());
+  detail::welch(stream, "welch_backward",
+                {{"x", x}, {"grad_x", grad_x}, {"grad_power", grad_power}}, options, tensors);
 }
 
 }  // namespace structjit

@@ -60,4 +60,20 @@ struct CopyArguments {
   Matrices to;
 };
 
+/// A unit is an element, or a part of one. The first axis runs fastest, and steps are in bytes.
+struct StridedCopyArguments {
+  static constexpr int kThreads = 256;
+  static constexpr int kCpuBlockUnits = 4096;
+  static constexpr int kMostAxes = 9;
+
+  const void* from;
+  void* to;
+  int unit_bytes;
+  int axes;
+  i64 units;
+  i64 extents[kMostAxes];
+  i64 from_steps[kMostAxes];
+  i64 to_steps[kMostAxes];
+};
+
 }  // namespace structjit::kernels

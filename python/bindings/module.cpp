@@ -1,4 +1,5 @@
-// structjit._native: the library's untyped calls. The package in ../structjit is the public face.
+// structjit._native: the library's C entry, and its host functions. The package in ../structjit is
+// the public face.
 
 #include "python/bindings/parts.hpp"
 #include "python/bindings/without_gil.hpp"
@@ -9,8 +10,7 @@ NB_MODULE(_native, module) {
   // The package keeps its streams until the process ends.
   nanobind::set_leak_warnings(false);
   WithoutGil::register_hooks();
-  for (const auto bind :
-       {bind_readers, bind_runtime, bind_stream, bind_scan, bind_butterfly, bind_learned,
-        bind_sparse_formats, bind_block_sparse, bind_attention, bind_fft, bind_ldr, bind_monarch})
+  for (const auto bind : {bind_readers, bind_runtime, bind_stream, bind_operations,
+                          bind_host_functions, bind_learned, bind_sparse_formats})
     bind(module);
 }

@@ -15,15 +15,14 @@ namespace {
 
 namespace nb = nanobind;
 
-// Both live as long as the process.
+// It lives as long as the process.
 PyObject* error_class = nullptr;
-PyObject* layout_error_class = nullptr;
 
 PyObject* class_for(ErrorCode code) {
   switch (code) {
-    case ErrorCode::invalid_argument: return PyExc_ValueError;
+    case ErrorCode::invalid_argument:
+    case ErrorCode::unsupported_layout: return PyExc_ValueError;
     case ErrorCode::invalid_type: return PyExc_TypeError;
-    case ErrorCode::unsupported_layout: return layout_error_class;
     default: return error_class;
   }
 }
@@ -32,10 +31,7 @@ void bind_errors(nb::module_& module) {
   error_class = PyErr_NewExceptionWithDoc(
       "_native.Error", "A missing back end, a failed compile, a cache miss or a failing device.",
       PyExc_RuntimeError, nullptr);
-  layout_error_class = PyErr_NewExceptionWithDoc(
-      "_native.LayoutError", "Strides that no kernel takes.", PyExc_ValueError, nullptr);
   module.attr("Error") = nb::handle(error_class);
-  module.attr("LayoutError") = nb::handle(layout_error_class);
 
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {

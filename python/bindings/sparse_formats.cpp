@@ -14,7 +14,6 @@
 
 #include "python/bindings/borrowed_array.hpp"
 #include "python/bindings/parts.hpp"
-#include "python/bindings/sparse_names.hpp"
 #include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
@@ -24,6 +23,24 @@ using detail::HostMatrix;
 using detail::SparseGoal;
 using Pair = std::array<std::int64_t, 2>;
 using Counts = detail::NonzeroCounts;
+
+using Summary = std::array<std::int64_t, sizeof(detail::PatternSummary) / sizeof(std::int64_t)>;
+
+/// Each is in the order of its enumeration.
+constexpr auto kRoutes = std::to_array<std::string_view>({"auto", "tiles", "rows"});
+constexpr auto kOrders = std::to_array<std::string_view>({"row_major", "morton"});
+constexpr auto kRealTypes =
+    std::to_array<std::string_view>({"float32", "float64", "float16", "bfloat16"});
+
+template <class Enum>
+Enum named(std::string_view option, std::string_view name,
+           std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return static_cast<Enum>(found - names.begin());
+  std::string message = std::string(option) + " is '" + std::string(name) + "', but must be one of";
+  for (const std::string_view known : names) (message += " '").append(known) += '\'';
+  throw Error(ErrorCode::invalid_argument, message);
+}
 
 template <class T>
 using Flat = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
@@ -76,18 +93,16 @@ void bind_pattern(nb::module_& module) {
                   nb::arg("block_columns"), nb::arg("counts").none())
       .def("block_rows", [](Self self) { return to_numpy(self.block_rows()); })
       .def("block_columns", [](Self self) { return to_numpy(self.block_columns()); })
-      .def("summary",
-           [](Self self) { return std::bit_cast<Summary>(detail::operand_of(self).summary); })
+      .def("summary", [](Self self) { return std::bit_cast<Summary>(detail::summary_of(self)); })
       .def("counts",
            [](Self self) {
-             const detail::PatternSummary& summary = detail::operand_of(self).summary;
+             const detail::PatternSummary& summary = detail::summary_of(self);
              return Counts{summary.nonzeros, summary.sides[0].most_nonzeros,
                            summary.sides[1].most_nonzeros};
            })
       .def("schedule", [](Self self) {
-        const TensorView<const void>& words = detail::operand_of(self).schedule;
-        return to_numpy(
-            std::span(static_cast<const std::int32_t*>(words.data()), words.shape()[0]));
+        const sj_tensor& words = static_cast<const sj_arg*>(detail::arg_of(self).c.pointer)->tensor;
+        return to_numpy(std::span(static_cast<const std::int32_t*>(words.data), *words.shape));
       });
 }
 

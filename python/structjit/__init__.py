@@ -13,8 +13,7 @@ from structjit._attention.functions import attention, block_sparse_attention, lo
 from structjit._attention.mask import BlockMask
 from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.products import sampled_product, spmm, spmv
-from structjit._butterfly import butterfly_multiply
-from structjit._diag_mult import diag_mult
+from structjit._butterfly import butterfly_multiply, diag_mult, hadamard_transform
 from structjit._fft.convolution import (
     FilterSpectrum,
     circulant_multiply,
@@ -24,8 +23,7 @@ from structjit._fft.convolution import (
 )
 from structjit._fft.transforms import dct, dst, fft, ifft, irfft, rfft
 from structjit._fft.welch import welch
-from structjit._hadamard import hadamard_transform
-from structjit._ldr.products import (
+from structjit._ldr import (
     krylov_multiply,
     krylov_transpose_multiply,
     toeplitz_krylov_multiply,

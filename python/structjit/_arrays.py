@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from structjit import _native
@@ -66,34 +66,20 @@ class Framework(ABC):
         """How much free memory the framework's allocator keeps from the device."""
         return 0
 
-    def copy(self, array: Array, shape: Sequence[int] | None = None) -> Array:
-        """A row-major copy, broadcast to `shape` if that is given."""
-        result = self.empty(array, array.shape if shape is None else shape)
+    def copy(self, array: Array) -> Array:
+        """A row-major copy."""
+        result = self.empty(array, array.shape)
         result[...] = array
         return result
 
     def launch(
         self,
-        call: Callable[..., None],
-        inputs: tuple[Array | None, ...],
-        outputs: tuple[Array | None, ...],
-        *options: object,
+        function: _native.Function,
+        inputs: tuple[Any, ...],
+        outputs: Any,
+        options: dict[str, Any],
     ) -> None:
-        """Runs `call(stream, *inputs, *outputs, *options)`, on copies if the strides do not suit.
-
-        Raises LayoutError, with nothing written, if row-major copies do not suit either.
-        """
-        stream = self.stream(inputs[0])
-        try:
-            call(stream, *inputs, *outputs, *options)
-        except _native.LayoutError:
-            copies = [a if a is None else self.copy(a) for a in inputs]
-            # A call may leave part of an output as it is.
-            results = [a if a is None else self.copy(a) for a in outputs]
-            call(stream, *copies, *results, *options)
-            for output, result in zip(outputs, results, strict=True):
-                if output is not None:
-                    output[...] = result
+        function.call(self.stream(inputs[0]), inputs, outputs, options)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,13 +1,12 @@
-"""The butterfly product."""
+"""The butterfly product and its relatives."""
 
 import operator
 from typing import Any
 
-from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
-from structjit._promotion import of_one_kind
-from structjit._schema import Gradient
+from structjit._promotion import number, of_one_kind
+from structjit._schema import Arrays, Options, Parameter, like_input
 
 
 def butterfly_multiply(
@@ -39,83 +38,68 @@ def butterfly_multiply(
     """
     size = None if output_size is None else operator.index(output_size)
     arrays = of_one_kind(twiddle, x, bias)
-    result: ArrayT = MULTIPLY.call(*arrays, bool(increasing_stride), size, False)
+    result: ArrayT = MULTIPLY.call(
+        *arrays, increasing_stride=bool(increasing_stride), output_size=size
+    )
     return result
 
 
-def _forward(
-    framework: Framework,
-    twiddle: Array,
-    x: Array,
-    bias: Array | None,
-    increasing_stride: bool,
-    output_size: int | None,
-    base4: bool,
+def hadamard_transform(x: ArrayT, normalize: bool = False, *, scale: float = 1.0) -> ArrayT:
+    """Computes y[k] = sum over t of (-1)**popcount(k & t) * x[t] along the last axis.
+
+    In PyTorch it is differentiable any number of times. Autocast leaves it alone.
+
+    Args:
+        x: Real data whose last axis has a size n that is a power of two, up to 2**20.
+        normalize: Divide by sqrt(n), which makes the transform orthogonal.
+        scale: Also multiply the result by this, before it is rounded.
+    """
+    result: ArrayT = _HADAMARD.call(x, normalize=bool(normalize), scale=number("scale", scale))
+    return result
+
+
+def diag_mult(subdiag: ArrayT, v: ArrayT, shift_subdiag: int, shift_v: int) -> ArrayT:
+    """Computes y[k] = subdiag[(k + shift_subdiag) % n] * v[(k + shift_v) % n] along the last axis.
+
+    `subdiag` is [n], or has the shape of `v`, and has its type. In PyTorch it is differentiable
+    once, in both. Autocast promotes the two to one type.
+    """
+    result: ArrayT = _DIAG_MULT.call(
+        *of_one_kind(subdiag, v),
+        shift_subdiag=operator.index(shift_subdiag),
+        shift_v=operator.index(shift_v),
+    )
+    return result
+
+
+def _product(
+    framework: Framework, options: Options, twiddle: Array, x: Array, bias: Array
 ) -> Array:
+    output_size = options["output_size"]
     # The library explains what is wrong with a tensor of another rank.
     stacks, n = (twiddle.shape[0], max(2 * twiddle.shape[3], 1)) if twiddle.ndim == 6 else (1, 1)
     if output_size is None or twiddle.ndim != 6:
         output_size = n
     elif not 0 <= output_size <= n:
         raise ValueError(f"output_size is {output_size}, but must be from 0 to n = {n}")
-    y = framework.empty(x, (x.shape[0] if x.ndim else 1, stacks, output_size))
-    framework.launch(_native.butterfly_multiply, (twiddle, x, bias), (y,), increasing_stride, base4)
-    return y
+    return framework.empty(x, (x.shape[0] if x.ndim else 1, stacks, output_size))
 
 
-def _backward(
-    framework: Framework,
-    grad_y: Array,
-    twiddle: Array,
-    x: Array,
-    bias: Array | None,
-    increasing_stride: bool,
-    base4: bool,
-    for_twiddle: bool,
-    for_x: bool,
-) -> tuple[Array | None, ...]:
-    """Gives the gradient of `bias` if there is one."""
-    wanted = (twiddle if for_twiddle else None, x if for_x else None, bias)
-    gradients = tuple(
-        None if like is None else framework.empty(like, like.shape) for like in wanted
-    )
-    call = _native.butterfly_multiply_backward
-    framework.launch(call, (grad_y, twiddle, x), gradients, increasing_stride, base4)
-    return gradients
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-    twiddle, x, bias, ctx.increasing_stride, _, ctx.base4 = inputs
-    ctx.save_for_backward(twiddle, x, bias)
-
-
-def _differentiate(ctx: Any, grad_y: Array) -> tuple[Array | None, ...]:
-    twiddle, x, bias = ctx.saved_tensors
-    needed = ctx.needs_input_grad[:3]
-    bias = bias if needed[2] else None
-    gradients = _BACKWARD.call(
-        grad_y, twiddle, x, bias, ctx.increasing_stride, ctx.base4, *needed[:2]
-    )
-    return *(g if need else None for g, need in zip(gradients, needed, strict=True)), *[None] * 3
-
-
-def _autocast(dtype: Any, twiddle: Array, x: Array, bias: Array, *options: Any) -> tuple[Any, ...]:
+def _autocast(dtype: Any, twiddle: Array, x: Array, bias: Array) -> Arrays:
     if all(t.is_floating_point() and t.dtype.itemsize <= 4 for t in (twiddle, x)):
-        twiddle, x, bias = twiddle.float(), x.to(dtype), None if bias is None else bias.float()
-    return twiddle, x, bias, *options
+        return twiddle.float(), x.to(dtype), None if bias is None else bias.float()
+    return twiddle, x, bias
 
 
-#: With `base4`, the memory of each two steps holds one step of 4 x 4 matrices.
+def _promote(dtype: Any, subdiag: Array, v: Array) -> Arrays:
+    import torch
+
+    common = torch.promote_types(subdiag.dtype, v.dtype)
+    return subdiag.to(common), v.to(common)
+
+
 MULTIPLY = Operation(
-    "butterfly_multiply(Tensor twiddle, Tensor x, Tensor? bias, bool increasing_stride,"
-    " SymInt? output_size, bool base4) -> Tensor",
-    _forward,
-    Gradient(_save, _differentiate),
-    _autocast,
+    "butterfly_multiply", _product, extras=[Parameter("output_size", "integer")], autocast=_autocast
 )
-_BACKWARD = Operation(
-    "butterfly_multiply_backward(Tensor grad_y, Tensor twiddle, Tensor x, Tensor? bias,"
-    " bool increasing_stride, bool base4, bool for_twiddle, bool for_x)"
-    " -> (Tensor, Tensor, Tensor)",
-    _backward,
-)
+_HADAMARD = Operation("hadamard_transform", like_input(), is_linear=True)
+_DIAG_MULT = Operation("diag_mult", like_input(1), autocast=_promote)

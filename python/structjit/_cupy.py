@@ -1,6 +1,6 @@
 """CuPy's arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -11,7 +11,7 @@ from cupy.cuda.runtime import getDevice
 from structjit import _native
 from structjit._arrays import Array, Framework, borrow_stream, wrong_element_type, wrong_kind
 from structjit._numpy import DTYPES
-from structjit._schema import SHORTCUTS, Schema
+from structjit._schema import SHORTCUTS, Arrays, Options, Schema
 
 _native.add_reader(ndarray, None)
 
@@ -66,42 +66,38 @@ class CapturingCuPy(CuPy):
             self.retain_in_graph(array)
         return array
 
-    def copy(self, array: Array, shape: Sequence[int] | None = None) -> Array:
-        result = super().copy(array, shape)
+    def copy(self, array: Array) -> Array:
+        result = super().copy(array)
         self.retain_in_graph(result, array)
         return result
 
     def launch(
-        self,
-        call: Callable[..., None],
-        inputs: tuple[Array | None, ...],
-        outputs: tuple[Array | None, ...],
-        *options: object,
+        self, function: _native.Function, inputs: Arrays, outputs: Any, options: Options
     ) -> None:
-        self.retain_in_graph(inputs[0], inputs, outputs, options)
-        super().launch(call, inputs, outputs, *options)
+        self.retain_in_graph(inputs[0], inputs, outputs)
+        super().launch(function, inputs, outputs, options)
 
 
 CUPY = CuPy()
 _CAPTURING = CapturingCuPy()
 
 
-def call(operation: Schema, arguments: tuple[Any, ...]) -> Any:
-    gpu = arguments[0].data.device_id
+def call(operation: Schema, inputs: Arrays, options: Options) -> Any:
+    gpu = inputs[0].data.device_id
     # CuPy allocates on the current device.
     if gpu != getDevice():
-        with arguments[0].device:
-            return call(operation, arguments)
+        with inputs[0].device:
+            return call(operation, inputs, options)
     stream = get_current_stream(gpu)
     if stream.ptr and stream.is_capturing():
-        return operation.run(_CAPTURING, arguments)
+        return operation.run(_CAPTURING, inputs, options)
     for index, _, optional in operation.arrays:
-        array = arguments[index]
+        array = inputs[index]
         if array is None and optional:
             continue
         if not (type(array) is ndarray and array._c_contiguous and array.dtype in DTYPES):
-            return operation.run(CUPY, arguments)
-    return operation.compute(CUPY, *arguments)
+            return operation.run(CUPY, inputs, options)
+    return operation.compute(CUPY, inputs, options)
 
 
 SHORTCUTS[ndarray] = call

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
 from structjit._places import move, on_host, place_of
 from structjit._promotion import of_one_kind
-from structjit._schema import Gradient, autocast_down
+from structjit._schema import Options, autocast_down
 
 
 class MonarchFactors(NamedTuple):
@@ -28,7 +28,7 @@ def blockdiag_multiply(x: ArrayT, weight: ArrayT, *, bias: ArrayT | None = None)
     `weight` is [k, q, p] and `bias` is [k * q], both with the type of `x`. In PyTorch it is
     differentiable once, in all three. Autocast casts real ones to its own type.
     """
-    result: ArrayT = _FORWARD.call(*of_one_kind(x, weight, None, bias))
+    result: ArrayT = _BLOCKDIAG.call(*of_one_kind(x, weight, bias))
     return result
 
 
@@ -43,7 +43,7 @@ def blockdiag_butterfly_multiply(
     """
     if w2 is None:
         raise TypeError("w2 is None; blockdiag_multiply takes a single factor")
-    result: ArrayT = _FORWARD.call(*of_one_kind(x, w1, w2, bias))
+    result: ArrayT = _MONARCH.call(*of_one_kind(x, w1, w2, bias))
     return result
 
 
@@ -97,51 +97,14 @@ def _layer_shapes(shape: Sequence[int], nblocks: int | None) -> tuple[list[int],
     return [blocks, inputs, inputs], [blocks, outputs, inputs]
 
 
-def _forward(
-    framework: Framework, x: Array, w1: Array, w2: Array | None, bias: Array | None
-) -> Array:
-    last = w1 if w2 is None else w2
+def _product(framework: Framework, options: Options, x: Array, *others: Array) -> Array:
+    last = others[-2]
     # The library explains what is wrong with weights of another rank.
     features = last.shape[0] * last.shape[1] if last.ndim == 3 else 1
-    y = framework.empty(x, (*x.shape[:-1], features))
-    framework.launch(_native.blockdiag_multiply, (x, w1, w2, bias), (y,))
-    return y
+    return framework.empty(x, (*x.shape[:-1], features))
 
 
-def _backward(
-    framework: Framework, grad_y: Array, x: Array, w1: Array, w2: Array | None, *wanted: bool
-) -> tuple[Array | None, ...]:
-    gradients = tuple(
-        framework.empty(like, like.shape) if want and like is not None else None
-        for like, want in zip((x, w1, w2), wanted, strict=True)
-    )
-    framework.launch(_native.blockdiag_multiply_backward, (grad_y, x, w1, w2), gradients)
-    return gradients
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-    ctx.save_for_backward(*inputs[:3])
-
-
-def _differentiate(ctx: Any, grad_y: Array) -> tuple[Array | None, ...]:
-    *wanted, for_bias = ctx.needs_input_grad
-    gradients = _BACKWARD.call(grad_y, *ctx.saved_tensors, *wanted)
-    grad_bias = grad_y.reshape(-1, grad_y.shape[-1]).sum(0) if for_bias else None
-    return *(g if want else None for g, want in zip(gradients, wanted, strict=True)), grad_bias
-
-
-def _autocast(dtype: Any, *tensors: Array | None) -> tuple[Any, ...]:
-    return tuple(t if t is None else autocast_down(t, dtype) for t in tensors)
-
-
-_FORWARD = Operation(
-    "blockdiag_multiply(Tensor x, Tensor w1, Tensor? w2, Tensor? bias) -> Tensor",
-    _forward,
-    Gradient(_save, _differentiate),
-    _autocast,
-)
-_BACKWARD = Operation(
-    "blockdiag_multiply_backward(Tensor grad_y, Tensor x, Tensor w1, Tensor? w2, bool for_x,"
-    " bool for_w1, bool for_w2) -> (Tensor, Tensor, Tensor)",
-    _backward,
+_BLOCKDIAG, _MONARCH = (
+    Operation(name, _product, autocast=autocast_down, summed="bias")
+    for name in ("blockdiag_multiply", "blockdiag_butterfly_multiply")
 )

@@ -1,13 +1,17 @@
 """The linear recurrence."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
+from structjit._places import namespace_of
 from structjit._promotion import as_operand, of_one_kind
-from structjit._schema import Gradient
+from structjit._schema import Arrays, Options
+
+#: The kernels take time, and four batch axes that do not merge.
+_MOST_MERGED_AXES = 5
 
 
 @overload
@@ -77,117 +81,60 @@ def linear_recurrence(
     operands: tuple[Any, ...] = x, c, initial
     if initial is not None or getattr(c, "dtype", None) is not getattr(x, "dtype", x):
         operands = of_one_kind(x, as_operand(c, x), as_operand(initial, x))
-    y, final = _FORWARD.call(
+    if getattr(x, "ndim", 0) > _MOST_MERGED_AXES:
+        operands = _spread(operator.index(axis), *operands)
+    y, final = _SCAN.call(
         *operands,
-        bool(reverse),
-        operator.index(axis),
-        bool(log_coefficients),
-        bool(return_final),
+        reverse=bool(reverse),
+        axis=operator.index(axis),
+        log_coefficients=bool(log_coefficients),
+        with_final_state=bool(return_final),
     )
     return (y, final) if return_final else y
-
-
-def _forward(
-    framework: Framework,
-    x: Array,
-    c: Array,
-    initial: Array | None,
-    reverse: bool,
-    axis: int,
-    log_coefficients: bool,
-    return_final: bool,
-) -> tuple[Array, Array | None]:
-    y = framework.empty_like(x)
-    final = None
-    if return_final:
-        final = framework.empty(x if initial is None else initial, _state_shape(x, axis))
-    call = _native.linear_recurrence
-    try:
-        framework.launch(call, (x, c, initial), (y, final), reverse, axis, log_coefficients)
-    except _native.LayoutError:
-        c, initial = _spread(framework, x, axis, c, initial)
-        framework.launch(call, (x, c, initial), (y, final), reverse, axis, log_coefficients)
-    return y, final
-
-
-def _backward(
-    framework: Framework,
-    grad_y: Array,
-    c: Array,
-    y: Array | None,
-    initial: Array | None,
-    grad_final: Array | None,
-    reverse: bool,
-    axis: int,
-    log_coefficients: bool,
-) -> tuple[Array, Array | None, Array | None]:
-    """Gives the gradient of `c` if there is a `y`, and one for each sequence's `initial`."""
-    grad_x = framework.empty_like(grad_y if y is None else y)
-    grad_c = None if y is None else framework.empty_like(c)
-    grad_initial = None if initial is None else framework.empty(initial, _state_shape(grad_y, axis))
-
-    def launch(c: Array, initial: Array | None, grad_c: Array | None) -> None:
-        inputs, outputs = (grad_y, c, y, initial, grad_final), (grad_x, grad_c, grad_initial)
-        call = _native.linear_recurrence_backward
-        framework.launch(call, inputs, outputs, reverse, axis, log_coefficients)
-
-    try:
-        launch(c, initial, grad_c)
-    except _native.LayoutError:
-        spread_c, initial = _spread(framework, grad_y, axis, c, initial)
-        spread_grad_c = framework.empty_like(spread_c)
-        launch(spread_c, initial, None if grad_c is None else spread_grad_c)
-        if grad_c is not None:
-            grad_c[...] = spread_grad_c.sum_to_size(c.shape)
-    return grad_x, grad_c, grad_initial
 
 
 def _state_shape(data: Array, axis: int) -> list[int]:
     return [extent for i, extent in enumerate(data.shape) if axis not in (i, i - data.ndim)]
 
 
-def _spread(
-    framework: Framework, data: Array, axis: int, c: Array, initial: Array | None
-) -> tuple[Array, Array | None]:
-    """Copies that do not broadcast, for when broadcasting leaves too many separate batch axes."""
-    if initial is not None:
-        initial = framework.copy(initial, _state_shape(data, axis))
-    return framework.copy(c, data.shape), initial
+def _spread(axis: int, x: Array, c: Array, initial: Array) -> Arrays:
+    """Views that broadcast no further, so that the library can merge the axes of their copies."""
+
+    def spread(array: Array, shape: Sequence[int]) -> Array:
+        own = getattr(array, "shape", None)
+        # The library explains what is wrong with any other.
+        if own is None or len(own) > len(shape):
+            return array
+        fits = all(a in (1, b) for a, b in zip(reversed(own), reversed(shape), strict=False))
+        return namespace_of(array).broadcast_to(array, tuple(shape)) if fits else array
+
+    return x, spread(c, x.shape), spread(initial, _state_shape(x, axis))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Array, Array]) -> None:
-    _, c, initial, *ctx.options, ctx.has_final = inputs
-    ctx.save_for_backward(c, output[0] if ctx.needs_input_grad[1] else None, initial)
+def _results(framework: Framework, options: Options, x: Array, c: Array, initial: Array) -> Arrays:
+    final = None
+    if options["with_final_state"]:
+        final = framework.empty(x if initial is None else initial, _state_shape(x, options["axis"]))
+    return framework.empty_like(x), final
 
 
-def _differentiate(ctx: Any, grad_y: Array, grad_final: Array) -> tuple[Array | None, ...]:
-    c, y, initial = ctx.saved_tensors
-    grad_x, grad_c, grad_initial = _BACKWARD.call(
-        grad_y, c, y, initial, grad_final if ctx.has_final else None, *ctx.options
+def _gradients(framework: Framework, options: Options, *inputs: Array) -> Arrays:
+    """`initial` gets one for each sequence, which autograd sums."""
+    grad_y, _, c, initial, y = inputs
+    state_shape = _state_shape(grad_y, options["axis"])
+    return (
+        framework.empty_like(grad_y if y is None else y),
+        framework.empty_like(c) if options["with_grad_c"] else None,
+        framework.empty(initial, state_shape) if options["with_grad_initial"] else None,
     )
-    grad_c = None if y is None else grad_c
-    grad_initial = None if initial is None else grad_initial.sum_to_size(initial.shape)
-    return grad_x, grad_c, grad_initial, None, None, None, None
 
 
-def _autocast(dtype: Any, x: Array, c: Array, initial: Array, *options: Any) -> tuple[Any, ...]:
+def _autocast(dtype: Any, x: Array, c: Array, initial: Array) -> Arrays:
     def widen(tensor: Array) -> Array:
         mismatched = tensor is not None and tensor.dtype != x.dtype and tensor.dtype.itemsize == 2
         return tensor.float() if mismatched else tensor
 
-    return x, widen(c), widen(initial), *options
+    return x, widen(c), widen(initial)
 
 
-_FORWARD = Operation(
-    "linear_recurrence(Tensor x, Tensor c, Tensor? initial, bool reverse, int axis,"
-    " bool log_coefficients, bool return_final) -> (Tensor, Tensor)",
-    _forward,
-    Gradient(_save, _differentiate),
-    _autocast,
-)
-_BACKWARD = Operation(
-    "linear_recurrence_backward(Tensor grad_y, Tensor c, Tensor? y, Tensor? initial,"
-    " Tensor? grad_final, bool reverse, int axis, bool log_coefficients)"
-    " -> (Tensor, Tensor, Tensor)",
-    _backward,
-)
+_SCAN = Operation("linear_recurrence", _results, autocast=_autocast, gradients=_gradients)

@@ -1,72 +1,132 @@
-"""An operation is written once, for any framework."""
+"""An operation is the library's schema, and the little that only an array framework needs."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from structjit import _native
 from structjit._arrays import Array, Framework
 
-
-class Gradient(NamedTuple):
-    """The two halves of a `torch.autograd.Function`."""
-
-    setup_context: Callable[..., None]
-    backward: Callable[..., Any]
-
-
-def autocast_down(tensor: Array, dtype: Any) -> Array:
-    """What autocast does to an operand of a matrix product."""
-    return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype.itemsize <= 4 else tensor
-
+#: Any of them may be None.
+Arrays = tuple[Array, ...]
+Options = dict[str, Any]
 
 #: Every operation that has been made. Each becomes a PyTorch operator.
 OPERATIONS: list["Schema"] = []
 
 #: The call for a type of array, where looking for it would be a large part of the time.
-SHORTCUTS: dict[type, Callable[["Schema", tuple[Any, ...]], Any]] = {}
+SHORTCUTS: dict[type, Callable[["Schema", Arrays, Options], Any]] = {}
+
+
+class Parameter(NamedTuple):
+    """As the C API's `sj_parameter`. The package's own options have PyTorch's name for a type."""
+
+    name: str
+    type: str
+    default: Any = None
+    role: str = "option"
+    is_required: bool = False
+    has_gradient: bool = False
+    needed_for: str = "*"
+
+
+def parameters_of(name: str) -> list[Parameter]:
+    fields = Parameter._fields
+    return [Parameter(*(getattr(own, f) for f in fields)) for own in _native.parameters(name)]
 
 
 class Schema:
-    """What every framework needs to know of an operation.
+    """A call takes the inputs by position, in the schema's order, and the options by name.
+
+    An output that is optional is None unless the option `with_NAME` is true.
 
     Args:
-        schema: The name, the arguments and the results, in PyTorch's notation. Arrays come first.
-        compute: Allocates the results and launches the call. It reads no array's values, since it
-            also works out shapes for `torch.compile`. A result in a tuple may be None, which
-            PyTorch's dispatcher carries as an empty tensor.
-        gradient: Without one, differentiating the operation is an error.
-        autocast: Takes autocast's type and then the arguments, and returns the arguments to use.
-        own_arrays: The names of index arrays that the package has made or checked itself. They are
-            passed on as they are.
+        name: The library's name for the operation.
+        results: Takes the framework, the options and the inputs, and allocates the outputs. It
+            reads no array's values, since it also works out shapes for `torch.compile`.
+        extras: More options for `results`, or more inputs for `prepare`.
+        prepare: Takes what `results` does, and returns the inputs and the options to launch with.
+        autocast: Takes autocast's type and then the inputs, and returns the inputs to use.
+        gradients: As `results`, for the backward pass. By default each is dense, like its input.
+        summed: An input whose gradient is the sum of the rows of the result's.
+        is_linear: It is linear in its only input, so it has every derivative.
+        differentiate: In place of the library's backward pass. It takes which inputs need a
+            gradient, the options, the result's gradient and the inputs.
+        parameters: The library's, by default.
     """
 
     def __init__(
         self,
-        schema: str,
-        compute: Callable[..., Any],
-        gradient: Gradient | None = None,
-        autocast: Callable[..., tuple[Any, ...]] | None = None,
-        own_arrays: tuple[str, ...] = (),
+        name: str,
+        results: Callable[..., Any],
+        *,
+        extras: Sequence[Parameter] = (),
+        prepare: Callable[..., tuple[Arrays, Options]] | None = None,
+        autocast: Callable[..., Arrays] | None = None,
+        gradients: Callable[..., Any] | None = None,
+        summed: str | None = None,
+        is_linear: bool = False,
+        differentiate: Callable[..., Arrays] | None = None,
+        parameters: Sequence[Parameter] | None = None,
     ) -> None:
-        self.name, parenthesis, rest = schema.partition("(")
-        self.signature = parenthesis + rest
-        self.compute = compute
-        self.gradient = gradient
-        self.autocast = autocast
-        #: Each array argument's position and name, and whether it may be None.
+        self.name, self.results, self.prepare, self.autocast = name, results, prepare, autocast
+        self.gradients, self.summed = gradients, summed
+        self.is_linear, self.differentiate = is_linear, differentiate
+        own = parameters_of(name) if parameters is None else parameters
+        self.outputs = [p for p in own if p.role == "output"]
+        flags = [
+            Parameter(f"with_{p.name}", "flag", False) for p in self.outputs if not p.is_required
+        ]
+        self.extras = [*extras, *flags]
+        self.inputs = [p for p in (*own, *extras) if p.role in ("input", "in_place")]
+        self.options = {p.name: p for p in (*own, *self.extras) if p.role == "option"}
+        #: The position and the name of each input that holds numbers, and whether it may be None.
+        #: The package makes or checks indices itself.
         self.arrays = tuple(
-            (index, match[2], match[1] == "?")
-            for index, match in enumerate(re.finditer(r"Tensor(\??) (\w+)", rest))
-            if match[2] not in own_arrays
+            (index, p.name, not p.is_required)
+            for index, p in enumerate(self.inputs)
+            if p.type == "tensor"
         )
+        self.written = [index for index, p in enumerate(self.inputs) if p.role == "in_place"]
+        names = ([p.name for p in group] for group in (self.inputs, self.outputs, self.extras))
+        self.function = _native.Function(name, *names)
         OPERATIONS.append(self)
 
-    def admit(self, framework: Framework, arguments: tuple[Any, ...]) -> list[Any]:
-        admitted = list(arguments)
+    def admit(self, framework: Framework, inputs: Arrays) -> Arrays:
+        admitted = list(inputs)
         for index, name, optional in self.arrays:
-            if not optional or arguments[index] is not None:
-                admitted[index] = framework.admit(name, arguments[index], arguments[0])
-        return admitted
+            if not optional or inputs[index] is not None:
+                admitted[index] = framework.admit(name, inputs[index], inputs[0])
+        return tuple(admitted)
 
-    def run(self, framework: Framework, arguments: tuple[Any, ...]) -> Any:
-        return self.compute(framework, *self.admit(framework, arguments))
+    def compute(self, framework: Framework, inputs: Arrays, options: Options) -> Any:
+        outputs = self.results(framework, options, *inputs)
+        if self.prepare is not None and framework.has_values:
+            inputs, options = self.prepare(framework, options, *inputs)
+        framework.launch(self.function, inputs, outputs, options)
+        return outputs
+
+    def run(self, framework: Framework, inputs: Arrays, options: Options) -> Any:
+        return self.compute(framework, self.admit(framework, inputs), options)
+
+    def is_wanted(self, output: Parameter, options: Mapping[str, Any]) -> bool:
+        return output.is_required or bool(options.get(f"with_{output.name}"))
+
+
+def like_input(position: int = 0) -> Callable[..., Array]:
+    """`results` for one dense output with the shape and the type of an input."""
+    return lambda framework, options, *inputs: framework.empty(
+        inputs[position], inputs[position].shape
+    )
+
+
+def autocast_down(dtype: Any, *tensors: Array | None) -> Arrays:
+    """What autocast does to the operands of a matrix product."""
+    return tuple(
+        t.to(dtype) if t is not None and t.is_floating_point() and t.dtype.itemsize <= 4 else t
+        for t in tensors
+    )
+
+
+def autocast_up(dtype: Any, *tensors: Array | None) -> Arrays:
+    """For operations with no 16-bit kernels."""
+    return tuple(t.float() if t is not None and t.dtype.itemsize == 2 else t for t in tensors)

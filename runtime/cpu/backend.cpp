@@ -21,11 +21,17 @@ namespace fs = std::filesystem;
 
 constinit Lazy<fs::path> other_folder;
 
+/// An install has the versioned name, so releases can share a folder. A copy may have only the
+/// other.
 fs::path module_path() {
-  constexpr std::string_view kName = "libstructjit_cpu.so";
-  std::error_code absent;
-  const bool beside = !other_folder.exists() || fs::exists(own_folder() / kName, absent);
-  return (beside ? own_folder() : other_folder.get()) / kName;
+  const std::string plain = "libstructjit_cpu.so";
+  std::vector folders{own_folder()};
+  if (other_folder.exists()) folders.push_back(other_folder.get());
+  for (const fs::path& folder : folders) {
+    for (const std::string& name : {concat(plain, ".", version()), plain})
+      if (std::error_code absent; fs::exists(folder / name, absent)) return folder / name;
+  }
+  return folders.back() / plain;
 }
 
 Module open_module() {

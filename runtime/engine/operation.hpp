@@ -12,6 +12,7 @@
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/plan.hpp"
 #include "runtime/engine/problem.hpp"
+#include "runtime/engine/registry.hpp"
 
 namespace structjit {
 
@@ -58,16 +59,6 @@ class Operation {
   // Operations are constants that are never destroyed, so that they still work during exit.
   ~Operation() = default;
 };
-
-/// Lets workloads, records and bundles name an operation. It must never be destroyed. Throws an
-/// Error if another has its name.
-void register_operation(const Operation& operation);
-
-/// The library's own operations, and then those that were registered.
-std::vector<const Operation*> operations();
-
-/// runtime/ops/families.cpp lists them.
-std::span<const Operation* const> built_in_operations();
 
 /// Ties a Field to a member of an operation's own problem struct.
 template <class Typed, class Value>
@@ -169,7 +160,7 @@ class OperationOf final : public Operation {
     const auto value = [&](const auto& member) {
       return static_cast<std::int64_t>(typed.*member.pointer);
     };
-    const auto rounded = [&](const auto& member) {
+    [[maybe_unused]] const auto rounded = [&](const auto& member) {
       return member.field.kind == Field::Kind::count ? ceil_power_of_two(value(member))
                                                      : value(member);
     };
@@ -182,15 +173,18 @@ class OperationOf final : public Operation {
 
   static Typed restore(const Problem& problem) {
     Typed typed{};
-    const std::int64_t* value = problem.values.data();
-    const auto assign = [&]<class Value>(Value& member) { member = static_cast<Value>(*value++); };
+    [[maybe_unused]] const std::int64_t* value = problem.values.data();
+    [[maybe_unused]] const auto assign = [&]<class Value>(Value& member) {
+      member = static_cast<Value>(*value++);
+    };
     std::apply([&](const auto&... member) { (assign(typed.*member.pointer), ...); }, kMembers);
     return typed;
   }
 
  private:
-  static constexpr auto kFields =
-      std::apply([](const auto&... member) { return std::array{member.field...}; }, kMembers);
+  static constexpr auto kFields = std::apply(
+      [](const auto&... member) { return std::array<Field, sizeof...(member)>{member.field...}; },
+      kMembers);
 
   [[nodiscard]] const auto& back_end(const Target& target) const {
     return target.kind == DeviceKind::cuda ? parts_.cuda : parts_.cpu;

@@ -166,7 +166,7 @@ void copy_and_wait(const Stream& stream, const TensorView<const void>& buffer, s
                    void* to, const void* from) {
   const StreamState& state = StreamState::of(stream);
   Argument argument("the buffer", &buffer);
-  check_any_view(argument, state.device);
+  check_memory(argument, state.device);
   if (std::cmp_not_equal(count, element_count(buffer.shape()))) {
     fail(ErrorCode::invalid_argument, "values has ", count, " elements, but the buffer has shape ",
          buffer.shape());
@@ -201,8 +201,8 @@ void copy(const Stream& stream, const TensorView<const void>& source,
   const StreamState& state = StreamState::of(stream);
   Argument from("source", &source);
   Argument to("the buffer", &buffer);
-  check_any_view(from, state.device);
-  check_any_view(to, state.device);
+  check_memory(from, state.device);
+  check_memory(to, state.device);
   check_shape(from, buffer.shape(), "the shape of the buffer");
   if (!to.has_elements() || from.data == to.data) return;
   const DeviceScope scope(*state.backend, state.native_queue);

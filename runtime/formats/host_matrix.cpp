@@ -392,7 +392,7 @@ SparseReport HostMatrix::report(DeviceKind device) const {
           .empty_block_rows = empty,
           .longest_block_row = longest,
           .imbalance = share(longest * (grid.rows - empty), layout.tiles()),
-          .route = route_for(operand_of(pattern_).summary, tiles.dtype, device),
+          .route = route_for(summary_of(pattern_), tiles.dtype, device),
           .suggested_tile = choose_tile(nonzeros, tiles.dtype, device)};
 }
 

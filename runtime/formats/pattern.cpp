@@ -35,10 +35,6 @@ class Census {
   std::int64_t total_ = 0;
 };
 
-TensorView<const void> words_at(Device device, const void* data, const PatternState::Host& host) {
-  return {device, DType::i32, data, {std::ssize(host.schedule.words)}, {1}};
-}
-
 detail::NonzeroCounts counts_if_full(const Layout& layout) {
   // All the rows of a block row are alike, so one stands for them.
   Census census(layout.grid().rows, layout.grid().columns);
@@ -51,13 +47,21 @@ detail::NonzeroCounts counts_if_full(const Layout& layout) {
 
 }  // namespace
 
+PatternState::PatternState(std::shared_ptr<const Host> shared, Device on, const void* data,
+                           std::shared_ptr<void> memory)
+    : host(std::move(shared)),
+      gpu_words(std::move(memory)),
+      words(on, DType::i32, data, {std::ssize(host->schedule.words)}, {1}),
+      args{{{"pattern", words}, {"pattern_summary", detail::integers_of(host->schedule.summary)}}} {
+}
+
 SparsePattern PatternState::on_cpu(Layout layout, const detail::NonzeroCounts& counts) {
   ops::block_sparse::Schedule schedule = ops::block_sparse::make_schedule(
       {layout.extents.rows, layout.extents.columns, layout.tile, layout.block_rows,
        layout.block_columns, counts[0], counts[1], counts[2]});
   const auto host = std::make_shared<const Host>(Host{std::move(layout), std::move(schedule)});
-  const auto words = words_at(Device::cpu(), host->schedule.words.data(), *host);
-  return SparsePattern(std::make_shared<PatternState>(PatternState{host, nullptr, words}));
+  return SparsePattern(
+      std::make_shared<PatternState>(host, Device::cpu(), host->schedule.words.data()));
 }
 
 SparsePattern PatternState::of_values(const ops::block_sparse::Tiles& tiles) {
@@ -89,8 +93,7 @@ SparsePattern SparsePattern::to(const Stream& stream) const {
                    {target, DType::i32, memory.get(), count, {1}});
   }
   const void* data = target.kind == DeviceKind::cpu ? words.data() : memory.get();
-  return SparsePattern(std::make_shared<PatternState>(
-      PatternState{state_->host, memory, words_at(target, data, *state_->host)}));
+  return SparsePattern(std::make_shared<PatternState>(state_->host, target, data, memory));
 }
 
 Device SparsePattern::device() const { return state_->words.device(); }
@@ -127,9 +130,12 @@ std::vector<std::int64_t> SparsePattern::row_pointers() const {
   return pointers;
 }
 
-detail::SparseOperand detail::operand_of(const SparsePattern& pattern) {
-  const PatternState& state = PatternState::of(pattern);
-  return {state.host->schedule.summary, state.words};
+const detail::PatternSummary& detail::summary_of(const SparsePattern& pattern) {
+  return PatternState::of(pattern).host->schedule.summary;
+}
+
+detail::Arg detail::arg_of(const SparsePattern& pattern) {
+  return Arg::group(PatternState::of(pattern).args);
 }
 
 SparsePattern detail::host_pattern(const Dims& shape, int tile,

@@ -17,9 +17,18 @@ struct PatternState {
     ops::block_sparse::Schedule schedule;
   };
 
+  /// `data` is where the schedule lies on `device`, in `memory` if that is a GPU.
+  PatternState(std::shared_ptr<const Host> shared, Device on, const void* data,
+               std::shared_ptr<void> memory = {});
+  PatternState(const PatternState&) = delete;
+  PatternState& operator=(const PatternState&) = delete;
+  ~PatternState() = default;
+
   std::shared_ptr<const Host> host;
   std::shared_ptr<void> gpu_words;
   TensorView<const void> words;
+  /// What the products take for it.
+  std::array<detail::Arg, 2> args;
 
   static const PatternState& of(const SparsePattern& pattern) { return *pattern.state_; }
 

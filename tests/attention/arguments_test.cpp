@@ -23,8 +23,10 @@ DEVICE_TEST("attention: bad shapes and types are explained") {
     const TestTensor k(stream, dtype, k_shape);
     const TestTensor out(stream, dtype, q_shape);
     check_error(
-        dtype == DType::f32 ? ErrorCode::invalid_argument : ErrorCode::invalid_type, words,
-        [&] { detail::attention(stream, {q.input(), k.input(), k.input()}, out.view(), nullptr); });
+        dtype == DType::f32 ? ErrorCode::invalid_argument : ErrorCode::invalid_type, words, [&] {
+          detail::call(stream, "attention",
+                       {{"q", q.input()}, {"k", k.input()}, {"v", k.input()}, {"out", out.view()}});
+        });
   };
   check({"q has 6 heads and k has 4", "multiple"}, {1, 6, 5, 8}, {1, 4, 5, 8});
   check({"q has 2 heads and k has 0"}, {1, 2, 5, 8}, {1, 0, 5, 8});
@@ -94,12 +96,16 @@ DEVICE_TEST("attention: the untyped call checks the types of its other tensors")
   const TestTensor data(stream, DType::f16, {1, 1, 4, 8});
   const TestTensor out(stream, DType::f16, {1, 1, 4, 8});
   const TestTensor halves(stream, DType::f16, {1});
-  const auto check = [&](Words words, auto member) {
-    detail::AttentionInputs inputs{data.input(), data.input(), data.input()};
-    inputs.*member = halves.input();
-    check_error(ErrorCode::invalid_type, words,
-                [&] { detail::attention(stream, inputs, out.view(), nullptr); });
+  const auto check = [&](Words words, const char* name) {
+    check_error(ErrorCode::invalid_type, words, [&] {
+      detail::call(stream, "attention",
+                   {{"q", data.input()},
+                    {"k", data.input()},
+                    {"v", data.input()},
+                    {"out", out.view()},
+                    {name, halves.input()}});
+    });
   };
-  check({"key_lengths is f16", "int32"}, &detail::AttentionInputs::key_lengths);
-  check({"alibi_slopes is f16", "f32"}, &detail::AttentionInputs::alibi_slopes);
+  check({"key_lengths is f16", "int32"}, "key_lengths");
+  check({"alibi_slopes is f16", "f32"}, "alibi_slopes");
 }

@@ -291,27 +291,32 @@ DEVICE_TEST("attention: whatever offsets and lists hold, nothing outside the ten
   const auto& [out, grad_q, grad_k, grad_v, lse] = outputs;
   for (int round = 0; round < 20; ++round) {
     const std::array numbers{wild(5), wild(5), wild(4), wild(200)};
-    const detail::AttentionInputs inputs{.q = input.input(),
-                                         .k = input.input(),
-                                         .v = input.input(),
-                                         .mask = {{{1, 1, 4, 4, 64}, numbers[3].view().untyped()}},
-                                         .causal = round % 2 == 0,
-                                         .key_lengths = numbers[2].view().untyped(),
-                                         .query_offsets = numbers[0].view().untyped(),
-                                         .key_offsets = numbers[1].view().untyped(),
-                                         .max_query_length = 200,
-                                         .max_key_length = 256};
-    const auto forward = [&](const Stream& on) {
-      detail::attention(on, inputs, out.view(), &lse.view());
+    const detail::BlockMaskLayout layout{1, 1, 4, 4, 64};
+    const auto run = [&](const Stream& on, const char* pass,
+                         std::initializer_list<detail::Arg> own) {
+      detail::call(on, pass,
+                   {{"q", input.input()},
+                    {"k", input.input()},
+                    {"v", input.input()},
+                    {"mask", numbers[3].view()},
+                    {"mask_layout", detail::integers_of(layout)},
+                    {"causal", round % 2 == 0},
+                    {"key_lengths", numbers[2].view()},
+                    {"query_offsets", numbers[0].view()},
+                    {"key_offsets", numbers[1].view()},
+                    {"max_query_length", 200},
+                    {"max_key_length", 256},
+                    {"out", out.view()},
+                    {"lse", lse.view()},
+                    detail::Arg::group(own)});
     };
+    const auto forward = [&](const Stream& on) { run(on, "attention", {}); };
     const auto backward = [&](const Stream& on) {
-      detail::attention_backward(on, inputs,
-                                 {input.input(),
-                                  out.input(),
-                                  lse.input(),
-                                  {},
-                                  {grad_q.view(), grad_k.view(), grad_v.view()}},
-                                 false);
+      run(on, "attention_backward",
+          {{"grad_out", input.input()},
+           {"grad_q", grad_q.view()},
+           {"grad_k", grad_k.view()},
+           {"grad_v", grad_v.view()}});
     };
     for_each_candidate(stream, forward, forward);
     for_each_candidate(stream, backward, backward);

@@ -12,7 +12,10 @@ using Keeps = std::function<bool(std::int64_t matrix, std::int64_t row, std::int
 
 /// Both the lists by query and the transposed ones name exactly what is kept, in ascending order.
 void check_lists(const Stream& stream, const BlockMask& mask, const Keeps& keeps) {
-  const auto [layout, view] = detail::BlockMaskParts::of(mask);
+  const auto [tensor, numbers] = mask.args();
+  const auto& layout = *static_cast<const detail::BlockMaskLayout*>(numbers.c.pointer);
+  const TensorView<const void> view(mask.device(), DType::i32, tensor.c.tensor.data,
+                                    {*tensor.c.tensor.shape}, {1});
   std::vector<std::int32_t> lists(view.shape()[0]);
   detail::download(stream, view, lists.data(), lists.size());
   const std::int64_t rows = layout.query_blocks;

@@ -65,10 +65,7 @@ class Run {
   }
 
   void check_forward() {
-    const detail::AttentionInputs given = inputs();
-    const auto call = [&](const Stream& stream) {
-      detail::attention(stream, given, heads_first(out_.tensor.view()), &lse_.tensor.view());
-    };
+    const auto call = [&](const Stream& stream) { run(stream, "attention", {}); };
     for_each_candidate(stream_, call, [&](const Stream& stream) {
       call(stream);
       out_.check("out", tolerance_of(s_.dtype));
@@ -79,14 +76,13 @@ class Run {
   void check_backward() {
     out_.write();
     lse_.write();
-    const detail::AttentionInputs given = inputs();
-    detail::AttentionBackwardTensors tensors{heads_first(grad_out_.tensor.input()),
-                                             heads_first(out_.tensor.input()), lse_.tensor.input()};
-    if (s_.grad_lse) tensors.grad_lse = grad_lse_.tensor.input();
-    tensors.gradients = {heads_first(grad_q_.tensor.view()), heads_first(grad_k_.tensor.view()),
-                         heads_first(grad_v_.tensor.view())};
     const auto call = [&](const Stream& stream) {
-      detail::attention_backward(stream, given, tensors, false);
+      run(stream, "attention_backward",
+          {{"grad_out", heads_first(grad_out_.tensor.input())},
+           {"grad_lse", s_.grad_lse ? &grad_lse_.tensor.input() : nullptr},
+           {"grad_q", heads_first(grad_q_.tensor.view())},
+           {"grad_k", heads_first(grad_k_.tensor.view())},
+           {"grad_v", heads_first(grad_v_.tensor.view())}});
     };
     for_each_candidate(stream_, call, [&](const Stream& stream) {
       call(stream);
@@ -206,28 +202,34 @@ class Run {
     }
   }
 
-  TensorView<const void> upload(const std::vector<std::int32_t>& values) {
-    return integers_.emplace_back(stream_, Dims{std::ssize(values)}, values).view().untyped();
+  std::optional<TensorView<std::int32_t>> upload_if(bool is_given,
+                                                    const std::vector<std::int32_t>& values) {
+    if (!is_given) return {};
+    return integers_.emplace_back(stream_, Dims{std::ssize(values)}, values).view();
   }
 
-  detail::AttentionInputs inputs() {
-    detail::AttentionInputs given{.q = heads_first(q_.tensor.input()),
-                                  .k = heads_first(k_.tensor.input()),
-                                  .v = heads_first(v_.tensor.input()),
-                                  .causal = s_.causal,
-                                  .window = s_.window,
-                                  .scale = s_.scale,
-                                  .softcap = s_.softcap};
-    if (s_.block != 0) given.mask = detail::BlockMaskParts::of(own_mask_ ? *own_mask_ : *s_.mask);
-    if (s_.alibi) given.alibi_slopes = slopes_.tensor.input();
-    if (!s_.key_lengths.empty()) given.key_lengths = upload(s_.key_lengths);
-    if (is_packed()) {
-      given.query_offsets = upload(query_offsets_);
-      given.key_offsets = upload(key_offsets_);
-      given.max_query_length = s_.queries;
-      given.max_key_length = s_.keys;
-    }
-    return given;
+  void run(const Stream& stream, const char* pass, std::initializer_list<detail::Arg> own) {
+    using detail::Arg;
+    const BlockMask* mask = s_.block == 0 ? nullptr : own_mask_ ? &*own_mask_ : &*s_.mask;
+    detail::call(stream, pass,
+                 {{"q", heads_first(q_.tensor.input())},
+                  {"k", heads_first(k_.tensor.input())},
+                  {"v", heads_first(v_.tensor.input())},
+                  {"out", heads_first(out_.tensor.view())},
+                  {"lse", lse_.tensor.view()},
+                  {"causal", s_.causal},
+                  {"window_left", s_.window.left},
+                  {"window_right", s_.window.right},
+                  {"scale", s_.scale},
+                  {"softcap", s_.softcap},
+                  mask != nullptr ? Arg::group(mask->args()) : Arg(),
+                  {"alibi_slopes", s_.alibi ? &slopes_.tensor.input() : nullptr},
+                  {"key_lengths", upload_if(!s_.key_lengths.empty(), s_.key_lengths)},
+                  {"query_offsets", upload_if(is_packed(), query_offsets_)},
+                  {"key_offsets", upload_if(is_packed(), key_offsets_)},
+                  {"max_query_length", is_packed() ? &s_.queries : nullptr},
+                  {"max_key_length", is_packed() ? &s_.keys : nullptr},
+                  Arg::group(own)});
   }
 
   const Stream& stream_;

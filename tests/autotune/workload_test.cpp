@@ -52,12 +52,6 @@ TEST_CASE("workloads: the ways in which people save and type a file make no diff
         parse_fields(R"("sequences": 1, "length": 0)"));
 }
 
-// Registering an operation again only checks its names.
-TEST_CASE("workloads: every name is in lower case") {
-  for (const Operation* operation : built_in_operations())
-    CHECK_NOTHROW(register_operation(*operation));
-}
-
 TEST_CASE("workloads: a mistake is named, with its file, its entry and the nearest valid name") {
   const TemporaryFolder folder;
   const fs::path path = folder.path() / "mine.json";

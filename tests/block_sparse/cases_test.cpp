@@ -125,8 +125,11 @@ SPARSE_TEST("spmm cases: a NaN reaches only the block rows that have its tile") 
       b.write(tabulate(b.view().shape(), [&](auto k, auto) { return k == spoilt ? kNaN : 1; })),
       scenario.n, false);
   const auto call = [&](const Stream& on) {
-    detail::spmm(on, {}, detail::operand_of(a.pattern), a.tensor.input(), b.input(), c.view(),
-                 nullptr);
+    detail::call(on, "spmm",
+                 {{"b", b.input()},
+                  {"values", a.tensor.input()},
+                  detail::arg_of(a.pattern),
+                  {"c", c.view()}});
   };
   const auto is_nan = [](Exact value) { return std::isnan(value.real()); };
   for_each_candidate(stream, call, [&](const Stream& forced) {
@@ -191,8 +194,12 @@ DEVICE_TEST("spmm cases: values change in place, and a new pattern costs no comp
     const TestTensor c(stream, DType::f32, {384, 32});
     const Values input = b.write(random_values(b.size(), random));
     const auto check = [&](const RandomMatrix& a) {
-      detail::spmm(stream, {.route = route}, detail::operand_of(a.pattern), a.tensor.input(),
-                   b.input(), c.view(), nullptr);
+      detail::call(stream, "spmm",
+                   {{"b", b.input()},
+                    {"values", a.tensor.input()},
+                    detail::arg_of(a.pattern),
+                    {"c", c.view()},
+                    {"route", route}});
       CHECK(error_of(c.read(), a.times(input, 32, false)) <= 1e-5);
     };
     RandomMatrix a(stream, scenario, random);
@@ -221,9 +228,11 @@ TEST_CASE("spmm cases: the bits do not depend on the number of threads") {
       const Stream on = stream->with_settings(changed);
       const TestTensor c(*stream, DType::f32, shape);
       const TestTensor tiles(*stream, DType::f32, a.pattern.values_shape());
-      const detail::SparseOperand pattern = detail::operand_of(a.pattern);
-      detail::spmm(on, {}, pattern, a.tensor.input(), b.input(), c.view(), nullptr);
-      detail::sampled_product(on, pattern, c.input(), b.input(), tiles.view());
+      const detail::Arg pattern = detail::arg_of(a.pattern);
+      detail::call(on, "spmm",
+                   {{"b", b.input()}, {"values", a.tensor.input()}, pattern, {"c", c.view()}});
+      detail::call(on, "sampled_product",
+                   {{"left", c.input()}, {"right", b.input()}, pattern, {"values", tiles.view()}});
       return std::pair(c.read(), tiles.read());
     };
     // A few threads take whole panels, and many share each.

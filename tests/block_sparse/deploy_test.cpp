@@ -14,8 +14,9 @@ void multiply(const Stream& stream, const Scenario& scenario) {
   TestTensor b(stream, scenario.dtype, {a.pattern.shape()[1], scenario.n});
   const TestTensor c(stream, scenario.dtype, {a.pattern.shape()[0], scenario.n});
   const Values input = b.write(random_values(b.size(), random));
-  const detail::SparseOperand pattern = detail::operand_of(a.pattern);
-  detail::spmm(stream, {}, pattern, a.tensor.input(), b.input(), c.view(), nullptr);
+  const detail::Arg pattern = detail::arg_of(a.pattern);
+  detail::call(stream, "spmm",
+               {{"b", b.input()}, {"values", a.tensor.input()}, pattern, {"c", c.view()}});
   const Values product = c.read();
   CHECK(error_of(product, a.times(input, scenario.n, false)) <= tolerance_of(scenario.dtype));
 
@@ -24,7 +25,8 @@ void multiply(const Stream& stream, const Scenario& scenario) {
     for (std::int64_t j = 0; j < scenario.n; ++j)
       expected[index] += product[row * scenario.n + j] * input[column * scenario.n + j];
   });
-  detail::sampled_product(stream, pattern, c.input(), b.input(), a.tensor.view());
+  detail::call(stream, "sampled_product",
+               {{"left", c.input()}, {"right", b.input()}, pattern, {"values", a.tensor.view()}});
   CHECK(error_of(a.tensor.read(), expected) <= tolerance_of(scenario.dtype));
 }
 

@@ -69,8 +69,9 @@ void check_random(const Stream& stream, const BlockSparse<float>& a, const Coo<f
           entries.values[i] * input[entries.columns[i] * kColumns + j].real();
     }
   }
-  detail::spmm(stream, {}, detail::operand_of(a.pattern()), a.values().untyped(), b.input(),
-               c.view(), nullptr);
+  detail::call(
+      stream, "spmm",
+      {{"b", b.input()}, {"values", a.values()}, detail::arg_of(a.pattern()), {"c", c.view()}});
   CHECK(error_of(c.read(), expected) <= 1e-5);
 }
 

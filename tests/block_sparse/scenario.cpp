@@ -156,9 +156,16 @@ void check_spmm(const Stream& stream, const Scenario& scenario) {
   }
 
   const auto call = [&](const Stream& on) {
-    detail::spmm(on, {scenario.transpose, scenario.activation, scenario.route, scenario.stream_k},
-                 detail::operand_of(a.pattern), a.tensor.input(), b.input(), c.view(),
-                 scenario.bias == BiasAlong::none ? nullptr : &bias.input());
+    detail::call(on, "spmm",
+                 {{"b", b.input()},
+                  {"values", a.tensor.input()},
+                  {"bias", scenario.bias == BiasAlong::none ? nullptr : &bias.input()},
+                  detail::arg_of(a.pattern),
+                  {"c", c.view()},
+                  {"transpose", scenario.transpose},
+                  {"activation", scenario.activation},
+                  {"route", scenario.route},
+                  {"stream_k", scenario.stream_k}});
   };
   check_candidates(stream, call, c, [&](const Values& result) {
     CHECK(error_of(result, expected) <= tolerance_of(scenario.dtype));
@@ -187,8 +194,11 @@ void check_sampled(const Stream& stream, const Scenario& scenario) {
   });
 
   const auto call = [&](const Stream& on) {
-    detail::sampled_product(on, detail::operand_of(a.pattern), left.input(), right.input(),
-                            a.tensor.view());
+    detail::call(on, "sampled_product",
+                 {{"left", left.input()},
+                  {"right", right.input()},
+                  detail::arg_of(a.pattern),
+                  {"values", a.tensor.view()}});
   };
   check_candidates(stream, call, a.tensor, [&](const Values& result) {
     CHECK(error_of(result, expected) <= tolerance_of(scenario.dtype));

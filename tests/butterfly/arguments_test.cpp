@@ -31,18 +31,11 @@ DEVICE_TEST("butterfly arguments: shapes") {
   });
 }
 
-DEVICE_TEST("butterfly arguments: strides and overlaps") {
+DEVICE_TEST("butterfly arguments: overlaps") {
   Arena arena(stream);
   const auto twiddle = arena.at(0, {2, 1, 3, 4, 2, 2});
   const auto x = arena.at(200, {4, 2, 8});
   const auto y = arena.at(300, {4, 2, 8});
-  check_error(unsupported_layout, {"twiddle has stride 1 along axis 4", "needs 2"}, [&] {
-    butterfly_multiply(stream, arena.at(0, twiddle.shape(), {48, 48, 16, 4, 1, 2}), x, y);
-  });
-  check_error(unsupported_layout, {"grad_twiddle has stride 64 along axis 0"}, [&] {
-    butterfly_multiply_backward(stream, y, twiddle, x,
-                                {.twiddle = arena.at(400, twiddle.shape(), {64, 48, 16, 4, 2, 1})});
-  });
   check_error(invalid_argument, {"y partly overlaps x"},
               [&] { butterfly_multiply(stream, twiddle, x, arena.at(204, y.shape())); });
   check_error(invalid_argument, {"grad_twiddle overlaps twiddle"},
@@ -55,9 +48,6 @@ DEVICE_TEST("butterfly arguments: hadamard_transform and diag_mult") {
               [&] { hadamard_transform(stream, arena.at(0, {4, 12}), arena.at(100, {4, 12})); });
   check_error(invalid_argument, {"y has shape [8]", "[4, 8]"},
               [&] { hadamard_transform(stream, arena.at(0), arena.at(100, {8})); });
-  check_error(unsupported_layout, {"x has stride 40 along axis 0", "evenly spaced"}, [&] {
-    hadamard_transform(stream, arena.at(0, {2, 2, 8}, {40, 8, 1}), arena.at(100, {2, 2, 8}));
-  });
   const TensorView<c64> complex(stream.device(), reinterpret_cast<c64*>(arena.at(0).data()), {8});
   check_error(invalid_type, {"x is c64"}, [&] { hadamard_transform(stream, complex, complex); });
 

@@ -33,9 +33,20 @@ void check_diag_mult(const Stream& stream, DType dtype, const Dims& shape, bool 
     expected[1][in_d] += std::conj(u[in_u]) * g[i];
     expected[2][in_u] += std::conj(d[in_d]) * g[i];
   }
-  detail::diag_mult(stream, shifts, subdiag.input(), v.input(), y.view());
-  detail::diag_mult_backward(stream, shifts, grad_y.input(), subdiag.input(), v.input(),
-                             &grad_subdiag.view(), &grad_v.view());
+  detail::call(stream, "diag_mult",
+               {{"subdiag", subdiag.input()},
+                {"v", v.input()},
+                {"y", y.view()},
+                {"shift_subdiag", shifts.shift_subdiag},
+                {"shift_v", shifts.shift_v}});
+  detail::call(stream, "diag_mult_backward",
+               {{"subdiag", subdiag.input()},
+                {"v", v.input()},
+                {"grad_y", grad_y.input()},
+                {"grad_subdiag", grad_subdiag.view()},
+                {"grad_v", grad_v.view()},
+                {"shift_subdiag", shifts.shift_subdiag},
+                {"shift_v", shifts.shift_v}});
   for (std::size_t i = 0; i < outputs.size(); ++i)
     CHECK(error_of(outputs[i].read(), expected[i]) <= tolerance_of(dtype));
 }

@@ -36,7 +36,8 @@ void check_hadamard(const Stream& stream, DType dtype, int bits,
   for (Exact& value : expected) value *= scale;
 
   const auto call = [&](const Stream& on) {
-    detail::hadamard_transform(on, scale, in_place ? y.input() : x.input(), y.view());
+    detail::call(on, "hadamard_transform",
+                 {{"x", in_place ? y.input() : x.input()}, {"y", y.view()}, {"scale", scale}});
   };
   for_each_candidate(stream, call, [&](const Stream& candidate) {
     y.poison();

@@ -41,9 +41,13 @@ class ButterflyRun {
   void check_forward() {
     TestTensor y = data_tensor(y_shape_);
     const auto call = [&](const Stream& stream) {
-      detail::butterfly_multiply(stream, {s_.increasing, s_.base4}, twiddle_.input(),
-                                 s_.in_place ? y.input() : x_.input(), y.view(),
-                                 s_.bias_shape ? &bias_.input() : nullptr);
+      detail::call(stream, "butterfly_multiply",
+                   {{"twiddle", twiddle_.input()},
+                    {"x", s_.in_place ? y.input() : x_.input()},
+                    {"bias", s_.bias_shape ? &bias_.input() : nullptr},
+                    {"y", y.view()},
+                    {"increasing_stride", s_.increasing},
+                    {"base4", s_.base4}});
     };
     for_each_candidate(stream_, call, [&](const Stream& stream) {
       y.poison();
@@ -58,10 +62,15 @@ class ButterflyRun {
     TestTensor grad_twiddle = twiddle_tensor();
     TestTensor grad_bias = bias_tensor();
     const auto call = [&](const Stream& stream) {
-      detail::butterfly_multiply_backward(
-          stream, {s_.increasing, s_.base4}, grad_y_.input(), twiddle_.input(), x_.input(),
-          s_.grad_x ? &grad_x.view() : nullptr, s_.grad_twiddle ? &grad_twiddle.view() : nullptr,
-          s_.bias_shape ? &grad_bias.view() : nullptr);
+      detail::call(stream, "butterfly_multiply_backward",
+                   {{"twiddle", twiddle_.input()},
+                    {"x", x_.input()},
+                    {"grad_y", grad_y_.input()},
+                    {"grad_x", s_.grad_x ? &grad_x.view() : nullptr},
+                    {"grad_twiddle", s_.grad_twiddle ? &grad_twiddle.view() : nullptr},
+                    {"grad_bias", s_.bias_shape ? &grad_bias.view() : nullptr},
+                    {"increasing_stride", s_.increasing},
+                    {"base4", s_.base4}});
     };
     const double tolerance = tolerance_of(s_.dtype);
     for_each_candidate(stream_, call, [&](const Stream& stream) {

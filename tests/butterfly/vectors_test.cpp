@@ -15,11 +15,20 @@ DEVICE_TEST("vectors: butterfly_multiply") {
     auto file = VectorFile::open_or_skip(stream, concat("butterfly_multiply_", name));
     if (!file) return;
     const bool increasing = file->argument("increasing_stride") == "true";
-    detail::butterfly_multiply(stream, {increasing, false}, file->input("param.twiddle"),
-                               file->input("input"), file->output("output"), nullptr);
-    detail::butterfly_multiply_backward(
-        stream, {increasing, false}, file->input("grad_output"), file->input("param.twiddle"),
-        file->input("input"), &file->output("grad.input"), &file->output("grad.twiddle"), nullptr);
+    detail::call(stream, "butterfly_multiply",
+                 {{"twiddle", file->input("param.twiddle")},
+                  {"x", file->input("input")},
+                  {"y", file->output("output")},
+                  {"increasing_stride", increasing},
+                  {"base4", false}});
+    detail::call(stream, "butterfly_multiply_backward",
+                 {{"twiddle", file->input("param.twiddle")},
+                  {"x", file->input("input")},
+                  {"grad_y", file->input("grad_output")},
+                  {"grad_x", file->output("grad.input")},
+                  {"grad_twiddle", file->output("grad.twiddle")},
+                  {"increasing_stride", increasing},
+                  {"base4", false}});
     file->check_outputs();
   }
 }
@@ -29,8 +38,12 @@ DEVICE_TEST("vectors: hadamard_transform") {
   if (!file) return;
   const TensorView<const void>& x = file->input("input");
   const double scale = file->argument("normalize") == "true" ? 1 / std::sqrt(x.shape()[1]) : 1;
-  detail::hadamard_transform(stream, scale, x, file->output("output"));
-  detail::hadamard_transform(stream, scale, file->input("grad_output"), file->output("grad.input"));
+  detail::call(stream, "hadamard_transform",
+               {{"x", x}, {"y", file->output("output")}, {"scale", scale}});
+  detail::call(stream, "hadamard_transform_backward",
+               {{"grad_y", file->input("grad_output")},
+                {"grad_x", file->output("grad.input")},
+                {"scale", scale}});
   file->check_outputs();
 }
 
@@ -39,10 +52,19 @@ DEVICE_TEST("vectors: diag_mult") {
   if (!file) return;
   const DiagMultOptions shifts{std::stoi(file->argument("shift_subdiag")),
                                std::stoi(file->argument("shift_v"))};
-  detail::diag_mult(stream, shifts, file->input("param.subdiag"), file->input("input"),
-                    file->output("output"));
-  detail::diag_mult_backward(stream, shifts, file->input("grad_output"),
-                             file->input("param.subdiag"), file->input("input"),
-                             &file->output("grad.subdiag"), &file->output("grad.input"));
+  detail::call(stream, "diag_mult",
+               {{"subdiag", file->input("param.subdiag")},
+                {"v", file->input("input")},
+                {"y", file->output("output")},
+                {"shift_subdiag", shifts.shift_subdiag},
+                {"shift_v", shifts.shift_v}});
+  detail::call(stream, "diag_mult_backward",
+               {{"subdiag", file->input("param.subdiag")},
+                {"v", file->input("input")},
+                {"grad_y", file->input("grad_output")},
+                {"grad_subdiag", file->output("grad.subdiag")},
+                {"grad_v", file->output("grad.input")},
+                {"shift_subdiag", shifts.shift_subdiag},
+                {"shift_v", shifts.shift_v}});
   file->check_outputs();
 }

@@ -128,6 +128,7 @@ TEST_CASE("processes: a moved install finds a moved cache") {
   CHECK(output_of(actor("small", folder.path() / "new", moved)) == kCached);
 
   fs::remove(folder.path() / "libstructjit_cpu.so");
+  fs::remove(folder.path() / concat("libstructjit_cpu.so.", version()));
   CHECK(has(output_of(actor("small", folder.path() / "new", moved), 1),
             "the CPU back end is missing"));
 }

@@ -2,7 +2,6 @@
 
 #include "core/shared_library.hpp"
 #include "runtime/engine/compilation.hpp"
-#include "runtime/engine/engine.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "tests/support/affine.hpp"
 #include "tests/support/testing.hpp"
@@ -15,8 +14,7 @@ namespace {
 void check_sums(const Stream& stream, std::int64_t length) {
   const Buffer<float> x(stream, {length}, std::vector<float>(length, 1));
   Buffer<float> y(stream, {length}, std::vector<float>(length, -1));
-  const affine::Arguments arguments{x.data(), y.data(), length};
-  execute(stream, kAffine.erase({true, length}), &arguments);
+  detail::call(stream, "affine", {{"x", x.view()}, {"y", y.view()}});
   std::vector<float> expected(length);
   for (float sum = 0; float& value : expected) value = sum += 3;
   CHECK((y.download(stream) == expected));
@@ -55,7 +53,7 @@ struct Wide final : Operation {
 }  // namespace
 
 DEVICE_TEST("registry: an outside operation is recorded with its child, tuned and preseeded") {
-  register_operation(kAffine);
+  register_family(kAffineFamily);
   const TemporaryFolder folder;
   const std::string workload = folder.path() / "workload.json";
   const std::string records = folder.path() / "records.json";
@@ -82,7 +80,7 @@ DEVICE_TEST("registry: an outside operation is recorded with its child, tuned an
 }
 
 DEVICE_TEST("registry: a bundle holds the children that its workload leaves out") {
-  register_operation(kAffine);
+  register_family(kAffineFamily);
   const TemporaryFolder folder;
   Settings deployed = folder.fresh_settings();
   deployed.jit = false;
@@ -94,10 +92,17 @@ DEVICE_TEST("registry: a bundle holds the children that its workload leaves out"
 }
 
 TEST_CASE("registry: a name must be new, and in lower case") {
+  const Wide taken("fft");
+  const Wide capital("Wide");
+  const Wide fresh("wide");
+  static constexpr Schema kTaken{"attention", {DType::f32}, affine::kParameters, affine::run};
   check_error(ErrorCode::invalid_argument, {"another operation is named fft"},
-              [] { register_operation(Wide("fft")); });
+              [&] { register_family({{&taken}, {}}); });
   check_error(ErrorCode::invalid_argument, {"lower case", "Wide"},
-              [] { register_operation(Wide("Wide")); });
+              [&] { register_family({{&capital}, {}}); });
+  check_error(ErrorCode::invalid_argument, {"another schema is named attention"},
+              [&] { register_family({{&fresh}, {&kTaken}}); });
+  CHECK(std::ranges::count(operations(), &fresh) == 0);
 }
 
 TEST_CASE("problems: an operation may have any number of fields") {

@@ -6,10 +6,11 @@
 
 using namespace structjit;
 using namespace structjit::testing;
-using detail::FilterForm;
 using std::int64_t;
 
 namespace {
+
+enum class FilterForm { taps, circulant, transposed_circulant, toeplitz };
 
 struct Case {
   int64_t length;
@@ -126,13 +127,28 @@ void check(const Stream& stream, const Case& own) {
   for_each_transform_candidate(
       stream,
       [&](const Stream& on) {
-        detail::convolve(on, {own.form, own.gelu}, x.input(), first.input(), second_input,
-                         skip_input, y.view());
-        detail::convolve_backward(on, {own.form, own.gelu}, grad_y.input(), x.input(),
-                                  first.input(), second_input, skip_input, &grad_x.view(),
-                                  &grad_first.view(),
-                                  second_input != nullptr ? &grad_second.view() : nullptr,
-                                  has_skip ? &grad_skip.view() : nullptr);
+        using detail::Arg;
+        const bool is_toeplitz = own.form == FilterForm::toeplitz;
+        const char* name = has_skip      ? "fftconv"
+                           : is_toeplitz ? "toeplitz_multiply"
+                                         : "circulant_multiply";
+        const Arg option = has_skip      ? Arg("gelu", own.gelu)
+                           : is_toeplitz ? Arg()
+                                         : Arg("transposed", own.form != FilterForm::circulant);
+        const std::array<Arg, 5> both{{{has_skip ? "u" : "x", x.input()},
+                                       {has_skip ? "k" : "column", first.input()},
+                                       {has_skip ? "k_rev" : "row", second_input},
+                                       {"skip", skip_input},
+                                       option}};
+        detail::call(on, name, {Arg::group(both), {"y", y.view()}});
+        detail::call(on, concat(name, "_backward").c_str(),
+                     {Arg::group(both),
+                      {"grad_y", grad_y.input()},
+                      {has_skip ? "grad_u" : "grad_x", grad_x.view()},
+                      {has_skip ? "grad_k" : "grad_column", grad_first.view()},
+                      {has_skip ? "grad_k_rev" : "grad_row",
+                       second_input != nullptr ? &grad_second.view() : nullptr},
+                      {"grad_skip", has_skip ? &grad_skip.view() : nullptr}});
       },
       [&] {
         compare(y, expected.y);
@@ -143,11 +159,19 @@ void check(const Stream& stream, const Case& own) {
       });
   if (own.form != FilterForm::taps) return;
 
-  const TestTensor spectrum(stream, ops::fft::complex_of(own.data),
+  const TestTensor spectrum(stream, complex_of(own.data),
                             {own.channels, fftconv_spectrum_size(own.length)});
-  detail::fftconv_spectrum(stream, own.length, first.input(), second_input, spectrum.view());
-  detail::convolve(stream, {FilterForm::spectrum, own.gelu}, x.input(), spectrum.input(), nullptr,
-                   skip_input, x.view());
+  detail::call(stream, "fftconv_spectrum",
+               {{"k", first.input()},
+                {"k_rev", second_input},
+                {"spectrum", spectrum.view()},
+                {"length", own.length}});
+  detail::call(stream, "fftconv_prepared",
+               {{"u", x.input()},
+                {"spectrum", spectrum.input()},
+                {"skip", skip_input},
+                {"y", x.view()},
+                {"gelu", own.gelu}});
   compare(x, expected.y);
 }
 
@@ -194,15 +218,29 @@ DEVICE_TEST("fftconv: circulant and Toeplitz matrices") {
 DEVICE_TEST("fftconv: the reference vectors") {
   auto file = VectorFile::open_or_skip(stream, "fftconv");
   if (!file) return;
-  const detail::ConvolutionMode mode{FilterForm::taps, file->argument("gelu") == "true"};
+  const bool gelu = file->argument("gelu") == "true";
   const auto& u = file->input("input");
   const auto& k = file->input("param.k");
   const auto& k_rev = file->input("param.k_rev");
   const auto& skip = file->input("param.D");
-  detail::convolve(stream, mode, u, k, &k_rev, &skip, file->output("output"));
-  detail::convolve_backward(stream, mode, file->input("grad_output"), u, k, &k_rev, &skip,
-                            &file->output("grad.input"), &file->output("grad.k"),
-                            &file->output("grad.k_rev"), &file->output("grad.D"));
+  detail::call(stream, "fftconv",
+               {{"u", u},
+                {"k", k},
+                {"k_rev", k_rev},
+                {"skip", skip},
+                {"y", file->output("output")},
+                {"gelu", gelu}});
+  detail::call(stream, "fftconv_backward",
+               {{"u", u},
+                {"k", k},
+                {"k_rev", k_rev},
+                {"skip", skip},
+                {"gelu", gelu},
+                {"grad_y", file->input("grad_output")},
+                {"grad_u", file->output("grad.input")},
+                {"grad_k", file->output("grad.k")},
+                {"grad_k_rev", file->output("grad.k_rev")},
+                {"grad_skip", file->output("grad.D")}});
   file->check_outputs();
 }
 

@@ -23,12 +23,10 @@ std::vector<Values> program(const Stream& stream, int64_t signals, int64_t lengt
   const TestTensor reordered(stream, DType::c64, {signals, 32});
   const TestTensor filtered(stream, DType::f32, {signals, length});
   const TestTensor power(stream, DType::f32, {signals, 9});
-  detail::transform(stream, detail::Transform::rfft, false, {.n = 62 + length % 2}, x.input(),
-                    spectrum.view());
-  detail::bit_reverse(stream, spectrum.input(), reordered.view());
-  detail::convolve(stream, {detail::FilterForm::taps}, x.input(), taps.input(), nullptr, nullptr,
-                   filtered.view());
-  detail::welch(stream, {.nperseg = 16}, x.input(), nullptr, nullptr, power.view());
+  detail::call(stream, "rfft", {{"x", x.input()}, {"y", spectrum.view()}, {"n", 62 + length % 2}});
+  detail::call(stream, "bit_reverse", {{"x", spectrum.input()}, {"y", reordered.view()}});
+  detail::call(stream, "fftconv", {{"u", x.input()}, {"k", taps.input()}, {"y", filtered.view()}});
+  detail::call(stream, "welch", {{"x", x.input()}, {"power", power.view()}, {"nperseg", 16}});
   return {reordered.read(), filtered.read(), power.read()};
 }
 

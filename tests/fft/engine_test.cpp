@@ -40,12 +40,8 @@ DEVICE_TEST("fft: bad arguments are named, and nothing is written") {
   refuses({"y has shape [4, 8]", "[4, 9]"}, [&] { dct(stream, x, y, {.n = 9}); });
   refuses({"grad_y has shape"}, [&] { dst_backward(stream, x, y, {.n = 9}); });
   refuses({"y partly overlaps x"}, [&] { dct(stream, x, arena.at(1)); });
-  check_error(ErrorCode::invalid_type, {"x is f32", "c64"}, [&] {
-    detail::transform(stream, detail::Transform::fft, false, {}, x.untyped(), y.untyped());
-  });
-  check_error(ErrorCode::unsupported_layout, {"strides"}, [&] {
-    dct(stream, arena.at(0, {2, 2, 2, 2}, {1, 2, 4, 8}), arena.at(100, {2, 2, 2, 2}));
-  });
+  check_error(ErrorCode::invalid_type, {"x is f32", "c64"},
+              [&] { detail::call(stream, "fft", {{"x", x}, {"y", y}}); });
 
   refuses({"k has shape [4, 17]", "[4, 16]"},
           [&] { fftconv(stream, x, arena.at(200, {4, 17}), y); });
@@ -100,10 +96,9 @@ TEST_CASE("fft: the number of threads changes no bit") {
     const Stream on = stream->with_settings(own);
     const TestTensor y(on, DType::f32, {300, 1024});
     const TestTensor power(on, DType::f32, {300, 33});
-    detail::transform(on, detail::Transform::dct, false, {}, x.input(), y.view());
-    detail::convolve(on, {detail::FilterForm::taps}, y.input(), x.input(), nullptr, nullptr,
-                     y.view());
-    detail::welch(on, {.nperseg = 64}, y.input(), nullptr, nullptr, power.view());
+    detail::call(on, "dct", {{"x", x.input()}, {"y", y.view()}});
+    detail::call(on, "fftconv", {{"u", y.input()}, {"k", x.input()}, {"y", y.view()}});
+    detail::call(on, "welch", {{"x", y.input()}, {"power", power.view()}, {"nperseg", 64}});
     return power.read();
   };
   CHECK(results(1) == results(3));

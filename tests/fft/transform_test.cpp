@@ -7,10 +7,26 @@
 
 using namespace structjit;
 using namespace structjit::testing;
-using detail::Transform;
 using std::int64_t;
 
 namespace {
+
+enum class Transform { fft, ifft, rfft, irfft, dct, dst };
+
+void run(const Stream& stream, Transform transform, bool adjoint, const DctOptions& options,
+         const TestTensor& from, const TestTensor& to) {
+  constexpr std::array kNames{"fft", "ifft", "rfft", "irfft", "dct", "dst"};
+  const std::string name =
+      concat(kNames.at(static_cast<std::size_t>(transform)), adjoint ? "_backward" : "");
+  const detail::Arg input(adjoint ? "grad_y" : "x", from.input());
+  const detail::Arg output(adjoint ? "grad_x" : "y", to.view());
+  if (transform >= Transform::dct) {
+    detail::transform(stream, name.c_str(), input, output, options);
+  } else {
+    detail::transform(stream, name.c_str(), input, output,
+                      FftOptions{options.axis, options.n, options.norm});
+  }
+}
 
 struct Case {
   Transform transform;
@@ -68,7 +84,7 @@ void check(const Stream& stream, const Case& own) {
               own.real, own.shape, ", axis ", axis, ", n ", n, ", norm ",
               static_cast<int>(own.options.norm), ", placement ", static_cast<int>(own.placement),
               own.adjoint ? ", adjoint" : ""));
-  const DType complex = own.transform < Transform::dct ? ops::fft::complex_of(own.real) : own.real;
+  const DType complex = own.transform < Transform::dct ? complex_of(own.real) : own.real;
   std::pair<DType, Dims> from{own.transform == Transform::rfft ? own.real : complex, own.shape};
   std::pair<DType, Dims> to{own.transform == Transform::irfft ? own.real : complex, own.shape};
   to.second[axis] = own.transform == Transform::rfft ? n / 2 + 1 : n;
@@ -104,13 +120,10 @@ void check(const Stream& stream, const Case& own) {
     result.poison();
   };
   for_each_transform_candidate(
-      stream,
-      [&](const Stream& on) {
-        detail::transform(on, own.transform, own.adjoint, options, x.input(), y.view());
-      },
+      stream, [&](const Stream& on) { run(on, own.transform, own.adjoint, options, x, y); },
       [&] { compare(y); });
   if (from == to) {
-    detail::transform(stream, own.transform, own.adjoint, options, x.input(), x.view());
+    run(stream, own.transform, own.adjoint, options, x, x);
     compare(x);
   }
 }
@@ -164,10 +177,7 @@ void check_powers(const Stream& stream, DType dtype, int first_bits, int last_bi
     for (auto row = x.values.begin(); row != x.values.end(); row += n)
       std::ranges::copy(textbook_fft({row, row + n}), std::back_inserter(expected));
     for_each_transform_candidate(
-        stream,
-        [&](const Stream& on) {
-          detail::transform(on, Transform::fft, false, {}, x.input(), y.view());
-        },
+        stream, [&](const Stream& on) { run(on, Transform::fft, false, {}, x, y); },
         [&] {
           CHECK(error_of(y.read(), expected) <= tolerance_of(dtype));
           y.poison();

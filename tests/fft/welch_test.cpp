@@ -104,7 +104,7 @@ void check(const Stream& stream, const Case& own) {
   INFO(concat(own.dtype, ", length ", own.length, ", nperseg ", *own.options.nperseg, ", nfft ",
               nfft, ", placement ", static_cast<int>(own.placement)));
   std::mt19937_64 random(own.length);
-  const DType real = ops::fft::real_of(own.dtype);
+  const DType real = real_of(own.dtype);
   const RandomTensor x(stream, own.dtype, {2, 2, own.length}, random, own.placement);
   const RandomTensor window(stream, real, {*own.options.nperseg}, random, own.placement);
   const RandomTensor grad_power(stream, real, {2, 2, own.bins()}, random, own.placement);
@@ -114,8 +114,7 @@ void check(const Stream& stream, const Case& own) {
     define(own, &x.values[signal * own.length], window.values,
            &grad_power.values[signal * own.bins()], expected, expected_gradient);
 
-  TestTensor twiddle(stream, ops::fft::complex_of(real),
-                     {1, 1, kernels::log2_of(nfft), nfft / 2, 2, 2});
+  TestTensor twiddle(stream, complex_of(real), {1, 1, kernels::log2_of(nfft), nfft / 2, 2, 2});
   Values matrices;
   for (int64_t stride = 1; own.butterfly && stride < nfft; stride *= 2) {
     for (int64_t pair = 0; pair < nfft / 2; ++pair) {
@@ -125,11 +124,18 @@ void check(const Stream& stream, const Case& own) {
   }
   if (own.butterfly) twiddle.write(matrices);
   const auto* learned = own.butterfly ? &twiddle.input() : nullptr;
+  const auto run = [&](const Stream& on, const char* pass,
+                       std::initializer_list<detail::Arg> own_tensors) {
+    detail::welch<float>(on, pass,
+                         {{"x", x.input()},
+                          {"window", window.input()},
+                          {"twiddle", learned},
+                          detail::Arg::group(own_tensors)},
+                         own.options, {});
+  };
 
   TestTensor power(stream, real, {2, 2, own.bins()}, own.placement);
-  const auto call = [&](const Stream& on) {
-    detail::welch(on, own.options, x.input(), &window.input(), learned, power.view());
-  };
+  const auto call = [&](const Stream& on) { run(on, "welch", {{"power", power.view()}}); };
   const auto check_power = [&] {
     CHECK(error_of(power.read(), expected) <= tolerance_of(real));
     power.poison();
@@ -141,8 +147,7 @@ void check(const Stream& stream, const Case& own) {
     for_each_transform_candidate(stream, call, check_power);
   }
   const TestTensor grad_x(stream, own.dtype, x.view().shape(), own.placement);
-  detail::welch_backward(stream, own.options, grad_power.input(), x.input(), &window.input(),
-                         learned, grad_x.view());
+  run(stream, "welch_backward", {{"grad_power", grad_power.input()}, {"grad_x", grad_x.view()}});
   CHECK(error_of(grad_x.read(), expected_gradient) <= tolerance_of(real));
 }
 

@@ -88,27 +88,25 @@ DEVICE_TEST("ldr: bad arguments are named") {
   const auto refuses = [&](ErrorCode code, std::initializer_list<std::string_view> words,
                            const Displacement<void>& a, const TestTensor& vectors,
                            const TestTensor& x, const TestTensor& y) {
-    check_error(code, words, [&] {
-      detail::krylov_multiply(stream, false, a, vectors.input(), x.input(), y.view());
-    });
+    check_error(code, words,
+                [&] { krylov::multiply(stream, false, a, vectors.input(), x.input(), y.view()); });
   };
   constexpr ErrorCode kArgument = ErrorCode::invalid_argument;
   refuses(kArgument, {"subdiag", "[8]", "[7]"}, Bands<const void>{tensor({8}).input()}, v, w, u);
   refuses(kArgument, {"top_right", "[1]", "single"},
           Bands<const void>{.top_right = tensor({1}).input()}, v, w, u);
-  refuses(kArgument, {"v has", "[3, 8]", "[2, 8]"}, Shift{}, u, w, u);
+  refuses(kArgument, {"v has", "[3, 8]", "[2, 8]"}, Shift{}, tensor({3, 8}), w, u);
   refuses(kArgument, {"v has", "[r, 8]"}, Shift{}, tensor({8}), w, u);
   refuses(kArgument, {"w has", "[..., r, n]"}, Shift{}, v, tensor({8}), u);
-  refuses(kArgument, {"y has", "[2, 8]", "[3, 8]"}, Shift{}, v, w, v);
+  refuses(kArgument, {"y has", "[2, 8]", "[3, 8]"}, Shift{}, v, w, tensor({2, 8}));
   refuses(kArgument, {"y overlaps v"}, Shift{}, v, tensor({2, 2, 8}), v);
-  refuses(ErrorCode::invalid_type, {"f16", "f32 or f64"}, Shift{}, v, tensor({2, 8}, DType::f16),
+  refuses(ErrorCode::invalid_type, {"f16", "f32 or f64"}, Shift{}, tensor({2, 8}, DType::f16), w,
           u);
-  refuses(ErrorCode::invalid_type, {"v is f64"}, Shift{}, tensor({2, 8}, DType::f64), w, u);
-  refuses(ErrorCode::unsupported_layout, {"w has stride"}, Shift{}, v,
-          TestTensor(stream, DType::f32, {3, 4, 2, 8}, Placement::transposed), tensor({3, 4, 8}));
-  check_error(kArgument, {"gradients.a.diag", "no such part"}, [&] {
-    detail::krylov_multiply_backward(stream, false, u.input(), Shift{}, v.input(), w.input(),
-                                     {.a = {.diag = tensor({8}).view()}});
+  refuses(ErrorCode::invalid_type, {"w is f32", "f64 like v"}, Shift{}, tensor({2, 8}, DType::f64),
+          w, u);
+  check_error(kArgument, {"grad_a_diag is given, but a_diag is not"}, [&] {
+    krylov::multiply_backward(stream, false, u.input(), Shift{}, v.input(), w.input(),
+                              {.a = {.diag = tensor({8}).view()}});
   });
 }
 
@@ -156,8 +154,8 @@ DEVICE_TEST("ldr: a call that runs out of memory writes nothing") {
                                [](Exact value) { return !std::isnan(value.real()); });
   };
   const auto call = [&](const Stream& on) {
-    detail::ldr_multiply_backward(on, v.input(), {a, v.input(), a, v.input()}, v.input(),
-                                  {.x = grad_x.view(), .a = {grad_s.view()}});
+    krylov::multiply_backward(on, v.input(), {a, v.input(), a, v.input()}, v.input(),
+                              {.x = grad_x.view(), .a = {grad_s.view()}});
   };
   check_error(ErrorCode::out_of_memory, {"scratch"},
               [&] { call(stream.with_allocator(std::make_shared<EmptyAllocator>())); });

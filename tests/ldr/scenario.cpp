@@ -180,10 +180,10 @@ void check_krylov(const Stream& stream, const Kind& kind, const Scenario& scenar
       return tensors.output(name, is_u ? tensors.rows : tensors.lags, is_u ? of_u : of_w);
     };
     const Input& x = (transposed ? u : w).view;
-    detail::krylov_multiply(stream, transposed, a.view, v.view, x, like("y", !transposed));
+    multiply(stream, transposed, a.view, v.view, x, like("y", !transposed));
     const auto backward = [&](const KrylovGradients<void>& gradients) {
-      detail::krylov_multiply_backward(stream, transposed, (transposed ? w : u).view, a.view,
-                                       v.view, x, gradients);
+      multiply_backward(stream, transposed, (transposed ? w : u).view, a.view, v.view, x,
+                        gradients);
     };
     const KrylovGradients<void> all{like("x", transposed),
                                     tensors.output("v", tensors.vectors, of_v),
@@ -223,7 +223,8 @@ void check_ldr(const Stream& stream, const Kind& a, const Kind& b, bool reversed
 
   const LdrMatrix<void> matrix{second.view, g.view, first.view, h.view, reversed};
   const Values y = with_each_row(ordered(of_g.times(w)), bias.values, std::plus());
-  detail::ldr_multiply(stream, matrix, x.view, tensors.output("y", tensors.rows, y), &bias.view);
+  detail::ldr(stream, "ldr_multiply", matrix,
+              {{"x", x.view}, {"bias", bias.view}, {"y", tensors.output("y", tensors.rows, y)}});
   const LdrGradients<void> all{
       tensors.output("x", tensors.rows, of_h.times(grad_w)),
       tensors.output("g", tensors.vectors, grad_g),
@@ -234,7 +235,7 @@ void check_ldr(const Stream& stream, const Kind& a, const Kind& b, bool reversed
   for (const LdrGradients<void>& some : {LdrGradients<void>{.x = all.x, .b = all.b},
                                          {.g = all.g, .bias = all.bias},
                                          {.h = all.h, .a = all.a}})
-    detail::ldr_multiply_backward(stream, grad_y.view, matrix, x.view, some);
+    multiply_backward(stream, grad_y.view, matrix, x.view, some);
   tensors.check_outputs();
 }
 
@@ -265,8 +266,9 @@ void check_fastfood(const Stream& stream, const Scenario& scenario) {
 
   const FastfoodMatrix<void> matrix{s.view, g.view, b.view, permutation.view()};
   const Values y = with_each_row(times(before_s, s.values), bias.values, std::plus());
-  detail::fastfood_multiply(stream, matrix, x.view, tensors.output("y", tensors.rows, y),
-                            &bias.view);
+  detail::fastfood(
+      stream, "fastfood_multiply", matrix,
+      {{"x", x.view}, {"bias", bias.view}, {"y", tensors.output("y", tensors.rows, y)}});
   const auto summed = [&](const char* name, const Values& rows) {
     return tensors.output(name, tensors.line, sum_of_rows(rows, n));
   };
@@ -275,7 +277,14 @@ void check_fastfood(const Stream& stream, const Scenario& scenario) {
         {.s = summed("s", times(before_s, grad_y.values)), .bias = summed("bias", grad_y.values)},
         {.g = summed("g", times(after_g, picked))},
         {.b = summed("b", times(after_b, x.values))}})
-    detail::fastfood_multiply_backward(stream, grad_y.view, matrix, x.view, some);
+    detail::fastfood(stream, "fastfood_multiply_backward", matrix,
+                     {{"x", x.view},
+                      {"grad_y", grad_y.view},
+                      {"grad_x", some.x},
+                      {"grad_s", some.s},
+                      {"grad_g", some.g},
+                      {"grad_b", some.b},
+                      {"grad_bias", some.bias}});
   tensors.check_outputs();
 }
 

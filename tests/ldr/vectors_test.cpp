@@ -15,14 +15,15 @@ void check_layer(const Stream& stream, VectorFile& file, const Displacement<void
                  const Displacement<void>& b, LdrGradients<void> gradients = {},
                  bool reversed = false) {
   const LdrMatrix<void> matrix{a, file.input("param.G"), b, file.input("param.H"), reversed};
-  detail::ldr_multiply(stream, matrix, file.input("input"), file.output("output"),
-                       &file.input("param.b"));
+  detail::ldr(
+      stream, "ldr_multiply", matrix,
+      {{"x", file.input("input")}, {"bias", file.input("param.b")}, {"y", file.output("output")}});
   gradients.x = file.output("grad.input");
   gradients.g = file.output("grad.G");
   gradients.h = file.output("grad.H");
   gradients.bias = file.output("grad.b");
-  detail::ldr_multiply_backward(stream, file.input("grad_output"), matrix, file.input("input"),
-                                gradients);
+  krylov::multiply_backward(stream, file.input("grad_output"), matrix, file.input("input"),
+                            gradients);
   file.check_outputs();
 }
 
@@ -40,8 +41,8 @@ DEVICE_TEST("vectors: Krylov products") {
     const Bands<const void> a{file->input("param.subdiag")};
     const Input& v = file->input("param.v");
     const Input& x = file->input("input");
-    detail::krylov_multiply(stream, transposed, a, v, x, file->output("output"));
-    detail::krylov_multiply_backward(
+    krylov::multiply(stream, transposed, a, v, x, file->output("output"));
+    krylov::multiply_backward(
         stream, transposed, file->input("grad_output"), a, v, x,
         {file->output("grad.input"), file->output("grad.v"), {file->output("grad.subdiag")}});
     file->check_outputs();

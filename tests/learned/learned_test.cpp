@@ -173,7 +173,7 @@ DEVICE_TEST("learned: bit_reverse moves every type, size and placement") {
         TestTensor x(stream, dtype, {3, n}, placement);
         const TestTensor y(stream, dtype, {3, n}, placement);
         const Values given = x.write(random_values(x.size(), random));
-        detail::bit_reverse(stream, x.input(), y.view());
+        detail::call(stream, "bit_reverse", {{"x", x.input()}, {"y", y.view()}});
         Values expected(given.size());
         for (std::int64_t i = 0; i < 3 * n; ++i)
           expected[i] = given[i / n * n + reversed(i % n, n)];

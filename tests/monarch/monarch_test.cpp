@@ -148,7 +148,8 @@ DEVICE_TEST("blockdiag: NaN stays in its own block and its own row") {
   x.write(values);
   weight.write(Values(weight.size(), 1));
   const auto call = [&](const Stream& own) {
-    detail::blockdiag_multiply(own, x.input(), weight.input(), nullptr, nullptr, y.view());
+    detail::call(own, "blockdiag_multiply",
+                 {{"x", x.input()}, {"weight", weight.input()}, {"y", y.view()}});
   };
   for_each_candidate(stream, call, [&](const Stream& own) {
     y.poison();
@@ -174,12 +175,21 @@ DEVICE_TEST("monarch: the reference vectors") {
     const bool is_monarch = name.starts_with("monarch");
     const std::string first = is_monarch ? "w1" : "weight";
     const auto* second = is_monarch ? &file->input("param.w2") : nullptr;
-    detail::blockdiag_multiply(stream, file->input("input"), file->input("param." + first), second,
-                               nullptr, file->output("output"));
-    detail::blockdiag_multiply_backward(stream, file->input("grad_output"), file->input("input"),
-                                        file->input("param." + first), second,
-                                        &file->output("grad.input"), &file->output("grad." + first),
-                                        is_monarch ? &file->output("grad.w2") : nullptr);
+    detail::call(stream, is_monarch ? "blockdiag_butterfly_multiply" : "blockdiag_multiply",
+                 {{"x", file->input("input")},
+                  {is_monarch ? "w1" : "weight", file->input("param." + first)},
+                  {"w2", second},
+                  {"y", file->output("output")}});
+    detail::call(
+        stream,
+        is_monarch ? "blockdiag_butterfly_multiply_backward" : "blockdiag_multiply_backward",
+        {{"x", file->input("input")},
+         {is_monarch ? "w1" : "weight", file->input("param." + first)},
+         {"w2", second},
+         {"grad_y", file->input("grad_output")},
+         {"grad_x", file->output("grad.input")},
+         {is_monarch ? "grad_w1" : "grad_weight", &file->output("grad." + first)},
+         {"grad_w2", is_monarch ? &file->output("grad.w2") : nullptr}});
     file->check_outputs();
   }
 }
@@ -210,8 +220,11 @@ DEVICE_TEST("monarch: bad shapes are shown, and nothing is written") {
     TestTensor result(stream, DType::f32, y);
     const Values before = result.write(Values(result.size(), 5));
     check_error(ErrorCode::invalid_argument, words, [&] {
-      detail::blockdiag_multiply(stream, tensors[0].input(), tensors[1].input(),
-                                 &tensors[2].input(), nullptr, result.view());
+      detail::call(stream, "blockdiag_butterfly_multiply",
+                   {{"x", tensors[0].input()},
+                    {"w1", tensors[1].input()},
+                    {"w2", &tensors[2].input()},
+                    {"y", result.view()}});
     });
     CHECK(result.read() == before);
   };

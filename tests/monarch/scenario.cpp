@@ -42,9 +42,12 @@ class Call {
   }
 
   void forward(const Stream& stream, bool with_bias) const {
-    detail::blockdiag_multiply(stream, x_.input(), w1_.input(),
-                               is_monarch_ ? &w2_.input() : nullptr,
-                               with_bias ? &bias_.input() : nullptr, y_.view());
+    detail::call(stream, is_monarch_ ? "blockdiag_butterfly_multiply" : "blockdiag_multiply",
+                 {{"x", x_.input()},
+                  {is_monarch_ ? "w1" : "weight", w1_.input()},
+                  {"w2", is_monarch_ ? &w2_.input() : nullptr},
+                  {"bias", with_bias ? &bias_.input() : nullptr},
+                  {"y", y_.view()}});
   }
 
   /// `wanted` has a bit for each gradient.
@@ -52,9 +55,16 @@ class Call {
     const auto view = [&](int i) {
       return is_wanted(wanted, i) ? &gradients_.at(i).view() : nullptr;
     };
-    detail::blockdiag_multiply_backward(stream, grad_y_.input(), x_.input(), w1_.input(),
-                                        is_monarch_ ? &w2_.input() : nullptr, view(0), view(1),
-                                        view(2));
+    detail::call(
+        stream,
+        is_monarch_ ? "blockdiag_butterfly_multiply_backward" : "blockdiag_multiply_backward",
+        {{"x", x_.input()},
+         {is_monarch_ ? "w1" : "weight", w1_.input()},
+         {"w2", is_monarch_ ? &w2_.input() : nullptr},
+         {"grad_y", grad_y_.input()},
+         {"grad_x", view(0)},
+         {is_monarch_ ? "grad_w1" : "grad_weight", view(1)},
+         {"grad_w2", view(2)}});
   }
 
   void check_forward(const Stream& stream, bool with_bias) {

@@ -9,8 +9,7 @@ import torch
 import structjit
 from min_gru import MinGRU
 from structjit import nn
-from structjit._ldr.operations import FASTFOOD
-from structjit._ldr.products import Displacement, ldr_multiply
+from structjit._ldr import FASTFOOD, Displacement, ldr_multiply
 
 
 @dataclass
@@ -97,7 +96,7 @@ def attention_with_new_masks(q, k, v):
 
 def through_spectra(x):
     spectrum = structjit.ifft(structjit.fft(structjit.rfft(x), norm="ortho"), 4)
-    return structjit.irfft(spectrum, 8), structjit.dst(x, 3, axis=0)
+    return structjit.irfft(spectrum, 8), structjit.dst(structjit.dct(x), 3, axis=0)
 
 
 def gated_convolution(u, k, skip, k_rev):
@@ -114,9 +113,13 @@ def tridiagonal_times_shift(x, g, h, bias, subdiag, diag, corner):
     return ldr_multiply(x, g, h, a, Displacement(corner=-1.0), bias, reverse=True)
 
 
+def there_and_back(subdiag, v, w):
+    return structjit.krylov_transpose_multiply(subdiag, v, structjit.krylov_multiply(subdiag, v, w))
+
+
 def fastfood(x, s, g, b, bias):
     order = torch.arange(8, dtype=torch.int32, device=x.device) * 3 % 8
-    return FASTFOOD.call(x, s, g, b, bias, order)
+    return FASTFOOD.call(x, s, g, b, order, bias)
 
 
 def monarch_with_bias(x, w1, w2, bias):
@@ -124,7 +127,7 @@ def monarch_with_bias(x, w1, w2, bias):
 
 
 SAMPLES = {
-    "krylov": Sample(structjit.krylov_multiply, lambda size: [(3,), (2, 4), (size, 2, 4)]),
+    "krylov": Sample(there_and_back, lambda size: [(3,), (2, 4), (size, 2, 4)]),
     "ldr": Sample(
         tridiagonal_times_shift, lambda size: [(size, 4), (2, 4), (2, 4), (4,), (3,), (4,), ()]
     ),
@@ -133,6 +136,7 @@ SAMPLES = {
     "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
     "kept spectrum": Sample(convolution_with_a_kept_spectrum, lambda size: [(size, 8)]),
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),
+    "circulant": Sample(structjit.circulant_multiply, lambda size: [(6,), (size, 6)]),
     "welch": Sample(lambda x: structjit.welch(x, nperseg=4)[1], lambda size: [(2, 2 * size)]),
     "attention": attention_sample(
         partial(structjit.attention, window=(3, 1), scale=0.7, return_lse=True),

@@ -233,7 +233,7 @@ def test_bad_arguments_are_named(cpu):
         ({"q": q[..., :12]}, ValueError, "head dimension of 12, .* multiple of 8"),
         ({"q": q[:, :3]}, ValueError, "q has 3 heads and k has 2"),
         ({"q": q[0, 0, 0, 0], "return_lse": True}, ValueError, "q has shape .* but needs"),
-        ({"q": q.double()}, TypeError, "q is f64, but attention takes"),
+        ({"q": q.double()}, TypeError, "q is f64, but must be f32, f16 or bf16"),
         ({"q": [1.0], "mask": BlockMask.local(70, 0)}, TypeError, "q has type list"),
         ({"v": v[:, :, 1:]}, ValueError, "v has shape"),
         ({"mask": BlockMask.local(200, 0)}, ValueError, "4 by 4 blocks of 64, but 70 queries"),

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from publish import family_section
-from structjit import BlockMask, _native
+from structjit import BlockMask
+from structjit._schema import OPERATIONS
 from suite import attention, attention_shapes, timing
 from suite.attention_peers import FLASH, PYTORCH, flex_mask
 from suite.attention_shapes import Shape
@@ -63,13 +64,15 @@ def test_the_work_and_flexattentions_mask_follow_the_pattern(cpu, shape):
 
 
 def test_deterministic_mode_covers_our_backward_and_not_the_yardsticks(cpu, monkeypatch):
-    modes, backward = [], _native.attention_backward
+    modes = []
+    backward = next(operation for operation in OPERATIONS if operation.name == "attention_backward")
+    allocate = backward.results
 
     def noting_the_mode(*arguments):
         modes.append(torch.are_deterministic_algorithms_enabled())
-        backward(*arguments)
+        return allocate(*arguments)
 
-    monkeypatch.setattr(_native, "attention_backward", noting_the_mode)
+    monkeypatch.setattr(backward, "results", noting_the_mode)
     measure((1, 1), attention.in_deterministic_mode(DENSE))
     # One check of ours, and then as many timed calls of each.
     timed = len(modes) // 2

@@ -17,7 +17,7 @@ def anchors_of(page):
 def test_the_reference_lists_every_public_name_and_header():
     listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "reference.md").read_text()))
     headers = {path.name for path in (ROOT / "include" / "structjit").iterdir()}
-    plumbing = {"structjit.hpp", "export.hpp", "untyped.hpp"}
+    plumbing = {"structjit.hpp", "export.hpp", "call.hpp", "structjit.h"}
     assert {*structjit.__all__, *nn.__all__, *headers} - plumbing - listed == set()
 
 

@@ -106,7 +106,7 @@ def test_a_kept_spectrum_passes_gradients_to_the_signal_only():
     kept = structjit.fftconv(u, structjit.fftconv_spectrum(k.detach(), 8))
     (expected,) = torch.autograd.grad(structjit.fftconv(u, k).sum(), u)
     assert_accurate(torch.autograd.grad(kept.sum(), u)[0], expected)
-    with pytest.raises(NotImplementedError, match="kept spectrum"):
+    with pytest.raises(NotImplementedError, match="no gradient for spectrum"):
         structjit.fftconv(u, structjit.fftconv_spectrum(k, 8)).sum().backward()
 
 

@@ -110,7 +110,7 @@ def test_bad_arguments(device):
         structjit.toeplitz_krylov_multiply(v, v[0])
     with pytest.raises(ValueError, match=r"v has shape \[\]"):
         structjit.toeplitz_krylov_transpose_multiply(v[0, 0], v)
-    with pytest.raises(TypeError, match="u is f16, but must be f32 or f64"):
+    with pytest.raises(TypeError, match="v is f16, but must be f32 or f64"):
         structjit.toeplitz_krylov_transpose_multiply(v.half(), v.half())
     with pytest.raises(ValueError, match=r"needs \(2, batch, 8\)"):
         nn.LDR("t", 2, 1, 1, 8)(w)

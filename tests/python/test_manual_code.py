@@ -16,6 +16,7 @@ from support import PAGES, ROOT, exact
 #: For each language, how a comment starts and the files that its samples may come from.
 BUILT = {
     "cpp": ("//", ["tests/manual/samples_test.cpp", "examples/moving_average.cpp"]),
+    "c": ("//", ["examples/smooth.c"]),
     "cmake": ("#", ["tests/package/CMakeLists.txt"]),
 }
 #: Commands and file formats. A block with no language is a formula, a diagram or a format.

@@ -39,7 +39,7 @@ def assert_same(results, expected):
 
 
 class Recorder(TorchDispatchMode):
-    """Lists the (operator, arguments) of ours that are dispatched."""
+    """Lists the (operator, arguments, options) of ours that are dispatched."""
 
     def __init__(self):
         super().__init__()
@@ -47,7 +47,7 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if operator.namespace == "structjit":
-            self.calls.append((operator, args))
+            self.calls.append((operator, args, kwargs))
         return operator(*args, **kwargs or {})
 
 
@@ -61,14 +61,18 @@ def test_the_samples_reach_every_operator():
     reached = {
         operator.overloadpacket.__name__
         for sample in SAMPLES.values()
-        for operator, _ in operator_calls(sample, sample.tensors("meta"))
+        for operator, *_ in operator_calls(sample, sample.tensors("meta"))
     }
     assert reached == {operation.name for operation in OPERATIONS}
 
 
 def test_opcheck(device, sample):
-    differentiable = {operation.name for operation in OPERATIONS if operation.gradient}
-    for operator, arguments in operator_calls(sample, sample.tensors(device)):
+    differentiable = {
+        operation.name
+        for operation in OPERATIONS
+        if operation.differentiate or any(p.has_gradient for p in operation.inputs)
+    }
+    for operator, arguments, options in operator_calls(sample, sample.tensors(device)):
         needs_grad = operator.overloadpacket.__name__ in differentiable
         leaves = [
             a.detach().requires_grad_(needs_grad and a.is_floating_point())
@@ -76,7 +80,7 @@ def test_opcheck(device, sample):
             else a
             for a in arguments
         ]
-        assert set(torch.library.opcheck(operator, tuple(leaves)).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(operator, tuple(leaves), options).values()) == {"SUCCESS"}
 
 
 def check_by_differences(check, sample, device):

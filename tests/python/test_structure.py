@@ -18,6 +18,7 @@ FLOORS = [
     "runtime/formats",
     "runtime/ops",
     "autotune",
+    "c_api",
 ]
 FLOOR_OF = {folder: level for level, floor in enumerate(FLOORS) for folder in floor.split()}
 

@@ -41,7 +41,7 @@ DEVICE_TEST("scan arguments: shapes") {
   });
   check_error(invalid_argument, {"x has shape [-4, 8]", "negative"},
               [&] { linear_recurrence(stream, arena.at(0, {-4, 8}), c, y); });
-  check_error(invalid_argument, {"x has shape [4, 8] but strides [1]"},
+  check_error(invalid_argument, {"x needs one stride for each axis"},
               [&] { linear_recurrence(stream, arena.at(0, {4, 8}, {1}), c, y); });
   check_error(invalid_argument, {"grad_c has shape [8]", "the shape of c"}, [&] {
     linear_recurrence_backward(stream, x, c, y, arena.at(300), arena.at(400, {8}));
@@ -56,21 +56,16 @@ DEVICE_TEST("scan arguments: types, devices and pointers") {
   const View x = arena.at(0);
   const View c = arena.at(100);
   const View y = arena.at(200);
-  const auto as = [](DType dtype, const View& view, int byte_offset = 0) {
-    return TensorView<void>(view.device(), dtype,
-                            reinterpret_cast<char*>(view.data()) + byte_offset, view.shape(),
-                            view.strides());
+  const auto as = [](DType dtype, const View& view) {
+    return TensorView<void>(view.device(), dtype, view.data(), view.shape(), view.strides());
   };
   const auto untyped = [&](const TensorView<void>& any_c, const TensorView<void>& any_y) {
-    detail::linear_recurrence(stream, {false, -1, false}, x.untyped(), any_c, any_y, nullptr,
-                              nullptr);
+    detail::call(stream, "linear_recurrence", {{"x", x}, {"c", any_c}, {"y", any_y}});
   };
   check_error(invalid_type, {"c is f64", "f32 like x"},
               [&] { untyped(as(DType::f64, c), y.untyped()); });
   check_error(invalid_type, {"y is f16", "f32 like x"},
               [&] { untyped(c.untyped(), as(DType::f16, y)); });
-  check_error(unsupported_layout, {"y is not aligned"},
-              [&] { untyped(c.untyped(), as(DType::f32, y, 2)); });
   check_error(invalid_argument, {"c is on cuda:7", "the stream is on"},
               [&] { linear_recurrence(stream, x, View(Device::cuda(7), c.data(), c.shape()), y); });
   check_error(invalid_argument, {"x is a null pointer"},
@@ -90,7 +85,7 @@ DEVICE_TEST("scan arguments: overlaps and strides") {
               [&] { linear_recurrence(stream, x, c, arena.at(0, {4, 8}, {1, 4})); });
   check_error(invalid_argument, {"y overlaps itself", "stride 0"},
               [&] { linear_recurrence(stream, x, c, arena.at(200, {4, 8}, {0, 1})); });
-  check_error(invalid_argument, {"final_state overlaps y"},
+  check_error(invalid_argument, {"y overlaps final_state"},
               [&] { linear_recurrence(stream, x, c, y, {.final_state = arena.at(228, {4})}); });
   check_error(invalid_argument, {"grad_x overlaps y"},
               [&] { linear_recurrence_backward(stream, x, c, y, y, arena.at(300)); });

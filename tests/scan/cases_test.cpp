@@ -144,8 +144,12 @@ DEVICE_TEST("scan: logarithms of every size") {
     logarithms = c.write(logarithms);
     y.write(Values(kCount));
     one.write({1});
-    detail::linear_recurrence(stream, {false, -1, true}, y.input(), c.input(), y.view(),
-                              &one.input(), nullptr);
+    detail::call(stream, "linear_recurrence",
+                 {{"x", y.input()},
+                  {"c", c.input()},
+                  {"initial", one.input()},
+                  {"y", y.view()},
+                  {"log_coefficients", true}});
     const Values powers = y.read();
     double worst = 0;
     for (int i = 0; i < kCount; ++i)

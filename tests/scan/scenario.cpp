@@ -29,7 +29,6 @@ class ScenarioRun {
         s_(scenario),
         axis_((s_.axis + s_.shape.size()) % s_.shape.size()),
         batch_(without_axis(s_.shape, axis_)),
-        mode_{s_.reverse, s_.axis, s_.log},
         c_(coefficient_tensor()),
         y_(data_tensor()),
         initial_(stream, side_dtype(), s_.state_shape.value_or(batch_)),
@@ -51,9 +50,15 @@ class ScenarioRun {
     const auto expected = plain_.forward(x_values);
     const auto loop = s_.ill_conditioned ? plain_.forward<c64>(x_values) : expected;
     const auto call = [&](const Stream& stream) {
-      detail::linear_recurrence(stream, mode_, s_.in_place ? y_.input() : x.input(), c_.input(),
-                                y_.view(), if_states(initial_.input()),
-                                if_states(final_state.view()));
+      detail::call(stream, "linear_recurrence",
+                   {{"x", s_.in_place ? y_.input() : x.input()},
+                    {"c", c_.input()},
+                    {"initial", if_states(initial_.input())},
+                    {"y", y_.view()},
+                    {"final_state", if_states(final_state.view())},
+                    {"reverse", s_.reverse},
+                    {"axis", s_.axis},
+                    {"log_coefficients", s_.log}});
     };
     for_each_candidate(stream_, call, [&](const Stream& stream) {
       reset(y_, x_values);
@@ -79,10 +84,18 @@ class ScenarioRun {
         s_.ill_conditioned ? plain_.backward<c64>(grad_y_values, y_values_, from_final) : expected;
 
     const auto call = [&](const Stream& stream) {
-      detail::linear_recurrence_backward(
-          stream, mode_, s_.in_place ? grad_x.input() : grad_y.input(), c_.input(), &y_.input(),
-          grad_x.view(), s_.grad_c ? &grad_c.view() : nullptr, if_states(initial_.input()),
-          if_states(grad_final.input()), if_states(grad_initial.view()));
+      detail::call(stream, "linear_recurrence_backward",
+                   {{"c", c_.input()},
+                    {"initial", if_states(initial_.input())},
+                    {"y", y_.input()},
+                    {"reverse", s_.reverse},
+                    {"axis", s_.axis},
+                    {"log_coefficients", s_.log},
+                    {"grad_x", grad_x.view()},
+                    {"grad_c", s_.grad_c ? &grad_c.view() : nullptr},
+                    {"grad_initial", if_states(grad_initial.view())},
+                    {"grad_y", s_.in_place ? grad_x.input() : grad_y.input()},
+                    {"grad_final_state", if_states(grad_final.input())}});
     };
     for_each_candidate(stream_, call, [&](const Stream& stream) {
       reset(grad_x, grad_y_values);
@@ -157,7 +170,6 @@ class ScenarioRun {
   const Scenario& s_;
   int axis_;
   Dims batch_;
-  detail::RecurrenceMode mode_;
   TestTensor c_;
   TestTensor y_;
   TestTensor initial_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/text.hpp"
+#include "runtime/engine/call.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 #include "runtime/ops/scan/call.hpp"
@@ -59,7 +59,7 @@ class AffinePlan final : public Plan {
     launcher.fill(zero, 0, sizeof(float));
     const auto c = TensorView(launcher.device(), zero, {}).untyped();
     const auto y = TensorView(launcher.device(), arguments.y, {arguments.length}).untyped();
-    const ops::scan::Call child =
+    const ops::scan::ScanCall child =
         ops::scan::describe({{"x", &y}, {"c", &c}, {"y", &y}, {}, {}}, {false, false, true, 0});
     launcher.run(ops::scan::kLinearRecurrence.erase(child.problem), &child.arguments);
   }
@@ -110,5 +110,31 @@ inline constexpr OperationOf<affine::AffineProblem, affine::kFields> kAffine{{
     .set_up = affine::set_up,
     .children = affine::children,
 }};
+
+namespace affine {
+
+/// What a user's call takes.
+inline constexpr std::array kParameters{parameters::input("x"),
+                                        parameters::output("y").shaped_like("x").may_be("x"),
+                                        parameters::flag("sums").by_default(true)};
+
+/// The types, y's shape and the overlaps have been checked.
+inline void run(const Call& call) {
+  const Args<kParameters> args(call);
+  const Argument& x = args["x"];
+  if (x.rank() != 1) fail(ErrorCode::invalid_argument, "x has shape ", *x.shape, ", but needs [n]");
+  if (!call.writes()) return;
+  if (x.extent(0) > 1 && ((*x.strides)[0] != 1 || (*args["y"].strides)[0] != 1))
+    fail(ErrorCode::unsupported_layout, "x and y must be contiguous");
+  const Arguments arguments{static_cast<const float*>(x.data),
+                            static_cast<float*>(args["y"].view().data()), x.extent(0)};
+  execute(call.stream(), kAffine.erase({args.get<bool>("sums"), x.extent(0)}), &arguments);
+}
+
+inline constexpr Schema kSchema{"affine", {DType::f32}, kParameters, run};
+
+}  // namespace affine
+
+inline constinit const Family kAffineFamily{{&kAffine}, {&affine::kSchema}};
 
 }  // namespace structjit::testing

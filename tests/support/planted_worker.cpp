@@ -5,7 +5,8 @@
 #include "tests/support/planted.hpp"
 
 int main() {
-  structjit::register_operation(structjit::testing::kPlanted);
-  structjit::register_operation(structjit::testing::kAffine);
+  static const structjit::Family kPlanted{{&structjit::testing::kPlanted}, {}};
+  structjit::register_family(kPlanted);
+  structjit::register_family(structjit::testing::kAffineFamily);
   structjit::serve_bench();
 }

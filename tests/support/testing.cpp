@@ -86,6 +86,12 @@ void for_each_candidate(const Stream& stream, const std::function<void(const Str
   }
 }
 
+std::vector<const Operation*> built_in_operations() {
+  std::vector<const Operation*> all;
+  for (const Family* family : built_in_families()) all.insert(all.end(), family->operations);
+  return all;
+}
+
 fs::path fixture(std::string_view name) {
   return fs::path(STRUCTJIT_SOURCE_DIR "/tests/fixtures") / name;
 }

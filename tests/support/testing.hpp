@@ -12,6 +12,7 @@
 #include <structjit/structjit.hpp>
 
 #include "core/text.hpp"
+#include "runtime/engine/registry.hpp"
 #include "runtime/kernel.hpp"
 
 namespace structjit::testing {
@@ -34,6 +35,9 @@ void check_error(ErrorCode code, std::initializer_list<std::string_view> words,
 /// it. A stream from with_config or with_fallback is passed on as it is.
 void for_each_candidate(const Stream& stream, const std::function<void(const Stream&)>& call,
                         const std::function<void(const Stream&)>& body);
+
+/// Those of the library's own families.
+std::vector<const Operation*> built_in_operations();
 
 /// A file or a folder in tests/fixtures.
 std::filesystem::path fixture(std::string_view name);

@@ -110,7 +110,7 @@ def attention(
     """
     lists = layout = query_offsets = key_offsets = None
     left = right = -1
-    max_queries = max_keys = 0
+    max_queries = max_keys = None
     if mask is not None:
         if not isinstance(mask, BlockMask):
             raise wrong_kind("mask", mask, "a structjit.BlockMask; see its from_ methods")
@@ -121,7 +121,9 @@ def attention(
         key_lengths = int32_array("key_lengths", key_lengths, q)
     if offsets is not None:
         query_offsets, key_offsets = _packed_offsets(offsets, q)
-        max_queries, max_keys = _max_lengths(max_length, q, k)
+        if max_length is not None:
+            lengths = _for_queries_and_keys("max_length", max_length)
+            max_queries, max_keys = (integer("max_length", length) for length in lengths)
     elif max_length is not None:
         raise ValueError("max_length is for a packed batch, but there are no offsets")
     if mask is not None and mask._flex is not None:
@@ -143,15 +145,15 @@ def attention(
         query_offsets,
         key_offsets,
         lists,
-        layout,
-        bool(causal),
-        left,
-        right,
-        None if scale is None else number("scale", scale),
-        0.0 if softcap is None else number("softcap", softcap),
-        max_queries,
-        max_keys,
-        with_lse,
+        mask_layout=layout,
+        causal=bool(causal),
+        window_left=left,
+        window_right=right,
+        scale=None if scale is None else number("scale", scale),
+        softcap=None if softcap is None else number("softcap", softcap),
+        max_query_length=max_queries,
+        max_key_length=max_keys,
+        with_lse=with_lse,
     )
     return results if return_lse else results[0]
 
@@ -187,11 +189,3 @@ def _packed_offsets(offsets: Any, q: Array) -> tuple[Array, Array]:
     of_queries, of_keys = _for_queries_and_keys("offsets", offsets)
     narrowed = int32_array("offsets", of_queries, q)
     return narrowed, narrowed if of_keys is of_queries else int32_array("offsets", of_keys, q)
-
-
-def _max_lengths(max_length: Any, q: Array, k: Array) -> tuple[int, int]:
-    if max_length is None:
-        # The operation explains what is wrong with an argument that has no such axis.
-        return (*q.shape, 0)[0], (*getattr(k, "shape", ()), 0)[0]
-    of_queries, of_keys = _for_queries_and_keys("max_length", max_length)
-    return integer("max_length", of_queries), integer("max_length", of_keys)

@@ -119,7 +119,7 @@ class BlockMask:
         more = None, None
         if full is not None:
             more = checked("full counts", full[0], 3), checked("full indices", full[1], 4)
-        lists = MERGE_BLOCK_LISTS.call(*given, *more, key_blocks)
+        lists = MERGE_BLOCK_LISTS.call(*given, *more, key_blocks=key_blocks)
         return _make(lists, (*given[0].shape, key_blocks, block, 0))
 
     @staticmethod

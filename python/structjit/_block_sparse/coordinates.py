@@ -20,7 +20,7 @@ class Coordinates:
 
     def __init__(self, extents: tuple[int, int, int, int], *tensors: Array) -> None:
         """`extents` are the rows, columns, tile and tiles. `tensors` are as in `read_pattern`."""
-        self._extents, self._tensors = extents, tensors
+        self.summary, self._tensors = extents, tensors
         self.shape, self.tile = extents[:2], extents[2]
         self.values_shape = extents[3], self.tile, self.tile
 
@@ -28,10 +28,10 @@ class Coordinates:
         return self.current().__reduce__()
 
     def current(self) -> Pattern:
-        return read_pattern(self._extents, *self._tensors)
+        return read_pattern(self.summary, *self._tensors)
 
     def operands(self, schedule: None) -> tuple[Any, ...]:
-        return None, *self._tensors, self._extents
+        return None, *self._tensors
 
     def schedule_for(self, array: Array) -> None:
         """The operations find it themselves."""

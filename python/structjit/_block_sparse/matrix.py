@@ -234,7 +234,7 @@ class BlockSparse:
 
     def __matmul__(self, b: ArrayT) -> ArrayT:
         """`spmm`, with its defaults."""
-        return self._multiply(b, None, False, "none", "auto", None)
+        return self._multiply(b, None)
 
     def __repr__(self) -> str:
         return (
@@ -245,11 +245,12 @@ class BlockSparse:
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockSparse, (self._pattern, self._values)
 
-    def _multiply(self, b: ArrayT, bias: Array | None, *options: object) -> ArrayT:
+    def _multiply(self, b: ArrayT, bias: Array | None, **options: object) -> ArrayT:
         result: ArrayT
+        options["pattern_summary"] = self._pattern.summary
         try:
             pattern = self._pattern.operands(self._schedule)
-            result = SPMM.call(b, self._values, bias, *pattern, *options)
+            result = SPMM.call(b, self._values, bias, *pattern, **options)
         except (TypeError, ValueError):
             # Looking only now for a matrix that is elsewhere keeps that out of other calls' time.
             if place_of(self._values) == (place := place_of(b, "b")):
@@ -261,7 +262,7 @@ class BlockSparse:
                     stacklevel=3,
                 )
             pattern = self._pattern.operands(self._schedule_for(b))
-            result = SPMM.call(b, move(self._values, place), bias, *pattern, *options)
+            result = SPMM.call(b, move(self._values, place), bias, *pattern, **options)
         return result
 
     def _schedule_for(self, array: Array) -> Array | None:

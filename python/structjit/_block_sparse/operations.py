@@ -1,18 +1,15 @@
-"""The two operations. Each one's gradients are made of both, so they have every derivative."""
+"""The two operations. Each one's gradients are made of both, so they have every derivative.
+
+A pattern is four inputs and `pattern_summary`: a schedule and three Nones, or else None and a
+layer's buffers, with only the first four numbers of the summary.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
-from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
-from structjit._schema import Gradient, autocast_down
-
-# A schedule and its summary, or else a layer's buffers and the first four numbers of a summary.
-_PATTERN = (
-    "Tensor? schedule, Tensor? block_rows, Tensor? block_columns, Tensor? shape, SymInt[] summary"
-)
-_INDEX_ARRAYS = ("schedule", "block_rows", "block_columns", "shape")
+from structjit._schema import Arrays, Options, Parameter, autocast_down
 
 
 def activate(tensor: ArrayT, activation: str) -> ArrayT:
@@ -23,110 +20,90 @@ def activate(tensor: ArrayT, activation: str) -> ArrayT:
     return result
 
 
-def _scheduled(
-    framework: Framework,
-    dense: Array,
-    schedule: Array | None,
-    block_rows: Array,
-    block_columns: Array,
-    shape: Array,
-    summary: Sequence[int],
-) -> tuple[Any, ...]:
-    """The schedule, its summary, and the coordinates that a graph's replay checks it against."""
-    if schedule is not None or not framework.has_values:
-        return schedule, summary, None, None
+def _schedule(framework: Framework, options: Options, *inputs: Array) -> tuple[Arrays, Options]:
+    if inputs[-4] is not None:
+        return inputs, options
     import structjit._block_sparse.coordinates as coordinates
 
-    return coordinates.scheduled(dense, summary, block_rows, block_columns, shape)
+    schedule, summary, *checked = coordinates.scheduled(
+        inputs[0], options["pattern_summary"], *inputs[-3:]
+    )
+    return (*inputs[:-4], schedule, *checked), options | {"pattern_summary": summary}
 
 
-def _spmm(framework: Framework, b: Array, values: Array, bias: Array | None, *rest: Any) -> Array:
-    pattern, options = rest[:5], rest[5:]
-    rows = pattern[-1][1 if options[0] else 0]
+def _product(framework: Framework, options: Options, b: Array, *others: Array) -> Array:
+    rows = options["pattern_summary"][1 if options.get("transpose") else 0]
     # The library explains what is wrong with a tensor of another rank.
-    c = framework.empty_matrix_like(b, rows) if b.ndim == 2 else framework.empty(b, (rows,))
-    scheduled = _scheduled(framework, b, *pattern)
-    framework.launch(_native.spmm, (b, values, bias), (c,), *scheduled, *options)
-    return c
+    return framework.empty_matrix_like(b, rows) if b.ndim == 2 else framework.empty(b, (rows,))
 
 
-def _save_spmm(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-    ctx.summary, ctx.transpose, ctx.activation, *ctx.options = inputs[7:]
-    ctx.save_for_backward(*inputs[:7])
-
-
-def _differentiate_spmm(ctx: Any, grad: Array) -> tuple[Array | None, ...]:
-    b, values, bias, *indices = ctx.saved_tensors
-    pattern = *indices, ctx.summary
-    if ctx.activation != "none":
+def _differentiate_spmm(
+    needed: Sequence[bool], options: Options, grad: Array, *inputs: Array
+) -> Arrays:
+    b, values, bias, *pattern = inputs
+    transpose, activation = options.get("transpose"), options.get("activation") or "none"
+    plain = options | {"activation": None}
+    if activation != "none":
         # The call could not tell that a gradient would be needed, as in an exported program.
         import torch
 
-        product = SPMM.call(b, values, bias, *pattern, ctx.transpose, "none", *ctx.options)
-        (grad,) = torch.func.vjp(lambda z: activate(z, ctx.activation), product)[1](grad)
+        product = SPMM.call(*inputs, **plain)
+        (grad,) = torch.func.vjp(lambda z: activate(z, activation), product)[1](grad)
     grad_b = grad_values = grad_bias = None
-    if ctx.needs_input_grad[0]:
-        grad_b = SPMM.call(grad, values, None, *pattern, not ctx.transpose, "none", *ctx.options)
-    if ctx.needs_input_grad[1]:
-        left, right = (b, grad) if ctx.transpose else (grad, b)
-        grad_values = SAMPLED_PRODUCT.call(left, right, *pattern)
-    if ctx.needs_input_grad[2]:
+    if needed[0]:
+        grad_b = SPMM.call(grad, values, None, *pattern, **plain | {"transpose": not transpose})
+    if needed[1]:
+        left, right = (b, grad) if transpose else (grad, b)
+        summary = options["pattern_summary"]
+        grad_values = SAMPLED_PRODUCT.call(left, right, *pattern, pattern_summary=summary)
+    if needed[2]:
         shape = (1,) * (grad.ndim - bias.ndim) + tuple(bias.shape)
         axes = [axis for axis, extent in enumerate(shape) if extent == 1]
         sums = grad.sum(axes, dtype=bias.dtype) if axes else grad.to(bias.dtype)
         grad_bias = sums.reshape(bias.shape)
-    return grad_b, grad_values, grad_bias, *[None] * 9
+    return grad_b, grad_values, grad_bias, *[None] * len(pattern)
 
 
-def _autocast_spmm(dtype: Any, b: Array, values: Array, bias: Array, *rest: Any) -> tuple[Any, ...]:
+def _autocast_spmm(dtype: Any, b: Array, values: Array, bias: Array, *pattern: Array) -> Arrays:
     if bias is not None and bias.dtype != dtype and bias.is_floating_point():
         bias = bias.float()
-    return autocast_down(b, dtype), autocast_down(values, dtype), bias, *rest
+    return *autocast_down(dtype, b, values), bias, *pattern
 
 
-def _sampled_product(framework: Framework, left: Array, right: Array, *pattern: Any) -> Array:
-    tile, tiles = pattern[-1][2:4]
-    values = framework.empty(left, (tiles, tile, tile))
-    scheduled = _scheduled(framework, left, *pattern)
-    framework.launch(_native.sampled_product, (left, right), (values,), *scheduled)
-    return values
+def _tiles(framework: Framework, options: Options, left: Array, *others: Array) -> Array:
+    tile, tiles = options["pattern_summary"][2:4]
+    return framework.empty(left, (tiles, tile, tile))
 
 
-def _save_sampled(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-    *tensors, ctx.summary = inputs
-    ctx.save_for_backward(*tensors)
-
-
-def _differentiate_sampled(ctx: Any, grad: Array) -> tuple[Array | None, ...]:
-    left, right, *indices = ctx.saved_tensors
+def _differentiate_sampled(
+    needed: Sequence[bool], options: Options, grad: Array, *inputs: Array
+) -> Arrays:
+    left, right, *pattern = inputs
 
     def times(dense: Array, transpose: bool) -> Array:
-        return SPMM.call(dense, grad, None, *indices, ctx.summary, transpose, "none", "tiles", None)
+        return SPMM.call(dense, grad, None, *pattern, **options, transpose=transpose, route="tiles")
 
-    for_left, for_right = ctx.needs_input_grad[:2]
     return (
-        times(right, False) if for_left else None,
-        times(left, True) if for_right else None,
-        *[None] * 5,
+        times(right, False) if needed[0] else None,
+        times(left, True) if needed[1] else None,
+        *[None] * len(pattern),
     )
 
 
-def _autocast_sampled(dtype: Any, left: Array, right: Array, *rest: Any) -> tuple[Any, ...]:
-    return autocast_down(left, dtype), autocast_down(right, dtype), *rest
-
-
+_SHAPE = [Parameter("shape", "indices", role="input")]
 SPMM = Operation(
-    f"spmm(Tensor b, Tensor values, Tensor? bias, {_PATTERN}, bool transpose, str activation,"
-    " str route, bool? stream_k) -> Tensor",
-    _spmm,
-    Gradient(_save_spmm, _differentiate_spmm),
-    _autocast_spmm,
-    own_arrays=_INDEX_ARRAYS,
+    "spmm",
+    _product,
+    extras=_SHAPE,
+    prepare=_schedule,
+    autocast=_autocast_spmm,
+    differentiate=_differentiate_spmm,
 )
 SAMPLED_PRODUCT = Operation(
-    f"sampled_product(Tensor left, Tensor right, {_PATTERN}) -> Tensor",
-    _sampled_product,
-    Gradient(_save_sampled, _differentiate_sampled),
-    _autocast_sampled,
-    own_arrays=_INDEX_ARRAYS,
+    "sampled_product",
+    _tiles,
+    extras=_SHAPE,
+    prepare=_schedule,
+    autocast=autocast_down,
+    differentiate=_differentiate_sampled,
 )

@@ -32,8 +32,8 @@ class Pattern:
         return self
 
     def operands(self, schedule: Array) -> tuple[Any, ...]:
-        """What the operations take for a pattern."""
-        return schedule, None, None, None, self.summary
+        """The operations' inputs for a pattern."""
+        return schedule, None, None, None
 
     def schedule_for(self, array: Array) -> Array:
         """The schedule in the array's framework, and on its device."""

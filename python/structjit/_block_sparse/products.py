@@ -54,7 +54,14 @@ def spmm(
         check_activation(activation)
         if _needs_gradient(b, a._values, bias):
             fused = None
-    result = a._multiply(b, bias, bool(transpose), fused or "none", route, stream_k)
+    result = a._multiply(
+        b,
+        bias,
+        transpose=bool(transpose),
+        activation=fused,
+        route=route,
+        stream_k=None if stream_k is None else "on" if stream_k else "off",
+    )
     return result if activation is None or fused else activate(result, activation)
 
 
@@ -87,7 +94,7 @@ def sampled_product(a: BlockSparse, left: ArrayT, right: ArrayT) -> ArrayT:
         raise wrong_kind("a", a, "a structjit.BlockSparse")
     place_of(left, "left")
     pattern = a._pattern.operands(a._schedule_for(left))
-    result: ArrayT = SAMPLED_PRODUCT.call(left, right, *pattern)
+    result: ArrayT = SAMPLED_PRODUCT.call(left, right, *pattern, pattern_summary=a._pattern.summary)
     return result
 
 

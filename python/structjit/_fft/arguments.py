@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from structjit._arrays import Array, wrong_kind
 from structjit._places import is_instance, namespace_of
 from structjit._promotion import as_type, kind_of
+
+T = TypeVar("T")
 
 
 def as_array(name: str, value: Array) -> Array:
@@ -82,12 +84,7 @@ def with_extent(array: Array, axis: int, extent: int) -> list[int]:
     return shape
 
 
-def choice(name: str, value: object, choices: Sequence[object]) -> int:
+def choice(name: str, value: T, choices: Sequence[T]) -> T:
     if value not in choices:
         raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
-    return choices.index(value)
-
-
-def autocast_up(dtype: Any, x: Array, *options: Any) -> tuple[Any, ...]:
-    """An exported program has lost the call's own promotion, if its example needed none."""
-    return x.float() if x.dtype.itemsize == 2 else x, *options
+    return choices[choices.index(value)]

@@ -7,11 +7,9 @@ SciPy, 16-bit data is transformed in single precision and integers in double.
 import operator
 from typing import Any, Literal, TypeAlias
 
-from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import (
     as_array,
-    autocast_up,
     checked_axis,
     choice,
     from_parts,
@@ -21,12 +19,10 @@ from structjit._fft.arguments import (
     with_extent,
 )
 from structjit._operation import Operation
-from structjit._schema import Gradient
+from structjit._schema import Options, autocast_up
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 
-# In the library's order.
-_FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST = range(6)
 _NORMS = ("backward", "ortho", "forward")
 _LONGEST = 2**24
 
@@ -77,7 +73,7 @@ def dct(
     `orthogonalize` weighs the constant term so that the rows are orthogonal. Its default is true
     with norm="ortho" only. The other arguments are those of `fft`.
     """
-    result: ArrayT = _call(_DCT, x, n, axis, norm, type, orthogonalize)
+    result: ArrayT = _trigonometric(_DCT, x, n, axis, norm, type, orthogonalize)
     return result
 
 
@@ -91,77 +87,65 @@ def dst(
     orthogonalize: bool | None = None,
 ) -> ArrayT:
     """The discrete sine transform of type 2, 3 or 4, as `scipy.fft.dst`. See `dct`."""
-    result: ArrayT = _call(_DST, x, n, axis, norm, type, orthogonalize)
+    result: ArrayT = _trigonometric(_DST, x, n, axis, norm, type, orthogonalize)
     return result
 
 
-def _call(
-    kind: int,
+def _trigonometric(
+    transform: Operation,
     x: Array,
     n: int | None,
     axis: int,
     norm: Norm,
-    type: int = 2,
-    orthogonalize: bool | None = None,
+    type: int,
+    orthogonalize: bool | None,
+) -> Any:
+    options = {
+        "type": choice("type", type, (2, 3, 4)),
+        "orthogonalize": None if orthogonalize is None else bool(orthogonalize),
+    }
+    x = as_array("x", x)
+    if not is_complex(x):
+        return _call(transform, x, n, axis, norm, **options)
+    return from_parts(
+        *(_call(transform, part, n, axis, norm, **options) for part in (x.real, x.imag))
+    )
+
+
+def _call(
+    transform: Operation, x: Array, n: int | None, axis: int, norm: Norm, **options: Any
 ) -> Any:
     x = as_array("x", x)
-    if kind >= _RFFT and kind != _IRFFT and is_complex(x):
-        if kind == _RFFT:
-            raise TypeError(f"x holds {x.dtype}, but must be real")
-        real = _call(kind, x.real, n, axis, norm, type, orthogonalize)
-        return from_parts(real, _call(kind, x.imag, n, axis, norm, type, orthogonalize))
+    if transform is _RFFT and is_complex(x):
+        raise TypeError(f"x holds {x.dtype}, but must be real")
     axis = checked_axis(x, axis)
     if n is None:
-        n = 2 * (x.shape[axis] - 1) if kind == _IRFFT else x.shape[axis]
+        n = 2 * (x.shape[axis] - 1) if transform is _IRFFT else x.shape[axis]
     elif not isinstance(n, int):
         n = operator.index(n)
     if n < 1 or n > _LONGEST:
         raise ValueError(f"the transform has n = {n} points, but needs 1 to {_LONGEST}")
-    return _TRANSFORM.call(
-        promoted(x, kind < _DCT and kind != _RFFT),
-        n // 2 + 1 if kind == _RFFT else n,
-        False,
-        kind,
-        2 + choice("type", type, (2, 3, 4)),
-        axis,
-        n,
-        0 if norm is None else choice("norm", norm, _NORMS),
-        norm == "ortho" if orthogonalize is None else bool(orthogonalize),
+    if norm is not None:
+        options["norm"] = choice("norm", norm, _NORMS)
+    takes_complex = transform.name in ("fft", "ifft", "irfft")
+    return transform.call(promoted(x, takes_complex), axis=axis, n=n, **options)
+
+
+def _same_type(framework: Framework, options: Options, x: Array) -> Array:
+    return framework.empty(x, with_extent(x, options["axis"], options["n"]))
+
+
+def _other_type(framework: Framework, options: Options, x: Array) -> Array:
+    """Half a spectrum from a real signal, or that signal from the half."""
+    is_real, n = not is_complex(x), options["n"]
+    shape = with_extent(x, options["axis"], n // 2 + 1 if is_real else n)
+    return framework.empty_of(precise_type(x, is_real), x, shape)
+
+
+# An exported program has lost the call's own promotion, if its example needed none.
+_FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST = (
+    Operation(
+        name, _other_type if "rfft" in name else _same_type, autocast=autocast_up, is_linear=True
     )
-
-
-def _transform(
-    framework: Framework,
-    x: Array,
-    length: int,
-    adjoint: bool,
-    kind: int,
-    type: int,
-    axis: int,
-    *options: int,
-) -> Array:
-    shape = with_extent(x, axis, length)
-    if kind in (_RFFT, _IRFFT):
-        y = framework.empty_of(precise_type(x, not is_complex(x)), x, shape)
-    else:
-        y = framework.empty(x, shape)
-    framework.launch(_native.transform, (x,), (y,), kind, adjoint, type, axis, *options)
-    return y
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-    x, _, adjoint, kind, type, axis, *options = inputs
-    ctx.adjoint_arguments = x.shape[axis], not adjoint, kind, type, axis, *options
-
-
-def _differentiate(ctx: Any, grad_y: Array) -> tuple[Array | None, ...]:
-    return _TRANSFORM.call(grad_y, *ctx.adjoint_arguments), *[None] * len(ctx.adjoint_arguments)
-
-
-_TRANSFORM: Operation = Operation(
-    "fourier_transform(Tensor x, SymInt length, bool adjoint, int kind, int type, int axis,"
-    " SymInt n, int norm, bool orthogonalize) -> Tensor",
-    _transform,
-    Gradient(_save, _differentiate),
-    autocast_up,
+    for name in ("fft", "ifft", "rfft", "irfft", "dct", "dst")
 )

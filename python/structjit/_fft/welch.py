@@ -7,11 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import (
     as_array,
-    autocast_up,
     checked_axis,
     choice,
     converted,
@@ -24,7 +22,7 @@ from structjit._fft.windows import COSINE_WINDOWS, make_window
 from structjit._operation import Operation
 from structjit._places import namespace_of
 from structjit._promotion import number
-from structjit._schema import Gradient
+from structjit._schema import Options, autocast_up
 
 _USUAL_SEGMENT = 256
 _LONGEST = 2**24
@@ -82,20 +80,20 @@ def welch(
     if not nperseg <= nfft <= _LONGEST:
         raise ValueError(f"nfft is {nfft}, but must be from nperseg, {nperseg}, to {_LONGEST}")
     one_sided = bool(return_onesided) and not is_complex(signal)
-    power = _FORWARD.call(
+    power = _WELCH.call(
         signal,
         weights,
         twiddle,
-        fs,
-        named,
-        nperseg,
-        _samples("noverlap", noverlap, nperseg // 2),
-        nfft,
-        choice("detrend", detrend or False, ("constant", "linear", False)),
-        one_sided,
-        choice("scaling", scaling, ("density", "spectrum")),
-        axis,
-        choice("average", average, ("mean", "median")),
+        fs=fs,
+        named_window=named,
+        nperseg=nperseg,
+        noverlap=_samples("noverlap", noverlap, nperseg // 2),
+        nfft=nfft,
+        detrend=choice("detrend", detrend or False, ("constant", "linear", False)) or "none",
+        return_onesided=one_sided,
+        scaling=choice("scaling", scaling, ("density", "spectrum")),
+        axis=axis,
+        average=choice("average", average, ("mean", "median")),
     )
     return _frequencies(signal, nfft, fs, one_sided), power
 
@@ -110,14 +108,14 @@ def _samples(name: str, count: Any, default: int) -> int:
     return int(count)
 
 
-def _window_of(window: Any, nperseg: float | None, length: int) -> tuple[int, Array | None, int]:
-    """The number of a named window, or else its weights, and the length of a segment."""
+def _window_of(window: Any, nperseg: float | None, length: int) -> tuple[str | None, Array, int]:
+    """The name of a window that the kernels make, or else its weights, and the length of a segment."""
     name, *parameters = window if isinstance(window, tuple) and window else (window,)
     if not isinstance(name, str):
         weights = as_array("window", window)
         if weights.ndim != 1 or is_complex(weights):
             raise ValueError("window must be real, with one axis")
-        return 0, weights, _samples("nperseg", nperseg, weights.shape[0])
+        return None, weights, _samples("nperseg", nperseg, weights.shape[0])
     nperseg = _samples("nperseg", nperseg, _USUAL_SEGMENT)
     if nperseg < 1:
         raise ValueError(f"nperseg is {nperseg}, but must be positive")
@@ -126,9 +124,9 @@ def _window_of(window: Any, nperseg: float | None, length: int) -> tuple[int, Ar
         nperseg = length
     name = name.removesuffix("_periodic")
     if name in COSINE_WINDOWS and not parameters:
-        return COSINE_WINDOWS.index(name), None, nperseg
+        return name, None, nperseg
     numbers = tuple(number("the window's parameter", value) for value in parameters)
-    return 0, make_window(name, numbers, nperseg), nperseg
+    return None, make_window(name, numbers, nperseg), nperseg
 
 
 def _frequencies(like: Array, nfft: int, fs: float, one_sided: bool) -> Array:
@@ -142,46 +140,11 @@ def _frequencies(like: Array, nfft: int, fs: float, one_sided: bool) -> Array:
     return namespace.fft.fftfreq(nfft, 1 / fs, **placed)
 
 
-def _forward(framework: Framework, x: Array, window: Array, twiddle: Array, *options: Any) -> Array:
-    *_, nfft, _, one_sided, _, axis, _ = options
-    shape = with_extent(x, axis, nfft // 2 + 1 if one_sided else nfft)
-    power = framework.empty_of(precise_type(x, False), x, shape)
-    framework.launch(_native.welch, (x, window, twiddle, None), (power,), *options)
-    return power
-
-
-def _backward(
-    framework: Framework, x: Array, window: Array, twiddle: Array, grad_power: Array, *options: Any
+def _power(
+    framework: Framework, options: Options, x: Array, window: Array, twiddle: Array
 ) -> Array:
-    grad_x = framework.empty(x, x.shape)
-    framework.launch(_native.welch, (x, window, twiddle, grad_power), (grad_x,), *options)
-    return grad_x
+    bins = options["nfft"] // 2 + 1 if options["return_onesided"] else options["nfft"]
+    return framework.empty_of(precise_type(x, False), x, with_extent(x, options["axis"], bins))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.options = inputs[3:]
-
-
-def _differentiate(ctx: Any, grad_power: Array) -> tuple[Array | None, ...]:
-    if any(ctx.needs_input_grad[1:3]):
-        raise NotImplementedError("welch has no gradient for its window or twiddle: detach them")
-    grad_x = _BACKWARD.call(*ctx.saved_tensors, grad_power, *ctx.options)
-    return grad_x, None, None, *[None] * len(ctx.options)
-
-
-_OPTIONS = (
-    "float fs, int named_window, SymInt nperseg, SymInt noverlap, SymInt nfft, int detrend,"
-    " bool one_sided, int scaling, int axis, int average"
-)
-_FORWARD = Operation(
-    f"welch(Tensor x, Tensor? window, Tensor? twiddle, {_OPTIONS}) -> Tensor",
-    _forward,
-    Gradient(_save, _differentiate),
-    autocast_up,
-)
-_BACKWARD = Operation(
-    f"welch_backward(Tensor x, Tensor? window, Tensor? twiddle, Tensor grad_power, {_OPTIONS})"
-    " -> Tensor",
-    _backward,
-)
+_WELCH = Operation("welch", _power, autocast=autocast_up)

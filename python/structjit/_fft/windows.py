@@ -6,7 +6,7 @@ import numpy as np
 
 from structjit._arrays import Array
 
-#: The kernels make these themselves. They are in the library's order.
+#: The kernels make these themselves.
 COSINE_WINDOWS = ("hann", "hamming", "blackman", "blackmanharris", "nuttall", "flattop", "boxcar")
 
 

@@ -15,44 +15,56 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from structjit._schema import OPERATIONS, Schema
-from structjit._torch.operators import Operator
+from structjit._schema import OPERATIONS, Arrays, Options, Schema
+from structjit._torch.gradients import Gradient
+from structjit._torch.operators import Operator, mark_written
 from structjit._torch.tensors import DTYPES, TORCH, check_storage
 
-_OPERATORS = {operation.name: Operator(operation) for operation in OPERATIONS}
+_OPERATORS: dict[str, Operator] = {}
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
-def call(operation: Schema, arguments: tuple[Any, ...]) -> Any:
+def register(operation: Schema) -> None:
+    gradient = Gradient.of(operation, call)
+    _OPERATORS[operation.name] = Operator(operation, gradient)
+    if gradient is not None and gradient.backward is not None:
+        register(gradient.backward)
+
+
+def call(operation: Schema, inputs: Arrays, options: Options) -> Any:
     """Runs an operation on tensors, by the shortest way that loses nothing."""
     # Transforms, modes and tracers expect to see every operator.
     if is_traced() or forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
-        return _dispatch(operation, arguments)
+        return _dispatch(operation, inputs, options)
     if _is_any_autocast_enabled():
-        arguments = _autocast(operation, arguments)
+        inputs = _autocast(operation, inputs)
 
     requires_grad = False
     for index, name, optional in operation.arrays:
-        tensor = arguments[index]
+        tensor = inputs[index]
         if tensor is None and optional:
             continue
         if type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or tensor.is_conj():
-            return _dispatch(operation, arguments)
+            return _dispatch(operation, inputs, options)
         requires_grad |= tensor.requires_grad
         # The library refuses a freed tensor's null pointer, but cannot tell one with an offset.
         if tensor.storage_offset():
             check_storage(name, tensor)
     try:
         if requires_grad and torch.is_grad_enabled():
-            return _OPERATORS[operation.name].eager.apply(*arguments)
-        return operation.compute(TORCH, *arguments)
+            return _OPERATORS[operation.name].eager.apply(options, *inputs)
+        results = operation.compute(TORCH, inputs, options)
     except Exception:
         # The other kinds of tensor cannot be misread, only refused, so they are looked for late.
-        tensors = (arguments[index] for index, _, _ in operation.arrays)
+        tensors = (inputs[index] for index, _, _ in operation.arrays)
         plain = all(tensor is None or _has_plain_memory(tensor) for tensor in tensors)
-        if plain and not arguments[0].is_meta:
+        if plain and not inputs[0].is_meta:
             raise
-    return _dispatch(operation, arguments)
+    else:
+        if operation.written:
+            mark_written(operation, inputs)
+        return results
+    return _dispatch(operation, inputs, options)
 
 
 def is_traced() -> bool:
@@ -65,17 +77,24 @@ def is_traced() -> bool:
     )
 
 
-def _dispatch(operation: Schema, arguments: tuple[Any, ...]) -> Any:
+def _dispatch(operation: Schema, inputs: Arrays, options: Options) -> Any:
     """This takes many times as long as all the rest of a small call."""
-    return getattr(torch.ops.structjit, operation.name)(*operation.admit(TORCH, arguments))
+    # The operator spells an option's default, which None may stand for in a call.
+    given = {name: value for name, value in options.items() if value is not None}
+    results = getattr(torch.ops.structjit, operation.name)(*operation.admit(TORCH, inputs), **given)
+    if len(operation.outputs) == 1:
+        return results if operation.is_wanted(operation.outputs[0], options) else None
+    pairs = zip(operation.outputs, results or (), strict=True)
+    return tuple(r if operation.is_wanted(output, options) else None for output, r in pairs)
 
 
-def _autocast(operation: Schema, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    device_type = "cuda" if arguments[0].is_cuda else "cpu"
+def _autocast(operation: Schema, inputs: Arrays) -> Arrays:
+    device_type = "cuda" if inputs[0].is_cuda else "cpu"
     if operation.autocast is None or not torch.is_autocast_enabled(device_type):
-        return arguments
-    dtype = torch.get_autocast_dtype(device_type)
-    return operation.autocast(dtype, *operation.admit(TORCH, arguments))
+        return inputs
+    return operation.autocast(
+        torch.get_autocast_dtype(device_type), *operation.admit(TORCH, inputs)
+    )
 
 
 def _has_plain_memory(tensor: torch.Tensor) -> bool:
@@ -98,3 +117,7 @@ def carries_derivative(tensor: torch.Tensor) -> bool:
         torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         or forward_ad.unpack_dual(tensor).tangent is not None
     )
+
+
+for _operation in list(OPERATIONS):
+    register(_operation)

@@ -7,15 +7,52 @@ import torch
 from torch import _C
 from torch._compile import _disable_dynamo
 from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from structjit._arrays import Framework
-from structjit._schema import Gradient, Schema
+from structjit._schema import Arrays, Options, Parameter, Schema
+from structjit._torch.gradients import Gradient
 from structjit._torch.tensors import FAKE_TORCH, TORCH
 
 _LIBRARY = torch.library.Library("structjit", "DEF")
 _AUTOCAST_KEYS = {"cpu": _C.DispatchKey.AutocastCPU, "cuda": _C.DispatchKey.AutocastCUDA}
+_TYPES = {
+    "flag": "bool",
+    "integer": "SymInt",
+    "real": "float",
+    "choice": "str",
+    "integers": "SymInt[]",
+}
+
+
+def _signature(operation: Schema) -> str:
+    """In PyTorch's notation. With defaults, an exported program outlives the addition of an option."""
+
+    def tensor(index: int, parameter: Parameter) -> str:
+        alias = f"(a{index}!)" if parameter.role == "in_place" else ""
+        # `prepare` may supply indices.
+        is_required = parameter.is_required and (parameter.type == "tensor" or index == 0)
+        return f"Tensor{alias}{'' if is_required else '?'} {parameter.name}"
+
+    def option(parameter: Parameter) -> str:
+        kind = _TYPES.get(parameter.type, parameter.type)
+        return f"{kind}{'?' if parameter.default is None else ''} {parameter.name}={parameter.default!r}"
+
+    arguments = [tensor(index, parameter) for index, parameter in enumerate(operation.inputs)]
+    if operation.options:
+        arguments += ["*", *map(option, operation.options.values())]
+    results = ", ".join(["Tensor"] * len(operation.outputs))
+    return (
+        f"({', '.join(arguments)}) -> {results if len(operation.outputs) == 1 else f'({results})'}"
+    )
+
+
+def mark_written(operation: Schema, inputs: Arrays) -> None:
+    """So that autograd notices if it had saved one of them."""
+    for index in operation.written:
+        if inputs[index] is not None:
+            torch.autograd.graph.increment_version(inputs[index])
 
 
 class Operator:
@@ -26,30 +63,32 @@ class Operator:
     forward mode without a word, and its gradient fails under `torch.func`.
     """
 
-    def __init__(self, operation: Schema) -> None:
+    def __init__(self, operation: Schema, gradient: Gradient | None) -> None:
         self._operation = operation
+        self._defaults = {name: option.default for name, option in operation.options.items()}
         name = operation.name
-        gradient = operation.gradient or Gradient(_save_layouts, self._missing_gradients)
-        _LIBRARY.define(name + operation.signature, tags=[torch.Tag.pt2_compliant_tag])
+        save = _save_layouts if gradient is None else gradient.save
+        backward = self._missing_gradients if gradient is None else gradient.differentiate
+        _LIBRARY.define(name + _signature(operation), tags=[torch.Tag.pt2_compliant_tag])
         self._overload = getattr(torch.ops.structjit, name).default
-        kernel = _disable_dynamo(lambda *arguments: self._run(TORCH, arguments))
-        _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
-        torch.library.register_fake(
-            self._overload, lambda *arguments: self._run(FAKE_TORCH, arguments), lib=_LIBRARY
-        )
-        _LIBRARY.impl(name, _disable_dynamo(lambda *given: self._record(given)), "Autograd")
+        _LIBRARY.impl(name, _disable_dynamo(self._kernel(TORCH)), "CompositeExplicitAutograd")
+        torch.library.register_fake(self._overload, self._kernel(FAKE_TORCH), lib=_LIBRARY)
+        record = _disable_dynamo(lambda *inputs, **options: self._record(inputs, options))
+        _LIBRARY.impl(name, record, "Autograd")
         if operation.autocast is not None:
             for device_type, key in _AUTOCAST_KEYS.items():
                 _LIBRARY.impl(
                     name, self._autocast_kernel(device_type, operation.autocast), key.name
                 )
 
-        def forward_and_save(ctx: Any, *arguments: Any) -> Any:
-            results = operation.compute(TORCH, *arguments)
-            gradient.setup_context(ctx, arguments, results)
+        def forward_and_save(ctx: Any, options: Options, *inputs: Any) -> Any:
+            if operation.written:
+                self._refuse_history()
+            results = operation.compute(TORCH, inputs, options)
+            save(ctx, options, inputs, results)
             return results
 
-        def dispatch_and_save(ctx: Any, *arguments: Any) -> Any:
+        def dispatch_and_save(ctx: Any, options: Options, *inputs: Any) -> Any:
             # A Function turns both modes off, but the outer levels of torch.func still need them.
             nested = _C._are_functorch_transforms_active()
             with (
@@ -57,40 +96,53 @@ class Operator:
                 _set_fwd_grad_enabled(nested),
                 _C._AutoDispatchBelowAutograd(),
             ):
-                results = self._overload(*arguments)
-            gradient.setup_context(ctx, arguments, results)
+                results = self._overload(*inputs, **options)
+            save(ctx, self._defaults | options, inputs, results)
             return results
 
         #: For plain tensors. It goes round the dispatcher.
         self.eager = _function(
-            name, torch.autograd.Function, forward=forward_and_save, backward=gradient.backward
+            name, torch.autograd.Function, forward=forward_and_save, backward=backward
         )
         # The dispatcher comes here once for each level of torch.func, as for a built-in operator.
         self._one_level = _function(
             name,
             _SingleLevelFunction,
             forward=dispatch_and_save,
-            backward=gradient.backward,
+            backward=backward,
             jvp=self._refuse_tangents,
         )
 
-    def _run(self, framework: Framework, arguments: tuple[Any, ...]) -> Any:
-        results = self._operation.run(framework, arguments)
-        if not isinstance(results, tuple):
-            return results
-        # An operator cannot return None.
-        return tuple(arguments[0].new_empty(0) if r is None else r for r in results)
+    def _kernel(self, framework: Framework) -> Callable[..., Any]:
+        def kernel(*inputs: Any, **options: Any) -> Any:
+            # The dispatcher leaves out the options that have their default.
+            results = self._operation.run(framework, inputs, self._defaults | options)
+            # An operator cannot return None.
+            if not isinstance(results, tuple):
+                return inputs[0].new_empty(0) if results is None else results
+            return tuple(inputs[0].new_empty(0) if r is None else r for r in results) or None
 
-    def _record(self, arguments: tuple[Any, ...]) -> Any:
-        with enable_single_level_autograd_function():
-            return self._one_level.apply(*arguments)
+        return kernel
+
+    def _record(self, inputs: Arrays, options: Options) -> Any:
+        if not self._operation.written:
+            with enable_single_level_autograd_function():
+                return self._one_level.apply(options, *inputs)
+        tensors = [tensor for tensor in inputs if tensor is not None]
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            self._refuse_history()
+        if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
+            self._refuse_tangents(None)
+        mark_written(self._operation, inputs)
+        with _C._AutoDispatchBelowAutograd():
+            return self._overload(*inputs, **options)
 
     def _autocast_kernel(self, device_type: str, rule: Callable[..., Any]) -> Callable[..., Any]:
-        def kernel(*arguments: Any) -> Any:
+        def kernel(*inputs: Any, **options: Any) -> Any:
             with _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_AUTOCAST_KEYS[device_type])):
-                if arguments[0].device.type == device_type:
-                    arguments = rule(torch.get_autocast_dtype(device_type), *arguments)
-                return self._overload(*arguments)
+                if inputs[0].device.type == device_type:
+                    inputs = rule(torch.get_autocast_dtype(device_type), *inputs)
+                return self._overload(*inputs, **options)
 
         return kernel
 
@@ -106,6 +158,11 @@ class Operator:
 
     def _refuse_tangents(self, ctx: Any, *tangents: Any) -> NoReturn:
         raise NotImplementedError(f"{self._operation.name} has no forward-mode derivative")
+
+    def _refuse_history(self) -> NoReturn:
+        raise NotImplementedError(
+            f"{self._operation.name} writes in place and has no gradient: detach its inputs"
+        )
 
 
 class _RefusesGradient(torch.autograd.Function):
@@ -130,8 +187,8 @@ def _function(name: str, base: type, **methods: Callable[..., Any]) -> Any:
     return type(name, (base,), {method: staticmethod(body) for method, body in methods.items()})
 
 
-def _save_layouts(ctx: Any, inputs: Any, output: Any) -> None:
-    ctx.layouts = [(t.shape, t.dtype) if isinstance(t, torch.Tensor) else None for t in inputs]
+def _save_layouts(ctx: Any, options: Options, inputs: Arrays, results: Any) -> None:
+    ctx.layouts = [None, *(None if t is None else (t.shape, t.dtype) for t in inputs)]
 
 
 def _refuse_gradient(causes: Any, shape: Any, dtype: torch.dtype, name: str) -> NoReturn:

@@ -1,6 +1,6 @@
 """PyTorch's tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -92,7 +92,7 @@ class FakeTorch(Torch):
 
     has_values = False
 
-    def launch(self, call: Callable[..., None], *arguments: Any) -> None:
+    def launch(self, function: _native.Function, *arguments: Any) -> None:
         pass
 
 

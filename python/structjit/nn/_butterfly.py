@@ -234,7 +234,9 @@ class Butterfly(nn.Module):
             # Module.double() converts a unitary layer's angles, but not its complex bias.
             bias = bias.reshape(-1, size).to(twiddle.dtype)
         base4 = isinstance(self, ButterflyBase4)
-        output: Tensor = MULTIPLY.call(twiddle, rows, bias, bool(increasing), size, base4)
+        output: Tensor = MULTIPLY.call(
+            twiddle, rows, bias, increasing_stride=bool(increasing), base4=base4, output_size=size
+        )
         return output
 
 

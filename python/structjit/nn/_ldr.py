@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from structjit._ldr.products import Displacement, ldr_multiply, shifts
+from structjit._ldr import Displacement, ldr_multiply, shifts
 from structjit.nn._structured import (
     Circulant,
     FastFood,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from structjit._fft.convolution import circulant_multiply
-from structjit._ldr.operations import FASTFOOD
+from structjit._ldr import FASTFOOD
 
 
 def check_count(name: str, count: int) -> None:
@@ -145,7 +145,7 @@ class FastFood(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_input(x)
-        y: Tensor = FASTFOOD.call(x, self.S, self.G, self.B, self.b, self.P.int())
+        y: Tensor = FASTFOOD.call(x, self.S, self.G, self.B, self.P.int(), self.b)
         return y
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:

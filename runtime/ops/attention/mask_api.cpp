@@ -2,19 +2,27 @@
 
 #include <structjit/block_mask.hpp>
 
-#include "core/text.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/call.hpp"
 #include "runtime/ops/attention/mask_layout.hpp"
 #include "runtime/ops/attention/mask_operation.hpp"
 #include "runtime/ops/attention/schema.hpp"
 
-namespace structjit::detail {
+namespace structjit::ops::attention {
 namespace {
 
+using namespace parameters;
 using kernels::BlockListArguments;
 
+constexpr std::array kListBlocks{input("keep").of(Holds::boolean), output("mask").of(Holds::int32)};
+constexpr std::array kMergeLists{indices("counts"),
+                                 indices("indices"),
+                                 indices("full_counts").shaped_like("counts").optional(),
+                                 indices("full_indices").optional(),
+                                 output("mask").of(Holds::int32),
+                                 integer("key_blocks")};
+
 /// The lists do not depend on it.
-constexpr int kAnyBlock = ops::attention::kSmallestBlock;
+constexpr int kAnyBlock = kSmallestBlock;
 
 /// `rank` is 4, or 3 for a tensor with one number for each row.
 kernels::HeadTensor rows_of(const Argument& tensor, int rank) {
@@ -23,15 +31,11 @@ kernels::HeadTensor rows_of(const Argument& tensor, int rank) {
           broadcast_stride(tensor, rank - 1, rank)};
 }
 
-kernels::IndexLists check_given(Argument& counts, Argument& indices, const Dims& rows,
-                                Device device) {
+kernels::IndexLists check_given(const Argument& counts, const Argument& indices) {
   if (!counts && !indices) return {};
-  if (!counts || !indices) {
-    fail(ErrorCode::invalid_argument, counts.name, " and ", indices.name, " must come together");
-  }
-  check_index_view(counts, device, DType::i32);
-  check_index_view(indices, device, DType::i32);
-  check_shape(counts, rows, "the shape of the first counts");
+  if (!counts || !indices)
+    fail(ErrorCode::invalid_argument, "full_counts and full_indices must come together");
+  const Dims& rows = *counts.shape;
   const Dims& shape = *indices.shape;
   if (shape.size() != 4 || Dims{shape[0], shape[1], shape[2]} != rows) {
     fail(ErrorCode::invalid_argument, indices.name, " has shape ", shape, ", but needs that of ",
@@ -41,30 +45,50 @@ kernels::IndexLists check_given(Argument& counts, Argument& indices, const Dims&
           static_cast<int>(std::min<std::int64_t>(shape[3], kernels::kMaxTokens))};
 }
 
-/// Has the operation write `lists`.
-void build(const Stream& stream, const BlockMaskLayout& layout, BlockListArguments arguments,
-           bool from_lists, const TensorView<void>& lists,
-           std::initializer_list<const Argument*> inputs) {
-  Argument output("the mask", &lists);
-  check_index_view(output, stream.device(), DType::i32);
-  check_shape(output, {block_lists_size(layout)}, "which has room for every block");
-  ops::attention::check_lists(output, layout);
-  check_disjoint(output, inputs);
-  if (!output.has_elements()) return;
+void build(const Call& call, const detail::BlockMaskLayout& layout, BlockListArguments arguments,
+           bool from_lists, const Argument& mask) {
+  check_shape(mask, {block_lists_size(layout)}, "which has room for every block");
+  check_lists(mask, layout);
+  if (!call.writes()) return;
 
   arguments.batch = layout.batch;
   arguments.heads = static_cast<int>(layout.heads);
   arguments.query_blocks = static_cast<int>(layout.query_blocks);
   arguments.key_blocks = static_cast<int>(layout.key_blocks);
-  arguments.spans = static_cast<int*>(lists.data());
-  arguments.entries = arguments.spans + ops::attention::spans_size(layout);
+  arguments.spans = static_cast<int*>(const_cast<void*>(mask.data));
+  arguments.entries = arguments.spans + spans_size(layout);
   const std::int64_t blocks = layout.batch * layout.heads * layout.query_blocks * layout.key_blocks;
-  const ops::attention::BlockMaskProblem problem{from_lists, blocks};
-  if (stream.device().kind == DeviceKind::cpu) ops::attention::prepare_host(stream, problem);
-  execute(stream, ops::attention::kBlockMask.erase(problem), &arguments);
+  const BlockMaskProblem problem{from_lists, blocks};
+  if (mask.device.kind == DeviceKind::cpu) prepare_host(call.stream(), problem);
+  execute(call.stream(), kBlockMask.erase(problem), &arguments);
+}
+
+void list_blocks(const Call& call) {
+  const Args<kListBlocks> args(call);
+  const auto layout = detail::layout_of_blocks(*args["keep"].shape, kAnyBlock);
+  BlockListArguments arguments{};
+  arguments.keep = rows_of(args["keep"], 4);
+  build(call, layout, arguments, false, args["mask"]);
+}
+
+void merge_block_lists(const Call& call) {
+  const Args<kMergeLists> args(call);
+  const auto layout = detail::layout_of_lists(*args["counts"].shape,
+                                              args.get<std::int64_t>("key_blocks"), kAnyBlock);
+  BlockListArguments arguments{};
+  arguments.given[0] = check_given(args["counts"], args["indices"]);
+  arguments.given[1] = check_given(args["full_counts"], args["full_indices"]);
+  build(call, layout, arguments, true, args["mask"]);
 }
 
 }  // namespace
+
+constexpr Schema kListBlocksSchema{"list_blocks", {}, kListBlocks, list_blocks};
+constexpr Schema kMergeListsSchema{"merge_block_lists", {}, kMergeLists, merge_block_lists};
+
+}  // namespace structjit::ops::attention
+
+namespace structjit::detail {
 
 BlockMaskLayout layout_of_blocks(const Dims& keep_shape, int block) {
   const int rank = keep_shape.size();
@@ -84,33 +108,6 @@ BlockMaskLayout layout_of_lists(const Dims& counts_shape, std::int64_t key_block
          ", but needs [batch or 1, heads or 1, query blocks]");
   }
   return layout_of_blocks({counts_shape[0], counts_shape[1], counts_shape[2], key_blocks}, block);
-}
-
-void list_blocks(const Stream& stream, const TensorView<const void>& keep,
-                 const TensorView<void>& lists) {
-  Argument flags("keep", &keep);
-  check_index_view(flags, stream.device(), DType::boolean);
-  const BlockMaskLayout layout = layout_of_blocks(keep.shape(), kAnyBlock);
-  BlockListArguments arguments{};
-  arguments.keep = rows_of(flags, 4);
-  build(stream, layout, arguments, false, lists, {&flags});
-}
-
-void merge_block_lists(const Stream& stream, std::int64_t key_blocks,
-                       const TensorView<const void>& counts, const TensorView<const void>& indices,
-                       const TensorView<const void>* more_counts,
-                       const TensorView<const void>* more_indices, const TensorView<void>& lists) {
-  const BlockMaskLayout layout = layout_of_lists(counts.shape(), key_blocks, kAnyBlock);
-  Argument partial_counts("counts", &counts);
-  Argument partial_indices("indices", &indices);
-  Argument full_counts("full counts", more_counts);
-  Argument full_indices("full indices", more_indices);
-  BlockListArguments arguments{};
-  arguments.given[0] =
-      check_given(partial_counts, partial_indices, counts.shape(), stream.device());
-  arguments.given[1] = check_given(full_counts, full_indices, counts.shape(), stream.device());
-  build(stream, layout, arguments, true, lists,
-        {&partial_counts, &partial_indices, &full_counts, &full_indices});
 }
 
 }  // namespace structjit::detail

@@ -37,7 +37,7 @@ std::int64_t detail::block_lists_size(const BlockMaskLayout& layout) {
 
 namespace ops::attention {
 
-void check_block(int block) {
+void check_block(std::int64_t block) {
   if (block < kSmallestBlock || block > kLargestBlock ||
       !std::has_single_bit(static_cast<unsigned>(block))) {
     fail(ErrorCode::invalid_argument, "the mask's block size is ", block,
@@ -66,23 +66,22 @@ void check_lists(const Argument& lists, const BlockMaskLayout& layout) {
   }
 }
 
-kernels::BlockLists lists_by_query(const detail::BlockMaskParts& mask) {
-  const BlockMaskLayout& layout = mask.layout;
-  const auto* spans = static_cast<const int*>(mask.lists.data());
+kernels::BlockLists lists_by_query(const Argument& lists, const detail::BlockMaskLayout& layout) {
+  const auto* spans = static_cast<const int*>(lists.data);
   const std::int64_t matrix = 2 * (layout.query_blocks + layout.key_blocks);
   return {spans,
           layout.batch == 1 ? 0 : layout.heads * matrix,
           layout.heads == 1 ? 0 : matrix,
           spans + spans_size(layout),
-          static_cast<int>(mask.lists.shape()[0] - spans_size(layout)),
+          static_cast<int>(lists.extent(0) - spans_size(layout)),
           static_cast<int>(layout.query_blocks)};
 }
 
-kernels::BlockLists lists_by_key(const detail::BlockMaskParts& mask) {
-  kernels::BlockLists lists = lists_by_query(mask);
-  lists.spans += 2 * mask.layout.query_blocks;
-  lists.row_blocks = static_cast<int>(mask.layout.key_blocks);
-  return lists;
+kernels::BlockLists lists_by_key(const Argument& lists, const detail::BlockMaskLayout& layout) {
+  kernels::BlockLists by_key = lists_by_query(lists, layout);
+  by_key.spans += 2 * layout.query_blocks;
+  by_key.row_blocks = static_cast<int>(layout.key_blocks);
+  return by_key;
 }
 
 detail::HostBlockMask pack_lists(const BlockMaskLayout& layout, const ListRow& list_row) {

@@ -13,10 +13,10 @@
 namespace structjit::ops::attention {
 
 /// Both throw an Error that says what is supported.
-void check_block(int block);
+void check_block(std::int64_t block);
 void check_layout(const detail::BlockMaskLayout& layout);
 
-/// Checks the layout too. `lists` has been through check_index_view.
+/// Checks the layout too.
 void check_lists(const Argument& lists, const detail::BlockMaskLayout& layout);
 
 /// How many elements come before the entries.
@@ -24,8 +24,8 @@ inline std::int64_t spans_size(const detail::BlockMaskLayout& layout) {
   return 2 * layout.batch * layout.heads * (layout.query_blocks + layout.key_blocks);
 }
 
-kernels::BlockLists lists_by_query(const detail::BlockMaskParts& mask);
-kernels::BlockLists lists_by_key(const detail::BlockMaskParts& mask);
+kernels::BlockLists lists_by_query(const Argument& lists, const detail::BlockMaskLayout& layout);
+kernels::BlockLists lists_by_key(const Argument& lists, const detail::BlockMaskLayout& layout);
 
 /// Appends, in ascending order, the key blocks that query block `row` keeps. `matrix` runs through
 /// the heads and then the batch.

@@ -15,6 +15,8 @@ inline constexpr std::tuple kBlockMaskFields{
     count_field("blocks", &BlockMaskProblem::blocks)};
 
 extern const OperationOf<BlockMaskProblem, kBlockMaskFields> kBlockMask;
+extern const Schema kListBlocksSchema;
+extern const Schema kMergeListsSchema;
 
 /// The CPU's Plan has no kernel. This spares it selection, which needs LLVM to describe the CPU: a
 /// build for GPUs alone has none.

@@ -134,7 +134,8 @@ HostBlockMask random_blocks(std::int64_t length, double sparsity, std::uint64_t 
 
 HostBlockMask pack_blocks(const TensorView<const void>& keep, int block) {
   Argument flags("keep", &keep);
-  check_index_view(flags, Device::cpu(), DType::boolean);
+  check_memory(flags, Device::cpu());
+  check_dtype(flags, DType::boolean);
   const BlockMaskLayout layout = layout_of_blocks(keep.shape(), block);
   const auto stride = [&](int axis) { return broadcast_stride(flags, axis, 4); };
   return pack_lists(layout, [&](std::int64_t matrix, std::int64_t row, Entries& entries) {

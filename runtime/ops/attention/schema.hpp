@@ -96,6 +96,14 @@ inline constexpr std::tuple kAttentionFields{
 
 extern const OperationOf<AttentionProblem, kAttentionFields> kAttention;
 
+struct AttentionCall {
+  AttentionProblem problem;
+  kernels::AttentionArguments arguments;
+};
+
+/// Either pass. Throws an Error that names the first argument that is wrong.
+AttentionCall describe(const Call& given);
+
 /// On the CPU, a split of the keys has sums of its own to clear and to join.
 inline constexpr int kLeastTilesInSplit = 4;
 

@@ -1,9 +1,7 @@
 #include <structjit/spmm.hpp>
 
 #include "core/arithmetic.hpp"
-#include "core/tensor_checks.hpp"
-#include "core/text.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/call.hpp"
 #include "runtime/formats/tiles.hpp"
 #include "runtime/ops/block_sparse/operands.hpp"
 #include "runtime/ops/block_sparse/schema.hpp"
@@ -15,31 +13,47 @@ namespace {
 using kernels::BiasAxis;
 using kernels::Matrix;
 
-Precision precision_of(const Argument& values) {
-  if (values.dtype == DType::f32) return Precision::f32;
-  if (!is_16_bit(values.dtype)) {
-    fail(ErrorCode::invalid_type, values.name, " is ", values.dtype,
-         ", but must be f32, f16 or bf16");
-  }
-  return values.dtype == DType::f16 ? Precision::f16 : Precision::bf16;
+using namespace parameters;
+
+constexpr std::array<std::string_view, 6> kActivations{"none", "relu", "gelu",
+                                                       "silu", "tanh", "sigmoid"};
+constexpr std::array<std::string_view, 3> kRoutes{"auto", "tiles", "rows"};
+constexpr std::array<std::string_view, 3> kStreamK{"auto", "on", "off"};
+
+// `pattern` is the schedule, whose layout may change in any release. If the coordinates are given,
+// on a GPU, and no longer agree with it when a product runs, as in a graph's replay they may not,
+// the result is NaN.
+constexpr std::array kSpmmParameters{input("b"),
+                                     input("values"),
+                                     input("bias").of(Holds::data_or_wide).optional(),
+                                     indices("pattern"),
+                                     indices("block_rows").optional(),
+                                     indices("block_columns").optional(),
+                                     output("c"),
+                                     integers("pattern_summary"),
+                                     flag("transpose").by_default(false),
+                                     choice("activation", kActivations),
+                                     choice("route", kRoutes),
+                                     choice("stream_k", kStreamK)};
+constexpr std::array kSampledParameters{input("left"),
+                                        input("right"),
+                                        indices("pattern"),
+                                        indices("block_rows").optional(),
+                                        indices("block_columns").optional(),
+                                        output("values"),
+                                        integers("pattern_summary")};
+
+Precision precision_of(DType dtype) {
+  return dtype == DType::f32   ? Precision::f32
+         : dtype == DType::f16 ? Precision::f16
+                               : Precision::bf16;
 }
 
-template <class Enum>
-void check_option(std::string_view name, Enum value, Enum last) {
-  if (static_cast<unsigned>(value) > static_cast<unsigned>(last)) {
-    fail(ErrorCode::invalid_argument, name, " is ", static_cast<int>(value),
-         ", which is none of its enumerators");
-  }
-}
-
-void check_sparse(const PatternSummary& summary, Argument& schedule, Argument& values,
-                  Device device) {
-  check_index_view(schedule, device);
+void check_sparse(const PatternSummary& summary, const Argument& schedule, const Argument& values) {
   if (!is_tile_size(summary.tile) || *schedule.shape != Dims{ScheduleView::word_count(summary)} ||
       (schedule.has_elements() && ((*schedule.strides)[0] != 1 || !is_aligned(schedule.data)))) {
     fail(ErrorCode::invalid_argument, "the schedule is not the one that was made for the pattern");
   }
-  check_view(values, device);
   const Dims shape{summary.tiles, summary.tile, summary.tile};
   check_shape(values, shape, "one square for each tile of the pattern");
   const Dims dense = contiguous_strides(shape);
@@ -61,11 +75,6 @@ void check_dense(const Argument& dense, std::int64_t rows, std::string_view mean
     fail(ErrorCode::invalid_argument, dense.name, " has shape ", *dense.shape, ", but may have ",
          kLargestExtent, " columns at most");
   }
-}
-
-Dims with_rows(Dims shape, std::int64_t rows) {
-  shape[0] = rows;
-  return shape;
 }
 
 /// A vector is one column.
@@ -104,27 +113,104 @@ std::pair<BiasAxis, kernels::Bias> describe_bias(const Argument& bias, const Arg
   return {BiasAxis::rows, {bias.data, (*c.shape)[0], row_stride, wide}};
 }
 
-kernels::PatternCheck describe_check(const detail::SparseOperand& a, const Matrix& result,
-                                     DType dtype, Device device) {
-  if (a.block_rows == nullptr) return {};
-  Argument rows("block_rows", a.block_rows);
-  Argument columns("block_columns", a.block_columns);
-  for (Argument* list : {&rows, &columns}) {
-    check_index_view(*list, device);
+kernels::PatternCheck describe_check(const Sparse& a, const Argument& rows, const Argument& columns,
+                                     const Matrix& result, DType dtype) {
+  if (!rows && !columns) return {};
+  for (const Argument* list : {&rows, &columns}) {
     if (!*list || *list->shape != Dims{a.summary.tiles} ||
         (a.summary.tiles > 1 && (*list->strides)[0] != 1)) {
-      fail(ErrorCode::invalid_argument, list->name, " must be contiguous, with one for each tile");
+      fail(ErrorCode::invalid_argument,
+           "block_rows and block_columns must be contiguous, with one for each tile");
     }
   }
   return {static_cast<const int*>(rows.data),
           static_cast<const int*>(columns.data),
-          ScheduleView(a.summary, a.schedule.data()).links(false),
+          ScheduleView(a.summary, a.schedule).links(false),
           a.summary.tiles,
           result,
           size_of(dtype) / 2};
 }
 
+void run_spmm(const Call& call) {
+  const Args<kSpmmParameters> args(call);
+  const Argument& b = args["b"];
+  const Argument& c = args["c"];
+  const PatternSummary pattern = *args.unpack<PatternSummary>("pattern_summary");
+  check_sparse(pattern, args["pattern"], args["values"]);
+  const bool transpose = args.get<bool>("transpose");
+  const std::int64_t rows = transpose ? pattern.columns : pattern.rows;
+  const std::int64_t inner = transpose ? pattern.rows : pattern.columns;
+  check_dense(b, inner, transpose ? "rows" : "columns");
+  check_shape(c, with_extent(b, 0, rows), "the shape of the product");
+  const auto [bias_axis, bias_vector] = describe_bias(args["bias"], c);
+  if (!call.writes()) return;
+
+  const Sparse a{pattern, args["pattern"].data, args["values"].data};
+  const Matrix from = matrix_of(b);
+  const Matrix to = matrix_of(c);
+  SpmmOperands operands =
+      spmm_operands(a, transpose, from, to, bias_vector, args.get<StreamK>("stream_k"));
+  operands.check = describe_check(a, args["block_rows"], args["block_columns"], to, c.dtype);
+  const bool vector = to.columns == 1;
+  const bool column_major = is_column_major(from);
+  const bool aligned = vector ? is_contiguous_vector(from) && is_contiguous_vector(to)
+                              : has_packed_lines(from, c.dtype, column_major) &&
+                                    has_packed_lines(to, c.dtype, column_major);
+  auto route = args.get<SparseRoute>("route");
+  if (route == SparseRoute::automatic) route = detail::route_for(pattern, c.dtype, c.device.kind);
+  const SpmmProblem problem{
+      .precision = precision_of(c.dtype),
+      .tile = pattern.tile,
+      .transposed = transpose,
+      .scattered = route == SparseRoute::rows && pattern.tile > 1,
+      .vector = vector,
+      .column_major = column_major && !vector,
+      .unaligned = !aligned || !is_aligned(a.values),
+      .bias = bias_axis,
+      .activation = args.get<kernels::Nonlinearity>("activation"),
+      .rows = rows,
+      .inner = inner,
+      .dense_columns = to.columns,
+      .tiles = pattern.tiles,
+      .longest_row = operands.side.most_tiles,
+      .fill = ceil_div(pattern.nonzeros, std::max<std::int64_t>(pattern.tiles, 1))};
+  execute(call.stream(), kSpmm.erase(problem), &operands);
+}
+
+void run_sampled_product(const Call& call) {
+  const Args<kSampledParameters> args(call);
+  const DType dtype = call.dtype();
+  const PatternSummary summary = *args.unpack<PatternSummary>("pattern_summary");
+  check_sparse(summary, args["pattern"], args["values"]);
+  check_dense(args["left"], summary.rows, "rows");
+  check_shape(args["right"], with_extent(args["left"], 0, summary.columns),
+              "the columns of the pattern, and then those of left");
+  if (!call.writes()) return;
+
+  const Sparse a{summary, args["pattern"].data, args["values"].data};
+  const Matrix left = matrix_of(args["left"]);
+  const Matrix right = matrix_of(args["right"]);
+  SampledOperands operands = sampled_operands(a, left, right);
+  const Matrix stacked{operands.arguments.values, summary.tiles * summary.tile, summary.tile,
+                       summary.tile, 1};
+  operands.check = describe_check(a, args["block_rows"], args["block_columns"], stacked, dtype);
+  const bool column_major = is_column_major(left);
+  const bool aligned = is_aligned(a.values) && has_packed_lines(left, dtype, column_major) &&
+                       has_packed_lines(right, dtype, column_major);
+  execute(call.stream(),
+          kSampledProduct.erase({precision_of(dtype), summary.tile, column_major, !aligned,
+                                 summary.rows, summary.columns, left.columns, summary.tiles}),
+          &operands);
+}
+
+constexpr Schema kSpmmSchema{"spmm", kSingleOrHalf, kSpmmParameters, run_spmm};
+constexpr Schema kSampledSchema{"sampled_product", kSingleOrHalf, kSampledParameters,
+                                run_sampled_product};
+
 }  // namespace
+
+extern constinit const Family kFamily{{&kSpmm, &kSampledProduct}, {&kSpmmSchema, &kSampledSchema}};
+
 }  // namespace structjit::ops::block_sparse
 
 namespace structjit::detail {
@@ -139,99 +225,6 @@ SparseRoute route_for(const PatternSummary& pattern, DType dtype, DeviceKind dev
   const bool is_thin =
       static_cast<double>(pattern.nonzeros) < least_in_tile * static_cast<double>(pattern.tiles);
   return pattern.tile == 1 || is_thin ? SparseRoute::rows : SparseRoute::tiles;
-}
-
-void spmm(const Stream& stream, SpmmMode mode, SparseOperand a,
-          const TensorView<const void>& values, const TensorView<const void>& b,
-          const TensorView<void>& c, const TensorView<const void>* bias) {
-  const Device device = stream.device();
-  const PatternSummary& pattern = a.summary;
-  Argument schedule("the sparse matrix", &a.schedule);
-  Argument tiles("values", &values);
-  Argument input("b", &b);
-  Argument output("c", &c);
-  Argument offsets("bias", bias);
-  check_option("activation", mode.activation, Activation::sigmoid);
-  check_option("route", mode.route, SparseRoute::rows);
-  check_option("stream_k", mode.stream_k, StreamK::off);
-  check_sparse(pattern, schedule, tiles, device);
-  for (Argument* argument : {&input, &output, &offsets}) check_view(*argument, device);
-  const Precision precision = precision_of(tiles);
-  check_dtype(input, tiles);
-  check_dtype(output, tiles);
-  check_dtype_or_accumulator(offsets, tiles);
-  const std::int64_t rows = mode.transpose ? pattern.columns : pattern.rows;
-  const std::int64_t inner = mode.transpose ? pattern.rows : pattern.columns;
-  check_dense(input, inner, mode.transpose ? "rows" : "columns");
-  check_shape(output, with_rows(b.shape(), rows), "the shape of the product");
-  const auto [bias_axis, bias_vector] = describe_bias(offsets, output);
-  check_disjoint(output, {&schedule, &tiles, &input, &offsets});
-  if (!output.has_elements()) return;
-
-  const Matrix from = matrix_of(input);
-  const Matrix to = matrix_of(output);
-  SpmmOperands operands = spmm_operands({pattern, a.schedule.data(), values.data()}, mode.transpose,
-                                        from, to, bias_vector, mode.stream_k);
-  operands.check = describe_check(a, to, c.dtype(), device);
-  const bool vector = to.columns == 1;
-  const bool column_major = is_column_major(from);
-  const bool aligned = vector ? is_contiguous_vector(from) && is_contiguous_vector(to)
-                              : has_packed_lines(from, c.dtype(), column_major) &&
-                                    has_packed_lines(to, c.dtype(), column_major);
-  const SparseRoute route = mode.route == SparseRoute::automatic
-                                ? route_for(pattern, c.dtype(), device.kind)
-                                : mode.route;
-  const SpmmProblem problem{
-      .precision = precision,
-      .tile = pattern.tile,
-      .transposed = mode.transpose,
-      .scattered = route == SparseRoute::rows && pattern.tile > 1,
-      .vector = vector,
-      .column_major = column_major && !vector,
-      .unaligned = !aligned || !is_aligned(values.data()),
-      .bias = bias_axis,
-      .activation = static_cast<kernels::Nonlinearity>(mode.activation),
-      .rows = rows,
-      .inner = inner,
-      .dense_columns = to.columns,
-      .tiles = pattern.tiles,
-      .longest_row = operands.side.most_tiles,
-      .fill = ceil_div(pattern.nonzeros, std::max<std::int64_t>(pattern.tiles, 1))};
-  execute(stream, kSpmm.erase(problem), &operands);
-}
-
-void sampled_product(const Stream& stream, SparseOperand pattern,
-                     const TensorView<const void>& left, const TensorView<const void>& right,
-                     const TensorView<void>& values) {
-  const PatternSummary& summary = pattern.summary;
-  Argument schedule("the pattern", &pattern.schedule);
-  Argument first("left", &left);
-  Argument second("right", &right);
-  Argument output("values", &values);
-  check_sparse(summary, schedule, output, stream.device());
-  check_view(first, stream.device());
-  check_view(second, stream.device());
-  const Precision precision = precision_of(output);
-  check_dtype(first, output);
-  check_dtype(second, output);
-  check_dense(first, summary.rows, "rows");
-  check_shape(second, with_rows(left.shape(), summary.columns),
-              "the columns of the pattern, and then those of left");
-  check_disjoint(output, {&schedule, &first, &second});
-  if (!output.has_elements()) return;
-
-  SampledOperands operands = sampled_operands({summary, pattern.schedule.data(), values.data()},
-                                              matrix_of(first), matrix_of(second));
-  const Matrix stacked{values.data(), summary.tiles * summary.tile, summary.tile, summary.tile, 1};
-  operands.check = describe_check(pattern, stacked, values.dtype(), stream.device());
-  const bool column_major = is_column_major(operands.arguments.left);
-  const bool aligned = is_aligned(values.data()) &&
-                       has_packed_lines(operands.arguments.left, values.dtype(), column_major) &&
-                       has_packed_lines(operands.arguments.right, values.dtype(), column_major);
-  execute(stream,
-          kSampledProduct.erase({precision, summary.tile, column_major, !aligned, summary.rows,
-                                 summary.columns, operands.arguments.left.columns, summary.tiles}),
-          &operands);
 }
 
 }  // namespace structjit::detail

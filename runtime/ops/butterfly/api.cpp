@@ -1,27 +1,32 @@
 #include <algorithm>
 
-#include <structjit/butterfly.hpp>
-
-#include "core/text.hpp"
-#include "runtime/engine/engine.hpp"
-#include "runtime/ops/butterfly/schema.hpp"
+#include "runtime/engine/call.hpp"
+#include "runtime/ops/butterfly/bit_reverse.hpp"
+#include "runtime/ops/butterfly/diag_mult.hpp"
+#include "runtime/ops/butterfly/hadamard.hpp"
 #include "runtime/ops/common/rows.hpp"
 
-namespace structjit::detail {
+namespace structjit::ops::butterfly {
 namespace {
 
+using namespace parameters;
 using kernels::Rows;
-using ops::butterfly::ButterflyCall;
-using ops::butterfly::ButterflyProblem;
+
+constexpr std::array kParameters{
+    input("twiddle").of(Holds::data_or_wide).gradient(),
+    input("x").gradient(),
+    input("bias").typed_like("twiddle").optional().gradient().not_saved(),
+    output("y").may_be("x").gradient(),
+    flag("increasing_stride").by_default(true),
+    flag("base4").by_default(false)};
 
 /// Returns n.
 std::int64_t check_twiddle(const Argument& twiddle) {
   const Dims& shape = *twiddle.shape;
   constexpr std::string_view kLayout = "[stacks, blocks, log2(n), n/2, 2, 2]";
-  if (shape.size() != 6 || shape[1] == 0 ||
-      shape[2] > kernels::log2_of(ops::butterfly::kLargestSize)) {
+  if (shape.size() != 6 || shape[1] == 0 || shape[2] > kernels::log2_of(kLargestSize)) {
     fail(ErrorCode::invalid_argument, "twiddle has shape ", shape, ", but needs ", kLayout,
-         ", with at least one block and n at most ", ops::butterfly::kLargestSize);
+         ", with at least one block and n at most ", kLargestSize);
   }
   const std::int64_t size = std::int64_t{1} << shape[2];
   check_shape(twiddle, {shape[0], shape[1], shape[2], size / 2, 2, 2}, kLayout);
@@ -63,15 +68,13 @@ Rows stacked_rows(const Argument& tensor, std::int64_t size) {
 
 /// Checks what both passes share. `bias` is the bias or its gradient.
 ButterflyProblem describe(const Argument& twiddle, const Argument& x, const Argument& result,
-                          const Argument& bias, ButterflyMode mode, ButterflyCall& call) {
-  check_dtype(result, x);
-  check_dtype_or_accumulator(twiddle, x);
-  check_dtype(bias, twiddle);
+                          const Argument& bias, bool increasing_stride, bool base4,
+                          ButterflyCall& call) {
   const std::int64_t size = check_twiddle(twiddle);
   const std::int64_t stacks = (*twiddle.shape)[0];
   check_data_shapes(x, result, stacks, size);
   check_broadcasts(bias, {stacks, (*result.shape)[2]}, "the stacks and the output size");
-  check_dense_from(twiddle, mode.base4 ? 2 : 3);
+  check_dense_from(twiddle, base4 ? 2 : 3);
 
   kernels::ButterflyArguments& arguments = call.arguments;
   arguments.rows = (*x.shape)[0];
@@ -84,10 +87,9 @@ ButterflyProblem describe(const Argument& twiddle, const Argument& x, const Argu
   ButterflyProblem problem{};
   problem.dtype = x.dtype;
   problem.wide_twiddle = twiddle.dtype != x.dtype;
-  problem.decreasing = !mode.increasing_stride;
-  problem.base4 = mode.base4;
-  problem.blocks =
-      static_cast<ops::butterfly::Blocks>(std::min<std::int64_t>(arguments.blocks, 3) - 1);
+  problem.decreasing = !increasing_stride;
+  problem.base4 = base4;
+  problem.blocks = static_cast<Blocks>(std::min<std::int64_t>(arguments.blocks, 3) - 1);
   problem.size = size;
   problem.rows = arguments.rows;
   problem.stacks = stacks;
@@ -106,81 +108,66 @@ auto with_alignment(ButterflyProblem problem, const ButterflyCall& call) {
        {&arguments.input, &arguments.output, &arguments.grad_output, &call.grad_x}) {
     problem.unaligned |= !is_packable(*rows, problem.dtype, pack);
   }
-  return ops::butterfly::kButterflyMultiply.erase(problem);
+  return kButterflyMultiply.erase(problem);
 }
+
+void run(const Call& given) {
+  const Args<kParameters> args(given);
+  const Argument& x = args["x"];
+  const Argument& result = args.of_pass("y");
+  ButterflyCall call{};
+  ButterflyProblem problem =
+      describe(args["twiddle"], x, result, args.of_pass("bias"),
+               args.get<bool>("increasing_stride"), args.get<bool>("base4"), call);
+  check_dense_from(args["grad_twiddle"], 0);
+  if (!given.writes()) return;
+
+  const Rows result_rows = stacked_rows(result, result.extent(2));
+  const Rows bias_rows = stacked_rows(args.of_pass("bias"), result.extent(2));
+  if (args.is_backward()) {
+    problem.backward = true;
+    problem.grad_twiddle = args["grad_twiddle"].has_elements();
+    problem.shared_input = args["grad_x"].has_elements() && x.extent(1) != problem.stacks;
+    call.arguments.grad_output = result_rows;
+    call.grad_x = stacked_rows(args["grad_x"], x.extent(2));
+    call.grad_twiddle = const_cast<void*>(args["grad_twiddle"].data);
+    call.grad_bias = bias_rows;
+  } else {
+    call.arguments.output = result_rows;
+    call.arguments.bias = bias_rows;
+  }
+  execute(given.stream(), with_alignment(problem, call), &call);
+}
+
+constexpr Schema kSchema{"butterfly_multiply", kAllNumbers, kParameters, run};
 
 }  // namespace
 
-void butterfly_multiply(const Stream& stream, ButterflyMode mode,
-                        const TensorView<const void>& twiddle, const TensorView<const void>& x,
-                        const TensorView<void>& y, const TensorView<const void>* bias) {
-  Argument twiddles("twiddle", &twiddle);
-  Argument input("x", &x);
-  Argument output("y", &y);
-  Argument addend("bias", bias);
-  for (Argument* tensor : {&twiddles, &input, &output, &addend})
-    check_view(*tensor, stream.device());
-  ButterflyCall call{};
-  ButterflyProblem problem = describe(twiddles, input, output, addend, mode, call);
-  check_disjoint_or_in_place(output, {&input});
-  check_disjoint(output, {&twiddles, &addend});
-  if (!output.has_elements()) return;
-
-  call.arguments.output = stacked_rows(output, y.shape()[2]);
-  call.arguments.bias = stacked_rows(addend, y.shape()[2]);
-  execute(stream, with_alignment(problem, call), &call);
-}
-
-void butterfly_multiply_backward(const Stream& stream, ButterflyMode mode,
-                                 const TensorView<const void>& grad_y,
-                                 const TensorView<const void>& twiddle,
-                                 const TensorView<const void>& x, const TensorView<void>* grad_x,
-                                 const TensorView<void>* grad_twiddle,
-                                 const TensorView<void>* grad_bias) {
-  Argument incoming("grad_y", &grad_y);
-  Argument twiddles("twiddle", &twiddle);
-  Argument input("x", &x);
-  Argument of_input("grad_x", grad_x);
-  Argument of_twiddles("grad_twiddle", grad_twiddle);
-  Argument of_bias("grad_bias", grad_bias);
-  for (Argument* tensor : {&incoming, &twiddles, &input, &of_input, &of_twiddles, &of_bias}) {
-    check_view(*tensor, stream.device());
+std::int64_t check_power_of_two(const Argument& x) {
+  const std::int64_t size = x.rank() == 0 ? 0 : x.extent(-1);
+  if (size != ceil_power_of_two(size) || size > kLargestSize) {
+    fail(ErrorCode::invalid_argument, x.name, " has shape ", *x.shape,
+         ", but its last axis must be a power of two up to ", kLargestSize, ", such as ",
+         std::min(ceil_power_of_two(size), kLargestSize));
   }
-  ButterflyCall call{};
-  ButterflyProblem problem = describe(twiddles, input, incoming, of_bias, mode, call);
-  check_dtype(of_input, input);
-  check_dtype(of_twiddles, twiddles);
-  check_shape(of_input, x.shape(), "the shape of x");
-  check_shape(of_twiddles, twiddle.shape(), "the shape of twiddle");
-  check_dense_from(of_twiddles, 0);
-  check_disjoint(of_input, {&incoming, &twiddles, &input, &of_twiddles, &of_bias});
-  check_disjoint(of_twiddles, {&incoming, &twiddles, &input, &of_bias});
-  check_disjoint(of_bias, {&incoming, &twiddles, &input});
-  if (!of_input.has_elements() && !of_twiddles.has_elements() && !of_bias.has_elements()) return;
-
-  problem.backward = true;
-  problem.grad_twiddle = of_twiddles.has_elements();
-  problem.shared_input = of_input.has_elements() && x.shape()[1] != problem.stacks;
-  call.arguments.grad_output = stacked_rows(incoming, grad_y.shape()[2]);
-  call.grad_x = stacked_rows(of_input, x.shape()[2]);
-  call.grad_twiddle = const_cast<void*>(of_twiddles.data);
-  call.grad_bias = stacked_rows(of_bias, grad_y.shape()[2]);
-  execute(stream, with_alignment(problem, call), &call);
+  return size;
 }
 
-}  // namespace structjit::detail
-
-void structjit::ops::butterfly::multiply(Launcher& launcher, const TensorView<const void>& twiddle,
-                                         const TensorView<const void>& x, const TensorView<void>& y,
-                                         bool adjoint) {
-  const Argument input("x", &x);
+void multiply(Launcher& launcher, const TensorView<const void>& twiddle,
+              const TensorView<const void>& x, const TensorView<void>& y, bool adjoint) {
   const Argument output("y", &y);
   ButterflyCall call{};
   ButterflyProblem problem =
-      detail::describe({"twiddle", &twiddle}, input, output, {}, {true, false}, call);
+      describe({"twiddle", &twiddle}, {"x", &x}, output, {}, true, false, call);
   // Only the twiddle's gradient would read a backward pass's input, so `x` stands in for it.
   problem.backward = adjoint;
   if (adjoint) call.arguments.grad_output = call.arguments.input;
-  (adjoint ? call.grad_x : call.arguments.output) = detail::stacked_rows(output, y.shape()[2]);
-  launcher.run(detail::with_alignment(problem, call), &call);
+  (adjoint ? call.grad_x : call.arguments.output) = stacked_rows(output, y.shape()[2]);
+  launcher.run(with_alignment(problem, call), &call);
 }
+
+extern constinit const Family kFamily{
+    {&kButterflyMultiply, &kHadamardTransform, &kDiagMult, &kBitReverse},
+    {&kSchema, &kHadamardSchema, &kDiagMultSchema, &kBitReverseSchema}};
+
+}  // namespace structjit::ops::butterfly

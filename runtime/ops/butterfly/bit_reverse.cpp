@@ -2,11 +2,8 @@
 
 #include <algorithm>
 
-#include <structjit/butterfly.hpp>
-
 #include "core/arithmetic.hpp"
-#include "core/text.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/call.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/rows.hpp"
@@ -14,6 +11,8 @@
 
 namespace structjit::ops::butterfly {
 namespace {
+
+using namespace parameters;
 
 class BitReversePlan final : public Plan {
  public:
@@ -62,7 +61,23 @@ std::shared_ptr<const void> set_up_trial(const BitReverseProblem& problem, Trial
       bit_reverse_arguments(elements / size, rows(x.data), rows(y.data)));
 }
 
+constexpr std::array kParameters{input("x").gradient().not_saved(),
+                                 output("y").shaped_like("x").gradient()};
+
+/// It is its own adjoint.
+void run(const Call& call) {
+  const Args<kParameters> args(call);
+  const Argument& from = args.is_backward() ? args["grad_y"] : args["x"];
+  const Argument& to = args.is_backward() ? args["grad_x"] : args["y"];
+  check_power_of_two(from);
+  if (!call.writes()) return;
+  const auto arguments = bit_reverse_arguments(row_count(to), rows_of(from), rows_of(to));
+  execute(call.stream(), kBitReverse.erase({call.dtype(), element_count(*to.shape)}), &arguments);
+}
+
 }  // namespace
+
+constexpr Schema kBitReverseSchema{"bit_reverse", kAllNumbers, kParameters, run};
 
 kernels::BitReverseArguments bit_reverse_arguments(std::int64_t rows, const kernels::Rows& input,
                                                    const kernels::Rows& output) {
@@ -80,26 +95,3 @@ constexpr OperationOf<BitReverseProblem, kBitReverseFields> kBitReverse{{
 }};
 
 }  // namespace structjit::ops::butterfly
-
-namespace structjit::detail {
-
-void bit_reverse(const Stream& stream, const TensorView<const void>& x, const TensorView<void>& y) {
-  Argument input("x", &x);
-  Argument output("y", &y);
-  for (Argument* tensor : {&input, &output}) check_view(*tensor, stream.device());
-  check_dtype(output, input);
-  const std::int64_t size = x.rank() > 0 ? x.shape()[x.rank() - 1] : 0;
-  if (size > ops::butterfly::kLargestSize || size != ceil_power_of_two(size)) {
-    fail(ErrorCode::invalid_argument, "x has shape ", x.shape(),
-         ", but its last axis must be a power of two up to ", ops::butterfly::kLargestSize);
-  }
-  check_shape(output, x.shape(), "the shape of x");
-  check_disjoint(output, {&input});
-  if (!output.has_elements()) return;
-  const auto arguments =
-      ops::butterfly::bit_reverse_arguments(row_count(output), rows_of(input), rows_of(output));
-  execute(stream, ops::butterfly::kBitReverse.erase({x.dtype(), element_count(x.shape())}),
-          &arguments);
-}
-
-}  // namespace structjit::detail

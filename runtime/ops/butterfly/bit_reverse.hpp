@@ -16,6 +16,7 @@ inline constexpr std::tuple kBitReverseFields{
 
 /// A Plan's operands are kernels::BitReverseArguments.
 extern const OperationOf<BitReverseProblem, kBitReverseFields> kBitReverse;
+extern const Schema kBitReverseSchema;
 
 kernels::BitReverseArguments bit_reverse_arguments(std::int64_t rows, const kernels::Rows& input,
                                                    const kernels::Rows& output);

@@ -15,5 +15,6 @@ inline constexpr std::tuple kDiagMultFields{
 using DiagMultCall = std::array<kernels::DiagMultArguments, 2>;
 
 extern const OperationOf<DiagMultProblem, kDiagMultFields> kDiagMult;
+extern const Schema kDiagMultSchema;
 
 }  // namespace structjit::ops::butterfly

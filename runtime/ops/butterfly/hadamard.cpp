@@ -4,17 +4,16 @@
 #include <bit>
 #include <cmath>
 
-#include <structjit/butterfly.hpp>
-
 #include "core/arithmetic.hpp"
-#include "core/text.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/call.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/rows.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 
 namespace structjit::ops::butterfly {
 namespace {
+
+using namespace parameters;
 
 double bytes_moved(const HadamardProblem& problem) {
   return 2 * static_cast<double>(problem.rows) * static_cast<double>(problem.size) *
@@ -45,7 +44,25 @@ std::shared_ptr<const void> set_up_trial(const HadamardProblem& problem, Trial& 
                                  dense_rows(y.data, 1, size), scale, nullptr, 0});
 }
 
+constexpr std::array kParameters{input("x").gradient().not_saved().gradient_may_be("grad_y"),
+                                 output("y").shaped_like("x").may_be("x").gradient(),
+                                 real("scale").by_default(1), flag("normalize").by_default(false)};
+
+/// It is its own adjoint.
+void run(const Call& call) {
+  const Args<kParameters> args(call);
+  const Argument& from = args.is_backward() ? args["grad_y"] : args["x"];
+  const Argument& to = args.is_backward() ? args["grad_x"] : args["y"];
+  const auto size = static_cast<double>(check_power_of_two(from));
+  if (!call.writes()) return;
+  const double scale =
+      args.get<double>("scale") / (args.get<bool>("normalize") ? std::sqrt(size) : 1);
+  execute(call.stream(), [&](Launcher& launcher) { hadamard(launcher, scale, from, to); });
+}
+
 }  // namespace
+
+constexpr Schema kHadamardSchema{"hadamard_transform", kReals, kParameters, run};
 
 constexpr OperationOf<HadamardProblem, kHadamardFields> kHadamardTransform{{
     .name = "hadamard_transform",
@@ -55,43 +72,14 @@ constexpr OperationOf<HadamardProblem, kHadamardFields> kHadamardTransform{{
     .set_up = set_up_trial,
 }};
 
-void hadamard(Launcher& launcher, double scale, const TensorView<const void>& x,
-              const TensorView<void>& y) {
-  const Argument input("x", &x);
-  const kernels::HadamardArguments arguments{
-      row_count(input), rows_of(input), rows_of({"y", &y}), scale, nullptr, 0};
-  const std::int64_t size = x.shape()[x.rank() - 1];
-  const std::int64_t pack = std::min<std::int64_t>(16 / size_of(x.dtype()), size);
-  const bool packable = is_packable(arguments.input, x.dtype(), pack) &&
-                        is_packable(arguments.output, x.dtype(), pack);
-  launcher.run(kHadamardTransform.erase({x.dtype(), !packable, size, arguments.rows}), &arguments);
+void hadamard(Launcher& launcher, double scale, const Argument& x, const Argument& y) {
+  const kernels::HadamardArguments arguments{row_count(x), rows_of(x), rows_of(y),
+                                             scale,        nullptr,    0};
+  const std::int64_t size = x.extent(-1);
+  const std::int64_t pack = std::min<std::int64_t>(16 / size_of(x.dtype), size);
+  const bool packable =
+      is_packable(arguments.input, x.dtype, pack) && is_packable(arguments.output, x.dtype, pack);
+  launcher.run(kHadamardTransform.erase({x.dtype, !packable, size, arguments.rows}), &arguments);
 }
 
 }  // namespace structjit::ops::butterfly
-
-namespace structjit::detail {
-
-void hadamard_transform(const Stream& stream, double scale, const TensorView<const void>& x,
-                        const TensorView<void>& y) {
-  Argument input("x", &x);
-  Argument output("y", &y);
-  check_view(input, stream.device());
-  check_view(output, stream.device());
-  if (is_complex(x.dtype())) {
-    fail(ErrorCode::invalid_type, "x is ", x.dtype(), ", but must be f32, f64, f16 or bf16");
-  }
-  check_dtype(output, input);
-  const std::int64_t size = x.rank() == 0 ? 0 : x.shape()[x.rank() - 1];
-  if (!std::has_single_bit(static_cast<std::uint64_t>(size)) ||
-      size > ops::butterfly::kLargestSize) {
-    fail(ErrorCode::invalid_argument, "x has shape ", x.shape(),
-         ", but its last axis must be a power of two up to ", ops::butterfly::kLargestSize,
-         ", such as ", std::min(ceil_power_of_two(size), ops::butterfly::kLargestSize));
-  }
-  check_shape(output, x.shape(), "the shape of x");
-  check_disjoint_or_in_place(output, {&input});
-  if (!output.has_elements()) return;
-  execute(stream, [&](Launcher& launcher) { ops::butterfly::hadamard(launcher, scale, x, y); });
-}
-
-}  // namespace structjit::detail

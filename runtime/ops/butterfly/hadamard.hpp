@@ -13,6 +13,7 @@ inline constexpr std::tuple kHadamardFields{
     count_field("rows", &HadamardProblem::rows)};
 
 extern const OperationOf<HadamardProblem, kHadamardFields> kHadamardTransform;
+extern const Schema kHadamardSchema;
 
 std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target& target);
 std::vector<Config> cpu_candidates(const HadamardProblem& bucket, const Target& target);

@@ -8,6 +8,7 @@
 
 #include "butterfly/arguments.hpp"
 #include "core/dtype.hpp"
+#include "core/tensor_checks.hpp"
 #include "runtime/engine/operation.hpp"
 
 namespace structjit::ops::butterfly {
@@ -92,10 +93,12 @@ std::shared_ptr<const void> set_up_trial(const ButterflyProblem& problem, Trial&
 
 // For other families' calls, on tensors that need no checks and are not empty.
 
+/// Returns the last extent, or throws an Error unless it is a power of two up to kLargestSize.
+std::int64_t check_power_of_two(const Argument& x);
+
 /// One stack whose first strides increase, or its adjoint.
 void multiply(Launcher& launcher, const TensorView<const void>& twiddle,
               const TensorView<const void>& x, const TensorView<void>& y, bool adjoint);
-void hadamard(Launcher& launcher, double scale, const TensorView<const void>& x,
-              const TensorView<void>& y);
+void hadamard(Launcher& launcher, double scale, const Argument& x, const Argument& y);
 
 }  // namespace structjit::ops::butterfly

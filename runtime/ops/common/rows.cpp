@@ -5,24 +5,28 @@
 
 namespace structjit {
 
+std::int64_t merged_stride(const Argument& tensor, int axes) {
+  if (!tensor.has_elements()) return 0;
+  std::int64_t row_stride = 0;
+  std::int64_t merged = 1;
+  for (int axis = axes - 1; axis >= 0; --axis) {
+    if (tensor.extent(axis) == 1) continue;
+    const std::int64_t stride = (*tensor.strides)[axis];
+    if (merged == 1) row_stride = stride;
+    if (stride != merged * row_stride) {
+      fail(ErrorCode::unsupported_layout, tensor.name, " has stride ", stride, " along axis ", axis,
+           ", but needs ", merged * row_stride, " for its rows to be evenly spaced");
+    }
+    merged *= tensor.extent(axis);
+  }
+  return row_stride;
+}
+
 kernels::Rows rows_of(const Argument& tensor) {
   if (!tensor) return {};
-  const Dims& shape = *tensor.shape;
   const int last = tensor.rank() - 1;
-  kernels::Rows rows{const_cast<void*>(tensor.data), 0, 0,
-                     shape[last] == 1 ? 1 : (*tensor.strides)[last], shape[last]};
-  std::int64_t merged = 1;
-  for (int axis = last - 1; axis >= 0 && tensor.has_elements(); --axis) {
-    if (shape[axis] == 1) continue;
-    const std::int64_t stride = (*tensor.strides)[axis];
-    if (merged == 1) rows.row_stride = stride;
-    if (stride != merged * rows.row_stride) {
-      fail(ErrorCode::unsupported_layout, tensor.name, " has stride ", stride, " along axis ", axis,
-           ", but needs ", merged * rows.row_stride, " for its rows to be evenly spaced");
-    }
-    merged *= shape[axis];
-  }
-  return rows;
+  return {const_cast<void*>(tensor.data), merged_stride(tensor, last), 0,
+          tensor.extent(last) == 1 ? 1 : (*tensor.strides)[last], tensor.extent(last)};
 }
 
 std::int64_t row_count(const Argument& tensor) {

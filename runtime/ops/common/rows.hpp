@@ -1,14 +1,16 @@
 #pragma once
 
-#include <initializer_list>
-
 #include "butterfly/arguments.hpp"
 #include "core/tensor_checks.hpp"
 
 // Tensors as rows along their last axis.
 namespace structjit {
 
-/// Merges all the other axes into one. Throws an Error that names a stride that prevents it.
+/// The stride of the first `axes` axes as one. Throws an Error that names a stride that prevents
+/// it.
+std::int64_t merged_stride(const Argument& tensor, int axes);
+
+/// Merges all the other axes into one.
 kernels::Rows rows_of(const Argument& tensor);
 
 /// How many rows that makes.

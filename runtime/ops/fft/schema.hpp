@@ -95,6 +95,8 @@ extern const OperationOf<TransformProblem, kTransformFields> kTransform;
 extern const OperationOf<ConvolutionProblem, kConvolutionFields> kConvolution;
 extern const OperationOf<WelchProblem, kWelchFields> kWelch;
 extern const OperationOf<StepProblem, kStepFields> kSteps;
+extern const Schema kFftconvSchema, kPreparedSchema, kSpectrumSchema, kCirculantSchema,
+    kToeplitzSchema, kWelchSchema;
 
 std::vector<Config> cuda_candidates(const TransformProblem& bucket, const Target& target);
 std::vector<Config> cpu_candidates(const TransformProblem& bucket, const Target& target);

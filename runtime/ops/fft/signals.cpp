@@ -49,16 +49,4 @@ kernels::Signals dense_signals(const void* data, kernels::SignalCount count, std
   return {const_cast<void*>(data), count.inner * length, length, 1, static_cast<int>(length)};
 }
 
-Dims with_extent(const Argument& tensor, int axis, std::int64_t extent) {
-  Dims shape = *tensor.shape;
-  shape[axis] = extent;
-  return shape;
-}
-
-void check_has_dtype(const Argument& tensor, DType dtype, std::string_view reason) {
-  if (tensor && tensor.dtype != dtype)
-    fail(ErrorCode::invalid_type, tensor.name, " is ", tensor.dtype, ", but must be ", dtype, " ",
-         reason);
-}
-
 }  // namespace structjit::ops::fft

@@ -3,16 +3,29 @@
 
 #include <structjit/fft.hpp>
 
-#include "core/text.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/call.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
-namespace structjit::detail {
+namespace structjit::ops::fft {
 namespace {
 
-using namespace ops::fft;
+using namespace parameters;
 using kernels::TransformKind;
+
+constexpr std::array<std::string_view, 3> kNorms{"backward", "ortho", "forward"};
+
+constexpr auto parameters_for(Holds result) {
+  return std::array{input("x").gradient().not_saved().gradient_may_be("grad_y"),
+                    output("y").of(result).may_be("x").gradient(), kAxis, integer("n").optional(),
+                    choice("norm", kNorms)};
+}
+constexpr auto kFourier = parameters_for(Holds::data);
+constexpr auto kRealToComplex = parameters_for(Holds::complex);
+constexpr auto kComplexToReal = parameters_for(Holds::real);
+constexpr auto kTrigonometric = joined(
+    kFourier,
+    std::array{integer("type").by_default(2).within(2, 4), flag("orthogonalize").optional()});
 
 /// A kernel's transform, with the factors that make it the caller's.
 struct Scaled {
@@ -21,22 +34,13 @@ struct Scaled {
   double edge_scale = 1;
 };
 
-TransformKind kind_of(Transform transform, int type) {
-  if (transform < Transform::dct) return static_cast<TransformKind>(transform);
-  if (type < 2 || type > 4)
-    fail(ErrorCode::invalid_argument, "type is ", type, ", but must be 2, 3 or 4");
-  const TransformKind type2 =
-      transform == Transform::dct ? TransformKind::dct2 : TransformKind::dst2;
-  return static_cast<TransformKind>(static_cast<int>(type2) + type - 2);
-}
-
-Scaled normalised(TransformKind kind, std::int64_t n, const DctOptions& options) {
+Scaled normalised(TransformKind kind, std::int64_t n, FftNorm norm, bool orthogonalize) {
   using enum TransformKind;
   const auto period = static_cast<double>(kind <= irfft ? n : 2 * n);
   const FftNorm dividing = kind == ifft || kind == irfft ? FftNorm::backward : FftNorm::forward;
-  Scaled result{kind, options.norm == dividing ? 1 / period : 1};
-  if (options.norm == FftNorm::ortho) result.scale = 1 / std::sqrt(period);
-  if (options.orthogonalize.value_or(options.norm == FftNorm::ortho)) {
+  Scaled result{kind, norm == dividing ? 1 / period : 1};
+  if (norm == FftNorm::ortho) result.scale = 1 / std::sqrt(period);
+  if (orthogonalize) {
     if (kind == dct2 || kind == dst2) result.edge_scale = 1 / std::numbers::sqrt2;
     if (kind == dct3 || kind == dst3) result.edge_scale = std::numbers::sqrt2;
   }
@@ -59,18 +63,6 @@ Scaled adjoint_of(Scaled own) {
   }
 }
 
-/// Each of the two is the forward call's tensor, or its gradient.
-void check_types(TransformKind kind, const Argument& x, const Argument& y) {
-  const bool is_fourier = kind <= TransformKind::irfft;
-  const bool complex_x = is_fourier && kind != TransformKind::rfft;
-  if (is_16_bit(x.dtype) || is_complex(x.dtype) != complex_x) {
-    fail(ErrorCode::invalid_type, x.name, " is ", x.dtype, ", but must be ",
-         complex_x ? "c64 or c128" : "f32 or f64");
-  }
-  const bool complex_y = is_fourier && kind != TransformKind::irfft;
-  check_has_dtype(y, complex_y ? complex_of(x.dtype) : real_of(x.dtype), "to match the input");
-}
-
 /// The step that clears the output from position `first` on.
 kernels::StepArguments clearing(const SignalPair& signals, const Argument& output, int axis,
                                 std::int64_t first) {
@@ -87,31 +79,28 @@ kernels::StepArguments clearing(const SignalPair& signals, const Argument& outpu
   return step;
 }
 
-}  // namespace
-
-void transform(const Stream& stream, Transform transform, bool adjoint, const DctOptions& options,
-               const TensorView<const void>& x, const TensorView<void>& y) {
-  Argument input(adjoint ? "grad_y" : "x", &x);
-  Argument output(adjoint ? "grad_x" : "y", &y);
-  check_view(input, stream.device());
-  check_view(output, stream.device());
-  const Argument& source = adjoint ? output : input;
-  const Argument& result = adjoint ? input : output;
-  const TransformKind kind = kind_of(transform, options.type);
-  check_types(kind, source, result);
-  const int axis = check_axis(options.axis, source);
+template <const auto& kParameters>
+void transform(const Call& given, TransformKind kind, std::optional<bool> orthogonalize = {}) {
+  const Args<kParameters> args(given);
+  const bool adjoint = args.is_backward();
+  const Argument& source = args.of_pass("x");
+  const Argument& result = args.of_pass("y");
+  const Argument& input = adjoint ? result : source;
+  const Argument& output = adjoint ? source : result;
+  const int axis = check_axis(args.template get<int>("axis"), source);
   const bool counts_result = kind == TransformKind::irfft && result.rank() == source.rank();
-  const std::int64_t n = options.n.value_or((*(counts_result ? result : source).shape)[axis]);
+  const std::int64_t n = args.template find<std::int64_t>("n").value_or(
+      (counts_result ? result : source).extent(axis));
   if (n < 1 || n > kLongestSignal) {
     fail(ErrorCode::invalid_argument, "the transform has n = ", n, " points, but needs 1 to ",
          kLongestSignal);
   }
   check_shape(result, with_extent(source, axis, kind == TransformKind::rfft ? n / 2 + 1 : n),
               "for this input and n");
-  check_disjoint_or_in_place(output, {&input});
-  if (!output.has_elements()) return;
+  if (!given.writes()) return;
 
-  const Scaled forward = normalised(kind, n, options);
+  const auto norm = args.template get<FftNorm>("norm");
+  const Scaled forward = normalised(kind, n, norm, orthogonalize.value_or(norm == FftNorm::ortho));
   const Scaled own = adjoint ? adjoint_of(forward) : forward;
   const SignalPair signals = signals_of(input, output, axis);
   kernels::TransformArguments call{signals.count,  static_cast<int>(n), signals.first,
@@ -120,15 +109,45 @@ void transform(const Stream& stream, Transform transform, bool adjoint, const Dc
   int& source_length = (adjoint ? call.output : call.input).length;
   source_length = std::min(source_length, used);
 
-  const DType real = real_of(x.dtype());
+  const DType real = real_of(input.dtype);
   const auto problem = kTransform.erase(problem_of(real, own.kind, call));
-  execute(stream, [&](Launcher& launcher) {
+  execute(given.stream(), [&](Launcher& launcher) {
     launcher.run(problem, &call);
-    if (y.shape()[axis] == call.output.length) return;
+    if (output.extent(axis) == call.output.length) return;
     // What the forward call cut off has no gradient.
     const kernels::StepArguments step = clearing(signals, output, axis, used);
     launcher.run(kSteps.erase({real}), &step);
   });
 }
 
-}  // namespace structjit::detail
+template <TransformKind kKind>
+void run_fourier(const Call& call) {
+  transform<kFourier>(call, kKind);
+}
+
+template <TransformKind kType2>
+void run_trigonometric(const Call& call) {
+  const Args<kTrigonometric> args(call);
+  const int kind = static_cast<int>(kType2) + args.get<int>("type") - 2;
+  transform<kTrigonometric>(call, static_cast<TransformKind>(kind),
+                            args.find<bool>("orthogonalize"));
+}
+
+constexpr TypeSet kComplex{DType::c64, DType::c128};
+constexpr Schema kFft{"fft", kComplex, kFourier, run_fourier<TransformKind::fft>};
+constexpr Schema kIfft{"ifft", kComplex, kFourier, run_fourier<TransformKind::ifft>};
+constexpr Schema kRfft{"rfft", kSingleOrDouble, kRealToComplex, run_fourier<TransformKind::rfft>};
+constexpr Schema kIrfft{"irfft", kComplex, kComplexToReal, run_fourier<TransformKind::irfft>};
+constexpr Schema kDct{"dct", kSingleOrDouble, kTrigonometric,
+                      run_trigonometric<TransformKind::dct2>};
+constexpr Schema kDst{"dst", kSingleOrDouble, kTrigonometric,
+                      run_trigonometric<TransformKind::dst2>};
+
+}  // namespace
+
+extern constinit const Family kFamily{
+    {&kTransform, &kConvolution, &kWelch, &kSteps},
+    {&kFft, &kIfft, &kRfft, &kIrfft, &kDct, &kDst, &kFftconvSchema, &kPreparedSchema,
+     &kSpectrumSchema, &kCirculantSchema, &kToeplitzSchema, &kWelchSchema}};
+
+}  // namespace structjit::ops::fft

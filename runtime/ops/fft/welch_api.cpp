@@ -2,15 +2,41 @@
 #include <array>
 #include <cmath>
 
+#include <structjit/welch.hpp>
+
 #include "core/arithmetic.hpp"
-#include "core/text.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/call.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 #include "runtime/ops/fft/welch_call.hpp"
 
 namespace structjit::ops::fft {
 namespace {
+
+using namespace parameters;
+
+constexpr std::array<std::string_view, 7> kWindows{
+    "hann", "hamming", "blackman", "blackmanharris", "nuttall", "flattop", "boxcar"};
+constexpr std::array<std::string_view, 3> kDetrends{"constant", "linear", "none"};
+constexpr std::array<std::string_view, 2> kScalings{"density", "spectrum"};
+constexpr std::array<std::string_view, 2> kAverages{"mean", "median"};
+
+constexpr std::array kParameters{input("x").gradient(),
+                                 input("window").of(Holds::real).optional(),
+                                 input("twiddle").of(Holds::complex).optional(),
+                                 output("power").of(Holds::real).gradient(),
+                                 real("fs").by_default(1),
+                                 choice("named_window", kWindows),
+                                 integer("nperseg").optional(),
+                                 integer("noverlap").optional(),
+                                 integer("nfft").optional(),
+                                 choice("detrend", kDetrends),
+                                 flag("return_onesided").by_default(true),
+                                 choice("scaling", kScalings),
+                                 kAxis,
+                                 choice("average", kAverages)};
+
+using Arguments = Args<kParameters>;
 
 /// In the order of Window.
 constexpr std::array<std::array<double, kernels::StepArguments::kCosineTerms>, 7> kCosines{{
@@ -39,23 +65,24 @@ void check_range(std::string_view name, std::int64_t value, std::int64_t least, 
 }
 
 /// Fills in the lengths and the counts of the segments.
-void divide(const WelchOptions& options, const Argument& window, kernels::StepArguments& whole) {
+void divide(const Arguments& args, kernels::StepArguments& whole) {
+  const Argument& window = args["window"];
   constexpr std::int64_t kUsualSegment = 256;
   const std::int64_t length = whole.sample_count;
   if (length == 0)
     fail(ErrorCode::invalid_argument, "x has no samples along the axis, so it has no spectrum");
-  const std::int64_t nperseg = options.nperseg.value_or(
+  const std::int64_t nperseg = args.find<std::int64_t>("nperseg").value_or(
       window && window.rank() == 1 ? (*window.shape)[0] : std::min(kUsualSegment, length));
   check_range("nperseg", nperseg, 1, std::min(length, kLongestSignal), "to fit the signal");
   check_shape(window, {nperseg}, "one weight for each sample of a segment");
-  const std::int64_t noverlap = options.noverlap.value_or(nperseg / 2);
+  const std::int64_t noverlap = args.find<std::int64_t>("noverlap").value_or(nperseg / 2);
   if (noverlap >= nperseg)
     fail(ErrorCode::invalid_argument, "noverlap is ", noverlap,
          ", but must be less than nperseg, which is ", nperseg);
   whole.segment_length = nperseg;
   whole.hop = nperseg - std::max(noverlap, -length);
   whole.segments = whole.all_segments = (length - nperseg) / whole.hop + 1;
-  whole.row_length = options.nfft.value_or(nperseg);
+  whole.row_length = args.find<std::int64_t>("nfft").value_or(nperseg);
   check_range("nfft", whole.row_length, nperseg, kLongestSignal, "to hold a segment");
 }
 
@@ -69,32 +96,27 @@ void check_twiddle(const Argument& twiddle, std::int64_t nfft) {
               "[1, blocks, log2(nfft), nfft/2, 2, 2]");
 }
 
-}  // namespace
-
-WelchCall describe_welch(const WelchOptions& options, const Argument& x, const Argument& window,
-                         const Argument& twiddle, const Argument& power) {
-  if (is_16_bit(x.dtype))
-    fail(ErrorCode::invalid_type, "x is ", x.dtype, ", but must be f32, f64, c64 or c128");
-  check_has_dtype(window, real_of(x.dtype), "to match x");
-  check_has_dtype(power, real_of(x.dtype), "to match x");
-  check_has_dtype(twiddle, complex_of(x.dtype), "to match x");
-  if (!std::isfinite(options.fs) || options.fs <= 0)
-    fail(ErrorCode::invalid_argument, "fs is ", options.fs, ", but must be positive and finite");
-  check_range("window", static_cast<int>(options.window), 0, std::ssize(kCosines) - 1,
-              "a value of Window");
+WelchCall describe(const Arguments& args) {
+  const Argument& x = args["x"];
+  const Argument& window = args["window"];
+  const Argument& twiddle = args["twiddle"];
+  const Argument& power = args.of_pass("power");
+  const auto fs = args.get<double>("fs");
+  if (!std::isfinite(fs) || fs <= 0)
+    fail(ErrorCode::invalid_argument, "fs is ", fs, ", but must be positive and finite");
 
   WelchCall call{real_of(x.dtype),
-                 check_axis(options.axis, x),
+                 check_axis(args.get<int>("axis"), x),
                  {},
-                 options.average == WelchAverage::median,
-                 nullptr,
+                 args.get<WelchAverage>("average") == WelchAverage::median,
+                 twiddle ? std::optional(twiddle.view()) : std::nullopt,
                  {}};
   kernels::StepArguments& whole = call.whole;
   whole.sample_count = (*x.shape)[call.axis];
-  divide(options, window, whole);
+  divide(args, whole);
   check_twiddle(twiddle, whole.row_length);
   whole.complex_samples = is_complex(x.dtype);
-  whole.one_sided = options.return_onesided && !whole.complex_samples;
+  whole.one_sided = args.get<bool>("return_onesided") && !whole.complex_samples;
   whole.bins = whole.one_sided ? whole.row_length / 2 + 1 : whole.row_length;
   check_shape(power, with_extent(x, call.axis, whole.bins), "one value for each frequency");
 
@@ -107,63 +129,36 @@ WelchCall describe_welch(const WelchOptions& options, const Argument& x, const A
   if (window)
     whole.given_window = {const_cast<void*>(window.data), 0, 0, (*window.strides)[0],
                           static_cast<int>(whole.segment_length)};
-  std::ranges::copy(kCosines[static_cast<std::size_t>(options.window)], whole.cosines);
-  whole.trend_terms = options.detrend == Detrend::none       ? 0
-                      : options.detrend == Detrend::constant ? 1
-                                                             : 2;
-  whole.is_density = options.scaling == WelchScaling::density;
+  std::ranges::copy(kCosines[args.get<std::size_t>("named_window")], whole.cosines);
+  const auto detrend = args.get<Detrend>("detrend");
+  whole.trend_terms = detrend == Detrend::none ? 0 : detrend == Detrend::constant ? 1 : 2;
+  whole.is_density = args.get<WelchScaling>("scaling") == WelchScaling::density;
   whole.reverses_bits = static_cast<bool>(twiddle);
   // A segment's power takes its scale from the window, so it overflows no sooner than the result.
   // The half leaves room for the two segments that one transform may hold.
-  whole.window_gain = std::sqrt(0.5 / (whole.is_density ? options.fs : 1));
+  whole.window_gain = std::sqrt(0.5 / (whole.is_density ? fs : 1));
   whole.scale =
       2 / (call.median ? median_bias(whole.segments) : static_cast<double>(whole.segments));
   return call;
 }
 
-}  // namespace structjit::ops::fft
-
-namespace structjit::detail {
-
-void welch(const Stream& stream, const WelchOptions& options, const TensorView<const void>& x,
-           const TensorView<const void>* window, const TensorView<const void>* twiddle,
-           const TensorView<void>& power) {
-  Argument input("x", &x);
-  Argument weights("window", window);
-  Argument twiddles("twiddle", twiddle);
-  Argument output("power", &power);
-  for (Argument* tensor : {&input, &weights, &twiddles, &output})
-    check_view(*tensor, stream.device());
-  ops::fft::WelchCall call = ops::fft::describe_welch(options, input, weights, twiddles, output);
-  check_disjoint(output, {&input, &weights, &twiddles});
-  if (!output.has_elements()) return;
-
-  call.twiddle = twiddle;
-  execute(stream, [&](Launcher& launcher) { ops::fft::estimate_power(launcher, call); });
-}
-
-void welch_backward(const Stream& stream, const WelchOptions& options,
-                    const TensorView<const void>& grad_power, const TensorView<const void>& x,
-                    const TensorView<const void>* window, const TensorView<const void>* twiddle,
-                    const TensorView<void>& grad_x) {
-  Argument incoming("grad_power", &grad_power);
-  Argument input("x", &x);
-  Argument weights("window", window);
-  Argument twiddles("twiddle", twiddle);
-  Argument output("grad_x", &grad_x);
-  for (Argument* tensor : {&incoming, &input, &weights, &twiddles, &output})
-    check_view(*tensor, stream.device());
-  ops::fft::WelchCall call = ops::fft::describe_welch(options, input, weights, twiddles, incoming);
-  check_dtype(output, input);
-  check_shape(output, x.shape(), "the shape of x");
-  check_disjoint(output, {&incoming, &input, &weights, &twiddles});
-  if (!output.has_elements()) return;
-
-  call.twiddle = twiddle;
-  const ops::fft::SignalPair gradient = ops::fft::signals_of(output, output, call.axis);
-  execute(stream, [&](Launcher& launcher) {
-    ops::fft::propagate_power(launcher, call, gradient.count, gradient.first);
+void run(const Call& given) {
+  const Arguments args(given);
+  const WelchCall call = describe(args);
+  if (!given.writes()) return;
+  if (!args.is_backward()) {
+    execute(given.stream(), [&](Launcher& launcher) { estimate_power(launcher, call); });
+    return;
+  }
+  const SignalPair gradient = signals_of(args["grad_x"], args["grad_x"], call.axis);
+  execute(given.stream(), [&](Launcher& launcher) {
+    propagate_power(launcher, call, gradient.count, gradient.first);
   });
 }
 
-}  // namespace structjit::detail
+}  // namespace
+
+constexpr Schema kWelchSchema{
+    "welch", {DType::f32, DType::f64, DType::c64, DType::c128}, kParameters, run};
+
+}  // namespace structjit::ops::fft

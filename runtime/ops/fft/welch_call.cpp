@@ -125,7 +125,7 @@ class Composed {
   /// From the chunk's rows to `out`.
   void transform(const StepArguments& chunk, void* out, bool adjoint) const {
     const std::int64_t rows = chunk.signals * chunk.segments;
-    if (call_.twiddle != nullptr) {
+    if (call_.twiddle) {
       const Dims shape{rows, 1, chunk.row_length};
       const auto view_of = [&](void* data) {
         return TensorView<void>(launcher_.device(), complex_of(call_.real), data, shape,
@@ -158,7 +158,7 @@ class Composed {
 
 bool is_fused(const WelchCall& call) {
   const std::int64_t nfft = call.whole.row_length;
-  return !call.whole.complex_samples && !call.median && call.twiddle == nullptr &&
+  return !call.whole.complex_samples && !call.median && !call.twiddle &&
          call.whole.trend_terms < 2 && nfft == ceil_power_of_two(nfft) && nfft > 1 &&
          nfft <= kLongestFusedSegment;
 }

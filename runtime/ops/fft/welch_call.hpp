@@ -1,6 +1,6 @@
 #pragma once
 
-#include <structjit/welch.hpp>
+#include <optional>
 
 #include "core/tensor_checks.hpp"
 #include "fft/steps/arguments.hpp"
@@ -14,14 +14,10 @@ struct WelchCall {
   int axis;
   kernels::SignalCount count;
   bool median;
-  const TensorView<const void>* twiddle;
+  std::optional<TensorView<void>> twiddle;
   /// For all the segments of all the signals, with no scratch memory yet.
   kernels::StepArguments whole;
 };
-
-/// `power` is the result or its gradient.
-WelchCall describe_welch(const WelchOptions& options, const Argument& x, const Argument& window,
-                         const Argument& twiddle, const Argument& power);
 
 void estimate_power(Launcher& launcher, const WelchCall& call);
 /// `count` numbers `grad_x`.

@@ -5,7 +5,6 @@
 #include "core/arithmetic.hpp"
 #include "core/tensor_checks.hpp"
 #include "runtime/ops/fft/schema.hpp"
-#include "runtime/ops/fft/signals.hpp"
 
 namespace structjit::ops::ldr {
 namespace {
@@ -86,9 +85,9 @@ void transform(const Workspace& space, TransformKind kind, const Array& out, con
       signals(out),
       kind == TransformKind::irfft ? 1 / static_cast<double>(points) : 1,
       1};
-  space.launcher.run(fft::kTransform.erase(
-                         {fft::real_of(in.dtype), kind, false, points, false, call.count.total()}),
-                     &call);
+  space.launcher.run(
+      fft::kTransform.erase({real_of(in.dtype), kind, false, points, false, call.count.total()}),
+      &call);
 }
 
 }  // namespace
@@ -102,7 +101,7 @@ Array Workspace::array(const Shape& shape, DType dtype) const {
 }
 
 void run(const Workspace& space, Step step, DType dtype, const void* arguments) {
-  space.launcher.run(kSteps.erase({fft::real_of(dtype), step}), arguments);
+  space.launcher.run(kSteps.erase({real_of(dtype), step}), arguments);
 }
 
 void assign(const Workspace& space, const Array& out, const Product& product) {
@@ -156,8 +155,7 @@ void differentiate(const Workspace& space, const Convolution& out, const Convolu
                    std::int64_t points) {
   const Launcher::Scope scope(space.launcher);
   const auto spectrum_for = [&](const Array& signals) {
-    return space.array(signals.shape_with(kPosition, points / 2 + 1),
-                       fft::complex_of(signals.dtype));
+    return space.array(signals.shape_with(kPosition, points / 2 + 1), complex_of(signals.dtype));
   };
   const auto spectrum_if = [&](bool needed, const MaybeArray& signals) -> MaybeArray {
     if (!needed) return {};

@@ -17,7 +17,7 @@ constexpr std::int64_t kShortestRange = kernels::ldr::WalkArguments::kMostSteps;
 constexpr std::int64_t kLongestTableOnGpu = 512;
 
 void scan_positions(Launcher& launcher, const scan::Tensors& tensors, bool backward) {
-  const scan::Call call = scan::describe(tensors, {backward, false, false, kPosition});
+  const scan::ScanCall call = scan::describe(tensors, {backward, false, false, kPosition});
   launcher.run(scan::kLinearRecurrence.erase(call.problem), &call.arguments);
 }
 

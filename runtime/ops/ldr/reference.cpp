@@ -120,7 +120,7 @@ std::shared_ptr<const void> set_up_trial(const StepProblem& problem, Trial& tria
   const auto [dtype, step] = problem;
   switch (step) {
     case Step::multiply: return shared(multiply(trial, dtype));
-    case Step::multiply_spectra: return shared(multiply(trial, fft::complex_of(dtype)));
+    case Step::multiply_spectra: return shared(multiply(trial, complex_of(dtype)));
     case Step::matmul: return shared(matmul(trial, dtype));
     case Step::walk: return shared(walk(trial, dtype));
     case Step::powers: return shared(powers(trial, dtype));

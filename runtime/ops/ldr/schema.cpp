@@ -3,7 +3,6 @@
 #include "core/text.hpp"
 #include "ldr/cuda/arguments.hpp"
 #include "runtime/engine/kernel_source.hpp"
-#include "runtime/ops/fft/signals.hpp"
 
 namespace structjit::ops::ldr {
 namespace {
@@ -68,7 +67,7 @@ std::vector<Config> candidates(const StepProblem& /*bucket*/, const Target& /*ta
 
 KernelSource source_of(const StepProblem& bucket) {
   const bool complex = bucket.step == Step::multiply_spectra;
-  return KernelSource().type("Value", complex ? fft::complex_of(bucket.dtype) : bucket.dtype);
+  return KernelSource().type("Value", complex ? complex_of(bucket.dtype) : bucket.dtype);
 }
 
 std::unique_ptr<const Plan> team_plan(const StepProblem& bucket, const Config& /*config*/,

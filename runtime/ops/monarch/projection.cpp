@@ -140,12 +140,14 @@ double project_to_monarch(const TensorView<const void>& matrix, const TensorView
     check_view(*tensor, tensor->device);
   }
   check_dtype(first, dense);
+  check_dtype(second, dense);
   const BlockProblem shape = ops::monarch::problem_of_weights(first, second);
   check_shape(
       dense, {shape.out_features(), shape.in_features()},
       concat("the features that w2 of ", w2.shape(), " gives and w1 of ", w1.shape(), " takes"));
-  check_disjoint(first, {&dense, &second});
-  check_disjoint(second, {&dense});
+  check_disjoint(first, dense);
+  check_disjoint(first, second);
+  check_disjoint(second, dense);
 
   Projection projection(matrix, shape);
   const double residual = projection.fit();

@@ -25,7 +25,6 @@ BlockProblem problem_of_weights(const Argument& first, const Argument& second) {
   BlockProblem problem{first.dtype, false, shape[0], shape[1], shape[2], false, 1, 1, 1};
   if (!second) return problem;
 
-  check_dtype(second, first);
   check_weights(second);
   const Dims& other = *second.shape;
   if (other[0] * other[2] != problem.middle_features()) {

@@ -5,7 +5,7 @@
 
 namespace structjit::ops::monarch {
 
-/// Checks the weights, which have been through check_view, and gives all of a Problem but its pass
+/// Checks the weights' shapes, and gives all of a Problem but its pass
 /// and its rows. `second` may be absent.
 BlockProblem problem_of_weights(const Argument& first, const Argument& second);
 

@@ -96,7 +96,7 @@ Dims batch_axes(const Argument& output, int time_axis) {
 }
 
 /// Whether a tensor moves in the same packs as the output.
-bool is_packable(const Argument& tensor, const ScanOperand& operand, const Call& call) {
+bool is_packable(const Argument& tensor, const ScanOperand& operand, const ScanCall& call) {
   if (!tensor) return true;
   const ScanArguments& arguments = call.arguments;
   const bool time_last = call.problem.time_last();
@@ -118,7 +118,7 @@ bool is_packable(const Argument& tensor, const ScanOperand& operand, const Call&
 }
 
 Coefficients classify_coefficients(const Tensors& tensors, const Argument& grad_c,
-                                   const Call& call) {
+                                   const ScanCall& call) {
   const ScanArguments& arguments = call.arguments;
   const bool same_at_every_step = arguments.c.time_stride == 0 && tensors.c.has_elements();
   const bool summed =
@@ -134,12 +134,12 @@ Coefficients classify_coefficients(const Tensors& tensors, const Argument& grad_
 
 }  // namespace
 
-Call describe(const Tensors& tensors, Mode mode) {
+ScanCall describe(const Tensors& tensors, Mode mode) {
   // There is nothing to write to an empty gradient.
   const Argument none;
   const Argument& grad_c = tensors.grad_c.has_elements() ? tensors.grad_c : none;
 
-  Call call{};
+  ScanCall call{};
   RecurrenceProblem& problem = call.problem;
   problem.dtype = tensors.output.dtype;
   problem.wide_c = tensors.c.dtype != problem.dtype;

@@ -24,13 +24,13 @@ struct Mode {
   int axis;  ///< Counted from the front.
 };
 
-struct Call {
+struct ScanCall {
   RecurrenceProblem problem;
   /// The Plan's operands. `grad_c` has a stride of 0 along the axes that it is summed over.
   kernels::ScanArguments arguments;
 };
 
 /// Reduces checked tensors to as few axes as their strides allow, and classifies their layout.
-Call describe(const Tensors& tensors, Mode mode);
+ScanCall describe(const Tensors& tensors, Mode mode);
 
 }  // namespace structjit::ops::scan

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from structjit._attention.arguments import int32_array
-from structjit._ldr.operations import FASTFOOD
+from structjit._ldr import FASTFOOD
 
 __all__ = ["fastfood_multiply"]
 
@@ -12,5 +12,5 @@ __all__ = ["fastfood_multiply"]
 def fastfood_multiply(S: Tensor, G: Tensor, B: Tensor, P: Tensor, x: Tensor) -> Tensor:
     """The product of `FastFood`."""
     order = int32_array("P", torch.as_tensor(P, device=x.device), x)
-    y: Tensor = FASTFOOD.call(x, S, G, B, None, order)
+    y: Tensor = FASTFOOD.call(x, S, G, B, order)
     return y

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from structjit import krylov_multiply, krylov_transpose_multiply
-from structjit._ldr.products import Displacement, ldr_multiply
+from structjit._ldr import Displacement, ldr_multiply
 
 __all__ = ["krylov_multiply", "krylov_transpose_multiply", "subdiag_mult"]
 

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from structjit import toeplitz_krylov_multiply, toeplitz_krylov_transpose_multiply
-from structjit._ldr.products import ldr_multiply, shifts
+from structjit._ldr import ldr_multiply, shifts
 
 __all__ = ["toeplitz_krylov_multiply", "toeplitz_krylov_transpose_multiply", "toeplitz_mult"]
 

@@ -1,10 +1,11 @@
-"""Products with Krylov matrices. Kr(A, v) is the square matrix whose column k is A**k v."""
+"""Matrices of low displacement rank. Kr(A, v) is the square matrix whose column k is A**k v."""
 
 from typing import NamedTuple
 
-from structjit._arrays import Array, ArrayT, wrong_kind
-from structjit._ldr.operations import KRYLOV, LDR
+from structjit._arrays import Array, ArrayT, Framework, wrong_kind
+from structjit._operation import Operation
 from structjit._promotion import number
+from structjit._schema import Options, autocast_up, like_input
 
 
 def krylov_multiply(subdiag: ArrayT, v: ArrayT, w: ArrayT) -> ArrayT:
@@ -18,7 +19,7 @@ def krylov_multiply(subdiag: ArrayT, v: ArrayT, w: ArrayT) -> ArrayT:
         v: [r, n].
         w: [..., r, n]. The result is [..., n].
     """
-    result: ArrayT = KRYLOV.call(v, w, _present(subdiag), 0.0, False)
+    result: ArrayT = _KRYLOV.call(v, w, _present(subdiag))
     return result
 
 
@@ -27,24 +28,24 @@ def krylov_transpose_multiply(subdiag: ArrayT, v: ArrayT, u: ArrayT) -> ArrayT:
 
     `u` is [..., n], and the result is [..., r, n].
     """
-    result: ArrayT = KRYLOV.call(v, u, _present(subdiag), 0.0, True)
+    result: ArrayT = _TRANSPOSED.call(v, u, _present(subdiag))
     return result
 
 
 def toeplitz_krylov_multiply(v: ArrayT, w: ArrayT, f: float = 0.0) -> ArrayT:
     """As `krylov_multiply`, for a subdiagonal of ones and A[0, n - 1] = f, in O(n log(n)) time."""
-    result: ArrayT = KRYLOV.call(v, w, None, number("f", f), False)
+    result: ArrayT = _KRYLOV.call(v, w, a_corner=number("f", f))
     return result
 
 
 def toeplitz_krylov_transpose_multiply(v: ArrayT, u: ArrayT, f: float = 0.0) -> ArrayT:
     """The adjoint of `toeplitz_krylov_multiply`, with the shapes of `krylov_transpose_multiply`."""
-    result: ArrayT = KRYLOV.call(v, u, None, number("f", f), True)
+    result: ArrayT = _TRANSPOSED.call(v, u, a_corner=number("f", f))
     return result
 
 
 def _present(subdiag: Array) -> Array:
-    """The operation would take None for a shift."""
+    """The operation would take None for zeros."""
     if subdiag is None:
         raise wrong_kind("subdiag", subdiag, "an array")
     return subdiag
@@ -76,6 +77,25 @@ def ldr_multiply(
     reverse: bool = False,
 ) -> ArrayT:
     """Computes the sum over i of Kr(a, g[i]) @ Kr(b, h[i]).T @ x, perhaps reversed, plus bias."""
-    (*bands_a, corner_a), (*bands_b, corner_b) = a, b
-    result: ArrayT = LDR.call(x, g, h, bias, *bands_a, *bands_b, corner_a, corner_b, reverse)
+    result: ArrayT = _LDR.call(
+        x, g, h, bias, *a[:-1], *b[:-1], reversed=reverse, a_corner=_shift(a), b_corner=_shift(b)
+    )
     return result
+
+
+def _shift(operator: Displacement) -> float | None:
+    return operator.corner if all(band is None for band in operator[:-1]) else None
+
+
+def _product(framework: Framework, options: Options, v: Array, w: Array, *bands: Array) -> Array:
+    return framework.empty(w, (*w.shape[:-2], *w.shape[-1:]))
+
+
+def _lags(framework: Framework, options: Options, v: Array, u: Array, *bands: Array) -> Array:
+    return framework.empty(u, (*u.shape[:-1], *v.shape[:1], *u.shape[-1:]))
+
+
+_KRYLOV = Operation("krylov_multiply", _product, autocast=autocast_up)
+_TRANSPOSED = Operation("krylov_transpose_multiply", _lags, autocast=autocast_up)
+_LDR = Operation("ldr_multiply", like_input(), autocast=autocast_up)
+FASTFOOD = Operation("fastfood_multiply", like_input(), autocast=autocast_up)

@@ -1,1 +1,0 @@
-"""Matrices of low displacement rank."""

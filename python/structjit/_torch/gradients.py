@@ -1,0 +1,171 @@
+"""Makes the two halves of a `torch.autograd.Function` from an operation's schema."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from structjit._arrays import Array, Framework
+from structjit._schema import Arrays, Options, Parameter, Schema, parameters_of
+
+Call = Callable[[Schema, Arrays, Options], Any]
+
+
+class Gradient:
+    """The Function takes the options, and then the inputs. This one saves all of those."""
+
+    #: The operation that gives the gradients, if it is one of its own.
+    backward: Schema | None = None
+
+    def __init__(self, operation: Schema) -> None:
+        self._operation = operation
+
+    @staticmethod
+    def of(operation: Schema, call: Call) -> "Gradient | None":
+        if operation.differentiate is not None:
+            return Gradient(operation)
+        has_backward = any(parameter.has_gradient for parameter in operation.inputs)
+        return _LibraryGradient(operation, call) if has_backward else None
+
+    def save(self, ctx: Any, options: Options, inputs: Arrays, results: Any) -> None:
+        ctx.options = options
+        ctx.save_for_backward(*(() if self._operation.is_linear else inputs))
+
+    def differentiate(self, ctx: Any, *grads: Any) -> Arrays:
+        assert self._operation.differentiate is not None
+        needed = ctx.needs_input_grad[1:]
+        return None, *self._operation.differentiate(needed, ctx.options, *grads, *ctx.saved_tensors)
+
+
+class _LibraryGradient(Gradient):
+    """`NAME_backward` takes the results' gradients, and then the inputs and the results it reads."""
+
+    backward: Schema
+
+    def __init__(self, forward: Schema, call: Call) -> None:
+        super().__init__(forward)
+        self._call = call
+        name = f"{forward.name}_backward"
+        theirs = {parameter.name: parameter for parameter in parameters_of(name)}
+        tensors = [*forward.inputs, *forward.outputs]
+        positions = {parameter.name: index for index, parameter in enumerate(tensors)}
+        #: Each saved tensor's position, and those of the inputs that need it, unless all do.
+        self._saved = [
+            (index, None if p.needed_for == "*" else [positions[n] for n in p.needed_for.split()])
+            for index, p in enumerate(tensors)
+            if p.needed_for
+        ]
+        #: The position and the name of each input whose gradient the library gives.
+        self._given = [(i, p.name) for i, p in enumerate(forward.inputs) if p.has_gradient]
+        self._flags = [(index, f"with_grad_{name}") for index, name in self._given]
+        self._refused = [
+            i
+            for i, p in enumerate(forward.inputs)
+            if not p.has_gradient and p.name != forward.summed
+        ]
+        self._summed = positions.get(forward.summed or "")
+        #: Those of which only the shape and the type are kept.
+        self._described = [
+            (index, f"{name}_shape", f"{name}_dtype")
+            for index, name in self._given
+            if not tensors[index].needed_for and forward.gradients is None
+        ]
+
+        names = [f"grad_{p.name}" for p in forward.outputs]
+        names += [tensors[index].name for index, _ in self._saved]
+        self._places = {name: place for place, name in enumerate(names)}
+        names += [f"grad_{name}" for _, name in self._given]
+        options = [p for p in theirs.values() if p.role == "option"]
+        extras = list(forward.extras)
+        for _, shape, dtype in self._described:
+            extras += [Parameter(shape, "integers"), Parameter(dtype, "ScalarType")]
+        self.backward = Schema(
+            name,
+            forward.gradients or self._allocate,
+            extras=extras,
+            is_linear=forward.is_linear,
+            differentiate=self._adjoint if forward.is_linear else None,
+            parameters=[*(theirs[name] for name in names), *options],
+        )
+
+    def save(self, ctx: Any, options: Options, inputs: Arrays, results: Any) -> None:
+        needed = ctx.needs_input_grad[1:]
+        if isinstance(results, tuple):
+            # Most losses use only one result, and zeros for the other would cost a kernel.
+            ctx.set_materialize_grads(False)
+            ctx.first_result = results[0].shape, results[0].dtype
+            pairs = zip(self._operation.outputs, results, strict=True)
+            tensors = (
+                *inputs,
+                *(r if self._operation.is_wanted(p, options) else None for p, r in pairs),
+            )
+        else:
+            tensors = *inputs, results
+        ctx.save_for_backward(
+            *[
+                tensors[index] if users is None or any(needed[user] for user in users) else None
+                for index, users in self._saved
+            ]
+        )
+        ctx.options = options = options.copy()
+        for index, flag in self._flags:
+            options[flag] = needed[index]
+        for index, shape, dtype in self._described:
+            if needed[index]:
+                options[shape], options[dtype] = inputs[index].shape, inputs[index].dtype
+
+    def differentiate(self, ctx: Any, *grads: Any) -> Arrays:
+        operation, needed = self._operation, ctx.needs_input_grad[1:]
+        for index in self._refused:
+            if needed[index]:
+                name = operation.inputs[index].name
+                raise NotImplementedError(f"{operation.name} has no gradient for {name}: detach it")
+        gradients: list[Any] = [None] * len(needed)
+        saved = ctx.saved_tensors
+        if len(grads) > 1:
+            if all(grad is None for grad in grads):
+                return None, *gradients
+            grads, saved = self._complete(ctx, list(grads), list(saved))
+        results = self._call(self.backward, (*grads, *saved), ctx.options)
+        results = results if isinstance(results, tuple) else (results,)
+        for (index, _), result in zip(self._given, results, strict=True):
+            gradients[index] = result
+        if self._summed is not None and needed[self._summed]:
+            gradients[self._summed] = grads[0].reshape(-1, grads[0].shape[-1]).sum(0)
+        return None, *gradients
+
+    def _complete(self, ctx: Any, grads: list[Any], saved: list[Any]) -> tuple[Arrays, Arrays]:
+        """Supplies what the backward pass of several results must have."""
+        operation, count = self._operation, len(self._operation.inputs)
+        if grads[0] is None:
+            shape, dtype = ctx.first_result
+            grads[0] = next(g for g in grads if g is not None).new_zeros(shape, dtype=dtype)
+        for index, output in enumerate(operation.outputs):
+            if operation.is_wanted(output, ctx.options):
+                continue
+            grads[index] = None
+            if output.needed_for:
+                # The forward pass could not tell that a gradient would be needed, as in torch.vmap.
+                options = self._forward_options(ctx.options) | {f"with_{output.name}": True}
+                again = self._call(operation, tuple(saved[:count]), options)
+                saved[self._places[output.name] - len(grads)] = again[index]
+        return tuple(grads), tuple(saved)
+
+    def _allocate(self, framework: Framework, options: Options, *inputs: Tensor) -> Any:
+        def allocate(name: str) -> Array:
+            if not options[f"with_grad_{name}"]:
+                return None
+            if name in self._places:
+                like = inputs[self._places[name]]
+                return framework.empty(like, like.shape)
+            dtype = str(options[f"{name}_dtype"]).removeprefix("torch.")
+            return framework.empty_of(dtype, inputs[0], options[f"{name}_shape"])
+
+        gradients = tuple([allocate(name) for _, name in self._given])
+        return gradients if len(gradients) > 1 else gradients[0]
+
+    def _adjoint(self, needed: Sequence[bool], options: Options, grad: Tensor) -> Arrays:
+        return (self._call(self._operation, (grad,), self._forward_options(options)),)
+
+    def _forward_options(self, options: Options) -> Options:
+        return {name: value for name, value in options.items() if name in self._operation.options}
