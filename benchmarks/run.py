@@ -4,9 +4,12 @@ The exit status is 1 if a result is wrong, and 2 if a floor is missed or there i
 """
 
 import argparse
+import contextlib
 import datetime
 import os
 import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -110,6 +113,18 @@ def run_latency(results: Results) -> bool:
     return all_met
 
 
+@contextlib.contextmanager
+def own_cache() -> Iterator[None]:
+    """So that a row is tuned itself, and does not adopt what another row's size found."""
+    shared = structjit.settings()["cache_dir"]
+    with tempfile.TemporaryDirectory() as folder:
+        structjit.configure(cache_dir=folder)
+        try:
+            yield
+        finally:
+            structjit.configure(cache_dir=shared)
+
+
 def run_rows(arguments: argparse.Namespace, results: Results) -> tuple[bool, bool]:
     """Returns whether all results were right, and whether all floors were met."""
     unusable = {device: machine.why_unusable(device) for device in DEVICES}
@@ -127,7 +142,8 @@ def run_rows(arguments: argparse.Namespace, results: Results) -> tuple[bool, boo
             print(f"skipped: {unusable[row.device]}")
             continue
         try:
-            results["rows"].append(measure_row(row, family, results["absent_peers"]))
+            with own_cache():
+                results["rows"].append(measure_row(row, family, results["absent_peers"]))
             all_met &= report_row(results["rows"][-1])
         except WrongResultError as error:
             print(f"WRONG: {error}")

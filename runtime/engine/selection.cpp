@@ -94,7 +94,8 @@ class Selection {
   std::vector<Kernel> likely_kernels() {
     if (!bundled_.recorded().empty() || !bundled_.first_choices().empty()) return {};
     if (settings_.deterministic && !bundled_.substitutes().empty()) return {};
-    if (const auto record = stored_record()) rank_first(record->config);
+    if (const auto record = stored_record(); !record || !rank_first(record->config))
+      adopt_neighbour();
     return bucket_.operation->plan(bucket_, ranked_.front(), target_)->kernels();
   }
 
@@ -135,7 +136,7 @@ class Selection {
     if (!searches || !exhaustive()) {
       if (auto first = build_first(state_, session_, bundled_.first_choices())) return first;
     }
-    if (searches) {
+    if (!settled && !adopt_neighbour() && searches) {
       // Whoever holds the lock is tuning this Problem, and will leave a record.
       const cache::KeyLock lock = session_.store().lock(record_key_, 5 * budget());
       if (!adopt_record()) state_.backend->outside_capture([&] { search(); });
@@ -164,17 +165,20 @@ class Selection {
     return exhaustive() ? kFullBudget : kQuickBudget;
   }
 
-  [[nodiscard]] bool may_tune() const {
+  [[nodiscard]] bool is_worth_tuning() const {
     return settings_.jit && settings_.tune != TuneMode::off &&
-           problem_.operation->bytes_moved(problem_) >= kLeastBytesWorthTuning &&
-           !state_.backend->is_capturing(state_.native_queue);
+           problem_.operation->bytes_moved(problem_) >= kLeastBytesWorthTuning;
+  }
+  [[nodiscard]] bool may_tune() const {
+    return is_worth_tuning() && !state_.backend->is_capturing(state_.native_queue);
   }
 
-  /// Returns false if the policy does not offer `config`.
-  bool rank_first(std::string_view config) {
-    const auto found =
-        std::ranges::find_if(ranked_, [&](const Config& own) { return to_string(own) == config; });
-    if (found == ranked_.end()) return false;
+  /// Returns false if `config` is not among the policy's first `count` choices.
+  bool rank_first(std::string_view config, std::size_t count = SIZE_MAX) {
+    const auto end = ranked_.begin() + static_cast<std::ptrdiff_t>(std::min(count, ranked_.size()));
+    const auto found = std::find_if(ranked_.begin(), end,
+                                    [&](const Config& own) { return to_string(own) == config; });
+    if (found == end) return false;
     std::rotate(ranked_.begin(), found, found + 1);
     return true;
   }
@@ -188,8 +192,19 @@ class Selection {
     const auto record = stored_record();
     if (!record || !rank_first(record->config)) return false;
     if (exhaustive() && !record->exhaustive && may_tune()) return false;
+    session_.tuned_sizes().add(*record);
     ++counters.record_hits;
     return true;
+  }
+
+  /// Returns true if another size has shown all that a quick search would. Its winner is taken if
+  /// that search would have tried it, and otherwise the first choice stays.
+  bool adopt_neighbour() {
+    if (ranked_.size() == 1 || exhaustive() || !is_worth_tuning()) return false;
+    const auto winner =
+        session_.tuned_sizes().winner_near(problem_, ranked_.front(), target_.model);
+    if (winner) rank_first(*winner, kQuickCandidates);
+    return winner.has_value();
   }
 
   void search() {
@@ -206,6 +221,7 @@ class Selection {
     }
     if (rank_first(record.config)) {
       record.exhaustive = exhaustive();
+      session_.tuned_sizes().add(record);
       session_.store().write(cache::Shelf::records, record_key_, {to_json(record)});
     } else if (const std::string& verdict = record.attempts.front().verdict;
                verdict.starts_with("wrong")) {
@@ -231,8 +247,11 @@ Executable build_forced(const StreamState& stream, Session& session, Problem buc
   for (std::size_t step = 0; step < forced.fallback_steps; ++step) {
     bucket = bucket.operation->fallback(bucket);
   }
-  const Config config = forced.config.value_or(
-      bucket.operation->candidates(bucket, stream.backend->target()).front());
+  const bool is_forced =
+      forced.config && (forced.only == nullptr || forced.only == bucket.operation);
+  const Config config =
+      is_forced ? *forced.config
+                : bucket.operation->candidates(bucket, stream.backend->target()).front();
   std::optional<Executable> executable = build(stream, session, bucket, config);
   if (!executable) fail(ErrorCode::cache_miss, "a forced configuration needs the JIT to be on");
   return std::move(*executable);

@@ -14,6 +14,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/executable.hpp"
+#include "runtime/engine/tuned_sizes.hpp"
 
 namespace structjit {
 
@@ -55,6 +56,7 @@ class KernelLibrary {
 struct Forced {
   std::optional<Config> config{};
   std::size_t fallback_steps = 0;
+  const Operation* only = nullptr;  ///< If given, the others take their first choice.
 
   friend bool operator==(const Forced&, const Forced&) = default;
 };
@@ -70,6 +72,7 @@ class Session {
   [[nodiscard]] cache::Store& store() { return store_; }
   [[nodiscard]] KernelLibrary& kernels() { return kernels_; }
   [[nodiscard]] ExecutableTable& executables() { return executables_; }
+  [[nodiscard]] TunedSizes& tuned_sizes() { return tuned_sizes_; }
   /// They are opened on first use.
   [[nodiscard]] const Bundles& bundles();
 
@@ -86,6 +89,7 @@ class Session {
   cache::Store store_;
   KernelLibrary kernels_;
   ExecutableTable executables_;
+  TunedSizes tuned_sizes_{store_};
 };
 
 /// Throws an Error that names a setting that makes no sense.

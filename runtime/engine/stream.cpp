@@ -141,8 +141,8 @@ void detail::retain_in_graph(const Stream& stream, std::shared_ptr<void> owned) 
   state.backend->retain_in_graph(state.native_queue, std::move(owned));
 }
 
-Stream with_config(const Stream& stream, const Config& config) {
-  return with_forced(stream, {.config = config});
+Stream with_config(const Stream& stream, const Config& config, const Operation* only) {
+  return with_forced(stream, {.config = config, .only = only});
 }
 
 Stream with_fallback(const Stream& stream, std::size_t steps) {

@@ -38,8 +38,8 @@ struct StreamState {
 };
 
 /// A stream on which every call takes `config`, whether or not the policy offers it. For tests and
-/// benchmarks.
-Stream with_config(const Stream& stream, const Config& config);
+/// benchmarks. With `only`, the children of that operation take their first choice.
+Stream with_config(const Stream& stream, const Config& config, const Operation* only = nullptr);
 
 /// A stream on which every call takes what a bundle holds for its fallback that is `steps` away, or
 /// for its last one. For tests.

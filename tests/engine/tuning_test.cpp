@@ -1,6 +1,7 @@
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
+#include "runtime/ops/scan/schema.hpp"
 #include "tests/support/counting_scan.hpp"
 #include "tests/support/planted.hpp"
 #include "tests/support/testing.hpp"
@@ -37,6 +38,63 @@ DEVICE_TEST("tuning: an in-place call can trigger it, and its record serves near
 
   CHECK(scan.count(stream.with_settings(cache.fresh_settings(TuneMode::full))).tunings == 1);
   CHECK(scan.count(stream.with_settings(cache.fresh_settings(TuneMode::full))).tunings == 0);
+}
+
+DEVICE_TEST("tuning: a new size adopts the nearest one's winner, until it is far larger") {
+  const TemporaryFolder cache;
+  const Target& target = backend_of(stream.device()).target();
+  const auto fresh = [&](TuneMode mode) {
+    return stream.with_settings(cache.fresh_settings(mode));
+  };
+  CountingScan scan(stream, 64, 1 << 15);
+  const Problem problem =
+      problem_from_json(prepare(fresh(TuneMode::off), std::ref(scan)).at(0).problem, operations());
+  const std::vector<Config> ranked = problem.operation->candidates(bucket_of(problem), target);
+  const auto store_record = [&](std::int64_t divisor, std::size_t winner,
+                                const std::string& model) {
+    auto tuned = decltype(ops::scan::kLinearRecurrence)::restore(problem);
+    tuned.length /= divisor;
+    const Problem other = ops::scan::kLinearRecurrence.erase(tuned);
+    const cache::Record record{
+        model, to_json(other), to_string(ranked.at(winner)), false, {{to_string(ranked[0]), 1}}};
+    cache::Store(cache.path(), 1 << 30)
+        .write(cache::Shelf::records, record_key(other, model), {to_json(record)});
+  };
+  // Whether a search starts shows in the first thing that it asks for.
+  struct Watching final : Allocator {
+    void* allocate(std::size_t /*bytes*/, const Stream& /*stream*/) override {
+      searched = true;
+      return nullptr;
+    }
+    void deallocate(void* /*data*/, std::size_t /*bytes*/,
+                    const Stream& /*stream*/) noexcept override {}
+    bool searched = false;
+  };
+  const auto outcome = [&](TuneMode mode) {
+    const auto watching = std::make_shared<Watching>();
+    const std::string config = config_of(fresh(mode).with_allocator(watching), scan);
+    return watching->searched ? "a search" : config;
+  };
+
+  store_record(2, 1, "another device");
+  store_record(32, 1, target.model);
+  CHECK(outcome(TuneMode::quick) == "a search");
+  store_record(16, 0, target.model);
+  CHECK(outcome(TuneMode::quick) == to_string(ranked[0]));
+  store_record(4, 1, target.model);
+  CHECK(outcome(TuneMode::quick) == to_string(ranked[1]));
+  CHECK(outcome(TuneMode::off) == to_string(ranked[0]));
+  CHECK(outcome(TuneMode::full) == "a search");
+}
+
+DEVICE_TEST("tuning: one search serves the next sizes, with no cache on disk") {
+  const TemporaryFolder cache;
+  Settings in_memory = cache.fresh_settings(TuneMode::quick);
+  in_memory.cache_dir.clear();
+  const Stream own = stream.with_settings(in_memory);
+  CHECK(tunable_scan(stream).count(own).tunings == 1);
+  for (const std::int64_t length : {600000, 1200000})
+    CHECK(tunable_scan(stream, length).count(own).tunings == 0);
 }
 
 DEVICE_TEST("tuning: it is skipped when off, deterministic or small") {

@@ -1,3 +1,5 @@
+#include "runtime/engine/stream_state.hpp"
+#include "runtime/ops/ldr/schema.hpp"
 #include "tests/ldr/scenario.hpp"
 
 using namespace structjit;
@@ -84,6 +86,30 @@ DEVICE_TEST("ldr: batches on both sides of the one from which the matrix is form
   }
   for (const Placement placement : {Placement::padded, Placement::transposed, Placement::flipped})
     check_ldr(stream, {"l"}, {.corner = 1}, true, {.n = 9, .batch = 70, .placement = placement});
+}
+
+DEVICE_TEST("ldr: either Config serves any batch") {
+  for (const char* kernel : {"factors", "dense"}) {
+    const Stream forced = with_config(stream, {kernel}, &ops::ldr::kMultiply);
+    for (const Kind& kind : kKinds) {
+      for (const std::int64_t batch : {0, 3, 200})
+        check_ldr(forced, kind, kind, batch == 3, {20, batch});
+    }
+  }
+}
+
+DEVICE_TEST("ldr: the tuner checks and times both Configs, for every kind of operator") {
+  const TemporaryFolder folder;
+  const std::string workload = folder.path() / "workload.json";
+  write_file(workload, R"({"format": 1, "problems": [
+      {"op": "ldr_multiply", "a": "shift", "b": "subdiagonal", "backward": [false, true], "size": 20, "rank": 3, "rows": 99},
+      {"op": "ldr_multiply", "a": "diagonal", "b": "bands", "backward": [false, true], "size": 20, "rank": 3, "rows": 99}]})");
+  const auto results = tune_workload(stream.device(), workload, {.again = true});
+  CHECK(results.size() == 4);
+  for (const TuneResult& result : results) {
+    CHECK_MESSAGE(result.faults.empty(), join(result.faults, "\n"));
+    CHECK((result.config == "factors" || result.config == "dense"));
+  }
 }
 
 DEVICE_TEST("ldr: a large batch goes in slices, and takes at most four times its size in scratch") {

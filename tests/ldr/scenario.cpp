@@ -225,6 +225,9 @@ void check_ldr(const Stream& stream, const Kind& a, const Kind& b, bool reversed
   const Values y = with_each_row(ordered(of_g.times(w)), bias.values, std::plus());
   detail::ldr(stream, "ldr_multiply", matrix,
               {{"x", x.view}, {"bias", bias.view}, {"y", tensors.output("y", tensors.rows, y)}});
+  detail::ldr(stream, "ldr_multiply", matrix,
+              {{"x", x.view},
+               {"y", tensors.output("y with no bias", tensors.rows, ordered(of_g.times(w)))}});
   const LdrGradients<void> all{
       tensors.output("x", tensors.rows, of_h.times(grad_w)),
       tensors.output("g", tensors.vectors, grad_g),

@@ -165,27 +165,22 @@ void run_ldr(const Call& call) {
   constexpr std::size_t kB = slot_of(kLdr, "b_subdiag");
   const Args<kLdr> args(call);
   const Shapes as(call, args["x"], Role::rows, args["g"]);
-  const Array x = *as(args["x"], Role::rows);
-  const Matrix matrix{*as(args["g"], Role::vectors), *as(args["h"], Role::vectors),
-                      as.displacement(kA), as.displacement(kB)};
-  const Array result = *as(args.of_pass("y"), Role::rows);
-  const MaybeArray bias = as(args.of_pass("bias"), Role::line);
-  const auto in_order = [reversed = args.get<bool>("reversed")](const Array& rows) {
-    return reversed ? rows.flipped(kPosition) : rows;
-  };
-  if (!args.is_backward()) {
-    run_steps(call, [&](const Workspace& space) {
-      assign(space, result, {.a = in_order(multiply(space, matrix, x)), .addend = bias});
-    });
-    return;
+  MatrixCall own{{*as(args["g"], Role::vectors), *as(args["h"], Role::vectors), as.displacement(kA),
+                  as.displacement(kB)},
+                 *as(args["x"], Role::rows),
+                 *as(args.of_pass("y"), Role::rows),
+                 as(args.of_pass("bias"), Role::line),
+                 args.get<bool>("reversed")};
+  if (args.is_backward()) {
+    own.gradients = {as(args["grad_x"], Role::rows), as(args["grad_g"], Role::vectors),
+                     as(args["grad_h"], Role::vectors), as.bands(kA + kLdr.size()),
+                     as.bands(kB + kLdr.size())};
   }
-  const MatrixGradients out{as(args["grad_x"], Role::rows), as(args["grad_g"], Role::vectors),
-                            as(args["grad_h"], Role::vectors), as.bands(kA + kLdr.size()),
-                            as.bands(kB + kLdr.size())};
-  run_steps(call, [&](const Workspace& space) {
-    if (bias) assign(space, *bias, {result});
-    multiply_backward(space, out, matrix, x, in_order(result));
-  });
+  if (!call.writes()) return;
+  const MatrixProblem problem{call.dtype(),        args.is_backward(), own.matrix.a.kind(),
+                              own.matrix.b.kind(), own.x.length(),     own.matrix.g.shape[kRank],
+                              own.x.shape[kBatch]};
+  execute(call.stream(), kMultiply.erase(problem), &own);
 }
 
 void check_is_permutation(const Array& order) {
@@ -289,6 +284,6 @@ constexpr Schema kFastfoodSchema{"fastfood_multiply", kSingleOrDouble, kFastfood
 }  // namespace
 
 extern constinit const Family kFamily{
-    {&kSteps}, {&kKrylovSchema, &kTransposedSchema, &kLdrSchema, &kFastfoodSchema}};
+    {&kSteps, &kMultiply}, {&kKrylovSchema, &kTransposedSchema, &kLdrSchema, &kFastfoodSchema}};
 
 }  // namespace structjit::ops::ldr

@@ -65,8 +65,12 @@ void by_powers(const Workspace& space, const Derivatives& out, const KrylovForm&
 
 }  // namespace
 
-bool Operator::has_only(Band band) const {
-  return bands[band] && std::ranges::count_if(bands, &MaybeArray::has_value) == 1;
+OperatorKind Operator::kind() const {
+  if (shift) return OperatorKind::shift;
+  if (std::ranges::count_if(bands, &MaybeArray::has_value) != 1) return OperatorKind::bands;
+  return bands[kSubdiag] ? OperatorKind::subdiagonal
+         : bands[kDiag]  ? OperatorKind::diagonal
+                         : OperatorKind::bands;
 }
 
 void differentiate(const Workspace& space, const Derivatives& out, const KrylovForm& form) {
@@ -83,15 +87,10 @@ void differentiate(const Workspace& space, const Derivatives& out, const KrylovF
   const Launcher::Scope scope(space.launcher);
   if (form.v.elements() == 0 || (form.u ? *form.u : *form.w).elements() == 0) {
     each_output([&](const Array& array) { fill(space, array, 0); });
-  } else if (form.a.shift) {
-    by_convolution(space, out, form);
-  } else if (form.a.has_only(kSubdiag)) {
-    by_halving(space, out, form);
-  } else if (form.a.has_only(kDiag)) {
-    by_powers(space, out, form);
-  } else {
-    by_table(space, out, form);
+    return;
   }
+  constexpr std::array kMethods{by_convolution, by_halving, by_powers, by_table};
+  kMethods.at(static_cast<std::size_t>(form.a.kind()))(space, out, form);
 }
 
 }  // namespace structjit::ops::ldr

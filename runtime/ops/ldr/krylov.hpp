@@ -19,7 +19,7 @@ struct Operator {
   std::optional<double> shift{};
   BandArrays bands{};
 
-  [[nodiscard]] bool has_only(Band band) const;
+  [[nodiscard]] OperatorKind kind() const;
 };
 
 /// u is [batch, 1, 1, n], v is [1, r, 1, n] and w is [batch, r, 1, lags]. One of u and w may be

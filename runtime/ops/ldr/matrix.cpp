@@ -24,7 +24,8 @@ Array first_product(const Workspace& space, const Matrix& matrix, const Array& x
 MaybeArray balance(const Workspace& space, Matrix& matrix) {
   MaybeArray& a = matrix.a.bands[kSubdiag];
   MaybeArray& b = matrix.b.bands[kSubdiag];
-  if (!matrix.a.has_only(kSubdiag) || !matrix.b.has_only(kSubdiag)) return {};
+  if (matrix.a.kind() != OperatorKind::subdiagonal || matrix.b.kind() != OperatorKind::subdiagonal)
+    return {};
   if (!is_halved(space, matrix.g.length())) return {};
   const Array both = space.array(a->shape_with(kBatch, 2));
   const Array factors = space.array({2, 1, 1, 1});
@@ -64,15 +65,13 @@ void for_each_slice(const Workspace& space, const Matrix& matrix, const Array& x
   }
 }
 
-Array by_factors(const Workspace& space, Matrix matrix, const Array& x) {
-  const Array y = space.array(x.shape);
+void by_factors(const Workspace& space, const Array& y, Matrix matrix, const Array& x) {
   const Launcher::Scope scope(space.launcher);
   balance(space, matrix);
   for_each_slice(space, matrix, x, /*backward=*/false, [&](const auto& slice, bool /*is_first*/) {
     differentiate(space, Derivatives{.u = slice(y)},
                   {matrix.a, {}, matrix.g, first_product(space, matrix, slice(x))});
   });
-  return y;
 }
 
 void slice_backward(const Workspace& space, const MatrixGradients& out, const Matrix& matrix,
@@ -112,50 +111,105 @@ Array identity(const Workspace& space, std::int64_t n) {
   return matrix;
 }
 
+/// The transpose of the matrix, from the rows of the identity.
+Array formed(const Workspace& space, const Matrix& matrix, const Array& identity) {
+  const Array result = space.array(identity.shape);
+  by_factors(space, result, matrix, identity);
+  return result;
+}
+
+class MatrixPlan final : public Plan {
+ public:
+  MatrixPlan(const MatrixProblem& bucket, const Config& config)
+      : backward_(bucket.backward), is_dense_(config.kernel == "dense") {}
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    const auto& call = *static_cast<const MatrixCall*>(operands);
+    const Workspace space{launcher, call.x.dtype};
+    const bool is_dense = is_dense_ && call.x.elements() > 0;
+    (backward_ ? backward : forward)(space, call, is_dense);
+  }
+
+ private:
+  static void forward(const Workspace& space, const MatrixCall& call, bool is_dense) {
+    const bool is_final = !call.reversed && !call.bias;
+    const Array y = is_final ? call.y : space.array(call.x.shape);
+    if (is_dense) {
+      matmul(space, y, call.x, formed(space, call.matrix, identity(space, y.length())));
+    } else {
+      by_factors(space, y, call.matrix, call.x);
+    }
+    if (is_final) return;
+    assign(space, call.y, {.a = call.reversed ? y.flipped(kPosition) : y, .addend = call.bias});
+  }
+
+  static void backward(const Workspace& space, const MatrixCall& call, bool is_dense) {
+    const auto& [matrix, x, given, grad_bias, reversed, out] = call;
+    if (grad_bias) assign(space, *grad_bias, {given});
+    const Array grad_y = reversed ? given.flipped(kPosition) : given;
+    if (!is_dense) {
+      by_factors_backward(space, out, matrix, x, grad_y);
+      return;
+    }
+    const Array rows = identity(space, x.length());
+    if (out.x) matmul(space, *out.x, grad_y, formed(space, matrix, rows).transposed());
+    if (!out.g && !out.h && !any(out.a) && !any(out.b)) return;
+    const Array of_matrix = space.array(rows.shape);
+    matmul(space, of_matrix, x.transposed(), grad_y);
+    by_factors_backward(space, {.g = out.g, .h = out.h, .a = out.a, .b = out.b}, matrix, rows,
+                        of_matrix);
+  }
+
+  bool backward_;
+  bool is_dense_;
+};
+
 /// The batch from which it pays to form the matrix. The dearer its factors, the sooner.
-std::int64_t break_even_rows(const Workspace& space, const Matrix& matrix, std::int64_t n) {
-  if (space.is_on_gpu() || (matrix.a.shift && matrix.b.shift)) return 4 * n;
+std::int64_t break_even_rows(const MatrixProblem& bucket, bool gpu) {
+  using enum OperatorKind;
+  const std::int64_t n = bucket.size;
+  // On a GPU it must also save more time than its own launches take.
+  constexpr std::int64_t kFewTermsOnGpu = 1 << 17;
+  if (gpu) return std::max(4 * n, kFewTermsOnGpu / n / std::max<std::int64_t>(bucket.rank, 1));
+  if (bucket.a == shift && bucket.b == shift) return 4 * n;
   // High powers times the rounding errors in the identity's zeros are subnormal, which is slow.
-  if (matrix.a.has_only(kDiag) || matrix.b.has_only(kDiag)) return (n > 128 ? 8 : 4) * n;
+  if (bucket.a == diagonal || bucket.b == diagonal) return (n > 128 ? 8 : 4) * n;
   return 2 * n;
 }
 
-/// Whether to form the matrix, from the rows of the identity, and multiply by that.
-bool goes_dense(const Workspace& space, const Matrix& matrix, const Array& x) {
-  // On a GPU it must also save more time than its own launches take.
-  constexpr std::int64_t kFewTermsOnGpu = 1 << 17;
-  if (x.elements() == 0 || x.length() > (space.is_on_gpu() ? 512 : 256)) return false;
-  // A bundle that was recorded with one batch must serve any other.
-  space.launcher.require(kSteps.erase({x.dtype, Step::matmul}));
-  if (space.is_on_gpu() && x.elements() * matrix.g.shape[kRank] < kFewTermsOnGpu) return false;
-  return x.shape[kBatch] >= break_even_rows(space, matrix, x.length());
+/// "factors" multiplies the batch by each Krylov matrix. "dense" multiplies it by the whole matrix.
+std::vector<Config> candidates(const MatrixProblem& bucket, const Target& target) {
+  const bool gpu = target.kind == DeviceKind::cuda;
+  if (bucket.size == 0 || bucket.size > (gpu ? 512 : 256) || bucket.rows <= bucket.size)
+    return {{"factors"}};
+  if (bucket.rows >= break_even_rows(bucket, gpu)) return {{"dense"}, {"factors"}};
+  return {{"factors"}, {"dense"}};
 }
 
-Array times(const Workspace& space, const Array& a, const Array& b) {
-  const Array product = space.array(a.shape_with(kPosition, b.length()));
-  matmul(space, product, a, b);
-  return product;
+std::unique_ptr<const Plan> plan(const MatrixProblem& bucket, const Config& config,
+                                 const Target& /*target*/) {
+  return std::make_unique<MatrixPlan>(bucket, config);
+}
+
+double bytes_moved(const MatrixProblem& problem) {
+  return (problem.backward ? 3 : 2) * static_cast<double>(problem.rows) *
+         static_cast<double>(problem.size) * size_of(problem.dtype);
+}
+
+/// A bundle that was recorded with one Config must serve the other.
+std::vector<Problem> children(const MatrixProblem& bucket) {
+  return {kSteps.erase({bucket.dtype, Step::matmul}), kSteps.erase({bucket.dtype, Step::multiply})};
 }
 
 }  // namespace
 
-Array multiply(const Workspace& space, const Matrix& matrix, const Array& x) {
-  if (!goes_dense(space, matrix, x)) return by_factors(space, matrix, x);
-  return times(space, x, by_factors(space, matrix, identity(space, x.length())));
-}
-
-void multiply_backward(const Workspace& space, const MatrixGradients& out, const Matrix& matrix,
-                       const Array& x, const Array& grad_y) {
-  if (!goes_dense(space, matrix, x)) {
-    by_factors_backward(space, out, matrix, x, grad_y);
-    return;
-  }
-  const Array rows = identity(space, x.length());
-  if (out.x) matmul(space, *out.x, grad_y, by_factors(space, matrix, rows).transposed());
-  if (out.g || out.h || any(out.a) || any(out.b)) {
-    by_factors_backward(space, {.g = out.g, .h = out.h, .a = out.a, .b = out.b}, matrix, rows,
-                        times(space, x.transposed(), grad_y));
-  }
-}
+constexpr OperationOf<MatrixProblem, kMatrixFields> kMultiply{{
+    .name = "ldr_multiply",
+    .cuda = {candidates, plan},
+    .cpu = {candidates, plan},
+    .bytes_moved = bytes_moved,
+    .set_up = set_up_trial,
+    .children = children,
+}};
 
 }  // namespace structjit::ops::ldr

@@ -21,10 +21,14 @@ struct MatrixGradients {
   BandArrays b{};
 };
 
-/// Returns scratch memory.
-Array multiply(const Workspace& space, const Matrix& matrix, const Array& x);
-
-void multiply_backward(const Workspace& space, const MatrixGradients& out, const Matrix& matrix,
-                       const Array& x, const Array& grad_y);
+struct MatrixCall {
+  Matrix matrix;
+  Array x;
+  /// y and the bias, or in a backward pass their gradients.
+  Array y;
+  MaybeArray bias{};
+  bool reversed = false;
+  MatrixGradients gradients{};
+};
 
 }  // namespace structjit::ops::ldr
