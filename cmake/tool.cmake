@@ -3,7 +3,7 @@ include(GNUInstallDirs)
 # Only the tool and the tests need these, so they stay out of the library.
 file(GLOB sweep_sources CONFIGURE_DEPENDS autotune/report/*.cpp autotune/sweep/*.cpp)
 add_library(structjit_sweep OBJECT ${sweep_sources})
-target_link_libraries(structjit_sweep PRIVATE structjit_objects)
+target_link_libraries(structjit_sweep PRIVATE structjit_objects structjit_spdlog)
 
 file(GLOB tool_sources CONFIGURE_DEPENDS autotune/cli/*.cpp)
 add_executable(structjit_tool ${tool_sources})

@@ -1,6 +1,5 @@
 #include "autotune/report/tables.hpp"
 
-#define FMT_HEADER_ONLY
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>

@@ -6,7 +6,7 @@ from typing import Any
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
 from structjit._promotion import number, of_one_kind
-from structjit._schema import Arrays, Options, Parameter, like_input
+from structjit._schema import Arrays, Linear, Options, Parameter, like_input
 
 
 def butterfly_multiply(
@@ -19,7 +19,7 @@ def butterfly_multiply(
 ) -> ArrayT:
     """Multiplies rows by butterfly matrices of size n, a power of two up to 2**20.
 
-    In PyTorch it is differentiable once, in `twiddle`, `x` and `bias`. Autocast casts a real `x`
+    In PyTorch it has every derivative, in `twiddle`, `x` and `bias`. Autocast casts a real `x`
     to its own type and keeps `twiddle` and `bias` in float32. It leaves float64 as it is.
 
     Args:
@@ -61,8 +61,8 @@ def hadamard_transform(x: ArrayT, normalize: bool = False, *, scale: float = 1.0
 def diag_mult(subdiag: ArrayT, v: ArrayT, shift_subdiag: int, shift_v: int) -> ArrayT:
     """Computes y[k] = subdiag[(k + shift_subdiag) % n] * v[(k + shift_v) % n] along the last axis.
 
-    `subdiag` is [n], or has the shape of `v`, and has its type. In PyTorch it is differentiable
-    once, in both. Autocast promotes the two to one type.
+    `subdiag` is [n], or has the shape of `v`, and has its type. In PyTorch it has every
+    derivative, in both. Autocast promotes the two to one type.
     """
     result: ArrayT = _DIAG_MULT.call(
         *of_one_kind(subdiag, v),
@@ -85,6 +85,26 @@ def _product(
     return framework.empty(x, (x.shape[0] if x.ndim else 1, stacks, output_size))
 
 
+def _twiddle_tangent(options: Options, inputs: Arrays, tangents: Arrays) -> Array:
+    """The product is linear in each step, and with `base4` in each pair of them."""
+    import torch
+
+    (twiddle, x, _), tangent = inputs, tangents[0]
+    blocks, steps = twiddle.shape[1:3]
+    span = 2 if options.get("base4") else 1
+    step_of = torch.arange(blocks * steps, device=x.device).view(blocks, steps, 1, 1, 1)
+    total = MULTIPLY.call(twiddle, torch.zeros_like(x), **options) if steps == 0 else None
+    for first in (
+        block * steps + step for block in range(blocks) for step in range(0, steps, span)
+    ):
+        end = min(first + span, (first // steps + 1) * steps)
+        term = MULTIPLY.call(
+            tangent.where((step_of >= first) & (step_of < end), twiddle), x, **options
+        )
+        total = term if total is None else total + term
+    return total
+
+
 def _autocast(dtype: Any, twiddle: Array, x: Array, bias: Array) -> Arrays:
     if all(t.is_floating_point() and t.dtype.itemsize <= 4 for t in (twiddle, x)):
         return twiddle.float(), x.to(dtype), None if bias is None else bias.float()
@@ -99,7 +119,13 @@ def _promote(dtype: Any, subdiag: Array, v: Array) -> Arrays:
 
 
 MULTIPLY = Operation(
-    "butterfly_multiply", _product, extras=[Parameter("output_size", "integer")], autocast=_autocast
+    "butterfly_multiply",
+    _product,
+    extras=[Parameter("output_size", "integer")],
+    autocast=_autocast,
+    linear=Linear(("x",), "bias", rules={"twiddle": _twiddle_tangent}),
 )
-_HADAMARD = Operation("hadamard_transform", like_input(), is_linear=True)
-_DIAG_MULT = Operation("diag_mult", like_input(1), autocast=_promote)
+_HADAMARD = Operation("hadamard_transform", like_input(), linear=Linear(("x",)))
+_DIAG_MULT = Operation(
+    "diag_mult", like_input(1), autocast=_promote, linear=Linear(("subdiag", "v"))
+)

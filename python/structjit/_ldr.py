@@ -5,14 +5,14 @@ from typing import NamedTuple
 from structjit._arrays import Array, ArrayT, Framework, wrong_kind
 from structjit._operation import Operation
 from structjit._promotion import number
-from structjit._schema import Options, autocast_up, like_input
+from structjit._schema import Linear, Options, autocast_up, like_input
 
 
 def krylov_multiply(subdiag: ArrayT, v: ArrayT, w: ArrayT) -> ArrayT:
     """Computes the sum over i of Kr(A, v[i]) @ w[..., i, :], in O(n log(n)**2) time.
 
-    The arrays are float32 or float64. In PyTorch it is differentiable once, in all three, and
-    autocast widens 16-bit tensors.
+    The arrays are float32 or float64. In PyTorch it has a gradient in all three, and every
+    derivative in `v` and `w`. Autocast widens 16-bit tensors.
 
     Args:
         subdiag: [n - 1], for any n. A[k + 1, k] = subdiag[k], and the rest of A is zero.
@@ -95,7 +95,16 @@ def _lags(framework: Framework, options: Options, v: Array, u: Array, *bands: Ar
     return framework.empty(u, (*u.shape[:-1], *v.shape[:1], *u.shape[-1:]))
 
 
-_KRYLOV = Operation("krylov_multiply", _product, autocast=autocast_up)
-_TRANSPOSED = Operation("krylov_transpose_multiply", _lags, autocast=autocast_up)
-_LDR = Operation("ldr_multiply", like_input(), autocast=autocast_up)
-FASTFOOD = Operation("fastfood_multiply", like_input(), autocast=autocast_up)
+_KRYLOV = Operation("krylov_multiply", _product, autocast=autocast_up, linear=Linear(("v", "w")))
+_TRANSPOSED = Operation(
+    "krylov_transpose_multiply", _lags, autocast=autocast_up, linear=Linear(("v", "u"))
+)
+_LDR = Operation(
+    "ldr_multiply", like_input(), autocast=autocast_up, linear=Linear(("x", "g", "h"), "bias")
+)
+FASTFOOD = Operation(
+    "fastfood_multiply",
+    like_input(),
+    autocast=autocast_up,
+    linear=Linear(("x", "s", "g", "b"), "bias"),
+)

@@ -12,7 +12,7 @@ from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
 from structjit._places import move, on_host, place_of
 from structjit._promotion import of_one_kind
-from structjit._schema import Options, autocast_down
+from structjit._schema import Linear, Options, autocast_down
 
 
 class MonarchFactors(NamedTuple):
@@ -25,8 +25,8 @@ class MonarchFactors(NamedTuple):
 def blockdiag_multiply(x: ArrayT, weight: ArrayT, *, bias: ArrayT | None = None) -> ArrayT:
     """Computes y[..., j * q + a] = sum over t of weight[j, a, t] * x[..., j * p + t].
 
-    `weight` is [k, q, p] and `bias` is [k * q], both with the type of `x`. In PyTorch it is
-    differentiable once, in all three. Autocast casts real ones to its own type.
+    `weight` is [k, q, p] and `bias` is [k * q], both with the type of `x`. In PyTorch it has
+    every derivative, in all three. Autocast casts real ones to its own type.
     """
     result: ArrayT = _BLOCKDIAG.call(*of_one_kind(x, weight, bias))
     return result
@@ -105,6 +105,9 @@ def _product(framework: Framework, options: Options, x: Array, *others: Array) -
 
 
 _BLOCKDIAG, _MONARCH = (
-    Operation(name, _product, autocast=autocast_down, summed="bias")
-    for name in ("blockdiag_multiply", "blockdiag_butterfly_multiply")
+    Operation(name, _product, autocast=autocast_down, linear=Linear(factors, "bias"))
+    for name, factors in (
+        ("blockdiag_multiply", ("x", "weight")),
+        ("blockdiag_butterfly_multiply", ("x", "w1", "w2")),
+    )
 )

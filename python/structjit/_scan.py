@@ -8,7 +8,7 @@ from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
 from structjit._places import namespace_of
 from structjit._promotion import as_operand, of_one_kind
-from structjit._schema import Arrays, Options
+from structjit._schema import Arrays, Linear, Options
 
 #: The kernels take time, and four batch axes that do not merge.
 _MOST_MERGED_AXES = 5
@@ -59,7 +59,7 @@ def linear_recurrence(
 ) -> Any:
     """Computes y[t] = c[t] * y[t-1] + x[t] along one axis. Every other axis is a batch.
 
-    In PyTorch it is differentiable once, in `x`, `c` and `initial`. Autocast casts nothing down:
+    In PyTorch it has every derivative, in `x`, `c` and `initial`. Autocast casts nothing down:
     the result has the type of `x`, and a 16-bit `c` or `initial` of another type becomes float32.
 
     Args:
@@ -78,15 +78,18 @@ def linear_recurrence(
         y, with the shape and type of `x`; or (y, final) with `return_final`. The final state has
         the type of `initial` if that is given, so that a float32 state can be carried along.
     """
-    operands: tuple[Any, ...] = x, c, initial
+    axis = operator.index(axis)
+    data: Array = x
     if initial is not None or getattr(c, "dtype", None) is not getattr(x, "dtype", x):
-        operands = of_one_kind(x, as_operand(c, x), as_operand(initial, x))
+        data, c, initial = of_one_kind(x, as_operand(c, x), as_operand(initial, x))
     if getattr(x, "ndim", 0) > _MOST_MERGED_AXES:
-        operands = _spread(operator.index(axis), *operands)
+        c, initial = _spread(axis, data, c, initial)
     y, final = _SCAN.call(
-        *operands,
+        data,
+        c,
+        initial,
         reverse=bool(reverse),
-        axis=operator.index(axis),
+        axis=axis,
         log_coefficients=bool(log_coefficients),
         with_final_state=bool(return_final),
     )
@@ -108,7 +111,7 @@ def _spread(axis: int, x: Array, c: Array, initial: Array) -> Arrays:
         fits = all(a in (1, b) for a, b in zip(reversed(own), reversed(shape), strict=False))
         return namespace_of(array).broadcast_to(array, tuple(shape)) if fits else array
 
-    return x, spread(c, x.shape), spread(initial, _state_shape(x, axis))
+    return spread(c, x.shape), spread(initial, _state_shape(x, axis))
 
 
 def _results(framework: Framework, options: Options, x: Array, c: Array, initial: Array) -> Arrays:
@@ -137,4 +140,84 @@ def _autocast(dtype: Any, x: Array, c: Array, initial: Array) -> Arrays:
     return x, widen(c), widen(initial)
 
 
-_SCAN = Operation("linear_recurrence", _results, autocast=_autocast, gradients=_gradients)
+class _Steps:
+    """Moves values between neighbouring steps, in the order that they are taken."""
+
+    def __init__(self, options: Options, data: Array) -> None:
+        self._axis, self._reverse = options["axis"] % data.ndim, bool(options["reverse"])
+        self._shape, self._count = data.shape, max(data.shape[self._axis] - 1, 0)
+        self.state_shape = _state_shape(data, self._axis)
+
+    def first(self, values: Array) -> Array:
+        return values.expand(self._shape).select(self._axis, -1 if self._reverse else 0)
+
+    def all_but(self, values: Array, *, first: bool) -> Array:
+        return values.expand(self._shape).narrow(
+            self._axis, int(first != self._reverse), self._count
+        )
+
+    def joined(self, state: Array, others: Array, *, first: bool) -> Array:
+        """`state` is the first step or the last. None stands for zeros."""
+        import torch
+
+        own = others.new_zeros(()) if state is None else state.to(others.dtype)
+        parts = [own.expand(self.state_shape).unsqueeze(self._axis), others]
+        return torch.cat(parts if first != self._reverse else parts[::-1], self._axis)
+
+
+def _carried(steps: _Steps, factors: Array, y: Array, initial: Array) -> Array:
+    """Each step's factor times the state before it. With no `initial`, the first is not read."""
+    later = steps.all_but(factors, first=True) * steps.all_but(y, first=False)
+    return steps.joined(
+        None if initial is None else steps.first(factors) * initial, later, first=True
+    )
+
+
+def _tangent(options: Options, inputs: Arrays, tangents: Arrays) -> Arrays:
+    """The same recurrence, whose data also has the change of each coefficient times its state."""
+    (x, c, initial), (of_x, of_c, of_initial) = inputs, tangents
+    data = x.new_zeros(x.shape) if of_x is None else of_x
+    if of_c is not None and x.numel() > 0:
+        change = of_c * c.exp() if options["log_coefficients"] else of_c
+        y = _SCAN.call(*inputs, **options)[0]
+        data = (data + _carried(_Steps(options, x), change, y, initial)).to(x.dtype)
+    if initial is not None and of_initial is None:
+        of_initial = initial.new_zeros(())
+    results: Arrays = _SCAN.call(data, c, of_initial, **options)
+    return results
+
+
+def _backward(options: Options, *inputs: Array) -> Arrays:
+    """The adjoint recurrence runs the other way, with the coefficient of the step after."""
+    grad_y, grad_final, c, initial, y = inputs
+    steps = _Steps(options, grad_y)
+    if grad_y.numel() == 0:
+        grad_initial = grad_y.new_zeros(steps.state_shape) if grad_final is None else grad_final
+        return grad_y, 0 * c, grad_initial
+    gains = (c.exp() if options["log_coefficients"] else c).conj()
+    after = steps.joined(gains.new_ones(()), steps.all_but(gains, first=True), first=False)
+    other_way = {
+        "axis": options["axis"],
+        "reverse": not options["reverse"],
+        "with_final_state": False,
+    }
+    grad_x = _SCAN.call(grad_y, after, grad_final, **other_way)[0]
+    grad_c = grad_initial = None
+    if y is not None:
+        slopes = grad_x * gains if options["log_coefficients"] else grad_x
+        terms = _carried(
+            steps, slopes.to(c.dtype), y.conj(), None if initial is None else initial.conj()
+        )
+        grad_c = terms.sum_to_size(c.shape).to(c.dtype)
+    if initial is not None:
+        grad_initial = (steps.first(grad_x) * steps.first(gains)).to(initial.dtype)
+    return grad_x, grad_c, grad_initial
+
+
+_SCAN: Operation = Operation(
+    "linear_recurrence",
+    _results,
+    autocast=_autocast,
+    gradients=_gradients,
+    linear=Linear(rules={"x c initial": _tangent}, backward=_backward),
+)

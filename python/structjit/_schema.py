@@ -1,6 +1,7 @@
 """An operation is the library's schema, and the little that only an array framework needs."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from structjit import _native
@@ -34,6 +35,23 @@ def parameters_of(name: str) -> list[Parameter]:
     return [Parameter(*(getattr(own, f) for f in fields)) for own in _native.parameters(name)]
 
 
+class Linear(NamedTuple):
+    """The inputs that a result is linear in, and the rules for the others."""
+
+    #: It is linear in each of these, with the others fixed. Spaces join inputs that count as one.
+    factors: tuple[str, ...] = ()
+    #: An input that is added last. Unless the library gives its gradient, that is a sum of rows.
+    bias: str | None = None
+    #: Takes the options, and returns None, or else those without the activation, and that itself.
+    activation: Callable[[Options], tuple[Options, Callable[[Array], Array]] | None] | None = None
+    #: By the names of other inputs, joined by spaces: takes the options, the inputs and all their
+    #: tangents, and returns these inputs' share of the result's.
+    rules: Mapping[str, Callable[[Options, Arrays, Arrays], Any]] = MappingProxyType({})
+    #: The backward pass in differentiable calls, if it reads a result. It is called as `gradients`
+    #: is, without the framework.
+    backward: Callable[..., Arrays] | None = None
+
+
 class Schema:
     """A call takes the inputs by position, in the schema's order, and the options by name.
 
@@ -47,8 +65,7 @@ class Schema:
         prepare: Takes what `results` does, and returns the inputs and the options to launch with.
         autocast: Takes autocast's type and then the inputs, and returns the inputs to use.
         gradients: As `results`, for the backward pass. By default each is dense, like its input.
-        summed: An input whose gradient is the sum of the rows of the result's.
-        is_linear: It is linear in its only input, so it has every derivative.
+        linear: How to find its tangent, and with that its higher derivatives.
         differentiate: In place of the library's backward pass. It takes which inputs need a
             gradient, the options, the result's gradient and the inputs.
         parameters: The library's, by default.
@@ -63,14 +80,12 @@ class Schema:
         prepare: Callable[..., tuple[Arrays, Options]] | None = None,
         autocast: Callable[..., Arrays] | None = None,
         gradients: Callable[..., Any] | None = None,
-        summed: str | None = None,
-        is_linear: bool = False,
+        linear: Linear | None = None,
         differentiate: Callable[..., Arrays] | None = None,
         parameters: Sequence[Parameter] | None = None,
     ) -> None:
         self.name, self.results, self.prepare, self.autocast = name, results, prepare, autocast
-        self.gradients, self.summed = gradients, summed
-        self.is_linear, self.differentiate = is_linear, differentiate
+        self.gradients, self.linear, self.differentiate = gradients, linear, differentiate
         own = parameters_of(name) if parameters is None else parameters
         self.outputs = [p for p in own if p.role == "output"]
         flags = [

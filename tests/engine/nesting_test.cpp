@@ -65,7 +65,10 @@ DEVICE_TEST("nesting: all of a call's kernels are compiled before its first Prob
     const std::string text = log_of(stream.with_settings(cache.fresh_settings()), call);
     CHECK(text.find(" takes ") < text.rfind(" takes "));
     CHECK(text.find("compiling ") < text.rfind("compiling "));
-    CHECK(text.rfind("compiling ") < text.find(" takes "));
+    // ldr_multiply has no kernel of its own, and is served before its children are known.
+    const std::size_t children =
+        text.starts_with(R"({"op":"ldr_multiply")") ? text.find(" takes ") + 1 : 0;
+    CHECK(text.rfind("compiling ") < text.find(" takes ", children));
   }
 }
 

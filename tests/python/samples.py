@@ -17,7 +17,8 @@ class Sample:
     function: Callable
     #: The shapes of the function's tensors, given a size that must not be compiled in.
     shapes: Callable[[int], list[tuple[int, ...]]]
-    has_second_derivative: bool = False
+    #: The positions of the tensors that have only a first derivative, in reverse mode.
+    first_order: tuple[int, ...] = ()
     #: The widest real type that it takes.
     widest: torch.dtype = torch.float64
     #: The step and the tolerance of finite differences, where that type needs its own.
@@ -45,7 +46,6 @@ def sparse_matrix(device):
 class SparseSample(Sample):
     """Its function takes a matrix first, which is on the device of the latest tensors."""
 
-    has_second_derivative: bool = True
     widest: torch.dtype = torch.float32
     #: It is linear in each tensor, so a long step is exact.
     differences: dict[str, float] = field(default_factory=lambda: {"eps": 4.0})
@@ -78,7 +78,9 @@ def butterfly_with_bias(twiddle, x, bias):
 
 def attention_sample(function, shapes):
     """Float32 rounds a result by about 1e-7, and so a difference over this step by about 1e-5."""
-    return Sample(function, shapes, widest=torch.float32, differences={"eps": 2e-2, "atol": 1e-4})
+    return Sample(
+        function, shapes, (0, 1, 2), widest=torch.float32, differences={"eps": 2e-2, "atol": 1e-4}
+    )
 
 
 def packed_attention(q, k, v):
@@ -127,17 +129,19 @@ def monarch_with_bias(x, w1, w2, bias):
 
 
 SAMPLES = {
-    "krylov": Sample(there_and_back, lambda size: [(3,), (2, 4), (size, 2, 4)]),
+    "krylov": Sample(there_and_back, lambda size: [(3,), (2, 4), (size, 2, 4)], (0,)),
     "ldr": Sample(
-        tridiagonal_times_shift, lambda size: [(size, 4), (2, 4), (2, 4), (4,), (3,), (4,), ()]
+        tridiagonal_times_shift,
+        lambda size: [(size, 4), (2, 4), (2, 4), (4,), (3,), (4,), ()],
+        (4, 5, 6),
     ),
     "fastfood": Sample(fastfood, lambda size: [(size, 8), *[(8,)] * 4]),
-    "fft": Sample(through_spectra, lambda size: [(size, 6)], has_second_derivative=True),
+    "fft": Sample(through_spectra, lambda size: [(size, 6)]),
     "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
     "kept spectrum": Sample(convolution_with_a_kept_spectrum, lambda size: [(size, 8)]),
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),
     "circulant": Sample(structjit.circulant_multiply, lambda size: [(6,), (size, 6)]),
-    "welch": Sample(lambda x: structjit.welch(x, nperseg=4)[1], lambda size: [(2, 2 * size)]),
+    "welch": Sample(lambda x: structjit.welch(x, nperseg=4)[1], lambda size: [(2, 2 * size)], (0,)),
     "attention": attention_sample(
         partial(structjit.attention, window=(3, 1), scale=0.7, return_lse=True),
         lambda size: [(1, 2, size, 8), (1, 1, size, 8), (1, 1, size, 8)],
@@ -154,9 +158,7 @@ SAMPLES = {
     "blockdiag": Sample(structjit.blockdiag_multiply, lambda size: [(size, 6), (2, 4, 3)]),
     "monarch": Sample(monarch_with_bias, lambda size: [(size, 6), (2, 4, 3), (4, 3, 2), (12,)]),
     "hadamard": Sample(
-        partial(structjit.hadamard_transform, normalize=True),
-        lambda size: [(size, 8)],
-        has_second_derivative=True,
+        partial(structjit.hadamard_transform, normalize=True), lambda size: [(size, 8)]
     ),
     "spmm": SparseSample(spmm_with_bias, lambda size: [(21, size), (3, 16, 16), (19, 1)]),
     "spmv": SparseSample(transposed_spmv, lambda size: [(19,), (3, 16, 16)]),

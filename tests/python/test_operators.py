@@ -12,7 +12,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import structjit
-from samples import SAMPLES
+from samples import SAMPLES, Sample, scan_with_state
+from structjit._butterfly import MULTIPLY
 from structjit._schema import OPERATIONS
 from support import assert_accurate, run_code
 
@@ -83,30 +84,107 @@ def test_opcheck(device, sample):
         assert set(torch.library.opcheck(operator, tuple(leaves), options).values()) == {"SUCCESS"}
 
 
-def check_by_differences(check, sample, device):
+def check_by_differences(check, function, tensors, **options):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*not a double precision")
-        assert check(sample, sample.tensors(device, sample.widest), **sample.differences)
+        assert check(function, tensors, **options)
 
 
 def test_gradcheck(device, sample):
-    check_by_differences(torch.autograd.gradcheck, sample, device)
+    check_by_differences(
+        torch.autograd.gradcheck,
+        sample,
+        sample.tensors(device, sample.widest),
+        **sample.differences,
+    )
 
 
-def test_a_second_derivative_is_right_or_an_error(device, sample):
-    if sample.has_second_derivative:
-        check_by_differences(torch.autograd.gradgradcheck, sample, device)
-        return
-    tensors = sample.tensors(device)
-    grads = torch.autograd.grad(loss(sample(*tensors)), tensors, create_graph=True)
-    with pytest.raises(NotImplementedError, match="first derivatives only"):
-        loss(grads).backward()
+def smooth_tensors(sample, device):
+    """Only those with every derivative need one."""
+    tensors = sample.tensors(device, sample.widest, size=3)
+    if len(sample.first_order) == len(tensors):
+        pytest.skip("it has first derivatives only")
+    return [t.detach() if i in sample.first_order else t for i, t in enumerate(tensors)]
 
 
-def test_forward_mode_is_an_error(device, sample):
-    first, *others = (tensor.detach() for tensor in sample.tensors(device))
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
-        sample(forward_ad.make_dual(first, torch.ones_like(first)), *others)
+def test_forward_mode_and_second_derivatives(device, sample):
+    tensors = smooth_tensors(sample, device)
+    options = {"fast_mode": sample.widest is torch.float64, **sample.differences}
+    check_by_differences(
+        torch.autograd.gradcheck,
+        sample,
+        tensors,
+        check_forward_ad=True,
+        check_backward_ad=False,
+        **options,
+    )
+    check_by_differences(
+        torch.autograd.gradgradcheck, sample, tensors, check_fwd_over_rev=True, **options
+    )
+
+
+def test_every_way_to_a_hessian_product_agrees(device, sample):
+    tensors = smooth_tensors(sample, device)
+    moving = [tensor for tensor in tensors if tensor.requires_grad]
+    direction = tuple(torch.randn_like(tensor) for tensor in moving)
+    zero = moving[0].new_zeros(())
+
+    def along(step):
+        steps = iter(direction)
+        return loss(
+            sample(*(t.detach() + step * next(steps) if t.requires_grad else t for t in tensors))
+        )
+
+    def forward(function):
+        return lambda step: torch.func.jvp(function, (step,), (torch.ones_like(step),))[1]
+
+    expected, *others = (
+        outer(inner(along))(zero)
+        for outer in (torch.func.grad, forward)
+        for inner in (torch.func.grad, forward)
+    )
+    torch.testing.assert_close(others, [expected] * 3, rtol=1e-4, atol=1e-5)
+
+
+COMPLEX = {
+    "scan": Sample(scan_with_state, SAMPLES["scan with state"].shapes),
+    "butterfly": SAMPLES["butterfly"],
+    "base 4": Sample(
+        lambda twiddle, x: MULTIPLY.call(twiddle, x, base4=True, output_size=8),
+        lambda size: [(1, 2, 3, 4, 2, 2), (size, 1, 8)],
+    ),
+    "monarch": SAMPLES["monarch"],
+    "diag_mult": SAMPLES["diag_mult"],
+}
+
+
+@pytest.mark.parametrize("name", COMPLEX)
+def test_complex_forward_mode_and_second_derivatives(device, name):
+    sample = COMPLEX[name]
+    tensors = sample.tensors(device, torch.complex128, size=3)
+    assert torch.autograd.gradcheck(sample, tensors, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(sample, tensors, check_fwd_over_rev=True, fast_mode=True)
+
+
+def test_a_gradient_penalty_reaches_a_subdiagonal(device):
+    def penalty(subdiag, v, w):
+        (grad_w,) = torch.autograd.grad(
+            structjit.krylov_multiply(subdiag, v, w).square().sum(), w, create_graph=True
+        )
+        return grad_w.square().sum()
+
+    assert torch.autograd.gradcheck(penalty, SAMPLES["krylov"].tensors(device, torch.float64, 2))
+
+
+def test_any_other_derivative_is_an_error(device, sample):
+    for position in sample.first_order:
+        tensors = sample.tensors(device)
+        (grad,) = torch.autograd.grad(loss(sample(*tensors)), tensors[position], create_graph=True)
+        with pytest.raises(NotImplementedError, match="first derivatives only"):
+            grad.square().sum().backward()
+        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
+            own = tensors[position].detach()
+            sample(*tensors[:position], forward_ad.make_dual(own, own), *tensors[position + 1 :])
 
 
 class Model(torch.nn.Module):
@@ -122,7 +200,7 @@ def exported(function, tensors):
     return torch.export.export(Model(function), tuple(tensors), strict=False).module()
 
 
-def test_forward_mode_is_an_error_when_compiled_or_exported(device, sample):
+def test_forward_mode_is_the_same_when_compiled_or_exported(device, sample):
     first, *others = tensors = [tensor.detach() for tensor in sample.tensors(device)]
 
     def tangent(function):
@@ -131,8 +209,11 @@ def test_forward_mode_is_an_error_when_compiled_or_exported(device, sample):
 
     compiled = torch.compile(lambda: tangent(sample), backend="aot_eager")
     for call in (compiled, lambda: tangent(exported(sample, tensors))):
-        with pytest.raises(RuntimeError, match="no forward-mode"):
-            call()
+        if 0 in sample.first_order:
+            with pytest.raises(RuntimeError, match="no forward-mode"):
+                call()
+        else:
+            assert_same(call(), tangent(sample))
 
 
 def test_a_gradient_by_torch_func_is_compiled(device, sample):
@@ -142,7 +223,7 @@ def test_a_gradient_by_torch_func_is_compiled(device, sample):
     expected = torch.autograd.grad(loss(sample(*tensors)), tensors)
     grads = compiled(tensors)
     assert_same(grads, expected)
-    if not sample.has_second_derivative:
+    if sample.first_order:
         with pytest.raises(NotImplementedError, match="first derivatives only"):
             loss(grads).backward()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
-from structjit._schema import Arrays, Options, Parameter, autocast_down
+from structjit._schema import Arrays, Linear, Options, Parameter, autocast_down
 
 
 def activate(tensor: ArrayT, activation: str) -> ArrayT:
@@ -41,14 +41,13 @@ def _differentiate_spmm(
     needed: Sequence[bool], options: Options, grad: Array, *inputs: Array
 ) -> Arrays:
     b, values, bias, *pattern = inputs
-    transpose, activation = options.get("transpose"), options.get("activation") or "none"
-    plain = options | {"activation": None}
-    if activation != "none":
+    transpose, plain = options.get("transpose"), options
+    if split := _activation(options):
         # The call could not tell that a gradient would be needed, as in an exported program.
         import torch
 
-        product = SPMM.call(*inputs, **plain)
-        (grad,) = torch.func.vjp(lambda z: activate(z, activation), product)[1](grad)
+        plain, activation = split
+        (grad,) = torch.func.vjp(activation, SPMM.call(*inputs, **plain))[1](grad)
     grad_b = grad_values = grad_bias = None
     if needed[0]:
         grad_b = SPMM.call(grad, values, None, *pattern, **plain | {"transpose": not transpose})
@@ -62,6 +61,11 @@ def _differentiate_spmm(
         sums = grad.sum(axes, dtype=bias.dtype) if axes else grad.to(bias.dtype)
         grad_bias = sums.reshape(bias.shape)
     return grad_b, grad_values, grad_bias, *[None] * len(pattern)
+
+
+def _activation(options: Options) -> tuple[Options, Any] | None:
+    name = options.get("activation") or "none"
+    return None if name == "none" else (options | {"activation": None}, lambda z: activate(z, name))
 
 
 def _autocast_spmm(dtype: Any, b: Array, values: Array, bias: Array, *pattern: Array) -> Arrays:
@@ -97,6 +101,7 @@ SPMM = Operation(
     extras=_SHAPE,
     prepare=_schedule,
     autocast=_autocast_spmm,
+    linear=Linear(("b", "values"), "bias", _activation),
     differentiate=_differentiate_spmm,
 )
 SAMPLED_PRODUCT = Operation(
@@ -105,5 +110,6 @@ SAMPLED_PRODUCT = Operation(
     extras=_SHAPE,
     prepare=_schedule,
     autocast=autocast_down,
+    linear=Linear(("left", "right")),
     differentiate=_differentiate_sampled,
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import as_array, precise_type, with_extent
 from structjit._operation import Operation
-from structjit._schema import Arrays, Options, autocast_up, like_input
+from structjit._schema import Arrays, Linear, Options, autocast_up, like_input
 
 
 class FilterSpectrum(NamedTuple):
@@ -26,7 +26,7 @@ def fftconv(
 ) -> ArrayT:
     """Computes y[t] = sum over s of (k[(t - s) % 2L] + k_rev[(s - t) % 2L]) u[s] + D u[t].
 
-    In PyTorch it is differentiable once, in every tensor.
+    In PyTorch it has every derivative, in every tensor.
 
     Args:
         u: Real signals, [..., channels, L].
@@ -99,9 +99,25 @@ def _autocast(dtype: Any, x: Array, *filters: Array) -> Arrays:
     return x, *(autocast_up(dtype, *filters) if is_mixed else filters)
 
 
+def _gelu(options: Options) -> tuple[Options, Any] | None:
+    from torch.nn.functional import gelu
+
+    return (options | {"gelu": False}, gelu) if options.get("gelu") else None
+
+
+def _skip_tangent(options: Options, inputs: Arrays, tangents: Arrays) -> Array:
+    return (inputs[0] * tangents[2][..., None]).to(inputs[0].dtype)
+
+
 _FFTCONV, _PREPARED, _CIRCULANT = (
-    Operation(name, like_input(), autocast=_autocast)
-    for name in ("fftconv", "fftconv_prepared", "circulant_multiply")
+    Operation(name, like_input(), autocast=_autocast, linear=linear)
+    for name, linear in (
+        ("fftconv", Linear(("u", "k k_rev skip"), activation=_gelu)),
+        ("fftconv_prepared", Linear(("u",), activation=_gelu, rules={"skip": _skip_tangent})),
+        ("circulant_multiply", Linear(("x", "column"))),
+    )
 )
-_TOEPLITZ = Operation("toeplitz_multiply", _rectangular, autocast=_autocast)
+_TOEPLITZ = Operation(
+    "toeplitz_multiply", _rectangular, autocast=_autocast, linear=Linear(("x", "column row"))
+)
 _SPECTRUM = Operation("fftconv_spectrum", _spectrum)

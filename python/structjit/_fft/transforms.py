@@ -19,7 +19,7 @@ from structjit._fft.arguments import (
     with_extent,
 )
 from structjit._operation import Operation
-from structjit._schema import Options, autocast_up
+from structjit._schema import Linear, Options, autocast_up
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 
@@ -145,7 +145,10 @@ def _other_type(framework: Framework, options: Options, x: Array) -> Array:
 # An exported program has lost the call's own promotion, if its example needed none.
 _FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST = (
     Operation(
-        name, _other_type if "rfft" in name else _same_type, autocast=autocast_up, is_linear=True
+        name,
+        _other_type if "rfft" in name else _same_type,
+        autocast=autocast_up,
+        linear=Linear(("x",)),
     )
     for name in ("fft", "ifft", "rfft", "irfft", "dct", "dst")
 )

@@ -15,7 +15,7 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from structjit._schema import OPERATIONS, Arrays, Options, Schema
+from structjit._schema import OPERATIONS, SHORTCUTS, Arrays, Options, Schema
 from structjit._torch.gradients import Gradient
 from structjit._torch.operators import Operator, mark_written
 from structjit._torch.tensors import DTYPES, TORCH, check_storage
@@ -28,7 +28,7 @@ def register(operation: Schema) -> None:
     gradient = Gradient.of(operation, call)
     _OPERATORS[operation.name] = Operator(operation, gradient)
     if gradient is not None and gradient.backward is not None:
-        register(gradient.backward)
+        _OPERATORS[gradient.backward.name] = Operator(gradient.backward, gradient.of_backward)
 
 
 def call(operation: Schema, inputs: Arrays, options: Options) -> Any:
@@ -121,3 +121,4 @@ def carries_derivative(tensor: torch.Tensor) -> bool:
 
 for _operation in list(OPERATIONS):
     register(_operation)
+SHORTCUTS.update(dict.fromkeys(_PLAIN_TYPES, call))

@@ -1,40 +1,73 @@
 """Makes the two halves of a `torch.autograd.Function` from an operation's schema."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from structjit._arrays import Array, Framework
 from structjit._schema import Arrays, Options, Parameter, Schema, parameters_of
+from structjit._torch.tangents import Call, Recomputed, SecondOrder, Tangent
 
-Call = Callable[[Schema, Arrays, Options], Any]
+
+def _as_tuple(results: Any) -> Arrays:
+    return results if isinstance(results, tuple) else (results,)
 
 
 class Gradient:
     """The Function takes the options, and then the inputs. This one saves all of those."""
 
-    #: The operation that gives the gradients, if it is one of its own.
+    #: The operation that gives the gradients, if it is one of its own, and its own derivatives.
     backward: Schema | None = None
+    of_backward: "Gradient | None" = None
 
-    def __init__(self, operation: Schema) -> None:
-        self._operation = operation
+    def __init__(self, operation: Schema, call: Call) -> None:
+        self._operation, self._call = operation, call
+        #: Forward mode, which takes the options, the inputs and their tangents.
+        self.tangent: Callable[[Options, Arrays, Arrays], Any] | None = (
+            None if operation.linear is None else Tangent(operation, operation.linear, call)
+        )
 
     @staticmethod
     def of(operation: Schema, call: Call) -> "Gradient | None":
         if operation.differentiate is not None:
-            return Gradient(operation)
+            return Gradient(operation, call)
         has_backward = any(parameter.has_gradient for parameter in operation.inputs)
         return _LibraryGradient(operation, call) if has_backward else None
 
     def save(self, ctx: Any, options: Options, inputs: Arrays, results: Any) -> None:
         ctx.options = options
-        ctx.save_for_backward(*(() if self._operation.is_linear else inputs))
+        ctx.save_for_backward(*inputs)
 
     def differentiate(self, ctx: Any, *grads: Any) -> Arrays:
         assert self._operation.differentiate is not None
         needed = ctx.needs_input_grad[1:]
+        if grads[0] is None:
+            return (None,) * (1 + len(needed))
         return None, *self._operation.differentiate(needed, ctx.options, *grads, *ctx.saved_tensors)
+
+
+class _OfBackward(Gradient):
+    def __init__(self, backward: Schema, call: Call, rules: SecondOrder | Recomputed) -> None:
+        super().__init__(backward, call)
+        self._rules = rules
+        self.tangent = self._tangent
+
+    def differentiate(self, ctx: Any, *grads: Any) -> Arrays:
+        needed, cotangents = ctx.needs_input_grad[1:], self._wanted(ctx.options, grads)
+        if all(cotangent is None for cotangent in cotangents):
+            return (None,) * (1 + len(needed))
+        return None, *self._rules.differentiate(needed, ctx.options, cotangents, ctx.saved_tensors)
+
+    def _tangent(self, options: Options, inputs: Arrays, tangents: Arrays) -> Arrays:
+        def backward(own: Arrays) -> Arrays:
+            return _as_tuple(self._call(self._operation, own, options))
+
+        return self._rules.tangent(backward, options, inputs, tangents)
+
+    def _wanted(self, options: Options, tensors: Arrays) -> Arrays:
+        pairs = zip(self._operation.outputs, tensors, strict=True)
+        return tuple(own if self._operation.is_wanted(p, options) else None for p, own in pairs)
 
 
 class _LibraryGradient(Gradient):
@@ -43,8 +76,7 @@ class _LibraryGradient(Gradient):
     backward: Schema
 
     def __init__(self, forward: Schema, call: Call) -> None:
-        super().__init__(forward)
-        self._call = call
+        super().__init__(forward, call)
         name = f"{forward.name}_backward"
         theirs = {parameter.name: parameter for parameter in parameters_of(name)}
         tensors = [*forward.inputs, *forward.outputs]
@@ -58,12 +90,11 @@ class _LibraryGradient(Gradient):
         #: The position and the name of each input whose gradient the library gives.
         self._given = [(i, p.name) for i, p in enumerate(forward.inputs) if p.has_gradient]
         self._flags = [(index, f"with_grad_{name}") for index, name in self._given]
+        bias = None if forward.linear is None else forward.linear.bias
         self._refused = [
-            i
-            for i, p in enumerate(forward.inputs)
-            if not p.has_gradient and p.name != forward.summed
+            i for i, p in enumerate(forward.inputs) if not p.has_gradient and p.name != bias
         ]
-        self._summed = positions.get(forward.summed or "")
+        self._summed = None if f"grad_{bias}" in theirs else positions.get(bias or "")
         #: Those of which only the shape and the type are kept.
         self._described = [
             (index, f"{name}_shape", f"{name}_dtype")
@@ -83,16 +114,19 @@ class _LibraryGradient(Gradient):
             name,
             forward.gradients or self._allocate,
             extras=extras,
-            is_linear=forward.is_linear,
-            differentiate=self._adjoint if forward.is_linear else None,
             parameters=[*(theirs[name] for name in names), *options],
         )
+        if forward.linear is not None and forward.linear.backward is not None:
+            self.of_backward = _OfBackward(self.backward, call, Recomputed(forward.linear.backward))
+        elif isinstance(self.tangent, Tangent):
+            saved, given = [place for place, _ in self._saved], [place for place, _ in self._given]
+            self.of_backward = _OfBackward(
+                self.backward, call, SecondOrder(forward, self.tangent, saved, given)
+            )
 
     def save(self, ctx: Any, options: Options, inputs: Arrays, results: Any) -> None:
         needed = ctx.needs_input_grad[1:]
         if isinstance(results, tuple):
-            # Most losses use only one result, and zeros for the other would cost a kernel.
-            ctx.set_materialize_grads(False)
             ctx.first_result = results[0].shape, results[0].dtype
             pairs = zip(self._operation.outputs, results, strict=True)
             tensors = (
@@ -122,12 +156,11 @@ class _LibraryGradient(Gradient):
                 raise NotImplementedError(f"{operation.name} has no gradient for {name}: detach it")
         gradients: list[Any] = [None] * len(needed)
         saved = ctx.saved_tensors
+        if grads[0] is None and all(grad is None for grad in grads):
+            return None, *gradients
         if len(grads) > 1:
-            if all(grad is None for grad in grads):
-                return None, *gradients
             grads, saved = self._complete(ctx, list(grads), list(saved))
-        results = self._call(self.backward, (*grads, *saved), ctx.options)
-        results = results if isinstance(results, tuple) else (results,)
+        results = _as_tuple(self._call(self.backward, (*grads, *saved), ctx.options))
         for (index, _), result in zip(self._given, results, strict=True):
             gradients[index] = result
         if self._summed is not None and needed[self._summed]:
@@ -163,9 +196,6 @@ class _LibraryGradient(Gradient):
 
         gradients = tuple([allocate(name) for _, name in self._given])
         return gradients if len(gradients) > 1 else gradients[0]
-
-    def _adjoint(self, needed: Sequence[bool], options: Options, grad: Tensor) -> Arrays:
-        return (self._call(self._operation, (grad,), self._forward_options(options)),)
 
     def _forward_options(self, options: Options) -> Options:
         return {name: value for name, value in options.items() if name in self._operation.options}

@@ -1,18 +1,20 @@
 """Makes a PyTorch custom operator of an operation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import _C
 from torch._compile import _disable_dynamo
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from structjit._arrays import Framework
 from structjit._schema import Arrays, Options, Parameter, Schema
 from structjit._torch.gradients import Gradient
+from structjit._torch.tangents import NoTangentError
 from structjit._torch.tensors import FAKE_TORCH, TORCH
 
 _LIBRARY = torch.library.Library("structjit", "DEF")
@@ -67,8 +69,19 @@ class Operator:
         self._operation = operation
         self._defaults = {name: option.default for name, option in operation.options.items()}
         name = operation.name
+        self._gradient = gradient
         save = _save_layouts if gradient is None else gradient.save
-        backward = self._missing_gradients if gradient is None else gradient.differentiate
+
+        def backward(ctx: Any, *grads: Any) -> Arrays:
+            if gradient is None:
+                return self._missing_gradients(ctx.needs_input_grad, ctx.layouts, grads)
+            try:
+                return gradient.differentiate(ctx, *grads)
+            except NoTangentError:
+                return self._missing_gradients(
+                    ctx.needs_input_grad, _layouts(ctx.saved_tensors), grads
+                )
+
         _LIBRARY.define(name + _signature(operation), tags=[torch.Tag.pt2_compliant_tag])
         self._overload = getattr(torch.ops.structjit, name).default
         _LIBRARY.impl(name, _disable_dynamo(self._kernel(TORCH)), "CompositeExplicitAutograd")
@@ -85,6 +98,8 @@ class Operator:
             if operation.written:
                 self._refuse_history()
             results = operation.compute(TORCH, inputs, options)
+            # Most losses use only one result, and zeros for the others would cost kernels.
+            ctx.set_materialize_grads(False)
             save(ctx, options, inputs, results)
             return results
 
@@ -97,7 +112,13 @@ class Operator:
                 _C._AutoDispatchBelowAutograd(),
             ):
                 results = self._overload(*inputs, **options)
+            ctx.set_materialize_grads(False)
             save(ctx, self._defaults | options, inputs, results)
+            if forward_ad._current_level >= 0:
+                ctx.given_options = self._defaults | options
+                ctx.save_for_forward(
+                    *inputs, *(results if isinstance(results, tuple) else (results,))
+                )
             return results
 
         #: For plain tensors. It goes round the dispatcher.
@@ -110,7 +131,7 @@ class Operator:
             _SingleLevelFunction,
             forward=dispatch_and_save,
             backward=backward,
-            jvp=self._refuse_tangents,
+            jvp=self._push_forward,
         )
 
     def _kernel(self, framework: Framework) -> Callable[..., Any]:
@@ -132,7 +153,7 @@ class Operator:
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             self._refuse_history()
         if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
-            self._refuse_tangents(None)
+            self._refuse_tangents()
         mark_written(self._operation, inputs)
         with _C._AutoDispatchBelowAutograd():
             return self._overload(*inputs, **options)
@@ -146,17 +167,33 @@ class Operator:
 
         return kernel
 
-    def _missing_gradients(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
+    def _push_forward(self, ctx: Any, _: None, *tangents: Any) -> Any:
+        if self._gradient is None or self._gradient.tangent is None:
+            self._refuse_tangents()
+        # A Function turns forward mode off here, but the outer levels of torch.func still need it.
+        with _set_fwd_grad_enabled(True):
+            saved = [t if t is None else unpack_dual(t).primal for t in ctx.saved_tensors]
+            inputs, results = tuple(saved[: len(tangents)]), saved[len(tangents) :]
+            found = self._gradient.tangent(ctx.given_options, inputs, tangents)
+            pairs = zip(results, found if isinstance(found, tuple) else (found,), strict=True)
+            filled = tuple(
+                torch.zeros_like(result) if own is None else own for result, own in pairs
+            )
+        return filled if len(filled) > 1 else filled[0]
+
+    def _missing_gradients(
+        self, needed: Sequence[bool], layouts: Sequence[Any], grads: Arrays
+    ) -> Arrays:
         """They raise when they are computed. The compiler traces them even if nothing will ask."""
         causes = [grad for grad in grads if grad is not None]
         return tuple(
             torch.ops.structjit.missing_gradient(causes, *layout, self._operation.name)
-            if is_needed
+            if is_needed and causes
             else None
-            for is_needed, layout in zip(ctx.needs_input_grad, ctx.layouts, strict=True)
+            for is_needed, layout in zip(needed, layouts, strict=True)
         )
 
-    def _refuse_tangents(self, ctx: Any, *tangents: Any) -> NoReturn:
+    def _refuse_tangents(self) -> NoReturn:
         raise NotImplementedError(f"{self._operation.name} has no forward-mode derivative")
 
     def _refuse_history(self) -> NoReturn:
@@ -187,12 +224,16 @@ def _function(name: str, base: type, **methods: Callable[..., Any]) -> Any:
     return type(name, (base,), {method: staticmethod(body) for method, body in methods.items()})
 
 
+def _layouts(inputs: Arrays) -> list[Any]:
+    return [None, *(None if t is None else (t.shape, t.dtype) for t in inputs)]
+
+
 def _save_layouts(ctx: Any, options: Options, inputs: Arrays, results: Any) -> None:
-    ctx.layouts = [None, *(None if t is None else (t.shape, t.dtype) for t in inputs)]
+    ctx.layouts = _layouts(inputs)
 
 
 def _refuse_gradient(causes: Any, shape: Any, dtype: torch.dtype, name: str) -> NoReturn:
-    raise NotImplementedError(f"{name} has no gradient: structjit gives first derivatives only")
+    raise NotImplementedError(f"{name} has no gradient here: there are first derivatives only")
 
 
 _LIBRARY.define(
