@@ -6,6 +6,8 @@
 
 #include "c_api/status.hpp"
 #include "core/tensor_checks.hpp"
+#include "runtime/engine/session.hpp"
+#include "runtime/engine/stream_state.hpp"
 
 using namespace structjit;
 using namespace structjit::c_api;
@@ -27,14 +29,7 @@ struct sj_mask {
 namespace {
 
 /// What a null handle gives. A call refuses it.
-constexpr sj_arg kNullGroup{nullptr, SJ_GROUP, 1, 0, nullptr, {}};
-
-Device device_of(sj_device device) {
-  if (device.kind != SJ_CPU && device.kind != SJ_CUDA)
-    fail(ErrorCode::invalid_argument, "a device's kind is ", device.kind,
-         ", but must be SJ_CPU or SJ_CUDA");
-  return {static_cast<DeviceKind>(device.kind), device.index};
-}
+sj_arg null_group(const char* name) { return {name, SJ_GROUP, 1, 0, nullptr, {}}; }
 
 TensorView<void> view_of(const sj_tensor* tensor, std::string_view name) {
   Dims shape;
@@ -111,8 +106,12 @@ sj_status sj_stream_synchronize(const sj_stream* stream) {
 
 sj_status sj_stream_with_settings(const sj_stream* stream, const sj_arg* changes, size_t count,
                                   sj_stream** result) {
-  return hand_over(
-      result, [&] { return stream_of(stream).with_settings(changed_settings(changes, count)); });
+  return hand_over(result, [&] {
+    const StreamState& state = StreamState::of(stream_of(stream));
+    Settings own = state.session().settings();
+    own.num_threads = state.queue().num_threads;
+    return stream_of(stream).with_settings(changed(own, changes, count));
+  });
 }
 
 sj_status sj_stream_with_allocator(const sj_stream* stream, sj_allocate_fn allocate,
@@ -184,7 +183,7 @@ sj_status sj_pattern_create(const sj_stream* stream, int64_t rows, int64_t colum
 void sj_pattern_destroy(sj_pattern* pattern) { delete pattern; }
 
 sj_arg sj_pattern_arg(const sj_pattern* pattern) {
-  return pattern != nullptr ? detail::arg_of(pattern->pattern).c : kNullGroup;
+  return pattern != nullptr ? detail::arg_of(pattern->pattern).c : null_group("the pattern");
 }
 
 sj_status sj_mask_local(const sj_stream* stream, int64_t length, int64_t window_size, int32_t block,
@@ -243,7 +242,7 @@ sj_status sj_mask_from_lists(const sj_stream* stream, const sj_tensor* counts,
 void sj_mask_destroy(sj_mask* mask) { delete mask; }
 
 sj_arg sj_mask_arg(const sj_mask* mask) {
-  return mask != nullptr ? detail::Arg::group(mask->args).c : kNullGroup;
+  return mask != nullptr ? detail::Arg::group(mask->args).c : null_group("the mask");
 }
 
 sj_status sj_project_to_monarch(const sj_tensor* matrix, const sj_tensor* w1, const sj_tensor* w2,

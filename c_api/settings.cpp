@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <ranges>
+#include <set>
 
 #include <structjit/diagnostics.hpp>
 
@@ -32,8 +33,8 @@ void with_setting(Settings& all, std::string_view name, const Visit& visit) {
   offer("bundles", all.bundles);
   offer("record_file", all.record_file);
   if (std::ranges::count(names, name) == 0)
-    fail(ErrorCode::invalid_argument, "there is no setting \"", excerpt(name), "\"",
-         nearest_hint(name, names));
+    fail(ErrorCode::invalid_argument, "there is no setting \"", excerpt(name), "\"", "; there are ",
+         join(names, ", "));
 }
 
 std::string_view text_of(const sj_arg& arg) {
@@ -86,18 +87,19 @@ sj_arg arg_for(const char* name, const T& setting) {
 
 }  // namespace
 
-Settings c_api::changed_settings(const sj_arg* changes, std::size_t count) {
-  Settings all = settings();
+Settings c_api::changed(Settings all, const sj_arg* changes, std::size_t count) {
+  std::set<std::string_view> seen;
   for (const sj_arg& arg : given(changes, count, "changes")) {
     if (arg.kind == SJ_ABSENT) continue;
-    with_setting(all, &given(arg.name, "a setting's name"),
-                 [&](auto& setting) { read(arg, setting); });
+    const std::string_view name = &given(arg.name, "a setting's name");
+    if (!seen.insert(name).second) fail(ErrorCode::invalid_argument, name, " is given twice");
+    with_setting(all, name, [&](auto& setting) { read(arg, setting); });
   }
   return all;
 }
 
 sj_status sj_configure(const sj_arg* changes, size_t count) {
-  return guarded([&] { set_settings(changed_settings(changes, count)); });
+  return guarded([&] { set_settings(changed(settings(), changes, count)); });
 }
 
 sj_status sj_setting(const char* name, sj_arg* value) {
@@ -114,8 +116,8 @@ sj_status sj_stat(const char* name, uint64_t* count) {
   return guarded([&] {
     const auto* found = std::ranges::find(kNames, &given(name, "name"));
     if (found == kNames.end())
-      fail(ErrorCode::invalid_argument, "there is no count \"", excerpt(name), "\"",
-           nearest_hint(name, kNames));
+      fail(ErrorCode::invalid_argument, "there is no count \"", excerpt(name), "\"", "; there are ",
+           join(kNames, ", "));
     const auto counts = std::bit_cast<std::array<std::uint64_t, kNames.size()>>(stats());
     given(count, "count") = counts.at(static_cast<std::size_t>(found - kNames.begin()));
   });

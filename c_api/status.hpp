@@ -44,7 +44,6 @@ inline const Stream& stream_of(const sj_stream* stream) {
   return given(reinterpret_cast<const Stream*>(stream), "stream");
 }
 
-/// The process's settings, with these changes.
-Settings changed_settings(const sj_arg* changes, std::size_t count);
+Settings changed(Settings all, const sj_arg* changes, std::size_t count);
 
 }  // namespace structjit::c_api

@@ -87,6 +87,13 @@ bool check_extents(std::string_view name, const Dims& shape) {
   return has_elements;
 }
 
+Device device_of(sj_device device) {
+  if (device.kind != SJ_CPU && device.kind != SJ_CUDA)
+    fail(ErrorCode::invalid_argument, "a device's kind is ", device.kind,
+         ", but must be SJ_CPU or SJ_CUDA");
+  return {static_cast<DeviceKind>(device.kind), device.index};
+}
+
 void read_dims(std::string_view name, const sj_tensor& tensor, Dims& shape, Dims& strides) {
   if (tensor.rank < 0 || tensor.rank > Dims::kMaxRank) {
     fail(ErrorCode::invalid_argument, name, " has ", tensor.rank, " axes, but may have 0 to ",

@@ -54,7 +54,8 @@ struct Argument {
 /// empty.
 bool check_extents(std::string_view name, const Dims& shape);
 
-/// Throws an Error if the rank is out of range, or the shape is null.
+/// Both throw an Error if the C struct makes no sense.
+Device device_of(sj_device device);
 void read_dims(std::string_view name, const sj_tensor& tensor, Dims& shape, Dims& strides);
 
 // Every check below passes an absent argument, and throws an Error that names one that fails.

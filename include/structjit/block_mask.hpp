@@ -94,7 +94,7 @@ class BlockMask {
                                int block = 64) {
     if (keep.device() == Device::cpu()) return {stream, detail::pack_blocks(keep.untyped(), block)};
     BlockMask mask(stream.device(), detail::layout_of_blocks(keep.shape(), block));
-    detail::call(stream, "list_blocks", {{"keep", keep}, {"mask", mask.lists_.view()}});
+    detail::call(stream, "list_blocks", {{"keep", keep}, {"mask_lists", mask.lists_.view()}});
     return mask;
   }
 
@@ -110,7 +110,7 @@ class BlockMask {
                   {"indices", partial.indices},
                   {"full_counts", full ? &full->counts : nullptr},
                   {"full_indices", full ? &full->indices : nullptr},
-                  {"mask", mask.lists_.view()},
+                  {"mask_lists", mask.lists_.view()},
                   {"key_blocks", key_blocks}});
     return mask;
   }
@@ -124,7 +124,7 @@ class BlockMask {
   [[nodiscard]] std::array<detail::Arg, 2> args() const {
     const sj_tensor lists{
         lists_.data(), detail::c_device(device()), SJ_I32, 1, lists_.shape().begin(), nullptr};
-    return {{{"mask", lists}, {"mask_layout", detail::integers_of(layout_)}}};
+    return {{{"mask_lists", lists}, {"mask_layout", detail::integers_of(layout_)}}};
   }
 
  private:

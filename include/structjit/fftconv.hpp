@@ -96,7 +96,7 @@ void fftconv_spectrum(const Stream& stream, const TensorView<K>& k, std::int64_t
                {{"k", k}, {"k_rev", options.k_rev}, {"spectrum", spectrum}, {"length", length}});
 }
 
-/// fftconv with a prepared filter, which already holds any `k_rev`.
+/// fftconv with a filter that was prepared for the length of `u`. It already holds any `k_rev`.
 template <class T, detail::Holds<T> U, detail::Holds<std::complex<Accumulator<T>>> Spectrum>
 void fftconv(const Stream& stream, const TensorView<U>& u, const TensorView<Spectrum>& spectrum,
              const TensorView<T>& y, const FftconvOptions<Accumulator<T>>& options = {}) {
@@ -106,6 +106,7 @@ void fftconv(const Stream& stream, const TensorView<U>& u, const TensorView<Spec
                 {"skip", options.skip},
                 {"y", y},
                 {"gelu", options.gelu},
+                {"length", u.rank() > 0 ? u.shape()[u.rank() - 1] : 0},
                 {"k_rev", options.k_rev}});
 }
 

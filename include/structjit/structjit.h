@@ -135,7 +135,7 @@ typedef void (*sj_parallel_for_fn)(void* context, int64_t count,
 
 // Each of these makes the same stream with one thing replaced.
 
-/// The process's present settings, with these changed as by sj_configure.
+/// The stream's present settings, with these changed as by sj_configure.
 SJ_API sj_status sj_stream_with_settings(const sj_stream* stream, const sj_arg* changes,
                                          size_t count, sj_stream** result);
 SJ_API sj_status sj_stream_with_allocator(const sj_stream* stream, sj_allocate_fn allocate,
@@ -176,7 +176,7 @@ typedef struct sj_parameter {
   const char* type;
   int32_t is_required;
   int32_t has_gradient;
-  /// In a backward pass: the inputs whose gradients need it, with spaces between them.
+  /// The inputs whose gradients need it, with spaces between them. "*" stands for all.
   const char* needed_for;
   const char* choices;  ///< With spaces between them.
   sj_arg default_value;
@@ -248,7 +248,8 @@ SJ_API sj_status sj_project_to_monarch(const sj_tensor* matrix, const sj_tensor*
 // Settings and diagnostics
 
 /// Changes the settings of streams that have none of their own. The names are those of
-/// structjit::Settings. `tune` is text, and `bundles` has colons between its folders.
+/// structjit::Settings. Switches are 0 or 1, `tune` is text, and `bundles` has colons between its
+/// folders.
 SJ_API sj_status sj_configure(const sj_arg* changes, size_t count);
 /// Text in `value` lasts until this thread asks again.
 SJ_API sj_status sj_setting(const char* name, sj_arg* value);

@@ -53,7 +53,7 @@ void welch(const Stream& stream, const char* pass, std::initializer_list<Arg> da
         {"window", tensors.window},
         {"twiddle", tensors.twiddle},
         {"fs", options.fs},
-        {"named_window", options.window},
+        {"named_window", tensors.window ? nullptr : &options.window},
         {"nperseg", options.nperseg},
         {"noverlap", options.noverlap},
         {"nfft", options.nfft},

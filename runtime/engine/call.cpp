@@ -20,7 +20,7 @@ void for_each_word(std::string_view words, const Visit& visit) {
 /// What the backward pass takes for the gradient of `of`.
 Parameter gradient_parameter(const Parameter& of) {
   Parameter gradient{of.name, of.role == SJ_OUTPUT ? SJ_INPUT : SJ_OUTPUT};
-  gradient.is_required = of.role == SJ_OUTPUT && of.is_required;
+  gradient.is_required = of.role == SJ_OUTPUT ? of.is_required : of.has_required_gradient;
   gradient.holds = of.holds;
   if (!of.has_loose_gradient) {
     gradient.type_source = of.type_source.empty() ? of.name : of.type_source;
@@ -44,8 +44,8 @@ Parameter saved_parameter(Parameter own) {
   std::vector<std::string_view> names;
   for (const Function::Slot& slot : function.slots)
     if (!slot.name.empty()) names.emplace_back(slot.name);
-  fail(ErrorCode::invalid_argument, function.name, " has no argument \"", excerpt(name), "\"",
-       nearest_hint(name, names));
+  fail(ErrorCode::invalid_argument, function.name, " has no argument \"", excerpt(name),
+       "\"; it takes ", join(names, ", "));
 }
 
 [[noreturn]] void refuse_kind(const Function::Slot& slot) {
@@ -108,7 +108,6 @@ Call::Call(const Function& function, Device device, std::span<const sj_arg> args
   std::size_t next = 0;
   bind(args, device, next, 0);
   check_presence();
-  if (!has_outputs_) return;
   check_types();
   check_shapes_and_overlaps();
 }
@@ -118,8 +117,9 @@ void Call::bind(std::span<const sj_arg> args, Device device, std::size_t& next, 
   for (const sj_arg& arg : args) {
     if (arg.kind == SJ_ABSENT) continue;
     if (arg.kind == SJ_GROUP) {
-      if (depth == 8 || arg.integer < 0 || (arg.pointer == nullptr && arg.integer != 0))
-        fail(ErrorCode::invalid_argument, "a group of arguments is null, or nests too deeply");
+      if (arg.integer < 0 || (arg.pointer == nullptr && arg.integer != 0))
+        fail(ErrorCode::invalid_argument, arg.name != nullptr ? arg.name : "a group", " is null");
+      if (depth == 8) fail(ErrorCode::invalid_argument, "a group of arguments nests too deeply");
       bind({static_cast<const sj_arg*>(arg.pointer), static_cast<std::size_t>(arg.integer)}, device,
            next, depth + 1);
       continue;
@@ -158,10 +158,9 @@ void Call::bind_tensor(std::size_t slot, const sj_arg& arg, Device device) {
   argument.data = given.data;
   argument.shape = &tensor.shape;
   argument.strides = &tensor.strides;
-  argument.device = {static_cast<DeviceKind>(given.device.kind), given.device.index};
+  argument.device = device_of(given.device);
   argument.dtype = static_cast<DType>(given.dtype);
   argument.is_output = own.parameter.role != SJ_INPUT;
-  has_outputs_ |= argument.is_output;
   check_memory(argument, device);
 }
 
@@ -236,6 +235,7 @@ void Call::check_types() {
         break;
       case Holds::real: check_dtype(own, real_of(dtype_), &data); break;
       case Holds::complex: check_dtype(own, complex_of(dtype_), &data); break;
+      case Holds::float32: check_dtype(own, DType::f32); break;
       case Holds::int32: check_dtype(own, DType::i32); break;
       case Holds::boolean: check_dtype(own, DType::boolean); break;
     }

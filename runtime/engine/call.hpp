@@ -68,8 +68,6 @@ class Call {
   [[nodiscard]] const Function& function() const { return function_; }
   [[nodiscard]] const Stream& stream() const { return *stream_; }
   [[nodiscard]] DType dtype() const { return dtype_; }
-  /// A backward pass may be asked for no gradient, and is then not run.
-  [[nodiscard]] bool has_outputs() const { return has_outputs_; }
   /// Whether any output has an element.
   [[nodiscard]] bool writes() const { return writes_; }
   [[nodiscard]] std::span<Tensor> tensors() { return {tensors_, tensor_count_}; }
@@ -97,7 +95,6 @@ class Call {
   const Function& function_;
   const Stream* stream_;
   DType dtype_{};
-  bool has_outputs_ = false;
   bool writes_ = false;
   /// For a tensor, its position counted from 1.
   std::array<std::uint8_t, kMostSlots> places_{};

@@ -83,8 +83,8 @@ const Function& function_named(std::string_view name) {
   const Registry::Contents& contents = registry().contents();
   const auto found = std::ranges::find(contents.function_names, name);
   if (found == contents.function_names.end()) {
-    fail(ErrorCode::invalid_argument, "there is no operation \"", excerpt(name), "\"",
-         nearest_hint(name, contents.function_names));
+    fail(ErrorCode::invalid_argument, "there is no operation \"", excerpt(name), "\"; there are ",
+         join(contents.function_names, ", "));
   }
   return *contents.functions[static_cast<std::size_t>(found - contents.function_names.begin())];
 }

@@ -31,7 +31,7 @@ std::vector<const Operation*> operations();
 /// Both passes of every Schema. It takes no lock.
 std::span<const Function* const> functions();
 
-/// Throws an Error that names the nearest if there is none.
+/// Throws an Error that lists them all if there is none.
 const Function& function_named(std::string_view name);
 
 }  // namespace structjit

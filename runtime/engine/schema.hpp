@@ -41,6 +41,7 @@ enum class Holds {
   data_or_wide,  ///< Also float, beside 16-bit data.
   real,          ///< One part of the data's accumulator.
   complex,       ///< Two such parts.
+  float32,
   int32,
   boolean,
 };
@@ -61,6 +62,7 @@ struct Parameter {
   std::string_view aliases{};
   bool has_gradient = false;
   bool has_loose_gradient = false;
+  bool has_required_gradient = false;
   std::string_view gradient_aliases{};
   /// The inputs whose gradients need this tensor.
   std::string_view backward_users = kEveryInput;
@@ -98,6 +100,10 @@ struct Parameter {
   /// The same, where the gradient need not have the tensor's own shape and type.
   [[nodiscard]] constexpr Parameter loose_gradient() const {
     return gradient().with(&Parameter::has_loose_gradient, true);
+  }
+  /// The same, where the backward pass cannot do without writing it.
+  [[nodiscard]] constexpr Parameter required_gradient() const {
+    return gradient().with(&Parameter::has_required_gradient, true);
   }
   [[nodiscard]] constexpr Parameter gradient_may_be(std::string_view gradients) const {
     return with(&Parameter::gradient_aliases, gradients);

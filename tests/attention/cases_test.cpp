@@ -298,7 +298,7 @@ DEVICE_TEST("attention: whatever offsets and lists hold, nothing outside the ten
                    {{"q", input.input()},
                     {"k", input.input()},
                     {"v", input.input()},
-                    {"mask", numbers[3].view()},
+                    {"mask_lists", numbers[3].view()},
                     {"mask_layout", detail::integers_of(layout)},
                     {"causal", round % 2 == 0},
                     {"key_lengths", numbers[2].view()},

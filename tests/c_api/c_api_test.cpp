@@ -90,7 +90,7 @@ DEVICE_TEST("c api: a sparse product, its options by name, and its values' gradi
       own, "sampled_product",
       {a, tensor("left", c.input()), tensor("right", b.input()), tensor("values", values.view())}));
   CHECK(values.read() == Values{98, 0});
-  fails(call(own, "spmm", {sj_pattern_arg(nullptr)}), SJ_INVALID_ARGUMENT, "null");
+  fails(call(own, "spmm", {sj_pattern_arg(nullptr)}), SJ_INVALID_ARGUMENT, "the pattern is null");
 }
 
 DEVICE_TEST("c api: every kind of mask") {
@@ -133,6 +133,34 @@ DEVICE_TEST("c api: every kind of mask") {
   CHECK(mask == nullptr);
 }
 
+DEVICE_TEST("c api: no argument is passed over") {
+  const auto own = borrowed(stream);
+  const TestTensor x(stream, DType::f32, {8});
+  const TestTensor y(stream, DType::f32, {8});
+  const TestTensor wide(stream, DType::f64, {8});
+  const TestTensor spectrum(stream, DType::c64, {8});
+  const auto refuses = [&](const char* operation, const std::vector<sj_arg>& args,
+                           std::string_view words) {
+    fails(call(own, operation, args), SJ_INVALID_ARGUMENT, words);
+  };
+  refuses("fftconv_prepared",
+          {tensor("u", x.input()), tensor("spectrum", spectrum.input()), tensor("y", y.view()),
+           sj_integer_arg("length", 5)},
+          "the spectrum is for a length of 5");
+  refuses("welch",
+          {tensor("x", x.input()), tensor("window", x.input()), tensor("power", y.view()),
+           sj_text_arg("named_window", "hann")},
+          "window and named_window");
+  refuses("dct_backward", {tensor("grad_y", x.input())}, "needs grad_x");
+  refuses("linear_recurrence_backward",
+          {tensor("c", x.input()), tensor("grad_y", x.input()), tensor("grad_x", y.view()),
+           tensor("final_state", x.input())},
+          "final_state has shape [8]");
+  fails(call(own, "fftconv_backward",
+             {tensor("u", x.input()), tensor("k", wide.input()), tensor("grad_y", x.input())}),
+        SJ_INVALID_TYPE, "k is f64");
+}
+
 DEVICE_TEST("c api: settings, preparing and warming up") {
   const TemporaryFolder folder;
   const std::string cache = folder.path() / "cache";
@@ -149,6 +177,10 @@ DEVICE_TEST("c api: settings, preparing and warming up") {
   x.write({1, 2});
   const std::vector args{tensor("x", x.input()), tensor("y", x.view())};
   fails(call(without_jit, "hadamard_transform", args), SJ_CACHE_MISS, "hadamard_transform");
+  const sj_arg threads = sj_integer_arg("num_threads", 1);
+  const auto derived =
+      made(sj_stream_destroy, sj_stream_with_settings, without_jit.get(), &threads, 1);
+  fails(call(derived, "hadamard_transform", args), SJ_CACHE_MISS, "hadamard_transform");
 
   std::uint64_t compiles = 0;
   succeeds(sj_prepare(recording.get(), "hadamard_transform", args.data(), args.size()));
@@ -178,9 +210,11 @@ TEST_CASE("c api: the process's settings change together or not at all") {
   CHECK(std::string(static_cast<const char*>(value.pointer)) == "a:b");
   succeeds(sj_setting("num_threads", &value));
   CHECK((value.kind == SJ_INTEGER && value.integer == 3));
-  fails(sj_setting("jti", &value), SJ_INVALID_ARGUMENT, R"(the nearest is "jit")");
+  fails(sj_setting("jti", &value), SJ_INVALID_ARGUMENT, "cache_max_bytes, jit");
   for (const sj_arg& bad : {sj_integer_arg("jit", 2), sj_integer_arg("num_threads", -1)})
     fails(sj_configure(&bad, 1), SJ_INVALID_ARGUMENT, "must be from 0 to");
+  const std::array twice{changes[0], changes[0]};
+  fails(sj_configure(twice.data(), 2), SJ_INVALID_ARGUMENT, "num_threads is given twice");
   set_settings(before);
 }
 

@@ -73,7 +73,8 @@ DEVICE_TEST("schemas: an argument that is unknown, repeated, missing or of the w
     arg.c = sj_text_arg(name, value);
     return arg;
   };
-  refuses(invalid_argument, R"(dct has no argument "nrm"; the nearest is "norm")", {"nrm", 1});
+  refuses(invalid_argument, R"(dct has no argument "nrm"; it takes x, y, axis, n, norm)",
+          {"nrm", 1});
   refuses(invalid_argument, R"(no argument "grad_x")", {"grad_x", y.view()});
   refuses(invalid_argument, "x is given twice", {"x", x.input()});
   refuses(invalid_argument, "has no name", {nullptr, 1});
@@ -89,7 +90,7 @@ DEVICE_TEST("schemas: an argument that is unknown, repeated, missing or of the w
               [&] { detail::call(stream, "dct", {{"x", x.input()}}); });
   check_error(invalid_type, {"x must be a tensor"},
               [&] { detail::call(stream, "dct", {{"x", 1}}); });
-  check_error(invalid_argument, {R"(no operation "atention"; the nearest is "attention")"},
+  check_error(invalid_argument, {R"(no operation "atention")", "attention_backward"},
               [&] { detail::call(stream, "atention", Arg()); });
   CHECK(std::ranges::all_of(y.read(), [](Exact value) { return std::isnan(value.real()); }));
 }
@@ -115,7 +116,8 @@ DEVICE_TEST("schemas: random arguments are served or refused") {
         const char* name = slot.name.c_str();
         const Dims& shape = shapes[random() % 4 == 0 ? 1 + random() % 2 : 0];
         const DType data = function->schema.types.has(DType::f32) ? DType::f32 : DType::c64;
-        const std::array types{data, data, real_of(data), DType::c64, DType::i32, DType::boolean};
+        const std::array types{data,       data,       real_of(data), DType::c64,
+                               DType::f32, DType::i32, DType::boolean};
         const sj_tensor tensor{memory.data() + args.size() * kBytes,
                                detail::c_device(stream.device()),
                                static_cast<int>(types.at(static_cast<std::size_t>(own.holds))),

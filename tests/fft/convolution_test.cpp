@@ -171,7 +171,8 @@ void check(const Stream& stream, const Case& own) {
                 {"spectrum", spectrum.input()},
                 {"skip", skip_input},
                 {"y", x.view()},
-                {"gelu", own.gelu}});
+                {"gelu", own.gelu},
+                {"length", own.length}});
   compare(x, expected.y);
 }
 

@@ -126,12 +126,21 @@ void check(const Stream& stream, const Case& own) {
   const auto* learned = own.butterfly ? &twiddle.input() : nullptr;
   const auto run = [&](const Stream& on, const char* pass,
                        std::initializer_list<detail::Arg> own_tensors) {
-    detail::welch<float>(on, pass,
-                         {{"x", x.input()},
-                          {"window", window.input()},
-                          {"twiddle", learned},
-                          detail::Arg::group(own_tensors)},
-                         own.options, {});
+    const WelchOptions& o = own.options;
+    detail::call(on, pass,
+                 {{"x", x.input()},
+                  {"window", window.input()},
+                  {"twiddle", learned},
+                  detail::Arg::group(own_tensors),
+                  {"fs", o.fs},
+                  {"nperseg", o.nperseg},
+                  {"noverlap", o.noverlap},
+                  {"nfft", o.nfft},
+                  {"detrend", o.detrend},
+                  {"return_onesided", o.return_onesided},
+                  {"scaling", o.scaling},
+                  {"axis", o.axis},
+                  {"average", o.average}});
   };
 
   TestTensor power(stream, real, {2, 2, own.bins()}, own.placement);

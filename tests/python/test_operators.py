@@ -182,8 +182,8 @@ def test_any_other_derivative_is_an_error(device, sample):
         (grad,) = torch.autograd.grad(loss(sample(*tensors)), tensors[position], create_graph=True)
         with pytest.raises(NotImplementedError, match="first derivatives only"):
             grad.square().sum().backward()
+        own = tensors[position].detach()
         with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
-            own = tensors[position].detach()
             sample(*tensors[:position], forward_ad.make_dual(own, own), *tensors[position + 1 :])
 
 

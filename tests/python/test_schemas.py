@@ -13,7 +13,7 @@ from structjit._schema import OPERATIONS, Parameter, like_input
 from support import ROOT, assert_accurate
 
 #: What only the library's own patterns and masks pass.
-INTERNAL = {"list_blocks", "merge_block_lists", "mask", "mask_layout"}
+INTERNAL = {"list_blocks", "merge_block_lists", "mask_lists", "mask_layout"}
 INTERNAL |= {"pattern", "pattern_summary", "block_rows", "block_columns"}
 
 

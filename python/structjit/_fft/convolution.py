@@ -4,7 +4,7 @@ import operator
 from typing import Any, NamedTuple
 
 from structjit._arrays import Array, ArrayT, Framework
-from structjit._fft.arguments import as_array, precise_type, with_extent
+from structjit._fft.arguments import precise_type, with_extent
 from structjit._operation import Operation
 from structjit._schema import Arrays, Linear, Options, autocast_up, like_input
 
@@ -40,14 +40,9 @@ def fftconv(
     if not isinstance(k, FilterSpectrum):
         result = _FFTCONV.call(u, k, k_rev, D, gelu=bool(gelu))
         return result
-    shape = as_array("u", u).shape
-    if len(shape) == 0 or shape[-1] != k.length:
-        raise ValueError(
-            f"u has shape {list(shape)}, but the spectrum is for a length of {k.length}"
-        )
     if k_rev is not None:
         raise ValueError("k_rev is given, but a kept spectrum holds its own")
-    result = _PREPARED.call(u, k.values, D, gelu=bool(gelu))
+    result = _PREPARED.call(u, k.values, D, gelu=bool(gelu), length=k.length)
     return result
 
 

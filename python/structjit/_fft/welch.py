@@ -109,7 +109,7 @@ def _samples(name: str, count: Any, default: int) -> int:
 
 
 def _window_of(window: Any, nperseg: float | None, length: int) -> tuple[str | None, Array, int]:
-    """The name of a window that the kernels make, or else its weights, and the length of a segment."""
+    """The name of a window that the kernels make, or else weights, and a segment's length."""
     name, *parameters = window if isinstance(window, tuple) and window else (window,)
     if not isinstance(name, str):
         weights = as_array("window", window)

@@ -71,7 +71,7 @@ class _OfBackward(Gradient):
 
 
 class _LibraryGradient(Gradient):
-    """`NAME_backward` takes the results' gradients, and then the inputs and the results it reads."""
+    """`NAME_backward` takes the results' gradients, and then the tensors that it reads."""
 
     backward: Schema
 
@@ -89,7 +89,11 @@ class _LibraryGradient(Gradient):
         ]
         #: The position and the name of each input whose gradient the library gives.
         self._given = [(i, p.name) for i, p in enumerate(forward.inputs) if p.has_gradient]
-        self._flags = [(index, f"with_grad_{name}") for index, name in self._given]
+        self._flags = [
+            (index, f"with_grad_{name}")
+            for index, name in self._given
+            if not theirs[f"grad_{name}"].is_required
+        ]
         bias = None if forward.linear is None else forward.linear.bias
         self._refused = [
             i for i, p in enumerate(forward.inputs) if not p.has_gradient and p.name != bias
@@ -186,7 +190,7 @@ class _LibraryGradient(Gradient):
 
     def _allocate(self, framework: Framework, options: Options, *inputs: Tensor) -> Any:
         def allocate(name: str) -> Array:
-            if not options[f"with_grad_{name}"]:
+            if not options.get(f"with_grad_{name}", True):
                 return None
             if name in self._places:
                 like = inputs[self._places[name]]

@@ -7,7 +7,6 @@ import torch
 from torch import _C
 from torch._compile import _disable_dynamo
 from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
@@ -29,7 +28,7 @@ _TYPES = {
 
 
 def _signature(operation: Schema) -> str:
-    """In PyTorch's notation. With defaults, an exported program outlives the addition of an option."""
+    """In PyTorch's notation. The defaults let an exported program outlive a new option."""
 
     def tensor(index: int, parameter: Parameter) -> str:
         alias = f"(a{index}!)" if parameter.role == "in_place" else ""
@@ -39,7 +38,8 @@ def _signature(operation: Schema) -> str:
 
     def option(parameter: Parameter) -> str:
         kind = _TYPES.get(parameter.type, parameter.type)
-        return f"{kind}{'?' if parameter.default is None else ''} {parameter.name}={parameter.default!r}"
+        optional = "?" if parameter.default is None else ""
+        return f"{kind}{optional} {parameter.name}={parameter.default!r}"
 
     arguments = [tensor(index, parameter) for index, parameter in enumerate(operation.inputs)]
     if operation.options:
@@ -114,11 +114,8 @@ class Operator:
                 results = self._overload(*inputs, **options)
             ctx.set_materialize_grads(False)
             save(ctx, self._defaults | options, inputs, results)
-            if forward_ad._current_level >= 0:
-                ctx.given_options = self._defaults | options
-                ctx.save_for_forward(
-                    *inputs, *(results if isinstance(results, tuple) else (results,))
-                )
+            ctx.given_options = self._defaults | options
+            ctx.save_for_forward(*inputs, *(results if isinstance(results, tuple) else (results,)))
             return results
 
         #: For plain tensors. It goes round the dispatcher.
@@ -146,17 +143,12 @@ class Operator:
         return kernel
 
     def _record(self, inputs: Arrays, options: Options) -> Any:
-        if not self._operation.written:
-            with enable_single_level_autograd_function():
-                return self._one_level.apply(options, *inputs)
-        tensors = [tensor for tensor in inputs if tensor is not None]
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            self._refuse_history()
-        if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
-            self._refuse_tangents()
-        mark_written(self._operation, inputs)
-        with _C._AutoDispatchBelowAutograd():
-            return self._overload(*inputs, **options)
+        if self._operation.written:
+            if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs):
+                self._refuse_history()
+            mark_written(self._operation, inputs)
+        with enable_single_level_autograd_function():
+            return self._one_level.apply(options, *inputs)
 
     def _autocast_kernel(self, device_type: str, rule: Callable[..., Any]) -> Callable[..., Any]:
         def kernel(*inputs: Any, **options: Any) -> Any:
@@ -169,10 +161,10 @@ class Operator:
 
     def _push_forward(self, ctx: Any, _: None, *tangents: Any) -> Any:
         if self._gradient is None or self._gradient.tangent is None:
-            self._refuse_tangents()
+            raise NotImplementedError(f"{self._operation.name} has no forward-mode derivative")
         # A Function turns forward mode off here, but the outer levels of torch.func still need it.
         with _set_fwd_grad_enabled(True):
-            saved = [t if t is None else unpack_dual(t).primal for t in ctx.saved_tensors]
+            saved: list[Any] = [t if t is None else unpack_dual(t, level=0).primal for t in ctx.saved_tensors]
             inputs, results = tuple(saved[: len(tangents)]), saved[len(tangents) :]
             found = self._gradient.tangent(ctx.given_options, inputs, tangents)
             pairs = zip(results, found if isinstance(found, tuple) else (found,), strict=True)
@@ -192,9 +184,6 @@ class Operator:
             else None
             for is_needed, layout in zip(needed, layouts, strict=True)
         )
-
-    def _refuse_tangents(self) -> NoReturn:
-        raise NotImplementedError(f"{self._operation.name} has no forward-mode derivative")
 
     def _refuse_history(self) -> NoReturn:
         raise NotImplementedError(

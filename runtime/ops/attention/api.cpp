@@ -20,13 +20,13 @@ using kernels::kMaxTokens;
 constexpr std::array kParameters{input("q").gradient(),
                                  input("k").gradient(),
                                  input("v").shaped_like("k").gradient(),
-                                 input("alibi_slopes").of(Holds::real).optional(),
+                                 input("alibi_slopes").of(Holds::float32).optional(),
                                  indices("key_lengths").optional(),
                                  indices("query_offsets").optional(),
                                  indices("key_offsets").shaped_like("query_offsets").optional(),
-                                 indices("mask").optional(),
+                                 indices("mask_lists").optional(),
                                  output("out").shaped_like("q").gradient().saved_for(),
-                                 output("lse").of(Holds::real).optional().gradient().saved_for(),
+                                 output("lse").of(Holds::float32).optional().gradient().saved_for(),
                                  integers("mask_layout").optional(),
                                  flag("causal").by_default(false),
                                  integer("window_left").by_default(-1),
@@ -115,7 +115,7 @@ Extents check_shapes(const Arguments& args) {
 }
 
 void check_mask(const Arguments& args, const Extents& extents, const BlockMaskLayout& layout) {
-  check_lists(args["mask"], layout);
+  check_lists(args["mask_lists"], layout);
   const std::int64_t query_blocks = ceil_div(extents.max_queries, layout.block);
   const std::int64_t key_blocks = ceil_div(extents.max_keys, layout.block);
   const bool covers = layout.query_blocks >= query_blocks && layout.key_blocks >= key_blocks;
@@ -211,8 +211,9 @@ void describe_tensors(const Arguments& args, const Extents& extents, AttentionCa
 void describe_masks(const Arguments& args, const Extents& extents, AttentionCall& call) {
   auto& [problem, arguments] = call;
   const auto layout = args.unpack<BlockMaskLayout>("mask_layout");
-  if (layout.has_value() != static_cast<bool>(args["mask"]))
-    fail(ErrorCode::invalid_argument, "mask and mask_layout must come together");
+  if (layout.has_value() != static_cast<bool>(args["mask_lists"]))
+    fail(ErrorCode::invalid_argument,
+         "mask_lists and mask_layout must come together, as from sj_mask_arg");
   const auto left = args.get<std::int64_t>("window_left");
   const auto right = args.get<std::int64_t>("window_right");
   if (left < -1 || right < -1) {
@@ -235,8 +236,8 @@ void describe_masks(const Arguments& args, const Extents& extents, AttentionCall
   if (!layout) return;
 
   check_mask(args, extents, *layout);
-  arguments.by_query = lists_by_query(args["mask"], *layout);
-  arguments.by_key = lists_by_key(args["mask"], *layout);
+  arguments.by_query = lists_by_query(args["mask_lists"], *layout);
+  arguments.by_key = lists_by_key(args["mask_lists"], *layout);
   problem.mask = static_cast<MaskKind>(1 + kernels::log2_of(layout->block / kSmallestBlock));
   // The lists hold each kept block twice. Those made on a device have room for all the blocks.
   const std::int64_t rows = layout->batch * layout->heads * layout->query_blocks;

@@ -13,12 +13,13 @@ namespace {
 using namespace parameters;
 using kernels::BlockListArguments;
 
-constexpr std::array kListBlocks{input("keep").of(Holds::boolean), output("mask").of(Holds::int32)};
+constexpr std::array kListBlocks{input("keep").of(Holds::boolean),
+                                 output("mask_lists").of(Holds::int32)};
 constexpr std::array kMergeLists{indices("counts"),
                                  indices("indices"),
                                  indices("full_counts").shaped_like("counts").optional(),
                                  indices("full_indices").optional(),
-                                 output("mask").of(Holds::int32),
+                                 output("mask_lists").of(Holds::int32),
                                  integer("key_blocks")};
 
 /// The lists do not depend on it.
@@ -68,7 +69,7 @@ void list_blocks(const Call& call) {
   const auto layout = detail::layout_of_blocks(*args["keep"].shape, kAnyBlock);
   BlockListArguments arguments{};
   arguments.keep = rows_of(args["keep"], 4);
-  build(call, layout, arguments, false, args["mask"]);
+  build(call, layout, arguments, false, args["mask_lists"]);
 }
 
 void merge_block_lists(const Call& call) {
@@ -78,7 +79,7 @@ void merge_block_lists(const Call& call) {
   BlockListArguments arguments{};
   arguments.given[0] = check_given(args["counts"], args["indices"]);
   arguments.given[1] = check_given(args["full_counts"], args["full_indices"]);
-  build(call, layout, arguments, true, args["mask"]);
+  build(call, layout, arguments, true, args["mask_lists"]);
 }
 
 }  // namespace

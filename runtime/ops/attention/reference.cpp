@@ -363,7 +363,7 @@ class AttentionTrial {
     if (problem_.alibi)
       add("alibi_slopes", {trial_.device(), DType::f32, call_.slopes.data, {call_.heads()}, {1}});
     if (problem_.block() != 0) {
-      add("mask", integers(call_.mask.lists));
+      add("mask_lists", integers(call_.mask.lists));
       args.emplace_back("mask_layout", detail::integers_of(call_.mask.layout));
     }
     if (is_packed()) {

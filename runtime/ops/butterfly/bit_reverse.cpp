@@ -61,7 +61,7 @@ std::shared_ptr<const void> set_up_trial(const BitReverseProblem& problem, Trial
       bit_reverse_arguments(elements / size, rows(x.data), rows(y.data)));
 }
 
-constexpr std::array kParameters{input("x").gradient().not_saved(),
+constexpr std::array kParameters{input("x").required_gradient().not_saved(),
                                  output("y").shaped_like("x").gradient()};
 
 /// It is its own adjoint.

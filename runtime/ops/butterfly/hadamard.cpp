@@ -44,9 +44,10 @@ std::shared_ptr<const void> set_up_trial(const HadamardProblem& problem, Trial& 
                                  dense_rows(y.data, 1, size), scale, nullptr, 0});
 }
 
-constexpr std::array kParameters{input("x").gradient().not_saved().gradient_may_be("grad_y"),
-                                 output("y").shaped_like("x").may_be("x").gradient(),
-                                 real("scale").by_default(1), flag("normalize").by_default(false)};
+constexpr std::array kParameters{
+    input("x").required_gradient().not_saved().gradient_may_be("grad_y"),
+    output("y").shaped_like("x").may_be("x").gradient(), real("scale").by_default(1),
+    flag("normalize").by_default(false)};
 
 /// It is its own adjoint.
 void run(const Call& call) {

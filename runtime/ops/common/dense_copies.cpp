@@ -140,7 +140,6 @@ void run_on_copies(Call& call) {
 }  // namespace
 
 void run(Call& call) {
-  if (!call.has_outputs()) return;
   if (std::ranges::none_of(call.tensors(), is_misaligned, &Call::Tensor::argument)) [[likely]] {
     try {
       call.function().schema.run(call);

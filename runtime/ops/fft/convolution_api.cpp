@@ -32,9 +32,9 @@ constexpr std::array kFftconv{input("u").gradient(),
                               taps("skip").optional(),
                               output("y").may_be("u").gradient(),
                               flag("gelu").by_default(false)};
-constexpr std::array kPrepared{input("u").gradient(), input("spectrum").of(Holds::complex),
-                               taps("skip").optional(), output("y").may_be("u").gradient(),
-                               flag("gelu").by_default(false)};
+constexpr std::array kPrepared{input("u").gradient(),          input("spectrum").of(Holds::complex),
+                               taps("skip").optional(),        output("y").may_be("u").gradient(),
+                               flag("gelu").by_default(false), integer("length")};
 constexpr std::array kSpectrum{input("k"), input("k_rev").optional(),
                                output("spectrum").of(Holds::complex), integer("length")};
 constexpr std::array kCirculant{input("x").gradient(), taps("column"),
@@ -292,6 +292,12 @@ void run_fftconv(const Call& call) {
 
 void run_prepared(const Call& call) {
   const Args<kPrepared> args(call);
+  // Many lengths have spectra of one shape, but not the same values.
+  if (const auto length = args.get<std::int64_t>("length");
+      args["u"].rank() > 0 && args["u"].extent(-1) != length) {
+    fail(ErrorCode::invalid_argument, "u has shape ", *args["u"].shape,
+         ", but the spectrum is for a length of ", length);
+  }
   convolve(call, {FilterForm::spectrum,
                   args.of_pass("y"),
                   args.with_gradient("u"),

@@ -16,7 +16,7 @@ using kernels::TransformKind;
 constexpr std::array<std::string_view, 3> kNorms{"backward", "ortho", "forward"};
 
 constexpr auto parameters_for(Holds result) {
-  return std::array{input("x").gradient().not_saved().gradient_may_be("grad_y"),
+  return std::array{input("x").required_gradient().not_saved().gradient_may_be("grad_y"),
                     output("y").of(result).may_be("x").gradient(), kAxis, integer("n").optional(),
                     choice("norm", kNorms)};
 }

@@ -21,7 +21,7 @@ constexpr std::array<std::string_view, 3> kDetrends{"constant", "linear", "none"
 constexpr std::array<std::string_view, 2> kScalings{"density", "spectrum"};
 constexpr std::array<std::string_view, 2> kAverages{"mean", "median"};
 
-constexpr std::array kParameters{input("x").gradient(),
+constexpr std::array kParameters{input("x").required_gradient(),
                                  input("window").of(Holds::real).optional(),
                                  input("twiddle").of(Holds::complex).optional(),
                                  output("power").of(Holds::real).gradient(),
@@ -101,6 +101,9 @@ WelchCall describe(const Arguments& args) {
   const Argument& window = args["window"];
   const Argument& twiddle = args["twiddle"];
   const Argument& power = args.of_pass("power");
+  if (window && args.find<Window>("named_window"))
+    fail(ErrorCode::invalid_argument,
+         "window and named_window are both given, but only one may be");
   const auto fs = args.get<double>("fs");
   if (!std::isfinite(fs) || fs <= 0)
     fail(ErrorCode::invalid_argument, "fs is ", fs, ", but must be positive and finite");

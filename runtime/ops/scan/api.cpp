@@ -7,7 +7,7 @@ namespace {
 using namespace parameters;
 
 constexpr std::array kParameters{
-    input("x").gradient().not_saved().gradient_may_be("grad_y"),
+    input("x").required_gradient().not_saved().gradient_may_be("grad_y"),
     input("c").of(Holds::data_or_wide).gradient(),
     input("initial")
         .of(Holds::data_or_wide)
@@ -29,12 +29,11 @@ void run(const Call& call) {
                     args["grad_x"],       args["grad_final_state"],
                     args["grad_initial"], args["grad_c"] ? args["y"] : Argument(),
                     args["initial"],      args["grad_c"]};
-  if (!tensors.output) fail(ErrorCode::invalid_argument, call.function().name, " needs grad_x");
 
   const Dims& shape = *tensors.input.shape;
   const int axis = check_axis(args.get<int>("axis"), tensors.input);
   check_broadcasts(tensors.c, shape, "the shape of the data");
-  if (tensors.entering || tensors.leaving || tensors.initial) {
+  if (tensors.entering || tensors.leaving || tensors.initial || args["final_state"]) {
     Dims batch;
     for (int other = 0; other < shape.size(); ++other)
       if (other != axis) batch.push_back(shape[other]);
@@ -42,6 +41,7 @@ void run(const Call& call) {
     check_broadcasts(tensors.entering, batch, kBatchShape);
     check_broadcasts(tensors.initial, batch, kBatchShape);
     check_shape(tensors.leaving, batch, kBatchShape);
+    check_shape(args["final_state"], batch, kBatchShape);
   }
   if (!call.writes()) return;
   const auto [problem, arguments] = describe(
