@@ -6,7 +6,7 @@ from typing import Any
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
 from structjit._promotion import number, of_one_kind
-from structjit._schema import Arrays, Linear, Options, Parameter, like_input
+from structjit._schema import Arrays, Batch, Linear, Options, Parameter, like_input
 
 
 def butterfly_multiply(
@@ -123,9 +123,14 @@ MULTIPLY = Operation(
     _product,
     extras=[Parameter("output_size", "integer")],
     autocast=_autocast,
+    batch=Batch("x y", axis=0),
     linear=Linear(("x",), "bias", rules={"twiddle": _twiddle_tangent}),
 )
-_HADAMARD = Operation("hadamard_transform", like_input(), linear=Linear(("x",)))
+_HADAMARD = Operation("hadamard_transform", like_input(), batch=Batch("x y"), linear=Linear(("x",)))
 _DIAG_MULT = Operation(
-    "diag_mult", like_input(1), autocast=_promote, linear=Linear(("subdiag", "v"))
+    "diag_mult",
+    like_input(1),
+    autocast=_promote,
+    batch=Batch("v y", applies=lambda options, shapes: len(shapes["subdiag"]) == 1),
+    linear=Linear(("subdiag", "v")),
 )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from structjit._arrays import Array, ArrayT, Framework, wrong_kind
 from structjit._operation import Operation
 from structjit._promotion import number
-from structjit._schema import Linear, Options, autocast_up, like_input
+from structjit._schema import Batch, Linear, Options, autocast_up, like_input
 
 
 def krylov_multiply(subdiag: ArrayT, v: ArrayT, w: ArrayT) -> ArrayT:
@@ -95,16 +95,31 @@ def _lags(framework: Framework, options: Options, v: Array, u: Array, *bands: Ar
     return framework.empty(u, (*u.shape[:-1], *v.shape[:1], *u.shape[-1:]))
 
 
-_KRYLOV = Operation("krylov_multiply", _product, autocast=autocast_up, linear=Linear(("v", "w")))
+_KRYLOV = Operation(
+    "krylov_multiply",
+    _product,
+    autocast=autocast_up,
+    batch=Batch("w y", applies=lambda options, shapes: len(shapes["w"]) > 1),
+    linear=Linear(("v", "w")),
+)
 _TRANSPOSED = Operation(
-    "krylov_transpose_multiply", _lags, autocast=autocast_up, linear=Linear(("v", "u"))
+    "krylov_transpose_multiply",
+    _lags,
+    autocast=autocast_up,
+    batch=Batch("u y"),
+    linear=Linear(("v", "u")),
 )
 _LDR = Operation(
-    "ldr_multiply", like_input(), autocast=autocast_up, linear=Linear(("x", "g", "h"), "bias")
+    "ldr_multiply",
+    like_input(),
+    autocast=autocast_up,
+    batch=Batch("x y"),
+    linear=Linear(("x", "g", "h"), "bias"),
 )
 FASTFOOD = Operation(
     "fastfood_multiply",
     like_input(),
     autocast=autocast_up,
+    batch=Batch("x y"),
     linear=Linear(("x", "s", "g", "b"), "bias"),
 )

@@ -12,7 +12,7 @@ from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
 from structjit._places import move, on_host, place_of
 from structjit._promotion import of_one_kind
-from structjit._schema import Linear, Options, autocast_down
+from structjit._schema import Batch, Linear, Options, autocast_down
 
 
 class MonarchFactors(NamedTuple):
@@ -105,7 +105,9 @@ def _product(framework: Framework, options: Options, x: Array, *others: Array) -
 
 
 _BLOCKDIAG, _MONARCH = (
-    Operation(name, _product, autocast=autocast_down, linear=Linear(factors, "bias"))
+    Operation(
+        name, _product, autocast=autocast_down, batch=Batch("x y"), linear=Linear(factors, "bias")
+    )
     for name, factors in (
         ("blockdiag_multiply", ("x", "weight")),
         ("blockdiag_butterfly_multiply", ("x", "w1", "w2")),

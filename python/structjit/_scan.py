@@ -1,14 +1,14 @@
 """The linear recurrence."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
 from structjit._places import namespace_of
 from structjit._promotion import as_operand, of_one_kind
-from structjit._schema import Arrays, Linear, Options
+from structjit._schema import Arrays, Batch, Linear, Options
 
 #: The kernels take time, and four batch axes that do not merge.
 _MOST_MERGED_AXES = 5
@@ -214,10 +214,22 @@ def _backward(options: Options, *inputs: Array) -> Arrays:
     return grad_x, grad_c, grad_initial
 
 
+def _has_room(options: Options, shapes: Mapping[str, Sequence[int]]) -> bool:
+    """For one more batch axis, which no wrong `axis` or shape may reach."""
+    rank = len(next(iter(shapes.values())))
+    fits = len(shapes["c"]) <= rank and len(shapes.get("initial", ())) < rank
+    return fits and -rank <= options["axis"] and rank < _MOST_MERGED_AXES
+
+
 _SCAN: Operation = Operation(
     "linear_recurrence",
     _results,
     autocast=_autocast,
     gradients=_gradients,
+    batch=Batch(
+        "x c initial y final_state",
+        broadcasts={"c": 0, "initial": 1, "final_state": 1},
+        applies=_has_room,
+    ),
     linear=Linear(rules={"x c initial": _tangent}, backward=_backward),
 )

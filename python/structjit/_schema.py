@@ -52,6 +52,19 @@ class Linear(NamedTuple):
     backward: Callable[..., Arrays] | None = None
 
 
+class Batch(NamedTuple):
+    """How one call serves all of `torch.vmap`'s examples, while they share the other tensors."""
+
+    #: The tensors that differ between examples, as do their gradients. Spaces separate them.
+    names: str
+    #: The axis that the examples join. With None they get a new first one.
+    axis: int | None = None
+    #: Those that broadcast, with how many axes fewer than the data they may have.
+    broadcasts: Mapping[str, int] = MappingProxyType({})
+    #: Whether this serves a call, given its options and the shapes of one example's tensors.
+    applies: Callable[[Options, Mapping[str, Sequence[int]]], bool] = lambda options, shapes: True
+
+
 class Schema:
     """A call takes the inputs by position, in the schema's order, and the options by name.
 
@@ -66,6 +79,7 @@ class Schema:
         autocast: Takes autocast's type and then the inputs, and returns the inputs to use.
         gradients: As `results`, for the backward pass. By default each is dense, like its input.
         linear: How to find its tangent, and with that its higher derivatives.
+        batch: Without one, `torch.vmap` loops over its examples.
         differentiate: In place of the library's backward pass. It takes which inputs need a
             gradient, the options, the result's gradient and the inputs.
         parameters: The library's, by default.
@@ -81,11 +95,13 @@ class Schema:
         autocast: Callable[..., Arrays] | None = None,
         gradients: Callable[..., Any] | None = None,
         linear: Linear | None = None,
+        batch: Batch | None = None,
         differentiate: Callable[..., Arrays] | None = None,
         parameters: Sequence[Parameter] | None = None,
     ) -> None:
         self.name, self.results, self.prepare, self.autocast = name, results, prepare, autocast
         self.gradients, self.linear, self.differentiate = gradients, linear, differentiate
+        self.batch = batch
         own = parameters_of(name) if parameters is None else parameters
         self.outputs = [p for p in own if p.role == "output"]
         flags = [

@@ -252,6 +252,45 @@ def test_gradients_for_each_example_by_torch_func(device, sample):
         assert_same([grad[index] for grad in batched], expected)
 
 
+#: The position of the tensor that vmap's examples need not share, where it is not the first.
+DATA = {"krylov": 2, "toeplitz": 2, "circulant": 1, "butterfly": 1, "diag_mult": 1}
+LOOPED = {"packed attention", "spmv", "sampled_product"}
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_vmap_makes_one_call_for_all_the_examples(device, name, dim):
+    sample, place = SAMPLES[name], DATA.get(name, 0)
+    tensors = [tensor.detach() for tensor in sample.tensors(device)]
+
+    def with_gradient(data):
+        results, pull = torch.func.vjp(
+            lambda own: sample(*tensors[:place], own, *tensors[place + 1 :]), data
+        )
+        return *results, *pull(results)
+
+    examples = [torch.rand_like(tensors[place]) for _ in range(3)]
+    with Recorder() as one:
+        expected = [with_gradient(example) for example in examples]
+    with Recorder() as all_three:
+        results = torch.vmap(with_gradient, dim)(torch.stack(examples, dim))
+    assert_same(results, [torch.stack(each) for each in zip(*expected, strict=True)])
+    assert len(one.calls) == (1 if name in LOOPED else 3) * len(all_three.calls)
+
+
+def test_vmap_does_not_hide_a_missing_axis(cpu):
+    rows = torch.rand(3, 8)
+    for call in (
+        lambda row: structjit.linear_recurrence(row, row, axis=-2),
+        lambda row: structjit.linear_recurrence(row, rows),
+        lambda row: structjit.fftconv(row, rows),
+        lambda row: structjit.krylov_multiply(rows[0, 1:], rows, row),
+        lambda row: structjit.hadamard_transform(row[0]),
+    ):
+        with pytest.raises(ValueError, match="has shape"):
+            torch.vmap(call)(rows)
+
+
 def test_plain_eager_calls_skip_the_dispatcher_and_get_its_bits(device, sample, monkeypatch):
     tensors = sample.tensors(device)
     with Recorder() as recorder:

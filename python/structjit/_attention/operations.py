@@ -1,12 +1,12 @@
 """Attention, and the two ways to list a mask's blocks on a device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from structjit._arrays import Array, Framework
 from structjit._operation import Operation
-from structjit._schema import Arrays, Options, autocast_down
+from structjit._schema import Arrays, Batch, Options, autocast_down
 
 
 def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
@@ -37,6 +37,16 @@ def _autocast(dtype: Any, q: Array, k: Array, v: Array, slopes: Array, *indices:
     return *autocast_down(dtype, q, k, v), None if slopes is None else slopes.float(), *indices
 
 
+def _shares_the_rest(options: Options, shapes: Mapping[str, Sequence[int]]) -> bool:
+    """Whether no offsets, slopes or mask tell one sequence of the batch from another."""
+    layout = options["mask_layout"]
+    return (
+        "query_offsets" not in shapes
+        and len(shapes.get("alibi_slopes", ())) < 2
+        and (layout is None or layout[0] == 1)
+    )
+
+
 def _room_for_lists(framework: Framework, like: Array, shape: Sequence[int]) -> Array:
     """Each row and each column has a start, a count, and room for all its blocks."""
     *matrices, rows, columns = shape
@@ -47,7 +57,13 @@ def _room_for_lists(framework: Framework, like: Array, shape: Sequence[int]) -> 
     return lists
 
 
-ATTENTION = Operation("attention", _results, autocast=_autocast, gradients=_gradients)
+ATTENTION = Operation(
+    "attention",
+    _results,
+    autocast=_autocast,
+    gradients=_gradients,
+    batch=Batch("q k v key_lengths out lse", axis=0, applies=_shares_the_rest),
+)
 LIST_BLOCKS = Operation(
     "list_blocks", lambda framework, options, keep: _room_for_lists(framework, keep, keep.shape)
 )

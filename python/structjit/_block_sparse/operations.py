@@ -9,7 +9,7 @@ from typing import Any
 
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
-from structjit._schema import Arrays, Linear, Options, Parameter, autocast_down
+from structjit._schema import Arrays, Batch, Linear, Options, Parameter, autocast_down
 
 
 def activate(tensor: ArrayT, activation: str) -> ArrayT:
@@ -101,6 +101,9 @@ SPMM = Operation(
     extras=_SHAPE,
     prepare=_schedule,
     autocast=_autocast_spmm,
+    batch=Batch(
+        "b c", axis=1, applies=lambda options, shapes: shapes.get("bias", [1])[-1:] in ([], [1])
+    ),
     linear=Linear(("b", "values"), "bias", _activation),
     differentiate=_differentiate_spmm,
 )

@@ -1,12 +1,13 @@
 """Long convolutions of real signals, and the matrices that they multiply by."""
 
 import operator
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import precise_type, with_extent
 from structjit._operation import Operation
-from structjit._schema import Arrays, Linear, Options, autocast_up, like_input
+from structjit._schema import Arrays, Batch, Linear, Options, autocast_up, like_input
 
 
 class FilterSpectrum(NamedTuple):
@@ -104,8 +105,15 @@ def _skip_tangent(options: Options, inputs: Arrays, tangents: Arrays) -> Array:
     return (inputs[0] * tangents[2][..., None]).to(inputs[0].dtype)
 
 
+def _has_channels(options: Options, shapes: Mapping[str, Sequence[int]]) -> bool:
+    """Or else the examples would pass for the filter's channels."""
+    data = shapes.get("u") or shapes["x"]
+    return all(len(shape) <= len(data) for shape in shapes.values())
+
+
+_SIGNALS = Batch("u x y", applies=_has_channels)
 _FFTCONV, _PREPARED, _CIRCULANT = (
-    Operation(name, like_input(), autocast=_autocast, linear=linear)
+    Operation(name, like_input(), autocast=_autocast, batch=_SIGNALS, linear=linear)
     for name, linear in (
         ("fftconv", Linear(("u", "k k_rev skip"), activation=_gelu)),
         ("fftconv_prepared", Linear(("u",), activation=_gelu, rules={"skip": _skip_tangent})),
@@ -113,6 +121,10 @@ _FFTCONV, _PREPARED, _CIRCULANT = (
     )
 )
 _TOEPLITZ = Operation(
-    "toeplitz_multiply", _rectangular, autocast=_autocast, linear=Linear(("x", "column row"))
+    "toeplitz_multiply",
+    _rectangular,
+    autocast=_autocast,
+    batch=_SIGNALS,
+    linear=Linear(("x", "column row")),
 )
 _SPECTRUM = Operation("fftconv_spectrum", _spectrum)

@@ -19,7 +19,7 @@ from structjit._fft.arguments import (
     with_extent,
 )
 from structjit._operation import Operation
-from structjit._schema import Linear, Options, autocast_up
+from structjit._schema import Batch, Linear, Options, autocast_up
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 
@@ -148,6 +148,7 @@ _FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST = (
         name,
         _other_type if "rfft" in name else _same_type,
         autocast=autocast_up,
+        batch=Batch("x y"),
         linear=Linear(("x",)),
     )
     for name in ("fft", "ifft", "rfft", "irfft", "dct", "dst")

@@ -22,7 +22,7 @@ from structjit._fft.windows import COSINE_WINDOWS, make_window
 from structjit._operation import Operation
 from structjit._places import namespace_of
 from structjit._promotion import number
-from structjit._schema import Options, autocast_up
+from structjit._schema import Batch, Options, autocast_up
 
 _USUAL_SEGMENT = 256
 _LONGEST = 2**24
@@ -147,4 +147,4 @@ def _power(
     return framework.empty_of(precise_type(x, False), x, with_extent(x, options["axis"], bins))
 
 
-_WELCH = Operation("welch", _power, autocast=autocast_up)
+_WELCH = Operation("welch", _power, autocast=autocast_up, batch=Batch("x power"))

@@ -118,6 +118,7 @@ class _LibraryGradient(Gradient):
             name,
             forward.gradients or self._allocate,
             extras=extras,
+            batch=forward.batch,
             parameters=[*(theirs[name] for name in names), *options],
         )
         if forward.linear is not None and forward.linear.backward is not None:

@@ -12,6 +12,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 from structjit._arrays import Framework
 from structjit._schema import Arrays, Options, Parameter, Schema
+from structjit._torch.batching import BatchingRule
 from structjit._torch.gradients import Gradient
 from structjit._torch.tangents import NoTangentError
 from structjit._torch.tensors import FAKE_TORCH, TORCH
@@ -88,6 +89,9 @@ class Operator:
         torch.library.register_fake(self._overload, self._kernel(FAKE_TORCH), lib=_LIBRARY)
         record = _disable_dynamo(lambda *inputs, **options: self._record(inputs, options))
         _LIBRARY.impl(name, record, "Autograd")
+        if operation.batch is not None:
+            rule = BatchingRule(operation, operation.batch, self._overload)
+            torch.library.register_vmap(self._overload, rule, lib=_LIBRARY)
         if operation.autocast is not None:
             for device_type, key in _AUTOCAST_KEYS.items():
                 _LIBRARY.impl(
@@ -164,7 +168,9 @@ class Operator:
             raise NotImplementedError(f"{self._operation.name} has no forward-mode derivative")
         # A Function turns forward mode off here, but the outer levels of torch.func still need it.
         with _set_fwd_grad_enabled(True):
-            saved: list[Any] = [t if t is None else unpack_dual(t, level=0).primal for t in ctx.saved_tensors]
+            saved: list[Any] = [
+                t if t is None else unpack_dual(t, level=0).primal for t in ctx.saved_tensors
+            ]
             inputs, results = tuple(saved[: len(tangents)]), saved[len(tangents) :]
             found = self._gradient.tangent(ctx.given_options, inputs, tangents)
             pairs = zip(results, found if isinstance(found, tuple) else (found,), strict=True)

@@ -1,0 +1,107 @@
+"""An operator's rule for `torch.vmap`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from structjit._arrays import Array
+from structjit._schema import Arrays, Batch, Options, Schema
+
+_MOST_AXES = 8
+
+Dims = Sequence[int | None]
+
+
+def _tensor_of(name: str) -> str:
+    return name.removeprefix("grad_")
+
+
+class BatchingRule:
+    """Folds the examples into one call where the operation can take them, and else loops."""
+
+    def __init__(self, operation: Schema, batch: Batch, operator: Callable[..., Any]) -> None:
+        self._operation, self._batch, self._operator = operation, batch, operator
+        self._names = batch.names.split()
+        self._defaults = {name: option.default for name, option in operation.options.items()}
+
+    def __call__(self, info: Any, dims: Dims, *inputs: Array, **given: Any) -> tuple[Any, Any]:
+        options = self._defaults | given
+        tensors = zip(self._operation.inputs, inputs, dims, strict=True)
+        shapes = {
+            parameter.name: [n for axis, n in enumerate(tensor.shape) if axis != dim]
+            for parameter, tensor, dim in tensors
+            if tensor is not None
+        }
+        run = self._folded if self._folds(options, shapes, dims) else self._looped
+        results = run(info.batch_size, inputs, dims, options, shapes)
+        return (results, (0,) * len(results)) if len(results) > 1 else (results[0], 0)
+
+    def _folds(self, options: Options, shapes: dict[str, list[int]], dims: Dims) -> bool:
+        operation = self._operation
+        # The gradient of a shared tensor differs too, but one call would sum it.
+        differing = [p for p, dim in zip(operation.inputs, dims, strict=True) if dim is not None]
+        differing += [p for p in operation.outputs if operation.is_wanted(p, options)]
+        return (
+            all(_tensor_of(parameter.name) in self._names for parameter in differing)
+            # The library explains what is wrong with too few axes, to one example.
+            and all(
+                self._least_axes(name) <= len(shape) < _MOST_AXES
+                for name, shape in shapes.items()
+                if _tensor_of(name) in self._names
+            )
+            and self._batch.applies(options, shapes)
+        )
+
+    def _least_axes(self, name: str) -> int:
+        return 0 if _tensor_of(name) in self._batch.broadcasts else 1 + (self._batch.axis or 0)
+
+    def _call(self, inputs: Sequence[Array], options: Options) -> Arrays:
+        results = self._operator(*inputs, **options)
+        return results if isinstance(results, tuple) else (results,)
+
+    def _looped(self, count: int, inputs: Arrays, dims: Dims, options: Options, _: Any) -> Arrays:
+        def example(index: int) -> list[Array]:
+            return [
+                t if dim is None else t.select(dim, index)
+                for t, dim in zip(inputs, dims, strict=True)
+            ]
+
+        each = [self._call(example(index), options) for index in range(count)]
+        return tuple(torch.stack(results) for results in zip(*each, strict=True))
+
+    def _folded(
+        self, count: int, inputs: Arrays, dims: Dims, options: Options, shapes: dict[str, list[int]]
+    ) -> Arrays:
+        operation, axis, broadcasts = self._operation, self._batch.axis, self._batch.broadcasts
+        rank = len(shapes[operation.inputs[0].name])
+
+        def fold(name: str, tensor: Array, dim: int | None) -> Array:
+            if tensor is None or _tensor_of(name) not in self._names:
+                return tensor
+            own = tensor.expand(count, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+            if (fewer := broadcasts.get(_tensor_of(name))) is not None:
+                own = own[(slice(None), *[None] * (rank - fewer - len(shapes[name])))]
+            return own if axis is None else own.movedim(0, axis).flatten(axis, axis + 1)
+
+        def unfold(name: str, result: Array) -> Array:
+            if broadcasts.get(_tensor_of(name)) == 0:
+                return result.reshape(count, *shapes[_tensor_of(name)])
+            if axis is None:
+                return result
+            return result.unflatten(axis, (count, result.shape[axis] // count)).movedim(axis, 0)
+
+        changed = dict(options)
+        if options.get("axis", -1) >= 0:
+            changed["axis"] += 1
+        for name in self._names:
+            if (shape := options.get(f"{name}_shape")) is not None:
+                changed[f"{name}_shape"] = [count, *shape]
+        names = [parameter.name for parameter in operation.inputs]
+        results = self._call([fold(*own) for own in zip(names, inputs, dims, strict=True)], changed)
+        return tuple(
+            unfold(output.name, result)
+            if operation.is_wanted(output, options)
+            else result.expand(count, 0)
+            for output, result in zip(operation.outputs, results, strict=True)
+        )
