@@ -48,6 +48,19 @@ Parameter saved_parameter(Parameter own) {
        "\"; it takes ", join(names, ", "));
 }
 
+/// Arguments mostly come in their slots' order, so the search goes on from `start`.
+std::size_t find_slot(const Function& function, const char* name, std::size_t start) {
+  if (name == nullptr || *name == 0)
+    fail(ErrorCode::invalid_argument, "an argument of ", function.name, " has no name");
+  const std::vector<Function::Slot>& slots = function.slots;
+  for (std::size_t tried = 0, slot = start; tried < slots.size(); ++tried, ++slot) {
+    if (slot == slots.size()) slot = 0;
+    const char* known = slots[slot].name.c_str();
+    if (*known == *name && std::strcmp(known, name) == 0) return slot;
+  }
+  refuse_name(function, name);
+}
+
 [[noreturn]] void refuse_kind(const Function::Slot& slot) {
   constexpr std::array kNeeded{"a tensor", "0 or 1",          "an integer",
                                "a number", "a choice's name", "a list of integers"};
@@ -109,7 +122,8 @@ Call::Call(const Function& function, Device device, std::span<const sj_arg> args
   bind(args, device, next, 0);
   check_presence();
   check_types();
-  check_shapes_and_overlaps();
+  check_shapes();
+  check_overlaps();
 }
 
 void Call::bind(std::span<const sj_arg> args, Device device, std::size_t& next, int depth) {
@@ -124,17 +138,7 @@ void Call::bind(std::span<const sj_arg> args, Device device, std::size_t& next, 
            next, depth + 1);
       continue;
     }
-    if (arg.name == nullptr || *arg.name == 0)
-      fail(ErrorCode::invalid_argument, "an argument of ", function_.name, " has no name");
-
-    // Arguments mostly come in their slots' order, so the search goes on from the last one.
-    std::size_t slot = next;
-    for (std::size_t tried = 0;; ++tried, ++slot) {
-      if (tried == slots.size()) refuse_name(function_, arg.name);
-      if (slot == slots.size()) slot = 0;
-      const char* known = slots[slot].name.c_str();
-      if (*known == *arg.name && std::strcmp(known, arg.name) == 0) break;
-    }
+    const std::size_t slot = find_slot(function_, arg.name, next);
     next = slot + 1;
     if (has(slot)) fail(ErrorCode::invalid_argument, arg.name, " is given twice");
     if (slots[slot].parameter.type == Type::tensor) {
@@ -242,7 +246,7 @@ void Call::check_types() {
   }
 }
 
-void Call::check_shapes_and_overlaps() {
+void Call::check_shapes() {
   const std::size_t count = function_.schema.parameters.size();
   for (const Tensor& tensor : tensors()) {
     const Function::Slot& slot = function_.slots[tensor.slot];
@@ -255,12 +259,16 @@ void Call::check_shapes_and_overlaps() {
       if (like && tensor.shape != *like.shape)
         check_shape(tensor.argument, *like.shape, concat("the shape of ", like.name));
     }
+  }
+}
 
+void Call::check_overlaps() {
+  for (const Tensor& tensor : tensors()) {
     if (!tensor.argument.is_output || !tensor.argument.has_elements()) continue;
     writes_ = true;
     for (const Tensor& other : tensors()) {
       if (&other == &tensor || !share_bytes(tensor.argument, other.argument)) continue;
-      if (slot.aliases[other.slot]) {
+      if (function_.slots[tensor.slot].aliases[other.slot]) {
         check_disjoint_or_in_place(tensor.argument, other.argument);
       } else {
         check_disjoint(tensor.argument, other.argument);

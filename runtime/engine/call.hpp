@@ -90,7 +90,8 @@ class Call {
   void bind_number(std::size_t slot, const sj_arg& arg);
   void check_presence() const;
   void check_types();
-  void check_shapes_and_overlaps();
+  void check_shapes();
+  void check_overlaps();
 
   const Function& function_;
   const Stream* stream_;

@@ -5,12 +5,12 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/engine/schema.hpp"
-
 namespace structjit {
 
+class Call;
 struct Function;
 class Operation;
+struct Schema;
 
 /// What a folder of runtime/ops offers. None of it may ever be destroyed.
 struct Family {

@@ -77,6 +77,13 @@ struct Parameter {
 
   static constexpr std::string_view kEveryInput = "*";
 
+  template <class Value>
+  [[nodiscard]] constexpr Parameter with(Value Parameter::* member, Value value) const {
+    Parameter changed = *this;
+    changed.*member = value;
+    return changed;
+  }
+
   /// A tensor that may be left out, or an option with no default.
   [[nodiscard]] constexpr Parameter optional() const {
     return with(&Parameter::is_required, false);
@@ -126,13 +133,6 @@ struct Parameter {
   }
   [[nodiscard]] constexpr Parameter within(std::int64_t low, std::int64_t high) const {
     return with(&Parameter::least, low).with(&Parameter::most, high);
-  }
-
-  template <class Value>
-  [[nodiscard]] constexpr Parameter with(Value Parameter::* member, Value value) const {
-    Parameter changed = *this;
-    changed.*member = value;
-    return changed;
   }
 };
 

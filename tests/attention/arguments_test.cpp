@@ -36,7 +36,7 @@ DEVICE_TEST("attention: bad shapes and types are explained") {
   check({"q has shape [1, 5, 8]", "[batch, heads, length, d]"}, {1, 5, 8}, {1, 5, 8});
   check({"k has shape [2, 1, 7, 8]", "needs [1, 1, 7, 8]"}, {1, 1, 5, 8}, {2, 1, 7, 8});
   check({"k has shape [1, 1, 7, 16]", "needs [1, 1, 7, 8]"}, {1, 1, 5, 8}, {1, 1, 7, 16});
-  check({"q is f64", "f32, f16, bf16"}, {1, 1, 5, 8}, {1, 1, 5, 8}, DType::f64);
+  check({"q is f64", "f32, f16 or bf16"}, {1, 1, 5, 8}, {1, 1, 5, 8}, DType::f64);
 }
 
 DEVICE_TEST("attention: bad options are explained, and nothing is written") {
@@ -89,7 +89,7 @@ DEVICE_TEST("attention: outputs need their own shape and memory") {
   check({"grad_k overlaps grad_v"},
         [&] { backward({.k = call.grad_k.view(), .v = call.grad_k.view()}); });
   check({"grad_q overlaps grad_out"}, [&] { backward({.q = call.grad_out.view()}); });
-  check({"grad_v has shape", "shape of k"}, [&] { backward({.v = call.grad_q.view()}); });
+  check({"grad_v has shape", "shape of v"}, [&] { backward({.v = call.grad_q.view()}); });
 }
 
 DEVICE_TEST("attention: the untyped call checks the types of its other tensors") {

@@ -53,6 +53,42 @@ class Misaligned {
   TensorView<void> view;
 };
 
+Dims random_shape(std::mt19937_64& random) {
+  Dims shape;
+  for (std::size_t axis = random() % 5; axis > 0; --axis)
+    shape.push_back(std::array{0, 1, 1, 2, 3, 8}.at(random() % 6));
+  return shape;
+}
+
+constexpr std::size_t kBytes = 1 << 15;
+
+/// The required ones and some others, of the right kinds and types. Most tensors share one shape.
+std::vector<sj_arg> random_args(const Function& function, const std::array<Dims, 3>& shapes,
+                                const Buffer<bool>& memory, std::mt19937_64& random) {
+  static constexpr std::array<std::int64_t, 6> kNumbers{1, 1, 1, 1, 16, 0};
+  const DType data = function.schema.types.has(DType::f32) ? DType::f32 : DType::c64;
+  const std::array types{data,       data,       real_of(data), DType::c64,
+                         DType::f32, DType::i32, DType::boolean};
+  std::vector<sj_arg> args;
+  for (const Function::Slot& slot : function.slots) {
+    const Parameter& own = slot.parameter;
+    if (slot.name.empty() || (!own.is_required && random() % 3 != 0)) continue;
+    const char* name = slot.name.c_str();
+    const Dims& shape = shapes.at(random() % 4 == 0 ? 1 + random() % 2 : 0);
+    const sj_tensor tensor{memory.data() + args.size() * kBytes,
+                           detail::c_device(memory.device()),
+                           static_cast<int>(types.at(static_cast<std::size_t>(own.holds))),
+                           shape.size(),
+                           shape.begin(),
+                           nullptr};
+    const auto number = static_cast<std::int64_t>(random() % 4) - 1;
+    args.push_back(own.type == Parameter::Type::tensor     ? sj_tensor_arg(name, tensor)
+                   : own.type == Parameter::Type::integers ? Arg(name, kNumbers).c
+                                                           : sj_integer_arg(name, number));
+  }
+  return args;
+}
+
 /// Each row of 4 in the order 0, 2, 1, 3.
 Values bit_reversed(Values values) {
   for (std::size_t i = 0; i < values.size(); i += 4) std::swap(values[i + 1], values[i + 2]);
@@ -98,37 +134,12 @@ DEVICE_TEST("schemas: an argument that is unknown, repeated, missing or of the w
 // No operation may crash, whichever of its arguments are left out and whatever their shapes.
 DEVICE_TEST("schemas: random arguments are served or refused") {
   std::mt19937_64 random(7);
-  constexpr std::size_t kBytes = 1 << 14;
   Buffer<bool> memory(stream.device(), {kMostSlots * kBytes});
   int refused = 0;
   for (const Function* function : functions()) {
     for (int round = 0; round < 300; ++round) {
-      std::vector<Dims> shapes(3);
-      for (Dims& shape : shapes) {
-        for (std::size_t axis = random() % 5; axis > 0; --axis)
-          shape.push_back(std::array{0, 1, 1, 2, 3, 8}.at(random() % 6));
-      }
-      const std::array<std::int64_t, 6> numbers{1, 1, 1, 1, 16, 0};
-      std::vector<sj_arg> args;
-      for (const Function::Slot& slot : function->slots) {
-        const Parameter& own = slot.parameter;
-        if (slot.name.empty() || (!own.is_required && random() % 3 != 0)) continue;
-        const char* name = slot.name.c_str();
-        const Dims& shape = shapes[random() % 4 == 0 ? 1 + random() % 2 : 0];
-        const DType data = function->schema.types.has(DType::f32) ? DType::f32 : DType::c64;
-        const std::array types{data,       data,       real_of(data), DType::c64,
-                               DType::f32, DType::i32, DType::boolean};
-        const sj_tensor tensor{memory.data() + args.size() * kBytes,
-                               detail::c_device(stream.device()),
-                               static_cast<int>(types.at(static_cast<std::size_t>(own.holds))),
-                               shape.size(),
-                               shape.begin(),
-                               nullptr};
-        args.push_back(own.type == Parameter::Type::tensor ? sj_tensor_arg(name, tensor)
-                       : own.type == Parameter::Type::integers
-                           ? Arg(name, numbers).c
-                           : sj_integer_arg(name, static_cast<std::int64_t>(random() % 4) - 1));
-      }
+      const std::array shapes{random_shape(random), random_shape(random), random_shape(random)};
+      const std::vector<sj_arg> args = random_args(*function, shapes, memory, random);
       // With no compiler, a call that passes its checks stops at its first kernel.
       Settings bare;
       bare.jit = false;

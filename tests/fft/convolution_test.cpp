@@ -94,6 +94,19 @@ struct Expected {
   }
 };
 
+/// The operation's, and those of its three gradients, which are "grad_" and the tensor's.
+std::array<const char*, 4> names_of(FilterForm form) {
+  if (form == FilterForm::taps) return {"fftconv", "grad_u", "grad_k", "grad_k_rev"};
+  return {form == FilterForm::toeplitz ? "toeplitz_multiply" : "circulant_multiply", "grad_x",
+          "grad_column", "grad_row"};
+}
+
+detail::Arg option_of(const Case& own) {
+  if (own.form == FilterForm::taps) return {"gelu", own.gelu};
+  if (own.form == FilterForm::toeplitz) return {};
+  return {"transposed", own.form == FilterForm::transposed_circulant};
+}
+
 void check(const Stream& stream, const Case& own) {
   INFO(concat("form ", static_cast<int>(own.form), ", length ", own.length, ", taps ",
               own.first_taps, " and ", own.second_taps, ", ", own.data, ", placement ",
@@ -128,26 +141,19 @@ void check(const Stream& stream, const Case& own) {
       stream,
       [&](const Stream& on) {
         using detail::Arg;
-        const bool is_toeplitz = own.form == FilterForm::toeplitz;
-        const char* name = has_skip      ? "fftconv"
-                           : is_toeplitz ? "toeplitz_multiply"
-                                         : "circulant_multiply";
-        const Arg option = has_skip      ? Arg("gelu", own.gelu)
-                           : is_toeplitz ? Arg()
-                                         : Arg("transposed", own.form != FilterForm::circulant);
-        const std::array<Arg, 5> both{{{has_skip ? "u" : "x", x.input()},
-                                       {has_skip ? "k" : "column", first.input()},
-                                       {has_skip ? "k_rev" : "row", second_input},
+        const auto [name, of_x, of_first, of_second] = names_of(own.form);
+        const std::array<Arg, 5> both{{{of_x + 5, x.input()},
+                                       {of_first + 5, first.input()},
+                                       {of_second + 5, second_input},
                                        {"skip", skip_input},
-                                       option}};
+                                       option_of(own)}};
         detail::call(on, name, {Arg::group(both), {"y", y.view()}});
         detail::call(on, concat(name, "_backward").c_str(),
                      {Arg::group(both),
                       {"grad_y", grad_y.input()},
-                      {has_skip ? "grad_u" : "grad_x", grad_x.view()},
-                      {has_skip ? "grad_k" : "grad_column", grad_first.view()},
-                      {has_skip ? "grad_k_rev" : "grad_row",
-                       second_input != nullptr ? &grad_second.view() : nullptr},
+                      {of_x, grad_x.view()},
+                      {of_first, grad_first.view()},
+                      {of_second, second_input != nullptr ? &grad_second.view() : nullptr},
                       {"grad_skip", has_skip ? &grad_skip.view() : nullptr}});
       },
       [&] {

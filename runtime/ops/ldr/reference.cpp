@@ -130,7 +130,7 @@ class Factor {
       : n_(problem.size), vectors_(trial.input(problem.dtype, problem.rank * n_, draw_data)) {
     vectors = array_of(vectors_.data, problem.dtype, 1, problem.rank, n_);
     if (kind == OperatorKind::shift) {
-      a.shift = 0;
+      displacement.shift = 0;
       bands_[kSubdiag].assign(n_, 1);
       return;
     }
@@ -145,7 +145,8 @@ class Factor {
           band != (kind == OperatorKind::diagonal ? kDiag : kSubdiag))
         continue;
       const Trial::Input input = trial.input(problem.dtype, n_, draw);
-      a.bands.at(band) = array_of(input.data, problem.dtype, 1, 1, band == kDiag ? n_ : n_ - 1);
+      displacement.bands.at(band) =
+          array_of(input.data, problem.dtype, 1, 1, band == kDiag ? n_ : n_ - 1);
       bands_.at(band) = row_of(input, 0, n_);
     }
   }
@@ -167,7 +168,7 @@ class Factor {
     }
   }
 
-  Operator a;
+  Operator displacement;
   Array vectors{};
 
  private:
@@ -219,19 +220,19 @@ std::shared_ptr<const void> set_up_trial(const MatrixProblem& problem, Trial& tr
       std::clamp<std::int64_t>(own.rank, 1, std::min<std::int64_t>(16 * kSize * kSize / n / n, n));
   own.rows =
       std::clamp<std::int64_t>(own.rows, 1, max_trial_elements(trial.device()) / n / own.rank);
-  const Factor left(trial, own, own.a);
-  const Factor right(trial, own, own.b);
+  const Factor a(trial, own, own.a);
+  const Factor b(trial, own, own.b);
   const Trial::Input x = trial.input(own.dtype, own.rows * n, draw_data);
   Trial::Output& result = trial.output(own.backward ? "grad_x" : "y", own.dtype, own.rows * n);
   for (const std::int64_t row : spread(2, own.rows)) {
     const Vector given = row_of(x, row, n);
-    for (std::int64_t at = row * n; const double value : own.backward ? product(right, left, given)
-                                                                      : product(left, right, given))
+    for (std::int64_t at = row * n;
+         const double value : own.backward ? product(b, a, given) : product(a, b, given))
       result.expected.emplace_back(at++, value);
   }
 
   const auto rows = [&](const void* data) { return array_of(data, own.dtype, own.rows, 1, n); };
-  MatrixCall call{{left.vectors, right.vectors, left.a, right.a},
+  MatrixCall call{{a.vectors, b.vectors, a.displacement, b.displacement},
                   rows(x.data),
                   rows(own.backward ? x.data : result.data)};
   if (own.backward) {
