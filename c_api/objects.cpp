@@ -61,9 +61,9 @@ sj_status hand_over(Handle** result, const Make& make) {
 
 class CallbackAllocator final : public Allocator {
  public:
-  CallbackAllocator(sj_allocate_fn take, sj_deallocate_fn give_back, void* context)
+  CallbackAllocator(sj_allocate_fn take, sj_deallocate_fn release, void* context)
       : allocate_(&given(take, "allocate")),
-        deallocate_(&given(give_back, "deallocate")),
+        deallocate_(&given(release, "deallocate")),
         context_(context) {}
 
   void* allocate(std::size_t bytes, const Stream& /*stream*/) override {

@@ -21,8 +21,10 @@ sj_status guarded(const Body& body) {
   try {
     body();
     return SJ_OK;
+#ifdef __GLIBCXX__
   } catch (const abi::__forced_unwind&) {
     throw;  // The thread is being cancelled.
+#endif
   } catch (...) {
     return keep_failure();
   }

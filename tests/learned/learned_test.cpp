@@ -181,10 +181,11 @@ DEVICE_TEST("learned: bit_reverse moves every type, size and placement") {
       }
     }
   }
-  Buffer<float> odd(stream.device(), {6});
+  const Buffer<float> odd(stream.device(), {6});
+  Buffer<float> result(stream.device(), {6});
   Buffer<float> even(stream.device(), {8});
   check_error(kInvalid, {"[6]", "power of two"},
-              [&] { bit_reverse(stream, odd.view(), odd.view()); });
+              [&] { bit_reverse(stream, odd.view(), result.view()); });
   check_error(kInvalid, {"y", "x"}, [&] { bit_reverse(stream, even.view(), even.view()); });
 }
 
