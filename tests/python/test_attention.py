@@ -255,7 +255,7 @@ def test_bad_arguments_are_named(cpu):
     ]:
         with pytest.raises(error, match=message):
             attention(**{"q": q, "k": k, "v": v} | changes)
-    with pytest.raises(NotImplementedError, match="alibi_slopes has no gradient"):
+    with pytest.raises(NotImplementedError, match="no gradient for alibi_slopes"):
         attention(q, k, v, alibi_slopes=torch.ones(4, requires_grad=True)).sum().backward()
     with pytest.raises(TypeError, match="mask has type NoneType"):
         structjit.block_sparse_attention(q, k, v, None)
