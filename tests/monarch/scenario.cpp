@@ -16,9 +16,9 @@ void for_each_term(const Factor& factor, std::int64_t rows, const Visit& visit) 
   }
 }
 
-class Call {
+class Products {
  public:
-  Call(const Stream& stream, const Scenario& scenario)
+  Products(const Stream& stream, const Scenario& scenario)
       : scenario_(scenario),
         is_monarch_(scenario.second.size() > 0),
         first_(scenario.first, false),
@@ -156,7 +156,7 @@ Values Factor::weight_gradient(const Values& gradient, const Values& x) const {
 void check(const Stream& stream, const Scenario& scenario) {
   INFO(concat(scenario.dtype, " ", scenario.rows, " rows, ", scenario.first, " ", scenario.second,
               ", placement ", static_cast<int>(scenario.placement)));
-  Call call(stream, scenario);
+  Products call(stream, scenario);
   for_each_candidate(
       stream, [&](const Stream& own) { call.forward(own, false); },
       [&](const Stream& own) {
@@ -170,7 +170,7 @@ void check(const Stream& stream, const Scenario& scenario) {
 }
 
 void check_once(const Stream& stream, const Scenario& scenario) {
-  Call call(stream, scenario);
+  Products call(stream, scenario);
   call.check_forward(stream, true);
   call.check_backward(stream, 7);
 }
