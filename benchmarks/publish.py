@@ -1,6 +1,6 @@
-"""Rewrites docs/performance.md, its charts and the README's from benchmarks/results/*.json.
+"""Rewrites docs/performance.md, README.md and their charts from benchmarks/results/*.json.
 
-The page marks each table's place with `<!-- FAMILY DEVICE -->` or `<!-- latency -->`, and then
+A page marks each table's place with `<!-- FAMILY DEVICE -->` or a name in SECTIONS, and then
 `<!-- end -->`. Of two results for one row, the later is shown.
 """
 
@@ -12,6 +12,7 @@ from suite.charts import draw_chart, draw_density_chart, draw_overview
 from suite.results import (
     Results,
     RowResult,
+    amount_text,
     figures_text,
     floors_text,
     load,
@@ -30,6 +31,11 @@ def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return line(header) + "|---" * len(header) + "|\n" + "".join(map(line, lines))
 
 
+def table_of_used_columns(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    used = [column for column in range(len(header)) if any(line[column] for line in lines)]
+    return table([header[i] for i in used], ([line[i] for i in used] for line in lines))
+
+
 def provenance(sources: Iterable[tuple[Results, str]]) -> str:
     def sentence(run: Results, device: str) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in run["software"].items())
@@ -46,19 +52,25 @@ def rows_table(rows: Sequence[RowResult]) -> str:
             row["id"],
             workload["description"],
             figures_text(workload["microseconds"]),
-            f"{figures_text(workload['rates'])} {workload['unit']}",
+            # A rate says little where much of the time is the host's.
+            *(
+                (figures_text(workload["yardstick_microseconds"]), "")
+                if row.get("by_the_clock")
+                else ("", f"{figures_text(workload['rates'])} {workload['unit']}")
+            ),
             # A row with several workloads has one ratio.
             "" if index else ratios_text(row["ratios"]),
             "" if index or not any(row["floors"]) else floors_text(row["floors"]),
+            "" if index else floors_text(row.get("goals", [])),
             peers_text(workload),
         ]
         for row in rows
         for index, workload in enumerate(row["workloads"])
     ]
     figure = rows[0].get("figure", "Ratio")
-    header = ["Row", "Workload", "Time, µs", "Rate", figure, "Floor", "Peers, µs"]
-    used = [column for column in range(len(header)) if any(line[column] for line in lines)]
-    return table([header[i] for i in used], ([line[i] for i in used] for line in lines))
+    times = ["Time, µs", "Yardstick, µs", "Rate"]
+    header = ["Row", "Workload", *times, figure, "Floor", "Goal", "Peers, µs"]
+    return table_of_used_columns(header, lines)
 
 
 def latest_rows(runs: Sequence[Results], device: str) -> list[tuple[Results, RowResult]]:
@@ -108,21 +120,56 @@ def latency_section(runs: Sequence[Results]) -> str:
     return table(header, lines) + "\n" + provenance(sources)
 
 
-def publish(results_folder: Path, page: Path) -> None:
-    """A place for which there are no results is left as it is."""
+def stalls_section(runs: Sequence[Results]) -> str:
+    latest = {entry["device"]: run for run in runs for entry in run.get("stalls", [])}
+    if not latest:
+        return ""
+    lines = []
+    for device, run in latest.items():
+        for index, entry in enumerate(e for e in run["stalls"] if e["device"] == device):
+            amounts = map(amount_text, (entry["value"], entry["limit"], entry["goal"]))
+            where = ("", "") if index else (device, entry["workload"])
+            lines.append([*where, entry["figure"], *amounts])
+    header = ["Device", "Workload", "Figure", "Measured", "At most", "Goal"]
+    sources = ((run, device) for device, run in latest.items())
+    return table_of_used_columns(header, lines) + "\n" + provenance(sources)
+
+
+def eager_summary(runs: Sequence[Results]) -> str:
+    """For the README, with its introduction, so that nothing shows until a GPU has been timed."""
+    latest = [(run, row) for run, row in latest_rows(runs, "cuda") if row["family"] == "eager"]
+    if not latest:
+        return ""
+    cards = " and ".join(dict.fromkeys(run["hardware"]["cuda"] for run, _ in latest))
+    lines = [
+        [row["workloads"][0]["description"], *(ratios_text([ratio]) for ratio in row["ratios"])]
+        for _, row in latest
+    ]
+    introduction = (
+        f"Counting that time, these are our speeds on {cards}, as multiples of those of"
+        " `nn.Linear` and of PyTorch's attention and FFT:\n\n"
+    )
+    return introduction + table(["Workload", "Inference", "Training step"], lines)
+
+
+SECTIONS = {"latency": latency_section, "stalls": stalls_section, "eager_summary": eager_summary}
+
+
+def publish(results_folder: Path, page: Path, *other_pages: Path) -> None:
+    """A place for which there are no results is left as it is. The charts go beside `page`."""
     runs = sorted(map(load, results_folder.glob("*.json")), key=lambda run: run["date"])
 
     def fill(place: re.Match[str]) -> str:
-        family, _, device = place[2].partition(" ")
-        text = (
-            family_section(runs, family, device, page.parent) if device else latency_section(runs)
-        )
+        name, _, device = place[2].partition(" ")
+        text = family_section(runs, name, device, page.parent) if device else SECTIONS[name](runs)
         return place[1] + text + place[3] if text else place[0]
 
-    page.write_text(PLACE.sub(fill, page.read_text(encoding="utf-8")), encoding="utf-8")
-    if headlines := [row for _, row in latest_rows(runs, "cuda") if any(row["floors"])]:
+    for each in (page, *other_pages):
+        each.write_text(PLACE.sub(fill, each.read_text(encoding="utf-8")), encoding="utf-8")
+    kernels = [row for _, row in latest_rows(runs, "cuda") if not row.get("by_the_clock")]
+    if headlines := [row for row in kernels if any(row["floors"])]:
         draw_overview(headlines, page.parent / "overview-cuda.svg")
 
 
 if __name__ == "__main__":
-    publish(ROOT / "benchmarks" / "results", ROOT / "docs" / "performance.md")
+    publish(ROOT / "benchmarks" / "results", ROOT / "docs" / "performance.md", ROOT / "README.md")

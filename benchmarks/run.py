@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 import structjit
-from suite import FAMILIES, cliff_shapes, cliffs, machine
+from suite import FAMILIES, cliff_shapes, cliffs, machine, stalls
 from suite.latency import measure_latency
 from suite.measure import WrongResultError, measure_row
 from suite.results import (
@@ -23,6 +23,8 @@ from suite.results import (
     LatencyResult,
     Results,
     RowResult,
+    StallResult,
+    amount_text,
     figures_text,
     floors_text,
     peers_text,
@@ -33,11 +35,12 @@ from suite.rows import UnavailableError, without_peers_on_request
 from suite.timing import keep_freed_memory
 
 LATENCY = "latency"
+STALLS = "stalls"
 DEVICES = ("cuda", "cpu")
 
 
 def parse_arguments() -> argparse.Namespace:
-    known = [*FAMILIES, *(row.id for rows in FAMILIES.values() for row in rows), LATENCY]
+    known = [*FAMILIES, *(row.id for rows in FAMILIES.values() for row in rows), LATENCY, STALLS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", metavar="ID", help=f"of {' '.join(known)}; default: all")
     parser.add_argument("--json", type=Path, metavar="FILE", help="where to save the results")
@@ -73,7 +76,9 @@ def verdict(met: bool) -> str:
 def report_row(row: RowResult) -> bool:
     met = all(ratio >= floor for ratio, floor in zip(row["ratios"], row["floors"], strict=True))
     floor = f", floor {floors_text(row['floors'])}: {verdict(met)}" if any(row["floors"]) else ""
-    print(f"{row['figure'].lower()} {ratios_text(row['ratios'])}{floor}")
+    goal = f", goal {floors_text(row['goals'])}" if row["goals"] else ""
+    clock = "by the clock, " if row["by_the_clock"] else ""
+    print(f"{clock}{row['figure'].lower()} {ratios_text(row['ratios'])}{floor}{goal}")
     for workload in row["workloads"]:
         print(
             f"    {workload['description']}: {figures_text(workload['microseconds'])} us,"
@@ -96,6 +101,14 @@ def report_latency(latency: LatencyResult) -> bool:
     return met
 
 
+def report_stall(stall: StallResult) -> bool:
+    met = stall["limit"] is None or stall["value"] <= stall["limit"]
+    limit = "" if stall["limit"] is None else f", at most {stall['limit']:g}: {verdict(met)}"
+    goal = "" if stall["goal"] is None else f", goal {stall['goal']:g}"
+    print(f"    {stall['figure']}: {amount_text(stall['value'])}{limit}{goal}")
+    return met
+
+
 def report_absent_peers(results: Results) -> None:
     for peer, reason in results["absent_peers"].items():
         print(f"absent: {peer}: {reason}")
@@ -113,6 +126,24 @@ def run_latency(results: Results) -> bool:
     return all_met
 
 
+def run_stalls(results: Results) -> tuple[bool, bool]:
+    """Returns whether all results were right, and whether all limits were kept."""
+    all_right = all_met = True
+    for mix in stalls.MIXES:
+        if reason := machine.why_unusable(mix.device):
+            print(f"{STALLS} on {mix.device}: skipped: {reason}")
+            continue
+        print(f"{STALLS} on {mix.device}: {mix}", flush=True)
+        try:
+            for stall in stalls.measure_stalls(mix):
+                results.setdefault("stalls", []).append(stall)
+                all_met &= report_stall(stall)
+        except WrongResultError as error:
+            print(f"    WRONG: {error}")
+            all_right = False
+    return all_right, all_met
+
+
 @contextlib.contextmanager
 def own_cache() -> Iterator[None]:
     """So that a row is tuned itself, and does not adopt what another row's size found."""
@@ -128,14 +159,16 @@ def own_cache() -> Iterator[None]:
 def run_rows(arguments: argparse.Namespace, results: Results) -> tuple[bool, bool]:
     """Returns whether all results were right, and whether all floors were met."""
     unusable = {device: machine.why_unusable(device) for device in DEVICES}
-    # First, because PyTorch's profiler leaves every later launch slower.
-    all_right, all_met = True, LATENCY not in arguments.ids or run_latency(results)
+    all_right, all_met = run_stalls(results) if STALLS in arguments.ids else (True, True)
+    # Wall times come first, because PyTorch's profiler leaves every later launch slower.
+    all_met &= LATENCY not in arguments.ids or run_latency(results)
     chosen = [
         (family, row if arguments.all_peers else without_peers_on_request(row))
         for family, rows in FAMILIES.items()
         for row in rows
         if family in arguments.ids or row.id in arguments.ids
     ]
+    chosen.sort(key=lambda pair: not pair[1].by_the_clock)
     for number, (family, row) in enumerate(chosen, start=1):
         print(f"[{number}/{len(chosen)}] {row.id}: ", end="", flush=True)
         if unusable[row.device]:
@@ -188,7 +221,8 @@ def main() -> int:
         latency=[],
         absent_peers={},
     )
-    print("; ".join(results["hardware"].values()), "\nPairs read forward / backward.")
+    print("; ".join(results["hardware"].values()))
+    print("Pairs read forward / backward, or by the clock inference / training step.")
     try:
         all_right, all_met = (run_cliffs if arguments.cliffs else run_rows)(arguments, results)
     finally:

@@ -1,6 +1,16 @@
 """The rows of the benchmark, and how they are measured. Each family is one module."""
 
-from suite import attention, block_sparse, butterfly, fft, ldr, monarch, scan, sequence_layers
+from suite import (
+    attention,
+    block_sparse,
+    butterfly,
+    eager,
+    fft,
+    ldr,
+    monarch,
+    scan,
+    sequence_layers,
+)
 
 FAMILIES = {
     "scan": scan.ROWS,
@@ -17,4 +27,6 @@ FAMILIES = {
     "attention": attention.ROWS,
     "attention_deterministic": attention.DETERMINISTIC,
     "attention_density": attention.DENSITY,
+    "eager": eager.ROWS,
+    "host_time": eager.HOST_TIME,
 }

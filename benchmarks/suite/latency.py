@@ -15,6 +15,7 @@ from structjit._arrays import Framework
 from structjit._numpy import NUMPY
 from structjit._torch.tensors import TORCH
 from suite.results import LatencyResult
+from suite.timing import synchronize
 
 FLOOR_MICROSECONDS = 10
 SHAPE = (4, 4)
@@ -47,8 +48,7 @@ def _measure(device: str, arrays: str, framework: Framework, x: Any) -> LatencyR
         function.repeat(framework.stream(x), (x, c), y, {}, CALLS)
 
     def microseconds_per_call(calls: Callable[[], None]) -> float:
-        if device == "cuda":
-            torch.cuda.synchronize()
+        synchronize(device)
         start = time.perf_counter()
         calls()
         return 1e6 * (time.perf_counter() - start) / CALLS

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from suite.results import PASS_NAMES, RowResult, WorkloadResult
-from suite.rows import Function, Row, Timing, UnavailableError, Workload
+from suite.rows import Function, Row, Stack, Timing, UnavailableError, Workload
 from suite.timing import Calls, time_side_by_side
 
 ERROR_BOUNDS = {
@@ -47,6 +48,8 @@ def measure_row(row: Row, family: str, absent_peers: dict[str, str]) -> RowResul
         figure=row.figure,
         ratios=ratios,
         floors=list(row.floors),
+        goals=list(row.goals),
+        by_the_clock=row.by_the_clock,
         workloads=workloads,
     )
 
@@ -66,21 +69,29 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
     peers = _working_peers(row, workload, check, absent_peers)
     del check
 
+    preparers = _BY_THE_CLOCK if row.by_the_clock else _BY_THE_PASS
     times = []
-    for prepare, half, rivals in zip(
-        (_forward_calls, _backward_calls), passes, peers, strict=False
-    ):
-        calls = {name: prepare(f, sets) for name, f in ({_OURS: workload.ours} | rivals).items()}
+    for prepare, half, rivals in zip(preparers, passes, peers, strict=False):
+        functions = {_OURS: workload.ours} | rivals
+        calls = {name: prepare(function, sets) for name, function in functions.items()}
         if callable(workload.yardstick):
-            prepare_yardstick = prepare if half.yardsticks is None else _forward_calls
+            functions[_YARDSTICK] = workload.yardstick
+            prepare_yardstick = prepare if half.yardsticks is None else preparers[0]
             calls[_YARDSTICK] = prepare_yardstick(workload.yardstick, sets)
             yardsticks = [_YARDSTICK]
         elif not (yardsticks := [name for name in workload.yardstick if name in rivals]):
             raise UnavailableError(f"its yardstick, {' or '.join(workload.yardstick)}, is absent")
-        times.append(time_side_by_side(row.device, calls, workload.timing))
+        with torch.set_grad_enabled(prepare is not _inference_calls):
+            times.append(time_side_by_side(row.device, calls, workload.timing, row.by_the_clock))
+        for name, function in functions.items():
+            if row.by_the_clock and isinstance(function, Stack):
+                times[-1][name] /= function.depth
         times[-1][_YARDSTICK] = min(times[-1][name] for name in yardsticks)
         times[-1][_YARDSTICK] *= half.yardsticks or 1
 
+    works = [half.work for half in passes]
+    if row.by_the_clock:
+        works = list(accumulate(works))
     scale = WORK_PER_MICROSECOND[workload.unit]
     result = WorkloadResult(
         description=workload.description,
@@ -88,7 +99,7 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
         microseconds=[t[_OURS] for t in times],
         yardstick_microseconds=[t[_YARDSTICK] for t in times],
         peer_microseconds={name: [t[name] for t in times if name in t] for name in peers[0]},
-        rates=[half.work / t[_OURS] / scale for half, t in zip(passes, times, strict=True)],
+        rates=[work / t[_OURS] / scale for work, t in zip(works, times, strict=True)],
         unit=workload.unit,
     )
     if workload.density is not None:
@@ -112,13 +123,13 @@ class _Check:
         """Returns the worst relative error of the forward (0) or the backward (1) pass."""
         if half == 0:
             result = function(*self._inputs).detach()
-            return _relative_error(self._part(result), self._result, bound)
+            return relative_error(self._part(result), self._result, bound)
         gradients = map(self._part, _backward(function, self._inputs, self._grad)())
         pairs = zip(gradients, self._gradients, strict=True)
-        return max(_relative_error(result, expected, bound) for result, expected in pairs)
+        return max(relative_error(result, expected, bound) for result, expected in pairs)
 
 
-def _relative_error(result: Tensor, expected: Tensor, bound: float) -> float:
+def relative_error(result: Tensor, expected: Tensor, bound: float) -> float:
     difference = (result - expected).abs()
     error = float(difference.norm() / expected.abs().norm())
     largest = float(difference.max() / expected.abs().max())
@@ -165,3 +176,34 @@ def _forward_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Call
 
 def _backward_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Calls:
     return [_backward(function, inputs) for inputs in sets]
+
+
+def _inference_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Calls:
+    if isinstance(function, Stack):
+        return [partial(function.model, x) for x, *_ in sets]
+    return _forward_calls(function, sets)
+
+
+def _training_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Calls:
+    """Each clears the gradients, as `zero_grad` does, and runs both passes."""
+    weights: list[Tensor] = []
+    if isinstance(function, Stack):
+        weights = list(function.model.parameters())
+        function, sets = function.model, [inputs[:1] for inputs in sets]
+
+    def step_on(tensors: Sequence[Tensor]) -> Callable[[], None]:
+        inputs = [tensor.detach().requires_grad_() for tensor in tensors]
+        leaves, grad = inputs + weights, torch.randn_like(function(*inputs))
+
+        def step() -> None:
+            for leaf in leaves:
+                leaf.grad = None
+            function(*inputs).backward(grad)
+
+        return step
+
+    return [step_on(inputs) for inputs in sets]
+
+
+_BY_THE_PASS = (_forward_calls, _backward_calls)
+_BY_THE_CLOCK = (_inference_calls, _training_calls)

@@ -28,6 +28,9 @@ class WorkloadResult(_MaybeInWorkload):
 class _MaybeInRow(TypedDict, total=False):
     #: What `ratios` holds, if it is not ratios.
     figure: str
+    goals: list[float]
+    #: Its pairs are then inference and a training step, in wall time.
+    by_the_clock: bool
 
 
 class RowResult(_MaybeInRow):
@@ -48,7 +51,21 @@ class LatencyResult(TypedDict):
     floor: float
 
 
-class Results(TypedDict):
+class StallResult(TypedDict):
+    device: str
+    workload: str
+    #: What `value` counts, with its unit.
+    figure: str
+    value: float
+    limit: float | None
+    goal: float | None
+
+
+class _MaybeInResults(TypedDict, total=False):
+    stalls: list[StallResult]
+
+
+class Results(_MaybeInResults):
     format: int
     commit: str
     date: str
@@ -83,6 +100,10 @@ def floors_text(floors: list[float]) -> str:
 
 def figures_text(figures: list[float]) -> str:
     return " / ".join(f"{figure:.{0 if figure >= 99.95 else 1}f}" for figure in figures)
+
+
+def amount_text(amount: float | None) -> str:
+    return "" if amount is None else f"{round(amount, 2):g}"
 
 
 def peers_text(workload: WorkloadResult) -> str:

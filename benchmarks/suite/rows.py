@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 DTYPES = {
     "f16": torch.float16,
@@ -33,6 +34,29 @@ class Peer:
     load: Callable[[], Function]
     #: It runs only with --all-peers.
     on_request: bool = False
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Layers of one kind in sequence. A row by the clock times them all, and reports one's share.
+
+    As a Function of x and the weights it is the first layer alone: an error bound is for one.
+    """
+
+    make_layer: Callable[[], torch.nn.Module]
+    depth: int
+
+    @cached_property
+    def model(self) -> torch.nn.Sequential:
+        return torch.nn.Sequential(*(self.make_layer() for _ in range(self.depth)))
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: weight.detach() for name, weight in self.model[0].named_parameters()}
+
+    def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
+        named = dict(zip(self.weights(), weights, strict=True))
+        result: Tensor = functional_call(self.model[0], named, x)
+        return result
 
 
 @dataclass(frozen=True)
@@ -86,6 +110,19 @@ class Row:
     combine: Callable[[Sequence[float]], float] = min
     #: What `combine` gives, as a table's heading.
     figure: str = "Ratio"
+    #: The ratios to aim for, beside the floors.
+    goals: Sequence[float] = ()
+    #: Wall time, the host's included. The passes are then inference and a whole training step.
+    by_the_clock: bool = False
+
+    def __post_init__(self) -> None:
+        if self.goals and len(self.goals) != len(self.floors):
+            raise ValueError(f"{self.id} needs as many goals as floors")
+        for workload in self.workloads if self.by_the_clock else ():
+            if workload.timing is not Timing.ROUNDS:
+                raise ValueError(f"{self.id} is by the clock, so it is timed in rounds")
+            if len(self.floors) > 1 and workload.passes[1].yardsticks is not None:
+                raise ValueError(f"{self.id} is by the clock, so its yardstick must train too")
 
 
 def on_two_cores(workload: Workload) -> Workload:

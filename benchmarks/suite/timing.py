@@ -15,6 +15,9 @@ Calls = Sequence[Callable[[], object]]
 
 ROUNDS = {"cuda": 3, "cpu": 9}
 CALLS_PER_ROUND = {"cuda": 16, "cpu": 2}
+#: By the clock, on either device. The wait at the end of a round is spread over its calls.
+CLOCK_ROUNDS = 15
+CLOCK_CALLS_PER_ROUND = 100
 
 #: OpenBLAS's idle threads spin for about 0.1 s, on the cores that the next contender needs.
 SETTLE_SECONDS = 0.15
@@ -31,32 +34,45 @@ def keep_freed_memory() -> None:
 
 
 def time_side_by_side(
-    device: str, contenders: Mapping[str, Calls], timing: Timing = Timing.ROUNDS
+    device: str,
+    contenders: Mapping[str, Calls],
+    timing: Timing = Timing.ROUNDS,
+    by_the_clock: bool = False,
 ) -> dict[str, float]:
     """Each contender's microseconds per call: the median of rounds that they take in turn."""
+    if by_the_clock:
+        rounds, count = CLOCK_ROUNDS, CLOCK_CALLS_PER_ROUND
+    elif timing is Timing.ROUNDS:
+        rounds, count = ROUNDS[device], CALLS_PER_ROUND[device]
+    else:
+        rounds, count = 1, 1
+    profiled = device == "cuda" and not by_the_clock and timing is not Timing.CLOCK_ONCE
     samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS[device] if timing is Timing.ROUNDS else 1):
+    for _ in range(rounds):
         for name, calls in contenders.items():
-            samples[name].append(_time_one_round(device, calls, timing))
+            # A round of short calls would be over before the core had woken up.
+            if device == "cpu" and not by_the_clock:
+                time.sleep(SETTLE_SECONDS)
+            samples[name].append(_time_one_round(device, calls, count, profiled))
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def _time_one_round(device: str, calls: Calls, timing: Timing) -> float:
-    count = CALLS_PER_ROUND[device] if timing is Timing.ROUNDS else 1
-    if device == "cpu":
-        time.sleep(SETTLE_SECONDS)
+def synchronize(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
+def _time_one_round(device: str, calls: Calls, count: int, profiled: bool) -> float:
     # Results are kept, so that they too rotate through memory.
     kept = [call() for call in calls]
 
     def run() -> None:
         for index in range(count):
             kept[index % len(calls)] = calls[index % len(calls)]()
-        if device == "cuda":
-            torch.cuda.synchronize()
+        synchronize(device)
 
-    if device == "cuda":
-        torch.cuda.synchronize()
-    if device == "cpu" or timing is Timing.CLOCK_ONCE:
+    synchronize(device)
+    if not profiled:
         start = time.perf_counter()
         run()
         return 1e6 * (time.perf_counter() - start) / count

@@ -84,10 +84,12 @@ def test_an_unknown_row_is_named():
 
 
 def test_the_manual_shows_the_saved_results(tmp_path):
-    page = ROOT / "docs" / "performance.md"
-    shutil.copy(page, tmp_path)
-    publish(ROOT / "benchmarks" / "results", tmp_path / page.name)
-    assert (tmp_path / page.name).read_text() == page.read_text(), "run benchmarks/publish.py"
+    pages = ROOT / "docs" / "performance.md", ROOT / "README.md"
+    for page in pages:
+        shutil.copy(page, tmp_path)
+    publish(ROOT / "benchmarks" / "results", *(tmp_path / page.name for page in pages))
+    for page in pages:
+        assert (tmp_path / page.name).read_text() == page.read_text(), "run benchmarks/publish.py"
 
 
 def test_no_two_rows_have_one_id():

@@ -1,0 +1,85 @@
+"""The stalls of a process that meets new sizes. Nothing here asserts a speed."""
+
+import os
+import shutil
+import statistics
+from dataclasses import replace
+
+import pytest
+import torch
+
+import run
+import structjit
+from publish import publish
+from suite import results, stalls
+from suite.measure import WrongResultError
+from suite.stalls import Call, Mix
+from support import ROOT
+
+SMALL = Mix("cpu", "f32", largest_batch=1, longest=40, heads=2, kv_heads=1, d=16, draws=4)
+
+
+def figures(entries):
+    return {entry["figure"]: entry["value"] for entry in entries}
+
+
+@pytest.mark.parametrize("mix", stalls.MIXES, ids=lambda mix: mix.device)
+def test_the_sizes_are_seeded_log_uniform_prefills_and_decodes(mix):
+    sizes = list(mix.sizes())
+    assert (len(sizes), sizes) == (300, list(mix.sizes()))
+    assert [(batch, 1, queries) for batch, queries, _ in sizes[::2]] == sizes[1::2]
+    batches, _, lengths = zip(*sizes, strict=True)
+    assert (min(batches), max(batches)) == (1, pytest.approx(mix.largest_batch, rel=0.1))
+    assert 32 <= min(lengths) < max(lengths) <= mix.longest
+    assert statistics.geometric_mean(lengths) == pytest.approx((32 * mix.longest) ** 0.5, rel=0.25)
+
+
+def test_a_new_size_counts_with_its_tuning_unless_it_needs_a_kernel_of_its_own():
+    # Every draw is the same size, so only the first prefill and the first decode are new.
+    mix = replace(SMALL, longest=32, draws=2)
+    calls = [Call(1, 0.01, 1, 0), Call(0.6, 0.1, 3, 1), Call(0.9, 0, 0, 1), Call(0.04, 0, 0, 0)]
+    untuned = [Call(0, 0, compiles, 0) for compiles in (1, 0, 0, 0)]
+    assert figures(stalls.summarize(mix, calls, untuned)) == pytest.approx(
+        {
+            "Total, s": 2.54,
+            "Tunings": 2,
+            "Calls over 50 ms": 3,
+            "New sizes whose kernel is loaded": 1,
+            "Their worst time above warm, ms": 500,
+            "Their median time above warm, ms": 500,
+        }
+    )
+
+
+def test_the_calls_start_from_nothing_whatever_this_process_has_set(device, monkeypatch):
+    mix = replace(SMALL, device=device)
+    stalls.time_calls(mix, torch.get_num_threads())
+    monkeypatch.setenv("STRUCTJIT_JIT", "off")
+    environment = dict(os.environ)
+    calls = stalls.in_new_process(mix)
+    assert (len(calls), dict(os.environ)) == (8, environment)
+    assert (calls[0].compiles > 0, calls[-1].compiles) == (True, 0)
+
+
+def test_a_wrong_result_is_not_reported_as_a_time(cpu, monkeypatch):
+    right = structjit.attention
+    monkeypatch.setattr(structjit, "attention", lambda *x, **options: 1.001 * right(*x, **options))
+    with pytest.raises(WrongResultError):
+        stalls.time_calls(SMALL, torch.get_num_threads())
+
+
+def test_a_missed_limit_is_reported_and_published_with_its_sizes(
+    cpu, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(stalls, "MIXES", [replace(SMALL, seconds_limit=2.5, seconds_goal=1)])
+    monkeypatch.setattr(stalls, "in_new_process", lambda mix, **_: [Call(0.5, 0.5, 0, 0)] * 8)
+    saved = {"format": 1, "commit": "abc", "date": "", "hardware": {"cpu": "Z80"}, "software": {}}
+    assert run.run_stalls(saved) == (True, False)
+    assert "Total, s: 4, at most 2.5: MISSED, goal 1" in capsys.readouterr().out
+
+    results.save(saved | {"rows": [], "latency": []}, tmp_path / "run.json")
+    page = tmp_path / "performance.md"
+    shutil.copy(ROOT / "docs" / page.name, page)
+    publish(tmp_path, page)
+    assert "length 32 to 40, 2 heads on 1, d = 16 | Total, s | 4 | 2.5 | 1 |" in page.read_text()
+    assert "| Their worst time above warm, ms | 0 | 20 | 0.1 |" in page.read_text()
