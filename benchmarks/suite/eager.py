@@ -113,11 +113,15 @@ ROWS = [
     row("E5", "cuda", rfft(64, 512), (0.95, 0.9), (1.2, 1.1)),
 ]
 
-#: So small that the time is all the host's. In f32, which every processor's PyTorch does directly.
+#: So small that the time is all the host's. In f32, which every processor's PyTorch does directly,
+#: and on one thread, since MKL wakes its others even for these.
 HOST_TIME = [
-    row("E1H", "cpu", butterfly(2, 16, "f32", "cpu")),
-    row("E2H", "cpu", monarch(2, 16, 4, "f32", "cpu")),
-    row("E3H", "cpu", sparse(2, 32, 0.5, 16, "f32", "cpu")),
-    row("E4H", "cpu", causal_attention(1, 1, 4, 16, "cpu")),
-    row("E5H", "cpu", rfft(2, 16)),
+    replace(row(row_id, "cpu", workload), threads=1)
+    for row_id, workload in {
+        "E1H": butterfly(2, 16, "f32", "cpu"),
+        "E2H": monarch(2, 16, 4, "f32", "cpu"),
+        "E3H": sparse(2, 32, 0.5, 16, "f32", "cpu"),
+        "E4H": causal_attention(1, 1, 4, 16, "cpu"),
+        "E5H": rfft(2, 16),
+    }.items()
 ]

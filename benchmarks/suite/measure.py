@@ -1,12 +1,14 @@
 """Checks a row's results, and then times it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+import structjit
 from suite.results import PASS_NAMES, RowResult, WorkloadResult
 from suite.rows import Function, Row, Stack, Timing, UnavailableError, Workload
 from suite.timing import Calls, time_side_by_side
@@ -36,7 +38,8 @@ class WrongResultError(Exception):
 
 def measure_row(row: Row, family: str, absent_peers: dict[str, str]) -> RowResult:
     """Notes in `absent_peers` why a peer was left out."""
-    workloads = [_measure(row, workload, absent_peers) for workload in row.workloads]
+    with _threads(row.threads):
+        workloads = [_measure(row, workload, absent_peers) for workload in row.workloads]
     ratios = [
         row.combine([w["yardstick_microseconds"][i] / w["microseconds"][i] for w in workloads])
         for i in range(len(row.floors))
@@ -52,6 +55,21 @@ def measure_row(row: Row, family: str, absent_peers: dict[str, str]) -> RowResul
         by_the_clock=row.by_the_clock,
         workloads=workloads,
     )
+
+
+@contextmanager
+def _threads(count: int | None) -> Iterator[None]:
+    if count is None:
+        yield
+        return
+    theirs, ours = torch.get_num_threads(), structjit.settings()["num_threads"]
+    torch.set_num_threads(count)
+    structjit.configure(num_threads=0)  # It then follows PyTorch, as by default.
+    try:
+        yield
+    finally:
+        torch.set_num_threads(theirs)
+        structjit.configure(num_threads=ours)
 
 
 def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> WorkloadResult:

@@ -114,6 +114,8 @@ class Row:
     goals: Sequence[float] = ()
     #: Wall time, the host's included. The passes are then inference and a whole training step.
     by_the_clock: bool = False
+    #: CPU threads for every side, in place of the usual number.
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         if self.goals and len(self.goals) != len(self.floors):

@@ -91,42 +91,46 @@ MIXES = [
 
 
 def measure_stalls(mix: Mix) -> list[StallResult]:
-    return summarize(mix, in_new_process(mix), in_new_process(mix, STRUCTJIT_TUNE="off"))
-
-
-def summarize(mix: Mix, calls: Sequence[Call], untuned: Sequence[Call]) -> list[StallResult]:
-    """`untuned` shows which sizes need no new kernel, which the tuner's compiling would hide."""
-
-    def result(
-        figure: str, value: float, limit: float | None = None, goal: float | None = None
-    ) -> StallResult:
-        return StallResult(
-            device=mix.device, workload=str(mix), figure=figure, value=value, limit=limit, goal=goal
-        )
-
     sizes = list(mix.sizes())
-    waits = [
-        1e3 * (call.seconds - call.warm_seconds)
-        for index, (call, plain) in enumerate(zip(calls, untuned, strict=True))
-        if not plain.compiles and sizes[index] not in sizes[:index]
+    # From the smallest up, or a large first draw would do the tuning for all the others.
+    growing = sorted(set(sizes), key=lambda size: (math.prod(size), size))
+    # With tuning on, the tuner's compiling would hide which sizes need no new kernel.
+    untuned = in_new_process(mix, growing, STRUCTJIT_TUNE="off")
+    pairs = zip(in_new_process(mix, growing), untuned, strict=True)
+    loaded = [call for call, plain in pairs if not plain.compiles]
+    return _totals(mix, in_new_process(mix, sizes)) + _new_sizes(mix, loaded)
+
+
+def _totals(mix: Mix, calls: Sequence[Call]) -> list[StallResult]:
+    seconds = [call.seconds for call in calls]
+    slow = sum(1e3 * each > SLOW_MILLISECONDS for each in seconds)
+    return [
+        _result(mix, "Total, s", sum(seconds), mix.seconds_limit, mix.seconds_goal),
+        _result(mix, "Tunings", sum(call.tunings for call in calls), mix.tunings_limit),
+        _result(mix, f"Calls over {SLOW_MILLISECONDS} ms", slow),
     ]
-    slow = sum(1e3 * call.seconds > SLOW_MILLISECONDS for call in calls)
-    results = [
-        result("Total, s", sum(c.seconds for c in calls), mix.seconds_limit, mix.seconds_goal),
-        result("Tunings", sum(call.tunings for call in calls), mix.tunings_limit),
-        result(f"Calls over {SLOW_MILLISECONDS} ms", slow),
-        result("New sizes whose kernel is loaded", len(waits)),
-    ]
-    if waits:
+
+
+def _new_sizes(mix: Mix, calls: Sequence[Call]) -> list[StallResult]:
+    results = [_result(mix, "New sizes whose kernel is loaded", len(calls))]
+    if waits := [1e3 * (call.seconds - call.warm_seconds) for call in calls]:
         bounds = NEW_SIZE_LIMIT_MILLISECONDS, NEW_SIZE_GOAL_MILLISECONDS
         results += [
-            result("Their worst time above warm, ms", max(waits), *bounds),
-            result("Their median time above warm, ms", statistics.median(waits)),
+            _result(mix, "Their worst time above warm, ms", max(waits), *bounds),
+            _result(mix, "Their median time above warm, ms", statistics.median(waits)),
         ]
     return results
 
 
-def in_new_process(mix: Mix, **variables: str) -> list[Call]:
+def _result(
+    mix: Mix, figure: str, value: float, limit: float | None = None, goal: float | None = None
+) -> StallResult:
+    return StallResult(
+        device=mix.device, workload=str(mix), figure=figure, value=value, limit=limit, goal=goal
+    )
+
+
+def in_new_process(mix: Mix, sizes: Sequence[Size], **variables: str) -> list[Call]:
     """With empty caches, and no setting but `variables`, the thread count and the path of NVRTC."""
     environment = {
         name: value
@@ -139,10 +143,10 @@ def in_new_process(mix: Mix, **variables: str) -> list[Call]:
             mock.patch.dict(os.environ, environment, clear=True),
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
         ):
-            return pool.submit(time_calls, mix, torch.get_num_threads()).result()
+            return pool.submit(time_calls, mix, sizes, torch.get_num_threads()).result()
 
 
-def time_calls(mix: Mix, threads: int) -> list[Call]:
+def time_calls(mix: Mix, sizes: Sequence[Size], threads: int) -> list[Call]:
     torch.set_num_threads(threads)
     torch.manual_seed(0)
 
@@ -156,7 +160,7 @@ def time_calls(mix: Mix, threads: int) -> list[Call]:
         return seconds
 
     firsts = []
-    for size in mix.sizes():
+    for size in sizes:
         before = structjit.stats()
         seconds, after = seconds_of(*mix.make_inputs(size)), structjit.stats()
         compiles, tunings = (after[name] - before[name] for name in ("compiles", "tunings"))
@@ -164,7 +168,7 @@ def time_calls(mix: Mix, threads: int) -> list[Call]:
     # Only now, so that the calls above meet the library as a program's would.
     return [
         first(statistics.median(seconds_of(*inputs) for _ in range(WARM_CALLS)))
-        for first, inputs in zip(firsts, map(mix.make_inputs, mix.sizes()), strict=True)
+        for first, inputs in zip(firsts, map(mix.make_inputs, sizes), strict=True)
     ]
 
 

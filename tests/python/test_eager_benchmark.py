@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import run
+import structjit
 from publish import publish
 from suite import eager, results, timing
 from suite.measure import WrongResultError, measure_row
@@ -107,6 +108,17 @@ def test_inference_records_no_graph_and_a_step_starts_with_no_gradients(clock):
     assert seen[:inference] == [(False, None)] * inference
     assert set(seen[inference:]) == {(True, None)}
     assert layer.bias.grad is not None
+
+
+def test_a_rows_thread_count_holds_for_both_sides_and_only_while_it_is_measured(clock):
+    def counts():
+        return torch.get_num_threads(), structjit.settings()["num_threads"]
+
+    structjit.configure(num_threads=2)
+    row, before, seen = replace(ticking_row(clock), threads=1), counts(), set()
+    row.workloads[0].ours.model.register_forward_hook(lambda *_: seen.add(counts()))
+    measure_row(row, "host_time", {})
+    assert (seen, counts()) == ({(1, 0)}, before)
 
 
 def test_the_sides_alternate_and_a_gpu_is_waited_for_only_at_the_ends(clock, monkeypatch):

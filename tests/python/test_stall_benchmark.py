@@ -13,7 +13,7 @@ import structjit
 from publish import publish
 from suite import results, stalls
 from suite.measure import WrongResultError
-from suite.stalls import Call, Mix
+from suite.stalls import Call, Mix, Size
 from support import ROOT
 
 SMALL = Mix("cpu", "f32", largest_batch=1, longest=40, heads=2, kv_heads=1, d=16, draws=4)
@@ -34,16 +34,22 @@ def test_the_sizes_are_seeded_log_uniform_prefills_and_decodes(mix):
     assert statistics.geometric_mean(lengths) == pytest.approx((32 * mix.longest) ** 0.5, rel=0.25)
 
 
-def test_a_new_size_counts_with_its_tuning_unless_it_needs_a_kernel_of_its_own():
-    # Every draw is the same size, so only the first prefill and the first decode are new.
-    mix = replace(SMALL, longest=32, draws=2)
-    calls = [Call(1, 0.01, 1, 0), Call(0.6, 0.1, 3, 1), Call(0.9, 0, 0, 1), Call(0.04, 0, 0, 0)]
-    untuned = [Call(0, 0, compiles, 0) for compiles in (1, 0, 0, 0)]
-    assert figures(stalls.summarize(mix, calls, untuned)) == pytest.approx(
+def test_a_new_size_counts_with_its_tuning_unless_it_needs_a_kernel_of_its_own(monkeypatch):
+    def in_new_process(mix, sizes, **variables):
+        """The first call compiles for 1 s. The first prefill tunes for 0.5 s, and compiles too."""
+        calls = [Call(0.04, 0.03, 0, 0)] * len(sizes)
+        if not variables:
+            calls[sizes.index(Size(1, 32, 32))] = Call(0.53, 0.03, 3, 1)
+        calls[0] = Call(calls[0].seconds + 1, 0.03, 1, calls[0].tunings)
+        return calls
+
+    monkeypatch.setattr(stalls, "in_new_process", in_new_process)
+    # Both draws are the same. As drawn the prefill is first, and from the smallest up the decode.
+    assert figures(stalls.measure_stalls(replace(SMALL, longest=32, draws=2))) == pytest.approx(
         {
-            "Total, s": 2.54,
-            "Tunings": 2,
-            "Calls over 50 ms": 3,
+            "Total, s": 1.65,
+            "Tunings": 1,
+            "Calls over 50 ms": 1,
             "New sizes whose kernel is loaded": 1,
             "Their worst time above warm, ms": 500,
             "Their median time above warm, ms": 500,
@@ -53,10 +59,11 @@ def test_a_new_size_counts_with_its_tuning_unless_it_needs_a_kernel_of_its_own()
 
 def test_the_calls_start_from_nothing_whatever_this_process_has_set(device, monkeypatch):
     mix = replace(SMALL, device=device)
-    stalls.time_calls(mix, torch.get_num_threads())
+    sizes = list(mix.sizes())
+    stalls.time_calls(mix, sizes, torch.get_num_threads())
     monkeypatch.setenv("STRUCTJIT_JIT", "off")
     environment = dict(os.environ)
-    calls = stalls.in_new_process(mix)
+    calls = stalls.in_new_process(mix, sizes)
     assert (len(calls), dict(os.environ)) == (8, environment)
     assert (calls[0].compiles > 0, calls[-1].compiles) == (True, 0)
 
@@ -65,14 +72,14 @@ def test_a_wrong_result_is_not_reported_as_a_time(cpu, monkeypatch):
     right = structjit.attention
     monkeypatch.setattr(structjit, "attention", lambda *x, **options: 1.001 * right(*x, **options))
     with pytest.raises(WrongResultError):
-        stalls.time_calls(SMALL, torch.get_num_threads())
+        stalls.time_calls(SMALL, list(SMALL.sizes()), torch.get_num_threads())
 
 
 def test_a_missed_limit_is_reported_and_published_with_its_sizes(
     cpu, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(stalls, "MIXES", [replace(SMALL, seconds_limit=2.5, seconds_goal=1)])
-    monkeypatch.setattr(stalls, "in_new_process", lambda mix, **_: [Call(0.5, 0.5, 0, 0)] * 8)
+    monkeypatch.setattr(stalls, "in_new_process", lambda *_, **__: [Call(0.5, 0.5, 0, 0)] * 8)
     saved = {"format": 1, "commit": "abc", "date": "", "hardware": {"cpu": "Z80"}, "software": {}}
     assert run.run_stalls(saved) == (True, False)
     assert "Total, s: 4, at most 2.5: MISSED, goal 1" in capsys.readouterr().out
