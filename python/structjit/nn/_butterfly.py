@@ -1,19 +1,20 @@
 """Butterfly layers, with the arguments and state_dict keys of torch-structured's."""
 
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from structjit._butterfly import MULTIPLY
 from structjit.nn import _twiddles
+from structjit.nn._linear import ImplicitLinear, cast, check_overrides, kernel_types, map_nested
 
 _LARGEST_SIZE = 2**20
 _Self = TypeVar("_Self", bound="Butterfly")
 
 
-class Butterfly(nn.Module):
+class Butterfly(ImplicitLinear):
     """A linear layer whose matrix is a product of butterfly factors: O(n log n) for n inputs.
 
     The input is padded to a power of two, n. Outputs past n come from further stacks of factors.
@@ -22,7 +23,7 @@ class Butterfly(nn.Module):
         in_size: The size of the input's last axis.
         out_size: The size of the output's.
         bias: Whether to add one.
-        complex: Complex parameters. A real input is then made complex.
+        complex: Complex parameters. They and the input are promoted to one type.
         increasing_stride: The first block's strides run 1, 2, 4 and so on.
         init: `randn`, `ortho`, `identity`, `empty`, `fft_no_br`, `ifft_no_br`, or a tensor to copy.
             The two transforms are complex, normalised, and lack their bit reversal.
@@ -69,6 +70,18 @@ class Butterfly(nn.Module):
         self._mark_twiddles()
         self.reset_parameters()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        check_overrides(cls, "pre_process", "post_process")
+
+    @property
+    def in_features(self) -> int:
+        return self.in_size
+
+    @property
+    def out_features(self) -> int:
+        return self.out_size
+
     @torch.no_grad()
     def reset_parameters(self) -> None:
         self._reset_twiddles()
@@ -92,15 +105,29 @@ class Butterfly(nn.Module):
             subtwiddle: Use only the part of the first stack that the input's size, padded to a
                 power of two, needs. The output has that padded size.
         """
-        twiddle, out_size = self._matrices(), self.out_size
+        if input.is_nested:
+            options = transpose, conjugate, subtwiddle
+            return map_nested(lambda rows: Butterfly.forward(self, rows, *options), input)
+        twiddle, out_size, shape = self._matrices(), self.out_size, input.shape
         bias: Tensor | None = self.bias
         if subtwiddle:
-            twiddle, bias, out_size = self._cut_down(twiddle, input.shape[-1])
+            twiddle, bias, out_size = self._cut_down(twiddle, shape[-1])
         else:
             self._check_input(input, (self.in_size,))
-        rows = input.reshape(math.prod(input.shape[:-1]), 1, input.shape[-1])
+        rows = input.reshape(math.prod(shape[:-1]), 1, shape[-1])
         output = self._multiply(twiddle, rows, bias, out_size, transpose, conjugate)
-        return output.flatten(1)[:, :out_size].contiguous().view(*input.shape[:-1], out_size)
+        return output.flatten(1)[:, :out_size].contiguous().view(*shape[:-1], out_size)
+
+    def pre_process(self, input: Tensor) -> Tensor:
+        """The input as `butterfly_multiply` takes it: [rows, stacks, size]."""
+        return input.reshape(-1, 1, input.shape[-1]).expand(-1, self.nstacks, -1)
+
+    def post_process(self, input: Tensor, output: Tensor, out_size: int | None = None) -> Tensor:
+        """The layer's result, from what `butterfly_multiply` gave for `pre_process(input)`."""
+        size = self.out_size if out_size is None else out_size
+        joined = torch.unflatten(output, 1, (*self._bias_shape()[:-1], -1)).flatten(-2)
+        result = joined[..., :size].reshape(*input.shape[:-1], size)
+        return result if self.bias is None else result + self.bias[..., :size]
 
     @torch.no_grad()
     def __imul__(self: _Self, scale: float) -> _Self:
@@ -167,6 +194,12 @@ class Butterfly(nn.Module):
         self._mark_twiddles()
         return self
 
+    def _weights(self) -> list[Tensor]:
+        return [self.twiddle]
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return (*self._bias_shape(), self.in_size)
+
     def _all_stacks(self) -> int:
         return self.nstacks
 
@@ -225,8 +258,9 @@ class Butterfly(nn.Module):
         if transpose:
             twiddle = twiddle.flip(1, 2).mT.contiguous()
             increasing = not _twiddles.is_increasing(increasing, self.nblocks - 1)
-        if twiddle.is_complex() and not rows.is_complex():
-            rows = rows.to(torch.promote_types(rows.dtype, twiddle.dtype))
+        if rows.dtype is not twiddle.dtype:
+            data, weights = kernel_types(rows.dtype, twiddle.dtype)
+            rows, twiddle = cast(rows, data), cast(twiddle, weights)
         size = min(out_size, self.n)
         if bias is not None:
             if out_size % size != 0:
@@ -262,6 +296,9 @@ class ButterflyUnitary(Butterfly):
     def _matrices(self) -> Tensor:
         return _twiddles.unitary(self.twiddle)
 
+    def _weight_dtype(self) -> torch.dtype:
+        return torch.promote_types(self.twiddle.dtype, torch.complex64)
+
     def _scale_steps(self, factor: float) -> None:
         raise TypeError("a ButterflyUnitary cannot be scaled")
 
@@ -296,6 +333,10 @@ class ButterflyBmm(Butterfly):
         output = self._multiply(self.twiddle, rows, self.bias, self.out_size, transpose, conjugate)
         output = torch.unflatten(output, 1, (self.matrix_batch, self.nstacks)).flatten(2)
         return output[..., : self.out_size].contiguous().view(*input.shape[:-1], self.out_size)
+
+    def pre_process(self, input: Tensor) -> Tensor:
+        self._check_input(input, (self.matrix_batch, self.in_size))
+        return input.reshape(-1, *input.shape[-2:]).repeat_interleave(self.nstacks, 1)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, matrix_batch={self.matrix_batch}"
@@ -333,6 +374,9 @@ class ButterflyBase4(Butterfly):
 
     def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(input)
+
+    def _weights(self) -> list[Tensor]:
+        return [self.twiddle4, self.twiddle2]
 
     def _create_twiddles(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         stacks, blocks, steps, pairs = shape[:4]

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from structjit._fft.convolution import circulant_multiply
 from structjit.nn._butterfly import Butterfly
+from structjit.nn._linear import ImplicitLinear, map_nested
 from structjit.nn._monarch import BlockdiagLinear, MonarchLinear
+from structjit.nn._structured import circulant_product
 
 _KINDS = ("dense", "butterfly", "monarch", "blockdiag", "circulant")
 _USUAL_BLOCKS = 4
@@ -45,10 +46,30 @@ def make_linear(
 
 
 def _under(key: str, layer: nn.Module) -> nn.Module:
-    return nn.Sequential(OrderedDict({key: layer}))
+    return _Keyed(OrderedDict({key: layer}))
 
 
-class _CirculantLinear(nn.Module):
+class _Keyed(nn.Sequential, ImplicitLinear):
+    """One layer, whose keys get a prefix."""
+
+    @property
+    def in_features(self) -> Any:
+        return self[0].in_features
+
+    @property
+    def out_features(self) -> Any:
+        return self[0].out_features
+
+    @property
+    def bias(self) -> Any:
+        return self[0].bias
+
+    def _weights(self) -> list[Tensor]:
+        layer: Any = self[0]
+        return list(layer._weights())
+
+
+class _CirculantLinear(ImplicitLinear):
     def __init__(self, in_features: int, out_features: int, bias: bool) -> None:
         super().__init__()
         if in_features != out_features or in_features < 1:
@@ -59,6 +80,17 @@ class _CirculantLinear(nn.Module):
         self.col = nn.Parameter(torch.randn(in_features) * in_features**-0.5)
         self.bias = nn.Parameter(torch.zeros(in_features)) if bias else None
 
+    @property
+    def in_features(self) -> int:
+        return self.col.shape[0]
+
+    out_features = in_features
+
     def forward(self, x: Tensor) -> Tensor:
-        product = circulant_multiply(self.col, x)
+        if x.is_nested:
+            return map_nested(self.forward, x)
+        product = circulant_product(self.col, x)
         return product if self.bias is None else product + self.bias
+
+    def _weights(self) -> list[Tensor]:
+        return [self.col]

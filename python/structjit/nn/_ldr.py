@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from structjit._ldr import Displacement, ldr_multiply, shifts
+from structjit.nn._linear import cast
 from structjit.nn._structured import (
     Circulant,
     FastFood,
@@ -25,8 +26,12 @@ class _Displaced(LowRank):
     def _multiply(
         self, x: Tensor, a: Displacement, b: Displacement, reverse: bool = False
     ) -> Tensor:
-        self._check_input(x)
-        return ldr_multiply(x, self.G, self.H, a, b, self.b, reverse)
+        g, h, bias = self.G, self.H, self.b
+        if x.dtype is not g.dtype:
+            dtype = torch.promote_types(x.dtype, g.dtype)
+            x, g, h, bias = (cast(tensor, dtype) for tensor in (x, g, h, bias))
+            a, b = (Displacement(*(cast(part, dtype) for part in parts)) for parts in (a, b))
+        return ldr_multiply(x, g, h, a, b, bias, reverse)
 
 
 class ToeplitzLike(_Displaced):
@@ -35,7 +40,7 @@ class ToeplitzLike(_Displaced):
     class_type, abbrev = "toeplitz", "t"
     corner = False
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _map(self, x: Tensor) -> Tensor:
         return self._multiply(x, *shifts(self.corner))
 
 
@@ -51,7 +56,7 @@ class HankelLike(_Displaced):
 
     class_type, abbrev = "hankel", "h"
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _map(self, x: Tensor) -> Tensor:
         return self._multiply(x, *shifts(True), reverse=True)
 
 
@@ -69,7 +74,10 @@ class VandermondeLike(_Displaced):
         super().reset_parameters()
         nn.init.uniform_(self.diag, -0.7, 0.7)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _weights(self) -> list[Tensor]:
+        return [*super()._weights(), self.diag]
+
+    def _map(self, x: Tensor) -> Tensor:
         return self._multiply(x, Displacement(diag=self.diag), Displacement())
 
 
@@ -111,8 +119,12 @@ class _LearnedOperators(_Displaced):
             for side in "AB":
                 nn.init.constant_(self._part(name, side), 1 if name == "subd" else 0)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _map(self, x: Tensor) -> Tensor:
         return self._multiply(x, self._operator("A"), self._operator("B"))
+
+    def _weights(self) -> list[Tensor]:
+        names = *self._bands, *self._corners
+        return super()._weights() + [self._part(name, side) for name in names for side in "AB"]
 
     def _part(self, name: str, side: str) -> Tensor:
         part: Tensor = getattr(self, f"{name}_{side}")

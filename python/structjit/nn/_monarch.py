@@ -1,5 +1,6 @@
 """Linear layers whose weight is block-diagonal, or a Monarch matrix."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,29 +9,35 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from structjit._monarch import blockdiag_butterfly_multiply, blockdiag_multiply, project_to_monarch
+from structjit.nn._linear import ImplicitLinear, check_overrides, map_nested
+from structjit.nn._padded import Initializer, PaddedLinear
 
 
-class _BlockLinear(nn.Module):
+class _BlockLinear(PaddedLinear):
     """Pads the input, and cuts the result, where the blocks do not divide the features."""
-
-    bias: nn.Parameter | None
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool, nblocks: int, **factory: Any
     ) -> None:
-        super().__init__()
         sizes = {"in_features": in_features, "out_features": out_features, "nblocks": nblocks}
         for name, size in sizes.items():
             if size < 1:
                 raise ValueError(f"{name} is {size}, but must be at least 1")
-        self.in_features, self.out_features, self.nblocks = in_features, out_features, nblocks
+        self.nblocks = nblocks
         self._inputs, self._outputs = -(-in_features // nblocks), -(-out_features // nblocks)
-        # Before the weights, as in torch-structured, whose optimisers' checkpoints go by position.
-        offsets = nn.Parameter(torch.empty(out_features, **factory)) if bias else None
-        self.register_parameter("bias", offsets)
+        super().__init__(in_features, out_features, bias, **factory)
 
-    def _weights(self) -> list[Tensor]:
-        raise NotImplementedError
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        check_overrides(cls, "preprocess", "forward_matmul", "postprocess")
+
+    @property
+    def in_features_extended(self) -> int:  # type: ignore[override]
+        return self.nblocks * self._inputs
+
+    @property
+    def out_features_extended(self) -> int:  # type: ignore[override]
+        return self.nblocks * self._outputs
 
     def _mean_square(self) -> float:
         """Of the initial weights."""
@@ -43,26 +50,13 @@ class _BlockLinear(nn.Module):
         bound = math.sqrt(3 * self._mean_square())
         for weight in self._weights():
             nn.init.uniform_(weight, -bound, bound)
-        if self.bias is not None:
-            nn.init.uniform_(self.bias, -(self.out_features**-0.5), self.out_features**-0.5)
+        self.reset_parameters_bias()
 
     def forward(self, x: Tensor) -> Tensor:
         return self._apply_to(x, self.bias)
 
     def forward_matmul(self, x: Tensor) -> Tensor:
-        """The layer without its bias."""
         return self._apply_to(x, None)
-
-    def convert_to_dense_weight(self) -> Tensor:
-        """[out_features, in_features]."""
-        like = self._weights()[0]
-        identity = torch.eye(self.in_features, dtype=like.dtype, device=like.device)
-        return self.forward_matmul(identity).T
-
-    @property
-    def saving(self) -> float:
-        """The number of weights, over that of a dense layer."""
-        return sum(w.numel() for w in self._weights()) / (self.in_features * self.out_features)
 
     def extra_repr(self) -> str:
         return (
@@ -70,8 +64,16 @@ class _BlockLinear(nn.Module):
             f" bias={self.bias is not None}, nblocks={self.nblocks}"
         )
 
+    def _dense_draw(self, initializer: Initializer) -> Tensor:
+        dense = self._weights()[0].new_empty(self.out_features_extended, self.in_features_extended)
+        initializer(dense)
+        return dense
+
     def _apply_to(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        if x.ndim == 0 or x.shape[-1] != self.in_features:
+        if x.is_nested:
+            return map_nested(functools.partial(self._apply_to, bias=bias), x)
+        shape = x.shape
+        if not shape or shape[-1] != self.in_features:
             raise ValueError(
                 f"x has shape {list(x.shape)}, but the layer takes {self.in_features} features"
             )
@@ -107,6 +109,12 @@ class BlockdiagLinear(_BlockLinear):
         self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.reset_parameters()
 
+    @torch.no_grad()
+    def set_weights_from_dense_init(self, dense_init_fn_: Initializer) -> None:
+        # The blocks of the first block row, as torch-structured takes them.
+        first = self._dense_draw(dense_init_fn_)[: self._outputs]
+        self.weight.copy_(torch.stack(first.split(self._inputs, 1)) * math.sqrt(self.nblocks))
+
     def _weights(self) -> list[Tensor]:
         return [self.weight]
 
@@ -119,7 +127,7 @@ class BlockdiagLinear(_BlockLinear):
         return blockdiag_multiply(x, self.weight, bias=bias)
 
 
-class MonarchLinear(_BlockLinear):
+class MonarchLinear(_BlockLinear, ImplicitLinear):
     """A linear layer of two block-diagonal factors, `w1` and `w2`, that mix all the features."""
 
     def __init__(
@@ -149,6 +157,16 @@ class MonarchLinear(_BlockLinear):
         layer.load_state_dict({"w1": w1, "w2": w2} | ({} if bias is None else {"bias": bias}))
         return layer, residual
 
+    @torch.no_grad()
+    def set_weights_from_dense_init(self, dense_init_fn_: Initializer) -> None:
+        # An output sums p * p products of two weights, where a dense one sums nblocks * p weights.
+        dense = _root_mean_square(self._dense_draw(dense_init_fn_))
+        wanted = (dense * math.sqrt(self.nblocks / self._inputs)).sqrt()
+        for factor in self._weights():
+            dense_init_fn_(factor)
+            drawn = _root_mean_square(factor)
+            factor.mul_(torch.where(drawn > 0, wanted / drawn, 0))
+
     def _weights(self) -> list[Tensor]:
         return [self.w1, self.w2]
 
@@ -158,3 +176,25 @@ class MonarchLinear(_BlockLinear):
 
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         return blockdiag_butterfly_multiply(x, self.w1, self.w2, bias=bias)
+
+
+def _root_mean_square(weights: Tensor) -> Tensor:
+    """In float32 at least, since the squares of small 16-bit weights underflow."""
+    wide = weights.to(torch.promote_types(weights.dtype, torch.float32))
+    return wide.abs().square().mean().sqrt()
+
+
+def _stay_unfused(encoder_layer: nn.Module, arguments: object) -> None:
+    """An encoder layer with a hook calls its members. Its fused kernel would take the blocks in
+    `BlockdiagLinear.weight` for a dense matrix."""
+
+
+def _on_placing(parent: nn.Module, name: str, module: nn.Module | None) -> None:
+    if not isinstance(parent, nn.TransformerEncoderLayer):
+        return
+    hooks = parent._forward_pre_hooks.values()
+    if isinstance(module, BlockdiagLinear) and _stay_unfused not in hooks:
+        parent.register_forward_pre_hook(_stay_unfused)
+
+
+nn.modules.module.register_module_module_registration_hook(_on_placing)

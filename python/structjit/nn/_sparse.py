@@ -12,6 +12,7 @@ from structjit._block_sparse.matrix import BlockSparse, Tile
 from structjit._block_sparse.pattern import Pattern, make_pattern
 from structjit._block_sparse.products import Activation, check_activation, spmm
 from structjit._places import move, place_of
+from structjit.nn._linear import ImplicitLinear, map_nested
 from structjit.nn._tiles import TrainableTiles
 
 
@@ -28,7 +29,7 @@ class SparseMatmul(TrainableTiles):
         return spmm(self.matrix, b)
 
 
-class SparseLinear(TrainableTiles):
+class SparseLinear(TrainableTiles, ImplicitLinear):
     """`activation(x @ W.T + bias)`, where W is block-sparse and `x` is [..., in_features].
 
     The tiles' values and the bias train, and the pattern stays. A `state_dict` holds the pattern
@@ -111,9 +112,12 @@ class SparseLinear(TrainableTiles):
             self.bias.zero_()
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim == 0 or x.shape[-1] != self.in_features:
+        if x.is_nested:
+            return map_nested(self.forward, x)
+        shape = x.shape
+        if not shape or shape[-1] != self.in_features:
             raise ValueError(f"x has shape {tuple(x.shape)}, but must end in {self.in_features}")
-        batch = x.shape[:-1]
+        batch = shape[:-1]
         # A column-major operand gives a column-major result, so neither transpose is a copy.
         columns = x.reshape(math.prod(batch), self.in_features).t()
         bias = None if self.bias is None else self.bias[:, None]
@@ -122,6 +126,9 @@ class SparseLinear(TrainableTiles):
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, bias={self.bias is not None}, activation={self.activation}"
+
+    def _weights(self) -> list[Tensor]:
+        return [self.values]
 
 
 def _copy_of(matrix: BlockSparse) -> tuple[Pattern, Tensor]:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from structjit._fft.convolution import circulant_multiply
 from structjit._ldr import FASTFOOD
+from structjit.nn._linear import ImplicitLinear, cast, kernel_types, map_nested
 
 
 def check_count(name: str, count: int) -> None:
@@ -18,7 +19,14 @@ def parameter(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape))
 
 
-class Layer(nn.Module):
+def circulant_product(column: Tensor, x: Tensor) -> Tensor:
+    if x.dtype is not column.dtype:
+        data, weights = kernel_types(x.dtype, column.dtype)
+        x, column = cast(x, data), cast(column, weights)
+    return circulant_multiply(column, x)
+
+
+class Layer(ImplicitLinear):
     """Maps [..., layer_size] to the same shape, and then adds the bias `b`, if it has one.
 
     A subclass registers its parameters in torch-structured's order, which optimisers' checkpoints
@@ -35,6 +43,31 @@ class Layer(nn.Module):
         self.layer_size = layer_size
         self.b = parameter(out_size or layer_size) if bias else None
 
+    @property
+    def in_features(self) -> int:
+        return self.layer_size
+
+    @property
+    def out_features(self) -> int:
+        return self.layer_size
+
+    @property
+    def bias(self) -> Tensor | None:
+        """`b`, under `nn.Linear`'s name."""
+        return self.b
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_nested:
+            return map_nested(self.forward, x)
+        shape = x.shape
+        # The products take their size from `x`, and would blame the weights.
+        if not shape or shape[-1] != self.layer_size:
+            raise ValueError(f"x has shape {list(shape)}, but needs [..., {self.layer_size}]")
+        return self._map(x)
+
+    def apply_bias(self, out: Tensor) -> Tensor:
+        return out if self.b is None else out + self.b
+
     def reset_parameters(self) -> None:
         if self.b is not None:
             nn.init.zeros_(self.b)
@@ -49,10 +82,8 @@ class Layer(nn.Module):
     def extra_repr(self) -> str:
         return f"layer_size={self.layer_size}, bias={self.b is not None}"
 
-    def _check_input(self, x: Tensor) -> None:
-        """The products take their size from `x`, and would blame the weights."""
-        if x.ndim == 0 or x.shape[-1] != self.layer_size:
-            raise ValueError(f"x has shape {list(x.shape)}, but needs [..., {self.layer_size}]")
+    def _map(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
 class Unconstrained(Layer):
@@ -72,6 +103,10 @@ class Unconstrained(Layer):
         self.register_buffer("mask", None, persistent=False)
         self.reset_parameters()
 
+    @property
+    def out_features(self) -> int:
+        return self.hidden_size
+
     def reset_parameters(self) -> None:
         super().reset_parameters()
         nn.init.normal_(self.W, std=self.layer_size**-0.5)
@@ -86,8 +121,10 @@ class Unconstrained(Layer):
         self.W.mul_(weights)
         self.mask = weights
 
-    def forward(self, x: Tensor) -> Tensor:
-        self._check_input(x)
+    def _weights(self) -> list[Tensor]:
+        return [self.W]
+
+    def _map(self, x: Tensor) -> Tensor:
         weight = self.W if self.mask is None else self.W * self.mask
         # With the bias fused, cuBLAS takes a slower kernel for weights that lie this way round.
         y = x @ weight
@@ -108,11 +145,11 @@ class Circulant(Layer):
         super().reset_parameters()
         nn.init.normal_(self.c, std=self.layer_size**-0.5)
 
-    def forward(self, x: Tensor) -> Tensor:
-        self._check_input(x)
-        column: Tensor = self.c
-        y = circulant_multiply(column, x)
-        return y if self.b is None else y + self.b
+    def _weights(self) -> list[Tensor]:
+        return [self.c]
+
+    def _map(self, x: Tensor) -> Tensor:
+        return self.apply_bias(circulant_product(self.c, x))
 
 
 class FastFood(Layer):
@@ -143,9 +180,15 @@ class FastFood(Layer):
         self.S.copy_(torch.distributions.Chi2(degrees).sample((n,)).sqrt()).div_(self.G.norm())
         self.P.copy_(torch.randperm(n, device="cpu"))
 
-    def forward(self, x: Tensor) -> Tensor:
-        self._check_input(x)
-        y: Tensor = FASTFOOD.call(x, self.S, self.G, self.B, self.P.int(), self.b)
+    def _weights(self) -> list[Tensor]:
+        return [self.S, self.G, self.B]
+
+    def _map(self, x: Tensor) -> Tensor:
+        diagonals, bias = self._weights(), self.b
+        if x.dtype is not diagonals[0].dtype:
+            dtype = torch.promote_types(x.dtype, diagonals[0].dtype)
+            x, bias, *diagonals = (cast(tensor, dtype) for tensor in (x, bias, *diagonals))
+        y: Tensor = FASTFOOD.call(x, *diagonals, self.P.int(), bias)
         return y
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -188,6 +231,8 @@ class LowRank(Layer):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, r={self.r}"
 
-    def forward(self, x: Tensor) -> Tensor:
-        self._check_input(x)
+    def _weights(self) -> list[Tensor]:
+        return [self.G, self.H]
+
+    def _map(self, x: Tensor) -> Tensor:
         return nn.functional.linear(nn.functional.linear(x, self.H), self.G.T, self.b)
