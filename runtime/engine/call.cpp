@@ -101,7 +101,7 @@ Function::Function(const Schema& of, bool backward)
     if (parameter.is_required) required.push_back(index);
   };
   for (std::size_t index = 0; const Parameter& parameter : of.parameters) {
-    if (backward || !parameter.is_for_backward)
+    if (backward ? parameter.is_for_backward : parameter.is_for_forward)
       fill(index, "", backward ? saved_parameter(parameter) : parameter);
     if (backward && parameter.has_gradient)
       fill(count + index, Schema::kGradientPrefix, gradient_parameter(parameter));

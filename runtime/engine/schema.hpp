@@ -68,7 +68,8 @@ struct Parameter {
   std::string_view backward_users = kEveryInput;
 
   bool has_default = false;
-  bool is_for_backward = false;
+  bool is_for_forward = true;
+  bool is_for_backward = true;
   std::int64_t integer = 0;
   double real = 0;
   std::int64_t least = std::numeric_limits<std::int64_t>::min();
@@ -121,7 +122,11 @@ struct Parameter {
   }
   [[nodiscard]] constexpr Parameter not_saved() const { return saved_for({}); }
   [[nodiscard]] constexpr Parameter backward_only() const {
-    return with(&Parameter::is_for_backward, true);
+    return with(&Parameter::is_for_forward, false);
+  }
+  /// An option that the backward pass cannot honour, and so does not take.
+  [[nodiscard]] constexpr Parameter forward_only() const {
+    return with(&Parameter::is_for_backward, false);
   }
 
   template <class Number>

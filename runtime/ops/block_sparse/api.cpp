@@ -5,6 +5,7 @@
 #include "runtime/formats/tiles.hpp"
 #include "runtime/ops/block_sparse/operands.hpp"
 #include "runtime/ops/block_sparse/schema.hpp"
+#include "runtime/ops/common/rows.hpp"
 #include "runtime/ops/common/staging.hpp"
 
 namespace structjit::ops::block_sparse {
@@ -42,6 +43,16 @@ constexpr std::array kSampledParameters{input("left"),
                                         indices("block_columns").optional(),
                                         output("values"),
                                         integers("pattern_summary")};
+// A layer's form: y = activation(x A^T + bias), for x of [..., columns].
+constexpr std::array kLinearParameters{input("x").gradient(),
+                                       input("values").gradient(),
+                                       input("bias").of(Holds::data_or_wide).optional(),
+                                       indices("pattern"),
+                                       indices("block_rows").optional(),
+                                       indices("block_columns").optional(),
+                                       output("y").gradient(),
+                                       integers("pattern_summary"),
+                                       choice("activation", kActivations).forward_only()};
 
 Precision precision_of(DType dtype) {
   return dtype == DType::f32   ? Precision::f32
@@ -59,7 +70,7 @@ void check_sparse(const PatternSummary& summary, const Argument& schedule, const
   const Dims dense = contiguous_strides(shape);
   for (int axis = 0; axis < shape.size() && summary.tiles > 0; ++axis) {
     if (shape[axis] > 1 && (*values.strides)[axis] != dense[axis]) {
-      fail(ErrorCode::unsupported_layout, "values has strides ", *values.strides,
+      fail(ErrorCode::unsupported_layout, values.name, " has strides ", *values.strides,
            ", but must be contiguous");
     }
   }
@@ -113,89 +124,99 @@ std::pair<BiasAxis, kernels::Bias> describe_bias(const Argument& bias, const Arg
   return {BiasAxis::rows, {bias.data, (*c.shape)[0], row_stride, wide}};
 }
 
-kernels::PatternCheck describe_check(const Sparse& a, const Argument& rows, const Argument& columns,
-                                     const Matrix& result, DType dtype) {
+/// A call's checked pattern, and the products with it.
+struct Products {
+  template <const auto& kParameters>
+  Products(const Call& given, const Args<kParameters>& args)
+      : call(given),
+        summary(*args.template unpack<PatternSummary>("pattern_summary")),
+        schedule(args["pattern"].data),
+        rows(args["block_rows"]),
+        columns(args["block_columns"]) {
+    check_sparse(summary, args["pattern"], args["values"]);
+  }
+
+  struct Options {
+    bool transpose = false;
+    kernels::Nonlinearity activation{};
+    SparseRoute route{};
+    StreamK stream_k{};
+  };
+
+  [[nodiscard]] kernels::PatternCheck describe_check(const Matrix& result) const;
+  void multiply(const Argument& values, const Argument& b, const Argument& bias, const Argument& c,
+                const Options& options) const;
+  void sample(const Matrix& left, const Matrix& right, const Argument& values) const;
+
+  const Call& call;
+  PatternSummary summary;
+  const void* schedule;
+  const Argument& rows;
+  const Argument& columns;
+};
+
+kernels::PatternCheck Products::describe_check(const Matrix& result) const {
   if (!rows && !columns) return {};
   for (const Argument* list : {&rows, &columns}) {
-    if (!*list || *list->shape != Dims{a.summary.tiles} ||
-        (a.summary.tiles > 1 && (*list->strides)[0] != 1)) {
+    if (!*list || *list->shape != Dims{summary.tiles} ||
+        (summary.tiles > 1 && (*list->strides)[0] != 1)) {
       fail(ErrorCode::invalid_argument,
            "block_rows and block_columns must be contiguous, with one for each tile");
     }
   }
   return {static_cast<const int*>(rows.data),
           static_cast<const int*>(columns.data),
-          ScheduleView(a.summary, a.schedule).links(false),
-          a.summary.tiles,
+          ScheduleView(summary, schedule).links(false),
+          summary.tiles,
           result,
-          size_of(dtype) / 2};
+          size_of(call.dtype()) / 2};
 }
 
-void run_spmm(const Call& call) {
-  const Args<kSpmmParameters> args(call);
-  const Argument& b = args["b"];
-  const Argument& c = args["c"];
-  const PatternSummary pattern = *args.unpack<PatternSummary>("pattern_summary");
-  check_sparse(pattern, args["pattern"], args["values"]);
-  const bool transpose = args.get<bool>("transpose");
-  const std::int64_t rows = transpose ? pattern.columns : pattern.rows;
-  const std::int64_t inner = transpose ? pattern.rows : pattern.columns;
-  check_dense(b, inner, transpose ? "rows" : "columns");
-  check_shape(c, with_extent(b, 0, rows), "the shape of the product");
-  const auto [bias_axis, bias_vector] = describe_bias(args["bias"], c);
-  if (!call.writes()) return;
+void Products::multiply(const Argument& values, const Argument& b, const Argument& bias,
+                        const Argument& c, const Options& options) const {
+  const auto [bias_axis, bias_vector] = describe_bias(bias, c);
+  if (!c.has_elements()) return;
 
-  const Sparse a{pattern, args["pattern"].data, args["values"].data};
+  const Sparse a{summary, schedule, values.data};
   const Matrix from = matrix_of(b);
   const Matrix to = matrix_of(c);
   SpmmOperands operands =
-      spmm_operands(a, transpose, from, to, bias_vector, args.get<StreamK>("stream_k"));
-  operands.check = describe_check(a, args["block_rows"], args["block_columns"], to, c.dtype);
+      spmm_operands(a, options.transpose, from, to, bias_vector, options.stream_k);
+  operands.check = describe_check(to);
   const bool vector = to.columns == 1;
   const bool column_major = is_column_major(from);
   const bool aligned = vector ? is_contiguous_vector(from) && is_contiguous_vector(to)
                               : has_packed_lines(from, c.dtype, column_major) &&
                                     has_packed_lines(to, c.dtype, column_major);
-  auto route = args.get<SparseRoute>("route");
-  if (route == SparseRoute::automatic) route = detail::route_for(pattern, c.dtype, c.device.kind);
+  SparseRoute route = options.route;
+  if (route == SparseRoute::automatic) route = detail::route_for(summary, c.dtype, c.device.kind);
   const SpmmProblem problem{
       .precision = precision_of(c.dtype),
-      .tile = pattern.tile,
-      .transposed = transpose,
-      .scattered = route == SparseRoute::rows && pattern.tile > 1,
+      .tile = summary.tile,
+      .transposed = options.transpose,
+      .scattered = route == SparseRoute::rows && summary.tile > 1,
       .vector = vector,
       .column_major = column_major && !vector,
       .unaligned = !aligned || !is_aligned(a.values),
       .bias = bias_axis,
-      .activation = args.get<kernels::Nonlinearity>("activation"),
-      .rows = rows,
-      .inner = inner,
+      .activation = options.activation,
+      .rows = to.rows,
+      .inner = from.rows,
       .dense_columns = to.columns,
-      .tiles = pattern.tiles,
+      .tiles = summary.tiles,
       .longest_row = operands.side.most_tiles,
-      .fill = ceil_div(pattern.nonzeros, std::max<std::int64_t>(pattern.tiles, 1))};
+      .fill = ceil_div(summary.nonzeros, std::max<std::int64_t>(summary.tiles, 1))};
   execute(call.stream(), kSpmm.erase(problem), &operands);
 }
 
-void run_sampled_product(const Call& call) {
-  const Args<kSampledParameters> args(call);
+void Products::sample(const Matrix& left, const Matrix& right, const Argument& values) const {
+  if (!values.has_elements()) return;
   const DType dtype = call.dtype();
-  const PatternSummary summary = *args.unpack<PatternSummary>("pattern_summary");
-  check_sparse(summary, args["pattern"], args["values"]);
-  check_dense(args["left"], summary.rows, "rows");
-  check_shape(args["right"], with_extent(args["left"], 0, summary.columns),
-              "the columns of the pattern, and then those of left");
-  if (!call.writes()) return;
-
-  const Sparse a{summary, args["pattern"].data, args["values"].data};
-  const Matrix left = matrix_of(args["left"]);
-  const Matrix right = matrix_of(args["right"]);
-  SampledOperands operands = sampled_operands(a, left, right);
-  const Matrix stacked{operands.arguments.values, summary.tiles * summary.tile, summary.tile,
-                       summary.tile, 1};
-  operands.check = describe_check(a, args["block_rows"], args["block_columns"], stacked, dtype);
+  SampledOperands operands = sampled_operands({summary, schedule, values.data}, left, right);
+  operands.check = describe_check(
+      {operands.arguments.values, summary.tiles * summary.tile, summary.tile, summary.tile, 1});
   const bool column_major = is_column_major(left);
-  const bool aligned = is_aligned(a.values) && has_packed_lines(left, dtype, column_major) &&
+  const bool aligned = is_aligned(values.data) && has_packed_lines(left, dtype, column_major) &&
                        has_packed_lines(right, dtype, column_major);
   execute(call.stream(),
           kSampledProduct.erase({precision_of(dtype), summary.tile, column_major, !aligned,
@@ -203,13 +224,76 @@ void run_sampled_product(const Call& call) {
           &operands);
 }
 
+void run_spmm(const Call& call) {
+  const Args<kSpmmParameters> args(call);
+  const Products products(call, args);
+  const PatternSummary& summary = products.summary;
+  const bool transpose = args.get<bool>("transpose");
+  check_dense(args["b"], transpose ? summary.rows : summary.columns,
+              transpose ? "rows" : "columns");
+  check_shape(args["c"], with_extent(args["b"], 0, transpose ? summary.columns : summary.rows),
+              "the shape of the product");
+  products.multiply(args["values"], args["b"], args["bias"], args["c"],
+                    {transpose, args.get<kernels::Nonlinearity>("activation"),
+                     args.get<SparseRoute>("route"), args.get<StreamK>("stream_k")});
+}
+
+void run_sampled_product(const Call& call) {
+  const Args<kSampledParameters> args(call);
+  const Products products(call, args);
+  check_dense(args["left"], products.summary.rows, "rows");
+  check_shape(args["right"], with_extent(args["left"], 0, products.summary.columns),
+              "the columns of the pattern, and then those of left");
+  products.sample(matrix_of(args["left"]), matrix_of(args["right"]), args["values"]);
+}
+
+/// [..., features] as [features, rows].
+Reshaped as_columns(const Argument& tensor) {
+  if (!tensor) return {tensor, {}, {}};
+  const int last = tensor.rank() - 1;
+  const std::int64_t features = tensor.extent(last);
+  const std::int64_t rows = row_count(tensor);
+  return {tensor,
+          {features, rows},
+          {(*tensor.strides)[last], rows > 1 ? merged_stride(tensor, last) : features}};
+}
+
+void run_linear(const Call& call) {
+  const Args<kLinearParameters> args(call);
+  const Products products(call, args);
+  const PatternSummary& summary = products.summary;
+  const Argument& x = args["x"];
+  if (x.rank() == 0 || x.extent(-1) != summary.columns || row_count(x) > kLargestExtent) {
+    fail(ErrorCode::invalid_argument, "x has shape ", *x.shape, ", but must end in ",
+         summary.columns, ", and have at most ", kLargestExtent, " rows");
+  }
+  check_shape(args.of_pass("y"), with_extent(x, x.rank() - 1, summary.rows),
+              "the rows of x by those of the sparse matrix");
+  check_shape(args["bias"], {summary.rows}, "the rows of the sparse matrix");
+  if (args["grad_values"]) check_sparse(summary, args["pattern"], args["grad_values"]);
+
+  const Reshaped input = as_columns(x);
+  const Reshaped result = as_columns(args.of_pass("y"));
+  if (!args.is_backward()) {
+    products.multiply(args["values"], input, as_columns(args["bias"]), result,
+                      {.activation = args.get<kernels::Nonlinearity>("activation")});
+    return;
+  }
+  if (args["grad_x"])
+    products.multiply(args["values"], result, kAbsent, as_columns(args["grad_x"]),
+                      {.transpose = true});
+  products.sample(matrix_of(result), matrix_of(input), args["grad_values"]);
+}
+
+constexpr Schema kLinearSchema{"sparse_linear", kSingleOrHalf, kLinearParameters, run_linear};
 constexpr Schema kSpmmSchema{"spmm", kSingleOrHalf, kSpmmParameters, run_spmm};
 constexpr Schema kSampledSchema{"sampled_product", kSingleOrHalf, kSampledParameters,
                                 run_sampled_product};
 
 }  // namespace
 
-extern constinit const Family kFamily{{&kSpmm, &kSampledProduct}, {&kSpmmSchema, &kSampledSchema}};
+extern constinit const Family kFamily{{&kSpmm, &kSampledProduct},
+                                      {&kSpmmSchema, &kSampledSchema, &kLinearSchema}};
 
 }  // namespace structjit::ops::block_sparse
 

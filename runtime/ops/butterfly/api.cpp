@@ -111,25 +111,25 @@ auto with_alignment(ButterflyProblem problem, const ButterflyCall& call) {
   return kButterflyMultiply.erase(problem);
 }
 
-void run(const Call& given) {
+/// `result` and `bias` are y and the bias, or their gradients.
+void run_stacks(const Call& given, const Argument& x, const Argument& grad_x,
+                const Argument& result, const Argument& bias) {
   const Args<kParameters> args(given);
-  const Argument& x = args["x"];
-  const Argument& result = args.of_pass("y");
   ButterflyCall call{};
   ButterflyProblem problem =
-      describe(args["twiddle"], x, result, args.of_pass("bias"),
-               args.get<bool>("increasing_stride"), args.get<bool>("base4"), call);
+      describe(args["twiddle"], x, result, bias, args.get<bool>("increasing_stride"),
+               args.get<bool>("base4"), call);
   check_dense_from(args["grad_twiddle"], 0);
   if (!given.writes()) return;
 
   const Rows result_rows = stacked_rows(result, result.extent(2));
-  const Rows bias_rows = stacked_rows(args.of_pass("bias"), result.extent(2));
+  const Rows bias_rows = stacked_rows(bias, result.extent(2));
   if (args.is_backward()) {
     problem.backward = true;
     problem.grad_twiddle = args["grad_twiddle"].has_elements();
-    problem.shared_input = args["grad_x"].has_elements() && x.extent(1) != problem.stacks;
+    problem.shared_input = grad_x.has_elements() && x.extent(1) != problem.stacks;
     call.arguments.grad_output = result_rows;
-    call.grad_x = stacked_rows(args["grad_x"], x.extent(2));
+    call.grad_x = stacked_rows(grad_x, x.extent(2));
     call.grad_twiddle = const_cast<void*>(args["grad_twiddle"].data);
     call.grad_bias = bias_rows;
   } else {
@@ -139,7 +139,43 @@ void run(const Call& given) {
   execute(given.stream(), with_alignment(problem, call), &call);
 }
 
+void run(const Call& call) {
+  const Args<kParameters> args(call);
+  run_stacks(call, args["x"], args["grad_x"], args.of_pass("y"), args.of_pass("bias"));
+}
+
+/// [..., stacks * size] as [rows, stacks, size], or a bias as [stacks, size].
+Reshaped in_stacks(const Argument& tensor, std::int64_t stacks, bool has_rows = true) {
+  const Rows rows = rows_of(tensor);
+  const std::int64_t size = rows.size / stacks;
+  if (!has_rows || !tensor) return {tensor, {stacks, size}, {size * rows.stride, rows.stride}};
+  return {tensor,
+          {row_count(tensor), stacks, size},
+          {rows.row_stride, size * rows.stride, rows.stride}};
+}
+
+/// A layer's form: every stack reads x, [..., inputs], and their results lie side by side in y.
+void run_linear(const Call& call) {
+  const Args<kParameters> args(call);
+  const Argument& x = args["x"];
+  const Argument& result = args.of_pass("y");
+  const std::int64_t size = check_twiddle(args["twiddle"]);
+  const std::int64_t stacks = args["twiddle"].extent(0);
+  if (x.rank() == 0) fail(ErrorCode::invalid_argument, "x has shape [], but needs [..., inputs]");
+  const std::int64_t outputs = result.rank() == 0 ? 0 : result.extent(-1);
+  if (stacks == 0 || outputs % stacks != 0 || outputs > stacks * size) {
+    fail(ErrorCode::invalid_argument, result.name, " has shape ", *result.shape,
+         ", but needs up to n = ", size, " outputs from each of the twiddle's ", stacks, " stacks");
+  }
+  check_shape(result, with_extent(x, x.rank() - 1, outputs), "the rows of x by the outputs");
+  check_shape(args.of_pass("bias"), {outputs}, "the outputs");
+  if (stacks > 1 && !args.is_backward()) check_disjoint(result, x);
+  run_stacks(call, in_stacks(x, 1), in_stacks(args["grad_x"], 1), in_stacks(result, stacks),
+             in_stacks(args.of_pass("bias"), stacks, false));
+}
+
 constexpr Schema kSchema{"butterfly_multiply", kAllNumbers, kParameters, run};
+constexpr Schema kLinearSchema{"butterfly_linear", kAllNumbers, kParameters, run_linear};
 
 }  // namespace
 
@@ -168,6 +204,6 @@ void multiply(Launcher& launcher, const TensorView<const void>& twiddle,
 
 extern constinit const Family kFamily{
     {&kButterflyMultiply, &kHadamardTransform, &kDiagMult, &kBitReverse},
-    {&kSchema, &kHadamardSchema, &kDiagMultSchema, &kBitReverseSchema}};
+    {&kSchema, &kLinearSchema, &kHadamardSchema, &kDiagMultSchema, &kBitReverseSchema}};
 
 }  // namespace structjit::ops::butterfly

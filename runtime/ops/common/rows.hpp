@@ -16,6 +16,25 @@ kernels::Rows rows_of(const Argument& tensor);
 /// How many rows that makes.
 std::int64_t row_count(const Argument& tensor);
 
+/// An argument's memory, under another shape.
+class Reshaped : public Argument {
+ public:
+  /// An absent argument stays so.
+  Reshaped(const Argument& tensor, const Dims& new_shape, const Dims& new_strides)
+      : Argument(tensor), shape_(new_shape), strides_(new_strides) {
+    if (!tensor) return;
+    shape = &shape_;
+    strides = &strides_;
+  }
+  Reshaped(const Reshaped&) = delete;
+  Reshaped& operator=(const Reshaped&) = delete;
+  ~Reshaped() = default;
+
+ private:
+  Dims shape_;
+  Dims strides_;
+};
+
 /// [rows, stacks, size], dense.
 kernels::Rows dense_rows(void* data, std::int64_t stacks, std::int64_t size);
 
