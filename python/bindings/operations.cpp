@@ -14,6 +14,7 @@
 
 #include "python/bindings/borrowed_array.hpp"
 #include "python/bindings/parts.hpp"
+#include "python/bindings/result_layouts.hpp"
 #include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
@@ -34,9 +35,12 @@ class Arguments {
  public:
   static constexpr std::size_t kMost = 80;
 
-  void add_array(const std::string& name, nb::handle array) {
-    if (array.is_none()) return;
-    add(detail::Arg(name.c_str(), arrays_.at(count_).emplace(array).view()).c);
+  /// Returns its view, or a null pointer for None.
+  const TensorView<void>* add_array(const std::string& name, nb::handle array) {
+    if (array.is_none()) return nullptr;
+    const TensorView<void>& view = arrays_.at(count_).emplace(array).view();
+    add(detail::Arg(name.c_str(), view).c);
+    return &view;
   }
 
   void add_option(const sj_parameter& parameter, nb::handle value) {
@@ -105,6 +109,24 @@ class Function {
     Arguments arguments;
     for (std::size_t i = 0; const nb::handle input : inputs)
       arguments.add_array(inputs_.at(i++), input);
+    finish(arguments, stream, outputs, options, times);
+  }
+
+  /// As `call`, for PyTorch's tensors, but it allocates the outputs and returns them.
+  nb::object compute(const Stream& stream, nb::handle framework, nb::handle operation,
+                     const nb::tuple& inputs, const nb::dict& options) {
+    Arguments arguments;
+    ResultLayouts::Signature signature;
+    for (std::size_t i = 0; const nb::handle input : inputs)
+      signature.add(arguments.add_array(inputs_.at(i++), input));
+    nb::object outputs = layouts_.allocate(signature, framework, operation, inputs, options);
+    finish(arguments, stream, outputs, options, 1);
+    return outputs;
+  }
+
+ private:
+  void finish(Arguments& arguments, const Stream& stream, nb::handle outputs,
+              const nb::dict& options, int times) const {
     if (nb::isinstance<nb::tuple>(outputs)) {
       for (std::size_t i = 0; const nb::handle output : nb::borrow<nb::tuple>(outputs))
         arguments.add_array(outputs_.at(i++), output);
@@ -120,12 +142,12 @@ class Function {
     for (int i = 0; i < times; ++i) arguments.call(stream, name_);
   }
 
- private:
   std::string name_;
   Names inputs_;
   Names outputs_;
   std::vector<const sj_parameter*> parameters_;
   nb::dict positions_;
+  ResultLayouts layouts_;
 };
 
 nb::object default_of(const sj_parameter& parameter) {
@@ -164,6 +186,7 @@ void bind_operations(nb::module_& module) {
       .def("call", [](const Function& self, const Stream& stream, const nb::tuple& inputs,
                       nb::handle outputs,
                       const nb::dict& options) { self.call(stream, inputs, outputs, options, 1); })
+      .def("compute", &Function::compute)
       .def("repeat", &Function::call,
            "The benchmark's yardstick: calls with no Python between them.");
 }

@@ -4,6 +4,7 @@
 
 namespace structjit::python {
 
+void bind_admission(nanobind::module_& module);
 void bind_host_functions(nanobind::module_& module);
 void bind_learned(nanobind::module_& module);
 void bind_operations(nanobind::module_& module);

@@ -43,8 +43,8 @@ class Framework(ABC):
         """A row-major array with the type and the device of `like`."""
 
     @abstractmethod
-    def empty_of(self, dtype: str, like: Array, shape: Sequence[int]) -> Array:
-        """As `empty`, but of the type with this name."""
+    def empty_of(self, dtype: Any, like: Array, shape: Sequence[int]) -> Array:
+        """As `empty`, but of this type, or the type with this name."""
 
     @abstractmethod
     def empty_like(self, like: Array) -> Array:
@@ -71,6 +71,11 @@ class Framework(ABC):
         result = self.empty(array, array.shape)
         result[...] = array
         return result
+
+    def fill(self, array: Array, value: float) -> Array:
+        """For a result that the library writes only in part."""
+        array[...] = value
+        return array
 
     def launch(
         self,

@@ -1,12 +1,15 @@
 """The butterfly product and its relatives."""
 
+import math
 import operator
 from typing import Any
 
 from structjit._arrays import Array, ArrayT, Framework
+from structjit._flops import multiply_adds, rows_of
 from structjit._operation import Operation
 from structjit._promotion import number, of_one_kind
-from structjit._schema import Arrays, Batch, Linear, Options, Parameter, like_input
+from structjit._schema import Arrays, Batch, Linear, Options, Parameter, Tensors, like_input
+from structjit._splits import leading_axes
 
 
 def butterfly_multiply(
@@ -85,7 +88,15 @@ def _product(
     return framework.empty(x, (x.shape[0] if x.ndim else 1, stacks, output_size))
 
 
-def _twiddle_tangent(options: Options, inputs: Arrays, tangents: Arrays) -> Array:
+def _side_by_side(
+    framework: Framework, options: Options, twiddle: Array, x: Array, bias: Array
+) -> Array:
+    return framework.empty(x, (*x.shape[:-1], options["outputs"]))
+
+
+def _twiddle_tangent(
+    product: Operation, options: Options, inputs: Arrays, tangents: Arrays
+) -> Array:
     """The product is linear in each step, and with `base4` in each pair of them."""
     import torch
 
@@ -93,16 +104,28 @@ def _twiddle_tangent(options: Options, inputs: Arrays, tangents: Arrays) -> Arra
     blocks, steps = twiddle.shape[1:3]
     span = 2 if options.get("base4") else 1
     step_of = torch.arange(blocks * steps, device=x.device).view(blocks, steps, 1, 1, 1)
-    total = MULTIPLY.call(twiddle, torch.zeros_like(x), **options) if steps == 0 else None
+    total = product.call(twiddle, torch.zeros_like(x), **options) if steps == 0 else None
     for first in (
         block * steps + step for block in range(blocks) for step in range(0, steps, span)
     ):
         end = min(first + span, (first // steps + 1) * steps)
-        term = MULTIPLY.call(
+        term = product.call(
             tangent.where((step_of >= first) & (step_of < end), twiddle), x, **options
         )
         total = term if total is None else total + term
     return total
+
+
+def _flops(options: Options, tensors: Tensors) -> float:
+    """Each row meets every entry of the twiddles once."""
+    y = tensors["y"]
+    rows = rows_of(y) if "outputs" in options else len(y)
+    return multiply_adds(rows * tensors["twiddle"].numel(), y)
+
+
+def _hadamard_flops(options: Options, tensors: Tensors) -> float:
+    size = tensors["y"].shape[-1]
+    return float(rows_of(tensors["y"]) * size * math.log2(size))
 
 
 def _autocast(dtype: Any, twiddle: Array, x: Array, bias: Array) -> Arrays:
@@ -118,19 +141,41 @@ def _promote(dtype: Any, subdiag: Array, v: Array) -> Arrays:
     return subdiag.to(common), v.to(common)
 
 
-MULTIPLY = Operation(
+MULTIPLY: Operation = Operation(
     "butterfly_multiply",
     _product,
     extras=[Parameter("output_size", "integer")],
     autocast=_autocast,
     batch=Batch("x y", axis=0),
-    linear=Linear(("x",), "bias", rules={"twiddle": _twiddle_tangent}),
+    split=leading_axes(x=1, y=1, twiddle=5, bias=1),
+    flops=_flops,
+    linear=Linear(("x",), "bias", rules={"twiddle": lambda *own: _twiddle_tangent(MULTIPLY, *own)}),
 )
-_HADAMARD = Operation("hadamard_transform", like_input(), batch=Batch("x y"), linear=Linear(("x",)))
+#: A layer's form, which needs no views around it: x is [..., inputs], and y is [..., outputs].
+LINEAR: Operation = Operation(
+    "butterfly_linear",
+    _side_by_side,
+    extras=[Parameter("outputs", "integer")],
+    autocast=_autocast,
+    batch=Batch("x y"),
+    split=leading_axes(x=1, y=1),
+    flops=_flops,
+    linear=Linear(("x",), "bias", rules={"twiddle": lambda *own: _twiddle_tangent(LINEAR, *own)}),
+)
+_HADAMARD = Operation(
+    "hadamard_transform",
+    like_input(),
+    batch=Batch("x y"),
+    split=leading_axes(x=1, y=1),
+    flops=_hadamard_flops,
+    linear=Linear(("x",)),
+)
 _DIAG_MULT = Operation(
     "diag_mult",
     like_input(1),
     autocast=_promote,
     batch=Batch("v y", applies=lambda options, shapes: len(shapes["subdiag"]) == 1),
+    split=leading_axes(v=1, y=1, subdiag=1),
+    flops=lambda options, tensors: multiply_adds(tensors["y"].numel(), tensors["y"]) / 2,
     linear=Linear(("subdiag", "v")),
 )

@@ -1,11 +1,14 @@
 """Matrices of low displacement rank. Kr(A, v) is the square matrix whose column k is A**k v."""
 
+import math
 from typing import NamedTuple
 
 from structjit._arrays import Array, ArrayT, Framework, wrong_kind
+from structjit._flops import convolution, rows_of
 from structjit._operation import Operation
 from structjit._promotion import number
-from structjit._schema import Batch, Linear, Options, autocast_up, like_input
+from structjit._schema import Batch, Linear, Options, Tensors, autocast_up, like_input
+from structjit._splits import leading_axes
 
 
 def krylov_multiply(subdiag: ArrayT, v: ArrayT, w: ArrayT) -> ArrayT:
@@ -95,11 +98,32 @@ def _lags(framework: Framework, options: Options, v: Array, u: Array, *bands: Ar
     return framework.empty(u, (*u.shape[:-1], *v.shape[:1], *u.shape[-1:]))
 
 
+def _krylov_flops(tensors: Tensors, operator: str, vectors: str, data: str) -> float:
+    """`data` has one row for each product."""
+    (rank, size), rows = tensors[vectors].shape, rows_of(tensors[data])
+    bands = {name for name in tensors if name.startswith(f"{operator}_")}
+    if bands - {f"{operator}_subdiag"}:
+        return float(2 * rows * rank * size * size)
+    levels = math.log2(max(size, 2)) if bands else 1
+    return levels * convolution(2 * size, rows * (rank + 1), 2 * rank) / 2
+
+
+def _ldr_flops(options: Options, tensors: Tensors) -> float:
+    return _krylov_flops(tensors, "a", "g", "x") + _krylov_flops(tensors, "b", "h", "x")
+
+
+def _fastfood_flops(options: Options, tensors: Tensors) -> float:
+    """Two Hadamard transforms and three diagonals."""
+    return float(tensors["y"].numel() * (2 * math.log2(tensors["y"].shape[-1]) + 3))
+
+
 _KRYLOV = Operation(
     "krylov_multiply",
     _product,
     autocast=autocast_up,
     batch=Batch("w y", applies=lambda options, shapes: len(shapes["w"]) > 1),
+    split=leading_axes(w=2, y=1),
+    flops=lambda options, tensors: _krylov_flops(tensors, "a", "v", "y"),
     linear=Linear(("v", "w")),
 )
 _TRANSPOSED = Operation(
@@ -107,6 +131,8 @@ _TRANSPOSED = Operation(
     _lags,
     autocast=autocast_up,
     batch=Batch("u y"),
+    split=leading_axes(u=1, y=2),
+    flops=lambda options, tensors: _krylov_flops(tensors, "a", "v", "u"),
     linear=Linear(("v", "u")),
 )
 _LDR = Operation(
@@ -114,6 +140,8 @@ _LDR = Operation(
     like_input(),
     autocast=autocast_up,
     batch=Batch("x y"),
+    split=leading_axes(x=1, y=1),
+    flops=_ldr_flops,
     linear=Linear(("x", "g", "h"), "bias"),
 )
 FASTFOOD = Operation(
@@ -121,5 +149,7 @@ FASTFOOD = Operation(
     like_input(),
     autocast=autocast_up,
     batch=Batch("x y"),
+    split=leading_axes(x=1, y=1),
+    flops=_fastfood_flops,
     linear=Linear(("x", "s", "g", "b"), "bias"),
 )

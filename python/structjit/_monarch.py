@@ -9,10 +9,12 @@ import numpy as np
 
 from structjit import _native
 from structjit._arrays import Array, ArrayT, Framework
+from structjit._flops import multiply_adds, rows_of
 from structjit._operation import Operation
 from structjit._places import move, on_host, place_of
 from structjit._promotion import of_one_kind
-from structjit._schema import Batch, Linear, Options, autocast_down
+from structjit._schema import Batch, Linear, Options, Tensors, autocast_down
+from structjit._splits import leading_axes
 
 
 class MonarchFactors(NamedTuple):
@@ -104,9 +106,20 @@ def _product(framework: Framework, options: Options, x: Array, *others: Array) -
     return framework.empty(x, (*x.shape[:-1], features))
 
 
+def _flops(options: Options, tensors: Tensors) -> float:
+    weights = sum(tensors[name].numel() for name in ("weight", "w1", "w2") if name in tensors)
+    return multiply_adds(rows_of(tensors["y"]) * weights, tensors["y"])
+
+
 _BLOCKDIAG, _MONARCH = (
     Operation(
-        name, _product, autocast=autocast_down, batch=Batch("x y"), linear=Linear(factors, "bias")
+        name,
+        _product,
+        autocast=autocast_down,
+        batch=Batch("x y"),
+        split=leading_axes(x=1, y=1),
+        flops=_flops,
+        linear=Linear(factors, "bias"),
     )
     for name, factors in (
         ("blockdiag_multiply", ("x", "weight")),

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 from structjit._arrays import Array, ArrayT, Framework
+from structjit._flops import multiply_adds
 from structjit._operation import Operation
 from structjit._places import namespace_of
 from structjit._promotion import as_operand, of_one_kind
 from structjit._schema import Arrays, Batch, Linear, Options
+from structjit._splits import other_axes
 
 #: The kernels take time, and four batch axes that do not merge.
 _MOST_MERGED_AXES = 5
@@ -231,5 +233,7 @@ _SCAN: Operation = Operation(
         broadcasts={"c": 0, "initial": 1, "final_state": 1},
         applies=_has_room,
     ),
+    split=other_axes("x c y", states="initial final_state"),
+    flops=lambda options, tensors: multiply_adds(tensors["y"].numel(), tensors["y"]),
     linear=Linear(rules={"x c initial": _tangent}, backward=_backward),
 )

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from structjit import _native
 from structjit._arrays import Array, Framework
+from structjit._splits import Split
 
 #: Any of them may be None.
 Arrays = tuple[Array, ...]
 Options = dict[str, Any]
+Tensors = Mapping[str, Array]
 
 #: Every operation that has been made. Each becomes a PyTorch operator.
 OPERATIONS: list["Schema"] = []
@@ -73,13 +75,17 @@ class Schema:
     Args:
         name: The library's name for the operation.
         results: Takes the framework, the options and the inputs, and allocates the outputs. It
-            reads no array's values, since it also works out shapes for `torch.compile`.
+            reads no array's values, and writes only by `fill`, since it also works out shapes for
+            `torch.compile`, and the binding reuses them.
         extras: More options for `results`, or more inputs for `prepare`.
         prepare: Takes what `results` does, and returns the inputs and the options to launch with.
         autocast: Takes autocast's type and then the inputs, and returns the inputs to use.
         gradients: As `results`, for the backward pass. By default each is dense, like its input.
         linear: How to find its tangent, and with that its higher derivatives.
         batch: Without one, `torch.vmap` loops over its examples.
+        split: Without one, DTensors are gathered whole.
+        flops: Takes the options, and the inputs and outputs by name. Counts the forward pass's work
+            from those that the backward pass has too.
         differentiate: In place of the library's backward pass. It takes which inputs need a
             gradient, the options, the result's gradient and the inputs.
         parameters: The library's, by default.
@@ -96,12 +102,14 @@ class Schema:
         gradients: Callable[..., Any] | None = None,
         linear: Linear | None = None,
         batch: Batch | None = None,
+        split: Split | None = None,
+        flops: Callable[[Options, Tensors], float] | None = None,
         differentiate: Callable[..., Arrays] | None = None,
         parameters: Sequence[Parameter] | None = None,
     ) -> None:
         self.name, self.results, self.prepare, self.autocast = name, results, prepare, autocast
         self.gradients, self.linear, self.differentiate = gradients, linear, differentiate
-        self.batch = batch
+        self.batch, self.split, self.flops = batch, split, flops
         own = parameters_of(name) if parameters is None else parameters
         self.outputs = [p for p in own if p.role == "output"]
         flags = [
@@ -141,6 +149,11 @@ class Schema:
 
     def is_wanted(self, output: Parameter, options: Mapping[str, Any]) -> bool:
         return output.is_required or bool(options.get(f"with_{output.name}"))
+
+    def wanted(self, results: Arrays, options: Mapping[str, Any]) -> Arrays:
+        """An operator cannot return None, so this puts it in place of the others."""
+        pairs = zip(self.outputs, results, strict=True)
+        return tuple([own if self.is_wanted(output, options) else None for output, own in pairs])
 
 
 def like_input(position: int = 0) -> Callable[..., Array]:

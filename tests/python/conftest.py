@@ -55,16 +55,16 @@ def use(device, framework, monkeypatch):
     if reason := why_unusable(device):
         pytest.skip(reason)
 
-    def poisoned(allocate, *arguments):
-        array = allocate(*arguments)
+    def poisoned(allocate, *arguments, **keywords):
+        array = allocate(*arguments, **keywords)
         # Assigning to a tensor with no axes would copy from the host, which no graph can capture.
         fill = array.fill_ if isinstance(array, torch.Tensor) else array.fill
         fill(-1 if type_name(array) == "int32" else math.nan)
         return array
 
-    for name in ("empty", "empty_of", "empty_like", "empty_matrix_like"):
-        allocate = functools.partial(poisoned, getattr(framework, name))
-        monkeypatch.setitem(vars(framework), name, allocate)
+    for name in ("empty", "empty_of", "empty_like", "empty_matrix_like", "empty_strided"):
+        if allocate := getattr(framework, name, None):
+            monkeypatch.setitem(vars(framework), name, functools.partial(poisoned, allocate))
     return device
 
 

@@ -9,6 +9,8 @@ import torch
 import structjit
 from min_gru import MinGRU
 from structjit import nn
+from structjit._block_sparse.operations import LINEAR as SPARSE_LINEAR
+from structjit._butterfly import LINEAR as BUTTERFLY_LINEAR
 from structjit._ldr import FASTFOOD, Displacement, ldr_multiply
 
 
@@ -66,6 +68,11 @@ def transposed_spmv(matrix, x, values):
     return structjit.spmv(matrix.with_values(values), x, transpose=True)
 
 
+def sparse_linear(matrix, x, values, bias):
+    pattern = matrix._pattern.operands(matrix._schedule)
+    return SPARSE_LINEAR.call(x, values, bias, *pattern, pattern_summary=matrix._pattern.summary)
+
+
 def scan_with_state(x, c, initial):
     return structjit.linear_recurrence(
         x, -c, axis=1, reverse=True, initial=initial, log_coefficients=True, return_final=True
@@ -74,6 +81,10 @@ def scan_with_state(x, c, initial):
 
 def butterfly_with_bias(twiddle, x, bias):
     return structjit.butterfly_multiply(twiddle, x, False, 5, bias=bias)
+
+
+def butterfly_linear(x, twiddle, bias):
+    return BUTTERFLY_LINEAR.call(twiddle, x, bias, outputs=6)
 
 
 def attention_sample(function, shapes):
@@ -155,6 +166,9 @@ SAMPLES = {
     "butterfly": Sample(
         butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 5)]
     ),
+    "butterfly_linear": Sample(
+        butterfly_linear, lambda size: [(size, 2, 3), (2, 1, 2, 2, 2, 2), (6,)]
+    ),
     "blockdiag": Sample(structjit.blockdiag_multiply, lambda size: [(size, 6), (2, 4, 3)]),
     "monarch": Sample(monarch_with_bias, lambda size: [(size, 6), (2, 4, 3), (4, 3, 2), (12,)]),
     "hadamard": Sample(
@@ -162,6 +176,7 @@ SAMPLES = {
     ),
     "spmm": SparseSample(spmm_with_bias, lambda size: [(21, size), (3, 16, 16), (19, 1)]),
     "spmv": SparseSample(transposed_spmv, lambda size: [(19,), (3, 16, 16)]),
+    "sparse_linear": SparseSample(sparse_linear, lambda size: [(size, 2, 21), (3, 16, 16), (19,)]),
     "sampled_product": SparseSample(
         structjit.sampled_product, lambda size: [(19, size), (21, size)]
     ),

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from structjit._arrays import Array, Framework
+from structjit._attention.flops import attention_flops
 from structjit._operation import Operation
 from structjit._schema import Arrays, Batch, Options, autocast_down
+from structjit._splits import Split
 
 
 def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
@@ -17,9 +19,9 @@ def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
         lse = framework.empty_of("float32", q, rows if offsets is None else rows[::-1])
     # The library does not write the tokens that are in no sequence.
     if offsets is not None:
-        out[...] = 0
+        framework.fill(out, 0)
         if lse is not None:
-            lse[...] = -math.inf
+            framework.fill(lse, -math.inf)
     return out, lse
 
 
@@ -29,7 +31,7 @@ def _gradients(framework: Framework, options: Options, *inputs: Array) -> Arrays
     grads = tuple([framework.empty_like(like) if options[flag] else None for like, flag in pairs])
     for grad in () if offsets is None else grads:
         if grad is not None:
-            grad[...] = 0
+            framework.fill(grad, 0)
     return grads
 
 
@@ -47,14 +49,24 @@ def _shares_the_rest(options: Options, shapes: Mapping[str, Sequence[int]]) -> b
     )
 
 
+def _independent_axes(options: Mapping[str, Any], rank: int, axis: int) -> dict[str, int]:
+    """The batch and the heads, unless a mask differs along them."""
+    layout = options.get("mask_layout") or (1, 1)
+    axes = dict.fromkeys(("q", "k", "v", "out"), axis)
+    if axis + rank == 1 and layout[1] == 1:
+        return axes | {"lse": -2, "alibi_slopes": -1}
+    if axis == -4 and layout[0] == 1:
+        return axes | {"lse": -3, "alibi_slopes": -2, "key_lengths": -1}
+    return {}
+
+
 def _room_for_lists(framework: Framework, like: Array, shape: Sequence[int]) -> Array:
     """Each row and each column has a start, a count, and room for all its blocks."""
     *matrices, rows, columns = shape
     size = 2 * math.prod(matrices) * (rows + columns + rows * columns)
     lists = framework.empty_of("int32", like, (size,))
     # An operator's result may not depend on what memory held before.
-    lists[...] = 0
-    return lists
+    return framework.fill(lists, 0)
 
 
 ATTENTION = Operation(
@@ -63,6 +75,8 @@ ATTENTION = Operation(
     autocast=_autocast,
     gradients=_gradients,
     batch=Batch("q k v key_lengths out lse", axis=0, applies=_shares_the_rest),
+    split=Split("q", _independent_axes, groups={"k": 1, "v": 1}),
+    flops=attention_flops,
 )
 LIST_BLOCKS = Operation(
     "list_blocks", lambda framework, options, keep: _room_for_lists(framework, keep, keep.shape)

@@ -1,15 +1,19 @@
-"""The two operations. Each one's gradients are made of both, so they have every derivative.
+"""The operations. The gradients of `spmm` and `sampled_product` are made of those two.
 
 A pattern is four inputs and `pattern_summary`: a schedule and three Nones, or else None and a
 layer's buffers, with only the first four numbers of the summary.
 """
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from structjit._arrays import Array, ArrayT, Framework
+from structjit._flops import rows_of
 from structjit._operation import Operation
-from structjit._schema import Arrays, Batch, Linear, Options, Parameter, autocast_down
+from structjit._schema import Arrays, Batch, Linear, Options, Parameter, Tensors, autocast_down
+from structjit._splits import Split, leading_axes
 
 
 def activate(tensor: ArrayT, activation: str) -> ArrayT:
@@ -20,12 +24,18 @@ def activate(tensor: ArrayT, activation: str) -> ArrayT:
     return result
 
 
+@functools.cache
+def _coordinates() -> Any:
+    """It imports PyTorch, and an import statement in each call would take a microsecond."""
+    import structjit._block_sparse.coordinates as coordinates
+
+    return coordinates
+
+
 def _schedule(framework: Framework, options: Options, *inputs: Array) -> tuple[Arrays, Options]:
     if inputs[-4] is not None:
         return inputs, options
-    import structjit._block_sparse.coordinates as coordinates
-
-    schedule, summary, *checked = coordinates.scheduled(
+    schedule, summary, *checked = _coordinates().scheduled(
         inputs[0], options["pattern_summary"], *inputs[-3:]
     )
     return (*inputs[:-4], schedule, *checked), options | {"pattern_summary": summary}
@@ -35,6 +45,26 @@ def _product(framework: Framework, options: Options, b: Array, *others: Array) -
     rows = options["pattern_summary"][1 if options.get("transpose") else 0]
     # The library explains what is wrong with a tensor of another rank.
     return framework.empty_matrix_like(b, rows) if b.ndim == 2 else framework.empty(b, (rows,))
+
+
+def _rows_like(framework: Framework, like: Array, features: int) -> Array:
+    """The kernels are fastest if features come first in memory in both tensors, or in neither."""
+    if like.is_contiguous() or not like.movedim(-1, 0).is_contiguous():
+        return framework.empty(like, (*like.shape[:-1], features))
+    return framework.empty(like, (features, *like.shape[:-1])).movedim(0, -1).detach()
+
+
+def _outputs(framework: Framework, options: Options, x: Array, *others: Array) -> Array:
+    return _rows_like(framework, x, options["pattern_summary"][0])
+
+
+def _gradients(
+    framework: Framework, options: Options, grad: Array, x: Array, values: Array, *others: Array
+) -> Arrays:
+    return (
+        _rows_like(framework, grad, x.shape[-1]) if options["with_grad_x"] else None,
+        framework.empty(values, values.shape) if options["with_grad_values"] else None,
+    )
 
 
 def _differentiate_spmm(
@@ -94,6 +124,17 @@ def _differentiate_sampled(
     )
 
 
+def _columns(options: Any, rank: int, axis: int) -> dict[str, int]:
+    return dict.fromkeys(("b", "c", "bias"), axis) if (rank, axis) == (2, -1) else {}
+
+
+def _flops(options: Options, tensors: Tensors) -> float:
+    """Stored tiles count as full."""
+    dense = tensors.get("b", tensors.get("left"))
+    vectors = rows_of(tensors["x"]) if dense is None else math.prod(dense.shape[1:])
+    return float(2 * tensors["values"].numel() * vectors)
+
+
 _SHAPE = [Parameter("shape", "indices", role="input")]
 SPMM = Operation(
     "spmm",
@@ -104,8 +145,23 @@ SPMM = Operation(
     batch=Batch(
         "b c", axis=1, applies=lambda options, shapes: shapes.get("bias", [1])[-1:] in ([], [1])
     ),
+    split=Split("b", _columns),
+    flops=_flops,
     linear=Linear(("b", "values"), "bias", _activation),
     differentiate=_differentiate_spmm,
+)
+#: A layer's form, which needs no views around it: x is [..., columns], and y is [..., rows].
+LINEAR = Operation(
+    "sparse_linear",
+    _outputs,
+    extras=_SHAPE,
+    prepare=_schedule,
+    autocast=_autocast_spmm,
+    gradients=_gradients,
+    batch=Batch("x y"),
+    split=leading_axes(x=1, y=1),
+    flops=_flops,
+    linear=Linear(("x", "values"), "bias", _activation),
 )
 SAMPLED_PRODUCT = Operation(
     "sampled_product",
@@ -113,6 +169,7 @@ SAMPLED_PRODUCT = Operation(
     extras=_SHAPE,
     prepare=_schedule,
     autocast=autocast_down,
+    flops=_flops,
     linear=Linear(("left", "right")),
     differentiate=_differentiate_sampled,
 )

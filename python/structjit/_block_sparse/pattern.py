@@ -40,10 +40,11 @@ class Pattern:
         return self.schedule_at(place_of(array))
 
     def schedule_at(self, place: Place) -> Array:
-        if place not in self._schedules:
+        schedule = self._schedules.get(place)
+        if schedule is None:
             with usable_in_training(place.framework):
-                self._schedules[place] = move(self.native.schedule(), place)
-        return self._schedules[place]
+                schedule = self._schedules.setdefault(place, move(self.native.schedule(), place))
+        return schedule
 
 
 def make_pattern(

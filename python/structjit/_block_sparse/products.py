@@ -52,7 +52,7 @@ def spmm(
     fused = activation
     if activation is not None:
         check_activation(activation)
-        if _needs_gradient(b, a._values, bias):
+        if needs_gradient(b, a._values, bias):
             fused = None
     result = a._multiply(
         b,
@@ -105,7 +105,7 @@ def check_activation(activation: str | None) -> None:
         )
 
 
-def _needs_gradient(b: Array, values: Array, bias: Array | None) -> bool:
+def needs_gradient(b: Array, values: Array, bias: Array | None) -> bool:
     if not hasattr(b, "requires_grad"):
         return False
     import torch

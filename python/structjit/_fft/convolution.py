@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import precise_type, with_extent
+from structjit._flops import convolution, real_fft, rows_of
 from structjit._operation import Operation
-from structjit._schema import Arrays, Batch, Linear, Options, autocast_up, like_input
+from structjit._schema import Arrays, Batch, Linear, Options, Tensors, autocast_up, like_input
+from structjit._splits import leading_axes
 
 
 class FilterSpectrum(NamedTuple):
@@ -111,20 +113,43 @@ def _has_channels(options: Options, shapes: Mapping[str, Sequence[int]]) -> bool
     return all(len(shape) <= len(data) for shape in shapes.values())
 
 
-_SIGNALS = Batch("u x y", applies=_has_channels)
-_FFTCONV, _PREPARED, _CIRCULANT = (
-    Operation(name, like_input(), autocast=_autocast, batch=_SIGNALS, linear=linear)
-    for name, linear in (
-        ("fftconv", Linear(("u", "k k_rev skip"), activation=_gelu)),
-        ("fftconv_prepared", Linear(("u",), activation=_gelu, rules={"skip": _skip_tangent})),
-        ("circulant_multiply", Linear(("x", "column"))),
+def _flops(options: Options, tensors: Tensors) -> float:
+    y = tensors["y"]
+    # A circulant matrix needs no padding.
+    points = y.shape[-1] + (tensors["x" if "x" in tensors else "u"].shape[-1])
+    if "column" in tensors and "row" not in tensors:
+        points //= 2
+    filters = sum(rows_of(tensors[name]) for name in ("k", "column") if name in tensors)
+    return convolution(points, rows_of(y), filters)
+
+
+def _convolution(name: str, results: Any, data: str, linear: Linear) -> Operation:
+    filters = dict.fromkeys(("k", "k_rev", "spectrum", "column", "row"), 1)
+    return Operation(
+        name,
+        results,
+        autocast=_autocast,
+        batch=Batch("u x y", applies=_has_channels),
+        split=leading_axes(**{data: 1}, y=1, skip=0, **filters),
+        flops=_flops,
+        linear=linear,
     )
+
+
+_FFTCONV = _convolution(
+    "fftconv", like_input(), "u", Linear(("u", "k k_rev skip"), activation=_gelu)
 )
-_TOEPLITZ = Operation(
-    "toeplitz_multiply",
-    _rectangular,
-    autocast=_autocast,
-    batch=_SIGNALS,
-    linear=Linear(("x", "column row")),
+_PREPARED = _convolution(
+    "fftconv_prepared",
+    like_input(),
+    "u",
+    Linear(("u",), activation=_gelu, rules={"skip": _skip_tangent}),
 )
-_SPECTRUM = Operation("fftconv_spectrum", _spectrum)
+_CIRCULANT = _convolution("circulant_multiply", like_input(), "x", Linear(("x", "column")))
+_TOEPLITZ = _convolution("toeplitz_multiply", _rectangular, "x", Linear(("x", "column row")))
+_SPECTRUM = Operation(
+    "fftconv_spectrum",
+    _spectrum,
+    split=leading_axes(k=1, k_rev=1, spectrum=1),
+    flops=lambda options, tensors: rows_of(tensors["k"]) * real_fft(2 * options["length"]),
+)

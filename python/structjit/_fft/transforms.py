@@ -18,8 +18,10 @@ from structjit._fft.arguments import (
     promoted,
     with_extent,
 )
+from structjit._flops import real_fft
 from structjit._operation import Operation
-from structjit._schema import Batch, Linear, Options, autocast_up
+from structjit._schema import Batch, Linear, Options, Tensors, autocast_up
+from structjit._splits import other_axes
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 
@@ -142,6 +144,12 @@ def _other_type(framework: Framework, options: Options, x: Array) -> Array:
     return framework.empty_of(precise_type(x, is_real), x, shape)
 
 
+def _flops(options: Options, tensors: Tensors) -> float:
+    x, y = tensors["x"], tensors["y"]
+    count = y.numel() // y.shape[options["axis"]]
+    return float(count * real_fft(options["n"]) * (2 if is_complex(x) and is_complex(y) else 1))
+
+
 # An exported program has lost the call's own promotion, if its example needed none.
 _FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST = (
     Operation(
@@ -149,6 +157,8 @@ _FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST = (
         _other_type if "rfft" in name else _same_type,
         autocast=autocast_up,
         batch=Batch("x y"),
+        split=other_axes("x y"),
+        flops=_flops,
         linear=Linear(("x",)),
     )
     for name in ("fft", "ifft", "rfft", "irfft", "dct", "dst")

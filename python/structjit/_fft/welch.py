@@ -19,10 +19,12 @@ from structjit._fft.arguments import (
     with_extent,
 )
 from structjit._fft.windows import COSINE_WINDOWS, make_window
+from structjit._flops import real_fft
 from structjit._operation import Operation
 from structjit._places import namespace_of
 from structjit._promotion import number
-from structjit._schema import Batch, Options, autocast_up
+from structjit._schema import Batch, Options, Tensors, autocast_up
+from structjit._splits import other_axes
 
 _USUAL_SEGMENT = 256
 _LONGEST = 2**24
@@ -147,4 +149,18 @@ def _power(
     return framework.empty_of(precise_type(x, False), x, with_extent(x, options["axis"], bins))
 
 
-_WELCH = Operation("welch", _power, autocast=autocast_up, batch=Batch("x power"))
+def _flops(options: Options, tensors: Tensors) -> float:
+    x, overlap = tensors["x"], options["noverlap"]
+    length = x.shape[options["axis"]]
+    segments = x.numel() // length * ((length - overlap) // (options["nperseg"] - overlap))
+    return float(segments * real_fft(options["nfft"]) * (2 if is_complex(x) else 1))
+
+
+_WELCH = Operation(
+    "welch",
+    _power,
+    autocast=autocast_up,
+    batch=Batch("x power"),
+    split=other_axes("x power"),
+    flops=_flops,
+)

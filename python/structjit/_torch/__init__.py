@@ -15,20 +15,25 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
+from structjit import _native
 from structjit._schema import OPERATIONS, SHORTCUTS, Arrays, Options, Schema
+from structjit._torch.flop_counter import register_flops
 from structjit._torch.gradients import Gradient
-from structjit._torch.operators import Operator, mark_written
+from structjit._torch.operators import LIBRARY, Operator, mark_written
 from structjit._torch.tensors import DTYPES, TORCH, check_storage
 
 _OPERATORS: dict[str, Operator] = {}
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_admit = _native.Admission(_PLAIN_TYPES, check_storage).admit
 
 
 def register(operation: Schema) -> None:
     gradient = Gradient.of(operation, call)
     _OPERATORS[operation.name] = Operator(operation, gradient)
+    register_flops(operation, operation, LIBRARY)
     if gradient is not None and gradient.backward is not None:
         _OPERATORS[gradient.backward.name] = Operator(gradient.backward, gradient.of_backward)
+        register_flops(gradient.backward, operation, LIBRARY)
 
 
 def call(operation: Schema, inputs: Arrays, options: Options) -> Any:
@@ -39,21 +44,13 @@ def call(operation: Schema, inputs: Arrays, options: Options) -> Any:
     if _is_any_autocast_enabled():
         inputs = _autocast(operation, inputs)
 
-    requires_grad = False
-    for index, name, optional in operation.arrays:
-        tensor = inputs[index]
-        if tensor is None and optional:
-            continue
-        if type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or tensor.is_conj():
-            return _dispatch(operation, inputs, options)
-        requires_grad |= tensor.requires_grad
-        # The library refuses a freed tensor's null pointer, but cannot tell one with an offset.
-        if tensor.storage_offset():
-            check_storage(name, tensor)
+    requires_grad = _admit(inputs, operation.arrays)
+    if requires_grad is None:
+        return _dispatch(operation, inputs, options)
     try:
         if requires_grad and torch.is_grad_enabled():
-            return _OPERATORS[operation.name].eager.apply(options, *inputs)
-        results = operation.compute(TORCH, inputs, options)
+            return _OPERATORS[operation.name].apply_eagerly(options, *inputs)
+        results = TORCH.compute(operation, inputs, options)
     except Exception:
         # The other kinds of tensor cannot be misread, only refused, so they are looked for late.
         tensors = (inputs[index] for index, _, _ in operation.arrays)
@@ -79,13 +76,17 @@ def is_traced() -> bool:
 
 def _dispatch(operation: Schema, inputs: Arrays, options: Options) -> Any:
     """This takes many times as long as all the rest of a small call."""
+    # Naming the class would import torch.distributed.
+    if any(hasattr(tensor, "device_mesh") for tensor in inputs):
+        from structjit._torch.sharding import call_on_shards
+
+        return call_on_shards(call, operation, inputs, options)
     # The operator spells an option's default, which None may stand for in a call.
     given = {name: value for name, value in options.items() if value is not None}
     results = getattr(torch.ops.structjit, operation.name)(*operation.admit(TORCH, inputs), **given)
     if len(operation.outputs) == 1:
         return results if operation.is_wanted(operation.outputs[0], options) else None
-    pairs = zip(operation.outputs, results or (), strict=True)
-    return tuple(r if operation.is_wanted(output, options) else None for output, r in pairs)
+    return operation.wanted(results or (), options)
 
 
 def _autocast(operation: Schema, inputs: Arrays) -> Arrays:

@@ -1,11 +1,12 @@
 """Makes the two halves of a `torch.autograd.Function` from an operation's schema."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from structjit._arrays import Array, Framework
+from structjit._arrays import Framework
 from structjit._schema import Arrays, Options, Parameter, Schema, parameters_of
 from structjit._torch.tangents import Call, Recomputed, SecondOrder, Tangent
 
@@ -54,7 +55,7 @@ class _OfBackward(Gradient):
         self.tangent = self._tangent
 
     def differentiate(self, ctx: Any, *grads: Any) -> Arrays:
-        needed, cotangents = ctx.needs_input_grad[1:], self._wanted(ctx.options, grads)
+        needed, cotangents = ctx.needs_input_grad[1:], self._operation.wanted(grads, ctx.options)
         if all(cotangent is None for cotangent in cotangents):
             return (None,) * (1 + len(needed))
         return None, *self._rules.differentiate(needed, ctx.options, cotangents, ctx.saved_tensors)
@@ -65,9 +66,15 @@ class _OfBackward(Gradient):
 
         return self._rules.tangent(backward, options, inputs, tangents)
 
-    def _wanted(self, options: Options, tensors: Arrays) -> Arrays:
-        pairs = zip(self._operation.outputs, tensors, strict=True)
-        return tuple(own if self._operation.is_wanted(p, options) else None for p, own in pairs)
+
+class _Plan(NamedTuple):
+    """What follows from which inputs need a gradient."""
+
+    #: The position of each tensor to save, or -1 to save None.
+    saved: list[int]
+    flags: Options
+    described: list[tuple[int, str, str]]
+    refused: list[str]
 
 
 class _LibraryGradient(Gradient):
@@ -111,6 +118,16 @@ class _LibraryGradient(Gradient):
         self._places = {name: place for place, name in enumerate(names)}
         names += [f"grad_{name}" for _, name in self._given]
         options = [p for p in theirs.values() if p.role == "option"]
+        #: The options that the backward pass does not take. They name an activation.
+        self._forward_only = (
+            forward.options.keys() - theirs.keys() - {p.name for p in forward.extras}
+        )
+        #: For each gradient: its flag, and the place of a tensor like it or the options that say.
+        self._layouts = [
+            (f"with_grad_{name}", self._places.get(name), f"{name}_shape", f"{name}_dtype")
+            for _, name in self._given
+        ]
+        self._plans: dict[tuple[bool, ...], _Plan] = {}
         extras = list(forward.extras)
         for _, shape, dtype in self._described:
             extras += [Parameter(shape, "integers"), Parameter(dtype, "ScalarType")]
@@ -118,8 +135,9 @@ class _LibraryGradient(Gradient):
             name,
             forward.gradients or self._allocate,
             extras=extras,
+            prepare=forward.prepare,
             batch=forward.batch,
-            parameters=[*(theirs[name] for name in names), *options],
+            parameters=[*(theirs[name] for name in names if name in theirs), *options],
         )
         if forward.linear is not None and forward.linear.backward is not None:
             self.of_backward = _OfBackward(self.backward, call, Recomputed(forward.linear.backward))
@@ -129,48 +147,68 @@ class _LibraryGradient(Gradient):
                 self.backward, call, SecondOrder(forward, self.tangent, saved, given)
             )
 
+    def _plan(self, needs_input_grad: tuple[bool, ...]) -> _Plan:
+        needed = needs_input_grad[1:]
+        plan = self._plans[needs_input_grad] = _Plan(
+            [
+                i if users is None or any(needed[u] for u in users) else -1
+                for i, users in self._saved
+            ],
+            {flag: needed[index] for index, flag in self._flags},
+            [described for described in self._described if needed[described[0]]],
+            [self._operation.inputs[index].name for index in self._refused if needed[index]],
+        )
+        return plan
+
     def save(self, ctx: Any, options: Options, inputs: Arrays, results: Any) -> None:
-        needed = ctx.needs_input_grad[1:]
+        needed = ctx.needs_input_grad
+        ctx.plan = plan = self._plans.get(needed) or self._plan(needed)
         if isinstance(results, tuple):
             ctx.first_result = results[0].shape, results[0].dtype
-            pairs = zip(self._operation.outputs, results, strict=True)
-            tensors = (
-                *inputs,
-                *(r if self._operation.is_wanted(p, options) else None for p, r in pairs),
-            )
+            tensors = *inputs, *self._operation.wanted(results, options), None
         else:
-            tensors = *inputs, results
-        ctx.save_for_backward(
-            *[
-                tensors[index] if users is None or any(needed[user] for user in users) else None
-                for index, users in self._saved
-            ]
-        )
-        ctx.options = options = options.copy()
-        for index, flag in self._flags:
-            options[flag] = needed[index]
-        for index, shape, dtype in self._described:
-            if needed[index]:
-                options[shape], options[dtype] = inputs[index].shape, inputs[index].dtype
+            tensors = *inputs, results, None
+        ctx.save_for_backward(*map(tensors.__getitem__, plan.saved))
+        ctx.options = options = options | plan.flags
+        for index, shape, dtype in plan.described:
+            options[shape], options[dtype] = inputs[index].shape, inputs[index].dtype
 
     def differentiate(self, ctx: Any, *grads: Any) -> Arrays:
-        operation, needed = self._operation, ctx.needs_input_grad[1:]
-        for index in self._refused:
-            if needed[index]:
-                name = operation.inputs[index].name
-                raise NotImplementedError(f"{operation.name} has no gradient for {name}: detach it")
+        for name in ctx.plan.refused:
+            raise NotImplementedError(
+                f"{self._operation.name} has no gradient for {name}: detach it"
+            )
+        needed, options, saved = ctx.needs_input_grad, ctx.options, ctx.saved_tensors
         gradients: list[Any] = [None] * len(needed)
-        saved = ctx.saved_tensors
         if grads[0] is None and all(grad is None for grad in grads):
-            return None, *gradients
+            return tuple(gradients)
         if len(grads) > 1:
             grads, saved = self._complete(ctx, list(grads), list(saved))
-        results = _as_tuple(self._call(self.backward, (*grads, *saved), ctx.options))
-        for (index, _), result in zip(self._given, results, strict=True):
-            gradients[index] = result
-        if self._summed is not None and needed[self._summed]:
-            gradients[self._summed] = grads[0].reshape(-1, grads[0].shape[-1]).sum(0)
-        return None, *gradients
+        if self._forward_only:
+            grads, options = self._before_activation(grads, saved, options)
+        results = self._call(self.backward, grads + saved, options)
+        for (index, _), result in zip(self._given, _as_tuple(results), strict=True):
+            gradients[1 + index] = result
+        if self._summed is not None and needed[1 + self._summed]:
+            rows = grads[0]
+            gradients[1 + self._summed] = (
+                rows.sum([*range(rows.ndim - 1)]) if rows.ndim > 1 else rows
+            )
+        return tuple(gradients)
+
+    def _before_activation(
+        self, grads: Arrays, inputs: Arrays, options: Options
+    ) -> tuple[Arrays, Options]:
+        """A call has one if it could not tell that a gradient would be needed, as when exported."""
+        linear = self._operation.linear
+        assert linear is not None
+        assert linear.activation is not None
+        if split := linear.activation(self._forward_options(options)):
+            plain, activate = split
+            grads = torch.func.vjp(activate, self._call(self._operation, inputs, plain))[1](*grads)
+        return grads, {
+            name: value for name, value in options.items() if name not in self._forward_only
+        }
 
     def _complete(self, ctx: Any, grads: list[Any], saved: list[Any]) -> tuple[Arrays, Arrays]:
         """Supplies what the backward pass of several results must have."""
@@ -190,17 +228,15 @@ class _LibraryGradient(Gradient):
         return tuple(grads), tuple(saved)
 
     def _allocate(self, framework: Framework, options: Options, *inputs: Tensor) -> Any:
-        def allocate(name: str) -> Array:
-            if not options.get(f"with_grad_{name}", True):
-                return None
-            if name in self._places:
-                like = inputs[self._places[name]]
-                return framework.empty(like, like.shape)
-            dtype = str(options[f"{name}_dtype"]).removeprefix("torch.")
-            return framework.empty_of(dtype, inputs[0], options[f"{name}_shape"])
-
-        gradients = tuple([allocate(name) for _, name in self._given])
-        return gradients if len(gradients) > 1 else gradients[0]
+        gradients: list[Any] = []
+        for flag, place, shape, dtype in self._layouts:
+            if not options.get(flag, True):
+                gradients.append(None)
+            elif place is not None:
+                gradients.append(framework.empty(inputs[place], inputs[place].shape))
+            else:
+                gradients.append(framework.empty_of(options[dtype], inputs[0], options[shape]))
+        return tuple(gradients) if len(gradients) > 1 else gradients[0]
 
     def _forward_options(self, options: Options) -> Options:
         return {name: value for name, value in options.items() if name in self._operation.options}

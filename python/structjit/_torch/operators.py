@@ -17,7 +17,7 @@ from structjit._torch.gradients import Gradient
 from structjit._torch.tangents import NoTangentError
 from structjit._torch.tensors import FAKE_TORCH, TORCH
 
-_LIBRARY = torch.library.Library("structjit", "DEF")
+LIBRARY = torch.library.Library("structjit", "DEF")
 _AUTOCAST_KEYS = {"cpu": _C.DispatchKey.AutocastCPU, "cuda": _C.DispatchKey.AutocastCUDA}
 _TYPES = {
     "flag": "bool",
@@ -83,25 +83,23 @@ class Operator:
                     ctx.needs_input_grad, _layouts(ctx.saved_tensors), grads
                 )
 
-        _LIBRARY.define(name + _signature(operation), tags=[torch.Tag.pt2_compliant_tag])
+        LIBRARY.define(name + _signature(operation), tags=[torch.Tag.pt2_compliant_tag])
         self._overload = getattr(torch.ops.structjit, name).default
-        _LIBRARY.impl(name, _disable_dynamo(self._kernel(TORCH)), "CompositeExplicitAutograd")
-        torch.library.register_fake(self._overload, self._kernel(FAKE_TORCH), lib=_LIBRARY)
+        LIBRARY.impl(name, _disable_dynamo(self._kernel(TORCH)), "CompositeExplicitAutograd")
+        torch.library.register_fake(self._overload, self._kernel(FAKE_TORCH), lib=LIBRARY)
         record = _disable_dynamo(lambda *inputs, **options: self._record(inputs, options))
-        _LIBRARY.impl(name, record, "Autograd")
+        LIBRARY.impl(name, record, "Autograd")
         if operation.batch is not None:
             rule = BatchingRule(operation, operation.batch, self._overload)
-            torch.library.register_vmap(self._overload, rule, lib=_LIBRARY)
+            torch.library.register_vmap(self._overload, rule, lib=LIBRARY)
         if operation.autocast is not None:
             for device_type, key in _AUTOCAST_KEYS.items():
-                _LIBRARY.impl(
-                    name, self._autocast_kernel(device_type, operation.autocast), key.name
-                )
+                LIBRARY.impl(name, self._autocast_kernel(device_type, operation.autocast), key.name)
 
         def forward_and_save(ctx: Any, options: Options, *inputs: Any) -> Any:
             if operation.written:
                 self._refuse_history()
-            results = operation.compute(TORCH, inputs, options)
+            results = TORCH.compute(operation, inputs, options)
             # Most losses use only one result, and zeros for the others would cost kernels.
             ctx.set_materialize_grads(False)
             save(ctx, options, inputs, results)
@@ -122,10 +120,11 @@ class Operator:
             ctx.save_for_forward(*inputs, *(results if isinstance(results, tuple) else (results,)))
             return results
 
-        #: For plain tensors. It goes round the dispatcher.
-        self.eager = _function(
+        eager = _function(
             name, torch.autograd.Function, forward=forward_and_save, backward=backward
         )
+        #: For plain tensors. It goes round the dispatcher, and the checks for torch.func.
+        self.apply_eagerly = super(torch.autograd.Function, eager).apply  # type: ignore[misc]
         # The dispatcher comes here once for each level of torch.func, as for a built-in operator.
         self._one_level = _function(
             name,
@@ -231,12 +230,12 @@ def _refuse_gradient(causes: Any, shape: Any, dtype: torch.dtype, name: str) -> 
     raise NotImplementedError(f"{name} has no gradient here: there are first derivatives only")
 
 
-_LIBRARY.define(
+LIBRARY.define(
     "missing_gradient(Tensor[] causes, SymInt[] shape, ScalarType dtype, str name) -> Tensor"
 )
-_LIBRARY.impl("missing_gradient", _refuse_gradient, "CompositeExplicitAutograd")
+LIBRARY.impl("missing_gradient", _refuse_gradient, "CompositeExplicitAutograd")
 torch.library.register_fake(
     "structjit::missing_gradient",
     lambda causes, shape, dtype, name: causes[0].new_empty(shape, dtype=dtype),
-    lib=_LIBRARY,
+    lib=LIBRARY,
 )

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch import _C, Tensor
+from torch._C._profiler import _RecordFunctionFast
+from torch.autograd import profiler
 
 from structjit import _native
 from structjit._arrays import (
@@ -15,6 +17,7 @@ from structjit._arrays import (
     wrong_element_type,
     wrong_kind,
 )
+from structjit._schema import Arrays, Options, Schema
 
 DTYPES = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
 
@@ -33,6 +36,9 @@ def check_storage(name: str, tensor: Tensor) -> None:
 
 
 class Torch(Framework):
+    #: Every `fill` replaces it.
+    _fills = object()
+
     def admit(self, name: str, array: object, first: Tensor) -> Tensor:
         """Lazy conjugates and negations are left to the dispatcher, which resolves them."""
         if not isinstance(array, Tensor):
@@ -54,9 +60,10 @@ class Torch(Framework):
         # PyTorch parses separate extents a microsecond sooner than a sequence of them.
         return like.new_empty(*shape) if shape else like.new_empty(())
 
-    def empty_of(self, dtype: str, like: Tensor, shape: Sequence[int]) -> Tensor:
-        return like.new_empty(shape, dtype=getattr(torch, dtype))
+    def empty_of(self, dtype: Any, like: Tensor, shape: Sequence[int]) -> Tensor:
+        return like.new_empty(shape, dtype=getattr(torch, dtype) if type(dtype) is str else dtype)
 
+    empty_strided = staticmethod(torch.empty_strided)
     empty_like = staticmethod(torch.empty_like)  # type: ignore[assignment]
 
     def empty_matrix_like(self, like: Tensor, rows: int) -> Tensor:
@@ -85,6 +92,35 @@ class Torch(Framework):
         if gpu == CPU:
             return 0
         return torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+
+    def compute(self, operation: Schema, inputs: Arrays, options: Options) -> Any:
+        """`Schema.compute` in one native call."""
+        if profiler._is_profiler_enabled:
+            with _RecordFunctionFast(f"structjit::{operation.name}", inputs):
+                return operation.compute(self, inputs, options)
+        if operation.prepare is not None:
+            inputs, options = operation.prepare(self, options, *inputs)
+        return operation.function.compute(self.stream(inputs[0]), self, operation, inputs, options)
+
+    def first_results(self, operation: Schema, inputs: Arrays, options: Options) -> tuple[Any, Any]:
+        """The results, and their layouts unless it takes more than those to make them again."""
+
+        def layout(tensor: Tensor | None) -> Any:
+            return (
+                tensor
+                if tensor is None
+                else (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+            )
+
+        fills = self._fills
+        results = operation.results(self, options, *inputs)
+        if self._fills is not fills:
+            return results, None
+        return results, [*map(layout, results)] if isinstance(results, tuple) else layout(results)
+
+    def fill(self, array: Tensor, value: float) -> Tensor:
+        self._fills = object()
+        return array.fill_(value)
 
 
 class FakeTorch(Torch):

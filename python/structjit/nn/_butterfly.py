@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from structjit._butterfly import MULTIPLY
+from structjit._butterfly import LINEAR, MULTIPLY
 from structjit.nn import _twiddles
 from structjit.nn._linear import ImplicitLinear, cast, check_overrides, kernel_types, map_nested
 
@@ -29,6 +29,8 @@ class Butterfly(ImplicitLinear):
             The two transforms are complex, normalised, and lack their bit reversal.
         nblocks: The number of butterflies in the product, in alternating stride order.
     """
+
+    _BASE4 = False
 
     def __init__(
         self,
@@ -112,11 +114,15 @@ class Butterfly(ImplicitLinear):
         bias: Tensor | None = self.bias
         if subtwiddle:
             twiddle, bias, out_size = self._cut_down(twiddle, shape[-1])
-        else:
+        elif not shape or shape[-1] != self.in_size:
             self._check_input(input, (self.in_size,))
-        rows = input.reshape(math.prod(shape[:-1]), 1, shape[-1])
-        output = self._multiply(twiddle, rows, bias, out_size, transpose, conjugate)
-        return output.flatten(1)[:, :out_size].contiguous().view(*shape[:-1], out_size)
+        # Every stack gives as many outputs.
+        extra = -out_size % self.n if out_size > self.n else 0
+        operands, increasing = self._operands(twiddle, input, bias, extra, transpose, conjugate)
+        output: Tensor = LINEAR.call(
+            *operands, increasing_stride=increasing, base4=self._BASE4, outputs=out_size + extra
+        )
+        return output[..., :out_size].contiguous() if extra else output
 
     def pre_process(self, input: Tensor) -> Tensor:
         """The input as `butterfly_multiply` takes it: [rows, stacks, size]."""
@@ -242,36 +248,30 @@ class Butterfly(ImplicitLinear):
         bias = None if self.bias is None else self.bias[:n]
         return twiddle[:1, :, first : first + steps, : n // 2], bias, n
 
-    def _multiply(
+    def _operands(
         self,
         twiddle: Tensor,
-        rows: Tensor,
+        x: Tensor,
         bias: Tensor | None,
-        out_size: int,
+        padding: int,
         transpose: bool,
         conjugate: bool,
-    ) -> Tensor:
-        """Returns [batch, stacks, size], of which the caller keeps `out_size` entries in all."""
+    ) -> tuple[tuple[Tensor, Tensor, Tensor | None], bool]:
+        """The product's tensors, and whether its strides increase. `padding` is for the bias."""
         increasing = self.increasing_stride
         if conjugate:
             twiddle = twiddle.conj()
         if transpose:
             twiddle = twiddle.flip(1, 2).mT.contiguous()
             increasing = not _twiddles.is_increasing(increasing, self.nblocks - 1)
-        if rows.dtype is not twiddle.dtype:
-            data, weights = kernel_types(rows.dtype, twiddle.dtype)
-            rows, twiddle = cast(rows, data), cast(twiddle, weights)
-        size = min(out_size, self.n)
-        if bias is not None:
-            if out_size % size != 0:
-                bias = nn.functional.pad(bias, (0, -out_size % size))
-            # Module.double() converts a unitary layer's angles, but not its complex bias.
-            bias = bias.reshape(-1, size).to(twiddle.dtype)
-        base4 = isinstance(self, ButterflyBase4)
-        output: Tensor = MULTIPLY.call(
-            twiddle, rows, bias, increasing_stride=bool(increasing), base4=base4, output_size=size
-        )
-        return output
+        dtype = twiddle.dtype
+        if x.dtype is not dtype:
+            data, dtype = kernel_types(x.dtype, dtype)
+            x, twiddle = cast(x, data), cast(twiddle, dtype)
+        if bias is not None and padding:
+            bias = nn.functional.pad(bias, (0, padding))
+        # Module.double() converts a unitary layer's angles, but not its complex bias.
+        return (twiddle, x, cast(bias, dtype)), bool(increasing)
 
 
 class ButterflyUnitary(Butterfly):
@@ -330,7 +330,14 @@ class ButterflyBmm(Butterfly):
         rows = input.reshape(-1, self.matrix_batch, self.in_size)
         if self.nstacks > 1 and self.matrix_batch > 1:
             rows = rows.repeat_interleave(self.nstacks, 1)
-        output = self._multiply(self.twiddle, rows, self.bias, self.out_size, transpose, conjugate)
+        size = min(self.out_size, self.n)
+        (twiddle, rows, bias), increasing = self._operands(
+            self.twiddle, rows, self.bias, -self.out_size % size, transpose, conjugate
+        )
+        bias = None if bias is None else bias.reshape(-1, size)
+        output: Tensor = MULTIPLY.call(
+            twiddle, rows, bias, increasing_stride=increasing, output_size=size
+        )
         output = torch.unflatten(output, 1, (self.matrix_batch, self.nstacks)).flatten(2)
         return output[..., : self.out_size].contiguous().view(*input.shape[:-1], self.out_size)
 
@@ -350,6 +357,8 @@ class ButterflyBmm(Butterfly):
 
 class ButterflyBase4(Butterfly):
     """A `Butterfly` with one step of free 4 x 4 matrices in place of each two steps."""
+
+    _BASE4 = True
 
     def __init__(
         self,

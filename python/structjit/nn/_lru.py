@@ -134,10 +134,10 @@ class _Direction(nn.Module):
         own = self.nu.dtype
         real = torch.promote_types(own, torch.float32)
         rate = self.nu.to(real).exp()
-        a = torch.polar((-rate).exp(), self.theta.to(real).exp())
+        a = _complex(-rate, self.theta.to(real).exp()).exp()
         # 1 - |a|^2 itself would round to 0 for a slow decay, and its root have no gradient.
         gain = (-torch.expm1(-2 * rate)).sqrt()
-        drive = torch.complex(self.B_re(x) * gain, self.B_im(x) * gain)
+        drive = _complex(self.B_re(x) * gain, self.B_im(x) * gain)
         h, final = linear_recurrence(
             drive,
             a,
@@ -149,3 +149,8 @@ class _Direction(nn.Module):
         h_re, h_im = torch.view_as_real(h).to(own).movedim(-1, 0).contiguous()
         y = self.C_re(h_re) - self.C_im(h_im)
         return y if self.out_bias is None else y + self.out_bias, final
+
+
+def _complex(real: Tensor, imaginary: Tensor) -> Tensor:
+    """`torch.complex` and `torch.polar` take no DTensors."""
+    return torch.view_as_complex(torch.stack([real, imaginary], -1))

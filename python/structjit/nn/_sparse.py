@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from structjit._arrays import Array, wrong_kind
 from structjit._block_sparse.matrix import BlockSparse, Tile
+from structjit._block_sparse.operations import LINEAR, activate
 from structjit._block_sparse.pattern import Pattern, make_pattern
-from structjit._block_sparse.products import Activation, check_activation, spmm
+from structjit._block_sparse.products import Activation, check_activation, needs_gradient, spmm
 from structjit._places import move, place_of
 from structjit.nn._linear import ImplicitLinear, map_nested
 from structjit.nn._tiles import TrainableTiles
@@ -117,12 +118,13 @@ class SparseLinear(TrainableTiles, ImplicitLinear):
         shape = x.shape
         if not shape or shape[-1] != self.in_features:
             raise ValueError(f"x has shape {tuple(x.shape)}, but must end in {self.in_features}")
-        batch = shape[:-1]
-        # A column-major operand gives a column-major result, so neither transpose is a copy.
-        columns = x.reshape(math.prod(batch), self.in_features).t()
-        bias = None if self.bias is None else self.bias[:, None]
-        y = spmm(self.matrix, columns, bias=bias, activation=self.activation)
-        return y.t().reshape(*batch, self.out_features)
+        values, bias, activation = self.values, self.bias, self.activation
+        fused = None if activation is None or needs_gradient(x, values, bias) else activation
+        extents, *pattern = self._pattern_of(values)
+        y: Tensor = LINEAR.call(
+            x, values, bias, None, *pattern, pattern_summary=extents, activation=fused
+        )
+        return y if activation is None or fused else activate(y, activation)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, bias={self.bias is not None}, activation={self.activation}"

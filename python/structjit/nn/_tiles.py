@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from structjit._block_sparse.coordinates import Coordinates
+from structjit._block_sparse.coordinates import Coordinates, read_pattern
 from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.pattern import Pattern, make_pattern
 
@@ -31,16 +31,16 @@ class TrainableTiles(nn.Module):
     def matrix(self) -> BlockSparse:
         """It shares the layer's values and pattern."""
         values = self.values
-        return BlockSparse(self._coordinates(values), values)
+        return BlockSparse(Coordinates(*self._pattern_of(values)), values)
 
     def extra_repr(self) -> str:
         tiles, tile, _ = self.values.shape
         return f"shape={self._shape}, tile={tile}, tiles={tiles}"
 
-    def _coordinates(self, values: Tensor) -> Coordinates:
-        tiles, tile, _ = values.shape
-        tensors = [self._buffers[key] for key in self._PATTERN_KEYS]
-        return Coordinates((*self._shape, tile, tiles), *(*tensors, None)[:3])
+    def _pattern_of(self, values: Tensor) -> tuple[Any, ...]:
+        """As `Coordinates` takes it."""
+        (tiles, tile, _), buffers, keys = values.shape, self._buffers, self._PATTERN_KEYS
+        return (*self._shape, tile, tiles), buffers[keys[0]], buffers[keys[1]], buffers.get("shape")
 
     def _take(self, pattern: Pattern, values: Tensor) -> None:
         self.values = nn.Parameter(values)
@@ -63,7 +63,7 @@ class TrainableTiles(nn.Module):
             self.register_buffer(key, tensor.to(device))
         # Neither the first call nor a graph's capture then has to wait for the GPU.
         if all(type(t) is Tensor and t.is_cuda for t in self._pattern_buffers().values()):
-            self._coordinates(self.values).current().schedule_for(self.values)
+            read_pattern(*self._pattern_of(self.values)).schedule_for(self.values)
 
     def _pattern_buffers(self) -> dict[str, Tensor]:
         return {key: getattr(self, key) for key in self._PATTERN_KEYS}

@@ -1,0 +1,41 @@
+"""How a call falls into independent parts, which DTensor's processes can compute apart."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+
+class Split(NamedTuple):
+    """Axes count from the end. A tensor that lacks its axis, or has 1 there, is in every part."""
+
+    data: str
+    #: Takes the options, the data's rank and one of its axes. Returns the matching axis of each
+    #: tensor that has one, or nothing if results depend on the whole of that axis.
+    axes: Callable[[Mapping[str, Any], int, int], Mapping[str, int]]
+    #: The tensors of which one element serves a run of adjacent ones, and the data's axis for that,
+    #: counted from the front.
+    groups: Mapping[str, int] = {}
+
+
+def leading_axes(**cores: int) -> Split:
+    """As in a generalised ufunc, the axes before each tensor's core broadcast. Data comes first."""
+    data = next(iter(cores))
+
+    def axes(options: Mapping[str, Any], rank: int, axis: int) -> dict[str, int]:
+        shifted = {name: axis + cores[data] - core for name, core in cores.items()}
+        return {name: own for name, own in shifted.items() if own < 0 and axis < -cores[data]}
+
+    return Split(data, axes)
+
+
+def other_axes(names: str, states: str = "") -> Split:
+    """All but the option `axis`, which the tensors in `states` lack."""
+
+    def axes(options: Mapping[str, Any], rank: int, axis: int) -> dict[str, int]:
+        along = options["axis"] % rank - rank
+        if axis == along:
+            return {}
+        return dict.fromkeys(names.split(), axis) | dict.fromkeys(
+            states.split(), axis + (axis < along)
+        )
+
+    return Split(names.split()[0], axes)

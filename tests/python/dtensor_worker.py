@@ -1,0 +1,150 @@
+"""One of the processes that share DTensors: dtensor_worker.py RANK FOLDER
+
+It lists, for each case, what went wrong or else the collectives of its forward pass.
+"""
+
+import itertools
+import json
+import sys
+import traceback
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import structjit.nn
+from samples import LAYER_INPUT, LAYERS, SAMPLES, Sample, sparse_matrix
+from support import assert_accurate
+
+HEADS = [(3, 4, 9, 8), (3, 2, 9, 8), (3, 2, 9, 8)]
+LENGTHS, SLOPES = torch.tensor([9, 4, 7], dtype=torch.int32), torch.linspace(0.1, 0.5, 4)
+BIASED = partial(structjit.attention, key_lengths=LENGTHS, alibi_slopes=SLOPES, return_lse=True)
+PACKED = partial(structjit.attention, causal=True, offsets=torch.tensor([0, 2, 7]), return_lse=True)
+BY_HEAD = structjit.BlockMask.from_blocks(torch.tensor([1, 0, 0, 1]).bool().view(4, 1, 1), 16)
+
+
+def scan(x, c, initial):
+    return structjit.linear_recurrence(x, c, axis=1, initial=initial, return_final=True)
+
+
+def butterfly(twiddle, x, bias):
+    return structjit.butterfly_multiply(twiddle, x, bias=bias)
+
+
+def spmm(b, bias):
+    matrix = sparse_matrix("cpu")
+    return structjit.spmm(matrix.with_values(torch.ones(3, 16, 16).tril()), b, bias=bias)
+
+
+#: A function, its tensors' shapes, and the axis that each is sharded along.
+LOCAL = {
+    "attention by batch": (BIASED, HEADS, [0, 0, 0]),
+    "attention by heads": (BIASED, HEADS, [1, 1, 1]),
+    "heads that share one key head": (BIASED, [HEADS[0], *[(3, 1, 9, 8)] * 2], [1, None, None]),
+    "packed attention by heads": (PACKED, [(7, 4, 8), (7, 2, 8), (7, 2, 8)], [1, 1, 1]),
+    "scan by batch": (scan, [(3, 6, 5), (5,), (3, 5)], [0, None, 0]),
+    "scan by channels": (scan, [(3, 6, 5), (5,), (3, 5)], [2, 0, 1]),
+    "butterfly by stacks": (butterfly, [(3, 1, 2, 2, 2, 2), (5, 1, 4), (3, 4)], [0, None, 0]),
+    "fftconv by channels": (structjit.fftconv, [(2, 3, 8), (3, 8), (3,)], [1, 0, 0]),
+    "fftconv by its filters": (structjit.fftconv, [(2, 3, 8), (3, 8), (3,)], [None, 0, None]),
+    "fft by channels": (partial(structjit.dct, axis=0), [(6, 5)], [1]),
+    "welch by channels": (lambda x: structjit.welch(x, nperseg=4)[1], [(3, 12)], [0]),
+    "spmm by columns": (spmm, [(21, 5), (5,)], [1, 0]),
+    "an empty shard": (structjit.hadamard_transform, [(1, 2, 8)], [1]),
+}
+GATHERED = {
+    "groups that the shards would cut": (
+        structjit.attention,
+        [(1, 6, 5, 8), (1, 3, 5, 8), (1, 3, 5, 8)],
+        [1, 1, 1],
+    ),
+    "a mask for each head": (partial(structjit.attention, mask=BY_HEAD), HEADS, [1, 1, 1]),
+    "scan by time": (scan, [(3, 6, 5), (5,), (3, 5)], [1, None, None]),
+}
+
+
+class Collectives(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if DTensor in types:
+            return NotImplemented
+        self.count += "c10d" in operator.namespace
+        return operator(*args, **kwargs or {})
+
+
+def spread(tensor, axis):
+    placement = Replicate() if axis is None else Shard(axis)
+    return distribute_tensor(tensor.detach(), mesh, [placement]).requires_grad_()
+
+
+def compare(function, tensors, sharded_function, sharded):
+    """Returns how many collectives the forward pass took."""
+    expected = function()
+    with Collectives() as collectives:
+        sharded_function()
+    results = [result.full_tensor() for result in sharded_function()]
+    weights = [torch.randn_like(result) for result in expected]
+    gradients = [grad.full_tensor() for grad in torch.autograd.grad(results, sharded, weights)]
+    references = (*expected, *torch.autograd.grad(expected, tensors, weights))
+    for found, reference in zip((*results, *gradients), references, strict=True):
+        assert_accurate(found, reference)
+    return collectives.count
+
+
+def check_call(sample, axes):
+    tensors = sample.tensors("cpu")
+    sharded = [spread(tensor, axis) for tensor, axis in zip(tensors, axes, strict=True)]
+    return compare(partial(sample, *tensors), tensors, partial(sample, *sharded), sharded)
+
+
+def check_layer(make):
+    layer, copy, x = make(), make(), torch.randn(LAYER_INPUT, requires_grad=True)
+    copy.load_state_dict(layer.state_dict())
+    distribute_module(copy, mesh)
+    sharded = spread(x, 0)
+    return compare(
+        lambda: (layer(x),),
+        [x, *(p for p in layer.parameters() if p.requires_grad)],
+        lambda: (copy(sharded),),
+        [sharded, *(p for p in copy.parameters() if p.requires_grad)],
+    )
+
+
+def cases():
+    for kind, table in (("local", LOCAL), ("gathered", GATHERED)):
+        for name, (function, shapes, axes) in table.items():
+            sample = Sample(function, lambda size, shapes=shapes: shapes)
+            yield f"{kind}: {name}", partial(check_call, sample, axes)
+    for name, sample in SAMPLES.items():
+        shapes = sample.shapes(5)
+        for place, axis in itertools.product(range(len(shapes)), range(4)):
+            if axis < len(shapes[place]):
+                axes = [axis if own == place else None for own in range(len(shapes))]
+                yield f"any: {name}, {axes}", partial(check_call, sample, axes)
+    # PyTorch gathers a DTensor to pad it, and cannot differentiate the example's logsigmoid.
+    yield "any: blocks that need padding", partial(check_layer, LAYERS["MonarchLinear"])
+    layers = LAYERS | {"MonarchLinear": partial(structjit.nn.MonarchLinear, 16, 32)}
+    for name in sorted(layers.keys() - {"minGRU"}):
+        yield f"layer: {name}", partial(check_layer, layers[name])
+
+
+if __name__ == "__main__":
+    rank, folder = int(sys.argv[1]), Path(sys.argv[2])
+    meeting = (folder / "meeting").as_uri()
+    dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
+    mesh = dist.init_device_mesh("cpu", (2,))
+    structjit.configure(tune="off", num_threads=1)
+    report = {}
+    for name, check in cases():
+        torch.manual_seed(0)
+        try:
+            report[name] = check()
+        except Exception:
+            report[name] = traceback.format_exc()
+    (folder / f"report{rank}").write_text(json.dumps(report))
+    dist.barrier()
+    dist.destroy_process_group()
