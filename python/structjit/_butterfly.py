@@ -116,6 +116,31 @@ def _twiddle_tangent(
     return total
 
 
+def _each_product(options: Options, twiddle: Array, x: Array, bias: Array) -> Array:
+    """The examples become more stacks."""
+    count, stacks = twiddle.shape[:2]
+    rows = x.expand(-1, -1, stacks, -1).movedim(0, 1).flatten(1, 2)
+    if bias is not None:
+        bias = bias[(slice(None), *[None] * (3 - bias.ndim))].expand(-1, stacks, -1).flatten(0, 1)
+    y = MULTIPLY.call(twiddle.flatten(0, 1), rows, bias, **options)
+    return y.unflatten(1, (count, stacks)).movedim(1, 0)
+
+
+def _each_linear(options: Options, twiddle: Array, x: Array, bias: Array) -> Array:
+    (count, stacks), own = twiddle.shape[:2], dict(options)
+    own["output_size"] = size = own.pop("outputs") // stacks
+    rows = x.reshape(count, math.prod(x.shape[1:-1]), 1, x.shape[-1])
+    y = _each_product(
+        own, twiddle, rows, None if bias is None else bias.unflatten(1, (stacks, size))
+    )
+    return y.reshape(*x.shape[:-1], stacks * size)
+
+
+def _each_diagonal(options: Options, subdiag: Array, v: Array) -> Array:
+    spread = subdiag[(slice(None), *[None] * (v.ndim - subdiag.ndim))].expand(v.shape)
+    return _DIAG_MULT.call(spread, v, **options)
+
+
 def _flops(options: Options, tensors: Tensors) -> float:
     """Each row meets every entry of the twiddles once."""
     y = tensors["y"]
@@ -146,7 +171,7 @@ MULTIPLY: Operation = Operation(
     _product,
     extras=[Parameter("output_size", "integer")],
     autocast=_autocast,
-    batch=Batch("x y", axis=0),
+    batch=Batch("x y", axis=0, each=_each_product),
     split=leading_axes(x=1, y=1, twiddle=5, bias=1),
     flops=_flops,
     linear=Linear(("x",), "bias", rules={"twiddle": lambda *own: _twiddle_tangent(MULTIPLY, *own)}),
@@ -157,7 +182,7 @@ LINEAR: Operation = Operation(
     _side_by_side,
     extras=[Parameter("outputs", "integer")],
     autocast=_autocast,
-    batch=Batch("x y"),
+    batch=Batch("x y", each=_each_linear),
     split=leading_axes(x=1, y=1),
     flops=_flops,
     linear=Linear(("x",), "bias", rules={"twiddle": lambda *own: _twiddle_tangent(LINEAR, *own)}),
@@ -170,11 +195,13 @@ _HADAMARD = Operation(
     flops=_hadamard_flops,
     linear=Linear(("x",)),
 )
-_DIAG_MULT = Operation(
+_DIAG_MULT: Operation = Operation(
     "diag_mult",
     like_input(1),
     autocast=_promote,
-    batch=Batch("v y", applies=lambda options, shapes: len(shapes["subdiag"]) == 1),
+    batch=Batch(
+        "v y", applies=lambda options, shapes: len(shapes["subdiag"]) == 1, each=_each_diagonal
+    ),
     split=leading_axes(v=1, y=1, subdiag=1),
     flops=lambda options, tensors: multiply_adds(tensors["y"].numel(), tensors["y"]) / 2,
     linear=Linear(("subdiag", "v")),

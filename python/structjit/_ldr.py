@@ -81,13 +81,26 @@ def ldr_multiply(
 ) -> ArrayT:
     """Computes the sum over i of Kr(a, g[i]) @ Kr(b, h[i]).T @ x, perhaps reversed, plus bias."""
     result: ArrayT = _LDR.call(
-        x, g, h, bias, *a[:-1], *b[:-1], reversed=reverse, a_corner=_shift(a), b_corner=_shift(b)
+        x,
+        g,
+        h,
+        bias,
+        *_bands(a),
+        *_bands(b),
+        reversed=reverse,
+        a_corner=_shift(a),
+        b_corner=_shift(b),
     )
     return result
 
 
+def _bands(operator: Displacement) -> list[Array]:
+    # PyTorch 2.6 cannot compile a slice of a NamedTuple.
+    return list(operator)[:-1]
+
+
 def _shift(operator: Displacement) -> float | None:
-    return operator.corner if all(band is None for band in operator[:-1]) else None
+    return operator.corner if all(band is None for band in _bands(operator)) else None
 
 
 def _product(framework: Framework, options: Options, v: Array, w: Array, *bands: Array) -> Array:

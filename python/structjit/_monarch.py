@@ -106,6 +106,23 @@ def _product(framework: Framework, options: Options, x: Array, *others: Array) -
     return framework.empty(x, (*x.shape[:-1], features))
 
 
+def _each_blockdiag(options: Options, x: Array, weight: Array, bias: Array) -> Array:
+    """The examples become more blocks."""
+    joined = None if bias is None else bias.flatten()
+    y = blockdiag_multiply(x.movedim(0, -2).flatten(-2), weight.flatten(0, 1), bias=joined)
+    return y.unflatten(-1, (len(x), weight.shape[1] * weight.shape[2])).movedim(-2, 0)
+
+
+def _each_monarch(options: Options, x: Array, w1: Array, w2: Array, bias: Array) -> Array:
+    def transposed(rows: Array, *shape: int) -> Array:
+        return rows.unflatten(-1, shape).mT.flatten(-2)
+
+    _, blocks, outputs, inputs = w2.shape
+    middle = transposed(_each_blockdiag(options, x, w1, None), inputs, blocks)
+    by_block = None if bias is None else transposed(bias, outputs, blocks)
+    return transposed(_each_blockdiag(options, middle, w2, by_block), blocks, outputs)
+
+
 def _flops(options: Options, tensors: Tensors) -> float:
     weights = sum(tensors[name].numel() for name in ("weight", "w1", "w2") if name in tensors)
     return multiply_adds(rows_of(tensors["y"]) * weights, tensors["y"])
@@ -116,13 +133,13 @@ _BLOCKDIAG, _MONARCH = (
         name,
         _product,
         autocast=autocast_down,
-        batch=Batch("x y"),
+        batch=Batch("x y", each=each),
         split=leading_axes(x=1, y=1),
         flops=_flops,
         linear=Linear(factors, "bias"),
     )
-    for name, factors in (
-        ("blockdiag_multiply", ("x", "weight")),
-        ("blockdiag_butterfly_multiply", ("x", "w1", "w2")),
+    for name, factors, each in (
+        ("blockdiag_multiply", ("x", "weight"), _each_blockdiag),
+        ("blockdiag_butterfly_multiply", ("x", "w1", "w2"), _each_monarch),
     )
 )

@@ -55,9 +55,9 @@ class Linear(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """How one call serves all of `torch.vmap`'s examples, while they share the other tensors."""
+    """How one call serves all of `torch.vmap`'s examples."""
 
-    #: The tensors that differ between examples, as do their gradients. Spaces separate them.
+    #: The tensors that may differ between examples, as do their gradients. Spaces separate them.
     names: str
     #: The axis that the examples join. With None they get a new first one.
     axis: int | None = None
@@ -65,6 +65,9 @@ class Batch(NamedTuple):
     broadcasts: Mapping[str, int] = MappingProxyType({})
     #: Whether this serves a call, given its options and the shapes of one example's tensors.
     applies: Callable[[Options, Mapping[str, Sequence[int]]], bool] = lambda options, shapes: True
+    #: For examples with weights of their own. Takes the options and the inputs, each with a first
+    #: axis of examples, and computes the one result in differentiable calls.
+    each: Callable[..., Array] | None = None
 
 
 class Schema:
@@ -89,6 +92,7 @@ class Schema:
         differentiate: In place of the library's backward pass. It takes which inputs need a
             gradient, the options, the result's gradient and the inputs.
         parameters: The library's, by default.
+        forward: The operation that this is the backward pass of.
     """
 
     def __init__(
@@ -106,10 +110,12 @@ class Schema:
         flops: Callable[[Options, Tensors], float] | None = None,
         differentiate: Callable[..., Arrays] | None = None,
         parameters: Sequence[Parameter] | None = None,
+        forward: "Schema | None" = None,
     ) -> None:
         self.name, self.results, self.prepare, self.autocast = name, results, prepare, autocast
         self.gradients, self.linear, self.differentiate = gradients, linear, differentiate
         self.batch, self.split, self.flops = batch, split, flops
+        self.forward = forward or self
         own = parameters_of(name) if parameters is None else parameters
         self.outputs = [p for p in own if p.role == "output"]
         flags = [

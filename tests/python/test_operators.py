@@ -278,6 +278,43 @@ def test_vmap_makes_one_call_for_all_the_examples(device, name, dim):
     assert len(one.calls) == (1 if name in LOOPED else 3) * len(all_three.calls)
 
 
+OWN_WEIGHTS = "butterfly butterfly_linear blockdiag monarch diag_mult fftconv toeplitz circulant"
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["ensemble", "per-example gradients"])
+@pytest.mark.parametrize("name", OWN_WEIGHTS.split())
+def test_vmap_does_not_loop_over_weights_or_their_gradients(device, name, shared):
+    sample, data, calls = SAMPLES[name], DATA.get(name, 0), []
+    gradient = torch.func.grad(lambda tensors: loss(sample(*tensors)))
+    for count in (2, 5):
+        examples = [sample.tensors(device, torch.float64) for _ in range(count)]
+        dims = [None if shared and place != data else 0 for place in range(len(examples[0]))]
+        columns = zip(zip(*examples, strict=True), dims, strict=True)
+        batch = [own[0] if dim is None else torch.stack(own) for own, dim in columns]
+        with Recorder() as recorder:
+            found = torch.vmap(gradient, (dims,))(batch)
+        calls.append(len(recorder.calls))
+        expected = [
+            gradient([t if dim is None else t[index] for t, dim in zip(batch, dims, strict=True)])
+            for index in range(count)
+        ]
+        expected = [torch.stack(each) for each in zip(*expected, strict=True)]
+        assert_same(found, expected)
+        assert_same(*(torch.autograd.grad(loss(own), batch) for own in (found, expected)))
+        detached = torch.vmap(gradient, (dims,))([tensor.detach() for tensor in batch])
+        assert not any(tensor.requires_grad for tensor in detached)
+    assert calls[0] == calls[1]
+
+
+def test_per_example_gradients_of_a_layer_are_compiled(device):
+    layer, rows = structjit.nn.Butterfly(6, 16).to(device), torch.randn(3, 6, device=device)
+    state = {name: parameter.detach() for name, parameter in layer.named_parameters()}
+    gradient = torch.func.grad(lambda own, row: loss([torch.func.functional_call(layer, own, row)]))
+    found = torch.compile(torch.vmap(gradient, (None, 0)), fullgraph=True)(state, rows)
+    for index, row in enumerate(rows):
+        assert_same([grad[index] for grad in found.values()], gradient(state, row).values())
+
+
 def test_vmap_does_not_hide_a_missing_axis(cpu):
     rows = torch.rand(3, 8)
     for call in (

@@ -169,6 +169,8 @@ SAMPLED_PRODUCT = Operation(
     extras=_SHAPE,
     prepare=_schedule,
     autocast=autocast_down,
+    # One call would sum the examples.
+    batch=Batch(""),
     flops=_flops,
     linear=Linear(("left", "right")),
     differentiate=_differentiate_sampled,

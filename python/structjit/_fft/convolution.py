@@ -125,15 +125,25 @@ def _flops(options: Options, tensors: Tensors) -> float:
 
 def _convolution(name: str, results: Any, data: str, linear: Linear) -> Operation:
     filters = dict.fromkeys(("k", "k_rev", "spectrum", "column", "row"), 1)
-    return Operation(
+
+    def each(options: Options, x: Array, *others: Array) -> Array:
+        """The examples become more channels."""
+        if others[0].ndim == 2:
+            return operation.call(x.movedim(0, -2), *others, **options).movedim(-2, 0)
+        joined = (None if own is None else own.flatten(0, 1) for own in others)
+        y = operation.call(x.movedim(0, -3).flatten(-3, -2), *joined, **options)
+        return y.unflatten(-2, others[0].shape[:2]).movedim(-3, 0)
+
+    operation = Operation(
         name,
         results,
         autocast=_autocast,
-        batch=Batch("u x y", applies=_has_channels),
+        batch=Batch("u x y", applies=_has_channels, each=each),
         split=leading_axes(**{data: 1}, y=1, skip=0, **filters),
         flops=_flops,
         linear=linear,
     )
+    return operation
 
 
 _FFTCONV = _convolution(
@@ -150,6 +160,7 @@ _TOEPLITZ = _convolution("toeplitz_multiply", _rectangular, "x", Linear(("x", "c
 _SPECTRUM = Operation(
     "fftconv_spectrum",
     _spectrum,
+    batch=Batch("k k_rev spectrum", axis=0, applies=lambda options, shapes: len(shapes["k"]) == 2),
     split=leading_axes(k=1, k_rev=1, spectrum=1),
     flops=lambda options, tensors: rows_of(tensors["k"]) * real_fft(2 * options["length"]),
 )

@@ -17,9 +17,8 @@ from torch.compiler import is_compiling
 
 from structjit import _native
 from structjit._schema import OPERATIONS, SHORTCUTS, Arrays, Options, Schema
-from structjit._torch.flop_counter import register_flops
 from structjit._torch.gradients import Gradient
-from structjit._torch.operators import LIBRARY, Operator, mark_written
+from structjit._torch.operators import Operator, mark_written
 from structjit._torch.tensors import DTYPES, TORCH, check_storage
 
 _OPERATORS: dict[str, Operator] = {}
@@ -30,10 +29,8 @@ _admit = _native.Admission(_PLAIN_TYPES, check_storage).admit
 def register(operation: Schema) -> None:
     gradient = Gradient.of(operation, call)
     _OPERATORS[operation.name] = Operator(operation, gradient)
-    register_flops(operation, operation, LIBRARY)
     if gradient is not None and gradient.backward is not None:
         _OPERATORS[gradient.backward.name] = Operator(gradient.backward, gradient.of_backward)
-        register_flops(gradient.backward, operation, LIBRARY)
 
 
 def call(operation: Schema, inputs: Arrays, options: Options) -> Any:

@@ -1,5 +1,6 @@
 """An operator's rule for `torch.vmap`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 
 from structjit._arrays import Array
 from structjit._schema import Arrays, Batch, Options, Schema
+from structjit._torch.tangents import pulled_back
 
 _MOST_AXES = 8
 
@@ -15,6 +17,10 @@ Dims = Sequence[int | None]
 
 def _tensor_of(name: str) -> str:
     return name.removeprefix("grad_")
+
+
+def _examples_first(count: int, tensor: Array, dim: int | None) -> Array:
+    return tensor.expand(count, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
 
 
 class BatchingRule:
@@ -33,7 +39,9 @@ class BatchingRule:
             for parameter, tensor, dim in tensors
             if tensor is not None
         }
-        run = self._folded if self._folds(options, shapes, dims) else self._looped
+        run = self._looped if self._batch.each is None else self._side_by_side
+        if self._folds(options, shapes, dims):
+            run = self._folded
         results = run(info.batch_size, inputs, dims, options, shapes)
         return (results, (0,) * len(results)) if len(results) > 1 else (results[0], 0)
 
@@ -70,6 +78,39 @@ class BatchingRule:
         each = [self._call(example(index), options) for index in range(count)]
         return tuple(torch.stack(results) for results in zip(*each, strict=True))
 
+    def _side_by_side(
+        self, count: int, inputs: Arrays, dims: Dims, options: Options, shapes: Any
+    ) -> Arrays:
+        operation, forward, each = self._operation, self._operation.forward, self._batch.each
+        assert each is not None
+        tensors = {
+            p.name: _examples_first(count, tensor, dim)
+            for p, tensor, dim in zip(operation.inputs, inputs, dims, strict=False)
+            if tensor is not None
+        }
+        compute = functools.partial(each, {name: options[name] for name in forward.options})
+        if operation is forward:
+            # Only for one example can the library explain what is wrong with a shape.
+            self._looped(1, inputs, dims, options, shapes)
+            return (compute(*(tensors.get(p.name) for p in forward.inputs)),)
+
+        grad = tensors[operation.inputs[0].name]
+        wanted = [_tensor_of(p.name) for p in operation.outputs if operation.is_wanted(p, options)]
+        for name in wanted:
+            if name not in tensors:
+                shape, dtype = options[f"{name}_shape"], options[f"{name}_dtype"]
+                tensors[name] = grad.new_zeros((count, *shape), dtype=dtype)
+        places = [place for place, p in enumerate(forward.inputs) if p.name in wanted]
+        pull = pulled_back(compute, tuple(tensors.get(p.name) for p in forward.inputs), places)[1]
+        found = dict(zip((p.name for p in forward.inputs), pull(grad), strict=True))
+        # The history that found them is of no use unless an outer level follows the inputs.
+        is_followed = torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values())
+        gradients = (found[_tensor_of(output.name)] for output in operation.outputs)
+        return tuple(
+            grad.new_empty(count, 0) if own is None else own if is_followed else own.detach()
+            for own in gradients
+        )
+
     def _folded(
         self, count: int, inputs: Arrays, dims: Dims, options: Options, shapes: dict[str, list[int]]
     ) -> Arrays:
@@ -79,7 +120,7 @@ class BatchingRule:
         def fold(name: str, tensor: Array, dim: int | None) -> Array:
             if tensor is None or _tensor_of(name) not in self._names:
                 return tensor
-            own = tensor.expand(count, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+            own = _examples_first(count, tensor, dim)
             if (fewer := broadcasts.get(_tensor_of(name))) is not None:
                 own = own[(slice(None), *[None] * (rank - fewer - len(shapes[name])))]
             return own if axis is None else own.movedim(0, axis).flatten(axis, axis + 1)

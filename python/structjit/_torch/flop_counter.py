@@ -9,8 +9,8 @@ from torch.utils.flop_counter import _FlopCounterMode
 from structjit._schema import Schema
 
 
-def register_flops(operation: Schema, forward: Schema, library: torch.library.Library) -> None:
-    """`operation` is `forward` or its backward pass."""
+def register_flops(operation: Schema, library: torch.library.Library) -> None:
+    forward = operation.forward
     count, split = forward.flops, forward.split
     if count is None:
         return

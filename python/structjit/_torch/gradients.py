@@ -137,6 +137,7 @@ class _LibraryGradient(Gradient):
             extras=extras,
             prepare=forward.prepare,
             batch=forward.batch,
+            forward=forward,
             parameters=[*(theirs[name] for name in names if name in theirs), *options],
         )
         if forward.linear is not None and forward.linear.backward is not None:

@@ -13,11 +13,12 @@ from torch.autograd.function import _SingleLevelFunction
 from structjit._arrays import Framework
 from structjit._schema import Arrays, Options, Parameter, Schema
 from structjit._torch.batching import BatchingRule
+from structjit._torch.flop_counter import register_flops
 from structjit._torch.gradients import Gradient
 from structjit._torch.tangents import NoTangentError
 from structjit._torch.tensors import FAKE_TORCH, TORCH
 
-LIBRARY = torch.library.Library("structjit", "DEF")
+_LIBRARY = torch.library.Library("structjit", "DEF")
 _AUTOCAST_KEYS = {"cpu": _C.DispatchKey.AutocastCPU, "cuda": _C.DispatchKey.AutocastCUDA}
 _TYPES = {
     "flag": "bool",
@@ -83,18 +84,21 @@ class Operator:
                     ctx.needs_input_grad, _layouts(ctx.saved_tensors), grads
                 )
 
-        LIBRARY.define(name + _signature(operation), tags=[torch.Tag.pt2_compliant_tag])
+        _LIBRARY.define(name + _signature(operation), tags=[torch.Tag.pt2_compliant_tag])
         self._overload = getattr(torch.ops.structjit, name).default
-        LIBRARY.impl(name, _disable_dynamo(self._kernel(TORCH)), "CompositeExplicitAutograd")
-        torch.library.register_fake(self._overload, self._kernel(FAKE_TORCH), lib=LIBRARY)
+        _LIBRARY.impl(name, _disable_dynamo(self._kernel(TORCH)), "CompositeExplicitAutograd")
+        torch.library.register_fake(self._overload, self._kernel(FAKE_TORCH), lib=_LIBRARY)
         record = _disable_dynamo(lambda *inputs, **options: self._record(inputs, options))
-        LIBRARY.impl(name, record, "Autograd")
+        _LIBRARY.impl(name, record, "Autograd")
+        register_flops(operation, _LIBRARY)
         if operation.batch is not None:
             rule = BatchingRule(operation, operation.batch, self._overload)
-            torch.library.register_vmap(self._overload, rule, lib=LIBRARY)
+            torch.library.register_vmap(self._overload, rule, lib=_LIBRARY)
         if operation.autocast is not None:
             for device_type, key in _AUTOCAST_KEYS.items():
-                LIBRARY.impl(name, self._autocast_kernel(device_type, operation.autocast), key.name)
+                _LIBRARY.impl(
+                    name, self._autocast_kernel(device_type, operation.autocast), key.name
+                )
 
         def forward_and_save(ctx: Any, options: Options, *inputs: Any) -> Any:
             if operation.written:
@@ -230,12 +234,12 @@ def _refuse_gradient(causes: Any, shape: Any, dtype: torch.dtype, name: str) -> 
     raise NotImplementedError(f"{name} has no gradient here: there are first derivatives only")
 
 
-LIBRARY.define(
+_LIBRARY.define(
     "missing_gradient(Tensor[] causes, SymInt[] shape, ScalarType dtype, str name) -> Tensor"
 )
-LIBRARY.impl("missing_gradient", _refuse_gradient, "CompositeExplicitAutograd")
+_LIBRARY.impl("missing_gradient", _refuse_gradient, "CompositeExplicitAutograd")
 torch.library.register_fake(
     "structjit::missing_gradient",
     lambda causes, shape, dtype, name: causes[0].new_empty(shape, dtype=dtype),
-    lib=LIBRARY,
+    lib=_LIBRARY,
 )
