@@ -84,6 +84,24 @@ def test_each_name_has_its_place_and_its_positional_arguments(module):
             assert positional_defaults(own)[: len(expected)] == expected, name
 
 
+def keywords(function):
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_each_name_takes_its_keywords(module):
+    ours, theirs = both(module)
+    for name in getattr(ours, "__all__", ()):
+        own, other = getattr(ours, name), getattr(theirs, name)
+        # Its dispatchers take *args, and pass them to the function of this name.
+        other = getattr(theirs, f"{name}_torch", other)
+        if callable(own):
+            assert keywords(own) >= keywords(other), name
+        if inspect.isclass(own) and issubclass(own, torch.nn.Module):
+            assert keywords(own.forward) >= keywords(other.forward), name
+
+
 @pytest.mark.parametrize(
     ("module", "name", "shapes", "options"),
     [
