@@ -132,6 +132,20 @@ def test_compiled_code_sees_the_same_weight(trains):
     assert torch.compile(inspect, fullgraph=True, backend="aot_eager")(layer) == inspect(layer)
 
 
+def test_the_weight_outlives_a_graph_break():
+    @torch.compile(backend="aot_eager")
+    def use_later(layer, use):
+        weight = layer.weight
+        torch._dynamo.graph_break()
+        return use(weight)
+
+    torch.compiler.reset()
+    layer = nn.MonarchLinear(WIDTH, 24)
+    assert use_later(layer, lambda w: torch.ones(w.shape, dtype=w.dtype)).shape == (24, WIDTH)
+    with pytest.raises(RuntimeError, match="keeps no dense matrix"):
+        use_later(layer, lambda w: functional.linear(torch.ones(WIDTH), w))
+
+
 @pytest.mark.parametrize("misuse", ["linear", "transpose", "data"])
 def test_compiled_code_cannot_use_it_either(misuse):
     torch.compiler.reset()

@@ -27,6 +27,16 @@ _INSPECTIONS = (
     "numel",
     "size",
 )
+#: What `torch.compile` also asks of a tensor that outlives a graph break.
+_LAYOUT = (
+    "_is_view",
+    "is_conj",
+    "is_inference",
+    "is_neg",
+    "storage_offset",
+    "stride",
+    "untyped_storage",
+)
 
 
 class Placeholder(Tensor):
@@ -45,10 +55,10 @@ class Placeholder(Tensor):
     ) -> Any:
         if cls is _Trainable and func == Tensor.requires_grad.__get__:  # type: ignore[attr-defined]
             return True
-        if func.__name__ in _INSPECTIONS:
+        if func.__name__ in _INSPECTIONS or (cls is not _Unallocated and func.__name__ in _LAYOUT):
             with torch._C.DisableTorchFunctionSubclass():
                 result = func(*args, **(kwargs or {}))
-            if not isinstance(result, Tensor):
+            if not isinstance(result, Tensor) or func == Tensor._base.__get__:  # type: ignore[union-attr]
                 return result
         raise RuntimeError(_NO_MATRIX)
 
