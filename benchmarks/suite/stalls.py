@@ -119,6 +119,11 @@ def _new_sizes(mix: Mix, calls: Sequence[Call]) -> list[StallResult]:
             _result(mix, "Their worst time above warm, ms", max(waits), *bounds),
             _result(mix, "Their median time above warm, ms", statistics.median(waits)),
         ]
+        others = [wait for wait, call in zip(waits, calls, strict=True) if not call.tunings]
+        results += [
+            _result(mix, "Those of them that were tuned", len(waits) - len(others)),
+            _result(mix, "The worst of the others, ms", max(others, default=0)),
+        ]
     return results
 
 

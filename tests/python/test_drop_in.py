@@ -9,10 +9,17 @@ import torch
 from torch.nn import functional
 
 from structjit import nn
+from structjit.compat import void
 from structjit.nn._ldr import CLASSES
 from support import ROOT, assert_accurate, exact
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+
+
+def of_void(layer, inputs, outputs, **options):
+    weight = void.dense_to_void(torch.randn(outputs, inputs) / inputs, tile_size=16)
+    return layer(inputs, outputs, weight, **options)
+
 
 WIDTH = 16
 RECTANGULAR = {
@@ -22,6 +29,7 @@ RECTANGULAR = {
     "BlockdiagLinear": nn.BlockdiagLinear,
     "one block": partial(nn.BlockdiagLinear, nblocks=1),
     "SparseLinear": partial(nn.SparseLinear, tile=1),
+    "VOID's": partial(of_void, void.SparseLinear),
     "Unconstrained": nn.Unconstrained,
 } | {kind: partial(nn.make_linear, kind) for kind in ("butterfly", "monarch", "blockdiag")}
 SQUARE = {
@@ -84,6 +92,8 @@ def test_the_weight_describes_the_matrix(device, name):
 
 
 def test_the_weights_of_unusual_layers():
+    fused = of_void(void.FusedSparseLinear, WIDTH, 24).weight
+    assert (fused.shape, fused.requires_grad) == ((24, WIDTH), False)
     assert nn.ButterflyUnitary(5, 7).weight.dtype is torch.complex64
     assert nn.ButterflyBmm(5, 7, 3).weight.shape == (3, 7, 5)
     assert nn.Butterfly(2**20, 2**20, init="empty").weight.numel() == 2**40

@@ -53,6 +53,8 @@ def test_a_new_size_counts_with_its_tuning_unless_it_needs_a_kernel_of_its_own(m
             "New sizes whose kernel is loaded": 1,
             "Their worst time above warm, ms": 500,
             "Their median time above warm, ms": 500,
+            "Those of them that were tuned": 1,
+            "The worst of the others, ms": 0,
         }
     )
 

@@ -9,6 +9,7 @@ from structjit._block_sparse.products import Activation, check_activation
 from structjit.compat.void._format import VOIDTensor
 from structjit.compat.void._products import linear, product
 from structjit.nn import SparseMatmul
+from structjit.nn._linear import ImplicitLinear, map_nested
 
 
 class VOIDSpMM(SparseMatmul):
@@ -29,7 +30,7 @@ class VOIDSpMM(SparseMatmul):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-class SparseLinear(nn.Module):
+class SparseLinear(ImplicitLinear):
     """x @ W.T + bias, where W starts as a copy of `void_tensor` and the bias as zero."""
 
     def __init__(
@@ -47,10 +48,15 @@ class SparseLinear(nn.Module):
         self.bias = _zeros(void_tensor, dtype or void_tensor.dtype) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_nested:
+            return map_nested(self.forward, x)
         return linear(self.sparse_weight.matrix, x, self.bias)
 
+    def _weights(self) -> list[Tensor]:
+        return [self.sparse_weight.values]
 
-class FusedSparseLinear(VOIDSpMM):
+
+class FusedSparseLinear(VOIDSpMM, ImplicitLinear):
     """activation(x @ W.T + bias), where W is a frozen copy of `void_tensor`."""
 
     def __init__(
@@ -68,7 +74,12 @@ class FusedSparseLinear(VOIDSpMM):
         self.bias = _zeros(void_tensor, torch.float32) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_nested:
+            return map_nested(self.forward, x)
         return linear(self.matrix, x, self.bias, self.activation)
+
+    def _weights(self) -> list[Tensor]:
+        return [self.values]
 
 
 def _check_sizes(weight: VOIDTensor, in_features: int, out_features: int) -> None:
