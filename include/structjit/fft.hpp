@@ -94,6 +94,18 @@ void dst(const Stream& stream, const TensorView<X>& x, const TensorView<Real>& y
   detail::transform(stream, "dst", {"x", x}, {"y", y}, options);
 }
 
+template <std::floating_point Real, detail::Holds<Real> X>
+void idct(const Stream& stream, const TensorView<X>& x, const TensorView<Real>& y,
+          const DctOptions& options = {}) {
+  detail::transform(stream, "idct", {"x", x}, {"y", y}, options);
+}
+
+template <std::floating_point Real, detail::Holds<Real> X>
+void idst(const Stream& stream, const TensorView<X>& x, const TensorView<Real>& y,
+          const DctOptions& options = {}) {
+  detail::transform(stream, "idst", {"x", x}, {"y", y}, options);
+}
+
 template <std::floating_point Real, detail::Holds<std::complex<Real>> GradY>
 void fft_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                   const TensorView<std::complex<Real>>& grad_x, const FftOptions& options = {}) {
@@ -128,6 +140,18 @@ template <std::floating_point Real, detail::Holds<Real> GradY>
 void dst_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                   const TensorView<Real>& grad_x, const DctOptions& options = {}) {
   detail::transform(stream, "dst_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
+}
+
+template <std::floating_point Real, detail::Holds<Real> GradY>
+void idct_backward(const Stream& stream, const TensorView<GradY>& grad_y,
+                   const TensorView<Real>& grad_x, const DctOptions& options = {}) {
+  detail::transform(stream, "idct_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
+}
+
+template <std::floating_point Real, detail::Holds<Real> GradY>
+void idst_backward(const Stream& stream, const TensorView<GradY>& grad_y,
+                   const TensorView<Real>& grad_x, const DctOptions& options = {}) {
+  detail::transform(stream, "idst_backward", {"grad_x", grad_x}, {"grad_y", grad_y}, options);
 }
 
 }  // namespace structjit

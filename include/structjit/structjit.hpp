@@ -11,6 +11,7 @@
 #include <structjit/error.hpp>
 #include <structjit/fft.hpp>
 #include <structjit/fftconv.hpp>
+#include <structjit/fftn.hpp>
 #include <structjit/ldr.hpp>
 #include <structjit/learned_fft.hpp>
 #include <structjit/monarch.hpp>

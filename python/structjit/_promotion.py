@@ -1,11 +1,22 @@
 """Numbers and real arrays, where a call takes an option or an array of another type."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
-from structjit._arrays import Array
+from structjit._arrays import Array, wrong_kind
 from structjit._places import is_instance, namespace_of
+
+
+def integer(name: str, value: Any) -> int:
+    # Converting a size that `torch.compile` keeps symbolic would fix its value.
+    if isinstance(value, int) or type(value).__name__ == "SymInt":
+        return value  # type: ignore[no-any-return]
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise wrong_kind(name, value, "an integer") from None
 
 
 def number(name: str, value: Any) -> float:

@@ -28,14 +28,14 @@ def leading_axes(**cores: int) -> Split:
 
 
 def other_axes(names: str, states: str = "") -> Split:
-    """All but the option `axis`, which the tensors in `states` lack."""
+    """All but the options `axes` or `axis`. The tensors in `states` lack the latter."""
 
     def axes(options: Mapping[str, Any], rank: int, axis: int) -> dict[str, int]:
-        along = options["axis"] % rank - rank
-        if axis == along:
+        along = [own % rank - rank for own in options.get("axes") or [options["axis"]]]
+        if axis in along:
             return {}
         return dict.fromkeys(names.split(), axis) | dict.fromkeys(
-            states.split(), axis + (axis < along)
+            states.split(), axis + (axis < along[0])
         )
 
     return Split(names.split()[0], axes)

@@ -142,6 +142,11 @@ class Args {
   [[nodiscard]] std::optional<T> find(Name name) const {
     return call_.has(name.slot) ? std::optional(get<T>(name)) : std::nullopt;
   }
+  [[nodiscard]] std::optional<std::span<const std::int64_t>> list(Name name) const {
+    if (!call_.has(name.slot)) return {};
+    const Call::Number& given = call_.number(name.slot);
+    return std::span(given.integers, static_cast<std::size_t>(given.integer));
+  }
   /// A list of integers, as the struct that they are the members of.
   template <class Struct>
   [[nodiscard]] std::optional<Struct> unpack(Name name) const {

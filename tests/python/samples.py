@@ -112,6 +112,17 @@ def through_spectra(x):
     return structjit.irfft(spectrum, 8), structjit.dst(structjit.dct(x), 3, axis=0)
 
 
+def through_planar_spectra(x):
+    spectrum = structjit.ifft2(structjit.fftn(structjit.rfft2(x, (2, 4)), 2, -2), norm="ortho")
+    return structjit.irfft2(spectrum, (4, 4))
+
+
+def through_cosines(x):
+    planar = {"s": (4, 2), "axes": (1, 2)}
+    sines = structjit.idstn(structjit.dstn(structjit.dctn(x, **planar), 3, axes=1), axes=(2, 1))
+    return structjit.idst(structjit.idct(structjit.idctn(sines, 3, **planar)))
+
+
 def gated_convolution(u, k, skip, k_rev):
     return structjit.fftconv(u, k, skip, gelu=True, k_rev=k_rev)
 
@@ -148,6 +159,8 @@ SAMPLES = {
     ),
     "fastfood": Sample(fastfood, lambda size: [(size, 8), *[(8,)] * 4]),
     "fft": Sample(through_spectra, lambda size: [(size, 6)]),
+    "fft2": Sample(through_planar_spectra, lambda size: [(size, 3, 2)]),
+    "dctn": Sample(through_cosines, lambda size: [(size, 2, 3)]),
     "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
     "kept spectrum": Sample(convolution_with_a_kept_spectrum, lambda size: [(size, 8)]),
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensor
 
 
 def of_void(layer, inputs, outputs, **options):
-    weight = void.dense_to_void(torch.randn(outputs, inputs) / inputs, tile_size=16)
+    with torch.device("cpu"):
+        weight = void.dense_to_void(torch.randn(outputs, inputs) / inputs, tile_size=16)
     return layer(inputs, outputs, weight, **options)
 
 

@@ -20,14 +20,14 @@ def wide(array):
     return exact(array).numpy()
 
 
-@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "dct", "dst"])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "dct", "dst", "idct", "idst"])
 def test_transforms_match_scipy_over_random_lengths(arrays, name):
     random = np.random.default_rng(len(name))
     for seed in range(24):
         length, n = map(int, random.integers(257, 513, 2))
         axis = int(random.integers(-1, 1))
         options = {"n": [None, n, 512][seed % 3], "axis": axis, "norm": NORMS[seed % 4]}
-        if name in ("dct", "dst"):
+        if "fft" not in name:
             options |= {"type": 2 + seed // 8, "orthogonalize": [None, True, False][seed // 2 % 3]}
         dtype = "complex64" if name in ("fft", "ifft", "irfft") else "float32"
         x = arrays.random((length, 3) if axis == 0 else (3, length), dtype, seed)

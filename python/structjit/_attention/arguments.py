@@ -1,6 +1,5 @@
 """Checks of the arguments that are not floating-point arrays."""
 
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from structjit._arrays import Array, wrong_kind
 from structjit._imports import imported
 from structjit._places import is_instance, place_of, type_name
+from structjit._promotion import integer
 
 _INT32_LIMIT = 2**31 - 1
 
@@ -48,16 +48,6 @@ class FlexRule(NamedTuple):
 
 def _tighter(own: int, bound: int) -> int:
     return own if bound == -1 else bound if own == -1 else min(own, bound)
-
-
-def integer(name: str, value: Any) -> int:
-    # Converting a size that `torch.compile` keeps symbolic would fix its value.
-    if isinstance(value, int) or type(value).__name__ == "SymInt":
-        return value  # type: ignore[no-any-return]
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise wrong_kind(name, value, "an integer") from None
 
 
 def window_sides(window: Any) -> tuple[int, int]:

@@ -3,10 +3,10 @@
 from typing import Any, Literal, TypeAlias, overload
 
 from structjit._arrays import Array, ArrayT, wrong_kind
-from structjit._attention.arguments import int32_array, integer, window_sides
+from structjit._attention.arguments import int32_array, window_sides
 from structjit._attention.mask import BlockMask
 from structjit._attention.operations import ATTENTION
-from structjit._promotion import number
+from structjit._promotion import integer, number
 
 Window: TypeAlias = tuple[int | None, int | None]
 

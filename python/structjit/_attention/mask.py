@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from structjit import _native
 from structjit._arrays import Array, wrong_kind
-from structjit._attention.arguments import FlexRule, int32_array, integer
+from structjit._attention.arguments import FlexRule, int32_array
 from structjit._attention.lists import copy_to, for_compiling, is_traced, kept_blocks
 from structjit._attention.operations import LIST_BLOCKS, MERGE_BLOCK_LISTS
 from structjit._imports import imported
 from structjit._places import Place, choose_place, place_of, type_name
+from structjit._promotion import integer
 
 BLOCK_SIZES = (16, 32, 64, 128)
 

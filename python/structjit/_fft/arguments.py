@@ -1,8 +1,8 @@
 """SciPy's conventions for arguments, in any of the three frameworks."""
 
 import operator
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from structjit._places import is_instance, namespace_of
 from structjit._promotion import as_type, kind_of
 
 T = TypeVar("T")
+Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
+
+NORMS = ("backward", "ortho", "forward")
+_LONGEST = 2**24
 
 
 def as_array(name: str, value: Array) -> Array:
@@ -61,13 +65,30 @@ def promoted(array: Array, complex: bool) -> Array:
     return converted(array, precise_type(array, complex), array)
 
 
-def from_parts(real: Array, imaginary: Array) -> Array:
-    """In `real + 1j * imaginary`, a NaN or an infinity in the second would spoil the first."""
+def by_parts(transform: Callable[[Array], Array], x: Array) -> Array:
+    """Applies a real transform to real data, or to each part of complex data."""
+    x = as_array("x", x)
+    if not is_complex(x):
+        return transform(x)
+    # In `real + 1j * imaginary`, a NaN or an infinity in the second would spoil the first.
+    real, imaginary = transform(x.real), transform(x.imag)
     if _is_tensor(real):
         return namespace_of(real).complex(real, imaginary)
     result = promoted(real, True)
     result.imag = imaginary
     return result
+
+
+def trigonometric_options(type: int, orthogonalize: bool | None) -> dict[str, Any]:
+    return {
+        "type": choice("type", type, (2, 3, 4)),
+        "orthogonalize": None if orthogonalize is None else bool(orthogonalize),
+    }
+
+
+def check_points(n: int) -> None:
+    if n < 1 or n > _LONGEST:
+        raise ValueError(f"the transform has n = {n} points, but needs 1 to {_LONGEST}")
 
 
 def checked_axis(array: Array, axis: int) -> int:

@@ -1,32 +1,31 @@
-"""The transforms of scipy.fft.
+"""The transforms of scipy.fft along one axis.
 
 Each takes any length up to 2**24, and in PyTorch is differentiable any number of times. As in
 SciPy, 16-bit data is transformed in single precision and integers in double.
 """
 
 import operator
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import (
+    NORMS,
+    Norm,
     as_array,
+    by_parts,
+    check_points,
     checked_axis,
     choice,
-    from_parts,
     is_complex,
     precise_type,
     promoted,
+    trigonometric_options,
     with_extent,
 )
 from structjit._flops import real_fft
 from structjit._operation import Operation
 from structjit._schema import Batch, Linear, Options, Tensors, autocast_up
 from structjit._splits import other_axes
-
-Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
-
-_NORMS = ("backward", "ortho", "forward")
-_LONGEST = 2**24
 
 
 def fft(x: ArrayT, n: int | None = None, axis: int = -1, norm: Norm = None) -> ArrayT:
@@ -93,6 +92,34 @@ def dst(
     return result
 
 
+def idct(
+    x: ArrayT,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    *,
+    orthogonalize: bool | None = None,
+) -> ArrayT:
+    """The inverse of `dct`, with the same arguments."""
+    result: ArrayT = _trigonometric(_IDCT, x, n, axis, norm, type, orthogonalize)
+    return result
+
+
+def idst(
+    x: ArrayT,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    *,
+    orthogonalize: bool | None = None,
+) -> ArrayT:
+    """The inverse of `dst`, with the same arguments."""
+    result: ArrayT = _trigonometric(_IDST, x, n, axis, norm, type, orthogonalize)
+    return result
+
+
 def _trigonometric(
     transform: Operation,
     x: Array,
@@ -102,16 +129,8 @@ def _trigonometric(
     type: int,
     orthogonalize: bool | None,
 ) -> Any:
-    options = {
-        "type": choice("type", type, (2, 3, 4)),
-        "orthogonalize": None if orthogonalize is None else bool(orthogonalize),
-    }
-    x = as_array("x", x)
-    if not is_complex(x):
-        return _call(transform, x, n, axis, norm, **options)
-    return from_parts(
-        *(_call(transform, part, n, axis, norm, **options) for part in (x.real, x.imag))
-    )
+    options = trigonometric_options(type, orthogonalize)
+    return by_parts(lambda part: _call(transform, part, n, axis, norm, **options), x)
 
 
 def _call(
@@ -125,10 +144,9 @@ def _call(
         n = 2 * (x.shape[axis] - 1) if transform is _IRFFT else x.shape[axis]
     elif not isinstance(n, int):
         n = operator.index(n)
-    if n < 1 or n > _LONGEST:
-        raise ValueError(f"the transform has n = {n} points, but needs 1 to {_LONGEST}")
+    check_points(n)
     if norm is not None:
-        options["norm"] = choice("norm", norm, _NORMS)
+        options["norm"] = choice("norm", norm, NORMS)
     takes_complex = transform.name in ("fft", "ifft", "irfft")
     return transform.call(promoted(x, takes_complex), axis=axis, n=n, **options)
 
@@ -151,7 +169,7 @@ def _flops(options: Options, tensors: Tensors) -> float:
 
 
 # An exported program has lost the call's own promotion, if its example needed none.
-_FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST = (
+_FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST, _IDCT, _IDST = (
     Operation(
         name,
         _other_type if "rfft" in name else _same_type,
@@ -161,5 +179,5 @@ _FFT, _IFFT, _RFFT, _IRFFT, _DCT, _DST = (
         flops=_flops,
         linear=Linear(("x",)),
     )
-    for name in ("fft", "ifft", "rfft", "irfft", "dct", "dst")
+    for name in ("fft", "ifft", "rfft", "irfft", "dct", "dst", "idct", "idst")
 )

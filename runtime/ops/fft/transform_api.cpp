@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <tuple>
+#include <vector>
 
 #include <structjit/fft.hpp>
 
@@ -15,17 +18,23 @@ using kernels::TransformKind;
 
 constexpr std::array<std::string_view, 3> kNorms{"backward", "ortho", "forward"};
 
-constexpr auto parameters_for(Holds result) {
+constexpr auto tensors_for(Holds result) {
   return std::array{input("x").required_gradient().not_saved().gradient_may_be("grad_y"),
-                    output("y").of(result).may_be("x").gradient(), kAxis, integer("n").optional(),
-                    choice("norm", kNorms)};
+                    output("y").of(result).may_be("x").gradient()};
 }
-constexpr auto kFourier = parameters_for(Holds::data);
-constexpr auto kRealToComplex = parameters_for(Holds::complex);
-constexpr auto kComplexToReal = parameters_for(Holds::real);
-constexpr auto kTrigonometric = joined(
-    kFourier,
-    std::array{integer("type").by_default(2).within(2, 4), flag("orthogonalize").optional()});
+
+template <Holds kResult>
+constexpr auto kOneAxis = joined(
+    tensors_for(kResult), std::array{kAxis, integer("n").optional(), choice("norm", kNorms)});
+template <Holds kResult>
+constexpr auto kSeveralAxes =
+    joined(tensors_for(kResult), std::array{integers("axes").optional(),
+                                            integers("sizes").optional(), choice("norm", kNorms)});
+
+constexpr std::array kTrigonometric{integer("type").by_default(2).within(2, 4),
+                                    flag("orthogonalize").optional()};
+constexpr auto kOneTrigonometric = joined(kOneAxis<Holds::data>, kTrigonometric);
+constexpr auto kSeveralTrigonometric = joined(kSeveralAxes<Holds::data>, kTrigonometric);
 
 /// A kernel's transform, with the factors that make it the caller's.
 struct Scaled {
@@ -79,75 +88,235 @@ kernels::StepArguments clearing(const SignalPair& signals, const Argument& outpu
   return step;
 }
 
-template <const auto& kParameters>
-void transform(const Call& given, TransformKind kind, std::optional<bool> orthogonalize = {}) {
-  const Args<kParameters> args(given);
-  const bool adjoint = args.is_backward();
-  const Argument& source = args.of_pass("x");
-  const Argument& result = args.of_pass("y");
-  const Argument& input = adjoint ? result : source;
-  const Argument& output = adjoint ? source : result;
-  const int axis = check_axis(args.template get<int>("axis"), source);
-  const bool counts_result = kind == TransformKind::irfft && result.rank() == source.rank();
-  const std::int64_t n = args.template find<std::int64_t>("n").value_or(
-      (counts_result ? result : source).extent(axis));
+/// What a call applies along each of its axes.
+struct Transform {
+  TransformKind kind;
+  FftNorm norm;
+  bool orthogonalize = false;
+};
+
+/// One axis of it.
+struct Pass {
+  Transform transform;
+  int axis;
+  std::int64_t n;
+
+  [[nodiscard]] std::int64_t outputs() const {
+    return transform.kind == TransformKind::rfft ? n / 2 + 1 : n;
+  }
+};
+
+Pass checked_pass(const Transform& transform, int given_axis, std::optional<std::int64_t> size,
+                  const Argument& x, const Argument& y) {
+  const int axis = check_axis(given_axis, x);
+  const bool counts_result = transform.kind == TransformKind::irfft && y.rank() == x.rank();
+  const std::int64_t n = size.value_or((counts_result ? y : x).extent(axis));
   if (n < 1 || n > kLongestSignal) {
     fail(ErrorCode::invalid_argument, "the transform has n = ", n, " points, but needs 1 to ",
          kLongestSignal);
   }
-  check_shape(result, with_extent(source, axis, kind == TransformKind::rfft ? n / 2 + 1 : n),
-              "for this input and n");
-  if (!given.writes()) return;
+  return {transform, axis, n};
+}
 
-  const auto norm = args.template get<FftNorm>("norm");
-  const Scaled forward = normalised(kind, n, norm, orthogonalize.value_or(norm == FftNorm::ortho));
-  const Scaled own = adjoint ? adjoint_of(forward) : forward;
-  const SignalPair signals = signals_of(input, output, axis);
-  kernels::TransformArguments call{signals.count,  static_cast<int>(n), signals.first,
-                                   signals.second, own.scale,           own.edge_scale};
-  const int used = kind == TransformKind::irfft ? call.n / 2 + 1 : call.n;
-  int& source_length = (adjoint ? call.output : call.input).length;
-  source_length = std::min(source_length, used);
+/// A Pass, or its adjoint, from one tensor to another.
+class Step {
+ public:
+  Step(const Pass& pass, bool adjoint, const Argument& input, const Argument& output)
+      : axis_(pass.axis), output_(output), signals_(signals_of(input, output, axis_)) {
+    const auto& [kind, norm, orthogonalize] = pass.transform;
+    const Scaled forward = normalised(kind, pass.n, norm, orthogonalize);
+    const Scaled own = adjoint ? adjoint_of(forward) : forward;
+    call_ = {signals_.count, static_cast<int>(pass.n), signals_.first, signals_.second, own.scale,
+             own.edge_scale};
+    const int used = kind == TransformKind::irfft ? call_.n / 2 + 1 : call_.n;
+    int& source_length = (adjoint ? call_.output : call_.input).length;
+    source_length = std::min(source_length, used);
+    problem_ = problem_of(real_of(input.dtype), own.kind, call_);
+  }
 
-  const DType real = real_of(input.dtype);
-  const auto problem = kTransform.erase(problem_of(real, own.kind, call));
-  execute(given.stream(), [&](Launcher& launcher) {
-    launcher.run(problem, &call);
-    if (output.extent(axis) == call.output.length) return;
+  void operator()(Launcher& launcher) const {
+    const Launcher::Scope scope(launcher);
+    launcher.run(kTransform.erase(problem_), &call_);
+    if (output_.extent(axis_) == call_.output.length) return;
     // What the forward call cut off has no gradient.
-    const kernels::StepArguments step = clearing(signals, output, axis, used);
-    launcher.run(kSteps.erase({real}), &step);
+    const kernels::StepArguments step = clearing(signals_, output_, axis_, call_.output.length);
+    launcher.run(kSteps.erase({problem_.dtype}), &step);
+  }
+
+ private:
+  int axis_;
+  const Argument& output_;
+  SignalPair signals_;
+  kernels::TransformArguments call_{};
+  TransformProblem problem_{};
+};
+
+template <const auto& kParameters>
+void along_one_axis(const Call& call, const Transform& transform) {
+  const Args<kParameters> args(call);
+  const Argument& x = args.of_pass("x");
+  const Argument& y = args.of_pass("y");
+  const Pass pass = checked_pass(transform, args.template get<int>("axis"),
+                                 args.template find<std::int64_t>("n"), x, y);
+  check_shape(y, with_extent(x, pass.axis, pass.outputs()), "for this input and n");
+  if (!call.writes()) return;
+  const bool adjoint = args.is_backward();
+  execute(call.stream(), Step(pass, adjoint, adjoint ? y : x, adjoint ? x : y));
+}
+
+using List = std::optional<std::span<const std::int64_t>>;
+
+/// In the order of the forward call. A real transform is real along the last of its axes only.
+std::vector<Pass> checked_passes(const Transform& transform, const List& axes, const List& sizes,
+                                 const Argument& x, const Argument& y) {
+  using enum TransformKind;
+  const std::int64_t count = axes ? std::ssize(*axes) : sizes ? std::ssize(*sizes) : x.rank();
+  if (count < 1 || count > x.rank()) {
+    fail(ErrorCode::invalid_argument, "the transform has ", count, " axes, but x has shape ",
+         *x.shape, ", and at least one is needed");
+  }
+  if (sizes && std::ssize(*sizes) != count)
+    fail(ErrorCode::invalid_argument, "there are ", sizes->size(), " sizes for ", count, " axes");
+
+  std::vector<Pass> passes;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto at = static_cast<std::size_t>(i);
+    const std::int64_t axis = axes ? (*axes)[at] : i - count;
+    if (axis < -x.rank() || axis >= x.rank())
+      fail(ErrorCode::invalid_argument, "axes has ", axis, ", but x has shape ", *x.shape);
+    Transform own = transform;
+    if (i + 1 < count && (own.kind == rfft || own.kind == irfft))
+      own.kind = own.kind == rfft ? fft : ifft;
+    auto size = sizes ? std::optional((*sizes)[at]) : std::nullopt;
+    if (size == -1) size = x.extent(static_cast<int>(axis));
+    const Pass pass = checked_pass(own, static_cast<int>(axis), size, x, y);
+    if (std::ranges::count(passes, pass.axis, &Pass::axis) > 0)
+      fail(ErrorCode::invalid_argument, "axes has axis ", pass.axis, " twice");
+    passes.push_back(pass);
+  }
+  // Cutting before padding keeps the tensors in between small.
+  std::ranges::sort(passes, {}, [&](const Pass& pass) {
+    const TransformKind kind = pass.transform.kind;
+    return std::tuple(kind != rfft, kind == irfft, pass.n > x.extent(pass.axis), -pass.axis);
+  });
+  return passes;
+}
+
+TensorView<void> scratch_tensor(Launcher& launcher, DType dtype, const Dims& shape) {
+  check_extents("the tensor between two axes' transforms", shape);
+  return {launcher.device(), dtype, launcher.scratch(element_count(shape) * size_of(dtype)), shape,
+          contiguous_strides(shape)};
+}
+
+template <const auto& kParameters>
+void along_axes(const Call& call, const Transform& transform) {
+  const Args<kParameters> args(call);
+  const Argument& x = args.of_pass("x");
+  const Argument& y = args.of_pass("y");
+  std::vector<Pass> passes = checked_passes(transform, args.list("axes"), args.list("sizes"), x, y);
+  Dims shape = *x.shape;
+  for (const Pass& pass : passes) shape[pass.axis] = pass.outputs();
+  check_shape(y, shape, "for this input and these sizes");
+  if (!call.writes()) return;
+
+  const bool adjoint = args.is_backward();
+  if (adjoint) std::ranges::reverse(passes);
+  const Argument& input = adjoint ? y : x;
+  const Argument& output = adjoint ? x : y;
+  const DType between = is_complex(x.dtype) ? x.dtype : y.dtype;
+  execute(call.stream(), [&](Launcher& launcher) {
+    TensorView<void> from = input.view();
+    for (const Pass& pass : passes) {
+      Dims extents = from.shape();
+      extents[pass.axis] = output.extent(pass.axis);
+      TensorView<void> to = output.view();
+      if (&pass != &passes.back() && (extents != to.shape() || between != to.dtype())) {
+        const bool is_in_place = &pass != &passes.front() && extents == from.shape();
+        to = is_in_place ? from : scratch_tensor(launcher, between, extents);
+      }
+      const Argument target(output.name, &to);
+      if (target.has_elements()) Step(pass, adjoint, {input.name, &from}, target)(launcher);
+      from = to;
+    }
   });
 }
 
-template <TransformKind kKind>
-void run_fourier(const Call& call) {
-  transform<kFourier>(call, kKind);
+template <const auto& kParameters>
+void run(const Call& call, const Transform& transform) {
+  if constexpr (kParameters[2].name == "axis") {
+    along_one_axis<kParameters>(call, transform);
+  } else {
+    along_axes<kParameters>(call, transform);
+  }
 }
 
-template <TransformKind kType2>
-void run_trigonometric(const Call& call) {
-  const Args<kTrigonometric> args(call);
-  const int kind = static_cast<int>(kType2) + args.get<int>("type") - 2;
-  transform<kTrigonometric>(call, static_cast<TransformKind>(kind),
-                            args.find<bool>("orthogonalize"));
+template <const auto& kParameters, TransformKind kKind>
+constexpr Schema fourier(std::string_view name) {
+  const TypeSet complex{DType::c64, DType::c128};
+  return {name, kKind == TransformKind::rfft ? kSingleOrDouble : complex, kParameters,
+          [](const Call& call) {
+            run<kParameters>(call, {kKind, Args<kParameters>(call).template get<FftNorm>("norm")});
+          }};
 }
 
-constexpr TypeSet kComplex{DType::c64, DType::c128};
-constexpr Schema kFft{"fft", kComplex, kFourier, run_fourier<TransformKind::fft>};
-constexpr Schema kIfft{"ifft", kComplex, kFourier, run_fourier<TransformKind::ifft>};
-constexpr Schema kRfft{"rfft", kSingleOrDouble, kRealToComplex, run_fourier<TransformKind::rfft>};
-constexpr Schema kIrfft{"irfft", kComplex, kComplexToReal, run_fourier<TransformKind::irfft>};
-constexpr Schema kDct{"dct", kSingleOrDouble, kTrigonometric,
-                      run_trigonometric<TransformKind::dct2>};
-constexpr Schema kDst{"dst", kSingleOrDouble, kTrigonometric,
-                      run_trigonometric<TransformKind::dst2>};
+/// The inverse of type 2 is type 3, and the reverse, with the other direction's scale.
+template <const auto& kParameters, TransformKind kType2, bool kInverse = false>
+constexpr Schema trigonometric(std::string_view name) {
+  return {name, kSingleOrDouble, kParameters, [](const Call& call) {
+            const Args<kParameters> args(call);
+            int type = args.template get<int>("type");
+            auto norm = args.template get<FftNorm>("norm");
+            if (kInverse && type != 4) type = 5 - type;
+            if (kInverse && norm != FftNorm::ortho)
+              norm = norm == FftNorm::forward ? FftNorm::backward : FftNorm::forward;
+            run<kParameters>(
+                call, {static_cast<TransformKind>(static_cast<int>(kType2) + type - 2), norm,
+                       args.template find<bool>("orthogonalize").value_or(norm == FftNorm::ortho)});
+          }};
+}
+
+constexpr Schema kFft = fourier<kOneAxis<Holds::data>, TransformKind::fft>("fft");
+constexpr Schema kIfft = fourier<kOneAxis<Holds::data>, TransformKind::ifft>("ifft");
+constexpr Schema kRfft = fourier<kOneAxis<Holds::complex>, TransformKind::rfft>("rfft");
+constexpr Schema kIrfft = fourier<kOneAxis<Holds::real>, TransformKind::irfft>("irfft");
+constexpr Schema kDct = trigonometric<kOneTrigonometric, TransformKind::dct2>("dct");
+constexpr Schema kDst = trigonometric<kOneTrigonometric, TransformKind::dst2>("dst");
+constexpr Schema kIdct = trigonometric<kOneTrigonometric, TransformKind::dct2, true>("idct");
+constexpr Schema kIdst = trigonometric<kOneTrigonometric, TransformKind::dst2, true>("idst");
+
+constexpr Schema kFftn = fourier<kSeveralAxes<Holds::data>, TransformKind::fft>("fftn");
+constexpr Schema kIfftn = fourier<kSeveralAxes<Holds::data>, TransformKind::ifft>("ifftn");
+constexpr Schema kRfftn = fourier<kSeveralAxes<Holds::complex>, TransformKind::rfft>("rfftn");
+constexpr Schema kIrfftn = fourier<kSeveralAxes<Holds::real>, TransformKind::irfft>("irfftn");
+constexpr Schema kDctn = trigonometric<kSeveralTrigonometric, TransformKind::dct2>("dctn");
+constexpr Schema kDstn = trigonometric<kSeveralTrigonometric, TransformKind::dst2>("dstn");
+constexpr Schema kIdctn = trigonometric<kSeveralTrigonometric, TransformKind::dct2, true>("idctn");
+constexpr Schema kIdstn = trigonometric<kSeveralTrigonometric, TransformKind::dst2, true>("idstn");
 
 }  // namespace
 
-extern constinit const Family kFamily{
-    {&kTransform, &kConvolution, &kWelch, &kSteps},
-    {&kFft, &kIfft, &kRfft, &kIrfft, &kDct, &kDst, &kFftconvSchema, &kPreparedSchema,
-     &kSpectrumSchema, &kCirculantSchema, &kToeplitzSchema, &kWelchSchema}};
+extern constinit const Family kFamily{{&kTransform, &kConvolution, &kWelch, &kSteps},
+                                      {&kFft,
+                                       &kIfft,
+                                       &kRfft,
+                                       &kIrfft,
+                                       &kDct,
+                                       &kDst,
+                                       &kIdct,
+                                       &kIdst,
+                                       &kFftn,
+                                       &kIfftn,
+                                       &kRfftn,
+                                       &kIrfftn,
+                                       &kDctn,
+                                       &kDstn,
+                                       &kIdctn,
+                                       &kIdstn,
+                                       &kFftconvSchema,
+                                       &kPreparedSchema,
+                                       &kSpectrumSchema,
+                                       &kCirculantSchema,
+                                       &kToeplitzSchema,
+                                       &kWelchSchema}};
 
 }  // namespace structjit::ops::fft
