@@ -1,0 +1,1 @@
+"""Replacing the linear layers of a trained model by structured ones."""

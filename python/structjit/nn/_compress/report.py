@@ -1,0 +1,61 @@
+"""The table that `compress` returns, and the timing behind it."""
+
+import dataclasses
+import statistics
+import time
+
+import torch
+from torch import Tensor, nn
+
+_ROUNDS, _SECONDS_A_ROUND = 9, 2e-3
+
+
+@dataclasses.dataclass
+class LayerReport:
+    name: str
+    dense_parameters: int
+    #: As the layer now stands.
+    parameters: int
+    #: Relative: of the outputs on the samples, or else of the matrix.
+    error: float | None = None
+    #: The dense layer's time over the structured one's.
+    speedup: float | None = None
+    #: Why the layer stays dense. It is None if the layer was replaced.
+    reason: str | None = None
+
+
+class Report(list[LayerReport]):
+    """A row for each chosen layer. It prints as a table."""
+
+    def __repr__(self) -> str:
+        before = sum(row.dense_parameters for row in self)
+        total = LayerReport("Total", before, sum(row.parameters for row in self))
+        width = max(len(row.name) for row in (*self, total))
+        lines = [f"{'Layer':{width}}{'Dense':>15}{'Now':>15}{'Error':>8}{'Speedup':>9}"]
+        for row in (*self, total):
+            error = "" if row.error is None else f"{row.error:.3f}"
+            speedup = "" if row.speedup is None else f"{row.speedup:.2f}"
+            note = f"  stays dense: {row.reason}" if row.reason else ""
+            sizes = f"{row.dense_parameters:15,}{row.parameters:15,}"
+            lines.append(f"{row.name:{width}}{sizes}{error:>8}{speedup:>9}{note}".rstrip())
+        return "\n".join(lines)
+
+
+def measure_speedup(dense: nn.Module, structured: nn.Module, x: Tensor) -> float:
+    """Of the forward pass. The two take turns, so that other load falls on both."""
+
+    def seconds(layer: nn.Module, calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            layer(x)
+        if x.is_cuda:
+            torch.cuda.synchronize(x.device)
+        return time.perf_counter() - start
+
+    # The first calls compile and tune.
+    for layer in (structured, dense):
+        seconds(layer, 2)
+    calls = 1 + int(_SECONDS_A_ROUND / seconds(dense, 1))
+    return statistics.median(
+        seconds(dense, calls) / seconds(structured, calls) for _ in range(_ROUNDS)
+    )

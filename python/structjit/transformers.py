@@ -1,0 +1,118 @@
+"""Models of Hugging Face's transformers that hold structjit's layers."""
+
+import os
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, PreTrainedModel
+
+from structjit.nn._compress.layers import (
+    OPTIONS,
+    VERSION,
+    Structure,
+    describe,
+    is_dense,
+    matrix_of,
+    prefix_of,
+    replace,
+)
+
+__all__ = ["describe", "from_pretrained"]
+
+_HUB_OPTIONS = (
+    "cache_dir",
+    "force_download",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+    "trust_remote_code",
+)
+#: A parameter that only each kind of layer has.
+_STRUCTURED_KEYS = (".values", ".w1", ".twiddle")
+
+
+def from_pretrained(auto_class: Any, path: str | os.PathLike[str], **options: Any) -> Any:
+    """Loads a model that `structjit.nn.compress` changed and `save_pretrained` wrote.
+
+    Args:
+        auto_class: Such as `AutoModelForCausalLM`, or a model's own class.
+        path: A folder, or a name on the Hub. Only safetensors files are read.
+        options: For the class's own `from_pretrained`, such as `dtype`.
+
+    Raises:
+        ValueError: If the description in config.json is damaged, or does not fit the model or the
+            weights.
+    """
+    fixed = {"use_safetensors": True, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    if refused := sorted(options.keys() & fixed):
+        raise TypeError(f"from_pretrained does not take {', '.join(refused)}")
+    stock = _model_class(auto_class, path, options)
+
+    def construct(model: Any, *arguments: Any, **keywords: Any) -> None:
+        stock.__init__(model, *arguments, **keywords)
+        try:
+            replace(model, _described_layers(model))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f'"structjit" in the config of {path} is invalid: {error}') from None
+
+    # The layers must be in place before the weights are read. transformers looks up a class's
+    # features by its name and module, so the subclass has the same ones.
+    members = {"__module__": stock.__module__, "__qualname__": stock.__qualname__}
+    loader: Any = type(stock.__name__, (stock,), members | {"__init__": construct})
+    model, outcome = loader.from_pretrained(path, **options, **fixed)
+    model.__class__ = stock
+    _check_weights(model, outcome, path)
+    return model
+
+
+def _model_class(auto_class: Any, path: str | os.PathLike[str], options: dict[str, Any]) -> Any:
+    if isinstance(auto_class, type) and issubclass(auto_class, PreTrainedModel):
+        return auto_class
+    if not hasattr(auto_class, "from_config"):
+        raise TypeError(f"auto_class is {auto_class!r}, but must be a model class of transformers")
+    hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
+    config = options.get("config") or AutoConfig.from_pretrained(path, **hub)
+    with torch.device("meta"):
+        return type(auto_class.from_config(config, trust_remote_code=hub.get("trust_remote_code")))
+
+
+def _described_layers(model: Any) -> dict[nn.Module, nn.Module]:
+    description = getattr(model.config, "structjit", {"version": VERSION, "layers": {}})
+    if not isinstance(description, dict) or "version" not in description:
+        raise ValueError("it must be an object with a version")
+    if description["version"] != VERSION:
+        raise ValueError(f"its version is {description['version']!r}, but this reads {VERSION}")
+    if description.keys() != {"version", "layers"} or not isinstance(description["layers"], dict):
+        raise ValueError('it must hold just "version" and an object "layers"')
+    modules, layers = dict(model.named_modules(prefix=prefix_of(model).rstrip("."))), {}
+    for name, entry in description["layers"].items():
+        if name not in modules or not is_dense(dense := modules[name]):
+            raise ValueError(f"{type(model).__name__} has no linear layer {name!r}")
+        if not isinstance(entry, dict):
+            raise ValueError(f"{name} is {entry!r}, but must be an object")
+        given = {key: value for key, value in entry.items() if key != "kind"}
+        try:
+            structure = Structure(entry.get("kind", ""), given)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"in {name}, {error}") from None
+        if missing := sorted(OPTIONS[structure.kind].keys() - given.keys()):
+            raise ValueError(f"{name} lacks {' and '.join(missing)}")
+        layers[dense] = structure.build(matrix_of(dense), dense.bias is not None)
+    return layers
+
+
+def _check_weights(model: nn.Module, outcome: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """transformers would leave such layers random, with only a line in its log."""
+    ours = {name for name, module in model.named_modules() if "_structure" in vars(module)}
+    faults = [f"{key} has another shape" for key, *_ in outcome["mismatched_keys"]]
+    faults += [f"{k} is missing" for k in outcome["missing_keys"] if k.rpartition(".")[0] in ours]
+    faults += [
+        f"{key} belongs to a layer that is not described"
+        for key in outcome["unexpected_keys"]
+        if key.endswith(_STRUCTURED_KEYS)
+    ]
+    if faults:
+        raise ValueError(f"the weights in {path} do not fit its config: {min(faults)}")
