@@ -106,7 +106,7 @@ def _factorize(layer: Any, weight: Tensor, gram: Tensor | None, steps: int) -> N
     scales = scales / scales.mean()
     target = weight * scales
     gain = float(target.norm()) / len(target) ** 0.5
-    target /= gain or 1
+    target /= gain
     # Rows whose Gram matrix is G stand for all the samples.
     rows = torch.diag(scales) if gram is None else torch.linalg.cholesky(gram).T
     rows = rows / scales
@@ -139,6 +139,5 @@ def _descend(layer: nn.Module, rows: Tensor, target: Tensor, steps: int) -> None
         value.backward()
         return value.detach()
 
-    if steps > 0:
-        optimizer.step(loss)
+    optimizer.step(loss)
     optimizer.zero_grad()

@@ -23,7 +23,7 @@ from structjit.nn._compress.layers import (
 from structjit.nn._compress.obstacles import READ_ELSEWHERE, count_owners, obstacle
 from structjit.nn._compress.report import LayerReport, Report, measure_speedup
 
-_DEFAULT_ROWS, _DEFAULT_STEPS = 512, 100
+_DEFAULT_ROWS = 512
 
 
 def compress(
@@ -51,7 +51,7 @@ def compress(
         force: Also replace a layer that would be slower, or no smaller.
         rows: The number of input rows at which to time the layers. The default is a layer's
             largest batch among the samples, or 512.
-        steps: Of L-BFGS, for a butterfly or for a Monarch matrix with samples. The default is 100.
+        steps: Of L-BFGS, for a butterfly (500 by default) or a Monarch matrix with samples (100).
         max_memory: The bytes of Gram matrices that one pass over the samples may gather. A pass
             gathers at least one.
         progress: Print each step to standard error.
@@ -68,6 +68,7 @@ def compress(
             raise ValueError(f"{name} is {count!r}, but must be a positive integer")
     if steps is not None and (kind == "sparse" or (kind == "monarch" and samples is None)):
         raise ValueError("steps is given, but only a butterfly or a Monarch with samples takes any")
+    steps = steps or (500 if kind == "butterfly" else 100)
     batches = _listed(samples)
     say = functools.partial(print, file=sys.stderr, flush=True) if progress else lambda line: None
 
@@ -88,7 +89,7 @@ def compress(
         for number, layer in enumerate(layers, 1):
             row = table[layer]
             say(f"Fitting {row.name} ({number} of {len(layers)})")
-            replacements[layer] = _fit(row, layer, structure, moments, steps or _DEFAULT_STEPS)
+            replacements[layer] = _fit(row, layer, structure, moments, steps)
 
     try:
         replace(model, replacements)

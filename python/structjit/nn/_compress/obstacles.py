@@ -55,11 +55,15 @@ def obstacle(
         return f"a {kind} layer cannot hold {layer.weight.dtype}"
     if layer.weight.numel() == 0 or matrix_of(layer).shape[1] == 1:
         return "it is too small"
+    if kind != "sparse" and not layer.weight.any():
+        return "its weight is zero, and factors that are zero cannot train"
     if any(owners[tensor.data_ptr()] > 1 for tensor in state.values()):
         return "it is tied to another module"
     for path in (name.split(".") for name in names):
         for depth in range(len(path)):
             ancestor, rest = model.get_submodule(".".join(path[:depth])), path[depth:]
+            if isinstance(ancestor, nn.parallel.DistributedDataParallel):
+                return "DistributedDataParallel would not reduce new parameters; compress first"
             # transformers ties these again whenever it loads the model.
             ties = getattr(ancestor, "all_tied_weights_keys", {})
             if ".".join([*rest, "weight"]) in {*ties, *ties.values()}:
@@ -82,9 +86,9 @@ def _own_method(layer: nn.Module) -> str | None:
     )
     for owner in (layer, *classes):
         for name, value in vars(owner).items():
-            if inspect.isroutine(value) or isinstance(value, functools.partial):
-                if name not in ("__init__", "reset_parameters", "extra_repr"):
-                    return name
+            is_method = inspect.isroutine(value) or isinstance(value, functools.partial)
+            if is_method and name not in ("__init__", "reset_parameters", "extra_repr"):
+                return name
     return None
 
 
