@@ -91,6 +91,8 @@ def _described_layers(model: Any) -> dict[nn.Module, nn.Module]:
     for name, entry in description["layers"].items():
         if name not in modules or not is_dense(dense := modules[name]):
             raise ValueError(f"{type(model).__name__} has no linear layer {name!r}")
+        if f"{name.removeprefix(prefix_of(model))}.weight" in model.all_tied_weights_keys:
+            raise ValueError(f"{name} is tied to another module, so it cannot be compressed")
         if not isinstance(entry, dict):
             raise ValueError(f"{name} is {entry!r}, but must be an object")
         given = {key: value for key, value in entry.items() if key != "kind"}

@@ -36,7 +36,7 @@ def fit(
         raise ValueError("its weight is not finite")
 
     wide = torch.promote_types(dense.weight.dtype, torch.float32)
-    layer = structure.build(weight.to(wide), bias=False)
+    layer: Any = structure.build(weight.to(wide), bias=False)
     damped = None if gram is None else _damped(gram)
     if structure.kind == "sparse":
         _prune(layer, weight, damped)
@@ -96,7 +96,7 @@ def _saliency(weight: Tensor, gram: Tensor | None, tile: int) -> Tensor:
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
         blocks = inverse.unflatten(1, (-1, tile)).unflatten(0, (-1, tile)).diagonal(0, 0, 2)
         weighted = torch.einsum("raci,cij->racj", tiles, blocks.movedim(-1, 0).inverse())
-    return (weighted * tiles).sum((1, 3))
+    return torch.sum(weighted * tiles, (1, 3))
 
 
 def _factorize(layer: Any, weight: Tensor, gram: Tensor | None, steps: int) -> None:

@@ -1,7 +1,6 @@
 """One call that compresses a model."""
 
 import contextlib
-import functools
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,7 +34,7 @@ def compress(
     force: bool = False,
     rows: int | None = None,
     steps: int | None = None,
-    max_memory: int = 2**30,
+    max_memory: int | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Report:
@@ -52,8 +51,8 @@ def compress(
         rows: The number of input rows at which to time the layers. The default is a layer's
             largest batch among the samples, or 512.
         steps: Of L-BFGS, for a butterfly (500 by default) or a Monarch matrix with samples (100).
-        max_memory: The bytes of Gram matrices that one pass over the samples may gather. A pass
-            gathers at least one.
+        max_memory: The bytes of Gram matrices that one pass over the samples may gather. The
+            default is 1 GiB, and a pass gathers at least one matrix.
         progress: Print each step to standard error.
         options: `density=0.5` and `tile=32` for "sparse", `nblocks=4` for "monarch" and
             `nblocks=1` for "butterfly", as the layers take them.
@@ -68,9 +67,14 @@ def compress(
             raise ValueError(f"{name} is {count!r}, but must be a positive integer")
     if steps is not None and (kind == "sparse" or (kind == "monarch" and samples is None)):
         raise ValueError("steps is given, but only a butterfly or a Monarch with samples takes any")
+    if max_memory is not None and samples is None:
+        raise ValueError("max_memory is given, but there are no samples for it to limit")
     steps = steps or (500 if kind == "butterfly" else 100)
     batches = _listed(samples)
-    say = functools.partial(print, file=sys.stderr, flush=True) if progress else lambda line: None
+
+    def say(line: str) -> None:
+        if progress:
+            print(line, file=sys.stderr, flush=True)
 
     replacements = {}
     with torch.inference_mode(False), torch.no_grad():
@@ -79,13 +83,14 @@ def compress(
         if batches:
             say(f"Running {len(batches)} sample batches")
             batch_rows = _survey(model, table, batches)
+        say(f"Timing {len(_open(table))} layers")
         _time(table, structure, {layer: rows or batch_rows[layer] for layer in _open(table)}, force)
         for row in table.values():
             if row.reason:
                 say(f"{row.name} stays dense: {row.reason}")
 
         layers = _open(table)
-        moments = moments_of(model, layers, batches, max_memory) if batches else None
+        moments = moments_of(model, layers, batches, max_memory or 2**30) if batches else None
         for number, layer in enumerate(layers, 1):
             row = table[layer]
             say(f"Fitting {row.name} ({number} of {len(layers)})")
