@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from structjit.nn._compress.model import compress
+from structjit.nn import compress
 
 MODEL = "distilbert/distilgpt2"
 LENGTH, BATCH, SAMPLE_BATCHES, RATE = 128, 4, 16, 1e-4

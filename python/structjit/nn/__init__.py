@@ -11,6 +11,7 @@ from structjit.nn._combine import (
     diagonal_butterfly,
     flip_increasing_stride,
 )
+from structjit.nn._compress.model import compress
 from structjit.nn._factory import make_linear
 from structjit.nn._hyena import HyenaFilter
 from structjit.nn._ldr import (
@@ -62,6 +63,7 @@ __all__ = [
     "butterfly_factor_to_matrix",
     "butterfly_kronecker",
     "butterfly_product",
+    "compress",
     "diagonal_butterfly",
     "flip_increasing_stride",
     "make_linear",
