@@ -117,10 +117,11 @@ LearnedButterfly.__module__ = __name__
 if TYPE_CHECKING:
     from structjit import nn as nn
     from structjit import special as special
+    from structjit import transformers as transformers
 else:
 
     def __getattr__(name: str) -> ModuleType:
         # These import PyTorch, so they wait until they are asked for.
-        if name in ("nn", "special"):
+        if name in ("nn", "special", "transformers"):
             return importlib.import_module(f"structjit.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Models of Hugging Face's transformers that hold structjit's layers."""
 
 import os
+import re
 from typing import Any
 
 import torch
@@ -55,6 +56,9 @@ def from_pretrained(auto_class: Any, path: str | os.PathLike[str], **options: An
         stock.__init__(model, *arguments, **keywords)
         try:
             replace(model, _described_layers(model))
+            markers = {re.escape(f"{name}.weight") + "$" for name in _compressed(model)}
+            ignored = model._keys_to_ignore_on_load_unexpected or ()
+            model._keys_to_ignore_on_load_unexpected = {*ignored, *markers}
         except (TypeError, ValueError) as error:
             raise ValueError(f'"structjit" in the config of {path} is invalid: {error}') from None
 
@@ -65,6 +69,7 @@ def from_pretrained(auto_class: Any, path: str | os.PathLike[str], **options: An
     model, outcome = loader.from_pretrained(path, **options, **fixed)
     model.__class__ = stock
     _check_weights(model, outcome, path)
+    describe(model)
     return model
 
 
@@ -106,9 +111,13 @@ def _described_layers(model: Any) -> dict[nn.Module, nn.Module]:
     return layers
 
 
+def _compressed(model: nn.Module) -> set[str]:
+    return {name for name, module in model.named_modules() if "_structure" in vars(module)}
+
+
 def _check_weights(model: nn.Module, outcome: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """transformers would leave such layers random, with only a line in its log."""
-    ours = {name for name, module in model.named_modules() if "_structure" in vars(module)}
+    ours = _compressed(model)
     faults = [f"{key} has another shape" for key, *_ in outcome["mismatched_keys"]]
     faults += [f"{k} is missing" for k in outcome["missing_keys"] if k.rpartition(".")[0] in ours]
     faults += [

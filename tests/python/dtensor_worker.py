@@ -129,7 +129,11 @@ def cases():
     # PyTorch gathers a DTensor to pad it, and cannot differentiate the example's logsigmoid.
     yield "any: blocks that need padding", partial(check_layer, LAYERS["MonarchLinear"])
     layers = LAYERS | {"MonarchLinear": partial(structjit.nn.MonarchLinear, 16, 32)}
-    for name in sorted(layers.keys() - {"minGRU"}):
+    unserved = {"minGRU"}
+    if torch.__version__ < "2.7":
+        # It can neither unbind a DTensor nor take the whole of one as a slice.
+        unserved |= {"ButterflyBmm", "LRU", "low displacement rank"}
+    for name in sorted(layers.keys() - unserved):
         yield f"layer: {name}", partial(check_layer, layers[name])
 
 

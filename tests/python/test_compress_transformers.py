@@ -199,3 +199,16 @@ def test_the_example(cpu, tmp_path, capsys):
     with pytest.raises(SystemExit):
         compress_gpt2.main(command)
     assert "has 3 tokens" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_the_stock_loader_makes_up_no_dense_layers(cpu, family, kind, tmp_path):
+    model = tiny(family)
+    force(model, kind)
+    for folder in (tmp_path / "compressed", tmp_path / "loaded"):
+        model.save_pretrained(folder)
+        with pytest.raises(RuntimeError, match="mismatched"):
+            AutoModelForCausalLM.from_pretrained(folder)
+        state, model = model.state_dict(), from_pretrained(AutoModelForCausalLM, folder)
+        model.load_state_dict(state)

@@ -31,6 +31,12 @@ class Script:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
+def tiny_gpt2():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(n_embd=64, n_layer=1, n_head=2, vocab_size=50)
+    return {"model": transformers.GPT2LMHeadModel(config), "batches": [torch.randint(50, (2, 9))]}
+
+
 SCRIPTS = {
     "README.md": Script(lambda: {"x": randn(2, 5, 4), "c": torch.rand(4)}, {"y": (2, 5, 4)}),
     "attention.md": Script(
@@ -43,6 +49,7 @@ SCRIPTS = {
     "butterfly.md": Script(
         lambda: {"twiddle": randn(1, 1, 3, 4, 2, 2), "x": randn(2, 1, 8)}, {"y": (2, 1, 8)}
     ),
+    "compress.md": Script(tiny_gpt2),
     "fft.md": Script(
         lambda: {"x": randn(2, 2048), "u": randn(2, 3, 8), "k": randn(3, 8), "D": randn(3)},
         {"y": (2, 3, 8), "power": (2, 513)},

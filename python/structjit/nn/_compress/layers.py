@@ -4,6 +4,7 @@ import dataclasses
 from collections import defaultdict
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from structjit._imports import imported
@@ -91,6 +92,16 @@ def prefix_of(model: Any) -> str:
     return f"{model.base_model_prefix}." if is_base else ""
 
 
+def _save_marker(layer: nn.Module, state: dict[str, Any], prefix: str, *others: Any) -> None:
+    """A `weight` of the wrong shape stops a loader that would make up a random dense one."""
+    state[f"{prefix}weight"] = torch.zeros(1)
+
+
+def _drop_marker(layer: nn.Module, state: dict[str, Any], prefix: str, *others: Any) -> None:
+    if getattr(state.get(f"{prefix}weight"), "shape", None) == (1,):
+        del state[f"{prefix}weight"]
+
+
 def describe(model: Any) -> None:
     """Records the compressed layers in `config.structjit`, which `save_pretrained` then writes.
 
@@ -109,5 +120,8 @@ def describe(model: Any) -> None:
     for name, module in model.named_modules():
         if "_structure" in vars(module):
             layers[prefix + name] = dict(module._structure)
+            if _save_marker not in module._state_dict_hooks.values():
+                module._register_state_dict_hook(_save_marker)
+                module.register_load_state_dict_pre_hook(_drop_marker)
     if layers or before["layers"]:
         model.config.structjit = {"version": VERSION, "layers": layers}
