@@ -87,7 +87,7 @@ struct Parameter {
 
   /// A tensor that may be left out, or an option with no default.
   [[nodiscard]] constexpr Parameter optional() const {
-    return with(&Parameter::is_required, false);
+    return with(&Parameter::is_required, false).with(&Parameter::has_default, false);
   }
   [[nodiscard]] constexpr Parameter of(Holds rule) const { return with(&Parameter::holds, rule); }
   [[nodiscard]] constexpr Parameter typed_like(std::string_view other) const {

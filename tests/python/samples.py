@@ -166,6 +166,11 @@ SAMPLES = {
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),
     "circulant": Sample(structjit.circulant_multiply, lambda size: [(6,), (size, 6)]),
     "welch": Sample(lambda x: structjit.welch(x, nperseg=4)[1], lambda size: [(2, 2 * size)], (0,)),
+    "welch with weights": Sample(
+        lambda x: structjit.welch(x, window="bartlett", nperseg=4)[1],
+        lambda size: [(2, 2 * size)],
+        (0,),
+    ),
     "attention": attention_sample(
         partial(structjit.attention, window=(3, 1), scale=0.7, return_lse=True),
         lambda size: [(1, 2, size, 8), (1, 1, size, 8), (1, 1, size, 8)],

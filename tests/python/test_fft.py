@@ -202,3 +202,22 @@ def test_the_example_finds_a_tone(tmp_path, width):
 def test_the_example_finds_the_peak_of_speech(tmp_path):
     output = run_example(data_or_skip("data/signals/LJ001-0001.wav"), tmp_path / "speech.png")
     assert "peak at 602.93 Hz" in output
+
+
+@pytest.mark.parametrize(
+    "window",
+    ["parzen", "han", "hann_symmetric", ("taylor", 3, 20), ("general_cosine", [0.6, 0.4])],
+    ids=str,
+)
+def test_welch_takes_the_other_windows_of_scipy(arrays, window):
+    x = arrays.random((2, 300))
+    expected = scipy.signal.welch(wide(x), window=window, nperseg=64)[1]
+    assert_accurate(structjit.welch(x, window=window, nperseg=64)[1], expected)
+
+
+def test_a_window_from_scipy_is_compiled(device):
+    x = torch.randn(2, 300, device=device)
+    power = torch.compile(
+        lambda x: structjit.welch(x, window="parzen", nperseg=64)[1], fullgraph=True
+    )
+    assert_accurate(power(x), scipy.signal.welch(wide(x), window="parzen", nperseg=64)[1])

@@ -53,7 +53,7 @@ def welch(
     Args:
         x: Real or complex signals.
         fs: The sampling frequency.
-        window: A name, a name with its parameter, or an array of weights.
+        window: A name, a name with its parameters, or an array of weights.
         nperseg: A segment's length: by default that of the array of weights, or else 256. A
             shorter signal is one segment, with a warning.
         noverlap: How many samples two segments share, by default half of them.
@@ -127,8 +127,7 @@ def _window_of(window: Any, nperseg: float | None, length: int) -> tuple[str | N
     name = name.removesuffix("_periodic")
     if name in COSINE_WINDOWS and not parameters:
         return name, None, nperseg
-    numbers = tuple(number("the window's parameter", value) for value in parameters)
-    return None, make_window(name, numbers, nperseg), nperseg
+    return None, make_window(name, tuple(parameters), nperseg), nperseg
 
 
 def _frequencies(like: Array, nfft: int, fs: float, one_sided: bool) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from structjit._arrays import Array
+from structjit._promotion import number
 
 #: The kernels make these themselves.
 COSINE_WINDOWS = ("hann", "hamming", "blackman", "blackmanharris", "nuttall", "flattop", "boxcar")
@@ -13,6 +14,8 @@ COSINE_WINDOWS = ("hann", "hamming", "blackman", "blackmanharris", "nuttall", "f
 def make_window(name: str, parameters: tuple[Any, ...], length: int) -> Array:
     """One of the other windows, as a NumPy array."""
     distance = np.abs(2 * np.arange(length) / length - 1) if length > 1 else np.zeros(1)
+    if name in ("kaiser", "gaussian", "tukey"):
+        parameters = tuple(number("the window's parameter", value) for value in parameters)
     match name, parameters:
         case "bartlett", ():
             return 1 - distance
@@ -25,8 +28,23 @@ def make_window(name: str, parameters: tuple[Any, ...], length: int) -> Array:
             if taper <= 0:
                 return np.ones(length)
             return np.sin(np.pi / 2 * np.minimum((1 - distance) / taper, 1)) ** 2
-    raise ValueError(
-        f"window is {(name, *parameters) if parameters else name!r}, but must be an array or one of"
-        f" {', '.join(COSINE_WINDOWS)}, bartlett, ('kaiser', beta), ('gaussian', deviation) and"
-        " ('tukey', taper); scipy.signal.get_window makes arrays of the others"
-    )
+    return _from_scipy((name, *parameters) if parameters else name, length)
+
+
+def _from_scipy(window: Any, length: int) -> Array:
+    try:
+        from scipy.signal import get_window
+    except ImportError:
+        raise ValueError(
+            f"window is {window!r}, but without SciPy it must be an array or one of"
+            f" {', '.join(COSINE_WINDOWS)}, bartlett, ('kaiser', beta), ('gaussian', deviation)"
+            " and ('tukey', taper)"
+        ) from None
+    try:
+        return get_window(window, length)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"window is {window!r}: {error}") from None
+
+
+# This is torch.compiler.assume_constant_result, without importing PyTorch.
+vars(_from_scipy)["_dynamo_marked_constant"] = True
