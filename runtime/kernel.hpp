@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -38,6 +39,12 @@ enum class Tier {
 inline Tier tier_of(const Target& gpu) {
   if (gpu.architecture == "sm_90a") return Tier::wgmma;
   return gpu.architecture == "sm_75" ? Tier::portable : Tier::mma;
+}
+
+/// Whether a full vector of it can take two terms of a sum in each lane: kit/simd/bfloat_pairs.hpp.
+inline bool multiplies_pairs(const Target& cpu, DType dtype) {
+  return dtype == DType::bf16 && cpu.vector_bytes == 64 &&
+         std::ranges::count(cpu.features, "+avx512bf16") > 0;
 }
 
 /// Only x86 without AVX-512 has as few as 16.

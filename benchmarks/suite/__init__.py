@@ -28,5 +28,6 @@ FAMILIES = {
     "attention_deterministic": attention.DETERMINISTIC,
     "attention_density": attention.DENSITY,
     "eager": eager.ROWS,
+    "cpu_layers": eager.CPU_LAYERS,
     "host_time": eager.HOST_TIME,
 }

@@ -125,3 +125,13 @@ HOST_TIME = [
         "E5H": rfft(2, 16),
     }.items()
 ]
+
+#: The floors are for processors with AVX-512 BF16.
+_HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
+CPU_LAYERS = [
+    row(row_id, "cpu", workload, (floor if _HAS_BF16 else 0,), (goal,))
+    for row_id, workload, floor, goal in (
+        ("C8", monarch(512, 2048, 4, "bf16", "cpu"), 1.2, 1.9),
+        ("C9", sparse(512, 2048, 0.25, 32, "bf16", "cpu"), 2.2, 3.6),
+    )
+]

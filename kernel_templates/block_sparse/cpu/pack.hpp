@@ -4,6 +4,7 @@
 #include "kit/arguments.hpp"
 #include "kit/cpu/access.hpp"
 #include "kit/cpu/entry.hpp"
+#include "kit/simd/bfloat_pairs.hpp"
 
 namespace structjit::kernels {
 
@@ -54,6 +55,27 @@ void load_square(const Matrix& matrix, i64 row, i64 column, Vector<float, N>* li
   if (by_columns) transpose<N>(lines);
 }
 
+/// The same for 2 N rows from `2 * row` on, each two of which make one line.
+template <int N>
+void load_square_of_pairs(const Matrix& matrix, i64 row, i64 column, Vector<float, N>* lines) {
+  if (!has_contiguous_columns(matrix)) {
+#pragma nounroll
+    for (int i = 0; i < N; ++i) {
+      lines[i] = pair_up(load_from_row<BFloat, N>(matrix, 2 * (row + i), column),
+                         load_from_row<BFloat, N>(matrix, 2 * (row + i) + 1, column));
+    }
+    return;
+  }
+#pragma nounroll
+  for (int i = 0; i < N; ++i) {
+    const bool is_within = 2 * row < matrix.rows && column + i < matrix.columns;
+    lines[i] = is_within ? load_pairs<N>(address_in<BFloat>(matrix, 2 * row, column + i), 1,
+                                         matrix.rows - 2 * row)
+                         : 0.0F;
+  }
+  transpose<N>(lines);
+}
+
 /// It changes `lines`.
 template <class T, int N>
 void store_square_by_columns(const Matrix& matrix, i64 row, i64 column, Vector<float, N>* lines) {
@@ -62,11 +84,13 @@ void store_square_by_columns(const Matrix& matrix, i64 row, i64 column, Vector<f
   for (int i = 0; i < N; ++i) store_in_row<T, N>(matrix.transposed(), column + i, row, lines[i]);
 }
 
-/// Copies a matrix into panels, whose width is a multiple of kLanes.
+/// Copies a matrix into panels, whose width is a multiple of kLanes. With kPairs, each of
+/// their rows holds two of the matrix's.
 template <class Config>
 class Pack {
   using Data = typename Config::Data;
   static constexpr int kLanes = Config::kLanes;
+  static constexpr int kTerms = Config::kPairs ? 2 : 1;
 
  public:
   using Arguments = PackArguments;
@@ -79,7 +103,7 @@ class Pack {
     const i64 first_column = block % across * Arguments::kBlockColumns;
     const i64 end_column = smallest(first_column + Arguments::kBlockColumns, arguments.columns);
     const Matrix& from = arguments.from;
-    const bool has_rows = from.column_stride == 1 && end_row <= from.rows;
+    const bool has_rows = from.column_stride == 1 && kTerms * end_row <= from.rows;
 
     for (i64 column = first_column; column < end_column;) {
       const i64 in_panel = column % arguments.width;
@@ -103,12 +127,16 @@ class Pack {
                         float* target, i64 target_stride) {
 #pragma nounroll
     for (i64 row = first_row; row < end_row; ++row) {
-      const Data* source = address_in<Data>(from, row, column);
+      const Data* source = address_in<Data>(from, kTerms * row, column);
 #pragma nounroll
       for (i64 i = 0; i < columns; i += kLanes) {
         // The runs are too short for the processor to foresee the next block's.
-        __builtin_prefetch(source + i + Arguments::kBlockRows * from.row_stride, 0, 2);
-        store_lanes<kLanes>(target + row * target_stride + i, load_lanes<kLanes>(source + i));
+        for (int term = 0; term < kTerms; ++term)
+          __builtin_prefetch(source + i + (kTerms * Arguments::kBlockRows + term) * from.row_stride,
+                             0, 2);
+        auto line = load_lanes<kLanes>(source + i);
+        if (Config::kPairs) line = pair_up(line, load_lanes<kLanes>(source + from.row_stride + i));
+        store_lanes<kLanes>(target + row * target_stride + i, line);
       }
     }
   }
@@ -117,7 +145,8 @@ class Pack {
                            float* target, i64 target_stride) {
     for (i64 row = first_row; row < end_row; row += kLanes) {
       Vector<float, kLanes> lines[kLanes];
-      load_square<Data, kLanes>(from, row, column, lines);
+      Config::kPairs ? load_square_of_pairs<kLanes>(from, row, column, lines)
+                     : load_square<Data, kLanes>(from, row, column, lines);
       for (int i = 0; i < kLanes && row + i < end_row; ++i)
         store_lanes<kLanes>(target + (row + i) * target_stride, lines[i]);
     }

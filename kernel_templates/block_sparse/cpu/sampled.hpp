@@ -66,7 +66,8 @@ class Sampled {
     constexpr int kVectors = Config::kVectors;
     const float* left = arguments.left.data + block_row * arguments.left.panel_stride;
     const float* right = arguments.right.data + block_column * arguments.right.panel_stride;
-    const i64 length = arguments.product.left.columns;
+    const i64 terms = arguments.product.left.columns;
+    const i64 length = Config::kPairs ? (terms + 1) / 2 : terms;
 
     Value sums[kTile * kInRow]{};
     for (i64 k = 0; k < length; k += Config::kDepth) {
@@ -75,7 +76,7 @@ class Sampled {
       for (int vector = 0; vector < kInRow; vector += kVectors) {
 #pragma nounroll
         for (int row = 0; row < kTile; row += kRows) {
-          RegisterTile<kRows, kVectors, kLanes> part;
+          RegisterTile<kRows, kVectors, kLanes, Config::kPairs> part;
           part.template add_product<1, kTile, kTile>(left + k * kTile + row,
                                                      right + k * kTile + vector * kLanes, depth);
           part.add_to(sums + row * kInRow + vector, kInRow);

@@ -77,23 +77,24 @@ class BlockRow {
   /// Takes tiles a few at a time, so that their rows of b stay in the L1 cache.
   void add_tiles(const Link* links, int count, const Data* values) {
     constexpr int kRows = Config::kRows;
-    constexpr int kBatch = largest(Config::kDepth / kTile, 1);
+    constexpr int kSteps = Config::kPairs ? kTile / 2 : kTile;
+    constexpr int kBatch = largest(Config::kDepth / kSteps, 1);
     for (int first = 0; first < count; first += kBatch) {
       const int size = smallest(kBatch, count - first);
-      float widened[kBatch][kIs16Bit<Data> ? kArea : 1];
+      float widened[kBatch][kIs16Bit<Data> ? kTile * kSteps : 1];
       const float* tiles[kBatch];
       for (int t = 0; t < size; ++t) {
         tiles[t] = as_floats(values + i64{links[first + t].slot} * kArea, widened[t]);
       }
 #pragma nounroll
       for (int row = 0; row < kTile; row += kRows) {
-        RegisterTile<kRows, kVectors, kLanes> part;
+        RegisterTile<kRows, kVectors, kLanes, Config::kPairs> part;
 #pragma nounroll
         for (int t = 0; t < size; ++t) {
-          constexpr int kRowStep = kTransposed ? 1 : kTile;
-          part.template add_product<kRowStep, kTile / kRowStep, kWidth>(
-              tiles[t] + row * kRowStep, panel_ + i64{links[first + t].column} * kTile * kWidth,
-              kTile);
+          constexpr int kRowStep = kTransposed ? 1 : kSteps;
+          part.template add_product<kRowStep, kTransposed ? kTile : 1, kWidth>(
+              tiles[t] + row * kRowStep, panel_ + i64{links[first + t].column} * kSteps * kWidth,
+              kSteps);
         }
         part.add_to(sums_ + row * kVectors, kVectors);
       }
@@ -101,7 +102,16 @@ class BlockRow {
   }
 
   static const float* as_floats(const Data* tile, float* room) {
-    if constexpr (kIs16Bit<Data>) {
+    if constexpr (Config::kPairs && !kTransposed) {
+      return reinterpret_cast<const float*>(tile);
+    } else if constexpr (Config::kPairs) {
+      for (int i = 0; i < kArea / 2; i += kChunk) {
+        const Data* first = tile + i / kTile * kTile + i;
+        store_lanes<kChunk>(room + i,
+                            pair_up(load_lanes<kChunk>(first), load_lanes<kChunk>(first + kTile)));
+      }
+      return room;
+    } else if constexpr (kIs16Bit<Data>) {
       for (int i = 0; i < kArea; i += kChunk)
         store_lanes<kChunk>(room + i, load_lanes<kChunk>(tile + i));
       return room;

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "kit/cpu/access.hpp"
+#include "kit/simd/bfloat_pairs.hpp"
 
 namespace structjit::kernels {
 
 /// The sums of kRows by kVectors vectors of a dense product, which stay in registers.
-template <int kRows, int kVectors, int kLanes>
+template <int kRows, int kVectors, int kLanes, bool kPairs = false>
 class RegisterTile {
   using Value = Vector<float, kLanes>;
 
  public:
   /// Adds a b. Element (i, k) of a is a[i * kRowStep + k * kDepthStep], and row k of b starts at
-  /// b[k * kPitch].
+  /// b[k * kPitch]. With `kPairs` each of those is two terms.
   template <int kRowStep, int kDepthStep, int kPitch>
   [[gnu::always_inline]] void add_product(const float* a, const float* b, int depth) {
 #pragma unroll 2
@@ -21,9 +21,10 @@ class RegisterTile {
       for (int j = 0; j < kVectors; ++j) line[j] = load_lanes<kLanes>(b + j * kLanes);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        const Value factor = a[i * kRowStep];
+        const Value factor = load_bytes<float>(a + i * kRowStep);
 #pragma unroll
-        for (int j = 0; j < kVectors; ++j) sums_[i][j] = multiply_add(factor, line[j], sums_[i][j]);
+        for (int j = 0; j < kVectors; ++j)
+          sums_[i][j] = add_terms<kPairs>(factor, line[j], sums_[i][j]);
       }
     }
   }

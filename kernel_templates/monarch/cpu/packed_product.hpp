@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kit/arguments.hpp"
-#include "kit/cpu/access.hpp"
+#include "kit/simd/bfloat_pairs.hpp"
 #include "monarch/arguments.hpp"
 
 namespace structjit::kernels {
@@ -83,12 +83,14 @@ class Prefetcher {
 
 /// One tile of `left` times the transpose of `right`, a chunk of the depth at a time. The right
 /// side is packed with the depth outermost, and serves every band of the left one. A band is only
-/// read an element at a time, so it is copied as it lies.
-template <class Data, int kLanes, int kRegisters>
+/// read an element at a time, so it is copied as it lies. With kPairs, a step of the depth is two
+/// terms.
+template <class Data, int kLanes, int kRegisters, bool kPairs>
 class PackedProduct {
   using Value = Lanes<Data, kLanes>;
   static constexpr int kSide = kVectorsInTile * kLanes;
   static constexpr int kChunk = 64;
+  static constexpr int kTerms = kPairs ? 2 : 1;
   static constexpr int kFewTerms = 4;
   /// The sums in registers are kRows by two vectors.
   static constexpr int kRows = kRegisters / (kIsComplex<Data> ? 8 : 4);
@@ -102,22 +104,23 @@ class PackedProduct {
                        bool conjugates_right) {
     Line packed[kChunk];
     alignas(Value) Wide<Data> band[kSide * kChunk];
-    for (i64 first = 0; first == 0 || first < left.columns; first += kChunk) {
-      pack(packed, part_of<Data>(right, 0, kSide, first, kChunk), conjugates_right);
-      if (left.columns <= kFewTerms)
+    constexpr int kDepth = kTerms * kChunk;
+    for (i64 first = 0; first == 0 || first < left.columns; first += kDepth) {
+      pack(packed, part_of<Data>(right, 0, kSide, first, kDepth), conjugates_right);
+      if (!kPairs && left.columns <= kFewTerms)
         return by_outer_products(sums, left, conjugates_left, packed, right.rows);
       for (int top = 0; top < left.rows; top += kSide) {
-        const Matrix own = part_of<Data>(left, top, kSide, first, kChunk);
+        const Matrix own = part_of<Data>(left, top, kSide, first, kDepth);
         const Matrix next = top + kSide < left.rows
-                                ? part_of<Data>(left, top + kSide, kSide, first, kChunk)
-                                : part_of<Data>(left, 0, kSide, first + kChunk, kChunk);
-        const Operands operands{band, packed, own.rows, right.rows, own.columns, first > 0, next};
+                                ? part_of<Data>(left, top + kSide, kSide, first, kDepth)
+                                : part_of<Data>(left, 0, kSide, first + kDepth, kDepth);
+        const Operands operands{band, packed, own.rows, right.rows, steps_in(own), first > 0, next};
         const i64 whole_rows = (own.rows + kRows - 1) / kRows * kRows;
         if (own.row_stride == 1 && own.column_stride != 1) {
-          copy<kSide>(band, own.transposed(), own.columns, whole_rows, conjugates_left);
+          copy<kSide, true>(band, own, operands.depth, whole_rows, conjugates_left);
           add_band<1, kSide>(sums + top, operands);
         } else {
-          copy<kChunk>(band, own, whole_rows, own.columns, conjugates_left);
+          copy<kChunk, false>(band, own, whole_rows, operands.depth, conjugates_left);
           add_band<kChunk, 1>(sums + top, operands);
         }
       }
@@ -134,6 +137,37 @@ class PackedProduct {
     bool adds;
     Matrix next_band;
   };
+
+  static i64 steps_in(const Matrix& side) { return (side.columns + kTerms - 1) / kTerms; }
+
+  /// The steps of one row from `step` on, with zeros beyond the side.
+  [[gnu::always_inline]] static Value along_depth(const Matrix& side, i64 row, i64 step) {
+    const Data* first = element_at<Data>(side, row, kTerms * step);
+    const i64 count = row < side.rows ? side.columns - kTerms * step : 0;
+    if constexpr (kPairs) {
+      if (side.column_stride != 1 || count >= 2 * kLanes)
+        return load_pairs<kLanes>(first, side.column_stride, count);
+      const Value low = gather<kLanes>(first, 1, count);
+      const Value high = gather<kLanes>(first + kLanes, 1, count - kLanes);
+      return pair_up(unzip<0>(low, high, IndicesBelow<kLanes>()),
+                     unzip<1>(low, high, IndicesBelow<kLanes>()));
+    } else {
+      return gather<kLanes>(first, side.column_stride, count);
+    }
+  }
+
+  /// One step of the rows from `row` on, likewise.
+  [[gnu::always_inline]] static Value across_rows(const Matrix& side, i64 row, i64 step) {
+    const auto term = [&](i64 k) {
+      return gather<kLanes>(element_at<Data>(side, row, k), side.row_stride,
+                            k < side.columns ? side.rows - row : 0);
+    };
+    if constexpr (kPairs) {
+      return pair_up(term(2 * step), term(2 * step + 1));
+    } else {
+      return term(step);
+    }
+  }
 
   /// The parts are loaded one by one, since to shuffle a pair would take a multiplier's turn.
   [[gnu::always_inline]] static Value spread(const Wide<Data>& element) {
@@ -165,14 +199,13 @@ class PackedProduct {
     }
   }
 
-  /// Fills `lines` lines of `length`, with zeros beyond the side.
-  template <int kPitch>
+  /// Fills `lines` lines of `length`, which are the side's rows unless `kBySteps`.
+  template <int kPitch, bool kBySteps>
   [[gnu::noinline]] static void copy(Wide<Data>* __restrict to, const Matrix side, i64 lines,
                                      i64 length, bool conjugates) {
     for (int line = 0; line < lines; ++line) {
       for (int i = 0; i < length; i += kLanes) {
-        const Value value = gather<kLanes>(element_at<Data>(side, line, i), side.column_stride,
-                                           line < side.rows ? side.columns - i : 0);
+        const Value value = kBySteps ? across_rows(side, i, line) : along_depth(side, line, i);
         store_lanes<kLanes>(to + line * kPitch + i, conjugates ? conjugate(value) : value);
       }
     }
@@ -181,12 +214,12 @@ class PackedProduct {
   [[gnu::noinline]] static void pack(Line* __restrict lines, const Matrix side, bool conjugates) {
     if (side.column_stride == 1 && side.row_stride != 1) {
       for (int row = 0; row < side.rows; row += kLanes) {
-        for (int k = 0; k < side.columns; k += kLanes) {
+        for (int k = 0; k < steps_in(side); k += kLanes) {
           Value square[kLanes];
 #pragma unroll
           for (int i = 0; i < kLanes; ++i) {
             const i64 own = smallest<i64>(row + i, side.rows - 1);
-            square[i] = gather<kLanes>(element_at<Data>(side, own, k), 1, side.columns - k);
+            square[i] = along_depth(side, own, k);
           }
           transpose<kLanes>(square);
 #pragma unroll
@@ -196,10 +229,9 @@ class PackedProduct {
       }
       return;
     }
-    for (int k = 0; k < side.columns; ++k) {
+    for (int k = 0; k < steps_in(side); ++k) {
       for (int row = 0; row < side.rows; row += kLanes) {
-        const Value value =
-            gather<kLanes>(element_at<Data>(side, row, k), side.row_stride, side.rows - row);
+        const Value value = across_rows(side, row, k);
         lines[k][row / kLanes] = conjugates ? conjugate(value) : value;
       }
     }
@@ -230,7 +262,7 @@ class PackedProduct {
         const Value factor = spread(operands.band[i64{row + i} * kRowPitch + i64{k} * kDepthPitch]);
 #pragma unroll
         for (int j = 0; j < kVectors; ++j)
-          own[i][j] = multiply_add(factor, operands.packed[k][vector + j], own[i][j]);
+          own[i][j] = add_terms<kPairs>(factor, operands.packed[k][vector + j], own[i][j]);
       }
     }
 #pragma unroll

@@ -142,7 +142,7 @@ class StridedProduct {
   using Data = typename Config::Data;
   static constexpr int kLanes = Config::kLanes;
   using Value = Lanes<Data, kLanes>;
-  using Packed = PackedProduct<Data, kLanes, Config::kRegisters>;
+  using Packed = PackedProduct<Data, kLanes, Config::kRegisters, Config::kPairs>;
   using Line = typename Packed::Line;
   static constexpr int kTileRows = Config::kTileRows;
   static constexpr int kTileColumns = kVectorsInTile * kLanes;

@@ -60,9 +60,12 @@ class Multiplier {
       // A tall tile spreads the cost of packing its columns. Its sums lie on the stack.
       tile_rows_ = is_complex(dtype) ? 128 : 256;
       tile_columns_ = kernels::kVectorsInTile * lanes;
+      // A few terms are better taken where they lie, one by one.
+      const bool pairs = multiplies_pairs(target, dtype) && (sums_batch() || shape.terms > 4);
       kernel_ = add(source.number("kLanes", lanes)
                         .number("kTileRows", tile_rows_)
                         .number("kRegisters", vector_registers_of(target))
+                        .flag("kPairs", pairs)
                         .instantiate("monarch/cpu/product.hpp", "StridedProduct", kName));
     } else {
       tiling_ = tiling_for(shape, dtype, config, target);

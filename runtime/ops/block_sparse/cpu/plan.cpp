@@ -18,11 +18,17 @@ using kernels::Panels;
 constexpr std::int64_t kLeastProductsForTask = 1 << 17;
 constexpr std::int64_t kLeastCopiesForTask = 1 << 14;
 
-Kernel pack_kernel(DType dtype, int lanes) {
+Kernel pack_kernel(DType dtype, int lanes, bool pairs = false) {
   return KernelSource()
       .type("Data", dtype)
       .number("kLanes", lanes)
+      .flag("kPairs", pairs)
       .instantiate("block_sparse/cpu/pack.hpp", "Pack", "pack_panels");
+}
+
+bool takes_pairs(DType dtype, const Config& config, const Target& target) {
+  return config.kernel == "tiles" && multiplies_pairs(target, dtype) &&
+         config["lanes"] * size_of(DType::f32) == target.vector_bytes;
 }
 
 /// Room for `count` panels, which `pack` fills.
@@ -65,10 +71,12 @@ KernelSource with_register_tile(KernelSource source, const Config& config) {
 
 class SpmmPlan final : public Plan {
  public:
-  SpmmPlan(const SpmmProblem& bucket, const Config& config) : bucket_(bucket) {
+  SpmmPlan(const SpmmProblem& bucket, const Config& config, const Target& target)
+      : bucket_(bucket), pairs_(takes_pairs(bucket.dtype(), config, target)) {
     KernelSource source = spmm_source(bucket);
     source.flag("kTransposed", bucket.transposed && bucket.tile > 1)
         .flag("kScattered", bucket.scattered)
+        .flag("kPairs", pairs_)
         .number("kLanes", config["lanes"]);
     if (config.kernel == "vector") {
       pack_ = add(pack_kernel(bucket.dtype(), 1));
@@ -78,7 +86,7 @@ class SpmmPlan final : public Plan {
     source.flag("kBypassCache", !bucket.takes_rows() && config["bypass"]);
     width_ = config["lanes"] * config["vectors"];
     panels_at_once_ = config["panels"];
-    pack_ = add(pack_kernel(bucket.dtype(), config["lanes"]));
+    pack_ = add(pack_kernel(bucket.dtype(), config["lanes"], pairs_));
     multiply_ = add((bucket.takes_rows() ? source.number("kVectors", config["vectors"])
                                          : with_register_tile(source, config))
                         .instantiate("block_sparse/cpu/spmm.hpp", "Spmm", "spmm"));
@@ -92,7 +100,7 @@ class SpmmPlan final : public Plan {
       multiply(launcher, operands, {static_cast<float*>(b.data), b.row_stride, width_}, 0, count);
       return;
     }
-    const std::int64_t rows = round_up(b.rows, bucket_.tile);
+    const std::int64_t rows = round_up(b.rows, bucket_.tile) / (pairs_ ? 2 : 1);
     if (const int workers = workers_for(operands, count, launcher.threads()); workers > 0) {
       const PanelBuffer buffer(launcher, workers, rows, width_);
       std::atomic<std::int64_t> next{0};
@@ -158,6 +166,7 @@ class SpmmPlan final : public Plan {
   }
 
   SpmmProblem bucket_;
+  bool pairs_;
   std::int64_t width_ = 1;
   std::int64_t panels_at_once_ = 1;
   std::size_t pack_ = 0;
@@ -166,12 +175,16 @@ class SpmmPlan final : public Plan {
 
 class SampledPlan final : public Plan {
  public:
-  SampledPlan(const SampledProblem& bucket, const Config& config)
+  SampledPlan(const SampledProblem& bucket, const Config& config, const Target& target)
       : tile_(bucket.tile),
         lanes_(config["lanes"]),
-        pack_(add(pack_kernel(bucket.dtype(), lanes_))) {
+        pairs_(takes_pairs(bucket.dtype(), config, target)),
+        pack_(add(pack_kernel(bucket.dtype(), lanes_, pairs_))) {
     KernelSource source;
-    source.type("Data", bucket.dtype()).number("kTile", tile_).number("kLanes", lanes_);
+    source.type("Data", bucket.dtype())
+        .number("kTile", tile_)
+        .number("kLanes", lanes_)
+        .flag("kPairs", pairs_);
     multiply_ = add((tile_ == 1 ? source : with_register_tile(source, config))
                         .instantiate("block_sparse/cpu/sampled.hpp", "Sampled", "sampled_product"));
   }
@@ -194,12 +207,14 @@ class SampledPlan final : public Plan {
       return PanelBuffer(launcher, 1, matrix.rows, round_up(matrix.columns, lanes_))
           .pack(launcher, pack_, matrix);
     }
-    return PanelBuffer(launcher, ceil_div(matrix.rows, tile_), matrix.columns, tile_)
+    return PanelBuffer(launcher, ceil_div(matrix.rows, tile_),
+                       ceil_div(matrix.columns, pairs_ ? 2 : 1), tile_)
         .pack(launcher, pack_, matrix.transposed());
   }
 
   std::int64_t tile_;
   int lanes_;
+  bool pairs_;
   std::size_t pack_;
   std::size_t multiply_ = 0;
 };
@@ -207,13 +222,13 @@ class SampledPlan final : public Plan {
 }  // namespace
 
 std::unique_ptr<const Plan> cpu_plan(const SpmmProblem& bucket, const Config& config,
-                                     const Target& /*target*/) {
-  return std::make_unique<SpmmPlan>(bucket, config);
+                                     const Target& target) {
+  return std::make_unique<SpmmPlan>(bucket, config, target);
 }
 
 std::unique_ptr<const Plan> cpu_plan(const SampledProblem& bucket, const Config& config,
-                                     const Target& /*target*/) {
-  return std::make_unique<SampledPlan>(bucket, config);
+                                     const Target& target) {
+  return std::make_unique<SampledPlan>(bucket, config, target);
 }
 
 }  // namespace structjit::ops::block_sparse
