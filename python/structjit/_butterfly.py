@@ -8,7 +8,17 @@ from structjit._arrays import Array, ArrayT, Framework
 from structjit._flops import multiply_adds, rows_of
 from structjit._operation import Operation
 from structjit._promotion import number, of_one_kind
-from structjit._schema import Arrays, Batch, Linear, Options, Parameter, Tensors, like_input
+from structjit._schema import (
+    Arrays,
+    Batch,
+    Join,
+    Linear,
+    Options,
+    Parameter,
+    Tensors,
+    like_input,
+    with_gradients,
+)
 from structjit._splits import leading_axes
 
 
@@ -116,29 +126,36 @@ def _twiddle_tangent(
     return total
 
 
-def _each_product(options: Options, twiddle: Array, x: Array, bias: Array) -> Array:
+def _spread(tensor: Array, *shape: int) -> Array:
+    """Broadcasts each example."""
+    return tensor[(slice(None), *[None] * (len(shape) + 1 - tensor.ndim))].expand(-1, *shape)
+
+
+def _each_product(join: Join, options: Options, tensors: Tensors) -> Tensors:
     """The examples become more stacks."""
-    count, stacks = twiddle.shape[:2]
-    rows = x.expand(-1, -1, stacks, -1).movedim(0, 1).flatten(1, 2)
-    if bias is not None:
-        bias = bias[(slice(None), *[None] * (3 - bias.ndim))].expand(-1, stacks, -1).flatten(0, 1)
-    y = MULTIPLY.call(twiddle.flatten(0, 1), rows, bias, **options)
-    return y.unflatten(1, (count, stacks)).movedim(1, 0)
-
-
-def _each_linear(options: Options, twiddle: Array, x: Array, bias: Array) -> Array:
-    (count, stacks), own = twiddle.shape[:2], dict(options)
-    own["output_size"] = size = own.pop("outputs") // stacks
-    rows = x.reshape(count, math.prod(x.shape[1:-1]), 1, x.shape[-1])
-    y = _each_product(
-        own, twiddle, rows, None if bias is None else bias.unflatten(1, (stacks, size))
+    stacks = tensors["twiddle"].shape[1]
+    own = with_gradients(
+        tensors, x=lambda x: _spread(x, -1, stacks, -1), bias=lambda b: _spread(b, stacks, -1)
     )
-    return y.reshape(*x.shape[:-1], stacks * size)
+    return join(MULTIPLY, options, own, twiddle=-6, x=-2, bias=-2, y=-2)
 
 
-def _each_diagonal(options: Options, subdiag: Array, v: Array) -> Array:
-    spread = subdiag[(slice(None), *[None] * (v.ndim - subdiag.ndim))].expand(v.shape)
-    return _DIAG_MULT.call(spread, v, **options)
+def _each_linear(join: Join, options: Options, tensors: Tensors) -> Tensors:
+    count, stacks = tensors["twiddle"].shape[:2]
+    size, rows = options["outputs"] // stacks, math.prod(tensors["x"].shape[1:-1])
+    own = with_gradients(
+        tensors,
+        x=lambda x: x.reshape(count, rows, 1, x.shape[-1]),
+        y=lambda y: y.reshape(count, rows, stacks, size),
+        bias=lambda bias: bias.reshape(count, stacks, size),
+    )
+    results = _each_product(join, options | {"output_size": size}, own)
+    return with_gradients(results, x=lambda grad: grad.sum(2))
+
+
+def _each_diagonal(join: Join, options: Options, tensors: Tensors) -> Tensors:
+    own = with_gradients(tensors, subdiag=lambda subdiag: _spread(subdiag, *tensors["v"].shape[1:]))
+    return join(_DIAG_MULT, options, own)
 
 
 def _flops(options: Options, tensors: Tensors) -> float:
@@ -172,7 +189,7 @@ MULTIPLY: Operation = Operation(
     extras=[Parameter("output_size", "integer")],
     autocast=_autocast,
     batch=Batch("x y", axis=0, each=_each_product),
-    split=leading_axes(x=1, y=1, twiddle=5, bias=1),
+    split=leading_axes(("x", "bias"), x=1, y=1, twiddle=5, bias=1),
     flops=_flops,
     linear=Linear(("x",), "bias", rules={"twiddle": lambda *own: _twiddle_tangent(MULTIPLY, *own)}),
 )

@@ -13,7 +13,7 @@ from structjit._flops import multiply_adds, rows_of
 from structjit._operation import Operation
 from structjit._places import move, on_host, place_of
 from structjit._promotion import of_one_kind
-from structjit._schema import Batch, Linear, Options, Tensors, autocast_down
+from structjit._schema import Batch, Join, Linear, Options, Tensors, autocast_down
 from structjit._splits import leading_axes
 
 
@@ -106,21 +106,29 @@ def _product(framework: Framework, options: Options, x: Array, *others: Array) -
     return framework.empty(x, (*x.shape[:-1], features))
 
 
-def _each_blockdiag(options: Options, x: Array, weight: Array, bias: Array) -> Array:
+def _each_blockdiag(join: Join, options: Options, tensors: Tensors) -> Tensors:
     """The examples become more blocks."""
-    joined = None if bias is None else bias.flatten()
-    y = blockdiag_multiply(x.movedim(0, -2).flatten(-2), weight.flatten(0, 1), bias=joined)
-    return y.unflatten(-1, (len(x), weight.shape[1] * weight.shape[2])).movedim(-2, 0)
+    return join(_BLOCKDIAG, options, tensors, x=-1, weight=-3, bias=-1, y=-1)
 
 
-def _each_monarch(options: Options, x: Array, w1: Array, w2: Array, bias: Array) -> Array:
+def _each_monarch(join: Join, options: Options, tensors: Tensors) -> Tensors:
+    """As two block-diagonal products."""
+
     def transposed(rows: Array, *shape: int) -> Array:
         return rows.unflatten(-1, shape).mT.flatten(-2)
 
+    def product(**own: Array) -> Tensors:
+        return _each_blockdiag(join, {"with_grad_x": True, "with_grad_weight": True}, own)
+
+    x, w1, w2 = tensors["x"], tensors["w1"], tensors["w2"]
     _, blocks, outputs, inputs = w2.shape
-    middle = transposed(_each_blockdiag(options, x, w1, None), inputs, blocks)
-    by_block = None if bias is None else transposed(bias, outputs, blocks)
-    return transposed(_each_blockdiag(options, middle, w2, by_block), blocks, outputs)
+    middle = transposed(product(x=x, weight=w1)["y"], inputs, blocks)
+    if "grad_y" not in tensors:
+        bias = {"bias": transposed(tensors["bias"], outputs, blocks)} if "bias" in tensors else {}
+        return {"y": transposed(product(x=middle, weight=w2, **bias)["y"], blocks, outputs)}
+    second = product(grad_y=transposed(tensors["grad_y"], outputs, blocks), x=middle, weight=w2)
+    first = product(grad_y=transposed(second["grad_x"], blocks, inputs), x=x, weight=w1)
+    return {**first, "grad_w1": first["grad_weight"], "grad_w2": second["grad_weight"]}
 
 
 def _flops(options: Options, tensors: Tensors) -> float:

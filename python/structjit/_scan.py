@@ -233,7 +233,7 @@ _SCAN: Operation = Operation(
         broadcasts={"c": 0, "initial": 1, "final_state": 1},
         applies=_has_room,
     ),
-    split=other_axes("x c y", states="initial final_state"),
+    split=other_axes("x c y", states="initial final_state", broadcasts=("c", "initial")),
     flops=lambda options, tensors: multiply_adds(tensors["y"].numel(), tensors["y"]),
     linear=Linear(rules={"x c initial": _tangent}, backward=_backward),
 )

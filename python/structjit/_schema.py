@@ -12,6 +12,9 @@ from structjit._splits import Split
 Arrays = tuple[Array, ...]
 Options = dict[str, Any]
 Tensors = Mapping[str, Array]
+#: Takes an operation, its options, its tensors and, by keyword, the axis of each that the examples
+#: join. It makes one call, of the backward pass if there is a `grad_y`, and parts them again.
+Join = Callable[..., Tensors]
 
 #: Every operation that has been made. Each becomes a PyTorch operator.
 OPERATIONS: list["Schema"] = []
@@ -65,9 +68,9 @@ class Batch(NamedTuple):
     broadcasts: Mapping[str, int] = MappingProxyType({})
     #: Whether this serves a call, given its options and the shapes of one example's tensors.
     applies: Callable[[Options, Mapping[str, Sequence[int]]], bool] = lambda options, shapes: True
-    #: For examples with weights of their own. Takes the options and the inputs, each with a first
-    #: axis of examples, and computes the one result in differentiable calls.
-    each: Callable[..., Array] | None = None
+    #: Either pass, for examples with weights of their own. Takes a Join, the options, and the
+    #: tensors, each with a first axis of examples. Its results are then reshaped, or summed, to fit.
+    each: Callable[[Join, Options, Tensors], Tensors] | None = None
 
 
 class Schema:
@@ -116,6 +119,9 @@ class Schema:
         self.gradients, self.linear, self.differentiate = gradients, linear, differentiate
         self.batch, self.split, self.flops = batch, split, flops
         self.forward = forward or self
+        self.backward: Schema | None = None
+        if forward is not None:
+            forward.backward = self
         own = parameters_of(name) if parameters is None else parameters
         self.outputs = [p for p in own if p.role == "output"]
         flags = [
@@ -160,6 +166,14 @@ class Schema:
         """An operator cannot return None, so this puts it in place of the others."""
         pairs = zip(self.outputs, results, strict=True)
         return tuple([own if self.is_wanted(output, options) else None for output, own in pairs])
+
+
+def with_gradients(tensors: Tensors, **changes: Callable[[Array], Array]) -> dict[str, Array]:
+    """Makes each change to the tensor of its name, and to that one's gradient."""
+    return {
+        name: changes[own](tensor) if (own := name.removeprefix("grad_")) in changes else tensor
+        for name, tensor in tensors.items()
+    }
 
 
 def like_input(position: int = 0) -> Callable[..., Array]:

@@ -7,9 +7,12 @@ import itertools
 import json
 import sys
 import traceback
+from copy import deepcopy
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
@@ -77,9 +80,11 @@ class Collectives(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-def spread(tensor, axis):
-    placement = Replicate() if axis is None else Shard(axis)
-    return distribute_tensor(tensor.detach(), mesh, [placement]).requires_grad_()
+def spread(tensor, axis, on=None):
+    """Over the mesh's last axis."""
+    on = on or mesh
+    placements = [Replicate()] * (on.ndim - 1) + [Replicate() if axis is None else Shard(axis)]
+    return distribute_tensor(tensor.detach(), on, placements).requires_grad_()
 
 
 def compare(function, tensors, sharded_function, sharded):
@@ -102,11 +107,11 @@ def check_call(sample, axes):
     return compare(partial(sample, *tensors), tensors, partial(sample, *sharded), sharded)
 
 
-def check_layer(make):
+def check_layer(make, on=None):
     layer, copy, x = make(), make(), torch.randn(LAYER_INPUT, requires_grad=True)
     copy.load_state_dict(layer.state_dict())
-    distribute_module(copy, mesh)
-    sharded = spread(x, 0)
+    distribute_module(copy, on or mesh)
+    sharded = spread(x, 0, on)
     return compare(
         lambda: (layer(x),),
         [x, *(p for p in layer.parameters() if p.requires_grad)],
@@ -115,7 +120,62 @@ def check_layer(make):
     )
 
 
+def whole(tensor):
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def check_second_derivatives(axes):
+    """False stands for a plain tensor."""
+
+    def penalised(*tensors):
+        total = butterfly(*tensors).tanh().sum()
+        grads = torch.autograd.grad(total, tensors, create_graph=True)
+        losses = [total, *(grad.square().sum() for grad in grads)]
+        return torch.autograd.grad(losses, tensors)
+
+    tensors = Sample(butterfly, lambda size: [(2, 1, 2, 2, 2, 2), (4, 2, 4), (2, 4)]).tensors("cpu")
+    sharded = [
+        t if axis is False else spread(t, axis) for t, axis in zip(tensors, axes, strict=True)
+    ]
+    for found, expected in zip(penalised(*sharded), penalised(*tensors), strict=True):
+        assert_accurate(whole(found), expected)
+    return 0
+
+
+def check_modes(make):
+    layer, x = make(), torch.randn(4, 16, requires_grad=True)
+    expected = layer(x)
+    (gradient,) = torch.autograd.grad(expected.square().sum(), x)
+    for own in (layer, distribute_module(deepcopy(layer), mesh)):
+        with torch.inference_mode():
+            assert_accurate(own(spread(x, 0).detach()).full_tensor(), expected)
+    sharded = spread(x, 0)
+    y = torch.compile(layer, fullgraph=True, backend="aot_eager")(sharded)
+    assert_accurate(y.full_tensor(), expected)
+    assert_accurate(torch.autograd.grad(y.square().sum(), sharded)[0].full_tensor(), gradient)
+    found = torch.func.grad(lambda own: layer(own).square().sum())(sharded.detach())
+    assert_accurate(found.full_tensor(), gradient)
+    return 0
+
+
+def check_refusal(function, shapes, axes):
+    """Each shard alone would have a shape that fits."""
+    tensors = [spread(torch.rand(shape), axis) for shape, axis in zip(shapes, axes, strict=True)]
+    with pytest.raises(ValueError, match="has shape"):
+        function(*tensors)
+    return 0
+
+
 def cases():
+    for axes in ([None, 0, None], [False, 0, False], [0, 1, 0], [False, 2, 1]):
+        yield f"any: second derivatives, {axes}", partial(check_second_derivatives, axes)
+    for make in (structjit.nn.Butterfly, partial(structjit.nn.SparseLinear, tile=16)):
+        yield f"any: modes, {make}", partial(check_modes, partial(make, 16, 16))
+    for make in (structjit.nn.Butterfly, partial(structjit.nn.MonarchLinear, nblocks=3)):
+        yield f"any: two mesh axes, {make}", partial(check_layer, partial(make, 16, 20), plane)
+    batches = [(2, 1, 4, 8), (1, 1, 4, 8), (1, 1, 4, 8)]
+    yield "any: batches", partial(check_refusal, structjit.attention, batches, [0, None, None])
+    yield "any: channels", partial(check_refusal, structjit.fftconv, [(2, 8), (1, 8)], [0, None])
     for kind, table in (("local", LOCAL), ("gathered", GATHERED)):
         for name, (function, shapes, axes) in table.items():
             sample = Sample(function, lambda size, shapes=shapes: shapes)
@@ -126,22 +186,23 @@ def cases():
             if axis < len(shapes[place]):
                 axes = [axis if own == place else None for own in range(len(shapes))]
                 yield f"any: {name}, {axes}", partial(check_call, sample, axes)
-    # PyTorch gathers a DTensor to pad it, and cannot differentiate the example's logsigmoid.
-    yield "any: blocks that need padding", partial(check_layer, LAYERS["MonarchLinear"])
-    layers = LAYERS | {"MonarchLinear": partial(structjit.nn.MonarchLinear, 16, 32)}
+    # PyTorch cannot differentiate the example's logsigmoid on DTensors.
     unserved = {"minGRU"}
     if torch.__version__ < "2.7":
         # It can neither unbind a DTensor nor take the whole of one as a slice.
         unserved |= {"ButterflyBmm", "LRU", "low displacement rank"}
-    for name in sorted(layers.keys() - unserved):
-        yield f"layer: {name}", partial(check_layer, layers[name])
+    for name in sorted(LAYERS.keys() - unserved):
+        yield f"layer: {name}", partial(check_layer, LAYERS[name])
 
 
 if __name__ == "__main__":
     rank, folder = int(sys.argv[1]), Path(sys.argv[2])
     meeting = (folder / "meeting").as_uri()
-    dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
+    dist.init_process_group(
+        "gloo", init_method=meeting, rank=rank, world_size=2, timeout=timedelta(seconds=120)
+    )
     mesh = dist.init_device_mesh("cpu", (2,))
+    plane = dist.init_device_mesh("cpu", (1, 2))
     structjit.configure(tune="off", num_threads=1)
     report = {}
     for name, check in cases():

@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import structjit
 from samples import SAMPLES, Sample, scan_with_state
@@ -304,6 +305,38 @@ def test_vmap_does_not_loop_over_weights_or_their_gradients(device, name, shared
         detached = torch.vmap(gradient, (dims,))([tensor.detach() for tensor in batch])
         assert not any(tensor.requires_grad for tensor in detached)
     assert calls[0] == calls[1]
+
+
+@pytest.mark.parametrize("name", [*OWN_WEIGHTS.split(), "sparse_linear"])
+def test_nested_transforms_reach_the_weights(device, name):
+    sample = SAMPLES[name]
+    tensors = tuple(tensor.detach() for tensor in sample.tensors(device, sample.widest, size=2))
+    places = tuple(range(len(tensors)))
+
+    def total(*own):
+        return loss(sample(*own))
+
+    def flat(blocks):
+        return [torch.cat([block.flatten() for block in tree_leaves(blocks)])]
+
+    expected = torch.autograd.functional.hessian(total, tensors)
+    assert_same(flat(torch.func.hessian(total, places)(*tensors)), flat(expected))
+
+    gradient = torch.func.grad(total, places)
+    grid = [
+        torch.rand(2, 3, *t.shape, dtype=t.dtype, device=device).requires_grad_() for t in tensors
+    ]
+    found = torch.vmap(torch.vmap(gradient))(*grid)
+    each = [gradient(*(t[i, j] for t in grid)) for i in range(2) for j in range(3)]
+    expected = [torch.stack(own).unflatten(0, (2, 3)) for own in zip(*each, strict=True)]
+    assert_same(found, expected)
+    assert_same(*(torch.autograd.grad(loss(own), grid) for own in (found, expected)))
+
+    results, pull = torch.func.vjp(sample, *tensors)
+    cotangents = tuple(torch.stack([result, 2 * result]) for result in results)
+    with torch.inference_mode():
+        found = torch.vmap(pull)(cotangents)
+    assert_same([grad[0] for grad in found], pull(results))
 
 
 def test_per_example_gradients_of_a_layer_are_compiled(device):

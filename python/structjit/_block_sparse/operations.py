@@ -145,7 +145,7 @@ SPMM = Operation(
     batch=Batch(
         "b c", axis=1, applies=lambda options, shapes: shapes.get("bias", [1])[-1:] in ([], [1])
     ),
-    split=Split("b", _columns),
+    split=Split("b", _columns, broadcasts=("bias",)),
     flops=_flops,
     linear=Linear(("b", "values"), "bias", _activation),
     differentiate=_differentiate_spmm,

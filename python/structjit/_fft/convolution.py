@@ -8,7 +8,7 @@ from structjit._arrays import Array, ArrayT, Framework
 from structjit._fft.arguments import precise_type, with_extent
 from structjit._flops import convolution, real_fft, rows_of
 from structjit._operation import Operation
-from structjit._schema import Arrays, Batch, Linear, Options, Tensors, autocast_up, like_input
+from structjit._schema import Arrays, Batch, Join, Linear, Options, Tensors, autocast_up, like_input
 from structjit._splits import leading_axes
 
 
@@ -126,13 +126,12 @@ def _flops(options: Options, tensors: Tensors) -> float:
 def _convolution(name: str, results: Any, data: str, linear: Linear) -> Operation:
     filters = dict.fromkeys(("k", "k_rev", "spectrum", "column", "row"), 1)
 
-    def each(options: Options, x: Array, *others: Array) -> Array:
-        """The examples become more channels."""
-        if others[0].ndim == 2:
-            return operation.call(x.movedim(0, -2), *others, **options).movedim(-2, 0)
-        joined = (None if own is None else own.flatten(0, 1) for own in others)
-        y = operation.call(x.movedim(0, -3).flatten(-3, -2), *joined, **options)
-        return y.unflatten(-2, others[0].shape[:2]).movedim(-3, 0)
+    def each(join: Join, options: Options, tensors: Tensors) -> Tensors:
+        """The examples become more channels, or the only ones."""
+        axes = dict.fromkeys((data, "y", *filters), -2) | {"skip": -1}
+        if tensors[operation.inputs[1].name].ndim == 2:
+            tensors = {n: t.unsqueeze(axes[n.removeprefix("grad_")]) for n, t in tensors.items()}
+        return join(operation, options, tensors, **axes)
 
     operation = Operation(
         name,

@@ -18,7 +18,7 @@ from torch.compiler import is_compiling
 from structjit import _native
 from structjit._schema import OPERATIONS, SHORTCUTS, Arrays, Options, Schema
 from structjit._torch.gradients import Gradient
-from structjit._torch.operators import Operator, mark_written
+from structjit._torch.operators import Operator, has_dtensor, mark_written, on_shards
 from structjit._torch.tensors import DTYPES, TORCH, check_storage
 
 _OPERATORS: dict[str, Operator] = {}
@@ -73,11 +73,9 @@ def is_traced() -> bool:
 
 def _dispatch(operation: Schema, inputs: Arrays, options: Options) -> Any:
     """This takes many times as long as all the rest of a small call."""
-    # Naming the class would import torch.distributed.
-    if any(hasattr(tensor, "device_mesh") for tensor in inputs):
-        from structjit._torch.sharding import call_on_shards
-
-        return call_on_shards(call, operation, inputs, options)
+    # The operator takes DTensors too, but not in inference mode.
+    if not is_compiling() and has_dtensor(inputs):
+        return on_shards(lambda own: call(operation, own, options), operation, inputs, options)
     # The operator spells an option's default, which None may stand for in a call.
     given = {name: value for name, value in options.items() if value is not None}
     results = getattr(torch.ops.structjit, operation.name)(*operation.admit(TORCH, inputs), **given)

@@ -1,14 +1,12 @@
 """An operator's rule for `torch.vmap`."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from structjit._arrays import Array
-from structjit._schema import Arrays, Batch, Options, Schema
-from structjit._torch.tangents import pulled_back
+from structjit._schema import Arrays, Batch, Options, Schema, Tensors
 
 _MOST_AXES = 8
 
@@ -21,6 +19,40 @@ def _tensor_of(name: str) -> str:
 
 def _examples_first(count: int, tensor: Array, dim: int | None) -> Array:
     return tensor.expand(count, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+
+
+def _join(forward: Schema, options: Options, tensors: Tensors, **axes: int) -> Tensors:
+    operation = forward.backward if "grad_y" in tensors else forward
+    assert operation is not None
+    count = len(next(iter(tensors.values())))
+
+    def joined(name: str, tensor: Array) -> Array:
+        axis = axes.get(_tensor_of(name))
+        return tensor if axis is None else tensor.movedim(0, axis - 1).flatten(axis - 1, axis)
+
+    def parted(name: str, result: Array) -> Array:
+        if (axis := axes.get(_tensor_of(name))) is None:
+            return result
+        return result.unflatten(axis, (count, result.shape[axis] // count)).movedim(axis - 1, 0)
+
+    own = {name: joined(name, tensor) for name, tensor in tensors.items()}
+    if "bias" in own:
+        options = options | {"bias_shape": own["bias"].shape}
+    given = {name: options[name] for name in operation.options if options.get(name) is not None}
+    operator = getattr(torch.ops.structjit, operation.name)
+    results = operator(*(own.get(p.name) for p in operation.inputs), **given)
+    pairs = zip(
+        operation.outputs, results if isinstance(results, tuple) else [results], strict=True
+    )
+    return {p.name: parted(p.name, r) for p, r in pairs if operation.is_wanted(p, options)}
+
+
+def _fitted(gradient: Array, tensor: Array) -> Array:
+    """The gradient of a tensor that was reshaped or broadcast. The examples come first in both."""
+    if gradient.numel() != tensor.numel():
+        ones = [1] * (gradient.ndim - tensor.ndim)
+        gradient = gradient.sum_to_size(len(tensor), *ones, *tensor.shape[1:])
+    return gradient.reshape(tensor.shape)
 
 
 class BatchingRule:
@@ -88,27 +120,21 @@ class BatchingRule:
             for p, tensor, dim in zip(operation.inputs, inputs, dims, strict=False)
             if tensor is not None
         }
-        compute = functools.partial(each, {name: options[name] for name in forward.options})
         if operation is forward:
             # Only for one example can the library explain what is wrong with a shape.
-            self._looped(1, inputs, dims, options, shapes)
-            return (compute(*(tensors.get(p.name) for p in forward.inputs)),)
+            (first,) = self._looped(1, inputs, dims, options, shapes)
+            return (each(_join, options, tensors)["y"].reshape(count, *first.shape[1:]),)
 
-        grad = tensors[operation.inputs[0].name]
-        wanted = [_tensor_of(p.name) for p in operation.outputs if operation.is_wanted(p, options)]
-        for name in wanted:
-            if name not in tensors:
-                shape, dtype = options[f"{name}_shape"], options[f"{name}_dtype"]
-                tensors[name] = grad.new_zeros((count, *shape), dtype=dtype)
-        places = [place for place, p in enumerate(forward.inputs) if p.name in wanted]
-        pull = pulled_back(compute, tuple(tensors.get(p.name) for p in forward.inputs), places)[1]
-        found = dict(zip((p.name for p in forward.inputs), pull(grad), strict=True))
-        # The history that found them is of no use unless an outer level follows the inputs.
-        is_followed = torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values())
-        gradients = (found[_tensor_of(output.name)] for output in operation.outputs)
+        grad = tensors["grad_y"]
+        if options.get("with_grad_bias"):
+            shape, dtype = options["bias_shape"], options["bias_dtype"]
+            tensors["bias"] = grad.new_zeros((), dtype=dtype).expand(count, *shape)
+        found = each(_join, options, tensors)
         return tuple(
-            grad.new_empty(count, 0) if own is None else own if is_followed else own.detach()
-            for own in gradients
+            _fitted(found[p.name], tensors[_tensor_of(p.name)])
+            if operation.is_wanted(p, options)
+            else grad.new_empty(count, 0)
+            for p in operation.outputs
         )
 
     def _folded(

@@ -59,6 +59,24 @@ def mark_written(operation: Schema, inputs: Arrays) -> None:
             torch.autograd.graph.increment_version(inputs[index])
 
 
+def has_dtensor(inputs: Arrays) -> bool:
+    """Naming the class would import torch.distributed."""
+    return any(hasattr(tensor, "device_mesh") for tensor in inputs)
+
+
+def on_shards(*arguments: Any) -> Any:
+    from structjit._torch.sharding import call_on_shards
+
+    return call_on_shards(*arguments)
+
+
+def _without_none(results: Any, like: torch.Tensor) -> Any:
+    """An operator cannot return None."""
+    if not isinstance(results, tuple):
+        return like.new_empty(0) if results is None else results
+    return tuple(like.new_empty(0) if r is None else r for r in results) or None
+
+
 class Operator:
     """Registers `torch.ops.structjit.NAME`, with its fake, its gradient and its autocast rule.
 
@@ -142,20 +160,28 @@ class Operator:
         def kernel(*inputs: Any, **options: Any) -> Any:
             # The dispatcher leaves out the options that have their default.
             results = self._operation.run(framework, inputs, self._defaults | options)
-            # An operator cannot return None.
-            if not isinstance(results, tuple):
-                return inputs[0].new_empty(0) if results is None else results
-            return tuple(inputs[0].new_empty(0) if r is None else r for r in results) or None
+            return _without_none(results, inputs[0])
 
         return kernel
 
     def _record(self, inputs: Arrays, options: Options) -> Any:
+        if has_dtensor(inputs):
+            return self._on_shards(inputs, options)
         if self._operation.written:
             if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs):
                 self._refuse_history()
             mark_written(self._operation, inputs)
         with enable_single_level_autograd_function():
             return self._one_level.apply(options, *inputs)
+
+    def _on_shards(self, inputs: Arrays, given: Options) -> Any:
+        operation, options = self._operation, self._defaults | given
+
+        def call(local: Arrays) -> Any:
+            results = self._overload(*local, **given)
+            return operation.wanted(results, options) if isinstance(results, tuple) else results
+
+        return _without_none(on_shards(call, operation, inputs, options), inputs[0])
 
     def _autocast_kernel(self, device_type: str, rule: Callable[..., Any]) -> Callable[..., Any]:
         def kernel(*inputs: Any, **options: Any) -> Any:

@@ -1,83 +1,135 @@
 """Runs an operation on DTensors: each process calls it on its own shards."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch._prims_common import make_contiguous_strides_for
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from structjit._schema import Arrays, Options, Schema
-from structjit._torch.tangents import Call
 
 #: For one axis of the mesh, the axis of each tensor that is sharded over it.
 Axes = dict[str, int]
+Placements = Sequence[Placement]
 
 
-def call_on_shards(call: Call, operation: Schema, inputs: Arrays, options: Options) -> Any:
-    """Autograd follows the moves between placements, so this serves the backward pass too."""
+class _Move(NamedTuple):
+    """Between a whole tensor and one process's part."""
+
+    mesh: DeviceMesh
+    shape: tuple[int, ...]
+    #: None for a plain tensor, which is the same in every process.
+    whole: Placements | None
+    part: Placements
+    part_of_gradient: Placements
+
+    def adjoint(self) -> "_Move":
+        return self._replace(part=self.part_of_gradient, part_of_gradient=self.part)
+
+    def assembled(self, local: Tensor, placements: Placements) -> DTensor:
+        shape = torch.Size(self.shape)
+        strides: Any = make_contiguous_strides_for(shape)
+        return DTensor.from_local(local, self.mesh, placements, shape=shape, stride=strides)
+
+
+# DTensor's own `to_local` and `from_local` would drop a second derivative without a word.
+class _ToPart(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, whole: Tensor, move: _Move) -> Tensor:
+        ctx.move = move
+        local = whole.to_local() if isinstance(whole, DTensor) else whole
+        tensor = move.assembled(local.detach(), move.whole or [Replicate()] * move.mesh.ndim)
+        return tensor.redistribute(move.mesh, move.part).to_local().detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return _ToWhole.apply(grad, ctx.move.adjoint()), None  # type: ignore[no-untyped-call]
+
+
+class _ToWhole(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, part: Tensor, move: _Move) -> Tensor:
+        ctx.move = move
+        whole = move.assembled(part.detach().contiguous(), move.part)
+        if move.whole is None:
+            return whole.full_tensor()
+        # As for PyTorch's own operators, a replicated tensor's gradient may stay a pending sum.
+        pairs = zip(move.whole, move.part, strict=True)
+        return whole.redistribute(
+            move.mesh,
+            [
+                given if given.is_shard() else own if own.is_partial() else Replicate()
+                for given, own in pairs
+            ],
+        )
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return _ToPart.apply(grad, ctx.move.adjoint()), None  # type: ignore[no-untyped-call]
+
+
+def call_on_shards(
+    call: Callable[[Arrays], Any], operation: Schema, inputs: Arrays, options: Options
+) -> Any:
+    """`call` takes the local inputs. Autograd follows the moves around it."""
     if operation.written:
         raise NotImplementedError(f"{operation.name} writes in place, so pass it local tensors")
-    names = [parameter.name for parameter in operation.inputs]
+    names = [parameter.name for parameter in operation.inputs[: len(inputs)]]
+    tensors = {n: t for n, t in zip(names, inputs, strict=True) if isinstance(t, Tensor)}
     mesh = next(tensor.device_mesh for tensor in inputs if isinstance(tensor, DTensor))
-    whole = [Replicate()] * mesh.ndim
-    tensors: dict[str, DTensor] = {}
-    for name, tensor in zip(names, inputs, strict=True):
-        if isinstance(tensor, DTensor):
-            if tensor.device_mesh != mesh:
-                raise ValueError(f"{name} is on {tensor.device_mesh}, but another is on {mesh}")
-            tensors[name] = tensor
-        elif isinstance(tensor, Tensor):
-            tensors[name] = DTensor.from_local(tensor, mesh, whole, run_check=False)
+    for name, tensor in tensors.items():
+        place = tensor.device_mesh if isinstance(tensor, DTensor) else tensor.device.type
+        if place not in (mesh, mesh.device_type, "meta"):
+            raise ValueError(f"{name} is on {place}, but another argument is on {mesh}")
     plan: list[Axes] = []
     for _ in range(mesh.ndim):
         plan.append(_choose(operation, options, tensors, mesh.shape, plan))
 
-    def local(name: str) -> Tensor:
+    def part(name: str) -> Any:
         tensor = tensors[name]
         placements = _placements(plan, name, tensor.ndim)
-        # Each process has only its own part's share of the gradient of a tensor that all read.
+        # Each process has only its own share of the gradient of a tensor that all of them read.
         of_gradient = [
             Partial() if axes and name not in axes else placement
             for axes, placement in zip(plan, placements, strict=True)
         ]
-        return tensor.redistribute(mesh, placements).to_local(grad_placements=of_gradient)
+        given = tensor.placements if isinstance(tensor, DTensor) else None
+        move = _Move(mesh, tuple(tensor.shape), given, placements, of_gradient)
+        return _ToPart.apply(tensor, move)  # type: ignore[no-untyped-call]
 
-    def joined(name: str, result: Tensor) -> DTensor:
-        shape = list(result.shape)
-        for axes in plan:
-            if axes:
-                shape[axes[name]] = _extent(axes, tensors)
-        return DTensor.from_local(
-            result.contiguous(),
-            mesh,
-            _placements(plan, name, result.ndim),
-            run_check=False,
-            shape=tuple(shape),  # type: ignore[arg-type]
-            stride=make_contiguous_strides_for(shape),
-        )
+    def whole(name: str, result: Tensor | None) -> Any:
+        if result is None:
+            return None
+        shape, placements = list(result.shape), _placements(plan, name, result.ndim)
+        for axes in filter(None, plan):
+            shape[axes[name]] = _extent(axes, tensors)
+        move = _Move(mesh, tuple(shape), placements, placements, placements)
+        return _ToWhole.apply(result, move)  # type: ignore[no-untyped-call]
 
-    shards = [local(n) if n in tensors else given for n, given in zip(names, inputs, strict=True)]
-    results = call(operation, tuple(shards), options)
+    results = call(
+        tuple(part(n) if n in tensors else t for n, t in zip(names, inputs, strict=True))
+    )
     if not isinstance(results, tuple):
-        return joined(operation.outputs[0].name, results)
-    pairs = zip(operation.outputs, results, strict=True)
-    return tuple(None if result is None else joined(p.name, result) for p, result in pairs)
+        return whole(operation.outputs[0].name, results)
+    return tuple(whole(p.name, r) for p, r in zip(operation.outputs, results, strict=True))
 
 
 def _placements(plan: list[Axes], name: str, rank: int) -> list[Placement]:
     return [Shard(axes[name] + rank) if name in axes else Replicate() for axes in plan]
 
 
-def _extent(axes: Axes, tensors: Mapping[str, DTensor]) -> int:
-    return max([tensors[name].shape[axis] for name, axis in axes.items() if name in tensors])
+def _extent(axes: Axes, tensors: Mapping[str, Tensor]) -> int:
+    return max(tensors[name].shape[axis] for name, axis in axes.items() if name in tensors)
 
 
 def _choose(
     operation: Schema,
     options: Options,
-    tensors: Mapping[str, DTensor],
+    tensors: Mapping[str, Tensor],
     mesh_shape: tuple[int, ...],
     earlier: list[Axes],
 ) -> Axes:
@@ -88,27 +140,30 @@ def _choose(
     rank = tensors[split.data].ndim
     chosen: Axes = {}
     for axis in range(-rank, 0):
-        axes = {
-            name: own
-            for name, own in split.axes(options, rank, axis).items()
-            if name not in tensors or (-own <= tensors[name].ndim and tensors[name].shape[own] != 1)
-        }
+        grouped = {name for name, along in split.groups.items() if along == axis + rank}
+        axes = dict(split.axes(options, rank, axis))
+        for name in axes.keys() & tensors.keys():
+            shape, may_be_one = tensors[name].shape, name in grouped or name in split.broadcasts
+            if -axes[name] > len(shape) or (may_be_one and shape[axes[name]] == 1):
+                del axes[name]
         inputs = {name: tensors[name] for name in axes if name in tensors}
         sharded = [
             name
             for name, tensor in inputs.items()
-            if tensor.placements[place] == Shard(axes[name] + tensor.ndim)
+            if isinstance(tensor, DTensor)
+            and tensor.placements[place] == Shard(axes[name] + tensor.ndim)
         ]
         if not sharded:
             continue
         sizes = [size for size, other in zip(mesh_shape, earlier, strict=False) if other == axes]
         parts, extent = math.prod(sizes) * mesh_shape[place], _extent(axes, tensors)
         # Extents that do not fit are left whole, for the library to refuse.
-        fits = [
-            own == extent
-            or (split.groups.get(name) == axis + rank and own % parts == 0 == extent % own)
-            for name, own in [(name, tensor.shape[axes[name]]) for name, tensor in inputs.items()]
-        ]
-        if all(fits) and (split.data in sharded or not chosen):
+        fits = all(
+            own == extent or (name in grouped and own > 0 and own % parts == 0 == extent % own)
+            for name, own in ((name, tensor.shape[axes[name]]) for name, tensor in inputs.items())
+        )
+        # A group cannot be empty, as the last of uneven shards may be.
+        fits &= extent % parts == 0 or not (grouped & tensors.keys()) - axes.keys()
+        if fits and (split.data in sharded or not chosen):
             chosen = axes
     return chosen

@@ -8,7 +8,14 @@ from torch import Tensor, nn
 
 from structjit._butterfly import LINEAR, MULTIPLY
 from structjit.nn import _twiddles
-from structjit.nn._linear import ImplicitLinear, cast, check_overrides, kernel_types, map_nested
+from structjit.nn._linear import (
+    ImplicitLinear,
+    cast,
+    check_overrides,
+    kernel_types,
+    map_nested,
+    zero_padded,
+)
 
 _LARGEST_SIZE = 2**20
 _Self = TypeVar("_Self", bound="Butterfly")
@@ -269,7 +276,7 @@ class Butterfly(ImplicitLinear):
             data, dtype = kernel_types(x.dtype, dtype)
             x, twiddle = cast(x, data), cast(twiddle, dtype)
         if bias is not None and padding:
-            bias = nn.functional.pad(bias, (0, padding))
+            bias = zero_padded(bias, padding)
         # Module.double() converts a unitary layer's angles, but not its complex bias.
         return (twiddle, x, cast(bias, dtype)), bool(increasing)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from structjit._fft.convolution import fftconv
 from structjit._promotion import number
+from structjit.nn._linear import zero_padded
 
 
 class HyenaFilter(nn.Module):
@@ -134,7 +134,7 @@ class HyenaFilter(nn.Module):
         ahead = None
         if self.bidirectional and length > 0:
             ahead = _by_channel("k_rev", self.filter_rev(count).mT if k_rev is None else k_rev, x)
-            ahead = functional.pad(ahead, (1, 0))
+            ahead = zero_padded(ahead, 1, in_front=True)
         skip = (self.bias if bias is None else bias).flatten()
         # Unused weights still get a gradient, which DistributedDataParallel needs.
         return fftconv(x, causal.contiguous(), skip if self.use_bias else 0 * skip, k_rev=ahead)

@@ -155,6 +155,12 @@ def kernel_types(data: torch.dtype, weights: torch.dtype) -> tuple[torch.dtype, 
     return common, common
 
 
+def zero_padded(tensor: Tensor, count: int, *, in_front: bool = False) -> Tensor:
+    """Along the last axis. `functional.pad` spoils a DTensor's gradient on a mesh of two axes."""
+    zeros = tensor.new_zeros(*tensor.shape[:-1], count)
+    return torch.cat([zeros, tensor] if in_front else [tensor, zeros], -1)
+
+
 def cast(tensor: Any, dtype: torch.dtype) -> Any:
     """Passes over what is no tensor, such as an absent bias."""
     # An exported `to` would assert the type that it met, which autocast may change.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from structjit._monarch import blockdiag_butterfly_multiply, blockdiag_multiply, project_to_monarch
-from structjit.nn._linear import ImplicitLinear, check_overrides, map_nested
+from structjit.nn._linear import ImplicitLinear, check_overrides, map_nested, zero_padded
 from structjit.nn._padded import Initializer, PaddedLinear
 
 
@@ -78,11 +78,11 @@ class _BlockLinear(PaddedLinear):
                 f"x has shape {list(x.shape)}, but the layer takes {self.in_features} features"
             )
         if missing := self.nblocks * self._inputs - self.in_features:
-            x = functional.pad(x, (0, missing))
+            x = zero_padded(x, missing)
         extra = self.nblocks * self._outputs - self.out_features
         if extra == 0:
             return self._multiply(x, bias)
-        padded = None if bias is None else functional.pad(bias, (0, extra))
+        padded = None if bias is None else zero_padded(bias, extra)
         return self._multiply(x, padded)[..., : self.out_features]
 
 

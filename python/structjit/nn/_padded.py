@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from structjit.nn._linear import zero_padded
+
 Initializer = Callable[[Tensor], object]
 
 
@@ -67,7 +69,7 @@ class PaddedLinear(nn.Module):
     def preprocess(self, x: Tensor) -> Tensor:
         """Pads the last axis with zeros, to `in_features_extended`."""
         missing = self.in_features_extended - x.shape[-1]
-        return nn.functional.pad(x, (0, missing)) if missing > 0 else x
+        return zero_padded(x, missing) if missing > 0 else x
 
     def postprocess(self, output: Tensor) -> Tensor:
         """Cuts the last axis to `out_features`."""
