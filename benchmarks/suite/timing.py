@@ -1,6 +1,7 @@
 """One method for us, the yardstick and the peers."""
 
 import ctypes
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,8 @@ CALLS_PER_ROUND = {"cuda": 16, "cpu": 2}
 #: By the clock, on either device. The wait at the end of a round is spread over its calls.
 CLOCK_ROUNDS = 15
 CLOCK_CALLS_PER_ROUND = 100
+#: Slow calls are made fewer times.
+LONGEST_ROUND_MICROSECONDS = 0.5e6
 
 #: OpenBLAS's idle threads spin for about 0.1 s, on the cores that the next contender needs.
 SETTLE_SECONDS = 0.15
@@ -41,7 +44,9 @@ def time_side_by_side(
 ) -> dict[str, float]:
     """Each contender's microseconds per call: the median of rounds that they take in turn."""
     if by_the_clock:
-        rounds, count = CLOCK_ROUNDS, CLOCK_CALLS_PER_ROUND
+        slowest = max(_time_one_round(device, calls, 1, False) for calls in contenders.values())
+        rounds, count = CLOCK_ROUNDS, math.ceil(LONGEST_ROUND_MICROSECONDS / max(slowest, 1))
+        count = min(count, CLOCK_CALLS_PER_ROUND)
     elif timing is Timing.ROUNDS:
         rounds, count = ROUNDS[device], CALLS_PER_ROUND[device]
     else:

@@ -69,7 +69,7 @@ class Batch(NamedTuple):
     #: Whether this serves a call, given its options and the shapes of one example's tensors.
     applies: Callable[[Options, Mapping[str, Sequence[int]]], bool] = lambda options, shapes: True
     #: Either pass, for examples with weights of their own. Takes a Join, the options, and the
-    #: tensors, each with a first axis of examples. Its results are then reshaped, or summed, to fit.
+    #: tensors, each with a first axis of examples. Its results are reshaped, or summed, to fit.
     each: Callable[[Join, Options, Tensors], Tensors] | None = None
 
 
