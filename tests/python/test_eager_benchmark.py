@@ -104,7 +104,8 @@ def test_inference_records_no_graph_and_a_step_starts_with_no_gradients(clock):
     layer, seen = row.workloads[0].yardstick.model[0], []
     layer.register_forward_hook(lambda *_: seen.append((torch.is_grad_enabled(), layer.bias.grad)))
     measure_row(row, "eager", {})
-    inference = ROUNDS * (2 + CALLS)  # Each round warms up on both sets of inputs.
+    # Each round warms up on both sets of inputs, and a round of one call sizes the others.
+    inference = (2 + 1) + ROUNDS * (2 + CALLS)
     assert seen[:inference] == [(False, None)] * inference
     assert set(seen[inference:]) == {(True, None)}
     assert layer.bias.grad is not None
