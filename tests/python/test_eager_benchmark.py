@@ -132,7 +132,7 @@ def test_the_sides_alternate_and_a_gpu_is_waited_for_only_at_the_ends(clock, mon
     monkeypatch.setattr(torch.cuda, "synchronize", wait)
     calls = {name: [lambda name=name: events.append(name)] for name in "ab"}
     times = timing.time_side_by_side("cuda", calls, by_the_clock=True)
-    assert "".join(events) == "a|aa|b|bb|" * ROUNDS
+    assert "".join(events) == "a|a|b|b|" + "a|aa|b|bb|" * ROUNDS
     assert times == pytest.approx({"a": 10 / CALLS, "b": 10 / CALLS})
 
 
@@ -172,3 +172,16 @@ def test_the_manual_gets_the_times_and_the_readme_only_a_gpus_ratios(
     assert line in page.read_text()
     assert ("| ticking | 4.00 | 3.00 |" in readme.read_text()) == (device == "cuda")
     assert not (tmp_path / "overview-cuda.svg").exists()
+
+
+def test_slow_calls_are_made_fewer_times(clock):
+    made = []
+
+    def slow():
+        made.append(True)
+        clock.now += 1e6
+
+    assert timing.time_side_by_side("cpu", {"a": [slow]}, by_the_clock=True) == pytest.approx(
+        {"a": 1e6}
+    )
+    assert len(made) == 2 * (1 + ROUNDS)
