@@ -1,7 +1,6 @@
 // Which of PyTorch's tensors a call may read where they lie. It asks through their Python
 // attributes, so that one build serves every version.
 
-#include <algorithm>
 #include <utility>
 
 #include "python/bindings/parts.hpp"
@@ -25,7 +24,7 @@ class Admission {
 
   /// Returns None unless the tensors are all plain, and then whether any requires a gradient.
   /// `arrays` has the position and the name of each, and whether it may be None.
-  nb::object admit(const nb::tuple& inputs, const nb::tuple& arrays) const {
+  [[nodiscard]] nb::object admit(const nb::tuple& inputs, const nb::tuple& arrays) const {
     bool requires_grad = false;
     for (const nb::handle entry : arrays) {
       const auto array = nb::borrow<nb::tuple>(entry);
@@ -45,8 +44,7 @@ class Admission {
 
  private:
   [[nodiscard]] bool is_plain(nb::handle type) const {
-    return std::any_of(plain_types_.begin(), plain_types_.end(),
-                       [&](nb::handle plain) { return plain.is(type); });
+    return PySequence_Contains(plain_types_.ptr(), type.ptr()) == 1;
   }
 
   static nb::object name(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }

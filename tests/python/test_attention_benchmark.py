@@ -66,13 +66,12 @@ def test_the_work_and_flexattentions_mask_follow_the_pattern(cpu, shape):
 def test_deterministic_mode_covers_our_backward_and_not_the_yardsticks(cpu, monkeypatch):
     modes = []
     backward = next(operation for operation in OPERATIONS if operation.name == "attention_backward")
-    allocate = backward.results
 
-    def noting_the_mode(*arguments):
+    def noting_the_mode(framework, options, *inputs):
         modes.append(torch.are_deterministic_algorithms_enabled())
-        return allocate(*arguments)
+        return inputs, options
 
-    monkeypatch.setattr(backward, "results", noting_the_mode)
+    monkeypatch.setattr(backward, "prepare", noting_the_mode)
     measure((1, 1), attention.in_deterministic_mode(DENSE))
     # One check of ours, and then as many timed calls of each.
     timed = len(modes) // 2

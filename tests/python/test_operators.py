@@ -70,17 +70,20 @@ def test_the_samples_reach_every_operator():
 
 def test_opcheck(device, sample):
     differentiable = {
-        operation.name
+        operation.name: [
+            bool(operation.differentiate) or p.has_gradient or p.name == "bias"
+            for p in operation.inputs
+        ]
         for operation in OPERATIONS
-        if operation.differentiate or any(p.has_gradient for p in operation.inputs)
+        if operation.forward is operation
     }
     for operator, arguments, options in operator_calls(sample, sample.tensors(device)):
-        needs_grad = operator.overloadpacket.__name__ in differentiable
+        needs_grad = differentiable.get(operator.overloadpacket.__name__)
         leaves = [
-            a.detach().requires_grad_(needs_grad and a.is_floating_point())
+            a.detach().requires_grad_(bool(needs_grad and needs_grad[i] and a.is_floating_point()))
             if isinstance(a, torch.Tensor)
             else a
-            for a in arguments
+            for i, a in enumerate(arguments)
         ]
         assert set(torch.library.opcheck(operator, tuple(leaves), options).values()) == {"SUCCESS"}
 

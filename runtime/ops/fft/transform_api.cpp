@@ -23,18 +23,28 @@ constexpr auto tensors_for(Holds result) {
                     output("y").of(result).may_be("x").gradient()};
 }
 
-template <Holds kResult>
-constexpr auto kOneAxis = joined(
-    tensors_for(kResult), std::array{kAxis, integer("n").optional(), choice("norm", kNorms)});
-template <Holds kResult>
-constexpr auto kSeveralAxes =
-    joined(tensors_for(kResult), std::array{integers("axes").optional(),
-                                            integers("sizes").optional(), choice("norm", kNorms)});
+constexpr auto one_axis(Holds result) {
+  return joined(tensors_for(result),
+                std::array{kAxis, integer("n").optional(), choice("norm", kNorms)});
+}
+
+constexpr auto several_axes(Holds result) {
+  return joined(tensors_for(result),
+                std::array{integers("axes").optional(), integers("sizes").optional(),
+                           choice("norm", kNorms)});
+}
+
+constexpr auto kOneComplex = one_axis(Holds::data);
+constexpr auto kOneFromReal = one_axis(Holds::complex);
+constexpr auto kOneToReal = one_axis(Holds::real);
+constexpr auto kSeveralComplex = several_axes(Holds::data);
+constexpr auto kSeveralFromReal = several_axes(Holds::complex);
+constexpr auto kSeveralToReal = several_axes(Holds::real);
 
 constexpr std::array kTrigonometric{integer("type").by_default(2).within(2, 4),
                                     flag("orthogonalize").optional()};
-constexpr auto kOneTrigonometric = joined(kOneAxis<Holds::data>, kTrigonometric);
-constexpr auto kSeveralTrigonometric = joined(kSeveralAxes<Holds::data>, kTrigonometric);
+constexpr auto kOneTrigonometric = joined(one_axis(Holds::data), kTrigonometric);
+constexpr auto kSeveralTrigonometric = joined(several_axes(Holds::data), kTrigonometric);
 
 /// A kernel's transform, with the factors that make it the caller's.
 struct Scaled {
@@ -166,10 +176,7 @@ void along_one_axis(const Call& call, const Transform& transform) {
 
 using List = std::optional<std::span<const std::int64_t>>;
 
-/// In the order of the forward call. A real transform is real along the last of its axes only.
-std::vector<Pass> checked_passes(const Transform& transform, const List& axes, const List& sizes,
-                                 const Argument& x, const Argument& y) {
-  using enum TransformKind;
+std::int64_t checked_count(const List& axes, const List& sizes, const Argument& x) {
   const std::int64_t count = axes ? std::ssize(*axes) : sizes ? std::ssize(*sizes) : x.rank();
   if (count < 1 || count > x.rank()) {
     fail(ErrorCode::invalid_argument, "the transform has ", count, " axes, but x has shape ",
@@ -177,7 +184,14 @@ std::vector<Pass> checked_passes(const Transform& transform, const List& axes, c
   }
   if (sizes && std::ssize(*sizes) != count)
     fail(ErrorCode::invalid_argument, "there are ", sizes->size(), " sizes for ", count, " axes");
+  return count;
+}
 
+/// In the order of the forward call. A real transform is real along the last of its axes only.
+std::vector<Pass> checked_passes(const Transform& transform, const List& axes, const List& sizes,
+                                 const Argument& x, const Argument& y) {
+  using enum TransformKind;
+  const std::int64_t count = checked_count(axes, sizes, x);
   std::vector<Pass> passes;
   for (std::int64_t i = 0; i < count; ++i) {
     const auto at = static_cast<std::size_t>(i);
@@ -275,19 +289,19 @@ constexpr Schema trigonometric(std::string_view name) {
           }};
 }
 
-constexpr Schema kFft = fourier<kOneAxis<Holds::data>, TransformKind::fft>("fft");
-constexpr Schema kIfft = fourier<kOneAxis<Holds::data>, TransformKind::ifft>("ifft");
-constexpr Schema kRfft = fourier<kOneAxis<Holds::complex>, TransformKind::rfft>("rfft");
-constexpr Schema kIrfft = fourier<kOneAxis<Holds::real>, TransformKind::irfft>("irfft");
+constexpr Schema kFft = fourier<kOneComplex, TransformKind::fft>("fft");
+constexpr Schema kIfft = fourier<kOneComplex, TransformKind::ifft>("ifft");
+constexpr Schema kRfft = fourier<kOneFromReal, TransformKind::rfft>("rfft");
+constexpr Schema kIrfft = fourier<kOneToReal, TransformKind::irfft>("irfft");
 constexpr Schema kDct = trigonometric<kOneTrigonometric, TransformKind::dct2>("dct");
 constexpr Schema kDst = trigonometric<kOneTrigonometric, TransformKind::dst2>("dst");
 constexpr Schema kIdct = trigonometric<kOneTrigonometric, TransformKind::dct2, true>("idct");
 constexpr Schema kIdst = trigonometric<kOneTrigonometric, TransformKind::dst2, true>("idst");
 
-constexpr Schema kFftn = fourier<kSeveralAxes<Holds::data>, TransformKind::fft>("fftn");
-constexpr Schema kIfftn = fourier<kSeveralAxes<Holds::data>, TransformKind::ifft>("ifftn");
-constexpr Schema kRfftn = fourier<kSeveralAxes<Holds::complex>, TransformKind::rfft>("rfftn");
-constexpr Schema kIrfftn = fourier<kSeveralAxes<Holds::real>, TransformKind::irfft>("irfftn");
+constexpr Schema kFftn = fourier<kSeveralComplex, TransformKind::fft>("fftn");
+constexpr Schema kIfftn = fourier<kSeveralComplex, TransformKind::ifft>("ifftn");
+constexpr Schema kRfftn = fourier<kSeveralFromReal, TransformKind::rfft>("rfftn");
+constexpr Schema kIrfftn = fourier<kSeveralToReal, TransformKind::irfft>("irfftn");
 constexpr Schema kDctn = trigonometric<kSeveralTrigonometric, TransformKind::dct2>("dctn");
 constexpr Schema kDstn = trigonometric<kSeveralTrigonometric, TransformKind::dst2>("dstn");
 constexpr Schema kIdctn = trigonometric<kSeveralTrigonometric, TransformKind::dct2, true>("idctn");
