@@ -15,7 +15,14 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
+from torch.distributed.tensor import (
+    DTensor,
+    Partial,
+    Replicate,
+    Shard,
+    distribute_module,
+    distribute_tensor,
+)
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import structjit.nn
@@ -142,6 +149,19 @@ def check_second_derivatives(axes):
     return 0
 
 
+def check_placed_gradient(axis, placement):
+    """A gradient may come with any placement, whatever the result's was."""
+    x, weights = torch.randn(4, 2, 8), torch.randn(4, 2, 8)
+    sharded = spread(x, axis)
+    if placement.is_partial():
+        grad = DTensor.from_local(weights / 2, mesh, [placement])
+    else:
+        grad = distribute_tensor(weights, mesh, [placement])
+    (found,) = torch.autograd.grad(structjit.hadamard_transform(sharded), sharded, grad)
+    assert_accurate(found.full_tensor(), structjit.hadamard_transform(weights.double()))
+    return 0
+
+
 def check_modes(make):
     layer, x = make(), torch.randn(4, 16, requires_grad=True)
     expected = layer(x)
@@ -167,11 +187,15 @@ def check_refusal(function, shapes, axes):
 
 
 def cases():
+    for pair in itertools.product((None, 0), (Replicate(), Partial(), Shard(0), Shard(1))):
+        yield f"any: a placed gradient, {pair}", partial(check_placed_gradient, *pair)
     for axes in ([None, 0, None], [False, 0, False], [0, 1, 0], [False, 2, 1]):
         yield f"any: second derivatives, {axes}", partial(check_second_derivatives, axes)
     for make in (structjit.nn.Butterfly, partial(structjit.nn.SparseLinear, tile=16)):
         yield f"any: modes, {make}", partial(check_modes, partial(make, 16, 16))
-    for make in (structjit.nn.Butterfly, partial(structjit.nn.MonarchLinear, nblocks=3)):
+    padding = [structjit.nn.Butterfly, partial(structjit.nn.MonarchLinear, nblocks=3)]
+    # PyTorch 2.6 gives the second one's slice a gradient of another slice's shape, and raises.
+    for make in padding[: 1 if torch.__version__ < "2.7" else 2]:
         yield f"any: two mesh axes, {make}", partial(check_layer, partial(make, 16, 20), plane)
     batches = [(2, 1, 4, 8), (1, 1, 4, 8), (1, 1, 4, 8)]
     yield "any: batches", partial(check_refusal, structjit.attention, batches, [0, None, None])

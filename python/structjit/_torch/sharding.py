@@ -41,8 +41,11 @@ class _ToPart(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, whole: Tensor, move: _Move) -> Tensor:
         ctx.move = move
-        local = whole.to_local() if isinstance(whole, DTensor) else whole
-        tensor = move.assembled(local.detach(), move.whole or [Replicate()] * move.mesh.ndim)
+        if isinstance(whole, DTensor):
+            # A gradient need not be placed as its tensor was.
+            tensor = move.assembled(whole.to_local().detach(), whole.placements)
+        else:
+            tensor = move.assembled(whole.detach(), [Replicate()] * move.mesh.ndim)
         return tensor.redistribute(move.mesh, move.part).to_local().detach()
 
     @staticmethod
@@ -57,15 +60,13 @@ class _ToWhole(torch.autograd.Function):
         whole = move.assembled(part.detach().contiguous(), move.part)
         if move.whole is None:
             return whole.full_tensor()
+        placements = [given if given.is_shard() else Replicate() for given in move.whole]
         # As for PyTorch's own operators, a replicated tensor's gradient may stay a pending sum.
-        pairs = zip(move.whole, move.part, strict=True)
-        return whole.redistribute(
-            move.mesh,
-            [
-                given if given.is_shard() else own if own.is_partial() else Replicate()
-                for given, own in pairs
-            ],
-        )
+        # PyTorch 2.6 goes wrong where it differentiates one.
+        summed = [Replicate() if own.is_partial() else own for own in move.part]
+        if placements == summed and not ctx.needs_input_grad[0]:
+            return whole
+        return whole.redistribute(move.mesh, placements)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
