@@ -3,6 +3,10 @@
 #include "fft/cpu/points.hpp"
 #include "fft/cpu/signal.hpp"
 
+// The loops ask to be vectorised, which they need not be where a Sample is a vector already.
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wpass-failed"
+
 namespace structjit::kernels {
 
 /// The real transforms of an even n, through a Line or a PointMatrix of n/2 complex points.
@@ -219,3 +223,5 @@ class PairedCallbacks {
 };
 
 }  // namespace structjit::kernels
+
+#pragma clang diagnostic pop
