@@ -23,7 +23,7 @@ struct sj_pattern {
 
 struct sj_mask {
   BlockMask mask;
-  std::array<detail::Arg, 2> args = mask.args();
+  std::array<detail::Arg, 3> args = mask.args();
 };
 
 namespace {
@@ -44,6 +44,27 @@ TensorView<const T> typed_view(const sj_tensor* tensor, std::string_view name) {
   const TensorView<void> view = view_of(tensor, name);
   check_dtype({name, &view}, dtype_of<T>);
   return {view.device(), static_cast<const T*>(view.data()), view.shape(), view.strides()};
+}
+
+UserFunction copy_of_function(std::span<const sj_arg> parts) {
+  if (parts.empty() || parts[0].kind != SJ_TEXT || parts[0].pointer == nullptr)
+    fail(ErrorCode::invalid_type, "mask_mod must start with its code, as text");
+  std::vector<Capture> captures;
+  for (const sj_arg& part : parts.subspan(1)) {
+    if (part.kind == SJ_ABSENT) continue;
+    const char* name = &given(part.name, "a capture's name");
+    if (part.kind == SJ_TENSOR) {
+      captures.emplace_back(name, view_of(&part.tensor, name));
+    } else if (part.kind == SJ_INTEGER) {
+      captures.emplace_back(name, part.integer);
+    } else if (part.kind == SJ_REAL) {
+      captures.emplace_back(name, part.real);
+    } else {
+      fail(ErrorCode::invalid_type, "the capture ", excerpt(name),
+           " of mask_mod must be a tensor, an integer or a real");
+    }
+  }
+  return UserFunction(static_cast<const char*>(parts[0].pointer), std::move(captures));
 }
 
 /// Gives the caller what `make` returns.
@@ -236,6 +257,16 @@ sj_status sj_mask_from_lists(const sj_stream* stream, const sj_tensor* counts,
     return BlockMask::from_lists(stream_of(stream),
                                  {view(counts, "counts"), view(indices, "indices")}, full,
                                  key_blocks, block);
+  });
+}
+
+sj_status sj_mask_from_function(const sj_stream* stream, const sj_arg* parts, size_t count,
+                                int64_t batch, int64_t heads, int64_t queries, int64_t keys,
+                                int32_t block, sj_mask** mask) {
+  return hand_over(mask, [&] {
+    return BlockMask::from_function(stream_of(stream),
+                                    copy_of_function(given(parts, count, "parts")), batch, heads,
+                                    queries, keys, block);
   });
 }
 

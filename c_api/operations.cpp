@@ -18,7 +18,7 @@ using namespace structjit::c_api;
 namespace {
 
 static_assert(SJ_DEVICE_ERROR == 1 + static_cast<int>(ErrorCode::device_error));
-static_assert(SJ_BOOL == static_cast<int>(DType::boolean));
+static_assert(SJ_I64 == static_cast<int>(DType::i64));
 static_assert(SJ_CUDA == static_cast<int>(DeviceKind::cuda));
 
 /// It has no destructor, so calls still work while a thread or the process exits.
@@ -42,7 +42,8 @@ void call(const Stream& stream, const char* operation, const sj_arg* args, std::
 /// An sj_parameter, and the texts that it points to.
 struct Description {
   Description(const Function& function, std::size_t index) {
-    constexpr std::array kTypes{"tensor", "flag", "integer", "real", "choice", "integers"};
+    constexpr std::array kTypes{"tensor", "flag",     "integer", "real",
+                                "choice", "integers", "function"};
     const Function::Slot& slot = function.slots[index];
     const Parameter& own = slot.parameter;
     const bool is_index = own.holds == Holds::int32 || own.holds == Holds::boolean;

@@ -60,6 +60,7 @@ Exact read_element(DType dtype, const void* data, std::int64_t index) {
     case DType::c64: return static_cast<const c64*>(data)[index];
     case DType::c128: return static_cast<const c128*>(data)[index];
     case DType::i32: return static_cast<const std::int32_t*>(data)[index];
+    case DType::i64: return static_cast<double>(static_cast<const std::int64_t*>(data)[index]);
     case DType::boolean: return static_cast<const char*>(data)[index] != 0 ? 1 : 0;
   }
   return {};
@@ -76,6 +77,9 @@ void write_element(DType dtype, void* data, std::int64_t index, Exact value) {
     case DType::c64: static_cast<c64*>(data)[index] = c64(value); break;
     case DType::i32:
       static_cast<std::int32_t*>(data)[index] = static_cast<std::int32_t>(value.real());
+      break;
+    case DType::i64:
+      static_cast<std::int64_t*>(data)[index] = static_cast<std::int64_t>(value.real());
       break;
     case DType::boolean: static_cast<bool*>(data)[index] = value.real() != 0; break;
   }

@@ -12,7 +12,7 @@ namespace structjit {
 
 struct TypeTraits {
   std::string_view name;           ///< As files store it.
-  std::string_view template_name;  ///< As the kernel templates spell it. Empty for an index.
+  std::string_view template_name;  ///< As the kernel templates spell it.
   int bytes;
   DType accumulator;  ///< What it is computed in.
   DType real;         ///< The type of one part of an accumulator.
@@ -20,15 +20,16 @@ struct TypeTraits {
 };
 
 /// In the order of DType.
-inline constexpr std::array<TypeTraits, 8> kTypeTraits{{
+inline constexpr std::array<TypeTraits, 9> kTypeTraits{{
     {"f32", "float", 4, DType::f32, DType::f32, 1e-5},
     {"f64", "double", 8, DType::f64, DType::f64, 1e-12},
     {"f16", "Half", 2, DType::f32, DType::f32, 2e-3},
     {"bf16", "BFloat", 2, DType::f32, DType::f32, 1.5e-2},
     {"c64", "Complex<float>", 8, DType::c64, DType::f32, 1e-5},
     {"c128", "Complex<double>", 16, DType::c128, DType::f64, 1e-12},
-    {"int32", "", 4, DType::i32, DType::i32, 0},
-    {"bool", "", 1, DType::boolean, DType::boolean, 0},
+    {"int32", "int", 4, DType::i32, DType::i32, 0},
+    {"bool", "bool", 1, DType::boolean, DType::boolean, 0},
+    {"int64", "i64", 8, DType::i64, DType::i64, 0},
 }};
 
 /// A caller can cast any number to a DType.
@@ -58,7 +59,7 @@ constexpr DType complex_of(DType dtype) {
   return real_of(dtype) == DType::f64 ? DType::c128 : DType::c64;
 }
 constexpr int real_size_of(DType dtype) { return size_of(real_of(dtype)); }
-constexpr bool is_index(DType dtype) { return traits_of(dtype).template_name.empty(); }
+constexpr bool is_index(DType dtype) { return tolerance_of(dtype) == 0; }
 constexpr bool is_16_bit(DType dtype) { return size_of(dtype) == 2; }
 constexpr bool is_complex(DType dtype) { return accumulator_of(dtype) != traits_of(dtype).real; }
 

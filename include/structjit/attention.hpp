@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <optional>
 #include <type_traits>
+#include <vector>
 
 #include <structjit/block_mask.hpp>
 #include <structjit/call.hpp>
+#include <structjit/user_function.hpp>
 
 namespace structjit {
 
@@ -42,6 +44,9 @@ struct AttentionOptions {
   /// [batch]. Only this many keys of each sequence count. They are read on the device.
   std::optional<TensorView<const std::int32_t>> key_lengths{};
   std::optional<PackedSequences> packed{};
+  /// A function of `score, b, h, i, j`, which gives the new score. It comes after the soft cap and
+  /// ALiBi. i and j count from the start of a sequence.
+  const UserFunction* score_mod = nullptr;
 };
 
 /// Where the gradients go. Those that are left out are not written.
@@ -50,6 +55,7 @@ struct AttentionGradients {
   std::optional<TensorView<T>> q{};
   std::optional<TensorView<T>> k{};
   std::optional<TensorView<T>> v{};
+  std::vector<CaptureGradient> score_mod{};
 };
 
 struct AttentionBackwardOptions {
@@ -77,6 +83,7 @@ void attention(const Stream& stream, const char* pass, const TensorView<const T>
         {"query_offsets", packed ? &packed->query_offsets : nullptr},
         {"key_offsets", packed ? &packed->key_offsets : nullptr},
         options.mask ? Arg::group(options.mask->args()) : Arg(),
+        arg_of("score_mod", options.score_mod),
         Arg::group(own),
         {"causal", options.causal},
         {"window_left", options.window.left},
@@ -131,6 +138,7 @@ void attention_backward(const Stream& stream, const TensorView<T>& grad_out,
                      {"grad_q", gradients.q},
                      {"grad_k", gradients.k},
                      {"grad_v", gradients.v},
+                     detail::Arg::list("grad_score_mod", detail::args_of(gradients.score_mod)),
                      {"grad_out", grad_out},
                      {"grad_lse", backward_options.grad_lse}});
 }

@@ -7,6 +7,7 @@
 
 #include <structjit/buffer.hpp>
 #include <structjit/call.hpp>
+#include <structjit/user_function.hpp>
 
 namespace structjit {
 
@@ -21,7 +22,7 @@ namespace detail {
 
 /// A mask is these numbers and one dense int32 tensor, its lists. For each batch and head those
 /// have a start and a count for every query block and then every key block. The entries follow,
-/// which the starts count from.
+/// which the starts count from. A mask with a function ends with its cells.
 struct BlockMaskLayout {
   std::int64_t batch = 1;
   std::int64_t heads = 1;
@@ -29,6 +30,11 @@ struct BlockMaskLayout {
   std::int64_t key_blocks = 0;
   std::int64_t block = 0;
   std::int64_t causal = 0;  ///< 1 makes its calls causal, to the token.
+  /// The tokens that a function was evaluated for, or -1.
+  std::int64_t queries = -1;
+  std::int64_t keys = -1;
+
+  [[nodiscard]] bool has_function() const { return queries >= 0; }
 };
 
 struct HostBlockMask {
@@ -48,6 +54,9 @@ STRUCTJIT_API HostBlockMask pack_blocks(const TensorView<const void>& keep, int 
 STRUCTJIT_API BlockMaskLayout layout_of_blocks(const Dims& keep_shape, int block);
 STRUCTJIT_API BlockMaskLayout layout_of_lists(const Dims& counts_shape, std::int64_t key_blocks,
                                               int block);
+STRUCTJIT_API BlockMaskLayout layout_of_function(std::int64_t batch, std::int64_t heads,
+                                                 std::int64_t queries, std::int64_t keys,
+                                                 int block);
 STRUCTJIT_API std::int64_t block_lists_size(const BlockMaskLayout& layout);
 
 }  // namespace detail
@@ -115,16 +124,32 @@ class BlockMask {
     return mask;
   }
 
+  /// Keeps the pairs for which `mask_mod`, a function of `int b, h, i, j`, returns true. `batch` or
+  /// `heads` may be 1 for all, if it does not read that index. The work is only queued.
+  ///
+  /// Calls evaluate it again where a block is partial, so its captured tensors must live as long as
+  /// the mask does, and not change.
+  static BlockMask from_function(const Stream& stream, const UserFunction& mask_mod,
+                                 std::int64_t batch, std::int64_t heads, std::int64_t queries,
+                                 std::int64_t keys, int block = 128) {
+    BlockMask mask(stream.device(), detail::layout_of_function(batch, heads, queries, keys, block));
+    mask.function_ = mask_mod;
+    detail::call(stream, "classify_blocks", detail::Arg::group(mask.args()));
+    return mask;
+  }
+
   [[nodiscard]] int block() const { return static_cast<int>(layout_.block); }
   [[nodiscard]] std::int64_t query_blocks() const { return layout_.query_blocks; }
   [[nodiscard]] std::int64_t key_blocks() const { return layout_.key_blocks; }
   [[nodiscard]] Device device() const { return lists_.device(); }
 
   /// What attention's C entry takes for it. They last until the mask is moved.
-  [[nodiscard]] std::array<detail::Arg, 2> args() const {
+  [[nodiscard]] std::array<detail::Arg, 3> args() const {
     const sj_tensor lists{
         lists_.data(), detail::c_device(device()), SJ_I32, 1, lists_.shape().begin(), nullptr};
-    return {{{"mask_lists", lists}, {"mask_layout", detail::integers_of(layout_)}}};
+    return {{{"mask_lists", lists},
+             {"mask_layout", detail::integers_of(layout_)},
+             function_ ? function_->arg("mask_mod") : detail::Arg()}};
   }
 
  private:
@@ -135,6 +160,7 @@ class BlockMask {
 
   detail::BlockMaskLayout layout_;
   Buffer<std::int32_t> lists_;
+  std::optional<UserFunction> function_;
 };
 
 }  // namespace structjit

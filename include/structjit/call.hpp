@@ -55,6 +55,19 @@ struct Arg {
     all.c = {nullptr, SJ_GROUP, std::ssize(args), 0, args.data(), {}};
     return all;
   }
+
+  /// Absent if there are no parts.
+  static Arg list(const char* name, std::span<const Arg> parts) {
+    Arg all;
+    if (!parts.empty()) all.c = {name, SJ_LIST, std::ssize(parts), 0, parts.data(), {}};
+    return all;
+  }
+
+  static Arg text(const char* name, const char* value) {
+    Arg own;
+    own.c = sj_text_arg(name, value);
+    return own;
+  }
 };
 
 static_assert(sizeof(Arg) == sizeof(sj_arg) && std::is_standard_layout_v<Arg>);

@@ -54,7 +54,8 @@ typedef enum sj_dtype {
   SJ_C64,
   SJ_C128,
   SJ_I32,
-  SJ_BOOL
+  SJ_BOOL,
+  SJ_I64  ///< Only for what a user's function captures.
 } sj_dtype;
 
 /// A view of memory that the caller owns.
@@ -74,7 +75,8 @@ typedef enum sj_kind {
   SJ_REAL,
   SJ_TEXT,      ///< A choice by its name, or a path.
   SJ_INTEGERS,  ///< `pointer` has `integer` values of int64_t.
-  SJ_GROUP      ///< `pointer` has `integer` more arguments. It needs no name.
+  SJ_GROUP,     ///< `pointer` has `integer` more arguments. It needs no name.
+  SJ_LIST       ///< `pointer` has the `integer` arguments that this one is made of.
 } sj_kind;
 
 /// One named argument. Only the members of its kind are read.
@@ -104,6 +106,13 @@ static inline sj_arg sj_real_arg(const char* name, double value) {
 
 static inline sj_arg sj_text_arg(const char* name, const char* value) {
   const sj_arg arg = {name, SJ_TEXT, 0, 0, value, {NULL, {0, 0}, 0, 0, NULL, NULL}};
+  return arg;
+}
+
+/// A user's function is a list: its code as text, and then its captures, each by the name that the
+/// code uses. Its gradient is a list of tensors with the names of the captures that they belong to.
+static inline sj_arg sj_list_arg(const char* name, const sj_arg* parts, size_t count) {
+  const sj_arg arg = {name, SJ_LIST, (int64_t)count, 0, parts, {NULL, {0, 0}, 0, 0, NULL, NULL}};
   return arg;
 }
 
@@ -172,7 +181,7 @@ typedef enum sj_role {
 typedef struct sj_parameter {
   const char* name;
   int32_t role;  ///< An sj_role.
-  /// "tensor", "indices", "flag", "integer", "real", "choice" or "integers".
+  /// "tensor", "indices", "flag", "integer", "real", "choice", "integers" or "function".
   const char* type;
   int32_t is_required;
   int32_t has_gradient;
@@ -237,6 +246,11 @@ SJ_API sj_status sj_mask_from_lists(const sj_stream* stream, const sj_tensor* co
                                     const sj_tensor* indices, const sj_tensor* full_counts,
                                     const sj_tensor* full_indices, int64_t key_blocks,
                                     int32_t block, sj_mask** mask);
+/// `parts` are those of a function, as for sj_list_arg. They are copied, but a tensor's data is
+/// not.
+SJ_API sj_status sj_mask_from_function(const sj_stream* stream, const sj_arg* parts, size_t count,
+                                       int64_t batch, int64_t heads, int64_t queries, int64_t keys,
+                                       int32_t block, sj_mask** mask);
 SJ_API void sj_mask_destroy(sj_mask* mask);
 /// For "attention" and "attention_backward".
 SJ_API sj_arg sj_mask_arg(const sj_mask* mask);

@@ -20,4 +20,5 @@
 #include <structjit/stream.hpp>
 #include <structjit/tensor.hpp>
 #include <structjit/types.hpp>
+#include <structjit/user_function.hpp>
 #include <structjit/welch.hpp>

@@ -16,8 +16,8 @@ struct double2;
 
 namespace structjit {
 
-/// The last two are for indices and masks. Nothing computes in them.
-enum class DType { f32, f64, f16, bf16, c64, c128, i32, boolean };
+/// The last three are for indices and masks. Nothing computes in them.
+enum class DType { f32, f64, f16, bf16, c64, c128, i32, boolean, i64 };
 
 /// IEEE 754 binary16, for storage. Conversion rounds to nearest, ties to even.
 struct STRUCTJIT_API f16 {
@@ -46,7 +46,8 @@ concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::
 
 /// What a tensor can hold.
 template <class T>
-concept Storable = Element<T> || std::is_same_v<T, std::int32_t> || std::is_same_v<T, bool>;
+concept Storable = Element<T> || std::is_same_v<T, std::int32_t> || std::is_same_v<T, bool> ||
+                   std::is_same_v<T, std::int64_t>;
 
 template <Storable T>
 inline constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::f32
@@ -56,6 +57,7 @@ inline constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::f32
                                   : std::is_same_v<T, c64>    ? DType::c64
                                   : std::is_same_v<T, c128>   ? DType::c128
                                   : std::is_same_v<T, bool>   ? DType::boolean
+                                  : sizeof(T) == 8            ? DType::i64
                                                               : DType::i32;
 
 /// The type that sums of T are kept in: float for the 16-bit types, and otherwise T.

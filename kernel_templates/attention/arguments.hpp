@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/basics.hpp"
+#include "kit/user/arguments.hpp"
 
 // What the host passes to the attention kernels. The library includes this file too.
 namespace structjit::kernels {
@@ -58,6 +59,38 @@ struct BlockLists {
   const int* entries;
   int capacity;  ///< Of `entries`.
   int row_blocks;
+};
+
+/// As FlexAttention sorts blocks. Only a mask with a function has partial ones.
+enum class BlockKind : unsigned char { empty, full, partial };
+/// It is added to the entries of partial blocks.
+inline constexpr int kPartialEntry = 1 << 30;
+
+/// A mask with a function also knows what that does in each cell, a square of this many tokens.
+inline constexpr int kCellTokens = 16;
+
+/// One line of cells across one block, a bit for each. Padding neither shows nor hides.
+struct alignas(2) CellFlags {
+  unsigned char shows;
+  unsigned char hides;
+};
+
+/// [batch, heads, lines, blocks].
+struct MaskCells {
+  CellFlags* data;
+  i64 batch_stride;
+  i64 head_stride;
+  int lines;
+  int blocks;
+};
+
+struct AttentionFunctions {
+  Captures score_mod;
+  Captures mask_mod;
+  MaskCells by_query;
+  MaskCells by_key;
+  int mask_queries;
+  int mask_keys;
 };
 
 /// The tile scheduler's parameters: how the rows of a call are cut into tiles, and the order in
@@ -120,7 +153,24 @@ struct AttentionArguments {
   HeadTensor split_out;
   HeadTensor split_lse;
   int splits;
+  const AttentionFunctions* functions;  ///< The host's copy, or null.
 };
+
+/// Captures are large, so only a kernel with a user's function is passed them.
+struct ArgumentsWithFunctions : AttentionArguments {
+  AttentionFunctions own_functions;
+};
+
+template <class Config>
+inline constexpr bool kHasFunctions =
+    requires { requires Config::kHasScoreMod || Config::kHasMaskMod; };
+
+template <class Config>
+using ArgumentsOf = Conditional<kHasFunctions<Config>, ArgumentsWithFunctions, AttentionArguments>;
+
+inline const AttentionFunctions& functions_of(const AttentionArguments& arguments) {
+  return static_cast<const ArgumentsWithFunctions&>(arguments).own_functions;
+}
 
 /// Copies the tokens of every sequence, and no others.
 struct RowCopy {
@@ -155,6 +205,23 @@ struct BlockListArguments {
   int* entries;
   /// If these are given, a first kernel marks their blocks in `keep`.
   IndexLists given[2];
+  bool has_partial;  ///< `keep` is of BlockKind, and the first of `given` names partial blocks.
+};
+
+/// Evaluates a mask's function, and sorts its blocks.
+struct ClassifyArguments {
+  static constexpr int kThreads = 128;
+
+  Captures captures;
+  MaskCells by_query;
+  MaskCells by_key;
+  BlockKind* kinds;  ///< Dense, as BlockListArguments::keep.
+  bool has_kinds;    ///< They were marked from lists, so only partial blocks are evaluated.
+  i64 batch;
+  int heads;
+  int queries;
+  int keys;
+  int block;
 };
 
 }  // namespace structjit::kernels

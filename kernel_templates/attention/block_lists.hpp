@@ -24,11 +24,17 @@ class KeepLine {
         (is_row ? 2 * matrix * rows + line : (2 * matrix + 1) * columns + line - rows) * size_);
     span_ = arguments.spans + 2 * number;
     entries_ = arguments.entries + start_;
+    has_partial_ = arguments.has_partial;
   }
 
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool keeps(int block) const { return flags_[block * stride_] != 0; }
-  void set_entry(int position, int block) const { entries_[position] = block; }
+  void set_entry(int position, int block) const {
+    const bool is_partial =
+        has_partial_ && static_cast<BlockKind>(flags_[block * stride_]) == BlockKind::partial;
+    entries_[position] = block + (is_partial ? kPartialEntry : 0);
+  }
+  void clear_entry(int position) const { entries_[position] = 0; }
   void set_count(int count) const {
     span_[0] = start_;
     span_[1] = count;
@@ -41,6 +47,7 @@ class KeepLine {
   int start_;
   int* span_;
   int* entries_;
+  bool has_partial_;
 };
 
 /// Marks every `step`th block, from the `first`, that the given lists name for one row of `keep`.
@@ -50,13 +57,15 @@ inline void mark_given_blocks(const BlockListArguments& arguments, i64 number, i
   const i64 batch = matrix / arguments.heads;
   const auto head = static_cast<int>(matrix % arguments.heads);
   const auto row = static_cast<int>(number % arguments.query_blocks);
-  for (const auto& [counts, indices, capacity] : arguments.given) {
+  for (const IndexLists& lists : arguments.given) {
+    const auto& [counts, indices, capacity] = lists;
+    const BlockKind kind = &lists == arguments.given ? BlockKind::partial : BlockKind::full;
     if (capacity == 0) continue;
     const int count = smallest(*counts.row<const int>(batch, head, row), capacity);
     for (i64 i = first; i < count; i += step) {
       const int block = indices.row<const int>(batch, head, row)[i * indices.stride];
       if (block >= 0 && block < arguments.key_blocks) {
-        arguments.keep.row<unsigned char>(batch, head, row)[block] = 1;
+        arguments.keep.row<BlockKind>(batch, head, row)[block] = kind;
       }
     }
   }

@@ -50,10 +50,6 @@ struct Band {
 inline constexpr float kLog2OfE = 1.4426950408889634F;
 inline constexpr float kLogOf2 = 0.6931471805599453F;
 
-/// NVRTC 12 has no constant expression for it.
-inline float infinity() { return bit_cast<float>(0x7f800000U); }
-inline float not_a_number() { return bit_cast<float>(~0U); }
-
 /// The queries or the keys of one sequence. They lie inside the tensors, whatever the offsets and
 /// lengths hold.
 struct SequenceTokens {
@@ -166,6 +162,9 @@ struct Tile {
   }
 };
 
+/// A query whose scores are all -inf must get weights of 0, and not -inf less -inf.
+inline float usable_lse(float lse) { return lse == -infinity() ? infinity() : lse; }
+
 /// ALiBi's slope for a head of queries.
 inline float slope_of(const AttentionArguments& arguments, i64 batch, int head) {
   if (arguments.slopes.data == nullptr) return 0;
@@ -175,6 +174,11 @@ inline float slope_of(const AttentionArguments& arguments, i64 batch, int head) 
 /// The host cannot see that a varlen sequence is longer than the block mask. Its results are NaN.
 template <class Config>
 bool outgrows_mask(const AttentionArguments& arguments, const Tile& tile) {
+  if constexpr (Config::kHasMaskMod) {
+    const AttentionFunctions& functions = functions_of(arguments);
+    return Config::kVarlen &&
+           (tile.queries.length > functions.mask_queries || tile.keys.length > functions.mask_keys);
+  }
   return Config::kVarlen && Config::kBlock != 0 &&
          (tile.queries.length > i64{arguments.by_query.row_blocks} * Config::kBlock ||
           tile.keys.length > i64{arguments.by_key.row_blocks} * Config::kBlock);

@@ -17,6 +17,10 @@ struct BFloat {
   u16 bits;
 };
 
+/// NVRTC 12 has no constant expression for it.
+inline float infinity() { return bit_cast<float>(0x7f800000U); }
+inline float not_a_number() { return bit_cast<float>(~0U); }
+
 /// `Part` is a real or a Vector.
 template <class Part>
 struct Complex {

@@ -30,7 +30,7 @@ auto on_host(const Build& build) {
   const nb::capsule owner(mask.release(),
                           [](void* owned) noexcept { delete static_cast<HostBlockMask*>(owned); });
   return std::tuple(nb::ndarray<nb::numpy, std::int32_t>(lists.data(), {lists.size()}, owner),
-                    std::bit_cast<std::array<std::int64_t, 6>>(layout));
+                    std::bit_cast<std::array<std::int64_t, 8>>(layout));
 }
 
 template <class... Parameters>

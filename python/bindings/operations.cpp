@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <array>
 #include <forward_list>
 #include <optional>
@@ -15,6 +16,7 @@
 #include "python/bindings/borrowed_array.hpp"
 #include "python/bindings/parts.hpp"
 #include "python/bindings/result_layouts.hpp"
+#include "python/bindings/user_functions.hpp"
 #include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
@@ -67,6 +69,11 @@ class Arguments {
     }
   }
 
+  void add_function(const char* name, const nb::dict& options) {
+    const sj_arg list = functions_.gather(name, {args_.data(), count_}, options);
+    if (list.kind != SJ_ABSENT) add(list);
+  }
+
   void call(const Stream& stream, const std::string& operation) const {
     if (sj_call(reinterpret_cast<const sj_stream*>(&stream), operation.c_str(), args_.data(),
                 count_) != SJ_OK)
@@ -86,6 +93,7 @@ class Arguments {
   std::array<sj_arg, kMost> args_;
   std::array<std::optional<BorrowedArray>, kMost> arrays_;
   std::forward_list<std::vector<std::int64_t>> lists_;
+  UserFunctions functions_;
   std::size_t count_ = 0;
 };
 
@@ -101,6 +109,11 @@ class Function {
     for (std::size_t i = 0; i < parameters_.size(); ++i)
       if (parameters_[i]->role == SJ_OPTION) positions_[parameters_[i]->name] = i;
     for (const std::string& own : ignored) positions_[own.c_str()] = nb::none();
+    for (const sj_parameter* parameter : parameters_) {
+      const std::string first = parameter->name + std::string("_0");
+      if (std::ranges::count(inputs_, first) + std::ranges::count(outputs_, first) > 0)
+        functions_.push_back(parameter->name);
+    }
   }
 
   /// `outputs` is a tuple, or the one output.
@@ -138,6 +151,7 @@ class Function {
       if (!position.is_none())
         arguments.add_option(*parameters_[nb::cast<std::size_t>(position)], value);
     }
+    for (const char* function : functions_) arguments.add_function(function, options);
     const WithoutGil released;
     for (int i = 0; i < times; ++i) arguments.call(stream, name_);
   }
@@ -146,6 +160,7 @@ class Function {
   Names inputs_;
   Names outputs_;
   std::vector<const sj_parameter*> parameters_;
+  std::vector<const char*> functions_;  ///< The parameters that the package passes flat.
   nb::dict positions_;
   ResultLayouts layouts_;
 };

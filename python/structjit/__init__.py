@@ -49,6 +49,7 @@ from structjit._monarch import blockdiag_butterfly_multiply, blockdiag_multiply,
 from structjit._native import Error
 from structjit._runtime import configure, set_log_level, settings, stats
 from structjit._scan import linear_recurrence
+from structjit._user.function import UserFunction
 
 __all__ = [
     "BlockMask",
@@ -56,6 +57,7 @@ __all__ = [
     "Error",
     "FilterSpectrum",
     "LearnedButterfly",
+    "UserFunction",
     "attention",
     "block_sparse_attention",
     "blockdiag_butterfly_multiply",
@@ -111,7 +113,7 @@ __version__: str = _native.version()
 
 # Tracebacks and pickles name the public place.
 Error.__module__ = BlockMask.__module__ = BlockSparse.__module__ = __name__
-FilterSpectrum.__module__ = __name__
+FilterSpectrum.__module__ = UserFunction.__module__ = __name__
 LearnedButterfly.__module__ = __name__
 
 if TYPE_CHECKING:

@@ -23,6 +23,10 @@ OPERATIONS: list["Schema"] = []
 SHORTCUTS: dict[type, Callable[["Schema", Arrays, Options], Any]] = {}
 
 
+#: The tensors that a user's function may capture.
+MOST_CAPTURES = 8
+
+
 class Parameter(NamedTuple):
     """As the C API's `sj_parameter`. The package's own options have PyTorch's name for a type."""
 
@@ -35,9 +39,30 @@ class Parameter(NamedTuple):
     needed_for: str = "*"
 
 
-def parameters_of(name: str) -> list[Parameter]:
+def parameters_of(name: str, functions: bool = False) -> list[Parameter]:
+    """Without `functions`, the users' functions that may be left out are."""
     fields = Parameter._fields
-    return [Parameter(*(getattr(own, f) for f in fields)) for own in _native.parameters(name)]
+    parameters = []
+    for native in _native.parameters(name):
+        own = Parameter(*(getattr(native, field) for field in fields))
+        if own.type != "function":
+            parameters.append(own)
+        elif functions or own.is_required:
+            parameters += _flattened(own)
+    return parameters
+
+
+def _flattened(function: Parameter) -> list[Parameter]:
+    """The form of a function that `Bound` gives, and that the binding gathers again."""
+    name = function.name
+    tensors = [
+        function._replace(name=f"{name}_{number}", type="capture", is_required=False)
+        for number in range(MOST_CAPTURES)
+    ]
+    if function.role == "output":
+        return tensors
+    kinds = {"": "str", "_names": "str", "_integers": "SymInt[]", "_reals": "float[]"}
+    return tensors + [Parameter(name + suffix, kind) for suffix, kind in kinds.items()]
 
 
 class Linear(NamedTuple):
@@ -94,6 +119,8 @@ class Schema:
             from those that the backward pass has too.
         differentiate: In place of the library's backward pass. It takes which inputs need a
             gradient, the options, the result's gradient and the inputs.
+        functions: Whether it takes the schema's optional functions. Their captures would slow every
+            call, so this is an operator of its own, `NAME_with_functions`.
         parameters: The library's, by default.
         forward: The operation that this is the backward pass of.
     """
@@ -112,17 +139,20 @@ class Schema:
         split: Split | None = None,
         flops: Callable[[Options, Tensors], float] | None = None,
         differentiate: Callable[..., Arrays] | None = None,
+        functions: bool = False,
         parameters: Sequence[Parameter] | None = None,
         forward: "Schema | None" = None,
     ) -> None:
-        self.name, self.results, self.prepare, self.autocast = name, results, prepare, autocast
+        self.library_name, self.functions = name, functions
+        self.name = f"{name}_with_functions" if functions else name
+        self.results, self.prepare, self.autocast = results, prepare, autocast
         self.gradients, self.linear, self.differentiate = gradients, linear, differentiate
         self.batch, self.split, self.flops = batch, split, flops
         self.forward = forward or self
         self.backward: Schema | None = None
         if forward is not None:
             forward.backward = self
-        own = parameters_of(name) if parameters is None else parameters
+        own = parameters_of(name, functions) if parameters is None else parameters
         self.outputs = [p for p in own if p.role == "output"]
         flags = [
             Parameter(f"with_{p.name}", "flag", False) for p in self.outputs if not p.is_required
@@ -135,16 +165,20 @@ class Schema:
         self.arrays = tuple(
             (index, p.name, not p.is_required)
             for index, p in enumerate(self.inputs)
-            if p.type == "tensor"
+            if p.type in ("tensor", "capture")
         )
+        # Captures have been admitted, and may hold integers.
+        self._admitted = [own for own in self.arrays if self.inputs[own[0]].type == "tensor"]
         self.written = [index for index, p in enumerate(self.inputs) if p.role == "in_place"]
-        names = ([p.name for p in group] for group in (self.inputs, self.outputs, self.extras))
+        of_functions = [p for p in own if p.type in ("str", "SymInt[]", "float[]")]
+        groups = self.inputs, self.outputs, self.extras + of_functions
+        names = ([p.name for p in group] for group in groups)
         self.function = _native.Function(name, *names)
         OPERATIONS.append(self)
 
     def admit(self, framework: Framework, inputs: Arrays) -> Arrays:
         admitted = list(inputs)
-        for index, name, optional in self.arrays:
+        for index, name, optional in self._admitted:
             if not optional or inputs[index] is not None:
                 admitted[index] = framework.admit(name, inputs[index], inputs[0])
         return tuple(admitted)

@@ -102,7 +102,9 @@ std::vector<std::string> compile_flags(const Target& target) {
       "-mrelocation-model", "pic", "-pic-level", "2",
       // Fuse only within one expression: compensated sums rely on it.
       "-ffp-contract=on", "-funroll-loops", "-vectorize-loops", "-vectorize-slp", "-Wall",
-      "-Wno-psabi", concat("-mprefer-vector-width=", 8 * target.vector_bytes)};
+      "-Wno-psabi",
+      // Not every user's function can be vectorised.
+      "-Wno-pass-failed", concat("-mprefer-vector-width=", 8 * target.vector_bytes)};
   for (const std::string& feature : target.features) {
     flags.insert(flags.end(), {"-target-feature", feature});
   }

@@ -21,8 +21,9 @@ void for_each_word(std::string_view words, const Visit& visit) {
 Parameter gradient_parameter(const Parameter& of) {
   Parameter gradient{of.name, of.role == SJ_OUTPUT ? SJ_INPUT : SJ_OUTPUT};
   gradient.is_required = of.role == SJ_OUTPUT ? of.is_required : of.has_required_gradient;
+  gradient.type = of.type;
   gradient.holds = of.holds;
-  if (!of.has_loose_gradient) {
+  if (!of.has_loose_gradient && of.type == Type::tensor) {
     gradient.type_source = of.type_source.empty() ? of.name : of.type_source;
     gradient.shape_source = of.name;
   }
@@ -62,8 +63,9 @@ std::size_t find_slot(const Function& function, const char* name, std::size_t st
 }
 
 [[noreturn]] void refuse_kind(const Function::Slot& slot) {
-  constexpr std::array kNeeded{"a tensor", "0 or 1",          "an integer",
-                               "a number", "a choice's name", "a list of integers"};
+  constexpr std::array kNeeded{"a tensor",           "0 or 1",          "an integer",
+                               "a number",           "a choice's name", "a list of integers",
+                               "a list of arguments"};
   fail(ErrorCode::invalid_type, slot.name, " must be ",
        kNeeded.at(static_cast<std::size_t>(slot.parameter.type)));
 }
@@ -142,23 +144,52 @@ void Call::bind(std::span<const sj_arg> args, Device device, std::size_t& next, 
     next = slot + 1;
     if (has(slot)) fail(ErrorCode::invalid_argument, arg.name, " is given twice");
     if (slots[slot].parameter.type == Type::tensor) {
-      bind_tensor(slot, arg, device);
+      if (arg.kind != SJ_TENSOR) refuse_kind(slots[slot]);
+      bind_tensor(slot, slots[slot].name, arg.tensor, device);
+    } else if (slots[slot].parameter.type == Type::function) {
+      bind_list(slot, arg, device);
     } else {
       bind_number(slot, arg);
     }
   }
 }
 
-void Call::bind_tensor(std::size_t slot, const sj_arg& arg, Device device) {
+void Call::bind_list(std::size_t slot, const sj_arg& arg, Device device) {
   const Function::Slot& own = function_.slots[slot];
-  if (arg.kind != SJ_TENSOR) refuse_kind(own);
-  const sj_tensor& given = arg.tensor;
+  if (arg.kind != SJ_LIST || arg.integer < 0 || arg.pointer == nullptr) refuse_kind(own);
+  places_[slot] = 1;
+  numbers_[slot] = {arg.integer, 0, arg.pointer};
+  for (const sj_arg& part : list(slot)) {
+    if (part.kind != SJ_ABSENT && part.name == nullptr)
+      fail(ErrorCode::invalid_argument, "a part of ", own.name, " has no name");
+    if (part.kind == SJ_TENSOR) bind_tensor(slot, part.name, part.tensor, device);
+  }
+}
+
+std::span<const sj_arg> Call::list(std::size_t slot) const {
+  if (!has(slot)) return {};
+  const Number& given = numbers_[slot];
+  return {static_cast<const sj_arg*>(given.items), static_cast<std::size_t>(given.integer)};
+}
+
+std::span<const Call::Tensor> Call::tensors_in(std::size_t slot) const {
+  // They were bound one after another, and the slot's place is that of the last.
+  const auto count =
+      static_cast<std::size_t>(std::ranges::count(list(slot), SJ_TENSOR, &sj_arg::kind));
+  return {tensors_ + places_[slot] - count, count};
+}
+
+void Call::bind_tensor(std::size_t slot, std::string_view name, const sj_tensor& given,
+                       Device device) {
+  const Function::Slot& own = function_.slots[slot];
+  if (tensor_count_ == kMostSlots)
+    fail(ErrorCode::invalid_argument, "a call takes at most ", kMostSlots, " tensors");
   Tensor& tensor = *new (&tensors_[tensor_count_]) Tensor;
   places_[slot] = static_cast<std::uint8_t>(++tensor_count_);
   tensor.slot = slot;
-  read_dims(own.name, given, tensor.shape, tensor.strides);
+  read_dims(name, given, tensor.shape, tensor.strides);
   Argument& argument = tensor.argument;
-  argument.name = own.name;
+  argument.name = name;
   argument.data = given.data;
   argument.shape = &tensor.shape;
   argument.strides = &tensor.strides;
@@ -173,7 +204,7 @@ void Call::bind_number(std::size_t slot, const sj_arg& arg) {
   const Parameter& parameter = own.parameter;
   Number& number = numbers_[slot];
   places_[slot] = 1;
-  number = {arg.integer, arg.real, static_cast<const std::int64_t*>(arg.pointer)};
+  number = {arg.integer, arg.real, arg.pointer};
   if (parameter.type == Type::real) {
     if (arg.kind != SJ_REAL && arg.kind != SJ_INTEGER) refuse_kind(own);
     if (arg.kind == SJ_INTEGER) number.real = static_cast<double>(arg.integer);
@@ -242,6 +273,7 @@ void Call::check_types() {
       case Holds::float32: check_dtype(own, DType::f32); break;
       case Holds::int32: check_dtype(own, DType::i32); break;
       case Holds::boolean: check_dtype(own, DType::boolean); break;
+      case Holds::any: (void)traits_of(own.dtype); break;
     }
   }
 }

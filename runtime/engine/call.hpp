@@ -77,16 +77,21 @@ class Call {
     return has(slot) ? tensors_[places_[slot] - 1].argument : kAbsent;
   }
 
+  /// The parts of an argument that is a list, and those of them that are tensors.
+  [[nodiscard]] std::span<const sj_arg> list(std::size_t slot) const;
+  [[nodiscard]] std::span<const Tensor> tensors_in(std::size_t slot) const;
+
   struct Number {
     std::int64_t integer;
     double real;
-    const std::int64_t* integers;  ///< `integer` counts them.
+    const void* items;  ///< Of a list. `integer` counts them.
   };
   [[nodiscard]] const Number& number(std::size_t slot) const { return numbers_[slot]; }
 
  private:
   void bind(std::span<const sj_arg> args, Device device, std::size_t& next, int depth);
-  void bind_tensor(std::size_t slot, const sj_arg& arg, Device device);
+  void bind_tensor(std::size_t slot, std::string_view name, const sj_tensor& given, Device device);
+  void bind_list(std::size_t slot, const sj_arg& arg, Device device);
   void bind_number(std::size_t slot, const sj_arg& arg);
   void check_presence() const;
   void check_types();
@@ -104,7 +109,7 @@ class Call {
   union {
     Tensor tensors_[kMostSlots];
   };
-  std::array<Number, Schema::kMostParameters> numbers_;
+  std::array<Number, kMostSlots> numbers_;
 };
 
 /// A Call by its parameters' names, which become slots at compile time.
@@ -117,6 +122,9 @@ class Args {
 
  public:
   explicit Args(const Call& call) : call_(call) {}
+
+  [[nodiscard]] static std::size_t slot(Name name) { return name.slot; }
+  [[nodiscard]] bool has(Name name) const { return call_.has(name.slot); }
 
   const Argument& operator[](Name name) const { return call_.tensor(name.slot); }
   [[nodiscard]] WithGradient with_gradient(Name name) const {
@@ -145,7 +153,8 @@ class Args {
   [[nodiscard]] std::optional<std::span<const std::int64_t>> list(Name name) const {
     if (!call_.has(name.slot)) return {};
     const Call::Number& given = call_.number(name.slot);
-    return std::span(given.integers, static_cast<std::size_t>(given.integer));
+    return std::span(static_cast<const std::int64_t*>(given.items),
+                     static_cast<std::size_t>(given.integer));
   }
   /// A list of integers, as the struct that they are the members of.
   template <class Struct>
@@ -157,7 +166,7 @@ class Args {
       fail(ErrorCode::invalid_argument, kParameters[name.slot].name, " has ", list.integer,
            " numbers, but needs ", members.size());
     }
-    std::copy_n(list.integers, members.size(), members.begin());
+    std::copy_n(static_cast<const std::int64_t*>(list.items), members.size(), members.begin());
     return std::bit_cast<Struct>(members);
   }
 

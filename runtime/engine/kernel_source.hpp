@@ -11,7 +11,10 @@
 
 namespace structjit {
 
-/// Writes the source of a Kernel. Names are the library's own; values are numbers and enumerations.
+class UserCode;
+
+/// Writes the source of a Kernel. Names are the library's own, and values are numbers and
+/// enumerations. Other text gets in only as a UserCode.
 class KernelSource {
  public:
   KernelSource& type(std::string_view name, DType dtype);
@@ -28,6 +31,16 @@ class KernelSource {
   KernelSource& instance(std::string_view name, std::string_view body,
                          std::string_view header = {});
 
+  /// How a user's function is declared. `Real` is its generic number type.
+  struct Signature {
+    std::string_view what;       ///< Its file's name in the compiler's messages: "score_mod".
+    std::string_view result;     ///< "Real".
+    std::string_view arguments;  ///< "Real score, int b".
+  };
+  /// Sets the flag `kHasNAME`, and makes the type `NAME` of the code: see kit/user/function.hpp.
+  /// With no code it is user::NoFunction.
+  KernelSource& function(std::string_view name, const Signature& signature, const UserCode* code);
+
   /// Sets `kCluster`, and launches the GPU kernel in clusters of that many blocks.
   KernelSource& cluster(int blocks);
 
@@ -39,6 +52,7 @@ class KernelSource {
   KernelSource& list(std::string_view name, std::string_view type, std::span<const int> values);
 
   std::string includes_;
+  std::string functions_;
   std::string members_;
   std::string_view entry_ = "STRUCTJIT_KERNEL";
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -17,6 +18,7 @@
 namespace structjit {
 
 class Trial;
+class UserCode;
 
 /// All that the engine knows about an operation. Every function is pure.
 /// OperationOf makes one from functions that take the operation's own struct.
@@ -99,6 +101,12 @@ constexpr Member<Typed, std::int64_t> multiple_field(std::string_view name,
   return {{name, Field::Kind::multiple, {}, largest, step}, pointer};
 }
 
+template <class Typed>
+constexpr Member<Typed, const UserCode*> code_field(std::string_view name,
+                                                    const UserCode* Typed::* pointer) {
+  return {{name, Field::Kind::code}, pointer};
+}
+
 /// The functions of an operation whose Problems are the struct `Typed`. Operation describes each.
 template <class Typed>
 struct OperationParts {
@@ -158,7 +166,7 @@ class OperationOf final : public Operation {
 
   [[nodiscard]] auto erase(const Typed& typed) const {
     const auto value = [&](const auto& member) {
-      return static_cast<std::int64_t>(typed.*member.pointer);
+      return convert<std::int64_t>(typed.*member.pointer);
     };
     [[maybe_unused]] const auto rounded = [&](const auto& member) {
       return member.field.kind == Field::Kind::count ? ceil_power_of_two(value(member))
@@ -175,7 +183,7 @@ class OperationOf final : public Operation {
     Typed typed{};
     [[maybe_unused]] const std::int64_t* value = problem.values.data();
     [[maybe_unused]] const auto assign = [&]<class Value>(Value& member) {
-      member = static_cast<Value>(*value++);
+      member = convert<Value>(*value++);
     };
     std::apply([&](const auto&... member) { (assign(typed.*member.pointer), ...); }, kMembers);
     return typed;
@@ -185,6 +193,15 @@ class OperationOf final : public Operation {
   static constexpr auto kFields = std::apply(
       [](const auto&... member) { return std::array<Field, sizeof...(member)>{member.field...}; },
       kMembers);
+
+  template <class To, class From>
+  static To convert(From value) {
+    if constexpr (std::is_pointer_v<To> || std::is_pointer_v<From>) {
+      return std::bit_cast<To>(value);
+    } else {
+      return static_cast<To>(value);
+    }
+  }
 
   [[nodiscard]] const auto& back_end(const Target& target) const {
     return target.kind == DeviceKind::cuda ? parts_.cuda : parts_.cpu;

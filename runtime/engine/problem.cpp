@@ -1,11 +1,13 @@
 #include "runtime/engine/problem.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/user_code.hpp"
 
 namespace structjit {
 namespace {
@@ -20,6 +22,7 @@ std::string text_of(const Json& value) { return value.is_string() ? value.get<st
 Json to_value(const Field& field, std::int64_t value) {
   if (field.kind == Field::Kind::flag) return value != 0;
   if (field.kind == Field::Kind::choice) return field.choices[static_cast<std::size_t>(value)];
+  if (field.kind == Field::Kind::code) return std::bit_cast<const UserCode*>(value)->text();
   return value;
 }
 
@@ -38,6 +41,10 @@ std::int64_t from_value(const Field& field, const Json& value) {
     const auto choice = find_choice(field, given);
     if (choice != field.choices.end()) return choice - field.choices.begin();
     needed = concat("one of ", join(field.choices, ", "), nearest_hint(given, field.choices));
+  } else if (field.kind == Field::Kind::code) {
+    if (value.is_string())
+      return std::bit_cast<std::int64_t>(&UserCode::from_text(field.name, text_of(value)));
+    needed = "text";
   } else if (field.kind == Field::Kind::size) {
     const auto size = value.is_number_unsigned() ? value.get<std::uint64_t>() : 0;
     if (std::has_single_bit(size) && std::cmp_less_equal(size, field.largest)) return value;
@@ -58,7 +65,8 @@ std::string write(const Problem& problem, bool with_defaults) {
   Json json{{"op", problem.operation->name()}};
   const std::span<const Field> fields = problem.operation->fields();
   for (std::size_t i = 0; i < fields.size(); ++i) {
-    if (with_defaults || problem.values[i] != fields[i].default_value()) {
+    const bool is_always_written = with_defaults && fields[i].kind != Field::Kind::code;
+    if (is_always_written || problem.values[i] != fields[i].default_value()) {
       json[std::string(fields[i].name)] = to_value(fields[i], problem.values[i]);
     }
   }
@@ -104,6 +112,14 @@ std::vector<Problem> fallbacks_of(const Problem& bucket) {
     if (next == last) return steps;
     steps.push_back(next);
   }
+}
+
+bool has_code(const Problem& problem) {
+  const std::span<const Field> fields = problem.operation->fields();
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i].kind == Field::Kind::code && problem.values[i] != 0) return true;
+  }
+  return false;
 }
 
 std::string to_json(const Problem& problem) { return write(problem, true); }

@@ -21,6 +21,7 @@ struct Field {
     count,     ///< Only counts work, so it is never compiled in. 1 by default.
     size,      ///< A power of two up to `largest`, which is compiled in. 1 by default.
     multiple,  ///< A multiple of `step` up to `largest`, which is compiled in. `step` by default.
+    code,      ///< The address of a UserCode, which is compiled in. Null by default.
   };
 
   std::string_view name;
@@ -30,7 +31,7 @@ struct Field {
   std::int64_t step = 1;
 
   [[nodiscard]] std::int64_t default_value() const {
-    return kind == Kind::flag || kind == Kind::choice ? 0 : step;
+    return kind == Kind::flag || kind == Kind::choice || kind == Kind::code ? 0 : step;
   }
 };
 
@@ -70,6 +71,9 @@ Problem usual_fallback(const Problem& bucket);
 
 /// The steps of Operation::fallback from a bucket, the most general last.
 std::vector<Problem> fallbacks_of(const Problem& bucket);
+
+/// Whether it holds a user's code.
+bool has_code(const Problem& problem);
 
 /// One object on one line: {"op": NAME, FIELD: VALUE, ...}.
 std::string to_json(const Problem& problem);

@@ -44,12 +44,13 @@ enum class Holds {
   float32,
   int32,
   boolean,
+  any,  ///< The family checks it.
 };
 
 /// Start from one of the functions below, and add to it: `input("bias").optional()`. Where a member
 /// names other parameters, spaces separate them.
 struct Parameter {
-  enum class Type { tensor, flag, integer, real, choice, integers };
+  enum class Type { tensor, flag, integer, real, choice, integers, function };
 
   std::string_view name;
   sj_role role;
@@ -153,6 +154,11 @@ constexpr Parameter integer(std::string_view name) {
 }
 constexpr Parameter integers(std::string_view name) {
   return {name, SJ_OPTION, Parameter::Type::integers};
+}
+/// A user's function, or a list like it. The tensors in it are inputs, and those of its gradient
+/// outputs. runtime/ops/common/user_function.hpp reads one.
+constexpr Parameter function(std::string_view name) {
+  return Parameter{name, SJ_INPUT, Parameter::Type::function}.of(Holds::any);
 }
 constexpr Parameter real(std::string_view name) { return {name, SJ_OPTION, Parameter::Type::real}; }
 constexpr Parameter flag(std::string_view name) {

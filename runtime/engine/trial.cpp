@@ -4,6 +4,9 @@
 #include <cmath>
 
 #include "core/text.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/engine/operation.hpp"
+#include "runtime/engine/selection.hpp"
 #include "runtime/engine/stream_state.hpp"
 
 namespace structjit {
@@ -18,8 +21,16 @@ std::size_t bytes_of(DType dtype, std::int64_t count) {
 
 double peak_of(const Trial::Output& output) {
   double peak = 0;
-  for (const auto& [index, expected] : output.expected) peak = std::max(peak, std::abs(expected));
+  for (const auto& [index, expected] : output.expected) {
+    if (std::isfinite(std::abs(expected))) peak = std::max(peak, std::abs(expected));
+  }
   return peak;
+}
+
+/// A user's code may have no finite value on made-up captures. Then none is expected.
+double error_of(Exact value, Exact expected) {
+  if (std::isfinite(std::abs(expected))) return std::abs(value - expected);
+  return std::isfinite(std::abs(value)) ? HUGE_VAL : 0;
 }
 
 double bound_of(const Trial::Output& output) { return 4 * tolerance_of(output.dtype); }
@@ -71,6 +82,22 @@ Trial::Output& Trial::output(std::string name, DType dtype, std::int64_t count) 
   return outputs_.emplace_back(Output{std::move(name), dtype, count, allocate(dtype, count)});
 }
 
+void Trial::run_first_choice(const Problem& problem, const void* operands) {
+  const StreamState& state = StreamState::of(stream_);
+  const Problem bucket = bucket_of(problem);
+  const Config first = bucket.operation->candidates(bucket, state.backend->target()).front();
+  const std::optional<Executable> executable = build(state, state.session(), bucket, first);
+  if (!executable) fail(ErrorCode::cache_miss, "checking a user's code needs the JIT to be on");
+  run_candidate(stream_, *executable, operands);
+}
+
+void Trial::expect_as_is(Output& output, const std::set<std::int64_t>& indices) const {
+  output.expected.clear();
+  for (const std::int64_t index : indices) output.expected.emplace_back(index, 0);
+  for (std::size_t i = 0; const Exact value : read_expected_elements(output))
+    output.expected[i++].second = value;
+}
+
 void Trial::poison() {
   const StreamState& state = StreamState::of(stream_);
   for (Output& output : outputs_) {
@@ -106,7 +133,7 @@ std::string Trial::disagreement() const {
     const double allowed = bound_of(output) * peak_of(output);
     for (std::size_t i = 0; i < values.size(); ++i) {
       const auto& [index, expected] = output.expected[i];
-      if (std::abs(values[i] - expected) <= allowed) continue;
+      if (error_of(values[i], expected) <= allowed) continue;
       return concat("wrong: element ", index, " of ", output.name, " is ", values[i],
                     ", but the reference has ", expected);
     }
@@ -120,7 +147,7 @@ Accuracy Trial::accuracy() const {
     const std::vector<Exact> values = read_expected_elements(output);
     double largest = 0;
     for (std::size_t i = 0; i < values.size(); ++i) {
-      const double error = std::abs(values[i] - output.expected[i].second);
+      const double error = error_of(values[i], output.expected[i].second);
       largest = std::isnan(error) ? HUGE_VAL : std::max(largest, error);
     }
     const Accuracy own{largest == 0 ? 0 : largest / peak_of(output), bound_of(output)};

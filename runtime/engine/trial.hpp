@@ -4,11 +4,13 @@
 #include <deque>
 #include <functional>
 #include <random>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/dtype.hpp"
+#include "runtime/engine/problem.hpp"
 #include "runtime/engine/scratch.hpp"
 
 namespace structjit {
@@ -61,6 +63,14 @@ class Trial {
   Input input(DType dtype, std::int64_t count, const Draw& draw,
               std::int64_t period = kPrimePeriod);
   Output& output(std::string name, DType dtype, std::int64_t count);
+
+  /// Room for a result whose rounding no bound describes.
+  void* unchecked_output(DType dtype, std::int64_t count) { return allocate(dtype, count); }
+
+  /// For Problems with a user's code, which have no reference: runs the policy's first choice.
+  void run_first_choice(const Problem& problem, const void* operands);
+  /// Then expects these elements of an output to be what they are now.
+  void expect_as_is(Output& output, const std::set<std::int64_t>& indices) const;
 
   /// Fills the outputs with NaN.
   void poison();

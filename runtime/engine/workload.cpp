@@ -99,9 +99,26 @@ class Entry {
   std::size_t size_ = 1;
 };
 
-/// Every name in the format is in lower case, so this makes the case of a file not matter.
+/// The length of the comment or string that `text` starts with, or else 1.
+std::size_t token_length(std::string_view text) {
+  if (text.starts_with("//")) return std::min(text.find_first_of("\r\n"), text.size());
+  if (text.starts_with("/*")) return std::min(text.find("*/", 2), text.size() - 2) + 2;
+  if (!text.starts_with('"')) return 1;
+  std::size_t end = 1;
+  while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+  return std::min(end + 1, text.size());
+}
+
+/// Every name in the format is in lower case, so this makes the case of a file not matter. A user's
+/// code keeps its own. It is the only text that has several lines.
 Json parse_in_lower_case(std::string_view text) {
-  return cache::parse_document(lower_case(text), kFormat);
+  std::string lowered;
+  for (std::size_t at = 0; at < text.size();) {
+    const std::string_view token = text.substr(at, token_length(text.substr(at)));
+    lowered += token.find("\\n") != std::string_view::npos ? std::string(token) : lower_case(token);
+    at += token.size();
+  }
+  return cache::parse_document(lowered, kFormat);
 }
 
 /// Returns the number of Problems that the entries stand for.
@@ -119,16 +136,6 @@ std::size_t for_each_entry(std::string_view text, const Visit& visit) {
     });
   }
   return problems;
-}
-
-/// The length of the comment or string that `text` starts with, or else 1.
-std::size_t token_length(std::string_view text) {
-  if (text.starts_with("//")) return std::min(text.find_first_of("\r\n"), text.size());
-  if (text.starts_with("/*")) return text.find("*/", 2) + 2;
-  if (!text.starts_with('"')) return 1;
-  std::size_t end = 1;
-  while (text[end] != '"') end += text[end] == '\\' ? 2 : 1;
-  return end + 1;
 }
 
 /// Adds an item to the list that closes last in a text that is known to parse.

@@ -16,6 +16,11 @@ struct SeenKey {
   double bias;
   double* grad_k;
   double* grad_v;
+  /// A last function of the score: times `gain`, plus `shift`.
+  double gain = 1;
+  double shift = 0;
+  double* grad_gain = nullptr;
+  double* grad_shift = nullptr;
 };
 
 struct QueryRow {
@@ -38,9 +43,12 @@ inline void attend(const QueryRow& row, const std::vector<SeenKey>& keys, std::i
   };
   std::vector<double> scores;
   std::vector<double> slopes;
+  std::vector<double> before_gain;
   for (const SeenKey& key : keys) {
     const double scaled = scale * dot(row.q, key.k);
-    scores.push_back((softcap == 0 ? scaled : softcap * std::tanh(scaled / softcap)) + key.bias);
+    before_gain.push_back((softcap == 0 ? scaled : softcap * std::tanh(scaled / softcap)) +
+                          key.bias);
+    scores.push_back(before_gain.back() * key.gain + key.shift);
     slopes.push_back(softcap == 0 ? scale : scale / std::pow(std::cosh(scaled / softcap), 2));
   }
   *row.lse = -std::numeric_limits<double>::infinity();
@@ -55,8 +63,10 @@ inline void attend(const QueryRow& row, const std::vector<SeenKey>& keys, std::i
 
   const double mean = dot(row.grad_out, row.out);
   for (std::size_t j = 0; j < keys.size(); ++j) {
-    const double grad_dot =
-        weight(j) * (dot(row.grad_out, keys[j].v) - mean + row.grad_lse) * slopes[j];
+    const double grad_score = weight(j) * (dot(row.grad_out, keys[j].v) - mean + row.grad_lse);
+    const double grad_dot = grad_score * keys[j].gain * slopes[j];
+    if (keys[j].grad_gain != nullptr) *keys[j].grad_gain += grad_score * before_gain[j];
+    if (keys[j].grad_shift != nullptr) *keys[j].grad_shift += grad_score;
     add(row.grad_q, grad_dot, keys[j].k);
     add(keys[j].grad_k, grad_dot, row.q);
     add(keys[j].grad_v, weight(j), row.grad_out);

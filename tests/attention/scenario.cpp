@@ -60,7 +60,12 @@ class Run {
     for (Operand* input : {&k_, &v_, &grad_out_}) input->draw(random_, -1, 1);
     if (s_.grad_lse) grad_lse_.draw(random_, -1, 1);
     slopes_.draw(random_, 0, 0.1);
-    if (s_.block != 0 && s_.mask == nullptr) draw_mask();
+    if (s_.score_mod) make_score_mod();
+    if (s_.mask_mod) {
+      make_mask_mod();
+    } else if (s_.block != 0 && s_.mask == nullptr) {
+      draw_mask();
+    }
     follow_reference();
   }
 
@@ -76,9 +81,13 @@ class Run {
   void check_backward() {
     out_.write();
     lse_.write();
+    const auto captures = std::to_array<detail::Arg>(
+        {{"gain", grad_gain_.tensor.view()}, {"table", grad_table_.tensor.view()}});
     const auto call = [&](const Stream& stream) {
       run(stream, "attention_backward",
-          {{"grad_out", heads_first(grad_out_.tensor.input())},
+          {s_.score_mod ? detail::Arg::list("grad_score_mod", captures) : detail::Arg(),
+           {"repeatable", s_.repeatable},
+           {"grad_out", heads_first(grad_out_.tensor.input())},
            {"grad_lse", s_.grad_lse ? &grad_lse_.tensor.input() : nullptr},
            {"grad_q", heads_first(grad_q_.tensor.view())},
            {"grad_k", heads_first(grad_k_.tensor.view())},
@@ -89,6 +98,14 @@ class Run {
       grad_q_.check("grad_q", tolerance_of(s_.dtype));
       grad_k_.check("grad_k", tolerance_of(s_.dtype));
       grad_v_.check("grad_v", tolerance_of(s_.dtype));
+      if (!s_.score_mod) return;
+      if (s_.repeatable) {
+        const std::array first{grad_gain_.tensor.read(), grad_table_.tensor.read()};
+        call(stream);
+        CHECK(first == std::array{grad_gain_.tensor.read(), grad_table_.tensor.read()});
+      }
+      grad_gain_.check("grad_gain", tolerance_of(s_.dtype));
+      grad_table_.check("grad_table", tolerance_of(s_.dtype));
     });
   }
 
@@ -148,9 +165,39 @@ class Run {
     }
   }
 
+  /// A position in padding would give NaN, which a weight of 0 does not hide in the backward pass.
+  void make_score_mod() {
+    gain_.draw(random_, 0.5, 1.5);
+    table_.draw(random_, -1, 1);
+    score_mod_.emplace(R"(if (i >= queries || j >= keys) return not_a_number();
+                          if (floor_mod(i - 2 * j, period) == 3) return -infinity();
+                          return score * gain(h, i) + table(b, i - j);)",
+                       std::vector<Capture>{{"gain", gain_.tensor.input()},
+                                            {"table", table_.tensor.input()},
+                                            {"period", 11},
+                                            {"queries", s_.queries},
+                                            {"keys", s_.keys}});
+  }
+
+  [[nodiscard]] std::int64_t document_of(std::int64_t token) const {
+    return token / (2 * s_.block + 21);
+  }
+
+  void make_mask_mod() {
+    std::vector<std::int64_t> documents(std::max(s_.queries, s_.keys));
+    for (std::int64_t token = 0; std::int64_t& own : documents) own = document_of(token++);
+    documents_.emplace(stream_, Dims{std::ssize(documents)}, documents);
+    const UserFunction function("return document[i] == document[j] || (j % 7 == h && j < 9 * b);",
+                                {{"document", documents_->view()}});
+    own_mask_ =
+        BlockMask::from_function(stream_, function, batch_, heads_, s_.queries, s_.keys, s_.block);
+  }
+
   [[nodiscard]] bool keeps(std::int64_t n, std::int64_t head, std::int64_t query,
                            std::int64_t key) const {
     if (s_.block == 0) return true;
+    if (s_.mask_mod)
+      return document_of(query) == document_of(key) || (key % 7 == head && key < 9 * n);
     if (s_.keeps) return s_.keeps(query / s_.block, key / s_.block);
     const std::int64_t row =
         (n * heads_ + head) * ceil_div(s_.queries, s_.block) + query / s_.block;
@@ -171,11 +218,19 @@ class Run {
       const bool kept = keeps(n, head, token, key);
       const std::int64_t at = start_of(key_offsets_, s_.key_heads, n, head / s_.group, key);
       if (in_window) in_some_window_[at / s_.d] = true;
-      if (kept) in_kept_block_[at / s_.d] = true;
-      if (!in_window || !kept) continue;
+      if (kept || s_.mask_mod) in_kept_block_[at / s_.d] = true;
+      if (!in_window || !kept || (s_.score_mod && (token - 2 * key - 3) % 11 == 0)) continue;
       seen.push_back({&k_.values[at], &v_.values[at],
                       -slope * static_cast<double>(std::abs(position - key)), &grad_k_.values[at],
                       &grad_v_.values[at]});
+      if (!s_.score_mod) continue;
+      const std::int64_t width = s_.queries + s_.keys;
+      const std::int64_t shift = n * width + (token - key + width) % width;
+      const std::int64_t gain = head * s_.queries + token;
+      seen.back().gain = gain_.values[gain];
+      seen.back().shift = table_.values[shift];
+      seen.back().grad_gain = &grad_gain_.values[gain];
+      seen.back().grad_shift = &grad_table_.values[shift];
     }
     const std::int64_t at = start_of(query_offsets_, heads_, n, head, token);
     const std::int64_t row = is_packed() ? head * query_offsets_.back() + query_offsets_[n] + token
@@ -223,6 +278,7 @@ class Run {
                   {"scale", s_.scale},
                   {"softcap", s_.softcap},
                   mask != nullptr ? Arg::group(mask->args()) : Arg(),
+                  detail::arg_of("score_mod", score_mod_ ? &*score_mod_ : nullptr),
                   {"alibi_slopes", s_.alibi ? &slopes_.tensor.input() : nullptr},
                   {"key_lengths", upload_if(!s_.key_lengths.empty(), s_.key_lengths)},
                   {"query_offsets", upload_if(is_packed(), query_offsets_)},
@@ -250,6 +306,13 @@ class Run {
   Operand grad_k_ = like_k();
   Operand grad_v_ = like_k();
   Operand slopes_{{stream_, DType::f32, {batch_, heads_}, s_.placement}};
+  Operand gain_{{stream_, DType::f32, {heads_, s_.score_mod ? s_.queries : 0}, s_.placement}};
+  Operand table_{
+      {stream_, s_.dtype, {batch_, s_.score_mod ? s_.queries + s_.keys : 0}, s_.placement}};
+  Operand grad_gain_{{stream_, DType::f32, gain_.tensor.view().shape(), s_.placement}};
+  Operand grad_table_{{stream_, s_.dtype, table_.tensor.view().shape(), s_.placement}};
+  std::optional<UserFunction> score_mod_;
+  std::optional<Buffer<std::int64_t>> documents_;
   std::vector<bool> in_some_window_ = std::vector<bool>(k_.values.size() / s_.d);
   std::vector<bool> in_kept_block_ = in_some_window_;
   std::vector<bool> kept_;

@@ -43,6 +43,11 @@ struct AttentionScenario {
   const BlockMask* mask = nullptr;
   KeepsBlock keeps{};
   bool mask_is_causal = false;
+  /// A function that hides some keys, and has a learned gain and a learned table of i - j.
+  bool score_mod = false;
+  /// With `block`, a mask's function in place of the random blocks. It has blocks of every kind.
+  bool mask_mod = false;
+  bool repeatable = false;
 };
 
 /// Compares both passes with float64, under every candidate.

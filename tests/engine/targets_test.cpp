@@ -1,5 +1,7 @@
 // Every candidate compiles for every target, with no device of that kind.
 
+#include <bit>
+#include <map>
 #include <numeric>
 #include <random>
 #include <regex>
@@ -7,6 +9,7 @@
 
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/user_code.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -14,12 +17,23 @@ using namespace structjit::testing;
 
 namespace {
 
+/// A user's function for each field that holds one.
+const UserCode& code_for(std::string_view field) {
+  const std::map<std::string_view, std::string_view> texts{
+      {"score_mod",
+       "bf16[2] table with gradient, real gain\nreturn gain * tanh(score) + table(h, i - j);"},
+      {"mask_mod", "int64[1] document, integer width\nreturn document[i] == floor_div(j, width);"}};
+  return UserCode::from_text(field, texts.at(field));
+}
+
 /// What a field must take in some Problem. A size is tried small, middling and long.
 std::vector<std::int64_t> values_to_cover(const Field& field) {
   std::vector<std::int64_t> values{0, 1};
   if (field.kind == Field::Kind::choice) {
     values.resize(field.choices.size());
     std::iota(values.begin(), values.end(), 0);
+  } else if (field.kind == Field::Kind::code) {
+    values = {0, std::bit_cast<std::int64_t>(&code_for(field.name))};
   } else if (field.kind == Field::Kind::count) {
     values = {2, 4096};
   } else if (field.kind == Field::Kind::size) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attention/cpu/logits.hpp"
 #include "attention/cpu/row_lanes.hpp"
 #include "attention/tile.hpp"
 #include "kit/cpu/access.hpp"
@@ -32,7 +33,7 @@ struct BackwardPreprocess {
         delta -= *queries.row<const float>(arguments.grad_lse, head, token);
       }
       *queries.row<LseDelta>(arguments.lse_delta, head, token) = {
-          *queries.row<const float>(arguments.lse, head, token), delta};
+          usable_lse(*queries.row<const float>(arguments.lse, head, token)), delta};
     }
   }
 
@@ -173,7 +174,7 @@ class AttentionBackward {
   static constexpr bool kAccumulatesDq = Config::kAccumulatesDq;
 
  public:
-  using Arguments = AttentionArguments;
+  using Arguments = ArgumentsOf<Config>;
 
   static void run(const Arguments& arguments, i64 block) {
     if constexpr (kAccumulatesDq) {
@@ -239,6 +240,7 @@ class AttentionBackward {
     Rows::load(resident_values_, tile_, tile_.keys, arguments_.v);
     if constexpr (kAccumulatesDq) query_sums_.load_keys(arguments_, tile_);
     for (int i = 0; i < arguments_.group; ++i) walk(tile_.first_head * arguments_.group + i);
+    capture_gradients_.flush();
     if (arguments_.grad_k.data != nullptr) store_gradient(tile_.keys, arguments_.grad_k);
     if (arguments_.grad_v.data != nullptr)
       Rows::store(grad_v_, tile_, tile_.keys, arguments_.grad_v);
@@ -267,7 +269,8 @@ class AttentionBackward {
       const LseDelta* lse_delta =
           kKvResident ? streamed.row<const LseDelta>(arguments_.lse_delta, head, 0) : nullptr;
       for (int vector = 0; vector < Rows::kVectors; ++vector) {
-        differentiate(vector, logits[vector], tokens, steps.is_masked(step), lse_delta);
+        differentiate(vector, logits[vector], tokens, steps.is_masked(step),
+                      steps.is_partial(number), lse_delta);
       }
       Rows::accumulate(gradient_, ones, grad_scores_, streamed_);
       if constexpr (kKvResident) Rows::accumulate(grad_v_, ones, weights_, streamed_values_);
@@ -281,20 +284,25 @@ class AttentionBackward {
 
   /// Turns dot products into weights, and the weights' gradients into those of the scores.
   [[gnu::noinline]] void differentiate(int vector, Logits<Config> logits, Interval tokens,
-                                       bool masked, const LseDelta* lse_delta) {
+                                       bool masked, bool partial, const LseDelta* lse_delta) {
     for (int token = tokens.begin; token < tokens.end; ++token) {
       Value& weight = weights_[token - tokens.begin][vector];
       Value& gradient = grad_scores_[token - tokens.begin][vector];
-      const auto [logit, slope] = logits.of(weight, token);
+      const Value dot = weight;
+      const auto [logit, slope] = logits.template of<user::Dual<float>>(dot, token);
       const Value exponent = logit - (kKvResident ? Value(lse_delta[token].lse) : lse_[vector]);
       // Rounding can lift a huge logit far above its row's log-sum-exp.
       weight = softmax_exp<kLanes>(exponent > 0 ? Value(0) : exponent);
-      gradient = weight * slope *
-                 (gradient - (kKvResident ? Value(lse_delta[token].delta) : delta_[vector]));
-      if (masked) {
-        weight = logits.where_seen(token, weight, 0);
-        gradient = logits.where_seen(token, gradient, 0);
+      const Value centred =
+          gradient - (kKvResident ? Value(lse_delta[token].delta) : delta_[vector]);
+      gradient = weight * slope * centred;
+      if (masked || (Config::kHasMaskMod && partial)) {
+        const auto sees = logits.sees(token, partial);
+        weight = sees ? weight : Value(0);
+        gradient = sees ? gradient : Value(0);
       }
+      if constexpr (decltype(capture_gradients_)::kIsNeeded)
+        logits.scatter(capture_gradients_, weight != 0 ? weight * centred : Value(0), dot, token);
     }
   }
 
@@ -319,6 +327,7 @@ class AttentionBackward {
   typename Rows::Scores grad_scores_;
   typename Rows::Panel gradient_ = {};
   Conditional<kKvResident, typename Rows::Panel, Column> grad_v_ = {};
+  ScoreGradients<Config, kKvResident> capture_gradients_;
   Conditional<kAccumulatesDq, QuerySums<Config>, Column> query_sums_;
 };
 

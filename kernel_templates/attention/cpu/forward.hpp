@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attention/cpu/logits.hpp"
 #include "attention/cpu/row_lanes.hpp"
 #include "kit/cpu/entry.hpp"
 
@@ -14,7 +15,7 @@ class AttentionForward {
   static constexpr int kLanes = Rows::kLanes;
 
  public:
-  using Arguments = AttentionArguments;
+  using Arguments = ArgumentsOf<Config>;
 
   static void run(const Arguments& arguments, i64 block) {
     for_each_place<Config>(arguments.order, arguments.queries, block, [&](const TilePlace& place) {
@@ -30,7 +31,7 @@ class AttentionForward {
     for (int number = 0; number < steps.steps(); ++number) {
       const auto step = steps[number];
       const Interval keys = tokens_of<Config::kStep>(steps, step);
-      if (!keys.is_empty()) forward.take(keys, steps.is_masked(step));
+      if (!keys.is_empty()) forward.take(keys, steps.is_masked(step), steps.is_partial(number));
     }
     forward.finish();
   }
@@ -44,26 +45,27 @@ class AttentionForward {
     }
   }
 
-  void take(Interval keys, bool masked) {
+  void take(Interval keys, bool masked, bool partial) {
     const int head = tile_.first_head / arguments_.group;
     tokens_.load(tile_.keys, arguments_.k, head, keys);
     Rows::multiply(scores_, q_, tokens_);
     Column decay;
     for (int vector = 0; vector < Rows::kVectors; ++vector) {
-      decay[vector] = weigh(vector, keys, masked);
+      decay[vector] = weigh(vector, keys, masked, Config::kHasMaskMod && partial);
     }
     tokens_.load(tile_.keys, arguments_.v, head, keys);
     Rows::accumulate(out_, decay, scores_, tokens_);
   }
 
   /// Turns dot products into weights. Returns the factor for all that was summed before.
-  [[gnu::noinline]] Value weigh(int vector, Interval keys, bool masked) {
+  [[gnu::noinline]] Value weigh(int vector, Interval keys, bool masked, bool partial) {
     const Logits<Config> logits = logits_[vector];
     const int count = keys.end - keys.begin;
     Value row_max = row_max_[vector];
     for (int i = 0; i < count; ++i) {
-      Value logit = logits.of(scores_[i][vector], keys.begin + i).value;
-      if (masked) logit = logits.where_seen(keys.begin + i, logit, -infinity());
+      Value logit = logits.template of<float>(scores_[i][vector], keys.begin + i).value;
+      if (masked || partial)
+        logit = logits.sees(keys.begin + i, partial) ? logit : Value(-infinity());
       scores_[i][vector] = logit;
       row_max = larger(row_max, logit);
     }

@@ -25,7 +25,7 @@ class AttentionBackward {
   static constexpr int kFragments = Config::kFragments;
 
  public:
-  using Arguments = AttentionArguments;
+  using Arguments = ArgumentsOf<Config>;
   static constexpr int kThreads = Warp::kThreads;
 
   static void run(const Arguments& arguments) {
@@ -58,6 +58,7 @@ class AttentionBackward {
     } else {
       backward.walk(tile.first_head);
     }
+    backward.capture_gradients_.flush();
 
     cp_async_wait<0>();  // With no step, the resident tiles are still on their way.
 #pragma unroll
@@ -127,7 +128,8 @@ class AttentionBackward {
       cp_async_wait<largest(kStages - 2, 0)>();
       __syncthreads();
       if constexpr (kStages > 1) start(kStages - 1);
-      take_step(u32(queue.number()) % kStages, queue[0], steps.is_masked(queue[0]), scoring);
+      take_step(u32(queue.number()) % kStages, queue[0], steps.is_masked(queue[0]),
+                steps.is_partial(queue.number()), scoring);
       if constexpr (kStages == 1) __syncthreads();
     }
   }
@@ -168,7 +170,7 @@ class AttentionBackward {
     if constexpr (Config::kGradResident) Warp::add_shares(gradients, shares(1));
   }
 
-  void take_step(u32 stage, const Step& step, bool masked,
+  void take_step(u32 stage, const Step& step, bool masked, bool partial,
                  const FragmentScores<Config> (&scoring)[kFragments]) {
     typename Warp::Scores weights;
     typename Warp::Scores gradients;
@@ -188,10 +190,23 @@ class AttentionBackward {
             *shared_pointer<float4>(streamed_lse_delta(stage, weights[0].column_of(i / 2 * 2)));
         return i % 2 == 0 ? LseDelta{pair.x, pair.y} : LseDelta{pair.z, pair.w};
       };
-      const auto slopes = scoring[m].to_weights(weights[m], step, exactly,
-                                                [&](int i) { return lse_delta_of(i).lse; });
+      const auto dots = weights[m];
+      const auto slopes = scoring[m].template to_logits_and_slopes<true>(weights[m], step);
+      scoring[m].to_weights(weights[m], exactly, [&](int i) { return lse_delta_of(i).lse; });
+      ShownElements shown;
+      if constexpr (Config::kHasMaskMod) {
+        if (partial) shown = scoring[m].template find_shown<Config::kStep>(step);
+        shown.apply(weights[m], 0);
+      }
+      if constexpr (decltype(capture_gradients_)::kIsNeeded) {
+        if (masked) scoring[m].apply_mask(weights[m], step, 0);
+        scoring[m].template scatter<true>(capture_gradients_, dots, weights[m], step, [&](int i) {
+          return weights[m].at[i] * (gradients[m].at[i] - lse_delta_of(i).delta);
+        });
+      }
       to_score_gradients(gradients[m], weights[m], slopes,
                          [&](int i) { return lse_delta_of(i).delta; });
+      shown.apply(gradients[m], 0);
     }
     if (masked) {
 #pragma unroll
@@ -211,6 +226,7 @@ class AttentionBackward {
   LseDelta lse_delta_[2 * kFragments];
   typename Warp::Sums grad_resident_;
   typename Warp::Sums grad_values_;
+  ScoreGradients<Config, kKvResident && Config::kGradResident> capture_gradients_;
 };
 
 }  // namespace structjit::kernels

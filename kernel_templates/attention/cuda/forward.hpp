@@ -22,7 +22,7 @@ class AttentionForward {
   static constexpr int kFragments = Config::kFragments;
 
  public:
-  using Arguments = AttentionArguments;
+  using Arguments = ArgumentsOf<Config>;
   static constexpr int kThreads = Warp::kThreads;
 
   static void run(const Arguments& arguments) {
@@ -76,7 +76,14 @@ class AttentionForward {
       start(false, kStages);
       Warp::add_shares(scores, dynamic_shared());
 #pragma unroll
-      for (int m = 0; m < kFragments; ++m) scoring[m].to_logits(scores[m], queue[0]);
+      for (int m = 0; m < kFragments; ++m) scoring[m].template to_logits<true>(scores[m], queue[0]);
+      if constexpr (Config::kHasMaskMod) {
+        if (steps.is_partial(queue.number())) {
+#pragma unroll
+          for (int m = 0; m < kFragments; ++m)
+            scoring[m].template find_shown<Config::kStep>(queue[0]).apply(scores[m], -infinity());
+        }
+      }
       if (steps.is_masked(queue[0])) {
 #pragma unroll
         for (int m = 0; m < kFragments; ++m)

@@ -74,7 +74,7 @@ struct BackwardPreprocess {
       for (int i = 0; i < kPack; ++i) sum = fmaf(widen(left.get(i)), widen(right.get(i)), sum);
     }
     // Every caller must get the same bits, so this product may not fuse with what follows.
-    return {__fmul_rn(lse, kLseUnit<Data>), sum - grad_lse};
+    return {__fmul_rn(usable_lse(lse), kLseUnit<Data>), sum - grad_lse};
   }
 };
 

@@ -80,10 +80,10 @@ Vector<Real, N> cosine(Vector<Real, N> a) {
   return __builtin_elementwise_cos(a);
 }
 
-/// e^x = 2^n * e^r, with a Taylor series for e^r, where |r| <= ln(2) / 2.
-template <class Real, int N>
-Vector<Real, N> exponential(Vector<Real, N> x) {
-  using V = Vector<Real, N>;
+/// e^x = 2^n * e^r, with a Taylor series for e^r, where |r| <= ln(2) / 2. V is a Real or a Vector
+/// of them, and `Bits` is as wide.
+template <class Real, class Bits, class V>
+V exponential_of(V x) {
   constexpr bool kSingle = kSame<Real, float>;
   constexpr int kMantissaBits = kSingle ? 23 : 52;
   constexpr int kDegree = kSingle ? 7 : 13;
@@ -111,11 +111,15 @@ Vector<Real, N> exponential(Vector<Real, N> x) {
 
   // 2^n is applied in two halves, since alone it may not be a normal number.
   const auto two_to = [](V whole) {
-    using Bits = Vector<Conditional<kSingle, u32, u64>, N>;
     return bit_cast<V>(bit_cast<Bits>(whole + (kRounder + kExponentBias)) << kMantissaBits);
   };
   const V half = (n * Real{0.5} + kRounder) - kRounder;
   return series * two_to(half) * two_to(n - half);
+}
+
+template <class Real, int N>
+Vector<Real, N> exponential(Vector<Real, N> x) {
+  return exponential_of<Real, Vector<Conditional<kSame<Real, float>, u32, u64>, N>>(x);
 }
 
 template <int N>
@@ -124,11 +128,17 @@ Vector<float, N> logistic(Vector<float, N> x) {
 }
 
 /// Near 0 the logistic would cancel, so a Taylor series takes over.
+template <class Bits, class V>
+V hyperbolic_tangent_of(V x) {
+  const V square = x * x;
+  const auto series = x + x * square * (-1.0F / 3 + square * (2.0F / 15 - 17.0F / 315 * square));
+  const V far = 2.0F * (1.0F / (1.0F + exponential_of<float, Bits>(-(2.0F * x)))) - 1.0F;
+  return square < 0.0625F ? series : far;
+}
+
 template <int N>
 Vector<float, N> hyperbolic_tangent(Vector<float, N> x) {
-  const Vector<float, N> square = x * x;
-  const auto series = x + x * square * (-1.0F / 3 + square * (2.0F / 15 - 17.0F / 315 * square));
-  return square < 0.0625F ? series : 2.0F * logistic(2.0F * x) - 1.0F;
+  return hyperbolic_tangent_of<Vector<u32, N>>(x);
 }
 
 }  // namespace structjit::kernels

@@ -11,6 +11,9 @@ from structjit._promotion import integer
 
 _INT32_LIMIT = 2**31 - 1
 
+MASK_MOD = ("b", "integer"), ("h", "integer"), ("i", "integer"), ("j", "integer")
+SCORE_MOD = ("score", "real"), *MASK_MOD
+
 
 class FlexRule(NamedTuple):
     """The window that stands for a FlexAttention mask's `mask_mod`, and where it was checked."""

@@ -1,6 +1,7 @@
 """FlexAttention's masks, whose `mask_mod` decides token by token inside the partial blocks."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,16 +11,48 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from structjit._attention.arguments import FlexRule
+from structjit._attention.lists import CELL_TOKENS
+from structjit._schema import Arrays
 
 _TOKEN_PAIRS_AT_ONCE = 1 << 24
+_LARGEST_BLOCK = 128
 
 
 def keeps_whole_blocks(mask: Any) -> bool:
     return mask.mask_mod is noop_mask
 
 
-def read(mask: Any) -> tuple[Tensor, FlexRule]:
-    """The blocks in which anything is visible, and the window that `mask_mod` is in them all."""
+def common_block(sizes: Sequence[int]) -> int:
+    """The largest of our blocks that divides FlexAttention's."""
+    block = math.gcd(sizes[0], sizes[1], _LARGEST_BLOCK)
+    if block < CELL_TOKENS:
+        raise ValueError(f"BLOCK_SIZE is {tuple(sizes)}, but each must be a multiple of 16")
+    return block
+
+
+def lists_of(mask: Any, block: int) -> Arrays:
+    """The counts and indices of the partial blocks and then of the full ones, in our blocks."""
+    down, across = mask.BLOCK_SIZE[0] // block, mask.BLOCK_SIZE[1] // block
+    rows = -(-mask.seq_lengths[0] // block)
+    lists: list[Any] = []
+    for counts, indices in (
+        (mask.kv_num_blocks, mask.kv_indices),
+        (mask.full_kv_num_blocks, mask.full_kv_indices),
+    ):
+        if counts is not None and (down, across) != (1, 1):
+            steps = torch.arange(across, dtype=indices.dtype, device=indices.device)
+            indices = (indices[..., None] * across + steps).flatten(-2)
+            counts = (counts * across).repeat_interleave(down, -1)[..., :rows]
+            indices = indices.repeat_interleave(down, -2)[..., :rows, :]
+        if counts is not None:
+            front = (None,) * (3 - counts.ndim)
+            counts, indices = counts[front].int(), indices[front].int()
+        lists += [counts, indices]
+    return tuple(lists)
+
+
+def read(mask: Any) -> tuple[Tensor, FlexRule | None]:
+    """The blocks in which anything is visible, and the window that `mask_mod` is, if any."""
     queries, keys = mask.seq_lengths
     block = mask.BLOCK_SIZE[0]
     partial = _listed(mask.kv_num_blocks, mask.kv_indices, -(-keys // block))
@@ -43,20 +76,14 @@ def read(mask: Any) -> tuple[Tensor, FlexRule]:
     if ends:
         least, greatest, (first, last) = min(ends), max(ends), kept.extreme_offsets()
         if kept.count_within(least, greatest) != visible:
-            raise ValueError(
-                "the mask's mask_mod hides tokens inside blocks in a way that is neither causal nor"
-                " a window, which structjit cannot do; for documents, pass offsets to attention"
-            )
+            return keep, None
         # FlexAttention lines up the first query with the first key, and we the last with the last.
         sides = (
             (keys - queries - least, least > first),
             (greatest - keys + queries, greatest < last),
         )
         if any(is_bound and side < 0 for side, is_bound in sides):
-            raise ValueError(
-                f"the mask's mask_mod is a band that leaves out key i + {keys - queries} for query"
-                " i, but structjit's windows hold that key"
-            )
+            return keep, None
         left, right = (side if is_bound else -1 for side, is_bound in sides)
     reads = _reads_batch_and_head(mask.mask_mod, keep.device) if len(places) else (False, False)
     batch, heads = (n if is_read else 0 for n, is_read in zip(keep.shape[:2], reads, strict=True))

@@ -3,10 +3,13 @@
 from typing import Any, Literal, TypeAlias, overload
 
 from structjit._arrays import Array, ArrayT, wrong_kind
-from structjit._attention.arguments import int32_array, window_sides
+from structjit._attention.arguments import SCORE_MOD, int32_array, window_sides
 from structjit._attention.mask import BlockMask
-from structjit._attention.operations import ATTENTION
+from structjit._attention.operations import ATTENTION, ATTENTION_WITH_FUNCTIONS
 from structjit._promotion import integer, number
+from structjit._schema import Options
+from structjit._user.function import NO_INPUTS, Bound, Function, beside
+from structjit._user.tracing import bind
 
 Window: TypeAlias = tuple[int | None, int | None]
 
@@ -27,6 +30,7 @@ def attention(
     key_lengths: ArrayT | None = ...,
     offsets: ArrayT | tuple[ArrayT, ArrayT] | None = ...,
     max_length: int | tuple[int, int] | None = ...,
+    score_mod: Function | None = ...,
 ) -> ArrayT: ...
 @overload
 def attention(
@@ -44,6 +48,7 @@ def attention(
     key_lengths: ArrayT | None = ...,
     offsets: ArrayT | tuple[ArrayT, ArrayT] | None = ...,
     max_length: int | tuple[int, int] | None = ...,
+    score_mod: Function | None = ...,
 ) -> tuple[ArrayT, ArrayT]: ...
 @overload
 def attention(
@@ -61,6 +66,7 @@ def attention(
     key_lengths: ArrayT | None = ...,
     offsets: ArrayT | tuple[ArrayT, ArrayT] | None = ...,
     max_length: int | tuple[int, int] | None = ...,
+    score_mod: Function | None = ...,
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 def attention(
     q: ArrayT,
@@ -77,6 +83,7 @@ def attention(
     key_lengths: ArrayT | None = None,
     offsets: ArrayT | tuple[ArrayT, ArrayT] | None = None,
     max_length: int | tuple[int, int] | None = None,
+    score_mod: Function | None = None,
 ) -> Any:
     """Computes `softmax(scale * q @ k.T) @ v`, over the keys that every option lets a query see.
 
@@ -103,18 +110,21 @@ def attention(
             gives those of the queries and of the keys. Tokens in no sequence get 0.
         max_length: The longest packed sequence, or a pair as for `offsets`. It is a hint: with
             a wrong one, or none, the call is only slower.
+        score_mod: `score_mod(score, b, h, i, j)` gives the new score of query i and key j, which
+            count from their sequence's start. It comes after the soft cap and ALiBi. Tensors that
+            it reads get gradients.
 
     Returns:
         out, shaped and laid out like `q`; or (out, lse) with `return_lse`. lse is float32, and is
         [batch, heads, queries], or [heads, tokens] in a packed batch. It is -inf with no key.
     """
-    lists = layout = query_offsets = key_offsets = None
+    lists = layout = mask_mod = query_offsets = key_offsets = None
     left = right = -1
     max_queries = max_keys = None
     if mask is not None:
         if not isinstance(mask, BlockMask):
             raise wrong_kind("mask", mask, "a structjit.BlockMask; see its from_ methods")
-        lists, layout = mask._lists_for(q), mask._layout
+        (lists, mask_mod), layout = mask._parts_for(q), mask._layout
     if window is not None:
         left, right = window_sides(window)
     if key_lengths is not None:
@@ -136,7 +146,12 @@ def attention(
         or getattr(k, "requires_grad", False)
         or getattr(v, "requires_grad", False)
     )
-    results = ATTENTION.call(
+    operation, captures, of_functions = ATTENTION, (), {}
+    if score_mod is not None or mask_mod is not None:
+        operation = ATTENTION_WITH_FUNCTIONS
+        captures, of_functions = _flatten_functions(score_mod, mask_mod, q)
+        with_lse = with_lse or any(getattr(own, "requires_grad", False) for own in captures)
+    results = operation.call(
         q,
         k,
         v,
@@ -145,6 +160,7 @@ def attention(
         query_offsets,
         key_offsets,
         lists,
+        *captures,
         mask_layout=layout,
         causal=bool(causal),
         window_left=left,
@@ -154,6 +170,7 @@ def attention(
         max_query_length=max_queries,
         max_key_length=max_keys,
         with_lse=with_lse,
+        **of_functions,
     )
     return results if return_lse else results[0]
 
@@ -175,6 +192,16 @@ def block_sparse_attention(
     if mask is None:
         raise wrong_kind("mask", mask, "a structjit.BlockMask")
     return attention(q, k, v, mask=mask, causal=causal)
+
+
+def _flatten_functions(score_mod: Any, mask_mod: Bound | None, q: Array) -> tuple[Any, Options]:
+    inputs, options = NO_INPUTS, {}
+    if score_mod is not None:
+        bound = beside("score_mod", bind("score_mod", score_mod, SCORE_MOD, "real", q), q)
+        inputs, options = bound.inputs(), bound.options("score_mod")
+    if mask_mod is None:
+        return inputs + NO_INPUTS, options
+    return inputs + mask_mod.inputs(), options | mask_mod.options("mask_mod")
 
 
 def _for_queries_and_keys(name: str, value: Any) -> tuple[Any, Any]:

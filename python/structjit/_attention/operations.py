@@ -1,4 +1,4 @@
-"""Attention, and the two ways to list a mask's blocks on a device."""
+"""Attention, and the ways to list a mask's blocks on a device."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,8 +6,9 @@ from typing import Any
 
 from structjit._arrays import Array, Framework
 from structjit._attention.flops import attention_flops
+from structjit._attention.lists import CELL_TOKENS
 from structjit._operation import Operation
-from structjit._schema import Arrays, Batch, Options, autocast_down
+from structjit._schema import MOST_CAPTURES, Arrays, Batch, Options, autocast_down
 from structjit._splits import Split
 
 
@@ -35,6 +36,14 @@ def _gradients(framework: Framework, options: Options, *inputs: Array) -> Arrays
     return grads
 
 
+def _gradients_with_captures(framework: Framework, options: Options, *inputs: Array) -> Arrays:
+    captures = inputs[-2 - 2 * MOST_CAPTURES : -2 - MOST_CAPTURES]
+    return _gradients(framework, options, *inputs) + tuple(
+        framework.empty(like, like.shape) if options[f"with_grad_score_mod_{number}"] else None
+        for number, like in enumerate(captures)
+    )
+
+
 def _autocast(dtype: Any, q: Array, k: Array, v: Array, slopes: Array, *indices: Array) -> Arrays:
     return *autocast_down(dtype, q, k, v), None if slopes is None else slopes.float(), *indices
 
@@ -60,10 +69,15 @@ def _independent_axes(options: Mapping[str, Any], rank: int, axis: int) -> dict[
     return {}
 
 
-def _room_for_lists(framework: Framework, like: Array, shape: Sequence[int]) -> Array:
-    """Each row and each column has a start, a count, and room for all its blocks."""
+def _room_for_lists(
+    framework: Framework, like: Array, shape: Sequence[int], cells: int = 0
+) -> Array:
+    """Each row and each column has a start, a count, and room for all its blocks.
+
+    With a function, each block also has a number for each of the `cells` along its side.
+    """
     *matrices, rows, columns = shape
-    size = 2 * math.prod(matrices) * (rows + columns + rows * columns)
+    size = math.prod(matrices) * (2 * (rows + columns) + (2 + cells) * rows * columns)
     lists = framework.empty_of("int32", like, (size,))
     # An operator's result may not depend on what memory held before.
     return framework.fill(lists, 0)
@@ -77,6 +91,20 @@ ATTENTION = Operation(
     batch=Batch("q k v key_lengths out lse", axis=0, applies=_shares_the_rest),
     split=Split("q", _independent_axes, groups={"k": 1, "v": 1}),
     flops=attention_flops,
+)
+ATTENTION_WITH_FUNCTIONS = Operation(
+    "attention",
+    _results,
+    autocast=_autocast,
+    gradients=_gradients_with_captures,
+    flops=attention_flops,
+    functions=True,
+)
+CLASSIFY_BLOCKS = Operation(
+    "classify_blocks",
+    lambda framework, options, counts, *others: _room_for_lists(
+        framework, counts, options["mask_layout"][:4], options["mask_layout"][4] // CELL_TOKENS
+    ),
 )
 LIST_BLOCKS = Operation(
     "list_blocks", lambda framework, options, keep: _room_for_lists(framework, keep, keep.shape)

@@ -84,8 +84,8 @@ class _LibraryGradient(Gradient):
 
     def __init__(self, forward: Schema, call: Call) -> None:
         super().__init__(forward, call)
-        name = f"{forward.name}_backward"
-        theirs = {parameter.name: parameter for parameter in parameters_of(name)}
+        name = f"{forward.library_name}_backward"
+        theirs = {own.name: own for own in parameters_of(name, forward.functions)}
         tensors = [*forward.inputs, *forward.outputs]
         positions = {parameter.name: index for index, parameter in enumerate(tensors)}
         #: Each saved tensor's position, and those of the inputs that need it, unless all do.
@@ -138,6 +138,7 @@ class _LibraryGradient(Gradient):
             prepare=forward.prepare,
             batch=forward.batch,
             forward=forward,
+            functions=forward.functions,
             parameters=[*(theirs[name] for name in names if name in theirs), *options],
         )
         if forward.linear is not None and forward.linear.backward is not None:

@@ -107,8 +107,11 @@ Binary compile(const CompileJob& job) {
 
 /// All that a kernel may call: what the compiler emits by itself, and a little of libm.
 constexpr std::array kRuntimeSymbols{
-    "memcpy", "memmove", "memset", "fma",  "fmaf", "sinf",  "cosf",          "sincosf",
-    "sin",    "cos",     "sincos", "logf", "erfc", "erfcf", "__extendhfsf2", "__truncsfhf2"};
+    "memcpy", "memmove", "memset",        "fma",         "fmaf", "sinf",  "cosf",  "sincosf",
+    "sin",    "cos",     "sincos",        "log",         "logf", "log2",  "log2f", "log1p",
+    "log1pf", "expm1",   "expm1f",        "pow",         "powf", "tanh",  "erf",   "erff",
+    "erfc",   "erfcf",   "floor",         "floorf",      "ceil", "ceilf", "trunc", "truncf",
+    "rint",   "rintf",   "__extendhfsf2", "__truncsfhf2"};
 
 class Loader {
  public:

@@ -25,6 +25,8 @@ constexpr std::array kParameters{input("q").gradient(),
                                  indices("query_offsets").optional(),
                                  indices("key_offsets").shaped_like("query_offsets").optional(),
                                  indices("mask_lists").optional(),
+                                 function("score_mod").optional().gradient(),
+                                 function("mask_mod").optional(),
                                  output("out").shaped_like("q").gradient().saved_for(),
                                  output("lse").of(Holds::float32).optional().gradient().saved_for(),
                                  integers("mask_layout").optional(),
@@ -114,6 +116,24 @@ Extents check_shapes(const Arguments& args) {
   return extents;
 }
 
+/// The cells were found for certain sequences, heads and tokens, and say nothing of any others.
+void check_mask_function(const Arguments& args, const AttentionProblem& problem) {
+  const auto layout = args.unpack<BlockMaskLayout>("mask_layout").value_or(BlockMaskLayout());
+  if (problem.lengths != Lengths::packed &&
+      (problem.queries > layout.queries || problem.keys > layout.keys)) {
+    fail(ErrorCode::invalid_argument, "there are ", problem.queries, " queries and ", problem.keys,
+         " keys, but the mask was made for ", layout.queries, " and ", layout.keys);
+  }
+  const auto check_axis = [&](const char* index, std::int64_t own, std::int64_t needed,
+                              const char* noun) {
+    if (own >= needed || problem.mask_mod->mentions(index) == 0) return;
+    fail(ErrorCode::invalid_argument, "the mask's mask_mod reads ", index,
+         ", but the mask was made for one ", noun, " and the call has ", needed);
+  };
+  check_axis("b", layout.batch, problem.batch, "sequence");
+  check_axis("h", layout.heads, args["q"].extent(1), "head");
+}
+
 void check_mask(const Arguments& args, const Extents& extents, const BlockMaskLayout& layout) {
   check_lists(args["mask_lists"], layout);
   const std::int64_t query_blocks = ceil_div(extents.max_queries, layout.block);
@@ -166,7 +186,7 @@ kernels::TokenAxis axis_of(std::int64_t extent, std::int64_t longest, const Argu
 }
 
 void describe_tensors(const Arguments& args, const Extents& extents, AttentionCall& call) {
-  auto& [problem, arguments] = call;
+  auto& [problem, arguments, functions] = call;
   const bool packed = extents.is_packed;
   const auto rows = [&](const Argument& tensor) {
     const HeadTensor result = rows_of(tensor, packed);
@@ -209,11 +229,13 @@ void describe_tensors(const Arguments& args, const Extents& extents, AttentionCa
 }
 
 void describe_masks(const Arguments& args, const Extents& extents, AttentionCall& call) {
-  auto& [problem, arguments] = call;
+  auto& [problem, arguments, functions] = call;
   const auto layout = args.unpack<BlockMaskLayout>("mask_layout");
   if (layout.has_value() != static_cast<bool>(args["mask_lists"]))
     fail(ErrorCode::invalid_argument,
          "mask_lists and mask_layout must come together, as from sj_mask_arg");
+  if (args.has("mask_mod") != (layout && layout->has_function()))
+    fail(ErrorCode::invalid_argument, "mask_mod must come with the mask that was made from it");
   const auto left = args.get<std::int64_t>("window_left");
   const auto right = args.get<std::int64_t>("window_right");
   if (left < -1 || right < -1) {
@@ -239,6 +261,12 @@ void describe_masks(const Arguments& args, const Extents& extents, AttentionCall
   arguments.by_query = lists_by_query(args["mask_lists"], *layout);
   arguments.by_key = lists_by_key(args["mask_lists"], *layout);
   problem.mask = static_cast<MaskKind>(1 + kernels::log2_of(layout->block / kSmallestBlock));
+  if (problem.mask_mod != nullptr) {
+    kernels::AttentionFunctions& own = functions->for_kernels;
+    std::tie(own.by_query, own.by_key) = cells_of(args["mask_lists"], *layout);
+    own.mask_queries = static_cast<int>(layout->queries);
+    own.mask_keys = static_cast<int>(layout->keys);
+  }
   // The lists hold each kept block twice. Those made on a device have room for all the blocks.
   const std::int64_t rows = layout->batch * layout->heads * layout->query_blocks;
   const std::int64_t kept = std::int64_t{arguments.by_query.capacity} * layout->block /
@@ -251,7 +279,7 @@ void describe_scores(const Arguments& args, AttentionCall& call) {
   constexpr double kLargest = 1e18;  // Its square, and any ratio of two, is still a float.
   // Below this, a scale might vanish in float, and then a masked score times it would be NaN.
   constexpr double kLeastFoldedScale = 1e-30;
-  auto& [problem, arguments] = call;
+  auto& [problem, arguments, functions] = call;
   const double scale =
       args.find<double>("scale").value_or(1 / std::sqrt(static_cast<double>(problem.head_dim)));
   if (!(std::abs(scale) <= kLargest)) {
@@ -272,15 +300,33 @@ void describe_scores(const Arguments& args, AttentionCall& call) {
                         broadcast_stride(slopes, 1, 2), 0, 0};
   }
   problem.softcap = softcap != 0;
-  problem.alibi = slopes || (!problem.softcap && scale < kLeastFoldedScale);
+  problem.alibi =
+      slopes || (!problem.softcap && problem.score_mod == nullptr && scale < kLeastFoldedScale);
+}
+
+void describe_functions(const Call& given, AttentionCall& call) {
+  auto& [problem, arguments, functions] = call;
+  if (arguments.batch > std::numeric_limits<int>::max())
+    fail(ErrorCode::invalid_argument, "with a function, the batch must be below 2^31");
+  functions = std::make_unique<AttentionCall::Functions>();
+  common::BoundFunction mask_mod;
+  common::bind_function(given, Arguments::slot("score_mod"), functions->score_mod);
+  common::bind_function(given, Arguments::slot("mask_mod"), mask_mod);
+  problem.score_mod = functions->score_mod.code;
+  problem.mask_mod = mask_mod.code;
+  functions->for_kernels.score_mod = functions->score_mod.captures;
+  functions->for_kernels.mask_mod = mask_mod.captures;
+  arguments.functions = &functions->for_kernels;
 }
 
 void run(const Call& call) {
-  auto [problem, arguments] = describe(call);
+  AttentionCall described = describe(call);
+  AttentionProblem& problem = described.problem;
+  if (problem.mask_mod != nullptr) check_mask_function(Arguments(call), problem);
   if (!call.writes()) return;
   problem.repeatable |=
       problem.backward && StreamState::of(call.stream()).session().settings().deterministic;
-  execute(call.stream(), kAttention.erase(problem), &arguments);
+  execute(call.stream(), kAttention.erase(problem), &described);
 }
 
 constexpr Schema kSchema{"attention", kSingleOrHalf, kParameters, run};
@@ -292,12 +338,15 @@ AttentionCall describe(const Call& given) {
   const Extents extents = check_shapes(args);
   AttentionCall call{};
   describe_tensors(args, extents, call);
+  if (args.has("score_mod") || args.has("mask_mod") || args.has("grad_score_mod"))
+    describe_functions(given, call);
   describe_masks(args, extents, call);
   describe_scores(args, call);
   return call;
 }
 
-extern constinit const Family kFamily{{&kAttention, &kBlockMask},
-                                      {&kSchema, &kListBlocksSchema, &kMergeListsSchema}};
+extern constinit const Family kFamily{
+    {&kAttention, &kBlockMask},
+    {&kSchema, &kListBlocksSchema, &kMergeListsSchema, &kClassifySchema}};
 
 }  // namespace structjit::ops::attention

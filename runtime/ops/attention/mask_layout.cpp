@@ -3,6 +3,7 @@
 #include <bit>
 #include <limits>
 
+#include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "runtime/ops/attention/schema.hpp"
 
@@ -29,8 +30,9 @@ void check_size(std::int64_t size, const BlockMaskLayout& layout) {
 
 std::int64_t detail::block_lists_size(const BlockMaskLayout& layout) {
   ops::attention::check_layout(layout);
-  const std::int64_t size =
-      ops::attention::spans_size(layout) + 2 * element_count(shape_of(layout));
+  const std::int64_t size = ops::attention::spans_size(layout) +
+                            2 * element_count(shape_of(layout)) +
+                            ops::attention::cells_size(layout);
   check_size(size, layout);
   return size;
 }
@@ -49,6 +51,33 @@ void check_layout(const BlockMaskLayout& layout) {
   check_block(layout.block);
   check_extents("the mask", shape_of(layout));
   check_size(spans_size(layout), layout);
+  if (!layout.has_function()) return;
+  for (const auto& [tokens, blocks] : {std::pair(layout.queries, layout.query_blocks),
+                                       std::pair(layout.keys, layout.key_blocks)}) {
+    if (tokens < 0 || tokens > kernels::kMaxTokens || ceil_div(tokens, layout.block) != blocks)
+      fail(ErrorCode::invalid_argument, "the mask's ", blocks, " blocks do not hold ", tokens,
+           " tokens");
+  }
+}
+
+std::int64_t cells_size(const BlockMaskLayout& layout) {
+  if (!layout.has_function()) return 0;
+  // Each block has a line by query and one by key for each cell along its side. Two fill an int.
+  return element_count(shape_of(layout)) * (layout.block / kernels::kCellTokens);
+}
+
+std::pair<kernels::MaskCells, kernels::MaskCells> cells_of(const Argument& lists,
+                                                           const BlockMaskLayout& layout) {
+  const int* end = static_cast<const int*>(lists.data) + lists.extent(0);
+  auto* next = reinterpret_cast<kernels::CellFlags*>(const_cast<int*>(end) - cells_size(layout));
+  const auto take = [&](std::int64_t tokens, std::int64_t blocks) -> kernels::MaskCells {
+    const std::int64_t lines = ceil_div(tokens, kernels::kCellTokens);
+    return {std::exchange(next, next + cells_size(layout)),
+            layout.batch == 1 ? 0 : layout.heads * lines * blocks,
+            layout.heads == 1 ? 0 : lines * blocks, static_cast<int>(lines),
+            static_cast<int>(blocks)};
+  };
+  return {take(layout.queries, layout.key_blocks), take(layout.keys, layout.query_blocks)};
 }
 
 void check_room(const BlockMaskLayout& layout, std::int64_t kept) {
@@ -58,11 +87,12 @@ void check_room(const BlockMaskLayout& layout, std::int64_t kept) {
 void check_lists(const Argument& lists, const BlockMaskLayout& layout) {
   check_layout(layout);
   const Dims& shape = *lists.shape;
-  if (shape.size() != 1 || shape[0] < spans_size(layout) || shape[0] > kMaxListsSize ||
+  const std::int64_t least = spans_size(layout) + cells_size(layout);
+  if (shape.size() != 1 || shape[0] < least || shape[0] > kMaxListsSize ||
       (shape[0] > 1 && (*lists.strides)[0] != 1)) {
     fail(ErrorCode::invalid_argument, lists.name, " has lists of shape ", shape, " and strides ",
          *lists.strides, ", but ", shape_of(layout), " blocks need one dense axis of at least ",
-         spans_size(layout));
+         least);
   }
 }
 
@@ -73,7 +103,7 @@ kernels::BlockLists lists_by_query(const Argument& lists, const detail::BlockMas
           layout.batch == 1 ? 0 : layout.heads * matrix,
           layout.heads == 1 ? 0 : matrix,
           spans + spans_size(layout),
-          static_cast<int>(lists.extent(0) - spans_size(layout)),
+          static_cast<int>(lists.extent(0) - spans_size(layout) - cells_size(layout)),
           static_cast<int>(layout.query_blocks)};
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include <structjit/block_mask.hpp>
@@ -23,6 +24,11 @@ void check_lists(const Argument& lists, const detail::BlockMaskLayout& layout);
 inline std::int64_t spans_size(const detail::BlockMaskLayout& layout) {
   return 2 * layout.batch * layout.heads * (layout.query_blocks + layout.key_blocks);
 }
+
+/// How many come after them: the cells of a mask with a function, by query and then by key.
+std::int64_t cells_size(const detail::BlockMaskLayout& layout);
+std::pair<kernels::MaskCells, kernels::MaskCells> cells_of(const Argument& lists,
+                                                           const detail::BlockMaskLayout& layout);
 
 kernels::BlockLists lists_by_query(const Argument& lists, const detail::BlockMaskLayout& layout);
 kernels::BlockLists lists_by_key(const Argument& lists, const detail::BlockMaskLayout& layout);

@@ -4,78 +4,97 @@
 #include <cmath>
 
 #include "attention/block_lists.hpp"
+#include "core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/trial.hpp"
+#include "runtime/ops/attention/mask_layout.hpp"
+#include "runtime/ops/attention/schema.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 
 namespace structjit::ops::attention {
 namespace {
 
 using kernels::BlockListArguments;
+using kernels::ClassifyArguments;
 
-/// Gives lists that are to be merged a cleared `keep` to be marked in.
-BlockListArguments with_keep(const void* operands, bool from_lists, Launcher& launcher) {
-  BlockListArguments arguments = *static_cast<const BlockListArguments*>(operands);
-  if (!from_lists) return arguments;
-  const std::int64_t matrix = std::int64_t{arguments.query_blocks} * arguments.key_blocks;
-  const std::int64_t bytes = arguments.batch * arguments.heads * matrix;
-  arguments.keep = {launcher.scratch(bytes), arguments.heads * matrix, matrix, arguments.key_blocks,
-                    1};
-  launcher.fill(arguments.keep.data, 0, bytes);
-  return arguments;
-}
-
-class CudaPlan final : public Plan {
+/// Marks the blocks of given lists, evaluates a function, and lists what is kept.
+class MaskPlan final : public Plan {
  public:
-  explicit CudaPlan(const BlockMaskProblem& bucket) : from_lists_(bucket.from_lists) {
-    const auto kernel = [](std::string_view body, std::string_view name) {
+  MaskPlan(const BlockMaskProblem& bucket, bool gpu) : bucket_(bucket), gpu_(gpu) {
+    const auto add_gpu_kernel = [&](std::string_view body, std::string_view name) {
       constexpr int kWarpThreads = 32;
-      return KernelSource().instantiate("attention/cuda/block_lists.hpp", body, name, kWarpThreads);
+      return add(
+          KernelSource().instantiate("attention/cuda/block_lists.hpp", body, name, kWarpThreads));
     };
-    list_ = add(kernel("ListBlocks", "block_mask_list"));
-    if (from_lists_) mark_ = add(kernel("MarkBlocks", "block_mask_mark"));
+    if (gpu) list_ = add_gpu_kernel("ListBlocks", "block_mask_list");
+    if (gpu && bucket.from_lists) mark_ = add_gpu_kernel("MarkBlocks", "block_mask_mark");
+    if (bucket.mask_mod == nullptr) return;
+    const int threads = gpu ? ClassifyArguments::kThreads : 0;
+    classify_ = add(KernelSource()
+                        .function("MaskMod", kMaskMod, bucket.mask_mod)
+                        .instantiate("attention/classify.hpp", "ClassifyCells",
+                                     "block_mask_classify", threads));
+    transpose_ = add(KernelSource().instantiate("attention/classify.hpp", "TransposeCells",
+                                                "block_mask_transpose", threads));
   }
 
   void issue(const void* operands, Launcher& launcher) const override {
-    const BlockListArguments arguments = with_keep(operands, from_lists_, launcher);
-    const std::int64_t matrices = arguments.batch * arguments.heads;
-    const std::int64_t rows = arguments.query_blocks;
-    if (from_lists_) launcher.launch(mark_, {matrices * rows}, &arguments);
-    launcher.launch(list_, {matrices * (rows + arguments.key_blocks)}, &arguments);
+    const auto& given = *static_cast<const BlockMaskOperands*>(operands);
+    BlockListArguments lists = given.lists;
+    if (bucket_.from_lists || bucket_.mask_mod != nullptr) {
+      const std::int64_t matrix = std::int64_t{lists.query_blocks} * lists.key_blocks;
+      const std::int64_t bytes = lists.batch * lists.heads * matrix;
+      lists.keep = {launcher.scratch(bytes), lists.heads * matrix, matrix, lists.key_blocks, 1};
+      if (bucket_.from_lists) launcher.fill(lists.keep.data, 0, bytes);
+    }
+    if (bucket_.from_lists) mark(lists, launcher);
+    if (bucket_.mask_mod != nullptr) classify(given.cells, lists, launcher);
+    list(lists, launcher);
   }
 
  private:
-  bool from_lists_;
-  std::size_t list_ = 0;
-  std::size_t mark_ = 0;
-};
+  void mark(const BlockListArguments& lists, Launcher& launcher) const {
+    const std::int64_t rows = lists.batch * lists.heads * lists.query_blocks;
+    if (gpu_) launcher.launch(mark_, {rows}, &lists);
+    if (gpu_ || launcher.is_rehearsal()) return;
+    for (std::int64_t row = 0; row < rows; ++row) kernels::mark_given_blocks(lists, row, 0, 1);
+  }
 
-class HostPlan final : public Plan {
- public:
-  explicit HostPlan(const BlockMaskProblem& bucket) : from_lists_(bucket.from_lists) {}
+  void classify(ClassifyArguments cells, const BlockListArguments& lists,
+                Launcher& launcher) const {
+    cells.kinds = static_cast<kernels::BlockKind*>(lists.keep.data);
+    const auto launch = [&](std::size_t kernel, const kernels::MaskCells& own) {
+      const std::int64_t lines = lists.batch * lists.heads * own.lines * own.blocks;
+      launcher.launch(kernel, {ceil_div(lines, ClassifyArguments::kThreads)}, &cells);
+    };
+    launch(classify_, cells.by_query);
+    launch(transpose_, cells.by_key);
+  }
 
-  void issue(const void* operands, Launcher& launcher) const override {
-    const BlockListArguments arguments = with_keep(operands, from_lists_, launcher);
-    if (launcher.is_rehearsal()) return;
-    const std::int64_t matrices = arguments.batch * arguments.heads;
-    const std::int64_t rows = arguments.query_blocks;
-    for (std::int64_t row = 0; from_lists_ && row < matrices * rows; ++row)
-      kernels::mark_given_blocks(arguments, row, 0, 1);
-    for (std::int64_t number = 0; number < matrices * (rows + arguments.key_blocks); ++number) {
-      const kernels::KeepLine line(arguments, number);
+  void list(const BlockListArguments& lists, Launcher& launcher) const {
+    const std::int64_t lines =
+        lists.batch * lists.heads * (std::int64_t{lists.query_blocks} + lists.key_blocks);
+    if (gpu_) launcher.launch(list_, {lines}, &lists);
+    if (gpu_ || launcher.is_rehearsal()) return;
+    for (std::int64_t number = 0; number < lines; ++number) {
+      const kernels::KeepLine line(lists, number);
       int count = 0;
       for (int block = 0; block < line.size(); ++block) {
         if (line.keeps(block)) line.set_entry(count++, block);
       }
       line.set_count(count);
-      for (int unused = count; unused < line.size(); ++unused) line.set_entry(unused, 0);
+      for (int unused = count; unused < line.size(); ++unused) line.clear_entry(unused);
     }
   }
 
- private:
-  bool from_lists_;
+  BlockMaskProblem bucket_;
+  bool gpu_;
+  std::size_t list_ = 0;
+  std::size_t mark_ = 0;
+  std::size_t classify_ = 0;
+  std::size_t transpose_ = 0;
 };
 
 std::vector<Config> candidates(const BlockMaskProblem& /*bucket*/, const Target& /*target*/) {
@@ -84,15 +103,41 @@ std::vector<Config> candidates(const BlockMaskProblem& /*bucket*/, const Target&
 
 std::unique_ptr<const Plan> plan(const BlockMaskProblem& bucket, const Config& /*config*/,
                                  const Target& target) {
-  if (target.kind == DeviceKind::cpu) return std::make_unique<HostPlan>(bucket);
-  return std::make_unique<CudaPlan>(bucket);
+  return std::make_unique<MaskPlan>(bucket, target.kind == DeviceKind::cuda);
 }
 
 double bytes_moved(const BlockMaskProblem& problem) {
   return static_cast<double>(problem.blocks) * (1 + 2 * sizeof(int));
 }
 
+/// No reference knows the function, so this only shows that the kernels run and repeat themselves.
+std::shared_ptr<const void> set_up_function(const BlockMaskProblem& problem, Trial& trial) {
+  constexpr std::int64_t kTokens = 1024;
+  constexpr std::int64_t kBlocks = kTokens / kLargestBlock;
+  const auto layout = detail::layout_of_function(1, 1, kTokens, kTokens, kLargestBlock);
+  Trial::Output& lists = trial.output("lists", DType::i32, block_lists_size(layout));
+  const TensorView result(trial.device(), static_cast<std::int32_t*>(lists.data), {lists.count});
+  const std::int32_t* ones = trial.indices(std::vector<std::int32_t>(kBlocks, 1));
+  const TensorView counts(trial.device(), ones, {1, 1, kBlocks});
+  const TensorView indices(trial.device(), ones, {1, 1, kBlocks, 1});
+  const common::MadeUpFunction function("mask_mod", problem.mask_mod, trial);
+  const auto args =
+      std::to_array<detail::Arg>({function.args()[0],
+                                  {"counts", problem.from_lists ? &counts : nullptr},
+                                  {"indices", problem.from_lists ? &indices : nullptr},
+                                  {"mask_lists", result},
+                                  {"mask_layout", detail::integers_of(layout)}});
+  const detail::Arg all = detail::Arg::group(args);
+  auto operands = std::make_shared<BlockMaskOperands>(
+      describe_classify(Call(function_named("classify_blocks"), trial.device(), {&all.c, 1}))
+          .second);
+  trial.run_first_choice(kBlockMask.erase(problem), operands.get());
+  trial.expect_as_is(lists, spread(spans_size(layout), spans_size(layout)));
+  return operands;
+}
+
 std::shared_ptr<const void> set_up_trial(const BlockMaskProblem& problem, Trial& trial) {
+  if (problem.mask_mod != nullptr) return set_up_function(problem, trial);
   constexpr double kLargestSide = 2048;
   const BlockMaskProblem own = problem;
   const int side =
@@ -122,15 +167,17 @@ std::shared_ptr<const void> set_up_trial(const BlockMaskProblem& problem, Trial&
   const auto rows = [](const Trial::Input& input, int size) {
     return kernels::HeadTensor{const_cast<void*>(input.data), 0, 0, size, 1};
   };
-  return std::make_shared<BlockListArguments>(
-      BlockListArguments{rows(keep, side),
+  return std::make_shared<BlockMaskOperands>(
+      BlockMaskOperands{{rows(keep, side),
                          1,
                          1,
                          side,
                          side,
                          static_cast<int*>(spans.data),
                          static_cast<int*>(entries.data),
-                         {{rows(counts, 1), rows(indices, side), side}, {}}});
+                         {{rows(counts, 1), rows(indices, side), side}, {}},
+                         false},
+                        {}});
 }
 
 }  // namespace
@@ -142,7 +189,7 @@ void prepare_host(const Stream& stream, const BlockMaskProblem& problem) {
   session.record(erased);
   session.executables().insert(
       stream.device(), bucket_of(erased),
-      {candidates(problem, {}).front(), std::make_unique<HostPlan>(problem)});
+      {candidates(problem, {}).front(), std::make_unique<MaskPlan>(problem, false)});
 }
 
 constexpr OperationOf<BlockMaskProblem, kBlockMaskFields> kBlockMask{{

@@ -49,11 +49,36 @@ KernelSource row_source_for(const AttentionProblem& bucket) {
       .flag("kVarlen", bucket.lengths == Lengths::packed);
 }
 
-KernelSource source_for(const AttentionProblem& bucket) {
-  return row_source_for(bucket)
-      .number("kBlock", bucket.block())
-      .flag("kSoftcap", bucket.softcap)
-      .flag("kAlibi", bucket.alibi);
+AttentionPlan::AttentionPlan(const AttentionProblem& bucket, const Target& target)
+    : bucket_(bucket),
+      has_capture_gradients_(bucket.backward && common::has_gradients(bucket.score_mod)) {
+  if (!has_capture_gradients_) return;
+  sums_ = {bucket.dtype(), bucket.repeatable, target};
+  round_sums_ = add(sums_.rounding_kernel());
+}
+
+KernelSource AttentionPlan::source() const {
+  KernelSource source = row_source_for(bucket_);
+  sums_.add_to(source);
+  return source.number("kBlock", bucket_.block())
+      .flag("kSoftcap", bucket_.softcap)
+      .flag("kAlibi", bucket_.alibi)
+      .function("ScoreMod", kScoreMod, bucket_.score_mod)
+      .function("MaskMod", kMaskMod, bucket_.mask_mod);
+}
+
+void AttentionPlan::issue(const void* operands, Launcher& launcher) const {
+  const auto& call = *static_cast<const AttentionCall*>(operands);
+  if (!has_capture_gradients_) {
+    issue_kernels(call.arguments, launcher);
+    return;
+  }
+  kernels::AttentionFunctions functions = call.functions->for_kernels;
+  AttentionArguments arguments = call.arguments;
+  arguments.functions = &functions;
+  sums_.clear(call.functions->score_mod, functions.score_mod, launcher);
+  issue_kernels(arguments, launcher);
+  common::CaptureSums::round(call.functions->score_mod, functions.score_mod, round_sums_, launcher);
 }
 
 TileOrder order_queries(const AttentionProblem& bucket, const AttentionArguments& arguments,

@@ -9,11 +9,46 @@
 // What the Plans of every back end and tier share.
 namespace structjit::ops::attention {
 
-/// The members of a kernel's Config that follow from the Problem alone.
-KernelSource source_for(const AttentionProblem& bucket);
-
-/// The same for a kernel that knows nothing of masks or scores.
+/// The members of the Config of a kernel that knows nothing of masks or scores.
 KernelSource row_source_for(const AttentionProblem& bucket);
+
+/// Passes the users' functions to the kernels, and finishes their captures' gradients.
+class AttentionPlan : public Plan {
+ public:
+  void issue(const void* operands, Launcher& launcher) const final;
+
+ protected:
+  AttentionPlan(const AttentionProblem& bucket, const Target& target);
+
+  virtual void issue_kernels(const kernels::AttentionArguments& arguments,
+                             Launcher& launcher) const = 0;
+
+  [[nodiscard]] const AttentionProblem& bucket() const { return bucket_; }
+
+  /// The members of a kernel's Config that follow from the Problem alone.
+  [[nodiscard]] KernelSource source() const;
+
+  /// Whether the kernel that gives the keys' gradient must run.
+  [[nodiscard]] bool needs_key_kernel(const kernels::AttentionArguments& arguments) const {
+    return arguments.grad_k.data != nullptr || has_capture_gradients_;
+  }
+
+ private:
+  AttentionProblem bucket_;
+  bool has_capture_gradients_;
+  common::CaptureSums sums_;
+  std::size_t round_sums_ = 0;
+};
+
+/// Calls `launch` with the arguments of a kernel that was made from AttentionPlan::source.
+template <class Launch>
+void with_functions(const kernels::AttentionArguments& arguments, const Launch& launch) {
+  if (arguments.functions == nullptr) {
+    launch(arguments);
+  } else {
+    launch(kernels::ArgumentsWithFunctions{arguments, *arguments.functions});
+  }
+}
 
 /// What a kernel can take as one tile.
 struct TileLimits {
@@ -41,10 +76,6 @@ kernels::HeadTensor scratch_rows(Launcher& launcher, std::int64_t batch, int hea
 inline void allocate_lse_delta(kernels::AttentionArguments& arguments, Launcher& launcher) {
   arguments.lse_delta = scratch_rows(launcher, arguments.batch, arguments.heads, arguments.queries,
                                      1, sizeof(kernels::LseDelta));
-}
-
-inline bool wants_key_gradients(const kernels::AttentionArguments& arguments) {
-  return arguments.grad_k.data != nullptr || arguments.grad_v.data != nullptr;
 }
 
 }  // namespace structjit::ops::attention

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <deque>
 #include <optional>
+#include <ranges>
 
 #include "core/arithmetic.hpp"
 #include "runtime/engine/call.hpp"
@@ -215,6 +216,28 @@ AttentionProblem shrunk(AttentionProblem problem, Device device) {
   return problem;
 }
 
+/// Makes the first block of each list partial, and has the function evaluated in all its cells.
+void add_cells(detail::HostBlockMask& mask, const AttentionProblem& problem) {
+  auto& [layout, lists] = mask;
+  const std::int64_t spans = spans_size(layout);
+  const auto entry = [&](std::int64_t span, int i) -> auto& {
+    return lists[spans + lists[2 * span] + i];
+  };
+  std::set<std::pair<std::int64_t, std::int64_t>> partial;
+  for (std::int64_t row = 0; row < layout.query_blocks; ++row) {
+    partial.emplace(row, entry(row, 0));
+    entry(row, 0) += kernels::kPartialEntry;
+  }
+  for (std::int64_t column = 0; column < layout.key_blocks; ++column) {
+    const std::int64_t span = layout.query_blocks + column;
+    for (int i = 0; i < lists[2 * span + 1]; ++i)
+      entry(span, i) += partial.contains({entry(span, i), column}) ? kernels::kPartialEntry : 0;
+  }
+  layout.queries = problem.queries;
+  layout.keys = problem.keys;
+  lists.resize(lists.size() + cells_size(layout), -1);
+}
+
 /// The block at each row's diagonal, and others at random.
 detail::HostBlockMask random_mask(const AttentionProblem& problem) {
   const int block = problem.block();
@@ -236,6 +259,9 @@ class AttentionTrial {
   /// The scale gives the scores a variance of 1.
   AttentionTrial(const AttentionProblem& problem, Trial& trial)
       : trial_(trial),
+        given_(problem),
+        score_mod_("score_mod", problem.score_mod, trial),
+        mask_mod_("mask_mod", problem.mask_mod, trial),
         call_{.problem = shrunk(problem, trial.device()),
               .scale = 3 / std::sqrt(static_cast<double>(problem.head_dim)),
               .softcap = problem.softcap ? 2.0 : 0.0},
@@ -252,17 +278,18 @@ class AttentionTrial {
     }
   }
 
-  kernels::AttentionArguments forward() {
+  AttentionCall forward() {
     Trial::Output& out = output_rows("out", query_shape_);
     Trial::Output& lse = trial_.output("lse", DType::f32, query_rows_);
     for (const Place query : samples(call_.heads(), problem_.queries)) {
       call_.expect_forward(query, out, lse);
     }
-    return arguments("attention",
-                     {{"out", rows(out.data, query_shape_)}, {"lse", numbers(lse.data)}});
+    AttentionCall call = forward_call(out.data, lse.data);
+    if (call.functions) expect_first_choice(call, {&out, &lse});
+    return call;
   }
 
-  kernels::AttentionArguments backward() {
+  AttentionCall backward() {
     call_.out = draw_rows(query_shape_);
     call_.grad_out = draw_rows(query_shape_);
     call_.lse = draw_between(query_rows_, 7, 8);  // Above every score.
@@ -276,16 +303,41 @@ class AttentionTrial {
     for (const Place key : samples(problem_.key_heads, problem_.keys)) {
       call_.expect_of_key(key, grad_k, grad_v);
     }
-    return arguments("attention_backward", {{"grad_out", rows(call_.grad_out.data, query_shape_)},
-                                            {"out", rows(call_.out.data, query_shape_)},
-                                            {"lse", numbers(call_.lse.data)},
-                                            {"grad_lse", numbers(call_.grad_lse.data)},
-                                            {"grad_q", rows(grad_q.data, query_shape_)},
-                                            {"grad_k", rows(grad_k.data, key_shape_)},
-                                            {"grad_v", rows(grad_v.data, key_shape_)}});
+    AttentionCall call =
+        arguments("attention_backward", {score_mod_.args()[1],
+                                         {"grad_out", rows(call_.grad_out.data, query_shape_)},
+                                         {"out", rows(call_.out.data, query_shape_)},
+                                         {"lse", numbers(call_.lse.data)},
+                                         {"grad_lse", numbers(call_.grad_lse.data)},
+                                         {"grad_q", rows(grad_q.data, query_shape_)},
+                                         {"grad_k", rows(grad_k.data, key_shape_)},
+                                         {"grad_v", rows(grad_v.data, key_shape_)}});
+    if (!call.functions) return call;
+    // Nothing bounds a user's scores, so the log-sum-exp must be their own.
+    const AttentionCall before = forward_call(call_.out.data, call_.lse.data);
+    AttentionProblem of_forward = given_;
+    of_forward.backward = of_forward.repeatable = false;
+    of_forward.score_mod = before.problem.score_mod;
+    trial_.run_first_choice(kAttention.erase(of_forward), &before);
+    expect_first_choice(call, {&grad_q, &grad_k, &grad_v});
+    return call;
   }
 
  private:
+  AttentionCall forward_call(const void* out, const void* lse) {
+    return arguments("attention", {{"out", rows(out, query_shape_)}, {"lse", numbers(lse)}});
+  }
+
+  /// The plain reference knows nothing of a user's functions, so it only picks the elements.
+  void expect_first_choice(const AttentionCall& call,
+                           std::initializer_list<Trial::Output*> outputs) {
+    trial_.run_first_choice(kAttention.erase(given_), &call);
+    for (Trial::Output* output : outputs) {
+      const auto indices = std::views::keys(output->expected);
+      trial_.expect_as_is(*output, {indices.begin(), indices.end()});
+    }
+  }
+
   [[nodiscard]] bool is_packed() const { return problem_.lengths == Lengths::packed; }
 
   [[nodiscard]] Dims shape_of(std::int64_t heads, std::int64_t length) const {
@@ -347,7 +399,7 @@ class AttentionTrial {
   }
 
   /// `own` are what only this pass takes.
-  kernels::AttentionArguments arguments(std::string_view pass, std::initializer_list<Arg> own) {
+  AttentionCall arguments(std::string_view pass, std::initializer_list<Arg> own) {
     std::deque<TensorView<const void>> views;
     std::vector<Arg> args = own;
     const auto add = [&](const char* name, const TensorView<const void>& view) {
@@ -362,9 +414,12 @@ class AttentionTrial {
     if (problem_.band == BandKind::window) args.emplace_back("window_left", problem_.visible - 1);
     if (problem_.alibi)
       add("alibi_slopes", {trial_.device(), DType::f32, call_.slopes.data, {call_.heads()}, {1}});
+    args.insert(args.end(), {score_mod_.args()[0], mask_mod_.args()[0]});
+    detail::HostBlockMask mask = call_.mask;
+    if (problem_.mask_mod != nullptr) add_cells(mask, problem_);
     if (problem_.block() != 0) {
-      add("mask_lists", integers(call_.mask.lists));
-      args.emplace_back("mask_layout", detail::integers_of(call_.mask.layout));
+      add("mask_lists", integers(mask.lists));
+      args.emplace_back("mask_layout", detail::integers_of(mask.layout));
     }
     if (is_packed()) {
       add("query_offsets", offsets(problem_.queries));
@@ -376,10 +431,13 @@ class AttentionTrial {
           tabulate(problem_.batch, [&](std::int64_t n) { return call_.keys_of(n); }));
     }
     const Arg all = Arg::group(args);
-    return describe(Call(function_named(pass), trial_.device(), {&all.c, 1})).arguments;
+    return describe(Call(function_named(pass), trial_.device(), {&all.c, 1}));
   }
 
   Trial& trial_;
+  AttentionProblem given_;
+  common::MadeUpFunction score_mod_;
+  common::MadeUpFunction mask_mod_;
   Reference call_;
   const AttentionProblem& problem_ = call_.problem;
   Dims query_shape_;
@@ -391,8 +449,7 @@ class AttentionTrial {
 
 std::shared_ptr<const void> set_up_trial(const AttentionProblem& problem, Trial& trial) {
   AttentionTrial call(problem, trial);
-  return std::make_shared<kernels::AttentionArguments>(problem.backward ? call.backward()
-                                                                        : call.forward());
+  return std::make_shared<AttentionCall>(problem.backward ? call.backward() : call.forward());
 }
 
 }  // namespace structjit::ops::attention

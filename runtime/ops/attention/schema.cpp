@@ -10,6 +10,11 @@ double bytes_moved(const AttentionProblem& problem) {
          real(problem.head_dim * size_of(problem.dtype()));
 }
 
+void check(const AttentionProblem& bucket) {
+  if (bucket.mask_mod != nullptr && bucket.mask == MaskKind::none)
+    fail(ErrorCode::invalid_argument, "attention has a mask_mod, but no block mask");
+}
+
 }  // namespace
 
 constexpr OperationOf<AttentionProblem, kAttentionFields> kAttention{{
@@ -18,6 +23,7 @@ constexpr OperationOf<AttentionProblem, kAttentionFields> kAttention{{
     .cpu = {cpu_candidates, cpu_plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
+    .check = check,
 }};
 
 }  // namespace structjit::ops::attention

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "attention/arguments.hpp"
 #include "core/dtype.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/ops/common/user_function.hpp"
 
 namespace structjit::ops::attention {
 
@@ -32,7 +34,7 @@ inline constexpr std::array<std::string_view, 5> kMaskNames{"none", "blocks16", 
 enum class Lengths { equal, key_lengths, packed };
 inline constexpr std::array<std::string_view, 3> kLengthsNames{"equal", "key_lengths", "packed"};
 
-/// Attention, or its backward pass. A Plan's operands are kernels::AttentionArguments.
+/// Attention, or its backward pass. A Plan's operands are an AttentionCall.
 struct AttentionProblem {
   Precision precision;
   std::int64_t head_dim;
@@ -53,6 +55,8 @@ struct AttentionProblem {
   std::int64_t keys;
   /// Under a window or a block mask, about how many keys a query sees. Otherwise it is 1.
   std::int64_t visible;
+  const UserCode* score_mod;
+  const UserCode* mask_mod;
 
   [[nodiscard]] DType dtype() const { return kPrecisionTypes[static_cast<std::size_t>(precision)]; }
 
@@ -92,14 +96,26 @@ inline constexpr std::tuple kAttentionFields{
     count_field("group", &AttentionProblem::group),
     count_field("queries", &AttentionProblem::queries),
     count_field("keys", &AttentionProblem::keys),
-    count_field("visible", &AttentionProblem::visible)};
+    count_field("visible", &AttentionProblem::visible),
+    code_field("score_mod", &AttentionProblem::score_mod),
+    code_field("mask_mod", &AttentionProblem::mask_mod)};
 
 extern const OperationOf<AttentionProblem, kAttentionFields> kAttention;
 
 struct AttentionCall {
   AttentionProblem problem;
   kernels::AttentionArguments arguments;
+
+  struct Functions {
+    common::BoundFunction score_mod;
+    kernels::AttentionFunctions for_kernels;
+  };
+  std::unique_ptr<Functions> functions;  ///< Null if it has none.
 };
+
+inline constexpr KernelSource::Signature kScoreMod{"score_mod", "Real",
+                                                   "Real score, int b, int h, int i, int j"};
+inline constexpr KernelSource::Signature kMaskMod{"mask_mod", "bool", "int b, int h, int i, int j"};
 
 /// Either pass. Throws an Error that names the first argument that is wrong.
 AttentionCall describe(const Call& given);

@@ -13,10 +13,12 @@ inline constexpr int kWarpgroupBookkeepingBytes = 1536;
 inline constexpr int kDqAccumRows = 16;
 inline constexpr int kDqAccumColumns = 16;
 
+/// `Attention` is AttentionArguments or ArgumentsWithFunctions.
+template <class Attention>
 struct WarpgroupArguments {
   /// Those of q and grad_out, and of k and v.
   TensorMap maps[2][2];
-  AttentionArguments attention;
+  Attention attention;
   bool has_maps;  ///< TMA cannot describe a tensor with no tokens, or with one that repeats.
   /// The dynamic tile scheduler's count of the tiles taken after each block's first. If it is null
   /// the schedule is static, and a block takes every gridDim-th tile.
@@ -25,5 +27,8 @@ struct WarpgroupArguments {
   /// 2i+1, 2i+8 and 2i+9 are adjacent, as in an accumulator fragment.
   HeadTensor dq_accum;
 };
+
+template <class Config>
+using WarpgroupArgumentsOf = WarpgroupArguments<ArgumentsOf<Config>>;
 
 }  // namespace structjit::kernels

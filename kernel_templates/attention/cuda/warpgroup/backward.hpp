@@ -26,7 +26,7 @@ class BackwardConsumer {
   static constexpr bool kAccumulatesDq = Config::kAccumulatesDq;
 
  public:
-  BackwardConsumer(const WarpgroupArguments& arguments, int warp)
+  BackwardConsumer(const WarpgroupArgumentsOf<Config>& arguments, int warp)
       : call_(arguments.attention), place_{warp}, dq_(place_.warpgroup()) {}
 
   void run() {
@@ -41,6 +41,7 @@ class BackwardConsumer {
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) take_step(number, tile);
       pipe_.release(pipe_.tiles);
+      capture_gradients_.flush();
 
       if constexpr (kGradResident) {
         store_gradient<Config>(call_, kKvResident ? call_.grad_k : call_.grad_q, tile,
@@ -110,11 +111,20 @@ class BackwardConsumer {
           return kKvResident ? pipe_.lse_delta().lse[i * kWarpThreads + lane_index()]
                              : lse_delta_[i].lse;
         });
+    ShownElements shown;
+    if constexpr (Config::kHasMaskMod) {
+      if (info.partial) shown = scoring(tile, info).template find_shown<Pipe::kStep>(info.step);
+    }
+    const bool partial = Config::kHasMaskMod && info.partial;
+    const bool may_pad = Config::kHasScoreMod && info.masked;
     wgmma_wait_group<kGradResident ? 1 : 0>();
     fence_operand(weights);
-    const Scores slopes = scoring(tile, info).to_weights(weights, info.step, exactly, [&](int i) {
-      return lse_delta_of(i).lse;
-    });
+    const Scores dots = weights;
+    const Scores slopes =
+        may_pad ? scoring(tile, info).template to_logits_and_slopes<true>(weights, info.step)
+                : scoring(tile, info).template to_logits_and_slopes<false>(weights, info.step);
+    scoring(tile, info).to_weights(weights, exactly, [&](int i) { return lse_delta_of(i).lse; });
+    if (partial) shown.apply(weights, 0);
     if (info.masked) scoring(tile, info).apply_mask(weights, info.step, 0);
     fence_operand(weights);
 
@@ -122,7 +132,19 @@ class BackwardConsumer {
     if constexpr (kGradResident) {
       wgmma_wait_group<0>();
       fence_operand(gradients);
+      if constexpr (decltype(capture_gradients_)::kIsNeeded) {
+        const auto of_logit = [&](int i) {
+          return weights.at[i] * (gradients.at[i] - lse_delta_of(i).delta);
+        };
+        const FragmentScores<Config> own = scoring(tile, info);
+        if (may_pad) {
+          own.template scatter<true>(capture_gradients_, dots, weights, info.step, of_logit);
+        } else {
+          own.template scatter<false>(capture_gradients_, dots, weights, info.step, of_logit);
+        }
+      }
       to_score_gradients(gradients, weights, slopes, [&](int i) { return lse_delta_of(i).delta; });
+      if (partial) shown.apply(gradients, 0);
       if (info.masked) mask_gradients(gradients, tile, info);
       to_a_fragments<Data>(rounded, gradients);
     }
@@ -159,6 +181,7 @@ class BackwardConsumer {
   LseDelta lse_delta_[2];
   Sums grad_resident_;
   Sums grad_values_;
+  ScoreGradients<Config, kKvResident && kGradResident> capture_gradients_;
 };
 
 template <class Config>

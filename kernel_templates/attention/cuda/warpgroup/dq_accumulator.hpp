@@ -111,7 +111,7 @@ class DqAccumulator {
 /// one query.
 template <class Config>
 struct ConvertDq {
-  using Arguments = WarpgroupArguments;
+  using Arguments = WarpgroupArgumentsOf<Config>;
   using Data = typename Config::Data;
   static constexpr int kThreadsInRow = (Config::kHeadDim + kDqAccumColumns - 1) / kDqAccumColumns;
   static constexpr int kThreads = kDqAccumRows * kThreadsInRow;

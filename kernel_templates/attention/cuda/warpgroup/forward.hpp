@@ -20,7 +20,7 @@ class ForwardConsumer {
   using Scores = AccFragment<Pipe::kStep>;
 
  public:
-  ForwardConsumer(const WarpgroupArguments& arguments, int warp)
+  ForwardConsumer(const WarpgroupArgumentsOf<Config>& arguments, int warp)
       : call_(arguments.attention), place_{warp} {}
 
   void run() {
@@ -58,6 +58,14 @@ class ForwardConsumer {
       const typename Pipe::StepInfo info = pipe_.step_info();
       const OnlineSoftmax<Data> before = softmax;
       if (is_new_tile) softmax = {};
+      ShownElements shown;
+      if constexpr (Config::kHasMaskMod) {
+        // It needs no score, so it runs while the tensor cores do.
+        if (has_step && info.partial) {
+          shown = scoring(pipe_.tile_info(tiles_taken - 1).tile)
+                      .template find_shown<Pipe::kStep>(info.step);
+        }
+      }
       wgmma_wait_group<1>();
       fence_operand(scores);
       RowPair decay{};
@@ -65,6 +73,7 @@ class ForwardConsumer {
         pipe_.release(pipe_.k_or_q);
         if (--steps_left == 0) pipe_.release(pipe_.tiles);
         to_logits(scores, info, pipe_.tile_info(tiles_taken - 1).tile);
+        if (Config::kHasMaskMod && info.partial) shown.apply(scores, -infinity());
         decay = softmax.update(scores, factor);
       }
 
@@ -91,12 +100,15 @@ class ForwardConsumer {
   }
 
  private:
+  FragmentScores<Config> scoring(const Tile& tile) const { return {call_, tile, place_.row()}; }
+
   void to_logits(Scores& scores, const typename Pipe::StepInfo& info, const Tile& tile) const {
-    if constexpr (Config::kSoftcap || Config::kAlibi) {
-      FragmentScores<Config>(call_, tile, place_.row()).to_logits(scores, info.step);
+    if (Config::kHasScoreMod && info.masked) {
+      scoring(tile).template to_logits<true>(scores, info.step);
+    } else if constexpr (!ScoreMod<Config>::kIsIdentity) {
+      scoring(tile).template to_logits<false>(scores, info.step);
     }
-    if (info.masked)
-      FragmentScores<Config>(call_, tile, place_.row()).apply_mask(scores, info.step, -infinity());
+    if (info.masked) scoring(tile).apply_mask(scores, info.step, -infinity());
   }
 
   const AttentionArguments& call_;

@@ -29,7 +29,7 @@ struct Pipeline {
   using Tokens = SmemTile<Data, kTokens, kDim, kDim % 64 == 0 ? 64 : 32>;
   using ResidentTile = Tokens<kRows>;
   using StreamedTile = Tokens<kStep>;
-  using Steps = Walk<kStep, Config::kBlock>;
+  using Steps = Walk<kStep, Config::kBlock, Config::kHasMaskMod>;
   /// dS, transposed, from which the dK/dV kernel makes dQ.
   using DsTile = SmemTile<Data, kRows, kStep>;
 
@@ -46,7 +46,8 @@ struct Pipeline {
   /// It comes with the stage of `k_or_q`.
   struct alignas(16) StepInfo {
     typename Steps::Step step;
-    int masked;
+    u16 masked;   ///< By the Band, or by padding.
+    u16 partial;  ///< By the mask's function.
     int query_head;
   };
 

@@ -18,8 +18,8 @@ class TileLoader {
  public:
   /// Tokens outside `clean` may hold NaN, or be another sequence's, and must arrive as zeros.
   /// Pieces that start at `end` or later are not needed, and arrive as zeros too.
-  TileLoader(const WarpgroupArguments& arguments, const Tile& tile, int head, Interval clean,
-             int end)
+  TileLoader(const WarpgroupArgumentsOf<Config>& arguments, const Tile& tile, int head,
+             Interval clean, int end)
       : arguments_(arguments),
         sequence_(kKeys ? tile.keys : tile.queries),
         batch_(static_cast<int>(sequence_.batch)),
@@ -100,7 +100,7 @@ class TileLoader {
     fence_proxy_async();
   }
 
-  const WarpgroupArguments& arguments_;
+  const WarpgroupArgumentsOf<Config>& arguments_;
   const SequenceTokens& sequence_;
   int batch_;
   int start_;
@@ -121,7 +121,7 @@ class Producer {
   using StreamedLoader = TileLoader<Config, !kKvResident>;
 
  public:
-  explicit Producer(const WarpgroupArguments& arguments)
+  explicit Producer(const WarpgroupArgumentsOf<Config>& arguments)
       : given_(arguments), call_(arguments.attention) {}
 
   void run() {
@@ -209,8 +209,8 @@ class Producer {
     const StreamedLoader loader(
         given_, tile, kKvResident || call_.group == 1 ? query_head : query_head / call_.group,
         tile.band.seen_by_any({0, tile.band.rows}), steps.readable().end);
-    const bool has_padding =
-        Config::kAccumulatesDq && tile.tokens.end - tile.tokens.begin < Pipe::kRows;
+    const bool has_padding = (Config::kAccumulatesDq || Config::kHasScoreMod) &&
+                             tile.tokens.end - tile.tokens.begin < Pipe::kRows;
     const int count = is_empty ? 1 : steps.steps();
     // A lone warp is bound by latency, so each lane prepares one of the next 32 steps.
 #pragma unroll 1
@@ -218,14 +218,18 @@ class Producer {
       typename Steps::Step own;
 #pragma unroll
       for (int i = 0; i < Steps::kPieces; ++i) own.first[i] = tile.band.columns;
-      if (!is_empty) own = steps[smallest<int>(first + lane_index(), count - 1)];
+      const int number = smallest<int>(first + lane_index(), count - 1);
+      if (!is_empty) own = steps[number];
+      const u32 partial = Config::kHasMaskMod
+                              ? __ballot_sync(kWholeWarp, !is_empty && steps.is_partial(number))
+                              : 0;
       const u32 masked = __ballot_sync(kWholeWarp, is_empty || has_padding || steps.is_masked(own));
       const u32 by_tma =
           __ballot_sync(kWholeWarp, loader.template suits_tma<Steps::kPieceTokens>(own.first));
 #pragma unroll 1
       for (int lane = 0; lane < smallest(count - first, kWarpThreads); ++lane) {
-        const StepInfo info{shuffle_from(own, lane), static_cast<int>(masked >> lane & 1),
-                            query_head};
+        const StepInfo info{shuffle_from(own, lane), static_cast<u16>(masked >> lane & 1),
+                            static_cast<u16>(partial >> lane & 1), query_head};
         produce_step(tile, loader, info, by_tma >> lane & 1);
       }
     }
@@ -273,7 +277,7 @@ class Producer {
     pipeline.advance();
   }
 
-  const WarpgroupArguments& given_;
+  const WarpgroupArgumentsOf<Config>& given_;
   const AttentionArguments& call_;
   Pipe pipe_;
 };
@@ -283,7 +287,7 @@ class Producer {
 /// own, so that it can hand its registers to them by setmaxnreg.
 template <class Config, class Consumer>
 struct WarpSpecialized {
-  using Arguments = WarpgroupArguments;
+  using Arguments = WarpgroupArgumentsOf<Config>;
   static constexpr int kWarpgroups = Config::kWarpgroups;
   static constexpr bool kTradesRegisters = Config::kProducerRegisters > 0;
   static constexpr int kThreads =

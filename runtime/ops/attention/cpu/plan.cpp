@@ -10,16 +10,16 @@ namespace {
 
 using kernels::AttentionArguments;
 
-class CpuPlan final : public Plan {
+class CpuPlan final : public AttentionPlan {
  public:
   CpuPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
-      : bucket_(bucket),
+      : AttentionPlan(bucket, target),
         limits_{config["rows"], config["rows"], 0},
         sums_(config.kernel == "lanes_summed"),
         splits_(sums_ ? config["splits"] : 1) {
     const int lanes = target.vector_bytes / size_of(DType::f32);
     const bool many_registers = target.vector_bytes == 64 || target.triple.starts_with("aarch64");
-    KernelSource source = source_for(bucket);
+    KernelSource source = AttentionPlan::source();
     source.number("kRegisters", many_registers ? 32 : 16).number("kStep", config["step"]);
     if (config.kernel == "depth") {
       source.number("kRows", config["rows"])
@@ -51,16 +51,17 @@ class CpuPlan final : public Plan {
     of_keys_ = backward(true, "attention_backward_keys");
   }
 
-  void issue(const void* operands, Launcher& launcher) const override {
-    AttentionArguments arguments = *static_cast<const AttentionArguments*>(operands);
+ private:
+  void issue_kernels(const AttentionArguments& given, Launcher& launcher) const override {
+    AttentionArguments arguments = given;
     const auto launch = [&](std::size_t kernel, std::int64_t tokens_met) {
       constexpr std::int64_t kProductsPerTask = 1 << 20;
-      const std::int64_t products = limits_.rows * bucket_.head_dim * (tokens_met + 16);
-      launcher.launch(kernel, {arguments.order.blocks(), ceil_div(kProductsPerTask, products)},
-                      &arguments);
+      const std::int64_t products = limits_.rows * bucket().head_dim * (tokens_met + 16);
+      const Grid grid{arguments.order.blocks(), ceil_div(kProductsPerTask, products)};
+      with_functions(arguments, [&](const auto& all) { launcher.launch(kernel, grid, &all); });
     };
-    arguments.order = order_queries(bucket_, arguments, limits_);
-    if (!bucket_.backward) {
+    arguments.order = order_queries(bucket(), arguments, limits_);
+    if (!bucket().backward) {
       launch(of_queries_, arguments.keys.longest);
       return;
     }
@@ -69,14 +70,14 @@ class CpuPlan final : public Plan {
     const bool wants_queries = arguments.grad_q.data != nullptr;
     if (wants_queries && !sums_) launch(of_queries_, arguments.keys.longest);
     const kernels::TileOrder of_queries =
-        std::exchange(arguments.order, order_keys(bucket_, arguments, limits_));
+        std::exchange(arguments.order, order_keys(bucket(), arguments, limits_));
     if (sums_) split_keys(arguments, launcher);
-    if (sums_ || wants_key_gradients(arguments)) launch(of_keys_, arguments.queries.longest);
+    if (sums_ || needs_key_kernel(arguments) || arguments.grad_v.data != nullptr)
+      launch(of_keys_, arguments.queries.longest);
     arguments.order = of_queries;
     if (wants_queries && sums_) launch(of_queries_, 0);
   }
 
- private:
   /// Gives each head of keys a block for each split, in place of one for each tile.
   void split_keys(AttentionArguments& arguments, Launcher& launcher) const {
     arguments.splits = std::clamp(arguments.order.tiles / kLeastTilesInSplit, 1, splits_);
@@ -84,10 +85,9 @@ class CpuPlan final : public Plan {
     if (arguments.grad_q.data == nullptr) return;
     arguments.split_out = scratch_rows(
         launcher, arguments.batch, arguments.heads * arguments.splits, arguments.queries,
-        kernels::slice_depth(static_cast<int>(bucket_.head_dim), 1), sizeof(float));
+        kernels::slice_depth(static_cast<int>(bucket().head_dim), 1), sizeof(float));
   }
 
-  AttentionProblem bucket_;
   TileLimits limits_;
   bool sums_;
   int splits_;

@@ -42,6 +42,11 @@ void launch_rows(std::size_t kernel, int rows, AttentionArguments arguments, Lau
   launcher.launch(kernel, {arguments.order.blocks()}, &arguments);
 }
 
+void launch_tiles(std::size_t kernel, const AttentionArguments& arguments, Launcher& launcher) {
+  with_functions(arguments,
+                 [&](const auto& all) { launcher.launch(kernel, {all.order.blocks()}, &all); });
+}
+
 /// Gathers copies into one launch.
 class Copies {
  public:
@@ -75,13 +80,13 @@ class WarpPlan final : public CudaPlan {
         query_shape_(shape_in(config, bucket.backward ? "query_" : "")),
         key_shape_(bucket.backward ? shape_in(config, "key_") : WarpShape{}) {
     if (!bucket.backward) {
-      of_queries_ = add_kernel(source_for(bucket), query_shape_, "attention/cuda/forward.hpp",
+      of_queries_ = add_kernel(source(), query_shape_, "attention/cuda/forward.hpp",
                                "AttentionForward", "attention");
       return;
     }
     const auto add_backward = [&](bool kv_resident, bool resident, bool values,
                                   std::string_view name) {
-      return add_kernel(source_for(bucket)
+      return add_kernel(source()
                             .flag("kKvResident", kv_resident)
                             .flag("kGradResident", resident)
                             .flag("kGradValues", values),
@@ -115,13 +120,11 @@ class WarpPlan final : public CudaPlan {
   void forward(AttentionArguments& arguments, Launcher& launcher) const override {
     arguments.order = order_queries(bucket(), arguments, limits_of(query_shape_));
     split_keys(arguments, launcher);
-    launcher.launch(of_queries_, {arguments.order.blocks()}, &arguments);
+    launch_tiles(of_queries_, arguments, launcher);
   }
 
   void backward(AttentionArguments& arguments, Launcher& launcher) const override {
-    const auto launch = [&](std::size_t kernel) {
-      launcher.launch(kernel, {arguments.order.blocks()}, &arguments);
-    };
+    const auto launch = [&](std::size_t kernel) { launch_tiles(kernel, arguments, launcher); };
     arguments.order = order_queries(bucket(), arguments, limits_of(query_shape_));
     if (arguments.grad_q.data != nullptr) {
       launch(of_queries_);
@@ -130,9 +133,9 @@ class WarpPlan final : public CudaPlan {
     }
     arguments.order = order_keys(bucket(), arguments, limits_of(key_shape_));
     if (of_values_ == of_keys_) {
-      if (wants_key_gradients(arguments)) launch(of_keys_);
+      if (needs_key_kernel(arguments) || arguments.grad_v.data != nullptr) launch(of_keys_);
     } else {
-      if (arguments.grad_k.data != nullptr) launch(of_keys_);
+      if (needs_key_kernel(arguments)) launch(of_keys_);
       if (arguments.grad_v.data != nullptr) launch(of_values_);
     }
   }
@@ -158,7 +161,7 @@ kernels::TileOrder order_rows(std::int64_t batch, int heads, const TokenAxis& ax
 }
 
 CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int split)
-    : bucket_(bucket), multiprocessors_(target.multiprocessors), split_(split) {
+    : AttentionPlan(bucket, target), multiprocessors_(target.multiprocessors), split_(split) {
   const auto add_row_kernel = [&](const KernelSource& source, std::string_view header,
                                   std::string_view body, std::string_view name) {
     return add(source.instantiate(header, body, name, kernels::kRowKernelThreads));
@@ -179,10 +182,9 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int spl
   }
 }
 
-void CudaPlan::issue(const void* operands, Launcher& launcher) const {
-  const auto& given = *static_cast<const AttentionArguments*>(operands);
+void CudaPlan::issue_kernels(const AttentionArguments& given, Launcher& launcher) const {
   AttentionArguments arguments = given;
-  if (!bucket_.unaligned) {
+  if (!bucket().unaligned) {
     issue_aligned(arguments, launcher);
     return;
   }
@@ -191,13 +193,13 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
   const auto tensors = std::to_array<StagedTensor>({{&A::q, false, false},
                                                     {&A::k, true, false},
                                                     {&A::v, true, false},
-                                                    {&A::out, false, !bucket_.backward},
+                                                    {&A::out, false, !bucket().backward},
                                                     {&A::grad_out, false, false},
                                                     {&A::grad_q, false, true},
                                                     {&A::grad_k, true, true},
                                                     {&A::grad_v, true, true}});
   const auto is_staged = [&](const StagedTensor& tensor) {
-    return !has_packed_rows(given.*tensor.member, bucket_.dtype());
+    return !has_packed_rows(given.*tensor.member, bucket().dtype());
   };
   Copies before;
   Copies after;
@@ -205,7 +207,7 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
     if (!is_staged(tensor)) continue;
     arguments.*tensor.member =
         scratch_rows(launcher, given.batch, tensor.heads(given), tensor.axis(given),
-                     bucket_.head_dim, size_of(bucket_.dtype()));
+                     bucket().head_dim, size_of(bucket().dtype()));
     // While the scratch is only being counted it is null, which would mean an absent tensor.
     if (void*& data = (arguments.*tensor.member).data; data == nullptr)
       data = (given.*tensor.member).data;
@@ -217,7 +219,7 @@ void CudaPlan::issue(const void* operands, Launcher& launcher) const {
 }
 
 void CudaPlan::issue_aligned(AttentionArguments& arguments, Launcher& launcher) const {
-  if (bucket_.backward) {
+  if (bucket().backward) {
     allocate_lse_delta(arguments, launcher);
     backward(arguments, launcher);
   } else {
@@ -241,7 +243,7 @@ void CudaPlan::split_keys(AttentionArguments& arguments, Launcher& launcher) con
                         sizeof(float));
   };
   arguments.splits = arguments.order.splits = static_cast<int>(splits);
-  arguments.split_out = floats(splits * bucket_.head_dim);
+  arguments.split_out = floats(splits * bucket().head_dim);
   arguments.split_lse = floats(splits);
 }
 

@@ -19,10 +19,7 @@ kernels::TileOrder order_rows(std::int64_t batch, int heads, const kernels::Toke
                               int rows);
 
 /// What the GPU's tiers share: staging, the backward preprocess, and the split-KV combine.
-class CudaPlan : public Plan {
- public:
-  void issue(const void* operands, Launcher& launcher) const final;
-
+class CudaPlan : public AttentionPlan {
  protected:
   /// The keys of a forward pass are split until each multiprocessor has about `split` blocks. With
   /// 0 they never are.
@@ -39,15 +36,13 @@ class CudaPlan : public Plan {
   /// Sets `order.splits`, and takes scratch for the splits. They are joined after `forward`.
   void split_keys(kernels::AttentionArguments& arguments, Launcher& launcher) const;
 
-  [[nodiscard]] const AttentionProblem& bucket() const { return bucket_; }
-
   /// For TileLimits. It is about half of the L2 cache.
   [[nodiscard]] std::int64_t cache_bytes() const { return multiprocessors_ * (192 << 10); }
 
  private:
+  void issue_kernels(const kernels::AttentionArguments& given, Launcher& launcher) const final;
   void issue_aligned(kernels::AttentionArguments& arguments, Launcher& launcher) const;
 
-  AttentionProblem bucket_;
   std::int64_t multiprocessors_;
   int split_;
   std::size_t copy_ = 0;

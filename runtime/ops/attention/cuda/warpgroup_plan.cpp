@@ -76,7 +76,7 @@ class WarpgroupPlan final : public CudaPlan {
 
     // A lone warpgroup has no one to trade registers with.
     const int producer_registers = shape.warpgroups == 1 ? 0 : shape.warpgroups == 2 ? 40 : 32;
-    Kernel kernel = source_for(bucket())
+    Kernel kernel = source()
                         .flag("kBackward", !forward)
                         .flag("kKvResident", kind >= WarpgroupPass::values)
                         .flag("kAccumulatesDq", kind == WarpgroupPass::all_gradients)
@@ -125,7 +125,7 @@ class WarpgroupPlan final : public CudaPlan {
       launch(pass, arguments, {}, launcher);
     };
     const bool apart = of_keys_.kind == WarpgroupPass::keys;
-    if (apart ? arguments.grad_k.data != nullptr : wants_key_gradients(arguments))
+    if (needs_key_kernel(arguments) || (!apart && arguments.grad_v.data != nullptr))
       launch_keys(of_keys_);
     if (apart && arguments.grad_v.data != nullptr) launch_keys(of_values_);
   }
@@ -148,11 +148,12 @@ class WarpgroupPlan final : public CudaPlan {
     if (arguments.grad_q.data == nullptr) return;
     arguments.order =
         order_rows(arguments.batch, arguments.heads, arguments.queries, kernels::kDqAccumRows);
-    const WarpgroupArguments rounding{{}, arguments, false, nullptr, sums};
+    const WarpgroupArguments<AttentionArguments> rounding{{}, arguments, false, nullptr, sums};
     launcher.launch(round_, {arguments.order.blocks()}, &rounding);
   }
 
-  void describe_tensors(const Pass& pass, WarpgroupArguments& arguments, Launcher& launcher) const {
+  template <class Arguments>
+  void describe_tensors(const Pass& pass, Arguments& arguments, Launcher& launcher) const {
     const AttentionArguments& call = arguments.attention;
     const bool kv_resident = pass.kind >= WarpgroupPass::values;
     const int piece =
@@ -189,9 +190,15 @@ class WarpgroupPlan final : public CudaPlan {
 
   void launch(const Pass& pass, const AttentionArguments& call, const HeadTensor& dq_accum,
               Launcher& launcher) const {
+    with_functions(call, [&](const auto& all) { launch_with(pass, all, dq_accum, launcher); });
+  }
+
+  template <class Attention>
+  void launch_with(const Pass& pass, const Attention& call, const HeadTensor& dq_accum,
+                   Launcher& launcher) const {
     const std::int64_t tiles = call.order.blocks();
     if (tiles == 0) return;
-    WarpgroupArguments arguments{{}, call, true, nullptr, dq_accum};
+    WarpgroupArguments<Attention> arguments{{}, call, true, nullptr, dq_accum};
     describe_tensors(pass, arguments, launcher);
 
     const std::int64_t resident = multiprocessors_ * pass.shape.blocks;

@@ -1,0 +1,160 @@
+#pragma once
+
+#include "attention/tile.hpp"
+#include "kit/user/gradients.hpp"
+
+// The functions of a score and of a mask, as every tier and the CPU evaluate them.
+namespace structjit::kernels {
+
+/// Where a score lies. `i` and `j` count from the start of the sequence.
+struct ScorePosition {
+  int b;
+  int h;
+  int i;
+  int j;
+
+  /// `row` is one of the tile's own tokens, and `column` one that streams past it.
+  template <class Config>
+  static ScorePosition of(const Tile& tile, int head, int row, int column) {
+    constexpr bool kRowsAreKeys = requires { requires Config::kKvResident; };
+    return {static_cast<int>(tile.queries.batch), head, kRowsAreKeys ? column : row,
+            kRowsAreKeys ? row : column};
+  }
+};
+
+/// A user's function never sees padding, which takes the place of the last token.
+inline int existing_token(int token, int length) { return smallest(token, largest(length - 1, 0)); }
+
+/// tanh(x), for x = score / softcap. The result is in units of the cap.
+template <class Data>
+struct SoftCap {
+  template <class Real>
+  static Real call(Real x) {
+#ifdef __CUDACC__
+    // The instruction is good to 11 bits, which is enough for bf16 alone.
+    if constexpr (kSame<Data, BFloat>) {
+      const float y = tanh_approx(user::detach(x));
+      if constexpr (user::kIsDual<Real>) return {y, x.times(1 - y * y)};
+      return y;
+    }
+#endif
+    return user::tanh(x);
+  }
+};
+
+/// score - slope * |distance|, for a score of `x` times `unit`. Both passes must round it alike.
+struct Alibi {
+  static float call(float x, float unit, float slope, float distance) {
+#ifdef __CUDACC__
+    return fmaf(x, unit, -__fmul_rn(slope, fabsf(distance)));
+#else
+    const float score = x * unit;
+    return score - slope * __builtin_fabsf(distance);
+#endif
+  }
+  static user::Dual<float> call(user::Dual<float> x, float unit, float slope, float distance) {
+    return {call(x.value, unit, slope, distance), x.slope};
+  }
+};
+
+/// From a dot product to a logit: the scale, and then the soft cap, ALiBi and the user's function.
+/// On dual numbers it also gives the derivative by the scaled score.
+template <class Config>
+class ScoreMod {
+  using Dual = user::Dual<float>;
+  using Function = typename Config::ScoreMod;
+
+ public:
+  static constexpr bool kIsIdentity = !Config::kSoftcap && !Config::kAlibi && !Config::kHasScoreMod;
+
+  /// What a score's functions take besides it.
+  struct Inputs {
+    ScorePosition position;
+    float alibi_slope;
+    float distance;  ///< From the diagonal.
+  };
+
+  ScoreMod() = default;
+  explicit ScoreMod(const AttentionArguments& arguments)
+      : arguments_(&arguments),
+        inner_(Config::kSoftcap ? arguments.scale / arguments.softcap : 1),
+        outer_(Config::kSoftcap ? arguments.softcap : arguments.scale) {}
+
+  /// A logit is this times the result of `apply`. A GPU folds it into the exponential's
+  /// multiply-add.
+  float unit() const { return Config::kAlibi || Config::kHasScoreMod ? 1 : outer_; }
+
+  template <class Real>
+  Real apply(float dot, const Inputs& inputs) const {
+    const Real score = built_in<Real>(dot, inputs);
+    if constexpr (Config::kHasScoreMod) {
+      const auto [b, h, i, j] = inputs.position;
+      return user::evaluate<Function, Real>(captures(), score, b, h, i, j);
+    }
+    return score;
+  }
+
+  /// Scatters the gradient of one logit to the elements that the user's function reads.
+  template <class Gradients>
+  void scatter(Gradients& gradients, float gradient, float dot, const Inputs& inputs) const {
+    const Dual score = built_in<float>(dot, inputs);
+    const ScorePosition at = inputs.position;
+    gradients.add(captures(), gradient, [&](auto& context) {
+      return Function::template call<Dual>(context, score, at.b, at.h, at.i, at.j);
+    });
+  }
+
+ private:
+  const Captures& captures() const { return functions_of(*arguments_).score_mod; }
+
+  template <class Real>
+  Real built_in(float dot, const Inputs& inputs) const {
+    const auto with_slope = [](float value, [[maybe_unused]] float slope) -> Real {
+      if constexpr (user::kIsDual<Real>) return {value, slope};
+      return value;
+    };
+    Real x = with_slope(Config::kSoftcap ? dot * inner_ : dot, 1);
+    if constexpr (Config::kSoftcap) x = SoftCap<typename Config::Data>::call(x);
+    if constexpr (Config::kAlibi)
+      return Alibi::call(x, outer_, inputs.alibi_slope, inputs.distance);
+    if constexpr (Config::kHasScoreMod) {
+      if constexpr (user::kIsDual<Real>) return {x.value * outer_, x.slope};
+      return user::detach(x) * outer_;
+    }
+    return x;
+  }
+
+  const AttentionArguments* arguments_;
+  float inner_;
+  float outer_;
+};
+
+/// Only the kernel that gives the keys' gradient scatters those of the captures.
+template <class Config, bool kScatters>
+using ScoreGradients =
+    user::CaptureGradients<Conditional<kScatters, typename Config::ScoreMod, user::NoFunction>,
+                           float, Config::kSummation>;
+
+template <class Config>
+bool mask_keeps(const AttentionArguments& arguments, ScorePosition at) {
+  return user::evaluate<typename Config::MaskMod, float>(functions_of(arguments).mask_mod, at.b,
+                                                         at.h, at.i, at.j);
+}
+
+/// The cells of a mask that one row of a tile meets, from the column `first` to its block's end.
+template <class Config>
+CellFlags cells_of(const AttentionArguments& arguments, const Tile& tile, int head, int row,
+                   int first) {
+  constexpr bool kRowsAreKeys = requires { requires Config::kKvResident; };
+  const AttentionFunctions& functions = functions_of(arguments);
+  const MaskCells& cells = kRowsAreKeys ? functions.by_key : functions.by_query;
+  const u32 line = smallest<u32>(u32(row) / kCellTokens, cells.lines - 1);
+  const u32 block = smallest<u32>(u32(first) / Config::kBlock, cells.blocks - 1);
+  const CellFlags whole = cells.data[tile.queries.batch * cells.batch_stride +
+                                     head * cells.head_stride + i64{line} * cells.blocks + block];
+  const u32 before = u32(first) % Config::kBlock / kCellTokens;
+  return {static_cast<unsigned char>(whole.shows >> before),
+          static_cast<unsigned char>(whole.hides >> before)};
+}
+
+}  // namespace structjit::kernels

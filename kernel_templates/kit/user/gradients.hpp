@@ -1,0 +1,141 @@
+#pragma once
+
+#include "kit/user/function.hpp"
+
+#ifdef __CUDACC__
+#include "kit/ptx/warp.hpp"
+#endif
+
+// The gradients of captured tensors. A function may read any element, so they are scattered by
+// atomic additions.
+namespace structjit::kernels::user {
+
+#ifdef __CUDACC__
+template <class T>
+void atomic_add(T* sum, T term) {
+  __builtin_assume(__isGlobal(sum));
+  atomicAdd(sum, term);
+}
+inline void atomic_or(u64* flags, u64 more) { atomicOr(flags, more); }
+#else
+template <class T>
+void atomic_add(T* sum, T term) {
+  __atomic_fetch_add(sum, term, __ATOMIC_RELAXED);
+}
+inline void atomic_or(u64* flags, u64 more) { __atomic_fetch_or(flags, more, __ATOMIC_RELAXED); }
+#endif
+
+/// Bit 0 of the first limb is the smallest subnormal float.
+[[gnu::noinline]] inline void add_exactly(ExactSum* sum, float term) {
+  const u32 bits = bit_cast<u32>(term);
+  const bool is_negative = bits >> 31 != 0;
+  const u32 exponent = bits >> 23 & 0xff;
+  if (exponent == 0xff) {
+    const u64 own = is_negative ? ExactSum::kMinusInfinity : ExactSum::kPlusInfinity;
+    atomic_or(&sum->infinities,
+              term == term ? own : ExactSum::kPlusInfinity | ExactSum::kMinusInfinity);
+    return;
+  }
+  const u32 lowest_bit = largest(exponent, 1U) - 1;
+  const u64 digits = u64{(bits & 0x7fffff) | (exponent > 0 ? 0x800000 : 0)} << lowest_bit % 32;
+  for (int half = 0; half < 2; ++half) {
+    const u64 part = static_cast<u32>(digits >> 32 * half);
+    if (part != 0) atomic_add(&sum->limbs[lowest_bit / 32 + half], is_negative ? -part : part);
+  }
+}
+
+/// One thread's terms. Those for the same element are first added up here: on a GPU while they
+/// follow one another, and on the CPU in a direct-mapped cache. An exact sum takes floats.
+template <class Function, class Base, Summation kSummation>
+class CaptureGradients {
+  using Sum = SumOf<kSummation>;
+  /// The reads that are expected in one evaluation. More are only slower.
+  static constexpr int kUsualReads = smallest(Function::kGradientReads, 4);
+#ifdef __CUDACC__
+  static constexpr int kPending = largest(kUsualReads, 1);
+#else
+  static constexpr int kPending = kUsualReads > 0 ? 256 : 1;
+#endif
+
+ public:
+  static constexpr bool kIsNeeded = kUsualReads > 0;
+
+  /// Adds `weight` times the function's derivative by each element that it reads. `call` evaluates
+  /// it in a given Context, on dual numbers that are constants.
+  template <class Call>
+  void add(const Captures& captures, Base weight, const Call& call) {
+    int reads = 0;
+    const auto differentiate = [&](int read) -> Term {
+      Context<Base, true, Sum> context{captures, read};
+      const Base slope = call(context).slope;
+      reads = context.reads;
+      // Where it has no weight, the function may be anything.
+      return {context.sum, weight == 0 || context.sum == nullptr ? 0 : weight * slope};
+    };
+#pragma unroll
+    for (int read = 0; read < kUsualReads; ++read) {
+      const Term term = differentiate(read);
+      Term& pending = pending_[slot_of(term, read)];
+      const bool continues = pending.sum == term.sum;
+      if (!continues) pending.commit();
+      pending = {term.sum, continues ? pending.value + term.value : term.value};
+    }
+#pragma unroll 1
+    for (int read = kUsualReads; read < reads; ++read) differentiate(read).commit();
+  }
+
+  /// On a GPU, the whole warp must call it.
+  void flush() {
+    if constexpr (!kIsNeeded) return;
+    for (Term& pending : pending_) {
+#ifdef __CUDACC__
+      if (__all_sync(kWholeWarp, pending.sum == shuffle_from(pending.sum, 0))) {
+#pragma unroll
+        for (int bit = 1; bit < kWarpThreads; bit *= 2)
+          pending.value += shuffle_xor(pending.value, bit);
+        if (lane_index() != 0) pending.value = 0;
+      }
+#endif
+      pending.commit();
+      pending = {};
+    }
+  }
+
+ private:
+  struct Term {
+    Sum* sum = nullptr;
+    Base value = 0;
+
+    void commit() const {
+      if (value == 0) return;
+      if constexpr (kSummation == Summation::exact) {
+        const auto head = static_cast<float>(value);
+        add_exactly(sum, head);
+        if constexpr (kSame<Base, double>) {
+          // Three floats hold a double's digits.
+          const auto middle = static_cast<float>(value - head);
+          if (middle - middle != 0) return;
+          add_exactly(sum, middle);
+          add_exactly(sum, static_cast<float>(value - head - middle));
+        }
+      } else {
+        atomic_add<Sum>(sum, value);
+      }
+    }
+  };
+
+  int slot_of([[maybe_unused]] Term term, [[maybe_unused]] int read) {
+#ifdef __CUDACC__
+    return read;
+#else
+    // Addresses count from the first, or where the scratch lies would decide what is merged.
+    if (origin_ == nullptr) origin_ = term.sum;
+    return term.sum == nullptr ? 0 : static_cast<u64>(term.sum - origin_) % kPending;
+#endif
+  }
+
+  Term pending_[kPending];
+  Sum* origin_ = nullptr;
+};
+
+}  // namespace structjit::kernels::user

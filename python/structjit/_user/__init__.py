@@ -1,0 +1,1 @@
+"""Users' functions: as C++ text, or traced into that from Python."""
