@@ -85,6 +85,8 @@ class Selection {
       fail(ErrorCode::cache_miss, "the JIT is off, and no kernel is bundled or cached for ",
            to_json(problem_), " on ", target_.architecture, "; ", join(advice, "; "));
     }
+    if (problem_.operation->bytes_moved(problem_) < kLeastBytesWorthTuning)
+      session_.tuned_sizes().add_small(problem_, chosen->config, target_.model);
     log(LogLevel::info, to_json(problem_), " on ", state_.device, " takes ",
         to_string(chosen->config), chosen->is_substitute ? ", as a fallback" : "");
     return std::move(*chosen);
@@ -197,8 +199,8 @@ class Selection {
     return true;
   }
 
-  /// Returns true if another size has shown all that a quick search would. Its winner is taken if
-  /// that search would have tried it, and otherwise the first choice stays.
+  /// Returns true if another size has shown all that a quick search would, or one cannot pay. Its
+  /// winner is taken if that search would have tried it, and otherwise the first choice stays.
   bool adopt_neighbour() {
     if (ranked_.size() == 1 || exhaustive() || !is_worth_tuning()) return false;
     const auto winner =

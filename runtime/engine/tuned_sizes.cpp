@@ -45,6 +45,12 @@ void TunedSizes::add(const cache::Record& record) {
   remember(record);
 }
 
+void TunedSizes::add_small(const Problem& problem, const Config& config,
+                           std::string_view device_model) {
+  const GatedLock lock(mutex_);
+  small_sizes_.push_back({problem, config, std::string(device_model)});
+}
+
 std::optional<std::string> TunedSizes::winner_near(const Problem& problem,
                                                    const Config& first_choice,
                                                    std::string_view device_model) {
@@ -67,8 +73,17 @@ std::optional<std::string> TunedSizes::winner_near(const Problem& problem,
     if (const std::pair own(*away, record.config); !nearest || own < *nearest) nearest = own;
     most_bytes = std::max(most_bytes, operation.bytes_moved(tuned));
   }
-  if (!nearest || operation.bytes_moved(problem) >= kFarLarger * most_bytes) return {};
-  return nearest->second;
+  const double bytes = operation.bytes_moved(problem);
+  if (nearest)
+    return bytes < kFarLarger * most_bytes ? std::optional(nearest->second) : std::nullopt;
+
+  // This call would wait for nothing else, and a search takes as long as thousands like it.
+  const bool is_loaded = std::ranges::any_of(small_sizes_, [&](const SmallSize& small) {
+    return distance(problem, small.problem) && small.config == first_choice &&
+           small.device_model == device_model &&
+           bytes < kFarLarger * operation.bytes_moved(small.problem);
+  });
+  return is_loaded ? std::optional(to_string(first_choice)) : std::nullopt;
 }
 
 void TunedSizes::remember(const cache::Record& record) {

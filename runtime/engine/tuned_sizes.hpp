@@ -19,10 +19,13 @@ class TunedSizes {
   explicit TunedSizes(cache::Store& store) : store_(store) {}
 
   void add(const cache::Record& record);
+  /// A size that is too small to tune, and whose Config this process has loaded.
+  void add_small(const Problem& problem, const Config& config, std::string_view device_model);
 
   /// The winner at the nearest size that differs from `problem` only in its counts, and raced a
-  /// kernel of the kind of `first_choice`. Nothing if a search of its own could pay: there is no
-  /// such size, or `problem` is far larger than all of them.
+  /// kernel of the kind of `first_choice`. Failing that, `first_choice` if a small size has it
+  /// loaded. Nothing if a search of its own could pay: there is no such size, or `problem` is far
+  /// larger than all of them.
   std::optional<std::string> winner_near(const Problem& problem, const Config& first_choice,
                                          std::string_view device_model);
 
@@ -32,12 +35,19 @@ class TunedSizes {
     cache::Record record;
   };
 
+  struct SmallSize {
+    Problem problem;
+    Config config;
+    std::string device_model;
+  };
+
   void remember(const cache::Record& record);
 
   cache::Store& store_;
   std::mutex mutex_;
   bool has_read_store_ = false;
   std::vector<Size> sizes_;
+  std::vector<SmallSize> small_sizes_;
 };
 
 }  // namespace structjit
