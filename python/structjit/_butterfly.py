@@ -67,7 +67,7 @@ def hadamard_transform(x: ArrayT, normalize: bool = False, *, scale: float = 1.0
         normalize: Divide by sqrt(n), which makes the transform orthogonal.
         scale: Also multiply the result by this, before it is rounded.
     """
-    result: ArrayT = _HADAMARD.call(x, normalize=bool(normalize), scale=number("scale", scale))
+    result: ArrayT = HADAMARD.call(x, normalize=bool(normalize), scale=number("scale", scale))
     return result
 
 
@@ -204,7 +204,7 @@ LINEAR: Operation = Operation(
     flops=_flops,
     linear=Linear(("x",), "bias", rules={"twiddle": lambda *own: _twiddle_tangent(LINEAR, *own)}),
 )
-_HADAMARD = Operation(
+HADAMARD = Operation(
     "hadamard_transform",
     like_input(),
     batch=Batch("x y"),

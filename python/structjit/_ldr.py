@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 from structjit._arrays import Array, ArrayT, Framework, wrong_kind
+from structjit._butterfly import HADAMARD
 from structjit._flops import convolution, rows_of
 from structjit._operation import Operation
 from structjit._promotion import number
-from structjit._schema import Batch, Linear, Options, Tensors, autocast_up, like_input
+from structjit._schema import Batch, Join, Linear, Options, Tensors, autocast_up, like_input
 from structjit._splits import leading_axes
 
 
@@ -130,6 +131,33 @@ def _fastfood_flops(options: Options, tensors: Tensors) -> float:
     return float(tensors["y"].numel() * (2 * math.log2(tensors["y"].shape[-1]) + 3))
 
 
+def _each_fastfood(join: Join, options: Options, tensors: Tensors) -> Tensors:
+    """The examples share the Hadamard transforms, and PyTorch applies their diagonals."""
+    x = tensors["x"]
+
+    def line(name: str) -> Array:
+        return tensors[name][(slice(None), *[None] * (x.ndim - 2))]
+
+    def hadamard(rows: Array) -> Array:
+        return join(HADAMARD, {}, {"x": rows})["y"]
+
+    s, g, b, order = line("s"), line("g"), line("b"), line("permutation").long().expand(x.shape)
+    mixed = hadamard(x * b).gather(-1, order)
+    unscaled = hadamard(mixed * g)
+    if "grad_y" not in tensors:
+        return {"y": unscaled * s + line("bias") if "bias" in tensors else unscaled * s}
+    grad = tensors["grad_y"]
+    after_g = hadamard(grad * s)
+    after_b = hadamard(x.new_zeros(x.shape).scatter(-1, order, after_g * g))
+    return {
+        "grad_x": after_b * b,
+        "grad_s": unscaled * grad,
+        "grad_g": after_g * mixed,
+        "grad_b": after_b * x,
+        "grad_bias": grad,
+    }
+
+
 _KRYLOV = Operation(
     "krylov_multiply",
     _product,
@@ -161,7 +189,7 @@ FASTFOOD = Operation(
     "fastfood_multiply",
     like_input(),
     autocast=autocast_up,
-    batch=Batch("x y"),
+    batch=Batch("x y", each=_each_fastfood),
     split=leading_axes(x=1, y=1),
     flops=_fastfood_flops,
     linear=Linear(("x", "s", "g", "b"), "bias"),

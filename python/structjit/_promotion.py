@@ -51,9 +51,12 @@ def as_operand(value: Any, like: Array) -> Array:
 def of_one_kind(*arrays: Any) -> tuple[Any, ...]:
     """If one array is complex, the real ones become complex too. Others are left to be refused."""
     first = getattr(arrays[0], "dtype", None)
-    dtypes = [getattr(array, "dtype", None) for array in arrays]
-    if all(dtype is None or dtype is first for dtype in dtypes):
+    for array in arrays:
+        if array is not None and getattr(array, "dtype", None) is not first:
+            break
+    else:
         return arrays
+    dtypes = [getattr(array, "dtype", None) for array in arrays]
     kinds = ["" if dtype is None else kind_of(dtype) for dtype in dtypes]
     if "c" not in kinds or "f" not in kinds:
         return arrays

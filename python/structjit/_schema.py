@@ -70,6 +70,7 @@ class Batch(NamedTuple):
     applies: Callable[[Options, Mapping[str, Sequence[int]]], bool] = lambda options, shapes: True
     #: Either pass, for examples with weights of their own. Takes a Join, the options, and the
     #: tensors, each with a first axis of examples. Its results are reshaped, or summed, to fit.
+    #: The option `shared` names the tensors that were only expanded.
     each: Callable[[Join, Options, Tensors], Tensors] | None = None
 
 

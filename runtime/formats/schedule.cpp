@@ -11,6 +11,7 @@
 
 // The words hold, in order: the pieces and the whole rows of A, the same for its transpose, the
 // groups of the sampled product, the links of A, and the links of its transpose.
+// The Python package recovers a pattern from those last two, for torch.vmap.
 namespace structjit::ops::block_sparse {
 namespace {
 

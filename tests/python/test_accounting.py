@@ -71,6 +71,11 @@ def test_transforms_count_as_the_textbook_does(cpu):
     assert flops_of(lambda: structjit.linear_recurrence(x, x)) == 2 * x.numel()
 
 
+def test_a_complex_multiply_add_counts_as_eight(cpu):
+    x, weight = torch.randn(3, 8, dtype=torch.cfloat), torch.randn(2, 5, 4, dtype=torch.cfloat)
+    assert flops_of(lambda: structjit.blockdiag_multiply(x, weight)) == 8 * 3 * weight.numel()
+
+
 ATTENTION_OPTIONS = {
     "dense": dict,
     "causal": lambda: {"causal": True},

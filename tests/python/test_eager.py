@@ -1,10 +1,12 @@
 """An eager call's short way: the binding's reuse of layouts, and the layers' own operations."""
 
+import copy
 import itertools
 import math
 
 import pytest
 import torch
+from torch.nn.utils import parametrize, prune
 
 import structjit
 from structjit import nn
@@ -65,6 +67,21 @@ def test_a_layer_is_one_operation_in_each_pass(device, name):
     y = layer(x)
     sources = [node for node, _ in y.grad_fn.next_functions if node is not None]
     assert {node.variable for node in sources} == {x, *layer.parameters()}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("way", ["pruned", "parametrized"])
+def test_a_layer_uses_what_stands_in_for_a_parameter(device, name, way):
+    layer, x = LAYERS[name]().to(device), torch.randn(3, 24, device=device)
+    expected = copy.deepcopy(layer)
+    for key, weight in expected.named_parameters():
+        # PyTorch cannot parametrize a tensor with the name of a dict's method.
+        if way == "pruned" or key == "values":
+            prune.custom_from_mask(layer, key, weight > 0)
+        else:
+            parametrize.register_parametrization(layer, key, torch.nn.ReLU())
+        weight.data.relu_()
+    assert layer(x).equal(expected(x))
 
 
 @pytest.mark.parametrize("name", LAYERS)

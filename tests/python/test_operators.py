@@ -1,6 +1,7 @@
 """What PyTorch asks of an operator, for every sample."""
 
 import io
+import os
 import sys
 import warnings
 from functools import partial
@@ -258,7 +259,9 @@ def test_gradients_for_each_example_by_torch_func(device, sample):
 
 #: The position of the tensor that vmap's examples need not share, where it is not the first.
 DATA = {"krylov": 2, "toeplitz": 2, "circulant": 1, "butterfly": 1, "diag_mult": 1}
-LOOPED = {"packed attention", "spmv", "sampled_product"}
+LOOPED = {"packed attention"}
+#: Their rule first checks one example's shapes with a call of its own.
+CHECKED = {"spmv", "sampled_product"}
 
 
 @pytest.mark.parametrize("dim", [0, -1])
@@ -279,10 +282,12 @@ def test_vmap_makes_one_call_for_all_the_examples(device, name, dim):
     with Recorder() as all_three:
         results = torch.vmap(with_gradient, dim)(torch.stack(examples, dim))
     assert_same(results, [torch.stack(each) for each in zip(*expected, strict=True)])
-    assert len(one.calls) == (1 if name in LOOPED else 3) * len(all_three.calls)
+    calls = 3 if name in LOOPED else 2 if name in CHECKED else 1
+    assert 3 * len(all_three.calls) == calls * len(one.calls)
 
 
-OWN_WEIGHTS = "butterfly butterfly_linear blockdiag monarch diag_mult fftconv toeplitz circulant"
+OWN_WEIGHTS = """butterfly butterfly_linear blockdiag monarch diag_mult fftconv toeplitz circulant
+    fastfood spmm spmv sparse_linear sampled_product"""
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["ensemble", "per-example gradients"])
@@ -291,7 +296,7 @@ def test_vmap_does_not_loop_over_weights_or_their_gradients(device, name, shared
     sample, data, calls = SAMPLES[name], DATA.get(name, 0), []
     gradient = torch.func.grad(lambda tensors: loss(sample(*tensors)))
     for count in (2, 5):
-        examples = [sample.tensors(device, torch.float64) for _ in range(count)]
+        examples = [sample.tensors(device, sample.widest) for _ in range(count)]
         dims = [None if shared and place != data else 0 for place in range(len(examples[0]))]
         columns = zip(zip(*examples, strict=True), dims, strict=True)
         batch = [own[0] if dim is None else torch.stack(own) for own, dim in columns]
@@ -310,7 +315,7 @@ def test_vmap_does_not_loop_over_weights_or_their_gradients(device, name, shared
     assert calls[0] == calls[1]
 
 
-@pytest.mark.parametrize("name", [*OWN_WEIGHTS.split(), "sparse_linear"])
+@pytest.mark.parametrize("name", OWN_WEIGHTS.split())
 def test_nested_transforms_reach_the_weights(device, name):
     sample = SAMPLES[name]
     tensors = tuple(tensor.detach() for tensor in sample.tensors(device, sample.widest, size=2))
@@ -342,8 +347,21 @@ def test_nested_transforms_reach_the_weights(device, name):
     assert_same([grad[0] for grad in found], pull(results))
 
 
-def test_per_example_gradients_of_a_layer_are_compiled(device):
-    layer, rows = structjit.nn.Butterfly(6, 16).to(device), torch.randn(3, 6, device=device)
+def test_vmap_takes_no_examples(device, sample):
+    tensors = sample.tensors(device)
+    batch = [tensor.detach()[None][:0].requires_grad_() for tensor in tensors]
+    results = torch.vmap(sample)(*batch)
+    for found, one in zip(results, sample(*tensors), strict=True):
+        assert (found.shape, found.dtype) == ((0, *one.shape), one.dtype)
+    each = torch.vmap(lambda own, grads: torch.func.vjp(sample, *own)[1](grads))(batch, results)
+    for grads in (each, torch.autograd.grad(loss(results), batch)):
+        assert [grad.shape for grad in grads] == [tensor.shape for tensor in batch]
+
+
+@pytest.mark.parametrize("name", ["Butterfly", "SparseLinear"])
+def test_per_example_gradients_of_a_layer_are_compiled(device, name):
+    torch.compiler.reset()
+    layer, rows = getattr(structjit.nn, name)(6, 16).to(device), torch.randn(3, 6, device=device)
     state = {name: parameter.detach() for name, parameter in layer.named_parameters()}
     gradient = torch.func.grad(lambda own, row: loss([torch.func.functional_call(layer, own, row)]))
     found = torch.compile(torch.vmap(gradient, (None, 0)), fullgraph=True)(state, rows)
@@ -441,6 +459,58 @@ def test_an_exported_program_is_saved_and_loaded(device, sample):
     torch.export.save(torch.export.export(Model(sample), tuple(sample.tensors(device))), file)
     tensors = sample.tensors(device)
     assert_same(torch.export.load(file).module()(*tensors), sample(*tensors))
+
+
+def test_a_saved_program_runs_in_a_new_process(cpu, tmp_path):
+    layer, x = structjit.nn.SparseLinear(32, 16, tile=16), torch.randn(3, 32)
+    torch.export.save(torch.export.export(layer, (x,)), tmp_path / "program.pt2")
+    torch.save((x, layer(x).detach()), tmp_path / "example.pt")
+    run_code(f"""
+        import torch, structjit.nn
+        x, y = torch.load({str(tmp_path / "example.pt")!r})
+        assert torch.export.load({str(tmp_path / "program.pt2")!r}).module()(x).equal(y)
+    """)
+
+
+def test_an_exported_program_refuses_the_same_derivatives(device, sample):
+    for position in sample.first_order:
+        tensors = sample.tensors(device)
+        results = exported(sample, tensors)(*tensors)
+        (grad,) = torch.autograd.grad(loss(results), tensors[position], create_graph=True)
+        with pytest.raises(NotImplementedError, match="first derivatives only"):
+            grad.square().sum().backward()
+
+
+def test_meta_tensors_give_the_shapes(cpu, sample):
+    def layouts(device):
+        tensors = results_and_gradients(sample, sample.tensors(device))
+        assert {tensor.device.type for tensor in tensors} == {device}
+        return [(tensor.shape, tensor.dtype) for tensor in tensors]
+
+    assert layouts("meta") == layouts("cpu")
+
+
+def test_shapes_are_checked_only_with_real_tensors(cpu):
+    x, weight = torch.ones(3, 7), torch.ones(2, 5, 4)
+    assert structjit.blockdiag_multiply(x.to("meta"), weight.to("meta")).shape == (3, 10)
+    with pytest.raises(ValueError, match="takes 8 features"):
+        structjit.blockdiag_multiply(x, weight)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one core")
+@pytest.mark.parametrize(("theirs", "ours", "shares"), [(1, 0, False), (2, 0, True), (2, 1, False)])
+def test_pytorchs_number_of_threads_applies_unless_ours_is_set(cpu, theirs, ours, shares):
+    run_code(f"""
+        import os, torch, structjit
+        torch.set_num_threads({theirs})
+        structjit.configure(num_threads={ours}, tune="off")
+        x = torch.ones(512, 4096) / 2
+        structjit.linear_recurrence(x[:1, :1], x[:1, :1])
+        before = set(os.listdir("/proc/self/task"))
+        for _ in range(10):
+            structjit.linear_recurrence(x, x)
+        assert bool(set(os.listdir("/proc/self/task")) - before) is {shares}
+    """)
 
 
 def test_deterministic_algorithms_turn_tuning_off(device, tmp_path):

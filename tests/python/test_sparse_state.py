@@ -8,6 +8,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.func import functional_call, stack_module_state
 
+from structjit import spmm
 from structjit.compat import void
 from structjit.nn import SparseLinear
 from support import assert_accurate, exact
@@ -46,6 +47,63 @@ def test_an_ensemble_under_vmap(case):
         assert_accurate(y[index], expected_of(layer, x))
         (expected,) = torch.autograd.grad(layer(x).square().sum(), layer.values)
         assert_accurate(state[0]["values"].grad[index], expected)
+
+
+def test_an_ensemble_follows_and_checks_each_pattern(case):
+    a, b, x = case
+    (weights, pattern), frame = stack_module_state([a, b]), copy.deepcopy(a).to("meta")
+    ensemble = torch.vmap(lambda *own: functional_call(frame, own, x))
+    ensemble(weights, pattern)
+    pattern["block_columns"].data[0] = a.block_columns = b.block_columns
+    assert_accurate(ensemble(weights, pattern)[0], expected_of(a, x))
+    none = [{key: tensor[:0] for key, tensor in part.items()} for part in (weights, pattern)]
+    assert ensemble(*none).shape == (0, 8, 128)
+    assert ensemble(*none).requires_grad
+
+    pattern["shape"][1, 0] = 127
+    with pytest.raises(ValueError, match=r"shape is \[127, 128\]"):
+        ensemble(weights, pattern)
+    # This tile would lie in the first example's columns.
+    pattern["shape"][1, 0], pattern["block_columns"][1, 0] = 128, -1
+    with pytest.raises(ValueError, match="outside the grid"):
+        ensemble(weights, pattern)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize("bias_shape", [(), (5,), (128, 1)], ids=str)
+@pytest.mark.parametrize("own_values", [False, True])
+def test_examples_with_their_own_bias_and_an_activation(case, transpose, bias_shape, own_values):
+    a, _, x = case
+    values, b, bias = (x.new_empty(3, *s).normal_() for s in (a.values.shape, (128, 5), bias_shape))
+
+    def product(values, b, bias):
+        matrix = a.matrix.with_values(values)
+        return spmm(matrix, b, bias=bias, transpose=transpose, activation="relu")
+
+    found = torch.vmap(product, (0 if own_values else None, 0, 0))(
+        values if own_values else values[0], b, bias
+    )
+    for index in range(3):
+        dense = exact(a.matrix.with_values(values[index * own_values]).to_dense())
+        expected = (dense.T if transpose else dense) @ exact(b[index]) + exact(bias[index])
+        assert_accurate(found[index], expected.relu())
+
+
+def test_a_write_that_pytorch_does_not_see_is_followed(cpu):
+    a, b = (SparseLinear(128, 128, density=0.4, seed=seed) for seed in range(2))
+    x, columns = torch.randn(8, 128), a.block_columns.numpy()
+    a(x)
+    columns[:] = b.block_columns.numpy()
+    assert_accurate(a(x), expected_of(a, x))
+
+
+def test_a_pattern_whose_storage_was_freed_is_an_error(case):
+    a, _, x = case
+    a.block_columns = a.block_columns.clone()
+    a(x)
+    a.block_columns.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage was freed"):
+        a(x)
 
 
 def copy_in_place(target, source, folder):
@@ -139,6 +197,23 @@ def test_a_graph_never_puts_new_values_on_an_old_pattern(gpu):
     graph.replay()
     assert_accurate(y, expected_of(a, x))
     a.load_state_dict(b.state_dict())
+    graph.replay()
+    assert y.isnan().all()
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_a_graph_of_an_ensemble_checks_each_pattern(gpu):
+    a, b = (SparseLinear(128, 128, density=0.4, seed=seed).to(gpu) for seed in range(2))
+    x, graph = torch.randn(8, 128, device=gpu), torch.cuda.CUDAGraph()
+    state = stack_module_state([a, b])
+    ensemble = torch.vmap(lambda own: functional_call(a, own, x))
+    ensemble(state)
+    with torch.cuda.graph(graph):
+        y = ensemble(state)
+    graph.replay()
+    assert_accurate(y[1], expected_of(b, x))
+    state[1]["block_columns"][1] = a.block_columns
     graph.replay()
     assert y.isnan().all()
 

@@ -1,7 +1,8 @@
 """The operations. The gradients of `spmm` and `sampled_product` are made of those two.
 
 A pattern is four inputs and `pattern_summary`: a schedule and three Nones, or else None and a
-layer's buffers, with only the first four numbers of the summary.
+layer's buffers, with only the first four numbers of the summary. With `example_shape`, those
+tensors have leading axes of examples of that shape, and the matrix has them along its diagonal.
 """
 
 import functools
@@ -10,9 +11,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from structjit._arrays import Array, ArrayT, Framework
+from structjit._block_sparse.examples import each_linear, each_product, each_sampled
 from structjit._flops import rows_of
 from structjit._operation import Operation
-from structjit._schema import Arrays, Batch, Linear, Options, Parameter, Tensors, autocast_down
+from structjit._schema import (
+    Arrays,
+    Batch,
+    Join,
+    Linear,
+    Options,
+    Parameter,
+    Tensors,
+    autocast_down,
+)
 from structjit._splits import Split, leading_axes
 
 
@@ -33,12 +44,10 @@ def _coordinates() -> Any:
 
 
 def _schedule(framework: Framework, options: Options, *inputs: Array) -> tuple[Arrays, Options]:
-    if inputs[-4] is not None:
+    if inputs[-4] is not None and options.get("example_shape") is None:
         return inputs, options
-    schedule, summary, *checked = _coordinates().scheduled(
-        inputs[0], options["pattern_summary"], *inputs[-3:]
-    )
-    return (*inputs[:-4], schedule, *checked), options | {"pattern_summary": summary}
+    prepared: tuple[Arrays, Options] = _coordinates().scheduled(options, inputs)
+    return prepared
 
 
 def _product(framework: Framework, options: Options, b: Array, *others: Array) -> Array:
@@ -83,8 +92,8 @@ def _differentiate_spmm(
         grad_b = SPMM.call(grad, values, None, *pattern, **plain | {"transpose": not transpose})
     if needed[1]:
         left, right = (b, grad) if transpose else (grad, b)
-        summary = options["pattern_summary"]
-        grad_values = SAMPLED_PRODUCT.call(left, right, *pattern, pattern_summary=summary)
+        own = {name: options.get(name) for name in SAMPLED_PRODUCT.options}
+        grad_values = SAMPLED_PRODUCT.call(left, right, *pattern, **own)
     if needed[2]:
         shape = (1,) * (grad.ndim - bias.ndim) + tuple(bias.shape)
         axes = [axis for axis, extent in enumerate(shape) if extent == 1]
@@ -102,6 +111,14 @@ def _autocast_spmm(dtype: Any, b: Array, values: Array, bias: Array, *pattern: A
     if bias is not None and bias.dtype != dtype and bias.is_floating_point():
         bias = bias.float()
     return *autocast_down(dtype, b, values), bias, *pattern
+
+
+def _each_spmm(join: Join, options: Options, tensors: Tensors) -> Tensors:
+    plain, activation = _activation(options) or (options, lambda c: c)
+    c = each_product(SPMM, join, plain, tensors)
+    if (bias := tensors.get("bias")) is not None:
+        bias = bias[(slice(None), *[None] * (c.ndim - bias.ndim))]
+    return {"c": activation(c if bias is None else c + bias).type(c.dtype)}
 
 
 def _tiles(framework: Framework, options: Options, left: Array, *others: Array) -> Array:
@@ -135,15 +152,18 @@ def _flops(options: Options, tensors: Tensors) -> float:
     return float(2 * tensors["values"].numel() * vectors)
 
 
-_SHAPE = [Parameter("shape", "indices", role="input")]
-SPMM = Operation(
+_EXTRAS = [Parameter("shape", "indices", role="input"), Parameter("example_shape", "integers")]
+SPMM: Operation = Operation(
     "spmm",
     _product,
-    extras=_SHAPE,
+    extras=_EXTRAS,
     prepare=_schedule,
     autocast=_autocast_spmm,
     batch=Batch(
-        "b c", axis=1, applies=lambda options, shapes: shapes.get("bias", [1])[-1:] in ([], [1])
+        "b c",
+        axis=1,
+        applies=lambda options, shapes: shapes.get("bias", [1])[-1:] in ([], [1]),
+        each=_each_spmm,
     ),
     split=Split("b", _columns, broadcasts=("bias",)),
     flops=_flops,
@@ -151,26 +171,26 @@ SPMM = Operation(
     differentiate=_differentiate_spmm,
 )
 #: A layer's form, which needs no views around it: x is [..., columns], and y is [..., rows].
-LINEAR = Operation(
+LINEAR: Operation = Operation(
     "sparse_linear",
     _outputs,
-    extras=_SHAPE,
+    extras=_EXTRAS,
     prepare=_schedule,
     autocast=_autocast_spmm,
     gradients=_gradients,
-    batch=Batch("x y"),
+    batch=Batch("x y", each=lambda *own: each_linear(LINEAR, *own)),
     split=leading_axes(x=1, y=1),
     flops=_flops,
     linear=Linear(("x", "values"), "bias", _activation),
 )
-SAMPLED_PRODUCT = Operation(
+SAMPLED_PRODUCT: Operation = Operation(
     "sampled_product",
     _tiles,
-    extras=_SHAPE,
+    extras=_EXTRAS,
     prepare=_schedule,
     autocast=autocast_down,
-    # One call would sum the examples.
-    batch=Batch(""),
+    # As more columns, the examples would be summed.
+    batch=Batch("", each=lambda *own: each_sampled(SAMPLED_PRODUCT, *own)),
     flops=_flops,
     linear=Linear(("left", "right")),
     differentiate=_differentiate_sampled,

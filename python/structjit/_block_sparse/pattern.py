@@ -39,6 +39,11 @@ class Pattern:
         """The schedule in the array's framework, and on its device."""
         return self.schedule_at(place_of(array))
 
+    def schedule_on(self, device: Any) -> Array:
+        """For PyTorch. A plain pair finds the same entry as a Place, which is slow to make."""
+        schedule = self._schedules.get(("torch", device))
+        return self.schedule_at(Place("torch", device)) if schedule is None else schedule
+
     def schedule_at(self, place: Place) -> Array:
         schedule = self._schedules.get(place)
         if schedule is None:

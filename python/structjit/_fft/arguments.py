@@ -57,10 +57,17 @@ def converted(array: Array, dtype: str, like: Array) -> Array:
         return namespace.asarray(array, dtype)
 
 
+def is_precise_tensor(value: Any, complex: bool) -> bool:
+    """Whether it is a PyTorch tensor of that kind, in single or double precision."""
+    dtype: Any = getattr(value, "dtype", None)
+    # Only PyTorch's types have these two attributes.
+    if complex:
+        return bool(getattr(dtype, "is_complex", False) and dtype.itemsize >= 8)
+    return bool(getattr(dtype, "is_floating_point", False) and dtype.itemsize >= 4)
+
+
 def promoted(array: Array, complex: bool) -> Array:
-    sizes = (8, 16) if complex else (4, 8)
-    is_precise = kind_of(array.dtype) == ("c" if complex else "f") and array.dtype.itemsize in sizes
-    if is_precise and _is_tensor(array):
+    if is_precise_tensor(array, complex):
         return array
     return converted(array, precise_type(array, complex), array)
 
@@ -93,10 +100,10 @@ def check_points(n: int) -> None:
 
 def checked_axis(array: Array, axis: int) -> int:
     """Counted from the front."""
-    axis = operator.index(axis)
-    if not -array.ndim <= axis < array.ndim:
+    axis, rank = operator.index(axis), array.ndim
+    if not -rank <= axis < rank:
         raise ValueError(f"axis is {axis}, but x has shape {list(array.shape)}")
-    return int(axis % array.ndim)
+    return int(axis % rank)
 
 
 def with_extent(array: Array, axis: int, extent: int) -> list[int]:

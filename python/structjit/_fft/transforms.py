@@ -17,6 +17,7 @@ from structjit._fft.arguments import (
     checked_axis,
     choice,
     is_complex,
+    is_precise_tensor,
     precise_type,
     promoted,
     trigonometric_options,
@@ -136,9 +137,12 @@ def _trigonometric(
 def _call(
     transform: Operation, x: Array, n: int | None, axis: int, norm: Norm, **options: Any
 ) -> Any:
-    x = as_array("x", x)
-    if transform is _RFFT and is_complex(x):
-        raise TypeError(f"x holds {x.dtype}, but must be real")
+    takes_complex = transform.name in ("fft", "ifft", "irfft")
+    if not is_precise_tensor(x, takes_complex):
+        x = as_array("x", x)
+        if transform is _RFFT and is_complex(x):
+            raise TypeError(f"x holds {x.dtype}, but must be real")
+        x = promoted(x, takes_complex)
     axis = checked_axis(x, axis)
     if n is None:
         n = 2 * (x.shape[axis] - 1) if transform is _IRFFT else x.shape[axis]
@@ -147,8 +151,7 @@ def _call(
     check_points(n)
     if norm is not None:
         options["norm"] = choice("norm", norm, NORMS)
-    takes_complex = transform.name in ("fft", "ifft", "irfft")
-    return transform.call(promoted(x, takes_complex), axis=axis, n=n, **options)
+    return transform.call(x, axis=axis, n=n, **options)
 
 
 def _same_type(framework: Framework, options: Options, x: Array) -> Array:

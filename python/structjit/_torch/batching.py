@@ -72,7 +72,9 @@ class BatchingRule:
             if tensor is not None
         }
         run = self._looped if self._batch.each is None else self._side_by_side
-        if self._folds(options, shapes, dims):
+        if info.batch_size == 0:
+            run = self._empty
+        elif self._folds(options, shapes, dims):
             run = self._folded
         results = run(info.batch_size, inputs, dims, options, shapes)
         return (results, (0,) * len(results)) if len(results) > 1 else (results[0], 0)
@@ -110,6 +112,18 @@ class BatchingRule:
         each = [self._call(example(index), options) for index in range(count)]
         return tuple(torch.stack(results) for results in zip(*each, strict=True))
 
+    def _empty(self, count: int, inputs: Arrays, dims: Dims, options: Options, _: Any) -> Arrays:
+        """One example of zeros gives the shapes, and keeps the results in autograd's graph."""
+        pairs = list(zip(inputs, dims, strict=True))
+        example = [t if dim is None else t.sum(dim, dtype=t.dtype) for t, dim in pairs]
+        if all(dim is None or t.is_floating_point() or t.is_complex() for t, dim in pairs):
+            return tuple(result[None][:0] for result in self._call(example, options))
+        # Zeros are no pattern or permutation, so nothing may run.
+        shapes = self._call([t if t is None else t.detach().to("meta") for t in example], options)
+        nothing = sum(t.sum().real for t in example if t is not None and t.requires_grad)
+        empty = (inputs[0].new_empty(0, *own.shape, dtype=own.dtype) for own in shapes)
+        return tuple((own + nothing).type(own.dtype) for own in empty)
+
     def _side_by_side(
         self, count: int, inputs: Arrays, dims: Dims, options: Options, shapes: Any
     ) -> Arrays:
@@ -120,16 +134,19 @@ class BatchingRule:
             for p, tensor, dim in zip(operation.inputs, inputs, dims, strict=False)
             if tensor is not None
         }
+        pairs = zip(operation.inputs, dims, strict=False)
+        own = options | {"shared": {p.name for p, dim in pairs if dim is None}}
         if operation is forward:
             # Only for one example can the library explain what is wrong with a shape.
             (first,) = self._looped(1, inputs, dims, options, shapes)
-            return (each(_join, options, tensors)["y"].reshape(count, *first.shape[1:]),)
+            result = each(_join, own, tensors)[forward.outputs[0].name]
+            return (result.reshape(count, *first.shape[1:]),)
 
         grad = tensors["grad_y"]
-        if options.get("with_grad_bias"):
+        if options.get("with_grad_bias") and "bias" not in tensors:
             shape, dtype = options["bias_shape"], options["bias_dtype"]
             tensors["bias"] = grad.new_zeros((), dtype=dtype).expand(count, *shape)
-        found = each(_join, options, tensors)
+        found = each(_join, own, tensors)
         return tuple(
             _fitted(found[p.name], tensors[_tensor_of(p.name)])
             if operation.is_wanted(p, options)

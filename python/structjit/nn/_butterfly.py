@@ -14,6 +14,7 @@ from structjit.nn._linear import (
     check_overrides,
     kernel_types,
     map_nested,
+    parameter,
     zero_padded,
 )
 
@@ -118,7 +119,7 @@ class Butterfly(ImplicitLinear):
             options = transpose, conjugate, subtwiddle
             return map_nested(lambda rows: Butterfly.forward(self, rows, *options), input)
         twiddle, out_size, shape = self._matrices(), self.out_size, input.shape
-        bias: Tensor | None = self.bias
+        bias: Tensor | None = parameter(self, "bias")
         if subtwiddle:
             twiddle, bias, out_size = self._cut_down(twiddle, shape[-1])
         elif not shape or shape[-1] != self.in_size:
@@ -232,7 +233,8 @@ class Butterfly(ImplicitLinear):
             self.twiddle.copy_(self._initial_matrices(self.twiddle))
 
     def _matrices(self) -> Tensor:
-        return self.twiddle
+        twiddle: Tensor = parameter(self, "twiddle")
+        return twiddle
 
     def _scale_steps(self, factor: float) -> None:
         self.twiddle.mul_(factor)
@@ -278,7 +280,9 @@ class Butterfly(ImplicitLinear):
         if bias is not None and padding:
             bias = zero_padded(bias, padding)
         # Module.double() converts a unitary layer's angles, but not its complex bias.
-        return (twiddle, x, cast(bias, dtype)), bool(increasing)
+        if bias is not None and bias.dtype is not dtype:
+            bias = cast(bias, dtype)
+        return (twiddle, x, bias), bool(increasing)
 
 
 class ButterflyUnitary(Butterfly):

@@ -119,6 +119,13 @@ class ImplicitLinear(nn.Module):
         return self._weights()[0].dtype
 
 
+def parameter(layer: nn.Module, name: str) -> Any:
+    """`getattr`, which takes most of a microsecond to find a module's parameter."""
+    parameters = layer._parameters
+    # Pruning and parametrizations put an attribute in its place.
+    return parameters[name] if name in parameters else getattr(layer, name)
+
+
 def map_nested(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """One call for the rows of all of a nested tensor's sequences.
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from structjit._monarch import blockdiag_butterfly_multiply, blockdiag_multiply, project_to_monarch
-from structjit.nn._linear import ImplicitLinear, check_overrides, map_nested, zero_padded
+from structjit.nn._linear import ImplicitLinear, check_overrides, map_nested, parameter, zero_padded
 from structjit.nn._padded import Initializer, PaddedLinear
 
 
@@ -53,7 +53,7 @@ class _BlockLinear(PaddedLinear):
         self.reset_parameters_bias()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._apply_to(x, self.bias)
+        return self._apply_to(x, parameter(self, "bias"))
 
     def forward_matmul(self, x: Tensor) -> Tensor:
         return self._apply_to(x, None)
@@ -124,7 +124,7 @@ class BlockdiagLinear(_BlockLinear):
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if self.shuffle:
             x = x.reshape(*x.shape[:-1], self.nblocks, self._inputs).mT.flatten(-2)
-        return blockdiag_multiply(x, self.weight, bias=bias)
+        return blockdiag_multiply(x, parameter(self, "weight"), bias=bias)
 
 
 class MonarchLinear(_BlockLinear, ImplicitLinear):
@@ -175,7 +175,8 @@ class MonarchLinear(_BlockLinear, ImplicitLinear):
         return 1 / (math.sqrt(3) * self._inputs)
 
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        return blockdiag_butterfly_multiply(x, self.w1, self.w2, bias=bias)
+        w1, w2 = parameter(self, "w1"), parameter(self, "w2")
+        return blockdiag_butterfly_multiply(x, w1, w2, bias=bias)
 
 
 def _root_mean_square(weights: Tensor) -> Tensor:
