@@ -14,7 +14,7 @@ from structjit.nn._linear import (
     check_overrides,
     kernel_types,
     map_nested,
-    parameter,
+    parameter_of,
     zero_padded,
 )
 
@@ -119,7 +119,7 @@ class Butterfly(ImplicitLinear):
             options = transpose, conjugate, subtwiddle
             return map_nested(lambda rows: Butterfly.forward(self, rows, *options), input)
         twiddle, out_size, shape = self._matrices(), self.out_size, input.shape
-        bias: Tensor | None = parameter(self, "bias")
+        bias: Tensor | None = parameter_of(self, "bias")
         if subtwiddle:
             twiddle, bias, out_size = self._cut_down(twiddle, shape[-1])
         elif not shape or shape[-1] != self.in_size:
@@ -233,7 +233,7 @@ class Butterfly(ImplicitLinear):
             self.twiddle.copy_(self._initial_matrices(self.twiddle))
 
     def _matrices(self) -> Tensor:
-        twiddle: Tensor = parameter(self, "twiddle")
+        twiddle: Tensor = parameter_of(self, "twiddle")
         return twiddle
 
     def _scale_steps(self, factor: float) -> None:

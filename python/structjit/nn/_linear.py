@@ -119,7 +119,7 @@ class ImplicitLinear(nn.Module):
         return self._weights()[0].dtype
 
 
-def parameter(layer: nn.Module, name: str) -> Any:
+def parameter_of(layer: nn.Module, name: str) -> Any:
     """`getattr`, which takes most of a microsecond to find a module's parameter."""
     parameters = layer._parameters
     # Pruning and parametrizations put an attribute in its place.

@@ -9,7 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from structjit._monarch import blockdiag_butterfly_multiply, blockdiag_multiply, project_to_monarch
-from structjit.nn._linear import ImplicitLinear, check_overrides, map_nested, parameter, zero_padded
+from structjit.nn._linear import (
+    ImplicitLinear,
+    check_overrides,
+    map_nested,
+    parameter_of,
+    zero_padded,
+)
 from structjit.nn._padded import Initializer, PaddedLinear
 
 
@@ -53,7 +59,7 @@ class _BlockLinear(PaddedLinear):
         self.reset_parameters_bias()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._apply_to(x, parameter(self, "bias"))
+        return self._apply_to(x, parameter_of(self, "bias"))
 
     def forward_matmul(self, x: Tensor) -> Tensor:
         return self._apply_to(x, None)
@@ -124,7 +130,7 @@ class BlockdiagLinear(_BlockLinear):
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if self.shuffle:
             x = x.reshape(*x.shape[:-1], self.nblocks, self._inputs).mT.flatten(-2)
-        return blockdiag_multiply(x, parameter(self, "weight"), bias=bias)
+        return blockdiag_multiply(x, parameter_of(self, "weight"), bias=bias)
 
 
 class MonarchLinear(_BlockLinear, ImplicitLinear):
@@ -175,7 +181,7 @@ class MonarchLinear(_BlockLinear, ImplicitLinear):
         return 1 / (math.sqrt(3) * self._inputs)
 
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        w1, w2 = parameter(self, "w1"), parameter(self, "w2")
+        w1, w2 = parameter_of(self, "w1"), parameter_of(self, "w2")
         return blockdiag_butterfly_multiply(x, w1, w2, bias=bias)
 
 

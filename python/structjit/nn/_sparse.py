@@ -13,7 +13,7 @@ from structjit._block_sparse.operations import LINEAR, activate
 from structjit._block_sparse.pattern import Pattern, make_pattern
 from structjit._block_sparse.products import Activation, check_activation, needs_gradient, spmm
 from structjit._places import move, place_of
-from structjit.nn._linear import ImplicitLinear, map_nested, parameter
+from structjit.nn._linear import ImplicitLinear, map_nested, parameter_of
 from structjit.nn._tiles import TrainableTiles
 
 
@@ -118,7 +118,7 @@ class SparseLinear(TrainableTiles, ImplicitLinear):
         shape = x.shape
         if not shape or shape[-1] != self.in_features:
             raise ValueError(f"x has shape {tuple(x.shape)}, but must end in {self.in_features}")
-        values, bias = parameter(self, "values"), parameter(self, "bias")
+        values, bias = parameter_of(self, "values"), parameter_of(self, "bias")
         activation = self.activation
         fused = None if activation is None or needs_gradient(x, values, bias) else activation
         extents, rows, columns, stored = self._pattern_of(values)
