@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <future>
 
 #include "core/digest.hpp"
 #include "core/host_limits.hpp"
@@ -285,11 +286,14 @@ std::optional<Executable> build_first(const StreamState& stream, Session& sessio
 cache::Record tune(const Stream& stream, Session& session, const Problem& problem,
                    std::span<const Config> candidates, autotune::Deadline deadline) {
   const StreamState& state = StreamState::of(stream);
-  Bench bench(stream, problem, CacheState::warm);
   // A third of what is left is kept for the timing.
   const autotune::Deadline build_deadline = deadline - (deadline - Clock::now()) / 3;
-  const std::vector<Built> built =
-      build_all(state, session, bucket_of(problem), candidates, build_deadline);
+  // The trial is made meanwhile, on this thread, since an allocator may go by the thread's stream.
+  auto building = std::async(std::launch::async | std::launch::deferred, [&] {
+    return build_all(state, session, bucket_of(problem), candidates, build_deadline);
+  });
+  Bench bench(stream, problem, CacheState::warm);
+  const std::vector<Built> built = building.get();
 
   const auto check = [&](std::size_t i) {
     return built[i].executable ? bench.check(*built[i].executable) : built[i].failure;
