@@ -14,15 +14,19 @@
 namespace structjit::python {
 namespace {
 
-/// Returns an array of so many float32 elements, or None if there is no room.
+/// Returns so many float32 elements, as an array or an address, or None if there is no room.
 using Allocate = nb::typed<nb::callable, nb::object(std::size_t)>;
+using Release = nb::typed<nb::callable, void(std::uintptr_t)>;
 using CountCached = nb::typed<nb::callable, std::size_t()>;
 
-/// Scratch memory is an array, which goes back to its framework when it is dropped.
+/// Scratch memory is an array, which goes back to its framework when it is dropped, or else an
+/// address, which goes to `release`.
 class ArrayAllocator final : public Allocator {
  public:
-  ArrayAllocator(Allocate allocate, CountCached count_cached)
-      : allocate_(std::move(allocate)), count_cached_(std::move(count_cached)) {}
+  ArrayAllocator(Allocate allocate, Release release, CountCached count_cached)
+      : allocate_(std::move(allocate)),
+        release_(std::move(release)),
+        count_cached_(std::move(count_cached)) {}
 
   /// PyTorch gives each graph a pool, and CuPy's arrays are retained in it.
   [[nodiscard]] bool serves_graphs() const override { return true; }
@@ -36,6 +40,8 @@ class ArrayAllocator final : public Allocator {
     const nb::gil_scoped_acquire acquired;
     const nb::object array = allocate_((bytes + sizeof(float) - 1) / sizeof(float));
     if (array.is_none()) return nullptr;
+    if (nb::isinstance<nb::int_>(array))
+      return std::bit_cast<void*>(nb::cast<std::uintptr_t>(array));
     void* data = BorrowedArray(array).view().data();
     in_use_.emplace(data, array);
     return data;
@@ -45,17 +51,24 @@ class ArrayAllocator final : public Allocator {
     const nb::gil_scoped_acquire acquired;
     // Freeing an array may let another thread in, so it leaves the table first.
     const auto freed = in_use_.extract(data);
+    if (!freed.empty()) return;
+    const nb::object address = nb::steal(PyLong_FromVoidPtr(data));
+    if (!address.is_valid() ||
+        !nb::steal(PyObject_CallOneArg(release_.ptr(), address.ptr())).is_valid())
+      PyErr_WriteUnraisable(release_.ptr());
   }
 
  private:
   Allocate allocate_;
+  Release release_;
   CountCached count_cached_;
   std::unordered_map<void*, nb::object> in_use_;  // The GIL guards it.
 };
 
 Stream borrow_stream(int gpu, std::uintptr_t handle, const Settings& settings, Allocate allocate,
-                     CountCached count_cached) {
-  auto allocator = std::make_shared<ArrayAllocator>(std::move(allocate), std::move(count_cached));
+                     Release release, CountCached count_cached) {
+  auto allocator = std::make_shared<ArrayAllocator>(std::move(allocate), std::move(release),
+                                                    std::move(count_cached));
   const WithoutGil released;  // The first stream starts the driver.
   return Stream(gpu < 0 ? Device::cpu() : Device::cuda(gpu), std::bit_cast<void*>(handle))
       .with_settings(settings)
@@ -96,7 +109,8 @@ void retain_in_graph(const Stream& stream, nb::object object) {
 void bind_stream(nb::module_& module) {
   const nb::class_<Stream> opaque(module, "Stream");
   module.def("borrow_stream", borrow_stream, nb::arg("gpu"), nb::arg("handle"), nb::arg("settings"),
-             nb::arg("allocate"), nb::arg("count_cached"), "A negative `gpu` stands for the CPU.");
+             nb::arg("allocate"), nb::arg("release"), nb::arg("count_cached"),
+             "A negative `gpu` stands for the CPU.");
   module.def("retain_in_graph", retain_in_graph,
              "Keeps an object for as long as the CUDA graph that the stream is capturing.");
 }

@@ -60,7 +60,13 @@ class Framework(ABC):
 
     @abstractmethod
     def scratch(self, gpu: int, count: int) -> Array | None:
-        """`count` float32 elements for use on the current stream, or None if there is no room."""
+        """`count` float32 elements for use on the current stream, or None if there is no room.
+
+        They are an array, or an address that goes to `release` afterwards.
+        """
+
+    def release(self, address: int) -> None:
+        raise NotImplementedError
 
     def cached_bytes(self, gpu: int) -> int:
         """How much free memory the framework's allocator keeps from the device."""
@@ -97,7 +103,7 @@ def borrow_stream(
     settings.num_threads = settings.num_threads or num_threads
     allocate = functools.partial(framework.scratch, gpu)
     count_cached = functools.partial(framework.cached_bytes, gpu)
-    return _native.borrow_stream(gpu, handle, settings, allocate, count_cached)
+    return _native.borrow_stream(gpu, handle, settings, allocate, framework.release, count_cached)
 
 
 def wrong_kind(name: str, value: object, needed: str) -> TypeError:

@@ -88,6 +88,26 @@ def test_the_library_is_silent_until_a_log_level_is_set(cpu):
     assert "takes" in run_code(f"import numpy, structjit; structjit.set_log_level('info'); {call}")
 
 
+def test_scratch_that_is_an_address_is_released(cpu, monkeypatch):
+    x, c = torch.rand(64, 4096), torch.rand(4096, requires_grad=True)
+    expected = torch.autograd.grad(structjit.linear_recurrence(x, c).sum(), c)
+    live, released = {}, []
+
+    def scratch(gpu, count):
+        memory = torch.full((count,), torch.nan)
+        live[memory.data_ptr()] = memory
+        return memory.data_ptr()
+
+    monkeypatch.setitem(vars(TORCH), "scratch", scratch)
+    monkeypatch.setitem(vars(TORCH), "release", lambda address: released.append(live.pop(address)))
+    borrow_stream.cache_clear()
+    (found,) = torch.autograd.grad(structjit.linear_recurrence(x, c).sum(), c)
+    borrow_stream.cache_clear()
+    assert found.equal(*expected)
+    assert released
+    assert not live
+
+
 def test_a_lack_of_scratch_memory_is_an_error(device, monkeypatch):
     x = torch.rand(3, 8, device=device)
     # The gradient of a c that sequences share is summed in scratch memory.

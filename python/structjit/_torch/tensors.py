@@ -79,14 +79,21 @@ class Torch(Framework):
             return borrow_stream(self, CPU, 0, deterministic, torch.get_num_threads())
         return borrow_stream(self, gpu, _C._cuda_getCurrentRawStream(gpu), deterministic, 0)
 
-    def scratch(self, gpu: int, count: int) -> Tensor | None:
+    def scratch(self, gpu: int, count: int) -> Tensor | int | None:
         try:
+            # An address comes from the same allocator as a tensor, but only for the current GPU.
+            if gpu != CPU and gpu == _C._cuda_getDevice():
+                stream = _C._cuda_getCurrentRawStream(gpu)
+                return _C._cuda_cudaCachingAllocator_raw_alloc(4 * count, stream)
             return torch.empty(count, dtype=torch.float32, device="cpu" if gpu == CPU else gpu)
         except RuntimeError as error:
             # The CPU's allocator has no error class of its own.
             if gpu == CPU or isinstance(error, torch.OutOfMemoryError):
                 return None
             raise
+
+    def release(self, address: int) -> None:
+        _C._cuda_cudaCachingAllocator_raw_delete(address)
 
     def cached_bytes(self, gpu: int) -> int:
         if gpu == CPU:
