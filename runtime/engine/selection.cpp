@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <future>
 
 #include "core/digest.hpp"
 #include "core/host_limits.hpp"
@@ -85,6 +86,8 @@ class Selection {
       fail(ErrorCode::cache_miss, "the JIT is off, and no kernel is bundled or cached for ",
            to_json(problem_), " on ", target_.architecture, "; ", join(advice, "; "));
     }
+    if (problem_.operation->bytes_moved(problem_) < kLeastBytesWorthTuning)
+      session_.tuned_sizes().add_small(problem_, chosen->config, target_.model);
     log(LogLevel::info, to_json(problem_), " on ", state_.device, " takes ",
         to_string(chosen->config), chosen->is_substitute ? ", as a fallback" : "");
     return std::move(*chosen);
@@ -197,8 +200,8 @@ class Selection {
     return true;
   }
 
-  /// Returns true if another size has shown all that a quick search would. Its winner is taken if
-  /// that search would have tried it, and otherwise the first choice stays.
+  /// Returns true if another size has shown all that a quick search would, or one cannot pay. Its
+  /// winner is taken if that search would have tried it, and otherwise the first choice stays.
   bool adopt_neighbour() {
     if (ranked_.size() == 1 || exhaustive() || !is_worth_tuning()) return false;
     const auto winner =
@@ -283,11 +286,14 @@ std::optional<Executable> build_first(const StreamState& stream, Session& sessio
 cache::Record tune(const Stream& stream, Session& session, const Problem& problem,
                    std::span<const Config> candidates, autotune::Deadline deadline) {
   const StreamState& state = StreamState::of(stream);
-  Bench bench(stream, problem, CacheState::warm);
   // A third of what is left is kept for the timing.
   const autotune::Deadline build_deadline = deadline - (deadline - Clock::now()) / 3;
-  const std::vector<Built> built =
-      build_all(state, session, bucket_of(problem), candidates, build_deadline);
+  // The trial is made meanwhile, on this thread, since an allocator may go by the thread's stream.
+  auto building = std::async(std::launch::async | std::launch::deferred, [&] {
+    return build_all(state, session, bucket_of(problem), candidates, build_deadline);
+  });
+  Bench bench(stream, problem, CacheState::warm);
+  const std::vector<Built> built = building.get();
 
   const auto check = [&](std::size_t i) {
     return built[i].executable ? bench.check(*built[i].executable) : built[i].failure;
