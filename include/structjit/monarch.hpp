@@ -14,7 +14,7 @@ namespace structjit {
 
 template <class T>
 struct BlockdiagOptions {
-  /// One value for each feature of `y`. Its gradient is the sum of the rows of `grad_y`.
+  /// One value for each feature of `y`.
   std::optional<TensorView<const T>> bias{};
 };
 
@@ -22,6 +22,7 @@ template <class T>
 struct BlockdiagGradients {
   std::optional<TensorView<T>> x{};
   std::optional<TensorView<T>> weight{};
+  std::optional<TensorView<T>> bias{};
 };
 
 template <class T>
@@ -29,6 +30,7 @@ struct BlockdiagButterflyGradients {
   std::optional<TensorView<T>> x{};
   std::optional<TensorView<T>> w1{};
   std::optional<TensorView<T>> w2{};
+  std::optional<TensorView<T>> bias{};
 };
 
 namespace detail {
@@ -57,6 +59,7 @@ void blockdiag_multiply_backward(const Stream& stream, const TensorView<GradY>& 
                 {"weight", weight},
                 {"grad_x", gradients.x},
                 {"grad_weight", gradients.weight},
+                {"grad_bias", gradients.bias},
                 {"grad_y", grad_y}});
 }
 
@@ -84,6 +87,7 @@ void blockdiag_butterfly_multiply_backward(
                 {"grad_x", gradients.x},
                 {"grad_w1", gradients.w1},
                 {"grad_w2", gradients.w2},
+                {"grad_bias", gradients.bias},
                 {"grad_y", grad_y}});
 }
 

@@ -128,7 +128,8 @@ def _each_monarch(join: Join, options: Options, tensors: Tensors) -> Tensors:
         return {"y": transposed(product(x=middle, weight=w2, **bias)["y"], blocks, outputs)}
     second = product(grad_y=transposed(tensors["grad_y"], outputs, blocks), x=middle, weight=w2)
     first = product(grad_y=transposed(second["grad_x"], blocks, inputs), x=x, weight=w1)
-    return {**first, "grad_w1": first["grad_weight"], "grad_w2": second["grad_weight"]}
+    weights = {"grad_w1": first["grad_weight"], "grad_w2": second["grad_weight"]}
+    return {**first, **weights, "grad_bias": tensors["grad_y"]}
 
 
 def _flops(options: Options, tensors: Tensors) -> float:

@@ -70,7 +70,7 @@ class Linear(NamedTuple):
 
     #: It is linear in each of these, with the others fixed. Spaces join inputs that count as one.
     factors: tuple[str, ...] = ()
-    #: An input that is added last. Unless the library gives its gradient, that is a sum of rows.
+    #: An input that is added last.
     bias: str | None = None
     #: Takes the options, and returns None, or else those without the activation, and that itself.
     activation: Callable[[Options], tuple[Options, Callable[[Array], Array]] | None] | None = None

@@ -4,6 +4,7 @@ import json
 import platform
 import re
 
+import pytest
 import torch
 
 import structjit
@@ -70,3 +71,23 @@ def test_a_workload_of_the_first_release_still_serves_its_nested_calls(cpu, tmp_
     assert x.grad.isfinite().all()
     assert structjit.stats()["bundle_hits"] > before["bundle_hits"]
     assert structjit.stats()["fallbacks"] == before["fallbacks"]
+
+
+@pytest.mark.parametrize("name", ["MonarchLinear", "BlockdiagLinear", "SparseLinear"])
+@pytest.mark.parametrize("weights_train", [False, True])
+def test_a_workload_without_the_sums_of_rows_serves_a_bias(cpu, tmp_path, name, weights_train):
+    """The first release left a bias's gradient to PyTorch, and so recorded nothing for it."""
+    layer, x = getattr(structjit.nn, name)(64, 64), torch.randn(5, 64)
+    layer.requires_grad_(weights_train).bias.requires_grad_()
+    workload, bundle = tmp_path / "workload.json", tmp_path / "bundle"
+    structjit.configure(record_file=workload)
+    layer(x).sum().backward()
+    recorded = json.loads(workload.read_text())
+    recorded["problems"] = [own for own in recorded["problems"] if own["op"] != "row_sum"]
+    (tmp_path / "first.json").write_text(json.dumps(recorded))
+
+    tool("preseed", tmp_path / "first.json", "--target", target_of(cpu), "--output", bundle)
+    structjit.configure(bundles=[bundle], jit=False, cache_dir=tmp_path / "empty")
+    layer.zero_grad()
+    layer(x).sum().backward()
+    assert (layer.bias.grad == 5).all()

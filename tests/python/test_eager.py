@@ -125,3 +125,21 @@ def test_stacks_may_not_write_over_the_input_that_they_share(cpu):
     x = torch.ones(3, 4)
     with pytest.raises(ValueError, match="overlaps"):
         LINEAR.function.call(TORCH.stream(x), (torch.ones(2, 1, 2, 2, 2, 2), x, None), x, {})
+
+
+@pytest.mark.parametrize("rows", [0, 1, 7, 1500])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["MonarchLinear", "SparseLinear"])
+def test_the_backward_call_sums_the_bias_gradient(device, name, dtype, rows):
+    layer = LAYERS[name]().to(device, dtype).requires_grad_(False)
+    if name == "SparseLinear" and rows % 2:
+        layer.bias.data = layer.bias.float()
+    layer.bias.requires_grad_()
+    y = layer(torch.randn(1, rows, 24, device=device, dtype=dtype))
+    for layout in LAYOUTS.values():
+        grad = layout(torch.randn_like(y))
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            (found,) = torch.autograd.grad(y, layer.bias, grad, retain_graph=True)
+        assert "aten::sum" not in {event.name for event in profile.events()}
+        assert_accurate(found, exact(grad).sum((0, 1)))
+        assert found.equal(*torch.autograd.grad(y, layer.bias, grad, retain_graph=True))

@@ -7,6 +7,7 @@ namespace structjit::kernels {
 
 inline constexpr int kMaxSumAxes = 5;
 inline constexpr int kSumThreads = 256;
+inline constexpr int kSumsInCpuRun = 256;
 
 struct SumAxis {
   i64 extent;
@@ -34,7 +35,8 @@ struct SumAxes {
 struct SumArguments {
   const void* terms;
   void* sums;
-  bool wide;  ///< The sums have the terms' type, rather than a 16-bit one.
+  bool wide;          ///< The sums have the accumulator's type, rather than a 16-bit one.
+  bool narrow_terms;  ///< The terms have the result's type, rather than the accumulator's.
   SumAxes kept;
   SumAxes summed;
   i64 slice_terms;
@@ -44,6 +46,9 @@ struct SumArguments {
   // On a GPU: how many threads share a slice, and whether they are neighbours.
   int sharers;
   bool sharers_adjacent;
+
+  /// On the CPU, if neighbouring sums have neighbouring terms: the runs that the sums are cut into.
+  i64 runs;
 };
 
 }  // namespace structjit::kernels

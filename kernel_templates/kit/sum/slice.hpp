@@ -18,7 +18,22 @@ class SumSlice {
 
   /// Adds every `step`th term, from the `first`.
   Wide<T> add_terms(int first, int step) const {
-    const auto* terms = static_cast<const Wide<T>*>(arguments_.terms) +
+    if (kIs16Bit<T> && arguments_.narrow_terms) return add<T>(first, step);
+    return add<Wide<T>>(first, step);
+  }
+
+  void write(Wide<T> total) const {
+    const i64 offset =
+        arguments_.kept.offset(sum_, &SumAxis::sum_stride) + slice_ * arguments_.slice_stride;
+    write_element<T>(arguments_.sums, offset, arguments_.wide, total);
+  }
+
+ private:
+  static constexpr int kInFlight = 8;
+
+  template <class Term>
+  Wide<T> add(int first, int step) const {
+    const auto* terms = static_cast<const Term*>(arguments_.terms) +
                         arguments_.kept.offset(sum_, &SumAxis::term_stride);
     const i64 begin = slice_ * arguments_.slice_terms;
     const i64 end = smallest(begin + arguments_.slice_terms, arguments_.summed.size);
@@ -31,7 +46,8 @@ class SumSlice {
         Wide<T> loaded[kInFlight];
 #pragma unroll
         for (int i = 0; i < kInFlight; ++i) {
-          loaded[i] = term + i * step < count ? terms[(term + i * step) * stride] : Wide<T>(0);
+          loaded[i] =
+              term + i * step < count ? widen(terms[(term + i * step) * stride]) : Wide<T>(0);
         }
 #pragma unroll
         for (const Wide<T>& value : loaded) total = total + value;
@@ -39,19 +55,10 @@ class SumSlice {
       return total;
     }
     for (i64 term = begin + first; term < end; term += step) {
-      total = total + terms[arguments_.summed.offset(term, &SumAxis::term_stride)];
+      total = total + widen(terms[arguments_.summed.offset(term, &SumAxis::term_stride)]);
     }
     return total;
   }
-
-  void write(Wide<T> total) const {
-    const i64 offset =
-        arguments_.kept.offset(sum_, &SumAxis::sum_stride) + slice_ * arguments_.slice_stride;
-    write_element<T>(arguments_.sums, offset, arguments_.wide, total);
-  }
-
- private:
-  static constexpr int kInFlight = 8;
 
   const SumArguments& arguments_;
   i64 sum_;

@@ -67,12 +67,12 @@ def _outputs(framework: Framework, options: Options, x: Array, *others: Array) -
     return _rows_like(framework, x, options["pattern_summary"][0])
 
 
-def _gradients(
-    framework: Framework, options: Options, grad: Array, x: Array, values: Array, *others: Array
-) -> Arrays:
+def _gradients(framework: Framework, options: Options, grad: Array, *inputs: Array) -> Arrays:
+    x, values, bias = inputs[:3]
     return (
         _rows_like(framework, grad, x.shape[-1]) if options["with_grad_x"] else None,
         framework.empty(values, values.shape) if options["with_grad_values"] else None,
+        framework.empty(bias, bias.shape) if options["with_grad_bias"] else None,
     )
 
 

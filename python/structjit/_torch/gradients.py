@@ -101,11 +101,7 @@ class _LibraryGradient(Gradient):
             for index, name in self._given
             if not theirs[f"grad_{name}"].is_required
         ]
-        bias = None if forward.linear is None else forward.linear.bias
-        self._refused = [
-            i for i, p in enumerate(forward.inputs) if not p.has_gradient and p.name != bias
-        ]
-        self._summed = None if f"grad_{bias}" in theirs else positions.get(bias or "")
+        self._refused = [i for i, p in enumerate(forward.inputs) if not p.has_gradient]
         #: Those of which only the shape and the type are kept.
         self._described = [
             (index, f"{name}_shape", f"{name}_dtype")
@@ -191,11 +187,6 @@ class _LibraryGradient(Gradient):
         results = self._call(self.backward, grads + saved, options)
         for (index, _), result in zip(self._given, _as_tuple(results), strict=True):
             gradients[1 + index] = result
-        if self._summed is not None and needed[1 + self._summed]:
-            rows = grads[0]
-            gradients[1 + self._summed] = (
-                rows.sum([*range(rows.ndim - 1)]) if rows.ndim > 1 else rows
-            )
         return tuple(gradients)
 
     def _before_activation(

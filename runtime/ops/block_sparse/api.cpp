@@ -5,6 +5,7 @@
 #include "runtime/formats/tiles.hpp"
 #include "runtime/ops/block_sparse/operands.hpp"
 #include "runtime/ops/block_sparse/schema.hpp"
+#include "runtime/ops/common/row_sum.hpp"
 #include "runtime/ops/common/rows.hpp"
 #include "runtime/ops/common/staging.hpp"
 
@@ -46,7 +47,7 @@ constexpr std::array kSampledParameters{input("left"),
 // A layer's form: y = activation(x A^T + bias), for x of [..., columns].
 constexpr std::array kLinearParameters{input("x").gradient(),
                                        input("values").gradient(),
-                                       input("bias").of(Holds::data_or_wide).optional(),
+                                       input("bias").of(Holds::data_or_wide).optional().gradient(),
                                        indices("pattern"),
                                        indices("block_rows").optional(),
                                        indices("block_columns").optional(),
@@ -283,6 +284,10 @@ void run_linear(const Call& call) {
     products.multiply(args["values"], result, kAbsent, as_columns(args["grad_x"]),
                       {.transpose = true});
   products.sample(matrix_of(result), matrix_of(input), args["grad_values"]);
+  if (!args["grad_bias"]) return;
+  execute(call.stream(), [&](Launcher& launcher) {
+    common::sum_rows(launcher, args["grad_y"], args["grad_bias"]);
+  });
 }
 
 constexpr Schema kLinearSchema{"sparse_linear", kSingleOrHalf, kLinearParameters, run_linear};

@@ -3,6 +3,7 @@
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "runtime/formats/schedule.hpp"
+#include "runtime/ops/common/row_sum.hpp"
 
 namespace structjit::ops::block_sparse {
 namespace {
@@ -22,6 +23,12 @@ double bytes_moved(const Typed& problem) {
   const auto sparse =
       static_cast<double>(problem.tiles) * static_cast<double>(problem.tile * problem.tile);
   return (dense + sparse) * size_of(problem.dtype());
+}
+
+/// The bias's gradient.
+std::vector<Problem> spmm_children(const SpmmProblem& bucket) {
+  if (bucket.bias == kernels::BiasAxis::none) return {};
+  return {common::kRowSum.erase({bucket.dtype()})};
 }
 
 Problem spmm_fallback(const Problem& bucket) {
@@ -49,6 +56,7 @@ constexpr OperationOf<SpmmProblem, kSpmmFields> kSpmm{{
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
     .fallback = spmm_fallback,
+    .children = spmm_children,
     .check = check,
 }};
 

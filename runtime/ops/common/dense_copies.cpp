@@ -8,6 +8,7 @@
 #include "runtime/engine/scratch.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/trial.hpp"
+#include "runtime/ops/common/row_sum.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 
 namespace structjit::ops::common {
@@ -153,6 +154,6 @@ void run(Call& call) {
 
 Problem copy_problem() { return kStridedCopy.erase({}); }
 
-extern constinit const Family kFamily{{&kStridedCopy}, {}};
+extern constinit const Family kFamily{{&kStridedCopy, &kRowSum}, {}};
 
 }  // namespace structjit::ops::common

@@ -48,6 +48,16 @@ void share_among_threads(SumArguments& stage) {
                                             kernels::kSumThreads / sums_side_by_side));
 }
 
+Grid share_among_tasks(SumArguments& stage) {
+  if (stage.kept.count != 1 || stage.kept.at[0].term_stride != 1)
+    return {stage.slices * stage.kept.size, kTermsPerCpuTask / kTermsPerThread};
+  stage.runs = ceil_div(stage.kept.size, kernels::kSumsInCpuRun);
+  const std::int64_t terms_in_block =
+      std::clamp<std::int64_t>(stage.kept.size, 1, kernels::kSumsInCpuRun) *
+      std::clamp<std::int64_t>(stage.summed.size, 1, kTermsPerThread);
+  return {stage.slices * stage.runs, ceil_div(kTermsPerCpuTask, terms_in_block)};
+}
+
 }  // namespace
 
 Kernel strided_sum_kernel(DType result, const Target& target) {
@@ -63,6 +73,8 @@ void StridedSum::issue(Launcher& launcher, const void* terms, void* sums,
   SumArguments rest{};
   rest.terms = terms;
   rest.sums = sums;
+  rest.wide = wide_sums;
+  rest.narrow_terms = narrow_terms;
   rest.kept.size = rest.summed.size = 1;
   for (const SumAxis& axis : axes) {
     if (axis.extent != 1) append_axis(axis.sum_stride == 0 ? rest.summed : rest.kept, axis);
@@ -81,16 +93,16 @@ void StridedSum::issue(Launcher& launcher, const void* terms, void* sums,
     if (!last) {
       rest.terms = stage.sums = launcher.scratch(results * size_of(accumulator_of(result)));
       stage.wide = true;
+      rest.narrow_terms = false;
       stage.slice_stride = stage.kept.size;
       make_dense(stage.kept, &SumAxis::sum_stride);
       make_dense(rest.kept, &SumAxis::term_stride);
       rest.summed = {1, stage.slices, {{stage.slices, stage.slice_stride, 0}}};
     }
-    launcher.launch(kernel,
-                    device == DeviceKind::cuda
-                        ? Grid{ceil_div(results * stage.sharers, kernels::kSumThreads)}
-                        : Grid{results, kTermsPerCpuTask / kTermsPerThread},
-                    &stage);
+    const Grid grid = device == DeviceKind::cuda
+                          ? Grid{ceil_div(results * stage.sharers, kernels::kSumThreads)}
+                          : share_among_tasks(stage);
+    launcher.launch(kernel, grid, &stage);
   }
 }
 

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "runtime/engine/call.hpp"
+#include "runtime/ops/common/row_sum.hpp"
 #include "runtime/ops/common/rows.hpp"
 #include "runtime/ops/monarch/weights.hpp"
 
@@ -10,9 +11,11 @@ namespace {
 using namespace parameters;
 
 constexpr std::array kBlockdiag{input("x").gradient(), input("weight").gradient(),
-                                input("bias").optional().not_saved(), output("y").gradient()};
+                                input("bias").optional().gradient().not_saved(),
+                                output("y").gradient()};
 constexpr std::array kMonarch{input("x").gradient(), input("w1").gradient(), input("w2").gradient(),
-                              input("bias").optional().not_saved(), output("y").gradient()};
+                              input("bias").optional().gradient().not_saved(),
+                              output("y").gradient()};
 
 /// The kernels number the rows of a padded tile with 32 bits.
 constexpr std::int64_t kMostRows = std::numeric_limits<std::int32_t>::max() - (1 << 18);
@@ -48,7 +51,7 @@ void multiply(const Call& given, WithGradient first, WithGradient second) {
   const Argument& result = args.of_pass("y");
   BlockProblem problem = check_product(args["x"], first.tensor, second.tensor, result);
   problem.backward = args.is_backward();
-  check_shape(args["bias"], {problem.out_features()}, "the features of y");
+  check_shape(args.of_pass("bias"), {problem.out_features()}, "the features of y");
   if (!given.writes()) return;
 
   BlockCall call{matrix_of(args["x"]), matrices_of(first.tensor), matrices_of(second.tensor),
@@ -56,7 +59,12 @@ void multiply(const Call& given, WithGradient first, WithGradient second) {
   if (args["grad_x"].has_elements()) call.grad_x = matrix_of(args["grad_x"]);
   if (first.gradient) call.grad_first = matrices_of(first.gradient);
   if (second.gradient) call.grad_second = matrices_of(second.gradient);
-  execute(given.stream(), kBlockdiagMultiply.erase(problem), &call);
+  const bool multiplies = !problem.backward || call.grad_x || first.gradient.has_elements() ||
+                          second.gradient.has_elements();
+  execute(given.stream(), [&](Launcher& launcher) {
+    if (multiplies) launcher.run(kBlockdiagMultiply.erase(problem), &call);
+    common::sum_rows(launcher, result, args["grad_bias"]);
+  });
 }
 
 void run_blockdiag(const Call& call) {

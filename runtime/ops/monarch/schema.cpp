@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "runtime/ops/common/row_sum.hpp"
 
 namespace structjit::ops::monarch {
 namespace {
@@ -33,6 +34,11 @@ std::unique_ptr<const Plan> cuda_plan(const BlockProblem& bucket, const Config& 
   return product_plan(bucket, config, target);
 }
 
+/// Of the forward pass too, which is all that a program records if only its biases train.
+std::vector<Problem> children(const BlockProblem& bucket) {
+  return {common::kRowSum.erase({bucket.dtype})};
+}
+
 double bytes_moved(const BlockProblem& problem) {
   const auto rows = static_cast<double>(problem.rows);
   const double inputs = rows * static_cast<double>(problem.in_features()) + problem.weights();
@@ -49,6 +55,7 @@ constexpr OperationOf<BlockProblem, kBlockFields> kBlockdiagMultiply{{
     .cpu = {cpu_candidates, product_plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
+    .children = children,
     .check = check,
 }};
 
