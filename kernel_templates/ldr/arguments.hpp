@@ -1,19 +1,11 @@
 #pragma once
 
-#include "kit/basics.hpp"
+#include "kit/strided_tensor.hpp"
 
 // What the host passes to the steps of the low-displacement-rank family. It includes this file too.
 namespace structjit::kernels::ldr {
 
 inline constexpr int kTeamThreads = 256;
-
-inline constexpr int kAxes = 4;
-
-/// A tensor whose extents the step gives. An axis that broadcasts has a stride of 0.
-struct Strided {
-  void* data;  ///< Null if the tensor is absent.
-  i64 strides[kAxes];
-};
 
 /// out = addend + scale * the sum over the terms of a * b. An absent factor is 1, and an absent
 /// addend 0. `a` is absent only if `b` is. `out` may be `addend`.
@@ -26,10 +18,10 @@ struct MultiplyArguments {
   static constexpr int kSliceTerms = 64;
 
   i64 extents[kAxes];  ///< Of `out`.
-  Strided out;
-  Strided a;
-  Strided b;
-  Strided addend;
+  StridedTensor out;
+  StridedTensor a;
+  StridedTensor b;
+  StridedTensor addend;
   double scale;
   bool conjugates_b;
   int summed = -1;  ///< No axis.
@@ -51,33 +43,6 @@ struct MultiplyArguments {
   }
 };
 
-/// out[i, p, s, j] = the sum over the k in slice s of a[i, p, 0, k] * b[k, p, 0, j], for each
-/// product p.
-struct MatmulArguments {
-  static constexpr int kTileSide = 64;
-
-  i64 rows;
-  i64 products;
-  i64 columns;
-  i64 depth;
-  Strided out;
-  Strided a;
-  Strided b;
-  /// If given, `b` counts as zero from this row on, or from this column on, and is not read there.
-  const int* live_depth;
-  const int* live_columns;
-  i64 slices = 1;  ///< Of the depth. Only a GPU takes more than one.
-
-  [[nodiscard]] constexpr i64 slice_depth() const {
-    return (depth + slices * kTileSide - 1) / (slices * kTileSide) * kTileSide;
-  }
-  [[nodiscard]] constexpr i64 tiles_down() const { return (rows + kTileSide - 1) / kTileSide; }
-  [[nodiscard]] constexpr i64 tiles_across() const { return (columns + kTileSide - 1) / kTileSide; }
-  [[nodiscard]] constexpr i64 blocks() const {
-    return products * slices * tiles_down() * tiles_across();
-  }
-};
-
 /// states[k, v] = A states[k - 1, v] + sources[k, v], for k from 1 to `steps` and each vector v.
 /// The last axis of both is contiguous, and `sources` may be absent.
 ///
@@ -91,8 +56,8 @@ struct WalkArguments {
   int steps;
   bool transposed;  ///< Takes the transpose of A.
   const void* bands;
-  Strided states;
-  Strided sources;
+  StridedTensor states;
+  StridedTensor sources;
 
   [[nodiscard]] constexpr i64 blocks_in_line() const {
     return (size + kBlockElements - 1) / kBlockElements;
@@ -106,7 +71,7 @@ struct PowersArguments {
   static constexpr int kBlockElements = 256;
 
   i64 size;
-  Strided bases;
+  StridedTensor bases;
   void* powers;
   void* slopes;  ///< It may be null.
   int* live_rows;
@@ -124,8 +89,8 @@ struct PermuteArguments {
   i64 rows;
   i64 size;
   bool transposed;
-  Strided order;
-  Strided weights;  ///< Ones, if absent.
+  StridedTensor order;
+  StridedTensor weights;  ///< Ones, if absent.
   const void* in;
   void* out;
 
@@ -138,7 +103,7 @@ struct PermuteArguments {
 /// products of adjacent entries, one from each, have about the least product. `out` is [2, size].
 struct BalanceArguments {
   i64 size;
-  Strided subdiags[2];
+  StridedTensor subdiags[2];
   void* out;
   void* factors;
 

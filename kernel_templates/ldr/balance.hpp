@@ -78,7 +78,7 @@ class Balance {
 
  private:
   static Real entry(const Arguments& step, int side, i64 i) {
-    const Strided& subdiag = side == 0 ? step.subdiags[0] : step.subdiags[1];
+    const StridedTensor& subdiag = side == 0 ? step.subdiags[0] : step.subdiags[1];
     return static_cast<const Real*>(subdiag.data)[i * subdiag.strides[3]];
   }
 

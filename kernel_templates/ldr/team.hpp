@@ -6,8 +6,7 @@
 // `Team::each<kMost>(count, body)` deals out the items below both numbers, and calls
 // `body(slot, item)`. An item always goes to the same thread, where `slot` is its place in an array
 // of kMost / Team::kSize. `each_repeatedly` calls `body(slot, item, round)` for each round in turn,
-// and nests its two loops as suits the device. On the CPU, `each_in_grid` calls `body(row,
-// column)`.
+// and nests its two loops as suits the device.
 
 #include "kit/numbers.hpp"
 #ifdef __CUDACC__

@@ -52,7 +52,7 @@ class Multiply {
     Value& operator[](int i) const { return first[i * stride]; }
   };
 
-  static Line line_of(const Strided& tensor, const i64 (&index)[kAxes]) {
+  static Line line_of(const StridedTensor& tensor, const i64 (&index)[kAxes]) {
     i64 offset = 0;
 #pragma unroll
     for (int axis = 0; axis < kAxes; ++axis) offset += index[axis] * tensor.strides[axis];

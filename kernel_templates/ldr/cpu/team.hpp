@@ -8,8 +8,6 @@ namespace structjit::kernels::ldr {
 /// One thread, whose loops the compiler vectorises.
 struct Team {
   static constexpr int kSize = 1;
-  static constexpr int kVectorBytes = 64;
-  static constexpr int kPanelDepth = 64;
 
   template <int kMost, class Body>
   static void each(i64 count, const Body& body) {
@@ -21,12 +19,6 @@ struct Team {
   static void each_repeatedly(i64 count, int rounds, const Body& body) {
     for (int round = 0; round < rounds; ++round)
       each<kMost>(count, [&](int slot, int item) { body(slot, item, round); });
-  }
-
-  template <int kRows, int kColumns, class Body>
-  static void each_in_grid(const Body& body) {
-    for (int row = 0; row < kRows; ++row)
-      for (int column = 0; column < kColumns; ++column) body(row, column);
   }
 
   static void synchronize() {}

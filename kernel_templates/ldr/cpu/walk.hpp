@@ -23,7 +23,7 @@ class Walk {
     const i64 first = block % walk.blocks_in_line() * Arguments::kBlockElements;
     const auto own = static_cast<int>(smallest<i64>(size - first, Arguments::kBlockElements));
     const int width = own + 2 * walk.steps;
-    const auto line = [&](const Strided& table, int step) {
+    const auto line = [&](const StridedTensor& table, int step) {
       return static_cast<Real*>(table.data) + step * table.strides[0] + vector * table.strides[1];
     };
 

@@ -31,14 +31,6 @@ struct MultiplyGrid {
   }
 };
 
-struct MatmulGrid {
-  static constexpr int kThreads = 256;
-
-  const MatmulArguments& step;
-
-  [[nodiscard]] constexpr i64 blocks() const { return step.blocks(); }
-};
-
 struct WalkGrid {
   static constexpr int kBlockElements = 256;
   static constexpr int kThreads = kBlockElements + 2 * WalkArguments::kMostSteps;

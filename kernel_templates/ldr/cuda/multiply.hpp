@@ -77,7 +77,7 @@ class Multiply {
     }
   }
 
-  static Value* at(const Strided& tensor, const i64 (&index)[kAxes]) {
+  static Value* at(const StridedTensor& tensor, const i64 (&index)[kAxes]) {
     i64 offset = 0;
 #pragma unroll
     for (int axis = 0; axis < kAxes; ++axis) offset += index[axis] * tensor.strides[axis];

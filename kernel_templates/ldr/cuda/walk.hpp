@@ -22,7 +22,7 @@ class Walk {
     const u32 first = blockIdx.x % blocks_in_line * WalkGrid::kBlockElements;
     const u32 i = (first + threadIdx.x + kMargin * (size - 1)) % size;
     const bool is_kept = threadIdx.x - kMargin < min(size - first, WalkGrid::kBlockElements);
-    const auto column_of = [&](const Strided& table) {
+    const auto column_of = [&](const StridedTensor& table) {
       return static_cast<Real*>(table.data) + vector * table.strides[1] + i;
     };
 

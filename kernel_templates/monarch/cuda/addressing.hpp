@@ -1,33 +1,10 @@
 #pragma once
 
+#include "kit/gemm/arguments.hpp"
 #include "kit/numbers.hpp"
-#include "kit/ptx/memory.hpp"
-#include "monarch/arguments.hpp"
-
-// Addresses in global memory, for the kernels that take any strides.
-namespace structjit::kernels {
-
-/// Walks through global memory by a stride that is not known when compiling. Left to itself, the
-/// compiler forms each address anew, with three times the instructions.
-template <class T>
-class Stepper {
- public:
-  Stepper(T* first, i64 stride) : address_(first), bytes_(stride * i64{sizeof(T)}) {}
-
-  /// The present address, after which it moves on.
-  T* next() {
-    T* present = address_;
-    __builtin_assume(__isGlobal(present));
-    advance_pointer(address_, bytes_);
-    return present;
-  }
-
- private:
-  T* address_;
-  i64 bytes_;
-};
 
 // How the kernels for a few rows finish a feature of one of their matrices.
+namespace structjit::kernels {
 
 template <class Data>
 Wide<Data> bias_of(const Matrices& bias, u32 matrix, u32 feature) {

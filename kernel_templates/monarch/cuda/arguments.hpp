@@ -2,7 +2,7 @@
 
 #include "kit/arguments.hpp"
 
-// What the host passes to the kernels that keep whole rows on chip. The library includes this too.
+// What the host passes to the family's own kernels. The library includes this file too.
 namespace structjit::kernels {
 
 /// A "unit" is 16 bytes: eight features of one row in global memory, and one feature of eight rows,
@@ -130,6 +130,15 @@ struct WideRowArguments {
 constexpr u32 wide_row_unit(u32 feature, u32 units, u32 stride) {
   return feature * (units | 1) + (stride % 2 == 0 ? feature / stride : 0);
 }
+
+/// For VectorGradients. The data are rows by features, and the data of either result may be null.
+struct FactorGradientArguments {
+  Matrices gradient;  ///< Of the outputs.
+  Matrices inputs;
+  Matrices weights;
+  Matrices grad_inputs;
+  Matrices grad_weights;
+};
 
 /// Copies weights into patches, in the order in which the lanes of a warp load them.
 struct PatchArguments {

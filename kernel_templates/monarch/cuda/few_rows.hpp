@@ -28,7 +28,7 @@ class FewRows {
   using Shares = Sum[Config::kWarps][kRows][kOwnFeatures + 4];
 
  public:
-  using Arguments = ProductArguments;
+  using Arguments = GemmArguments;
   static constexpr int kThreads = Config::kWarps * kWarpThreads;
   /// Told no number, the compiler saves registers by holding loads back.
   static constexpr int kOccupancy = Config::kTensorCores ? 512 / kThreads : 1;

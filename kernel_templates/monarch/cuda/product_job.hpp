@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kit/epilogue/store_accumulator.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "kit/gemm/job.hpp"
-#include "monarch/arguments.hpp"
 
 namespace structjit::kernels {
 
@@ -17,7 +17,7 @@ class ProductJob : public PlainJob {
   static constexpr int kTileK = Config::kTileK;
 
  public:
-  using Product = ProductJobs;
+  using Product = GemmJobs;
   using OperandA = SmemOperandOf<Data, Config::kTile, kTileK, Config::kAKMajor>;
   using OperandB = SmemOperandOf<Data, Config::kColumns, kTileK, Config::kBKMajor>;
   static constexpr bool kBatched = true;
@@ -160,7 +160,7 @@ class ProductJob : public PlainJob {
     }
   }
 
-  ProductJobs::Place place_;
+  GemmJobs::Place place_;
   int steps_;
   int k_ = 0;
 };

@@ -1,9 +1,11 @@
 #pragma once
 
 #include "kit/cuda/entry.hpp"
+#include "kit/cuda/stepper.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "kit/ptx/warp.hpp"
-#include "monarch/arguments.hpp"
 #include "monarch/cuda/addressing.hpp"
+#include "monarch/cuda/arguments.hpp"
 
 namespace structjit::kernels {
 
@@ -20,7 +22,7 @@ class VectorProduct {
   static_assert(kRows * kLines <= kWarpThreads);
 
  public:
-  using Arguments = ProductArguments;
+  using Arguments = GemmArguments;
   static constexpr int kThreads = Config::kWarps * kWarpThreads;
   /// Told no number, the compiler saves registers by holding loads back.
   static constexpr int kOccupancy = 512 / kThreads;

@@ -4,6 +4,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/tensor_checks.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "runtime/ops/fft/schema.hpp"
 
 namespace structjit::ops::ldr {
@@ -12,8 +13,8 @@ namespace {
 using kernels::TransformKind;
 using kernels::ldr::MultiplyArguments;
 
-kernels::ldr::Strided strided(const MaybeArray& array) {
-  return array ? array->strided() : kernels::ldr::Strided{};
+kernels::StridedTensor strided(const MaybeArray& array) {
+  return array ? array->strided() : kernels::StridedTensor{};
 }
 
 void multiply(const Workspace& space, const Array& out, const Product& product, int summed = -1,
@@ -56,7 +57,7 @@ void sum(const Workspace& space, const Array& out, const Product& product, Shape
 }
 
 /// A deep product with few tiles is cut along its depth, or it would leave most of a GPU idle.
-std::int64_t slices_for(const kernels::ldr::MatmulArguments& step) {
+std::int64_t slices_for(const kernels::SimtGemmArguments& step) {
   constexpr std::int64_t kWantedBlocks = 400;
   constexpr std::int64_t kLeastDepth = 64;
   // The sum of the slices takes a launch, which is as long as this much depth.
@@ -136,9 +137,9 @@ Array padded(const Workspace& space, const Array& array, std::int64_t length) {
 
 void matmul(const Workspace& space, const Array& out, const Array& a, const Array& b,
             LiveCounts live) {
-  kernels::ldr::MatmulArguments step{out.shape[kBatch], out.shape[kRank], out.length(),
-                                     a.length(),        out.strided(),    a.strided(),
-                                     b.strided(),       live.rows,        live.columns};
+  kernels::SimtGemmArguments step{out.shape[kBatch], out.shape[kRank], out.length(),
+                                  a.length(),        out.strided(),    a.strided(),
+                                  b.strided(),       live.rows,        live.columns};
   if (space.is_on_gpu()) step.slices = slices_for(step);
   if (step.slices == 1) {
     run(space, Step::matmul, out.dtype, &step);

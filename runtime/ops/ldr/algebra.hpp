@@ -1,10 +1,21 @@
 #pragma once
 
-#include "runtime/ops/ldr/array.hpp"
+#include <optional>
+
+#include "ldr/arguments.hpp"
+#include "runtime/ops/common/strided_array.hpp"
 #include "runtime/ops/ldr/schema.hpp"
 
 // The arithmetic on arrays that the family's methods are written in. Results come first.
 namespace structjit::ops::ldr {
+
+/// Every tensor of this family has these four axes, with an extent of 1 for those that it lacks.
+/// A table of Krylov vectors has its lags along kBatch.
+enum Axis : std::size_t { kBatch, kRank, kPart, kPosition };
+
+using Array = StridedArray;
+using MaybeArray = std::optional<Array>;
+using Shape = Array::Shape;
 
 /// A call's Launcher, and the type of its data: f32 or f64.
 struct Workspace {

@@ -215,7 +215,7 @@ struct Stages {
         rows.length(),
         transposed,
         order.strided(),
-        weights ? weights->strided() : kernels::ldr::Strided{},
+        weights ? weights->strided() : kernels::StridedTensor{},
         rows.data,
         result.data};
     run(space, Step::permute, rows.dtype, &step);

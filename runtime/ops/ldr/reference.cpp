@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kit/gemm/arguments.hpp"
 #include "ldr/arguments.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/trial_data.hpp"
@@ -11,12 +12,14 @@ namespace structjit::ops::ldr {
 namespace {
 
 using namespace kernels::ldr;
+using kernels::SimtGemmArguments;
+using kernels::StridedTensor;
 
 constexpr std::int64_t kSize = 1024;
 constexpr std::int64_t kRows = 40;
 
 /// [rows, 1, 1, kSize].
-Strided matrix(const void* data) { return {const_cast<void*>(data), {kSize, 0, 0, 1}}; }
+StridedTensor matrix(const void* data) { return {const_cast<void*>(data), {kSize, 0, 0, 1}}; }
 
 /// Gives some elements of the output the values of `expected(row, column)`.
 template <class Expected>
@@ -48,7 +51,7 @@ MultiplyArguments multiply(Trial& trial, DType dtype) {
           kSize};
 }
 
-MatmulArguments matmul(Trial& trial, DType dtype) {
+SimtGemmArguments matmul(Trial& trial, DType dtype) {
   const Trial::Input a = trial.input(dtype, kRows * kSize, draw_data);
   const Trial::Input b = trial.input(dtype, kSize * kSize, draw_data);
   void* out = output(trial, dtype, kRows, [&](std::int64_t i, std::int64_t j) {
@@ -70,7 +73,7 @@ WalkArguments walk(Trial& trial, DType dtype) {
       sum += bands[band * kSize + i] * start[(i + band + kSize - 1) % kSize];
     return sum;
   });
-  Strided states = matrix(start.data);
+  StridedTensor states = matrix(start.data);
   states.strides[0] =
       (reinterpret_cast<std::intptr_t>(out) - reinterpret_cast<std::intptr_t>(start.data)) /
       size_of(dtype);

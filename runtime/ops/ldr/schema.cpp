@@ -3,11 +3,13 @@
 #include "core/text.hpp"
 #include "ldr/cuda/arguments.hpp"
 #include "runtime/engine/kernel_source.hpp"
+#include "runtime/ops/common/batched_gemm.hpp"
 
 namespace structjit::ops::ldr {
 namespace {
 
 using namespace kernels::ldr;
+using kernels::SimtGemmArguments;
 
 template <class Arguments>
 class StepPlan final : public Plan {
@@ -46,6 +48,41 @@ class PermutePlan final : public Plan {
   DeviceKind device_;
 };
 
+/// The CPU's launches are synchronous, so the host can read the live counts.
+class CpuMatmulPlan final : public Plan {
+ public:
+  CpuMatmulPlan(DType dtype, const Target& target) : dtype_(dtype), gemm_(dtype, target, {}) {
+    add(gemm_.instantiate("ldr_matmul"));
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    if (launcher.is_rehearsal()) return;
+    const auto& step = *static_cast<const SimtGemmArguments*>(operands);
+    const std::int64_t live = step.live_columns != nullptr ? *step.live_columns : step.columns;
+    multiply(launcher, step, 0, live, step.live_depth != nullptr ? *step.live_depth : step.depth);
+    multiply(launcher, step, live, step.columns - live, 0);  // No terms make zeros.
+  }
+
+ private:
+  void multiply(Launcher& launcher, const SimtGemmArguments& step, std::int64_t first_column,
+                std::int64_t columns, std::int64_t depth) const {
+    const auto matrices = [&](const kernels::StridedTensor& all, std::int64_t down,
+                              std::int64_t across) {
+      return kernels::Matrices({all.data, down, across, all.strides[0], all.strides[3]},
+                               step.products, all.strides[1]);
+    };
+    kernels::GemmArguments product{matrices(step.a, step.rows, depth),
+                                   matrices(step.b, depth, columns).each_transposed(),
+                                   matrices(step.out, step.rows, columns)};
+    product.result.data =
+        static_cast<char*>(step.out.data) + first_column * step.out.strides[3] * size_of(dtype_);
+    gemm_.launch(launcher, 0, cut_into_tiles(product, gemm_.tile(), 1, DeviceKind::cpu));
+  }
+
+  DType dtype_;
+  CpuGemm gemm_;
+};
+
 /// For a step with a GPU kernel of its own.
 template <class Arguments, class Blocks>
 class GridPlan final : public Plan {
@@ -79,8 +116,7 @@ std::unique_ptr<const Plan> team_plan(const StepProblem& bucket, const Config& /
                      target.kind == DeviceKind::cuda ? kTeamThreads : 0);
   };
   switch (bucket.step) {
-    case Step::matmul:
-      return std::make_unique<StepPlan<MatmulArguments>>(kernel("ldr/cpu", "matmul", "Matmul"), 2);
+    case Step::matmul: return std::make_unique<CpuMatmulPlan>(bucket.dtype, target);
     case Step::walk:
       return std::make_unique<StepPlan<WalkArguments>>(kernel("ldr/cpu", "walk", "Walk"), 2);
     case Step::powers:
@@ -105,7 +141,10 @@ std::unique_ptr<const Plan> cuda_plan(const StepProblem& bucket, const Config& c
       return std::make_unique<GridPlan<MultiplyArguments, MultiplyGrid>>(source, "multiply",
                                                                          "Multiply");
     case Step::matmul:
-      return std::make_unique<GridPlan<MatmulArguments, MatmulGrid>>(source, "matmul", "Matmul");
+      return std::make_unique<StepPlan<SimtGemmArguments>>(
+          source.instantiate("kit/gemm/simt_gemm.hpp", "SimtGemm", "ldr_matmul",
+                             SimtGemmArguments::kThreads),
+          1);
     case Step::walk:
       return std::make_unique<GridPlan<WalkArguments, WalkGrid>>(source, "walk", "Walk");
     default: return team_plan(bucket, config, target);

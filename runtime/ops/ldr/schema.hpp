@@ -5,7 +5,8 @@
 
 namespace structjit::ops::ldr {
 
-/// A Plan gets the struct in ldr/arguments.hpp that is named after its step.
+/// A Plan gets the struct in ldr/arguments.hpp that is named after its step, or for matmul
+/// SimtGemmArguments.
 enum class Step { multiply, multiply_spectra, matmul, walk, powers, permute, balance };
 
 /// In the order of the enumeration. These spellings are stored in files.

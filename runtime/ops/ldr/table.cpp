@@ -45,7 +45,7 @@ void walk(const Workspace& space, const Array& states, const Array& bands, bool 
                              transposed,
                              bands.data,
                              stretch(states),
-                             sources ? stretch(*sources) : kernels::ldr::Strided{}};
+                             sources ? stretch(*sources) : kernels::StridedTensor{}};
     run(space, Step::walk, states.dtype, &step);
   }
 }

@@ -3,7 +3,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/dtype.hpp"
-#include "monarch/arguments.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/common/tiling.hpp"
@@ -14,9 +14,9 @@
 namespace structjit::ops::monarch {
 namespace {
 
+using kernels::GemmJobs;
 using kernels::Matrices;
 using kernels::Matrix;
-using kernels::ProductJobs;
 
 constexpr std::string_view kName = "blockdiag_product";
 
@@ -54,24 +54,18 @@ class Multiplier {
   Multiplier(const ProductShape& shape, DType dtype, const Config& config, const Target& target,
              const AddKernel& add)
       : shape_(shape), dtype_(dtype) {
-    KernelSource source = KernelSource().type("Data", dtype);
     if (target.kind == DeviceKind::cpu) {
-      const int lanes = target.vector_bytes / real_size_of(dtype);
-      // A tall tile spreads the cost of packing its columns. Its sums lie on the stack.
-      tile_rows_ = is_complex(dtype) ? 128 : 256;
-      tile_columns_ = kernels::kVectorsInTile * lanes;
       // A few terms are better taken where they lie, one by one.
       const bool pairs = multiplies_pairs(target, dtype) && (sums_batch() || shape.terms > 4);
-      kernel_ = add(source.number("kLanes", lanes)
-                        .number("kTileRows", tile_rows_)
-                        .number("kRegisters", vector_registers_of(target))
-                        .flag("kPairs", pairs)
-                        .instantiate("monarch/cpu/product.hpp", "StridedProduct", kName));
+      cpu_.emplace(dtype, target, CpuGemm::Options{.pairs = pairs, .thin = true});
+      tile_ = cpu_->tile();
+      kernel_ = add(cpu_->instantiate(kName));
     } else {
       tiling_ = tiling_for(shape, dtype, config, target);
-      tile_rows_ = tiling_->tile();
-      tile_columns_ = tiling_->columns();
-      source.number("kTile", tile_rows_)
+      tile_ = {tiling_->tile(), tiling_->columns()};
+      KernelSource source;
+      source.type("Data", dtype)
+          .number("kTile", tile_.rows)
           .number("kSeries", shape.series)
           .flag("kAKMajor", shape.left)
           .flag("kBKMajor", shape.right)
@@ -84,14 +78,13 @@ class Multiplier {
   }
 
   /// If the shape has a series, the rows that the results make together must be packed.
-  void issue(Launcher& launcher, const kernels::ProductArguments& product) const {
+  void issue(Launcher& launcher, const kernels::GemmArguments& product) const {
     const Matrices& result = product.result;
-    ProductJobs jobs = cut_into_tiles(product, {tile_rows_, tile_columns_}, shape_.series,
-                                      tiling_ ? DeviceKind::cuda : DeviceKind::cpu);
+    GemmJobs jobs =
+        cut_into_tiles(product, tile_, shape_.series, tiling_ ? DeviceKind::cuda : DeviceKind::cpu);
     const std::int64_t tiles = tile_count(jobs);
     if (tiles == 0) return;
-    const std::int64_t depth = jobs.k_per_split;
-    cut_into_parts(launcher, jobs, k_per_split(tiles, depth), dtype_);
+    cut_into_parts(launcher, jobs, k_per_split(tiles, jobs.k_per_split), dtype_);
     const std::int64_t parts = part_count(jobs);
     const bool stages_result = tiling_ && parts == 1 && shape_.series == 1;
     if (stages_result) jobs.product.result = staging_.output(launcher, result);
@@ -99,11 +92,7 @@ class Multiplier {
     if (tiling_) {
       launch_tiles(launcher, jobs, tiles * parts);
     } else {
-      // In rows of a tile times terms. Storing a row takes about as long as 16 terms.
-      constexpr std::int64_t kWorkForTask = 1 << 14;
-      const std::int64_t work = std::min<std::int64_t>(result.rows, tile_rows_) *
-                                (std::min<std::int64_t>(depth, jobs.k_per_split) + 16);
-      launcher.launch(kernel_, {tiles * parts, ceil_div(kWorkForTask, work)}, &jobs);
+      cpu_->launch(launcher, kernel_, jobs);
     }
 
     if (stages_result) staging_.finish(launcher, jobs.product.result, result);
@@ -121,26 +110,26 @@ class Multiplier {
     return std::clamp(round_up(depth * tiles / kWantedJobs, kShortest), kShortest, kLongest);
   }
 
-  void launch_tiles(Launcher& launcher, kernels::ProductJobs jobs, std::int64_t count) const {
+  void launch_tiles(Launcher& launcher, kernels::GemmJobs jobs, std::int64_t count) const {
     const auto lines_of = [&](const Matrices& side, ProductShape::Along along) {
       return staging_.input(launcher, along == ProductShape::depth ? side : side.each_transposed());
     };
     jobs.parking = launcher.scratch(tiling_->grid_for(count).blocks * (shape_.series - 1) *
-                                    tile_rows_ * tile_columns_ * size_of(dtype_));
-    kernels::TiledArguments<ProductJobs> arguments{{},
-                                                   {},
-                                                   lines_of(jobs.product.left, shape_.left),
-                                                   lines_of(jobs.product.right, shape_.right),
-                                                   jobs,
-                                                   0};
+                                    tile_.rows * tile_.columns * size_of(dtype_));
+    kernels::TiledArguments<GemmJobs> arguments{{},
+                                                {},
+                                                lines_of(jobs.product.left, shape_.left),
+                                                lines_of(jobs.product.right, shape_.right),
+                                                jobs,
+                                                0};
     tiling_->launch(launcher, kernel_, count, arguments);
   }
 
   ProductShape shape_;
   DType dtype_;
-  int tile_rows_ = 0;
-  int tile_columns_ = 0;
-  std::optional<Tiling> tiling_;  ///< Absent on the CPU.
+  TileSize tile_{};
+  std::optional<CpuGemm> cpu_;
+  std::optional<Tiling> tiling_;  ///< On a GPU.
   std::size_t kernel_ = 0;
   Staging staging_{};
   StridedSum sum_{};

@@ -4,9 +4,9 @@
 #include <functional>
 #include <optional>
 
-#include "monarch/arguments.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "runtime/kernel.hpp"
-#include "runtime/ops/common/strided_sum.hpp"
+#include "runtime/ops/common/batched_gemm.hpp"
 #include "runtime/ops/monarch/schema.hpp"
 
 // The batched products that make up both passes.
@@ -51,7 +51,7 @@ struct ProductShapes {
 /// The operands of those products in one call.
 struct Products {
   using Matrix = kernels::Matrix;
-  using Product = kernels::ProductArguments;
+  using Product = kernels::GemmArguments;
 
   const BlockProblem& bucket;
   const BlockCall& call;
@@ -69,26 +69,5 @@ struct Products {
   [[nodiscard]] std::optional<Product> of_first(const Matrix& gradient) const;
   [[nodiscard]] std::optional<Product> of_x(const Matrix& gradient) const;
 };
-
-// How a batched product is cut into jobs, on any back end.
-
-struct TileSize {
-  int rows;
-  int columns;
-};
-
-/// Each job has the whole depth. `series` is as in kernels::ProductJob.
-kernels::ProductJobs cut_into_tiles(const kernels::ProductArguments& product, TileSize tile,
-                                    int series, DeviceKind device);
-
-std::int64_t tile_count(const kernels::ProductJobs& jobs);
-std::int64_t part_count(const kernels::ProductJobs& jobs);
-
-/// Gives the jobs scratch for their sums, if there are several parts.
-void cut_into_parts(Launcher& launcher, kernels::ProductJobs& jobs, std::int64_t k_per_split,
-                    DType dtype);
-
-/// After the jobs have been launched. It does nothing for a single part.
-void add_up_parts(Launcher& launcher, const kernels::ProductJobs& jobs, const StridedSum& sum);
 
 }  // namespace structjit::ops::monarch

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "monarch/arguments.hpp"
+#include "monarch/cuda/arguments.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/monarch/cuda/tile_passes.hpp"
@@ -113,7 +113,7 @@ class ForwardPlan final : public FewRowsPlan {
     return {add(kernel), shape.blocks * ceil_div(shape.outputs, 16 * strips)};
   }
 
-  void launch(Launcher& launcher, const Step& step, kernels::ProductArguments product) const {
+  void launch(Launcher& launcher, const Step& step, kernels::GemmArguments product) const {
     if (staging_) {
       product.left = staging_->input(launcher, product.left);
       product.right = staging_->input(launcher, product.right);
@@ -188,8 +188,8 @@ class BackwardPlan final : public FewRowsPlan {
     const Matrix gradient =
         call.grad_x || call.grad_first ? new_middle(launcher, call.x.rows) : Matrix{};
     if (call.grad_second && call.x.rows > 0) {
-      const kernels::ProductArguments product{bucket_.as_first_inputs(call.x), call.first,
-                                              bucket_.as_first_outputs(middle)};
+      const kernels::GemmArguments product{bucket_.as_first_inputs(call.x), call.first,
+                                           bucket_.as_first_outputs(middle)};
       launcher.launch(first_.kernel, {first_.blocks}, &product);
     }
     const kernels::FactorGradientArguments arguments{

@@ -7,7 +7,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
-#include "monarch/arguments.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/kernel.hpp"
@@ -20,9 +20,9 @@
 namespace structjit::ops::monarch {
 namespace {
 
+using kernels::GemmJobs;
 using kernels::Matrices;
 using kernels::Matrix;
-using kernels::ProductJobs;
 using kernels::StridedTile;
 
 constexpr int kGrain = 16;  // Of both extents of a tile.
@@ -190,7 +190,7 @@ class StridedProducts {
                         .numbers("kTiles", "StridedTiles", tiles)
                         .flag("kTensorCores", config["tensor_cores"] != 0)
                         .number("kOccupancy", occupancy)
-                        .instantiate("monarch/cuda/strided_product.hpp", "StridedProducts",
+                        .instantiate("kit/gemm/strided_gemm.hpp", "GroupedGemm",
                                      "blockdiag_strided", kernels::StridedTile::kThreads);
     kernel.dynamic_shared_bytes = shared_bytes;
     kernel_ = add(std::move(kernel));
@@ -198,7 +198,7 @@ class StridedProducts {
 
   /// One for each shape. Any may be left out.
   void issue(Launcher& launcher,
-             std::initializer_list<std::optional<kernels::ProductArguments>> products) const {
+             std::initializer_list<std::optional<kernels::GemmArguments>> products) const {
     const std::span given(products);
     kernels::StridedArguments arguments{};
     double all_clocks = 0;
@@ -213,10 +213,10 @@ class StridedProducts {
 
     std::int64_t blocks = 0;
     for (std::size_t i = 0; i < given.size(); ++i) {
-      ProductJobs& jobs = arguments.jobs[i];
+      GemmJobs& jobs = arguments.jobs[i];
       arguments.first_blocks[i] = static_cast<kernels::u32>(blocks);
       if (tile_count(jobs) == 0) continue;
-      kernels::ProductArguments& product = jobs.product;
+      kernels::GemmArguments& product = jobs.product;
       product.left = straightened(launcher, product.left, tilings_[i].tile().left);
       product.right = straightened(launcher, product.right, tilings_[i].tile().right);
       cut_into_parts(launcher, jobs,
@@ -233,7 +233,7 @@ class StridedProducts {
 
     for (std::size_t i = 0; i < given.size(); ++i) {
       const auto& product = given[i];
-      const ProductJobs& jobs = arguments.jobs[i];
+      const GemmJobs& jobs = arguments.jobs[i];
       if (!product || tile_count(jobs) == 0) continue;
       add_up_parts(launcher, jobs, sum_);
       if (part_count(jobs) == 1 && is_turned(product->result))
@@ -317,13 +317,13 @@ class StridedPlan final : public Plan {
       staging_.copy(launcher, call.y, grad_y);
     }
     Matrix middle{};
-    std::optional<kernels::ProductArguments> middle_again;
+    std::optional<kernels::GemmArguments> middle_again;
     if (call.grad_second) {
       middle = by_features(launcher, call.x.rows, bucket_.middle_features());
       middle_again = products.first_by_features(middle);
     }
     Matrix grad_middle{};
-    std::optional<kernels::ProductArguments> of_middle;
+    std::optional<kernels::GemmArguments> of_middle;
     if (call.grad_first || call.grad_x) {
       grad_middle = by_features(launcher, call.x.rows, bucket_.middle_features());
       of_middle = products.of_middle(grad_y, grad_middle);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "kit/cuda/entry.hpp"
+#include "kit/cuda/stepper.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "kit/gemm/warp_mma.hpp"
 #include "kit/ptx/memory.hpp"
-#include "monarch/arguments.hpp"
-#include "monarch/cuda/addressing.hpp"
 
 namespace structjit::kernels {
 
@@ -243,7 +243,7 @@ using ExactProduct =
 /// block does one job: all its threads copy, a few steps ahead, and each warp sums its own warp
 /// tile.
 template <class Config, StridedTile kTile>
-class StridedProduct {
+class StridedGemm {
   using Data = typename Config::Data;
   using Multiplier = ExactProduct<Data, Config::kTensorCores>;
   static constexpr int kThreads = StridedTile::kThreads;
@@ -259,8 +259,8 @@ class StridedProduct {
   using Sums = typename Multiplier::Sum[kWarpRows / kMmaM][Layout::kCount];
 
  public:
-  static void run(const ProductJobs& jobs, u32 job) {
-    const ProductJobs::Place place = jobs.place_of(job);
+  static void run(const GemmJobs& jobs, u32 job) {
+    const GemmJobs::Place place = jobs.place_of(job);
     Sums sums = {};
     add_steps(sums, jobs, place);
 
@@ -298,8 +298,8 @@ class StridedProduct {
   static int warp_row() { return threadIdx.x / kWarpThreads / kWarpsAcross * kWarpRows; }
   static int warp_column() { return threadIdx.x / kWarpThreads % kWarpsAcross * kWarpColumns; }
 
-  static void add_steps(Sums& sums, const ProductJobs& jobs, ProductJobs::Place place) {
-    const ProductArguments& product = jobs.product;
+  static void add_steps(Sums& sums, const GemmJobs& jobs, GemmJobs::Place place) {
+    const GemmArguments& product = jobs.product;
     const int first = place.part * static_cast<int>(jobs.k_per_split);
     const int end = smallest(product.depth(), first + jobs.k_per_split);
     const auto own_part = [&](Matrices side) {
@@ -343,7 +343,7 @@ class StridedProduct {
   }
 
   template <int kFirst, int kEnd>
-  static void multiply(Sums& sums, const ProductArguments& product, int stage) {
+  static void multiply(Sums& sums, const GemmArguments& product, int stage) {
     const typename Left::Staged left{left_in(stage), product.conjugates_left};
     const typename Right::Staged right{right_in(stage), product.conjugates_right};
 #pragma unroll Config::kTensorCores ? 8 : 4
@@ -351,8 +351,8 @@ class StridedProduct {
       Multiplier::add(sums, left.from(warp_row(), depth), right.from(warp_column(), depth));
   }
 
-  static void write(const ProductJobs& jobs, ProductJobs::Place place) {
-    const ProductArguments& product = jobs.product;
+  static void write(const GemmJobs& jobs, GemmJobs::Place place) {
+    const GemmArguments& product = jobs.product;
     const int top = place.row_tile * kRows;
     const int leftmost = place.column_tile * kColumns;
     const auto sum_at = [](int i) -> Wide<Data>& {
@@ -383,9 +383,9 @@ class StridedProduct {
   }
 };
 
-/// The blocks take the jobs of one product after another.
+/// A few independent batched GEMMs in one launch. The blocks take the jobs of one after another.
 template <class Config>
-struct StridedProducts {
+struct GroupedGemm {
   using Arguments = StridedArguments;
   static constexpr int kThreads = StridedTile::kThreads;
   static constexpr int kOccupancy = Config::kOccupancy;
@@ -395,7 +395,7 @@ struct StridedProducts {
     if constexpr (kProduct > 0) {
       if (blockIdx.x < arguments.first_blocks[kProduct]) return run<kProduct - 1>(arguments);
     }
-    StridedProduct<Config, Config::kTiles.at[kProduct]>::run(
+    StridedGemm<Config, Config::kTiles.at[kProduct]>::run(
         arguments.jobs[kProduct], blockIdx.x - arguments.first_blocks[kProduct]);
   }
 };

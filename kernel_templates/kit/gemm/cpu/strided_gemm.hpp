@@ -1,16 +1,15 @@
 #pragma once
 
 #include "kit/cpu/entry.hpp"
+#include "kit/gemm/arguments.hpp"
+#include "kit/gemm/cpu/packed_gemm.hpp"
 #include "kit/numbers.hpp"
-#include "monarch/arguments.hpp"
-#include "monarch/cpu/packed_product.hpp"
 
 namespace structjit::kernels {
 
 /// Adds any bias to one sum of a job, and writes it to the result or to the job's part.
 template <class Data>
-void write_sum(const ProductJobs& jobs, ProductJobs::Place place, i64 row, i64 column,
-               Wide<Data> sum) {
+void write_sum(const GemmJobs& jobs, GemmJobs::Place place, i64 row, i64 column, Wide<Data> sum) {
   const Matrices& result = jobs.product.result;
   const Matrices& bias = jobs.product.bias;
   if (bias.data != nullptr && place.part == 0)
@@ -26,7 +25,7 @@ void write_sum(const ProductJobs& jobs, ProductJobs::Place place, i64 row, i64 c
 ///
 /// Each method calls `write(row of few, row of many, sum)`.
 template <class Data, int kLanes, int kMostLines>
-class ThinProduct {
+class ThinGemm {
   using Value = Lanes<Data, kLanes>;
 
  public:
@@ -136,24 +135,24 @@ class ThinProduct {
   }
 };
 
-/// Takes any strides.
+/// A batched GEMM of any type, at any strides. A block does one job.
 template <class Config>
-class StridedProduct {
+class StridedGemm {
   using Data = typename Config::Data;
   static constexpr int kLanes = Config::kLanes;
   using Value = Lanes<Data, kLanes>;
-  using Packed = PackedProduct<Data, kLanes, Config::kRegisters, Config::kPairs>;
+  using Packed = PackedGemm<Data, kLanes, Config::kRegisters, Config::kPairs>;
   using Line = typename Packed::Line;
   static constexpr int kTileRows = Config::kTileRows;
   static constexpr int kTileColumns = kVectorsInTile * kLanes;
-  using Thin = ThinProduct<Data, kLanes, kTileRows>;
+  using Thin = ThinGemm<Data, kLanes, kTileRows>;
 
  public:
-  using Arguments = ProductJobs;
+  using Arguments = GemmJobs;
 
   static void run(const Arguments& jobs, i64 block) {
-    const ProductArguments& product = jobs.product;
-    const ProductJobs::Place place = jobs.place_of(static_cast<u32>(block));
+    const GemmArguments& product = jobs.product;
+    const GemmJobs::Place place = jobs.place_of(static_cast<u32>(block));
     const i64 top = i64{place.row_tile} * kTileRows;
     const i64 left = i64{place.column_tile} * kTileColumns;
     const i64 first = place.part * jobs.k_per_split;
@@ -170,9 +169,11 @@ class StridedProduct {
     };
     const typename Thin::Side down{by_rows, product.conjugates_left};
     const typename Thin::Side across{by_columns, product.conjugates_right};
-    if (Thin::multiply(down, across, write) ||
-        Thin::multiply(across, down, [&](int c, int r, auto sum) { write(r, c, sum); }))
-      return;
+    if constexpr (Config::kThin) {
+      if (Thin::multiply(down, across, write) ||
+          Thin::multiply(across, down, [&](int c, int r, auto sum) { write(r, c, sum); }))
+        return;
+    }
 
     Line sums[kTileRows];
     Packed::multiply(sums, by_rows, product.conjugates_left, by_columns, product.conjugates_right);

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "kit/arguments.hpp"
+#include "kit/strided_tensor.hpp"
 
-// What the host passes to the Monarch family's batched products. The library includes this file
-// too.
+// What the host passes to the batched GEMMs. The library includes this file too.
 namespace structjit::kernels {
 
 /// Each matrix of `result` is that of `left` times the transpose of that of `right`, plus that of
 /// `bias`. The two sides have K (the depth) along their columns. What one of them lacks counts as
 /// zero.
-struct ProductArguments {
+struct GemmArguments {
   Matrices left;
   Matrices right;
   Matrices result;
@@ -21,7 +21,7 @@ struct ProductArguments {
 };
 
 /// A job is one tile of one result, over one split-K part of the depth.
-struct ProductJobs {
+struct GemmJobs {
   struct Place {
     int matrix;
     int row_tile;
@@ -29,7 +29,7 @@ struct ProductJobs {
     int part;
   };
 
-  ProductArguments product;
+  GemmArguments product;
   u32 row_tiles;
   u32 column_tiles;
   u32 matrices_together;  ///< It divides their number, and is a multiple of any series.
@@ -56,7 +56,7 @@ struct ProductJobs {
   }
 };
 
-/// One step of one side of the GPU's StridedProduct, in shared memory. `bytes` are an element's.
+/// One step of one side of the GPU's StridedGemm, in shared memory. `bytes` are an element's.
 struct StridedSide {
   int extent = 0;
   int depth = 0;
@@ -92,26 +92,45 @@ struct StridedTile {
   }
 };
 
-inline constexpr int kMostStridedProducts = 3;
+inline constexpr int kMostGroupedGemms = 3;
 
 /// Those of the products that share a launch.
 struct StridedTiles {
   int count = 0;
-  StridedTile at[kMostStridedProducts]{};
+  StridedTile at[kMostGroupedGemms]{};
 };
 
 struct StridedArguments {
-  ProductJobs jobs[kMostStridedProducts];
-  u32 first_blocks[kMostStridedProducts];
+  GemmJobs jobs[kMostGroupedGemms];
+  u32 first_blocks[kMostGroupedGemms];
 };
 
-/// For VectorGradients. The data are rows by features, and the data of either result may be null.
-struct FactorGradientArguments {
-  Matrices gradient;  ///< Of the outputs.
-  Matrices inputs;
-  Matrices weights;
-  Matrices grad_inputs;
-  Matrices grad_weights;
+/// out[i, p, s, j] = the sum over the k in slice s of a[i, p, 0, k] * b[k, p, 0, j], for each
+/// product p.
+struct SimtGemmArguments {
+  static constexpr int kTileSide = 64;
+  static constexpr int kThreads = 256;
+
+  i64 rows;
+  i64 products;
+  i64 columns;
+  i64 depth;
+  StridedTensor out;
+  StridedTensor a;
+  StridedTensor b;
+  /// If given, `b` counts as zero from this row on, or from this column on, and is not read there.
+  const int* live_depth;
+  const int* live_columns;
+  i64 slices = 1;  ///< For split-K.
+
+  [[nodiscard]] constexpr i64 slice_depth() const {
+    return (depth + slices * kTileSide - 1) / (slices * kTileSide) * kTileSide;
+  }
+  [[nodiscard]] constexpr i64 tiles_down() const { return (rows + kTileSide - 1) / kTileSide; }
+  [[nodiscard]] constexpr i64 tiles_across() const { return (columns + kTileSide - 1) / kTileSide; }
+  [[nodiscard]] constexpr i64 blocks() const {
+    return products * slices * tiles_down() * tiles_across();
+  }
 };
 
 /// The width of a tile on the CPU, in vectors.

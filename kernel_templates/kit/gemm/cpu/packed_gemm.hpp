@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kit/arguments.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "kit/simd/bfloat_pairs.hpp"
-#include "monarch/arguments.hpp"
 
 namespace structjit::kernels {
 
@@ -86,7 +86,7 @@ class Prefetcher {
 /// read an element at a time, so it is copied as it lies. With kPairs, a step of the depth is two
 /// terms.
 template <class Data, int kLanes, int kRegisters, bool kPairs>
-class PackedProduct {
+class PackedGemm {
   using Value = Lanes<Data, kLanes>;
   static constexpr int kSide = kVectorsInTile * kLanes;
   static constexpr int kChunk = 64;

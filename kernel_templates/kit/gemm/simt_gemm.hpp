@@ -2,17 +2,19 @@
 
 #include "kit/cuda/entry.hpp"
 #include "kit/cuda/pack.hpp"
-#include "ldr/cuda/arguments.hpp"
+#include "kit/gemm/arguments.hpp"
 
-namespace structjit::kernels::ldr {
+namespace structjit::kernels {
 
-/// A block makes one tile of one slice of the result, and a thread a patch of that. While it
-/// multiplies a panel of each factor in shared memory, the next two are on their way to registers.
+/// A batched GEMM by multiply-adds, in f32 or f64. One kernel takes every layout, and it can read
+/// its K and N from device memory. A block makes one tile of one split-K slice, and a thread a
+/// patch of that. While it multiplies a panel of each factor in shared memory, the next two are on
+/// their way to registers.
 template <class Config>
-class Matmul {
+class SimtGemm {
  public:
-  using Arguments = MatmulArguments;
-  static constexpr int kThreads = MatmulGrid::kThreads;
+  using Arguments = SimtGemmArguments;
+  static constexpr int kThreads = Arguments::kThreads;
   static constexpr int kOccupancy = 2;
 
   static void run(const Arguments& step) {
@@ -69,7 +71,7 @@ class Matmul {
 
  private:
   using Real = typename Config::Value;
-  static constexpr int kSide = MatmulArguments::kTileSide;
+  static constexpr int kSide = SimtGemmArguments::kTileSide;
   static constexpr int kDepth = kSide / 2;
   static constexpr int kPatchSide = 4;
   static constexpr int kLanes = 16 / sizeof(Real);
@@ -127,7 +129,7 @@ class Matmul {
 
   static int within(i64 count, int most) { return static_cast<int>(clamp<i64>(count, 0, most)); }
 
-  static Real* at(const Strided& matrices, i64 row, i64 product, i64 column) {
+  static Real* at(const StridedTensor& matrices, i64 row, i64 product, i64 column) {
     return static_cast<Real*>(matrices.data) + row * matrices.strides[0] +
            product * matrices.strides[1] + column * matrices.strides[3];
   }
@@ -182,4 +184,4 @@ class Matmul {
   }
 };
 
-}  // namespace structjit::kernels::ldr
+}  // namespace structjit::kernels
