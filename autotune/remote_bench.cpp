@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <charconv>
 #include <csignal>
@@ -98,11 +99,20 @@ double number_from(const std::string& text) {
   return number;
 }
 
-std::string installed_tool() {
+std::atomic<bool> is_own_worker{false};
+
+std::string default_tool() {
+  if (is_own_worker) return "/proc/self/exe";
   std::error_code error;
   const std::filesystem::path beside = own_folder() / "structjit";
   return is_regular_file(beside, error) ? beside
                                         : own_folder() / STRUCTJIT_LIB_TO_BIN / "structjit";
+}
+
+bool is_built_in(const Operation* operation) {
+  return std::ranges::any_of(built_in_families(), [&](const Family* family) {
+    return std::ranges::count(family->operations, operation) > 0;
+  });
 }
 
 // The worker's side. It answers "ok" RESULT, or "error" CODE MESSAGE, to:
@@ -295,6 +305,11 @@ void RemoteBench::compile(std::span<const std::pair<Problem, Config>> candidates
 }
 
 void RemoteBench::open(const Problem& problem) {
+  if (options_.tool.empty() && !is_own_worker && !is_built_in(problem.operation)) {
+    fail(ErrorCode::invalid_argument, "the structjit tool does not know ",
+         problem.operation->name(),
+         "; a program that registers it must call serve_if_worker to tune it");
+  }
   problem_ = problem;
   is_open_ = false;
   start_and_open();
@@ -337,7 +352,7 @@ double RemoteBench::measure_copy() {
 void RemoteBench::start() {
   if (worker_) return;
   is_open_ = false;
-  const std::string tool = options_.tool.empty() ? installed_tool() : options_.tool;
+  const std::string tool = options_.tool.empty() ? default_tool() : options_.tool;
   worker_ = std::make_unique<WorkerProcess>(tool, options_.should_stop);
   const Settings own = settings();
   try {
@@ -415,6 +430,18 @@ void serve_bench() {
       send_message(kWorkerSocket, {"error", concat(static_cast<int>(error.code())), error.what()});
     }
   }
+}
+
+bool serve_if_worker(int argc, const char* const* argv) {
+  is_own_worker = true;
+  // The socket tells a RemoteBench from a user who gives the program that argument.
+  int type = 0;
+  socklen_t size = sizeof(type);
+  if (argc != 2 || std::string_view(argv[1]) != "worker" ||
+      getsockopt(kWorkerSocket, SOL_SOCKET, SO_TYPE, &type, &size) != 0 || type != SOCK_SEQPACKET)
+    return false;
+  serve_bench();
+  return true;
 }
 
 }  // namespace structjit

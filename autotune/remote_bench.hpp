@@ -71,6 +71,10 @@ class RemoteBench {
 /// The worker's side: answers a RemoteBench until that goes away.
 void serve_bench();
 
+/// Makes this program its own tuning worker, which so knows the families that it registers. Call it
+/// in main, after register_family. True means that this process was such a worker, and should exit.
+[[nodiscard]] bool serve_if_worker(int argc, const char* const* argv);
+
 /// Throws an Error unless a clock can wait this long.
 void check_seconds(std::string_view name, double seconds);
 

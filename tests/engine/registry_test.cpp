@@ -1,9 +1,9 @@
 // An operation that is registered while the program runs.
 
-#include "core/shared_library.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "tests/support/affine.hpp"
+#include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 
 using namespace structjit;
@@ -62,12 +62,16 @@ DEVICE_TEST("registry: an outside operation is recorded with its child, tuned an
   recording.record_file = workload;
   check_sums(stream.with_settings(recording), 5000);
 
-  const auto tuned = tune_workload(
-      stream.device(), workload,
-      {.output = records, .again = true, .tool = own_folder() / "structjit_planted_worker"});
-  REQUIRE(tuned.size() == 2);
-  CHECK(tuned[0].config.starts_with("map block="));
-  for (const TuneResult& result : tuned) CHECK(result.faults.empty());
+  // This program is not its own worker, and the tool knows only the library's operations.
+  const TuneResult refused = tune_workload(stream.device(), workload, {.again = true}).at(0);
+  CHECK(refused.state == TuneResult::State::failed);
+  CHECK(refused.faults.at(0).find("serve_if_worker") != std::string::npos);
+
+  const char* kind = stream.device().kind == DeviceKind::cpu ? "cpu" : "cuda";
+  const TemporaryFolder tuning_cache;
+  expect(program("structjit_planted_worker", concat(kind, " ", workload, " ", records),
+                 tuning_cache.path()),
+         0, {"map block="});
 
   const Target& device = backend_of(stream.device()).target();
   CHECK(preseed(workload, bundle, {{named_targets_for(device).at(0).architecture}, {records}})
@@ -89,6 +93,10 @@ DEVICE_TEST("registry: a bundle holds the children that its workload leaves out"
           {.targets = {named_targets_for(backend_of(stream.device()).target()).at(0).architecture},
            .problems = {R"({"op": "affine", "sums": true, "length": 4096})"}});
   check_sums(stream.with_settings(deployed), 4096);
+}
+
+TEST_CASE("registry: a program that is its own worker is not one when a user runs it") {
+  expect(program("structjit_planted_worker", "worker", ""), 2);
 }
 
 TEST_CASE("registry: a name must be new, and in lower case") {
