@@ -1,6 +1,7 @@
 #include "runtime/engine/engine.hpp"
 
 #include "core/float_mode.hpp"
+#include "runtime/engine/rehearsals.hpp"
 #include "runtime/engine/scratch.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
@@ -42,9 +43,19 @@ std::size_t rehearse(const Stream& stream, const Launcher::Call& call, const Ste
 }
 
 template <class Steps>
-std::size_t run(const Stream& stream, const Steps& steps) {
+std::size_t rehearse_once(const Call& bound, const Launcher::Call& call, const Steps& steps) {
+  const RehearsalKey key(bound, call);
+  if (const std::optional<std::size_t> known = key.recall()) return *known;
+  const std::size_t bytes = rehearse(bound.stream(), call, steps);
+  key.remember(bytes);
+  return bytes;
+}
+
+template <class Steps>
+std::size_t run(const Stream& stream, const Steps& steps, const Call* keyed_by = nullptr) {
   const Launcher::Call call = call_on(StreamState::of(stream));
-  const std::size_t bytes = rehearse(stream, call, steps);
+  const std::size_t bytes =
+      keyed_by != nullptr ? rehearse_once(*keyed_by, call, steps) : rehearse(stream, call, steps);
   const Scratch scratch(stream, bytes);
   Launcher launcher(call, scratch.data());
   steps(launcher);
@@ -62,13 +73,13 @@ void describe(const Stream& stream, const Issue& issue, std::vector<CallInfo>& p
 }
 
 template <class Steps>
-void run_or_describe(const Stream& stream, const Steps& steps) {
+void run_or_describe(const Stream& stream, const Steps& steps, const Call* keyed_by = nullptr) {
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
   if (state.prepared) [[unlikely]] {
     describe(stream, steps, *state.prepared);
   } else {
-    run(stream, steps);
+    run(stream, steps, keyed_by);
   }
 }
 
@@ -78,6 +89,10 @@ void execute(const Stream& stream, const Issue& issue) { run_or_describe(stream,
 
 void execute(const Stream& stream, const ProblemView& problem, const void* operands) {
   run_or_describe(stream, [&](Launcher& launcher) { launcher.run(problem, operands); });
+}
+
+void execute_rehearsed_once(const Call& call, const Issue& issue) {
+  run_or_describe(call.stream(), issue, &call);
 }
 
 std::size_t run_candidate(const Stream& stream, const Executable& candidate, const void* operands) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <unordered_map>
 
 #include "core/locks.hpp"
 #include "runtime/engine/call.hpp"
@@ -17,7 +18,7 @@ class Registry {
     std::vector<const Family*> families;
     std::vector<const Operation*> operations;
     std::vector<const Function*> functions;
-    std::vector<std::string_view> function_names;
+    std::unordered_map<std::string_view, const Function*> by_name;
   };
 
   Registry() { add(built_in_families()); }
@@ -54,10 +55,9 @@ class Registry {
   }
 
   static void add(Contents& contents, const Function& function) {
-    if (std::ranges::count(contents.function_names, function.name) > 0)
+    if (!contents.by_name.emplace(function.name, &function).second)
       fail(ErrorCode::invalid_argument, "another schema is named ", function.name);
     contents.functions.push_back(&function);
-    contents.function_names.emplace_back(function.name);
   }
 
   std::mutex mutex_;
@@ -81,12 +81,12 @@ std::span<const Function* const> functions() { return registry().contents().func
 
 const Function& function_named(std::string_view name) {
   const Registry::Contents& contents = registry().contents();
-  const auto found = std::ranges::find(contents.function_names, name);
-  if (found == contents.function_names.end()) {
-    fail(ErrorCode::invalid_argument, "there is no operation \"", excerpt(name), "\"; there are ",
-         join(contents.function_names, ", "));
-  }
-  return *contents.functions[static_cast<std::size_t>(found - contents.function_names.begin())];
+  if (const auto found = contents.by_name.find(name); found != contents.by_name.end())
+    return *found->second;
+  std::vector<std::string_view> names;
+  for (const Function* function : contents.functions) names.emplace_back(function->name);
+  fail(ErrorCode::invalid_argument, "there is no operation \"", excerpt(name), "\"; there are ",
+       join(names, ", "));
 }
 
 }  // namespace structjit

@@ -1,3 +1,5 @@
+#include <random>
+
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/ldr/schema.hpp"
 #include "tests/ldr/scenario.hpp"
@@ -123,6 +125,30 @@ DEVICE_TEST("ldr: a large batch goes in slices, and takes at most four times its
     ldr_multiply(on, toeplitz_like(g.view(), g.view()), x.view(), y.view());
   });
   CHECK(calls.at(0).scratch_bytes <= 4 * (x.size() + y.size()) * sizeof(float));
+}
+
+DEVICE_TEST("ldr: a call that is repeated, and so not rehearsed, computes afresh") {
+  constexpr std::int64_t kSize = 131;
+  std::mt19937 random(1);
+  std::vector<float> values(2 * kSize);
+  for (float& value : values) value = std::uniform_real_distribution<float>(-0.4F, 0.4F)(random);
+  const Buffer<float> g(stream, {2, kSize}, values);
+  const Buffer<float> diag(stream, {kSize}, std::span(values).first(kSize));
+  std::vector<float> negated(values.size());
+  std::ranges::transform(values, negated.begin(), std::negate());
+
+  for (const LdrMatrix<float>& matrix :
+       {toeplitz_like(g.view(), g.view()), vandermonde_like(diag.view(), g.view(), g.view())}) {
+    Buffer<float> x(stream, g.shape(), values);
+    Buffer<float> y(stream.device(), g.shape());
+    ldr_multiply(stream, matrix, x.view(), y.view());
+    std::vector<float> expected = y.download(stream);
+    std::ranges::transform(expected, expected.begin(), std::negate());
+    CHECK(std::ranges::count(expected, 0) == 0);
+    x.upload(stream, negated);
+    ldr_multiply(stream, matrix, x.view(), y.view());
+    CHECK((y.download(stream) == expected));
+  }
 }
 
 DEVICE_TEST("ldr: thousands of short rows") {

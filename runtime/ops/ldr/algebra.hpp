@@ -14,8 +14,14 @@ namespace structjit::ops::ldr {
 enum Axis : std::size_t { kBatch, kRank, kPart, kPosition };
 
 using Array = StridedArray;
-using MaybeArray = std::optional<Array>;
 using Shape = Array::Shape;
+
+/// Most of a call's thirty are absent. With a plain optional GCC clears their storage too, which
+/// takes a fifth of a warm call.
+struct MaybeArray : std::optional<Array> {
+  using optional::optional;
+  MaybeArray() {}  // NOLINT(modernize-use-equals-default)
+};
 
 /// A call's Launcher, and the type of its data: f32 or f64.
 struct Workspace {

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "runtime/engine/call.hpp"
+#include "runtime/engine/rehearsals.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/butterfly/schema.hpp"
 #include "runtime/ops/common/rows.hpp"
@@ -81,7 +82,8 @@ class Shapes {
   }
 
   MaybeArray operator()(const Argument& tensor, Role role) const {
-    if (!tensor) return {};
+    MaybeArray result;
+    if (!tensor) return result;
     const bool has_batch = role == Role::rows || role == Role::lags;
     const bool has_rank = role == Role::lags || role == Role::vectors;
     Dims shape = has_batch ? batch_ : Dims{};
@@ -91,7 +93,10 @@ class Shapes {
     check_shape(tensor, shape,
                 role == Role::corner ? "a single number" : "to match the other tensors");
 
-    Array array{const_cast<void*>(tensor.data), tensor.dtype, {1, 1, 1, 1}, {}};
+    Array& array = result.emplace();
+    array.data = const_cast<void*>(tensor.data);
+    array.dtype = tensor.dtype;
+    array.shape.fill(1);
     const auto take = [&](Axis axis, int from_end) {
       array.shape[axis] = tensor.extent(-from_end);
       array.strides[axis] = (*tensor.strides)[tensor.rank() - from_end];
@@ -102,18 +107,16 @@ class Shapes {
       array.shape[kBatch] = element_count(batch_);
       array.strides[kBatch] = merged_stride(tensor, batch_.size());
     }
-    return array;
+    return result;
   }
 
   /// From the slot of a subdiagonal, or of its gradient.
   [[nodiscard]] BandArrays bands(std::size_t slot) const {
-    BandArrays result;
-    for (std::size_t band = 0;
-         const Role role : {Role::band, Role::line, Role::band, Role::corner, Role::corner}) {
-      result[band] = (*this)(call_.tensor(slot + band), role);
-      ++band;
-    }
-    return result;
+    const auto band = [&](Band which, Role role) {
+      return (*this)(call_.tensor(slot + which), role);
+    };
+    return {band(kSubdiag, Role::band), band(kDiag, Role::line), band(kSuperdiag, Role::band),
+            band(kTopRight, Role::corner), band(kBottomLeft, Role::corner)};
   }
 
   [[nodiscard]] Operator displacement(std::size_t slot) const {
@@ -136,7 +139,8 @@ class Shapes {
 
 template <class Steps>
 void run_steps(const Call& call, const Steps& steps) {
-  execute(call.stream(), [&](Launcher& launcher) { steps(Workspace{launcher, call.dtype()}); });
+  execute_rehearsed_once(call,
+                         [&](Launcher& launcher) { steps(Workspace{launcher, call.dtype()}); });
 }
 
 /// The two take their arguments in the same slots.
@@ -180,7 +184,8 @@ void run_ldr(const Call& call) {
   const MatrixProblem problem{call.dtype(),        args.is_backward(), own.matrix.a.kind(),
                               own.matrix.b.kind(), own.x.length(),     own.matrix.g.shape[kRank],
                               own.x.shape[kBatch]};
-  execute(call.stream(), kMultiply.erase(problem), &own);
+  run_steps(call,
+            [&](const Workspace& space) { space.launcher.run(kMultiply.erase(problem), &own); });
 }
 
 void check_is_permutation(const Array& order) {
