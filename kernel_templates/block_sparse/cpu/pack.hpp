@@ -1,9 +1,8 @@
 #pragma once
 
 #include "block_sparse/cpu/arguments.hpp"
-#include "kit/arguments.hpp"
-#include "kit/cpu/access.hpp"
 #include "kit/cpu/entry.hpp"
+#include "kit/cpu/matrix_access.hpp"
 #include "kit/simd/bfloat_pairs.hpp"
 
 namespace structjit::kernels {
@@ -11,15 +10,10 @@ namespace structjit::kernels {
 // Moves pieces of a matrix of any strides to and from vectors of floats. What lies past the
 // matrix's edges is read as zero, and is not written.
 
-template <class T>
-T* address_in(const Matrix& matrix, i64 row, i64 column) {
-  return static_cast<T*>(matrix.data) + row * matrix.row_stride + column * matrix.column_stride;
-}
-
 template <class T, int N>
 Vector<float, N> load_from_row(const Matrix& matrix, i64 row, i64 column) {
   if (row >= matrix.rows || column >= matrix.columns) return 0.0F;
-  const T* source = address_in<T>(matrix, row, column);
+  const T* source = element_at<T>(matrix, row, column);
   const i64 count = matrix.columns - column;
   if (N == 1 || (matrix.column_stride == 1 && count >= N)) return load_lanes<N>(source);
   T staged[N];
@@ -30,7 +24,7 @@ Vector<float, N> load_from_row(const Matrix& matrix, i64 row, i64 column) {
 template <class T, int N>
 void store_in_row(const Matrix& matrix, i64 row, i64 column, Vector<float, N> value) {
   if (row >= matrix.rows || column >= matrix.columns) return;
-  T* target = address_in<T>(matrix, row, column);
+  T* target = element_at<T>(matrix, row, column);
   const i64 count = smallest<i64>(matrix.columns - column, N);
   if (N == 1 || (matrix.column_stride == 1 && count == N)) return store_lanes<N>(target, value);
   T staged[N];
@@ -69,7 +63,7 @@ void load_square_of_pairs(const Matrix& matrix, i64 row, i64 column, Vector<floa
 #pragma nounroll
   for (int i = 0; i < N; ++i) {
     const bool is_within = 2 * row < matrix.rows && column + i < matrix.columns;
-    lines[i] = is_within ? load_pairs<N>(address_in<BFloat>(matrix, 2 * row, column + i), 1,
+    lines[i] = is_within ? load_pairs<N>(element_at<BFloat>(matrix, 2 * row, column + i), 1,
                                          matrix.rows - 2 * row)
                          : 0.0F;
   }
@@ -127,7 +121,7 @@ class Pack {
                         float* target, i64 target_stride) {
 #pragma nounroll
     for (i64 row = first_row; row < end_row; ++row) {
-      const Data* source = address_in<Data>(from, kTerms * row, column);
+      const Data* source = element_at<Data>(from, kTerms * row, column);
 #pragma nounroll
       for (i64 i = 0; i < columns; i += kLanes) {
         // The runs are too short for the processor to foresee the next block's.

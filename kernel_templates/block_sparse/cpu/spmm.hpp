@@ -207,7 +207,7 @@ class Spmm {
     const Matrix& c = product_.c;
     if (Row::kWidth * sizeof(Data) % kCacheLineBytes != 0 || c.column_stride != 1) return nullptr;
     if (row >= c.rows || first_column_ + Row::kWidth > c.columns) return nullptr;
-    Data* start = address_in<Data>(c, row, first_column_);
+    Data* start = element_at<Data>(c, row, first_column_);
     return bit_cast<u64>(start) % kCacheLineBytes == 0 ? start : nullptr;
   }
 

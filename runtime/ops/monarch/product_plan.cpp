@@ -147,82 +147,6 @@ std::int64_t cpu_pitch(std::int64_t rows, int element_bytes) {
   return rows <= line ? rows : (ceil_div(rows, line) | 1) * line;
 }
 
-class ProductPlan : public Plan {
- protected:
-  ProductPlan(const BlockProblem& bucket, Config config, Target target)
-      : bucket_(bucket),
-        shapes_(bucket, true),
-        config_(std::move(config)),
-        target_(std::move(target)) {}
-
-  Multiplier multiplier(const ProductShape& shape) {
-    return {shape, bucket_.dtype, config_, target_,
-            [this](Kernel kernel) { return add(std::move(kernel)); }};
-  }
-
-  std::optional<Staging> staging() {
-    if (target_.kind == DeviceKind::cuda)
-      return Staging{add(staging_kernel(bucket_.dtype)), bucket_.dtype};
-    if (!transposes_on_cpu(bucket_)) return {};
-    return Staging{add(cpu_staging_kernel(bucket_.dtype, target_)), bucket_.dtype};
-  }
-
-  /// Scratch with the rows of `like`, and any more that fill a pack.
-  Matrix by_features(Launcher& launcher, const Matrix& like, std::int64_t features) const {
-    const int size = size_of(bucket_.dtype);
-    const bool on_cpu = target_.kind == DeviceKind::cpu;
-    const std::int64_t rows = on_cpu ? like.rows : round_up(like.rows, kPackBytes / size);
-    const std::int64_t pitch = on_cpu ? cpu_pitch(rows, size) : staged_pitch(rows, bucket_.dtype);
-    return {launcher.scratch(pitch * features * size), rows, features, 1, pitch};
-  }
-
-  BlockProblem bucket_;
-  ProductShapes shapes_;
-
- private:
-  Config config_;
-  Target target_;
-};
-
-class BlockdiagPlan final : public ProductPlan {
- public:
-  BlockdiagPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : ProductPlan(bucket, config, target), product_(multiplier(shapes_.first_by_rows)) {}
-
-  void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const BlockCall*>(operands);
-    product_.issue(launcher, Products{bucket_, call}.first_by_rows());
-  }
-
- private:
-  Multiplier product_;
-};
-
-/// All of a block-diagonal matrix's backward pass, and the end of a Monarch matrix's.
-class BackwardPlan : public ProductPlan {
- public:
-  BackwardPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : ProductPlan(bucket, config, target),
-        of_first_(multiplier(shapes_.of_first)),
-        of_x_(multiplier(shapes_.of_x)) {}
-
-  void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const BlockCall*>(operands);
-    through_first(launcher, call, call.y);
-  }
-
- protected:
-  void through_first(Launcher& launcher, const BlockCall& call, const Matrix& gradient) const {
-    const Products products{bucket_, call};
-    if (const auto product = products.of_first(gradient)) of_first_.issue(launcher, *product);
-    if (const auto product = products.of_x(gradient)) of_x_.issue(launcher, *product);
-  }
-
- private:
-  Multiplier of_first_;
-  Multiplier of_x_;
-};
-
 /// How many of the second factor's blocks one kernel can interleave as it stores. 0 if it cannot.
 int series_for(const BlockProblem& bucket, const Config& config, const Target& target) {
   if (target.kind == DeviceKind::cpu) return transposes_on_cpu(bucket) ? 0 : 1;
@@ -231,56 +155,67 @@ int series_for(const BlockProblem& bucket, const Config& config, const Target& t
   return bucket.interleavable_blocks();
 }
 
-class MonarchPlan final : public ProductPlan {
+class ProductPlan final : public Plan {
  public:
-  MonarchPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : ProductPlan(bucket, config, target),
-        series_(series_for(bucket, config, target)),
-        first_(multiplier(shapes_.first_by_features)),
-        second_(multiplier(second_shape())),
-        staging_(staging()) {}
+  ProductPlan(const BlockProblem& bucket, const Config& config, const Target& target)
+      : bucket_(bucket), on_cpu_(target.kind == DeviceKind::cpu) {
+    const auto multiplier = [&](const ProductShape& shape) {
+      return Multiplier(shape, bucket.dtype, config, target,
+                        [this](Kernel kernel) { return add(std::move(kernel)); });
+    };
+    ProductShapes shapes(bucket, true);
+    if (bucket.backward) {
+      of_first_ = multiplier(shapes.of_first);
+      of_x_ = multiplier(shapes.of_x);
+    }
+    if (!bucket.monarch) {
+      if (!bucket.backward) first_ = multiplier(shapes.first_by_rows);
+      return;
+    }
+    first_ = multiplier(shapes.first_by_features);
+    if (bucket.backward) {
+      of_second_ = multiplier(shapes.of_second);
+      of_middle_ = multiplier(shapes.of_middle);
+    } else {
+      series_ = shapes.second_by_rows.series = series_for(bucket, config, target);
+      second_ = multiplier(series_ == 0 ? shapes.second_by_features : shapes.second_by_rows);
+    }
+    if (!on_cpu_ || transposes_on_cpu(bucket)) {
+      staging_ = {
+          add(on_cpu_ ? cpu_staging_kernel(bucket.dtype, target) : staging_kernel(bucket.dtype)),
+          bucket.dtype};
+    }
+  }
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const BlockCall*>(operands);
-    const Products products{bucket_, call};
-    const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
-    first_.issue(launcher, products.first_by_features(middle));
-    if (series_ == 0) {
-      const Matrix y = by_features(launcher, call.x, bucket_.out_features());
-      second_.issue(launcher, products.second_by_features(middle, y));
-      staging_->copy(launcher, y, call.y);
+    if (bucket_.backward) {
+      through_first(launcher, call, bucket_.monarch ? through_second(launcher, call) : call.y);
+    } else if (bucket_.monarch) {
+      monarch_forward(launcher, call);
     } else {
-      const kernels::Matrices y = series_ > 1 ? staging_->output(launcher, call.y) : call.y;
-      second_.issue(launcher, products.second_by_rows(middle, y));
-      if (series_ > 1) staging_->finish(launcher, y, call.y);
+      first_->issue(launcher, Products{bucket_, call}.first_by_rows());
     }
   }
 
  private:
-  [[nodiscard]] ProductShape second_shape() const {
-    if (series_ == 0) return shapes_.second_by_features;
-    ProductShape shape = shapes_.second_by_rows;
-    shape.series = series_;
-    return shape;
+  void monarch_forward(Launcher& launcher, const BlockCall& call) const {
+    const Products products{bucket_, call};
+    const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
+    first_->issue(launcher, products.first_by_features(middle));
+    if (series_ == 0) {
+      const Matrix y = by_features(launcher, call.x, bucket_.out_features());
+      second_->issue(launcher, products.second_by_features(middle, y));
+      staging_->copy(launcher, y, call.y);
+    } else {
+      const kernels::Matrices y = series_ > 1 ? staging_->output(launcher, call.y) : call.y;
+      second_->issue(launcher, products.second_by_rows(middle, y));
+      if (series_ > 1) staging_->finish(launcher, y, call.y);
+    }
   }
 
-  int series_;
-  Multiplier first_;
-  Multiplier second_;
-  std::optional<Staging> staging_;
-};
-
-class MonarchBackwardPlan final : public BackwardPlan {
- public:
-  MonarchBackwardPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : BackwardPlan(bucket, config, target),
-        first_(multiplier(shapes_.first_by_features)),
-        of_second_(multiplier(shapes_.of_second)),
-        of_middle_(multiplier(shapes_.of_middle)),
-        staging_(staging()) {}
-
-  void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const BlockCall*>(operands);
+  /// Returns the gradient of the first factor's result, if another gradient needs it.
+  Matrix through_second(Launcher& launcher, const BlockCall& call) const {
     Matrix gradient = call.y;
     if (staging_) {
       gradient = by_features(launcher, call.y, bucket_.out_features());
@@ -290,18 +225,38 @@ class MonarchBackwardPlan final : public BackwardPlan {
     const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
     const Products products{bucket_, call};
     if (const auto of_second = products.of_second(gradient, middle)) {
-      first_.issue(launcher, products.first_by_features(middle));
-      of_second_.issue(launcher, *of_second);
+      first_->issue(launcher, products.first_by_features(middle));
+      of_second_->issue(launcher, *of_second);
     }
-    if (!call.grad_first && !call.grad_x) return;
-    of_middle_.issue(launcher, products.of_middle(gradient, middle));
-    through_first(launcher, call, middle);
+    if (call.grad_first || call.grad_x)
+      of_middle_->issue(launcher, products.of_middle(gradient, middle));
+    return middle;
   }
 
- private:
-  Multiplier first_;
-  Multiplier of_second_;
-  Multiplier of_middle_;
+  void through_first(Launcher& launcher, const BlockCall& call, const Matrix& gradient) const {
+    const Products products{bucket_, call};
+    if (const auto product = products.of_first(gradient)) of_first_->issue(launcher, *product);
+    if (const auto product = products.of_x(gradient)) of_x_->issue(launcher, *product);
+  }
+
+  /// Scratch with the rows of `like`, and any more that fill a pack.
+  Matrix by_features(Launcher& launcher, const Matrix& like, std::int64_t features) const {
+    const int size = size_of(bucket_.dtype);
+    const std::int64_t rows = on_cpu_ ? like.rows : round_up(like.rows, kPackBytes / size);
+    const std::int64_t pitch = on_cpu_ ? cpu_pitch(rows, size) : staged_pitch(rows, bucket_.dtype);
+    return {launcher.scratch(pitch * features * size), rows, features, 1, pitch};
+  }
+
+  BlockProblem bucket_;
+  bool on_cpu_;
+  int series_ = 1;
+  // Each is there if the bucket's pass uses it.
+  std::optional<Multiplier> first_;
+  std::optional<Multiplier> second_;
+  std::optional<Multiplier> of_second_;
+  std::optional<Multiplier> of_middle_;
+  std::optional<Multiplier> of_first_;
+  std::optional<Multiplier> of_x_;
   std::optional<Staging> staging_;
 };
 
@@ -309,11 +264,7 @@ class MonarchBackwardPlan final : public BackwardPlan {
 
 std::unique_ptr<const Plan> product_plan(const BlockProblem& bucket, const Config& config,
                                          const Target& target) {
-  if (!bucket.monarch && !bucket.backward)
-    return std::make_unique<BlockdiagPlan>(bucket, config, target);
-  if (!bucket.monarch) return std::make_unique<BackwardPlan>(bucket, config, target);
-  if (!bucket.backward) return std::make_unique<MonarchPlan>(bucket, config, target);
-  return std::make_unique<MonarchBackwardPlan>(bucket, config, target);
+  return std::make_unique<ProductPlan>(bucket, config, target);
 }
 
 }  // namespace structjit::ops::monarch
