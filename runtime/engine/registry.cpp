@@ -84,6 +84,7 @@ const Function& function_named(std::string_view name) {
   if (const auto found = contents.by_name.find(name); found != contents.by_name.end())
     return *found->second;
   std::vector<std::string_view> names;
+  names.reserve(contents.functions.size());
   for (const Function* function : contents.functions) names.emplace_back(function->name);
   fail(ErrorCode::invalid_argument, "there is no operation \"", excerpt(name), "\"; there are ",
        join(names, ", "));

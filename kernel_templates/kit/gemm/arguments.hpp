@@ -133,7 +133,4 @@ struct SimtGemmArguments {
   }
 };
 
-/// The width of a tile on the CPU, in vectors.
-inline constexpr int kVectorsInTile = 4;
-
 }  // namespace structjit::kernels

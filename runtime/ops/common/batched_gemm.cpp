@@ -60,10 +60,13 @@ void add_up_parts(Launcher& launcher, const GemmJobs& jobs, const StridedSum& su
 
 CpuGemm::CpuGemm(DType dtype, const Target& target, Options options) {
   const int lanes = target.vector_bytes / real_size_of(dtype);
+  const int vectors = std::max(options.least_columns / lanes, 4);
   // A tall tile spreads the cost of packing its columns. Its sums lie on the stack.
-  tile_ = {is_complex(dtype) ? 128 : 256, kernels::kVectorsInTile * lanes};
+  const bool has_long_rows = is_complex(dtype) || vectors * target.vector_bytes > 256;
+  tile_ = {has_long_rows ? 128 : 256, vectors * lanes};
   source_.type("Data", dtype)
       .number("kLanes", lanes)
+      .number("kVectorsInTile", vectors)
       .number("kTileRows", tile_.rows)
       .number("kRegisters", vector_registers_of(target))
       .flag("kPairs", options.pairs)

@@ -36,6 +36,9 @@ class CpuGemm {
     bool pairs = false;  ///< Two bfloat16 terms share a lane.
     /// A tile of a few rows or columns reads its operands in place, and so sums in another order.
     bool thin = false;
+    /// A tile is at least four vectors wide. Large matrices want more, since each tile copies its
+    /// rows of A.
+    int least_columns = 0;
   };
 
   CpuGemm(DType dtype, const Target& target, Options options);

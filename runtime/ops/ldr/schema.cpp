@@ -51,7 +51,8 @@ class PermutePlan final : public Plan {
 /// The CPU's launches are synchronous, so the host can read the live counts.
 class CpuMatmulPlan final : public Plan {
  public:
-  CpuMatmulPlan(DType dtype, const Target& target) : dtype_(dtype), gemm_(dtype, target, {}) {
+  CpuMatmulPlan(DType dtype, const Target& target)
+      : dtype_(dtype), gemm_(dtype, target, {.least_columns = 64}) {
     add(gemm_.instantiate("ldr_matmul"));
   }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kit/cpu/matrix_access.hpp"
-#include "kit/gemm/arguments.hpp"
 #include "kit/simd/bfloat_pairs.hpp"
 
 namespace structjit::kernels {
@@ -10,7 +9,7 @@ namespace structjit::kernels {
 /// side is packed with the depth outermost, and serves every band of the left one. A band is only
 /// read an element at a time, so it is copied as it lies. With kPairs, a step of the depth is two
 /// terms.
-template <class Data, int kLanes, int kRegisters, bool kPairs>
+template <class Data, int kLanes, int kVectorsInTile, int kRegisters, bool kPairs>
 class PackedGemm {
   using Value = Lanes<Data, kLanes>;
   static constexpr int kSide = kVectorsInTile * kLanes;

@@ -141,10 +141,11 @@ class StridedGemm {
   using Data = typename Config::Data;
   static constexpr int kLanes = Config::kLanes;
   using Value = Lanes<Data, kLanes>;
-  using Packed = PackedGemm<Data, kLanes, Config::kRegisters, Config::kPairs>;
+  using Packed =
+      PackedGemm<Data, kLanes, Config::kVectorsInTile, Config::kRegisters, Config::kPairs>;
   using Line = typename Packed::Line;
   static constexpr int kTileRows = Config::kTileRows;
-  static constexpr int kTileColumns = kVectorsInTile * kLanes;
+  static constexpr int kTileColumns = Config::kVectorsInTile * kLanes;
   using Thin = ThinGemm<Data, kLanes, kTileRows>;
 
  public:
