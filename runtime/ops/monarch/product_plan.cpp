@@ -3,7 +3,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/dtype.hpp"
-#include "monarch/arguments.hpp"
+#include "kit/gemm/arguments.hpp"
 #include "runtime/ops/common/staging.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/common/tiling.hpp"
@@ -14,9 +14,9 @@
 namespace structjit::ops::monarch {
 namespace {
 
+using kernels::GemmJobs;
 using kernels::Matrices;
 using kernels::Matrix;
-using kernels::ProductJobs;
 
 constexpr std::string_view kName = "blockdiag_product";
 
@@ -54,24 +54,18 @@ class Multiplier {
   Multiplier(const ProductShape& shape, DType dtype, const Config& config, const Target& target,
              const AddKernel& add)
       : shape_(shape), dtype_(dtype) {
-    KernelSource source = KernelSource().type("Data", dtype);
     if (target.kind == DeviceKind::cpu) {
-      const int lanes = target.vector_bytes / real_size_of(dtype);
-      // A tall tile spreads the cost of packing its columns. Its sums lie on the stack.
-      tile_rows_ = is_complex(dtype) ? 128 : 256;
-      tile_columns_ = kernels::kVectorsInTile * lanes;
       // A few terms are better taken where they lie, one by one.
       const bool pairs = multiplies_pairs(target, dtype) && (sums_batch() || shape.terms > 4);
-      kernel_ = add(source.number("kLanes", lanes)
-                        .number("kTileRows", tile_rows_)
-                        .number("kRegisters", vector_registers_of(target))
-                        .flag("kPairs", pairs)
-                        .instantiate("monarch/cpu/product.hpp", "StridedProduct", kName));
+      cpu_.emplace(dtype, target, CpuGemm::Options{.pairs = pairs, .thin = true});
+      tile_ = cpu_->tile();
+      kernel_ = add(cpu_->instantiate(kName));
     } else {
       tiling_ = tiling_for(shape, dtype, config, target);
-      tile_rows_ = tiling_->tile();
-      tile_columns_ = tiling_->columns();
-      source.number("kTile", tile_rows_)
+      tile_ = {tiling_->tile(), tiling_->columns()};
+      KernelSource source;
+      source.type("Data", dtype)
+          .number("kTile", tile_.rows)
           .number("kSeries", shape.series)
           .flag("kAKMajor", shape.left)
           .flag("kBKMajor", shape.right)
@@ -84,14 +78,13 @@ class Multiplier {
   }
 
   /// If the shape has a series, the rows that the results make together must be packed.
-  void issue(Launcher& launcher, const kernels::ProductArguments& product) const {
+  void issue(Launcher& launcher, const kernels::GemmArguments& product) const {
     const Matrices& result = product.result;
-    ProductJobs jobs = cut_into_tiles(product, {tile_rows_, tile_columns_}, shape_.series,
-                                      tiling_ ? DeviceKind::cuda : DeviceKind::cpu);
+    GemmJobs jobs =
+        cut_into_tiles(product, tile_, shape_.series, tiling_ ? DeviceKind::cuda : DeviceKind::cpu);
     const std::int64_t tiles = tile_count(jobs);
     if (tiles == 0) return;
-    const std::int64_t depth = jobs.k_per_split;
-    cut_into_parts(launcher, jobs, k_per_split(tiles, depth), dtype_);
+    cut_into_parts(launcher, jobs, k_per_split(tiles, jobs.k_per_split), dtype_);
     const std::int64_t parts = part_count(jobs);
     const bool stages_result = tiling_ && parts == 1 && shape_.series == 1;
     if (stages_result) jobs.product.result = staging_.output(launcher, result);
@@ -99,11 +92,7 @@ class Multiplier {
     if (tiling_) {
       launch_tiles(launcher, jobs, tiles * parts);
     } else {
-      // In rows of a tile times terms. Storing a row takes about as long as 16 terms.
-      constexpr std::int64_t kWorkForTask = 1 << 14;
-      const std::int64_t work = std::min<std::int64_t>(result.rows, tile_rows_) *
-                                (std::min<std::int64_t>(depth, jobs.k_per_split) + 16);
-      launcher.launch(kernel_, {tiles * parts, ceil_div(kWorkForTask, work)}, &jobs);
+      cpu_->launch(launcher, kernel_, jobs);
     }
 
     if (stages_result) staging_.finish(launcher, jobs.product.result, result);
@@ -121,26 +110,26 @@ class Multiplier {
     return std::clamp(round_up(depth * tiles / kWantedJobs, kShortest), kShortest, kLongest);
   }
 
-  void launch_tiles(Launcher& launcher, kernels::ProductJobs jobs, std::int64_t count) const {
+  void launch_tiles(Launcher& launcher, kernels::GemmJobs jobs, std::int64_t count) const {
     const auto lines_of = [&](const Matrices& side, ProductShape::Along along) {
       return staging_.input(launcher, along == ProductShape::depth ? side : side.each_transposed());
     };
     jobs.parking = launcher.scratch(tiling_->grid_for(count).blocks * (shape_.series - 1) *
-                                    tile_rows_ * tile_columns_ * size_of(dtype_));
-    kernels::TiledArguments<ProductJobs> arguments{{},
-                                                   {},
-                                                   lines_of(jobs.product.left, shape_.left),
-                                                   lines_of(jobs.product.right, shape_.right),
-                                                   jobs,
-                                                   0};
+                                    tile_.rows * tile_.columns * size_of(dtype_));
+    kernels::TiledArguments<GemmJobs> arguments{{},
+                                                {},
+                                                lines_of(jobs.product.left, shape_.left),
+                                                lines_of(jobs.product.right, shape_.right),
+                                                jobs,
+                                                0};
     tiling_->launch(launcher, kernel_, count, arguments);
   }
 
   ProductShape shape_;
   DType dtype_;
-  int tile_rows_ = 0;
-  int tile_columns_ = 0;
-  std::optional<Tiling> tiling_;  ///< Absent on the CPU.
+  TileSize tile_{};
+  std::optional<CpuGemm> cpu_;
+  std::optional<Tiling> tiling_;  ///< On a GPU.
   std::size_t kernel_ = 0;
   Staging staging_{};
   StridedSum sum_{};
@@ -158,82 +147,6 @@ std::int64_t cpu_pitch(std::int64_t rows, int element_bytes) {
   return rows <= line ? rows : (ceil_div(rows, line) | 1) * line;
 }
 
-class ProductPlan : public Plan {
- protected:
-  ProductPlan(const BlockProblem& bucket, Config config, Target target)
-      : bucket_(bucket),
-        shapes_(bucket, true),
-        config_(std::move(config)),
-        target_(std::move(target)) {}
-
-  Multiplier multiplier(const ProductShape& shape) {
-    return {shape, bucket_.dtype, config_, target_,
-            [this](Kernel kernel) { return add(std::move(kernel)); }};
-  }
-
-  std::optional<Staging> staging() {
-    if (target_.kind == DeviceKind::cuda)
-      return Staging{add(staging_kernel(bucket_.dtype)), bucket_.dtype};
-    if (!transposes_on_cpu(bucket_)) return {};
-    return Staging{add(cpu_staging_kernel(bucket_.dtype, target_)), bucket_.dtype};
-  }
-
-  /// Scratch with the rows of `like`, and any more that fill a pack.
-  Matrix by_features(Launcher& launcher, const Matrix& like, std::int64_t features) const {
-    const int size = size_of(bucket_.dtype);
-    const bool on_cpu = target_.kind == DeviceKind::cpu;
-    const std::int64_t rows = on_cpu ? like.rows : round_up(like.rows, kPackBytes / size);
-    const std::int64_t pitch = on_cpu ? cpu_pitch(rows, size) : staged_pitch(rows, bucket_.dtype);
-    return {launcher.scratch(pitch * features * size), rows, features, 1, pitch};
-  }
-
-  BlockProblem bucket_;
-  ProductShapes shapes_;
-
- private:
-  Config config_;
-  Target target_;
-};
-
-class BlockdiagPlan final : public ProductPlan {
- public:
-  BlockdiagPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : ProductPlan(bucket, config, target), product_(multiplier(shapes_.first_by_rows)) {}
-
-  void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const BlockCall*>(operands);
-    product_.issue(launcher, Products{bucket_, call}.first_by_rows());
-  }
-
- private:
-  Multiplier product_;
-};
-
-/// All of a block-diagonal matrix's backward pass, and the end of a Monarch matrix's.
-class BackwardPlan : public ProductPlan {
- public:
-  BackwardPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : ProductPlan(bucket, config, target),
-        of_first_(multiplier(shapes_.of_first)),
-        of_x_(multiplier(shapes_.of_x)) {}
-
-  void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const BlockCall*>(operands);
-    through_first(launcher, call, call.y);
-  }
-
- protected:
-  void through_first(Launcher& launcher, const BlockCall& call, const Matrix& gradient) const {
-    const Products products{bucket_, call};
-    if (const auto product = products.of_first(gradient)) of_first_.issue(launcher, *product);
-    if (const auto product = products.of_x(gradient)) of_x_.issue(launcher, *product);
-  }
-
- private:
-  Multiplier of_first_;
-  Multiplier of_x_;
-};
-
 /// How many of the second factor's blocks one kernel can interleave as it stores. 0 if it cannot.
 int series_for(const BlockProblem& bucket, const Config& config, const Target& target) {
   if (target.kind == DeviceKind::cpu) return transposes_on_cpu(bucket) ? 0 : 1;
@@ -242,56 +155,67 @@ int series_for(const BlockProblem& bucket, const Config& config, const Target& t
   return bucket.interleavable_blocks();
 }
 
-class MonarchPlan final : public ProductPlan {
+class ProductPlan final : public Plan {
  public:
-  MonarchPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : ProductPlan(bucket, config, target),
-        series_(series_for(bucket, config, target)),
-        first_(multiplier(shapes_.first_by_features)),
-        second_(multiplier(second_shape())),
-        staging_(staging()) {}
+  ProductPlan(const BlockProblem& bucket, const Config& config, const Target& target)
+      : bucket_(bucket), on_cpu_(target.kind == DeviceKind::cpu) {
+    const auto multiplier = [&](const ProductShape& shape) {
+      return Multiplier(shape, bucket.dtype, config, target,
+                        [this](Kernel kernel) { return add(std::move(kernel)); });
+    };
+    ProductShapes shapes(bucket, true);
+    if (bucket.backward) {
+      of_first_ = multiplier(shapes.of_first);
+      of_x_ = multiplier(shapes.of_x);
+    }
+    if (!bucket.monarch) {
+      if (!bucket.backward) first_ = multiplier(shapes.first_by_rows);
+      return;
+    }
+    first_ = multiplier(shapes.first_by_features);
+    if (bucket.backward) {
+      of_second_ = multiplier(shapes.of_second);
+      of_middle_ = multiplier(shapes.of_middle);
+    } else {
+      series_ = shapes.second_by_rows.series = series_for(bucket, config, target);
+      second_ = multiplier(series_ == 0 ? shapes.second_by_features : shapes.second_by_rows);
+    }
+    if (!on_cpu_ || transposes_on_cpu(bucket)) {
+      staging_ = {
+          add(on_cpu_ ? cpu_staging_kernel(bucket.dtype, target) : staging_kernel(bucket.dtype)),
+          bucket.dtype};
+    }
+  }
 
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const BlockCall*>(operands);
-    const Products products{bucket_, call};
-    const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
-    first_.issue(launcher, products.first_by_features(middle));
-    if (series_ == 0) {
-      const Matrix y = by_features(launcher, call.x, bucket_.out_features());
-      second_.issue(launcher, products.second_by_features(middle, y));
-      staging_->copy(launcher, y, call.y);
+    if (bucket_.backward) {
+      through_first(launcher, call, bucket_.monarch ? through_second(launcher, call) : call.y);
+    } else if (bucket_.monarch) {
+      monarch_forward(launcher, call);
     } else {
-      const kernels::Matrices y = series_ > 1 ? staging_->output(launcher, call.y) : call.y;
-      second_.issue(launcher, products.second_by_rows(middle, y));
-      if (series_ > 1) staging_->finish(launcher, y, call.y);
+      first_->issue(launcher, Products{bucket_, call}.first_by_rows());
     }
   }
 
  private:
-  [[nodiscard]] ProductShape second_shape() const {
-    if (series_ == 0) return shapes_.second_by_features;
-    ProductShape shape = shapes_.second_by_rows;
-    shape.series = series_;
-    return shape;
+  void monarch_forward(Launcher& launcher, const BlockCall& call) const {
+    const Products products{bucket_, call};
+    const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
+    first_->issue(launcher, products.first_by_features(middle));
+    if (series_ == 0) {
+      const Matrix y = by_features(launcher, call.x, bucket_.out_features());
+      second_->issue(launcher, products.second_by_features(middle, y));
+      staging_->copy(launcher, y, call.y);
+    } else {
+      const kernels::Matrices y = series_ > 1 ? staging_->output(launcher, call.y) : call.y;
+      second_->issue(launcher, products.second_by_rows(middle, y));
+      if (series_ > 1) staging_->finish(launcher, y, call.y);
+    }
   }
 
-  int series_;
-  Multiplier first_;
-  Multiplier second_;
-  std::optional<Staging> staging_;
-};
-
-class MonarchBackwardPlan final : public BackwardPlan {
- public:
-  MonarchBackwardPlan(const BlockProblem& bucket, const Config& config, const Target& target)
-      : BackwardPlan(bucket, config, target),
-        first_(multiplier(shapes_.first_by_features)),
-        of_second_(multiplier(shapes_.of_second)),
-        of_middle_(multiplier(shapes_.of_middle)),
-        staging_(staging()) {}
-
-  void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const BlockCall*>(operands);
+  /// Returns the gradient of the first factor's result, if another gradient needs it.
+  Matrix through_second(Launcher& launcher, const BlockCall& call) const {
     Matrix gradient = call.y;
     if (staging_) {
       gradient = by_features(launcher, call.y, bucket_.out_features());
@@ -301,18 +225,38 @@ class MonarchBackwardPlan final : public BackwardPlan {
     const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
     const Products products{bucket_, call};
     if (const auto of_second = products.of_second(gradient, middle)) {
-      first_.issue(launcher, products.first_by_features(middle));
-      of_second_.issue(launcher, *of_second);
+      first_->issue(launcher, products.first_by_features(middle));
+      of_second_->issue(launcher, *of_second);
     }
-    if (!call.grad_first && !call.grad_x) return;
-    of_middle_.issue(launcher, products.of_middle(gradient, middle));
-    through_first(launcher, call, middle);
+    if (call.grad_first || call.grad_x)
+      of_middle_->issue(launcher, products.of_middle(gradient, middle));
+    return middle;
   }
 
- private:
-  Multiplier first_;
-  Multiplier of_second_;
-  Multiplier of_middle_;
+  void through_first(Launcher& launcher, const BlockCall& call, const Matrix& gradient) const {
+    const Products products{bucket_, call};
+    if (const auto product = products.of_first(gradient)) of_first_->issue(launcher, *product);
+    if (const auto product = products.of_x(gradient)) of_x_->issue(launcher, *product);
+  }
+
+  /// Scratch with the rows of `like`, and any more that fill a pack.
+  Matrix by_features(Launcher& launcher, const Matrix& like, std::int64_t features) const {
+    const int size = size_of(bucket_.dtype);
+    const std::int64_t rows = on_cpu_ ? like.rows : round_up(like.rows, kPackBytes / size);
+    const std::int64_t pitch = on_cpu_ ? cpu_pitch(rows, size) : staged_pitch(rows, bucket_.dtype);
+    return {launcher.scratch(pitch * features * size), rows, features, 1, pitch};
+  }
+
+  BlockProblem bucket_;
+  bool on_cpu_;
+  int series_ = 1;
+  // Each is there if the bucket's pass uses it.
+  std::optional<Multiplier> first_;
+  std::optional<Multiplier> second_;
+  std::optional<Multiplier> of_second_;
+  std::optional<Multiplier> of_middle_;
+  std::optional<Multiplier> of_first_;
+  std::optional<Multiplier> of_x_;
   std::optional<Staging> staging_;
 };
 
@@ -320,11 +264,7 @@ class MonarchBackwardPlan final : public BackwardPlan {
 
 std::unique_ptr<const Plan> product_plan(const BlockProblem& bucket, const Config& config,
                                          const Target& target) {
-  if (!bucket.monarch && !bucket.backward)
-    return std::make_unique<BlockdiagPlan>(bucket, config, target);
-  if (!bucket.monarch) return std::make_unique<BackwardPlan>(bucket, config, target);
-  if (!bucket.backward) return std::make_unique<MonarchPlan>(bucket, config, target);
-  return std::make_unique<MonarchBackwardPlan>(bucket, config, target);
+  return std::make_unique<ProductPlan>(bucket, config, target);
 }
 
 }  // namespace structjit::ops::monarch
