@@ -22,7 +22,7 @@ namespace {
 /// A build that was killed leaves a bundle with no targets, and perhaps no workload.
 std::vector<Problem> problems_of(const cache::Bundle& bundle) {
   if (bundle.manifest().targets.empty()) return {};
-  return read_workload(bundle.workload_path(), operations());
+  return read_workload_to_run(bundle.workload_path(), settings());
 }
 
 /// What a bundle is built from.
@@ -82,7 +82,7 @@ Inputs read_inputs(const std::string& workload, const PreseedOptions& options) {
   if (std::error_code error; std::filesystem::is_directory(workload, error)) {
     between_writes(workload, [&] { inputs.add(cache::Bundle(workload)); });
   } else if (!workload.empty()) {
-    inputs.problems = read_workload(workload, operations());
+    inputs.problems = read_workload_to_run(workload, settings());
   }
   for (const std::string& entry : options.problems) {
     std::ranges::copy(parse_workload_entry(entry, operations()),

@@ -278,7 +278,7 @@ std::vector<TuneResult> tune_problems(Device device, std::span<const Problem> pr
 
 std::vector<TuneResult> tune_workload(Device device, const std::string& workload,
                                       const TuneOptions& options) {
-  return tune_problems(device, read_workload(workload, operations()), options);
+  return tune_problems(device, read_workload_to_run(workload, settings()), options);
 }
 
 }  // namespace structjit

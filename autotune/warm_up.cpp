@@ -48,8 +48,9 @@ WarmUpReport warm_up(const Stream& stream, const std::string& workload) {
   }
 
   const DeviceScope scope(*state.backend, state.native_queue);
-  for (const Problem& problem : workload.empty() ? problems_of(bundles_of(sources))
-                                                 : read_workload(workload, operations())) {
+  for (const Problem& problem : workload.empty()
+                                    ? problems_of(bundles_of(sources))
+                                    : read_workload_to_run(workload, session.settings())) {
     try {
       if (executable_for(stream, problem).is_substitute)
         report.fallbacks.push_back(to_json(problem));

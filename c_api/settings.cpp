@@ -28,6 +28,7 @@ void with_setting(Settings& all, std::string_view name, const Visit& visit) {
   offer("jit", all.jit);
   offer("tune", all.tune);
   offer("deterministic", all.deterministic);
+  offer("allow_code", all.allow_code);
   offer("num_threads", all.num_threads);
   offer("nvrtc_library", all.nvrtc_library);
   offer("bundles", all.bundles);

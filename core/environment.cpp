@@ -86,6 +86,7 @@ Settings settings_from_environment() {
   assign(result.cache_max_bytes, read_count<std::uint64_t>("STRUCTJIT_CACHE_MAX_BYTES"));
   assign(result.num_threads, read_count<int>("STRUCTJIT_NUM_THREADS"));
   assign(result.jit, read_switch("STRUCTJIT_JIT"));
+  assign(result.allow_code, read_switch("STRUCTJIT_ALLOW_CODE"));
   assign(result.deterministic, read_switch("STRUCTJIT_DETERMINISTIC"));
   assign(result.tune, read_choice<TuneMode>("STRUCTJIT_TUNE", {{"off", TuneMode::off},
                                                                {"quick", TuneMode::quick},

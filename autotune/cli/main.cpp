@@ -5,6 +5,8 @@
 
 #include <structjit/diagnostics.hpp>
 
+#include <structjit/settings.hpp>
+
 #include "autotune/cli/commands.hpp"
 #include "autotune/remote_bench.hpp"
 #include "core/environment.hpp"
@@ -56,6 +58,16 @@ class CommandLine {
                 ->callback([this, command] { status_ = command(given_); });
   }
 
+  static void add_allow_code(CLI::App& command) {
+    const auto allow = [] {
+      Settings own = settings();
+      own.allow_code = true;
+      set_settings(own);
+    };
+    command.add_flag_callback("--allow-code", allow,
+                              "Trust the users' code that the workload holds");
+  }
+
   void add_json(CLI::App& command) { command.add_flag("--json", given_.json, "Print JSON"); }
 
   CLI::Option* add_device(CLI::App& command) {
@@ -87,6 +99,7 @@ class CommandLine {
     command.add_option("--report", options.report, "A JSON file for every candidate's time");
     command.add_option("--timeout", options.timeout_seconds, "Seconds until a candidate has hung")
         ->capture_default_str();
+    add_allow_code(command);
     command.add_flag("--again", options.again, "Tune the problems that have a record too");
     command.add_flag("--cold", options.cold, "Empty the device's cache before every timing");
   }
@@ -100,6 +113,7 @@ class CommandLine {
     add_repeated(command, "--records", given_.records, "A records file");
     add_repeated(command, "--add", given_.problems, "One more entry for the workload, as JSON");
     command.add_option("--output", given_.output, "The bundle's folder")->required();
+    add_allow_code(command);
     command.add_flag("--replace", given_.replace,
                      "Write over a bundle that has other problems, records or targets");
   }
@@ -108,6 +122,7 @@ class CommandLine {
     CLI::App& command =
         add_command(app_, "warm", warm, "Load a workload's kernels, and list what is missing",
                     "STRUCTJIT_BUNDLES=bundle STRUCTJIT_JIT=off structjit warm");
+    add_allow_code(command);
     command.add_option("workload", given_.workload,
                        "The workload file; by default the bundles' own");
     add_device(command);
@@ -194,6 +209,7 @@ class CommandLine {
         .add_option("--timeout", given_.tuning.timeout_seconds, "Seconds until a kernel has hung")
         ->capture_default_str()
         ->needs(workload);
+    add_allow_code(command);
     command.add_flag("--cold", given_.tuning.cold, "Empty the device's cache before every timing")
         ->needs(workload);
   }

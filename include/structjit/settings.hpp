@@ -37,6 +37,9 @@ struct Settings {
   std::vector<std::string> bundles{};
   /// STRUCTJIT_RECORD. Every problem that is met is added to this workload file.
   std::string record_file{};
+  /// STRUCTJIT_ALLOW_CODE. Tune, preseed or warm a workload even if it holds users' functions,
+  /// which that compiles and may run.
+  bool allow_code = false;
 
   friend bool operator==(const Settings&, const Settings&) = default;
 };

@@ -57,6 +57,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("cache_max_bytes", &Settings::cache_max_bytes)
       .def_rw("jit", &Settings::jit)
       .def_rw("tune", &Settings::tune)
+      .def_rw("allow_code", &Settings::allow_code)
       .def_rw("deterministic", &Settings::deterministic)
       .def_rw("num_threads", &Settings::num_threads)
       .def_rw("nvrtc_library", &Settings::nvrtc_library)

@@ -31,6 +31,7 @@ def configure(**changes: Any) -> None:
         cache_max_bytes: Past this size, the kernels used least recently are deleted.
         jit: When false, a kernel that is not cached is an error.
         tune: How hard a first call searches: "off", "quick" or "full".
+        allow_code: Read workloads that hold users' functions.
         deterministic: Choose kernels without regard to timings.
         num_threads: CPU threads. 0 means PyTorch's number for tensors, and else all usable cores.
         nvrtc_library: The path of libnvrtc. With "", it is searched for.

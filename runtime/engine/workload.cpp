@@ -171,6 +171,17 @@ std::vector<Problem> read_workload(const std::filesystem::path& path, Operations
   return cache::within(path.string(), [&] { return parse_workload(text, operations); });
 }
 
+std::vector<Problem> read_workload_to_run(const std::filesystem::path& path,
+                                          const Settings& settings) {
+  std::vector<Problem> problems = read_workload(path, operations());
+  if (!settings.allow_code && std::ranges::any_of(problems, has_code)) {
+    fail(ErrorCode::invalid_argument, path.string(),
+         " holds C++ code, which would be compiled and run; if you trust it, give --allow-code or "
+         "set STRUCTJIT_ALLOW_CODE=on");
+  }
+  return problems;
+}
+
 std::vector<Problem> parse_workload_entry(std::string_view text, Operations operations) {
   std::vector<Problem> problems;
   cache::within(excerpt(text),

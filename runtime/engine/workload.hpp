@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include <structjit/settings.hpp>
+
 #include "runtime/engine/problem.hpp"
 
 // The workload file, which docs/deploy.md describes. Errors name the file and the entry.
@@ -20,6 +22,11 @@ using Operations = std::span<const Operation* const>;
 /// Writes out the lists and ranges, and keeps the first Problem of each bucket.
 std::vector<Problem> parse_workload(std::string_view text, Operations operations);
 std::vector<Problem> read_workload(const std::filesystem::path& path, Operations operations);
+
+/// The same for Problems that are to be compiled or run. It refuses a file that holds users' code,
+/// unless the settings allow that.
+std::vector<Problem> read_workload_to_run(const std::filesystem::path& path,
+                                          const Settings& settings);
 
 /// The same for one entry, as it is given on a command line.
 std::vector<Problem> parse_workload_entry(std::string_view text, Operations operations);
