@@ -41,12 +41,14 @@ RehearsalKey::RehearsalKey(const Call& call, const Launcher::Call& where) {
       add(tensor.rank());
       std::ranges::for_each(*tensor.shape, add);
       std::ranges::for_each(*tensor.strides, add);
+    } else if (slots[slot].parameter.type == Parameter::Type::function) {
+      size += kMostWords;  // No key describes it.
     } else {
       const Call::Number& number = call.number(slot);
       add(number.integer);
       add(std::bit_cast<std::int64_t>(number.real));
       if (slots[slot].parameter.type == Parameter::Type::integers)
-        std::for_each_n(number.integers, number.integer, add);
+        std::for_each_n(static_cast<const std::int64_t*>(number.items), number.integer, add);
     }
   }
   size_ = size;
