@@ -13,6 +13,9 @@ target_link_libraries(structjit_envelope PRIVATE structjit::structjit "${STRUCTJ
 add_executable(structjit_fit_butterfly fit_butterfly.cpp)
 target_link_libraries(structjit_fit_butterfly PRIVATE structjit::structjit)
 
+add_executable(structjit_documents documents.cpp)
+target_link_libraries(structjit_documents PRIVATE structjit::structjit)
+
 add_executable(structjit_power_iteration power_iteration.cpp)
 target_link_libraries(structjit_power_iteration PRIVATE structjit::structjit)
 

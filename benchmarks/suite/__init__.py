@@ -10,6 +10,7 @@ from suite import (
     monarch,
     scan,
     sequence_layers,
+    user_functions,
 )
 
 FAMILIES = {
@@ -27,6 +28,7 @@ FAMILIES = {
     "attention": attention.ROWS,
     "attention_deterministic": attention.DETERMINISTIC,
     "attention_density": attention.DENSITY,
+    "user_functions": user_functions.ROWS,
     "eager": eager.ROWS,
     "cpu_layers": eager.CPU_LAYERS,
     "host_time": eager.HOST_TIME,

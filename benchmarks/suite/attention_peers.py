@@ -75,26 +75,29 @@ def flex_mask(shape: Shape) -> flex.BlockMask | None:
     return flex.create_block_mask(rule, None, None, shape.length, shape.length, shape.device)
 
 
-def _flex(shape: Shape) -> Function:
+def compiled_flex(**options: Any) -> Function:
     import torch._dynamo
     import torch._functorch.config
 
     # Each shape is a compile, and each backward pass is run many times.
     torch._dynamo.config.recompile_limit = 64
     torch._functorch.config.donated_buffer = False
-    tiles: Any = None
-    if shape.block and shape.block < 128:
-        tiles = {f"BLOCK_{axis}": shape.block for axis in ("M", "N", "M1", "N1", "M2", "N2")}
     compiled: Any = torch.compile(flex.flex_attention, dynamic=False)
-    mask = flex_mask(shape)
 
     def attend(*inputs: Tensor) -> Tensor:
         # So that one compile serves both passes.
         leaves = [t if t.requires_grad else t.detach().requires_grad_() for t in inputs]
-        out: Tensor = compiled(*leaves, block_mask=mask, kernel_options=tiles)
+        out: Tensor = compiled(*leaves, **options)
         return out
 
     return attend
+
+
+def _flex(shape: Shape) -> Function:
+    tiles: Any = None
+    if shape.block and shape.block < 128:
+        tiles = {f"BLOCK_{axis}": shape.block for axis in ("M", "N", "M1", "N1", "M2", "N2")}
+    return compiled_flex(block_mask=flex_mask(shape), kernel_options=tiles)
 
 
 _LOADERS: dict[str, Callable[[Shape], Function]] = {

@@ -12,7 +12,7 @@ using Keeps = std::function<bool(std::int64_t matrix, std::int64_t row, std::int
 
 /// Both the lists by query and the transposed ones name exactly what is kept, in ascending order.
 void check_lists(const Stream& stream, const BlockMask& mask, const Keeps& keeps) {
-  const auto [tensor, numbers] = mask.args();
+  const auto [tensor, numbers, function] = mask.args();
   const auto& layout = *static_cast<const detail::BlockMaskLayout*>(numbers.c.pointer);
   const TensorView<const void> view(mask.device(), DType::i32, tensor.c.tensor.data,
                                     {*tensor.c.tensor.shape}, {1});

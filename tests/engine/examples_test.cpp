@@ -1,6 +1,8 @@
 #include <fstream>
 
 #include "core/shared_library.hpp"
+#include "runtime/engine/compilation.hpp"
+#include "runtime/engine/stream_state.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 
@@ -46,6 +48,42 @@ TEST_CASE("examples: a butterfly learns to reverse its input") {
   if (!stream_or_skip(best_device().kind)) return;
   const Finished finished = run_example("fit_butterfly", TemporaryFolder());
   CHECK_MESSAGE(finished.status == 0, finished.output);
+}
+
+DEVICE_TEST("examples: attention with functions is recorded, preseeded and run with no JIT") {
+  const TemporaryFolder folder;
+  const auto run = [&](const std::string& variables, const std::string& command) {
+    const TemporaryFolder cache;
+    return Process(concat("cd ", folder.path().string(),
+                          " && STRUCTJIT_TUNE=off STRUCTJIT_CACHE_DIR=", cache.path().string(), " ",
+                          variables, " ", own_folder().string(), "/structjit", command))
+        .wait();
+  };
+  const std::string device = to_string(stream.device());
+  const std::string program =
+      concat("_documents ", stream.device() == Device::cpu() ? "cpu" : "cuda");
+  const Finished first = run("STRUCTJIT_RECORD=workload.json", program);
+  REQUIRE_MESSAGE(first.status == 0, first.output);
+
+  const Target target = named_targets_for(StreamState::of(stream).backend->target()).front();
+  const std::string tune =
+      concat(" tune workload.json --budget 4 --output records.json --device ", device);
+  const std::string preseed =
+      concat(" preseed workload.json --records records.json --output bundle --target ",
+             target.architecture);
+  for (const std::string& command : {tune, preseed, std::string(" warm workload.json")}) {
+    const Finished refused = run("", command);
+    CHECK(refused.status == 2);
+    CHECK_MESSAGE(refused.output.find("--allow-code") != std::string::npos, refused.output);
+    if (command.starts_with(" warm")) break;
+    const Finished allowed = run("", command + " --allow-code");
+    REQUIRE_MESSAGE(allowed.status == 0, allowed.output);
+  }
+  CHECK(run("", " preseed bundle --output bundle").status == 2);
+
+  const Finished deployed = run("STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=bundle", program);
+  CHECK_MESSAGE(deployed.status == 0, deployed.output);
+  CHECK(deployed.output.find("0 kernels compiled") != std::string::npos);
 }
 
 TEST_CASE("examples: the envelope of a generated signal, cached on the second run") {

@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+import mask_gallery
 import structjit
 from attention_reference import random_inputs
 from structjit import BlockMask, UserFunction, attention
@@ -148,7 +149,7 @@ def test_every_operation_on_its_own(cpu):
         lambda x: x.clamp(-0.5, 0.4),
         lambda x: torch.maximum(x, x * x) + torch.minimum(x, torch.tensor(0.2)),
         lambda x: x.floor() + x.ceil() + x.round() + x.trunc() + x.sign() * x,
-        lambda x: x % 0.75 + x // 0.75,
+        lambda x: x % 0.75 + x.detach() // 0.75,
         lambda x: (x.exp2() + 1).log2().sqrt() + (x.exp() + 1).log10().reciprocal().tanh(),
         lambda x: x * x.detach(),
         lambda x: x.masked_fill(x.isnan() | x.isinf() | ~x.isfinite(), 1),
@@ -337,3 +338,10 @@ def test_a_picture_shows_what_is_visible(cpu):
         "1": "M0 1h1v1h-1zM0 2h2v1h-2z",
     }
     assert 'viewBox="0 0 256 256"' in BlockMask.local(2**15, 100, 16).to_svg()
+
+
+def test_the_gallery(cpu, tmp_path, capsys):
+    mask_gallery.main([str(tmp_path / "masks.html")])
+    errors = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert len(errors) == (tmp_path / "masks.html").read_text().count("<svg") == 5
+    assert max(errors) < 1e-5

@@ -144,7 +144,7 @@ Common<A, B> max(A first, B second) {
   if constexpr (kIsDual<Common<A, B>>) {
     if (a == b) return {a.value, a.times(0.5) + b.times(0.5)};
   }
-  return (a > b) | (a != a) ? a : b;
+  return a > b || a != a ? a : b;
 }
 
 template <class A, class B>

@@ -24,11 +24,17 @@ struct FactorShape {
   int inputs = 0;
   int outputs = 0;
   int interleaved = 0;  ///< Adjacent features belong to adjacent blocks.
+  int transposed = 0;   ///< In memory, the weights are inputs by outputs.
 
   [[nodiscard]] constexpr int patches() const {
     return blocks * patches_in(inputs) * patches_in(outputs);
   }
   [[nodiscard]] constexpr int features() const { return blocks * largest(inputs, outputs); }
+
+  /// Whether dense weights can be copied 16 bytes at a time.
+  [[nodiscard]] constexpr bool has_whole_units() const {
+    return (transposed != 0 ? outputs : inputs) % kUnit == 0;
+  }
 
   /// Otherwise each block's outputs take the place of its inputs.
   [[nodiscard]] constexpr bool moves() const { return interleaved == 0 && inputs != outputs; }
@@ -73,6 +79,11 @@ struct TileProgram {
   }
   [[nodiscard]] constexpr bool has_spare() const { return before.moves() || after.moves(); }
 
+  /// Weights that are kept are read where they lie. Others are first packed into patches.
+  [[nodiscard]] constexpr bool packs(const FactorShape& factor) const {
+    return keeps_weights == 0 || !factor.has_whole_units();
+  }
+
   // Shared memory starts with any weights.
   [[nodiscard]] constexpr int main_offset() const {
     return keeps_weights * (before.patches() + after.patches()) * kPatchBytes;
@@ -98,14 +109,21 @@ struct SlicedRows {
   int pitch;
 };
 
+/// Packed patches, or else blocks with vector-aligned rows.
+struct FactorWeights {
+  const void* data;
+  i64 block_stride;
+  i64 row_stride;
+};
+
 /// The blocks of the grid take the slices in turn. Those of one slice, its "workers", share the
 /// rows.
 struct RowTileArguments {
   SlicedRows main;
   SlicedRows other;
   SlicedRows result;  ///< If its data is null, the steps from `after` on are left out.
-  const void* before;
-  const void* after;
+  FactorWeights before;
+  FactorWeights after;
   const void* bias;  ///< Of `after`, or null.
   i64 bias_stride;
   float* partials;  ///< [workers, blocks, outputs, inputs], or null if no gradient is wanted.

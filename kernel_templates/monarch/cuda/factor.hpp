@@ -179,13 +179,15 @@ struct FactorSide {
   }
 };
 
-/// The packed weights of a slice, in global memory or, if the program keeps them, in shared memory.
+/// The weights of a slice, in global memory or, if the program keeps them, in shared memory.
 template <class Config, FactorShape kShape>
 class Factor {
   using Data = typename Config::Data;
   using Inputs = FactorSide<kShape, kShape.inputs>;
   using Outputs = FactorSide<kShape, kShape.outputs>;
   static constexpr bool kKept = Config::kProgram.keeps_weights != 0;
+  static constexpr bool kPacked = Config::kProgram.packs(kShape);
+  static constexpr bool kTransposed = kShape.transposed != 0;
   static constexpr u32 kWarps = Config::kProgram.warps;
   static constexpr u32 kBlocks = kShape.blocks;
   static constexpr u32 kFragments = kShape.patches() * kPatchBytes / sizeof(OperandFragment);
@@ -193,16 +195,22 @@ class Factor {
 
  public:
   /// Starts any copy to `offset` of shared memory.
-  Factor(const void* packed, int slice, int offset, const void* bias = nullptr, i64 bias_stride = 0)
-      : global_(static_cast<const uint4*>(packed) + u64{kFragments} * slice),
+  Factor(const FactorWeights& weights, int slice, int offset, const void* bias = nullptr,
+         i64 bias_stride = 0)
+      : global_(static_cast<const uint4*>(weights.data) + u64{kFragments} * slice),
         shared_(dynamic_shared() + offset),
         bias_(bias == nullptr ? nullptr
                               : static_cast<const Data*>(bias) +
                                     slice * kBlocks * kShape.outputs * bias_stride),
         bias_stride_(bias_stride) {
     if constexpr (kKept && kBlocks > 0) {
-      for (u32 i = threadIdx.x; i < kFragments; i += kWarps * kWarpThreads)
-        cp_async_16(shared_ + i * sizeof(OperandFragment), global_ + i, true);
+      for (u32 i = threadIdx.x; i < kFragments; i += kWarps * kWarpThreads) {
+        if constexpr (kPacked) {
+          cp_async_16(shared_ + i * sizeof(OperandFragment), global_ + i, true);
+        } else {
+          start_unit(weights, slice, i);
+        }
+      }
     }
   }
 
@@ -214,6 +222,25 @@ class Factor {
   }
 
  private:
+  /// A patch that was not packed has the rows that it has in memory, swizzled for ldmatrix.
+  u32 address_of(u32 patch, u32 row, u32 unit) const {
+    return shared_ + patch * kPatchBytes + (row * 4 + (unit ^ row / 2 % 4)) * sizeof(uint4);
+  }
+
+  void start_unit(const FactorWeights& weights, int slice, u32 number) const {
+    const u32 patch = number / (4 * kPatch);
+    const u32 first_input = patch % Inputs::kPatches * kPatch;
+    const u32 first_output = patch / Inputs::kPatches % Outputs::kPatches * kPatch;
+    const u32 block = slice * kBlocks + patch / (Inputs::kPatches * Outputs::kPatches);
+    const u32 row = (kTransposed ? first_input : first_output) + number / 4 % kPatch;
+    const u32 column = (kTransposed ? first_output : first_input) + number % 4 * kUnit;
+    cp_async_16(
+        address_of(patch, number / 4 % kPatch, number % 4),
+        static_cast<const Data*>(weights.data) + block * weights.block_stride +
+            row * weights.row_stride + column,
+        Inputs::has(kTransposed ? row : column) && Outputs::has(kTransposed ? column : row));
+  }
+
   template <bool kBiased, class Tile>
   void multiply_blocks(const Tile& from, const Tile& to) const {
     constexpr u32 kGroups = Config::kProgram.octets / kAtOnce;
@@ -225,6 +252,13 @@ class Factor {
 
   OperandFragment weights_at(u32 block, int m, int step) const {
     const u32 patch = (block * Outputs::kPatches + m / 2) * Inputs::kPatches + step / 2;
+    if constexpr (!kPacked) {
+      const u32 output = m % 2 * 2 + lane_index() / 8 % 2;
+      const u32 input = step % 2 * 2 + lane_index() / 16;
+      return ldmatrix_x4<kTransposed>(
+          address_of(patch, (kTransposed ? input : output) * kUnit + lane_index() % 8,
+                     kTransposed ? output : input));
+    }
     const u32 index = (patch * 4 + m % 2 * 2 + step % 2) * kWarpThreads + lane_index();
     return bit_cast<OperandFragment>(kKept ? shared_pointer<uint4>(shared_)[index]
                                            : __ldg(global_ + index));

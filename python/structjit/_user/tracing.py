@@ -215,11 +215,16 @@ def run_traced(what: str, function: Any, signature: Signature, like: Array) -> t
     if not callable(function):
         raise wrong_kind(what, function, "a function or a structjit.UserFunction")
     torch = imported("torch")
-    is_tensor = torch is not None and isinstance(like, torch.Tensor)
-    if not is_tensor and (torch is None or not torch.compiler.is_compiling()):
-        function = _with_indexable_arrays(function, {})
     trace = Trace(what)
-    return trace, function(*[Traced(trace, Term(name, kind), like) for name, kind in signature])
+    arguments = [Traced(trace, Term(name, kind), like) for name, kind in signature]
+    if torch is not None and torch.compiler.is_compiling():
+        from structjit._user.compiling import Overloads
+
+        with Overloads(_first_traced):
+            return trace, function(*arguments)
+    if torch is None or not isinstance(like, torch.Tensor):
+        function = _with_indexable_arrays(function, {})
+    return trace, function(*arguments)
 
 
 def result_term(trace: Trace, result: Any, kind: str) -> Term:

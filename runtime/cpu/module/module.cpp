@@ -84,6 +84,7 @@ Binary compile(const CompileJob& job) {
   std::string log;
   llvm::raw_string_ostream log_stream(log);
   const auto options = llvm::makeIntrusiveRefCnt<clang::DiagnosticOptions>();
+  options->ShowPresumedLoc = true;  // A user's code has its own line numbers.
   clang::TextDiagnosticPrinter printer(log_stream, options.get());
   llvm::SmallString<0> object;
 

@@ -30,8 +30,8 @@ struct Step {
 };
 
 Step transposed(const Step& step) {
-  const auto& [blocks, inputs, outputs, interleaved] = step.shape;
-  return {{blocks, outputs, inputs, interleaved},
+  const FactorShape& shape = step.shape;
+  return {{shape.blocks, shape.outputs, shape.inputs, shape.interleaved, 1},
           step.weights == Weights::first ? Weights::first_transposed : Weights::second_transposed};
 }
 

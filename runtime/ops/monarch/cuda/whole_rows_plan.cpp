@@ -12,6 +12,7 @@
 namespace structjit::ops::monarch {
 namespace {
 
+using kernels::FactorWeights;
 using kernels::Matrices;
 using kernels::Matrix;
 using kernels::PatchArguments;
@@ -61,7 +62,7 @@ class RowTilePlan final : public Plan {
       tensors[Tensor::middle] = {launcher.scratch(call.x.rows * features * size_of(bucket_.dtype)),
                                  call.x.rows, features, features, 1};
     }
-    const Table<Weights, const void*> packed = pack_weights(launcher, call);
+    const Table<Weights, FactorWeights> packed = prepare_weights(launcher, call);
     for (const Pass& pass : passes_) run(launcher, pass, call, tensors, packed);
     if (!bucket_.backward) staging_.finish(launcher, tensors[Tensor::y], call.y);
     if (call.grad_x) staging_.finish(launcher, tensors[Tensor::grad_x], *call.grad_x);
@@ -73,27 +74,35 @@ class RowTilePlan final : public Plan {
     bool descends;
   };
 
-  Table<Weights, const void*> pack_weights(Launcher& launcher, const BlockCall& call) const {
+  Table<Weights, FactorWeights> prepare_weights(Launcher& launcher, const BlockCall& call) const {
     Table<Weights, Matrices> sources;
     sources[Weights::first] = call.first;
     sources[Weights::second] = call.second;
     sources[Weights::first_transposed] = call.first.each_transposed();
     sources[Weights::second_transposed] = call.second.each_transposed();
 
-    Table<Weights, const void*> packed;
+    Table<Weights, FactorWeights> packed;
     PatchArguments arguments{};
     PatchArguments::Factor* next = arguments.factors;
     std::int64_t all_patches = 0;
-    const auto pack = [&](Weights weights, int patches) {
+    const auto pack = [&](const Pass& pass, Weights weights, const kernels::FactorShape& shape) {
       if (weights == Weights::none) return;
+      if (!pass.program.packs(shape)) {
+        const Matrices& source = sources[weights];
+        const Matrices rows =
+            staging_.input(launcher, shape.transposed != 0 ? source.each_transposed() : source);
+        packed[weights] = {rows.data, rows.stride, rows.row_stride};
+        return;
+      }
+      const int patches = pass.slices * shape.patches();
       *next = {sources[weights], launcher.scratch(std::int64_t{patches} * kernels::kPatchBytes),
                patches};
-      packed[weights] = next++->packed;
+      packed[weights].data = next++->packed;
       all_patches += patches;
     };
     for (const Pass& pass : passes_) {
-      pack(pass.before, pass.slices * pass.program.before.patches());
-      pack(pass.after, pass.slices * pass.program.after.patches());
+      pack(pass, pass.before, pass.program.before);
+      pack(pass, pass.after, pass.program.after);
     }
     launcher.launch(patches_, {all_patches}, &arguments);
     return packed;
@@ -108,7 +117,8 @@ class RowTilePlan final : public Plan {
   }
 
   void run(Launcher& launcher, const Pass& pass, const BlockCall& call,
-           const Table<Tensor, Matrix>& tensors, const Table<Weights, const void*>& packed) const {
+           const Table<Tensor, Matrix>& tensors,
+           const Table<Weights, FactorWeights>& packed) const {
     constexpr std::int64_t kLongestSum = 1 << 17;  // It bounds the rounding error.
     const std::optional<Matrices>& gradient =
         pass.summed == Weights::first ? call.grad_first : call.grad_second;
