@@ -20,7 +20,7 @@ CALLS_PER_ROUND = {"cuda": 16, "cpu": 2}
 CLOCK_ROUNDS = 15
 CLOCK_CALLS_PER_ROUND = 100
 #: Slow calls are made fewer times.
-LONGEST_ROUND_MICROSECONDS = 0.5e6
+LONGEST_ROUND_MICROSECONDS = 0.1e6
 
 #: OpenBLAS's idle threads spin for about 0.1 s, on the cores that the next contender needs.
 SETTLE_SECONDS = 0.15

@@ -22,7 +22,7 @@ namespace detail {
 
 /// A mask is these numbers and one dense int32 tensor, its lists. For each batch and head those
 /// have a start and a count for every query block and then every key block. The entries follow,
-/// which the starts count from. A mask with a function ends with its cells.
+/// which the starts count from. A mask with a function ends with its partial blocks.
 struct BlockMaskLayout {
   std::int64_t batch = 1;
   std::int64_t heads = 1;

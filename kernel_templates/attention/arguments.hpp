@@ -63,32 +63,30 @@ struct BlockLists {
 
 /// As FlexAttention sorts blocks. Only a mask with a function has partial ones.
 enum class BlockKind : unsigned char { empty, full, partial };
-/// It is added to the entries of partial blocks.
-inline constexpr int kPartialEntry = 1 << 30;
 
-/// A mask with a function also knows what that does in each cell, a square of this many tokens.
-inline constexpr int kCellTokens = 16;
+// What stands for a slot, if a block has none.
+inline constexpr int kNotPartial = -1;
+inline constexpr int kNoBits = -2;  ///< There was no room, so calls evaluate the function.
 
-/// One line of cells across one block, a bit for each. Padding neither shows nor hides.
-struct alignas(2) CellFlags {
-  unsigned char shows;
-  unsigned char hides;
-};
+/// A block's bits have a row for each query, and then one for each key. Word t of a row has the
+/// columns of lane t of a quad, in the order of an accumulator fragment.
+inline constexpr int kWordsInRow = 4;
+constexpr int words_of_block(int size) { return 2 * size * kWordsInRow; }
 
-/// [batch, heads, lines, blocks].
-struct MaskCells {
-  CellFlags* data;
-  i64 batch_stride;
-  i64 head_stride;
-  int lines;
-  int blocks;
+/// What a mask's function gave in its partial blocks, kept so that no head has to evaluate it.
+struct PartialBlocks {
+  int* slots;  ///< [batch, heads, query blocks, key blocks].
+  u32* bits;   ///< [batch, heads, capacity, words of a block].
+  int capacity;
+  // In matrices of blocks.
+  int batch_stride;
+  int head_stride;
 };
 
 struct AttentionFunctions {
   Captures score_mod;
   Captures mask_mod;
-  MaskCells by_query;
-  MaskCells by_key;
+  PartialBlocks partial;
   int mask_queries;
   int mask_keys;
 };
@@ -204,8 +202,7 @@ struct BlockListArguments {
   int* spans;  ///< For each batch and head, those of the query blocks and then of the key blocks.
   int* entries;
   /// If these are given, a first kernel marks their blocks in `keep`.
-  IndexLists given[2];
-  bool has_partial;  ///< `keep` is of BlockKind, and the first of `given` names partial blocks.
+  IndexLists given[2];  ///< The partial blocks, and the full ones.
 };
 
 /// Evaluates a mask's function, and sorts its blocks.
@@ -213,12 +210,14 @@ struct ClassifyArguments {
   static constexpr int kThreads = 128;
 
   Captures captures;
-  MaskCells by_query;
-  MaskCells by_key;
+  PartialBlocks partial;
   BlockKind* kinds;  ///< Dense, as BlockListArguments::keep.
   bool has_kinds;    ///< They were marked from lists, so only partial blocks are evaluated.
-  i64 batch;
+  int* counts;       ///< Of the partial blocks in each row.
+  bool has_counts;
   int heads;
+  int query_blocks;
+  int key_blocks;
   int queries;
   int keys;
   int block;

@@ -24,17 +24,11 @@ class KeepLine {
         (is_row ? 2 * matrix * rows + line : (2 * matrix + 1) * columns + line - rows) * size_);
     span_ = arguments.spans + 2 * number;
     entries_ = arguments.entries + start_;
-    has_partial_ = arguments.has_partial;
   }
 
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool keeps(int block) const { return flags_[block * stride_] != 0; }
-  void set_entry(int position, int block) const {
-    const bool is_partial =
-        has_partial_ && static_cast<BlockKind>(flags_[block * stride_]) == BlockKind::partial;
-    entries_[position] = block + (is_partial ? kPartialEntry : 0);
-  }
-  void clear_entry(int position) const { entries_[position] = 0; }
+  void set_entry(int position, int block) const { entries_[position] = block; }
   void set_count(int count) const {
     span_[0] = start_;
     span_[1] = count;
@@ -47,7 +41,6 @@ class KeepLine {
   int start_;
   int* span_;
   int* entries_;
-  bool has_partial_;
 };
 
 /// Marks every `step`th block, from the `first`, that the given lists name for one row of `keep`.

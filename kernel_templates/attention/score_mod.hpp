@@ -12,13 +12,15 @@ struct ScorePosition {
   int h;
   int i;
   int j;
+  /// Given apart, so that the compiler can see which scores of a fragment share it.
+  int i_minus_j;
 
   /// `row` is one of the tile's own tokens, and `column` one that streams past it.
   template <class Config>
-  static ScorePosition of(const Tile& tile, int head, int row, int column) {
+  static ScorePosition of(const Tile& tile, int head, int row, int column, int row_minus_column) {
     constexpr bool kRowsAreKeys = requires { requires Config::kKvResident; };
     return {static_cast<int>(tile.queries.batch), head, kRowsAreKeys ? column : row,
-            kRowsAreKeys ? row : column};
+            kRowsAreKeys ? row : column, kRowsAreKeys ? -row_minus_column : row_minus_column};
   }
 };
 
@@ -88,19 +90,19 @@ class ScoreMod {
   Real apply(float dot, const Inputs& inputs) const {
     const Real score = built_in<Real>(dot, inputs);
     if constexpr (Config::kHasScoreMod) {
-      const auto [b, h, i, j] = inputs.position;
-      return user::evaluate<Function, Real>(captures(), score, b, h, i, j);
+      const auto [b, h, i, j, i_minus_j] = inputs.position;
+      return user::evaluate<Function, Real>(captures(), score, b, h, i, j, i_minus_j);
     }
     return score;
   }
 
-  /// Scatters the gradient of one logit to the elements that the user's function reads.
+  /// From the gradient of one logit to those of the elements that the user's function reads.
   template <class Gradients>
-  void scatter(Gradients& gradients, float gradient, float dot, const Inputs& inputs) const {
+  auto differentiate(Gradients& gradients, float gradient, float dot, const Inputs& inputs) const {
     const Dual score = built_in<float>(dot, inputs);
     const ScorePosition at = inputs.position;
-    gradients.add(captures(), gradient, [&](auto& context) {
-      return Function::template call<Dual>(context, score, at.b, at.h, at.i, at.j);
+    return gradients.differentiate(captures(), gradient, [&](auto& context) {
+      return Function::template call<Dual>(context, score, at.b, at.h, at.i, at.j, at.i_minus_j);
     });
   }
 
@@ -141,20 +143,66 @@ bool mask_keeps(const AttentionArguments& arguments, ScorePosition at) {
                                                          at.h, at.i, at.j);
 }
 
-/// The cells of a mask that one row of a tile meets, from the column `first` to its block's end.
+/// The partial blocks that one head of a tile meets.
 template <class Config>
-CellFlags cells_of(const AttentionArguments& arguments, const Tile& tile, int head, int row,
-                   int first) {
-  constexpr bool kRowsAreKeys = requires { requires Config::kKvResident; };
-  const AttentionFunctions& functions = functions_of(arguments);
-  const MaskCells& cells = kRowsAreKeys ? functions.by_key : functions.by_query;
-  const u32 line = smallest<u32>(u32(row) / kCellTokens, cells.lines - 1);
-  const u32 block = smallest<u32>(u32(first) / Config::kBlock, cells.blocks - 1);
-  const CellFlags whole = cells.data[tile.queries.batch * cells.batch_stride +
-                                     head * cells.head_stride + i64{line} * cells.blocks + block];
-  const u32 before = u32(first) % Config::kBlock / kCellTokens;
-  return {static_cast<unsigned char>(whole.shows >> before),
-          static_cast<unsigned char>(whole.hides >> before)};
-}
+class PartialLine {
+  static constexpr bool kRowsAreKeys = requires { requires Config::kKvResident; };
+
+ public:
+  PartialLine(const AttentionArguments& arguments, const Tile& tile, int query_head)
+      : arguments_(arguments),
+        matrix_(static_cast<int>(tile.queries.batch) * partial().batch_stride +
+                query_head * partial().head_stride),
+        first_row_(tile.tokens.begin) {}
+
+  /// That of the block which holds the token `column`.
+  int slot_of(int column) const {
+    if constexpr (!Config::kHasMaskMod) {
+      return kNotPartial;
+    } else {
+      const u32 rows = arguments_.by_query.row_blocks;
+      const u32 columns = arguments_.by_key.row_blocks;
+      const u32 query = u32(kRowsAreKeys ? column : first_row_) / Config::kBlock;
+      const u32 key = u32(kRowsAreKeys ? first_row_ : column) / Config::kBlock;
+      if (query >= rows || key >= columns) return kNotPartial;
+      return partial().slots[(matrix_ * rows + query) * columns + key];
+    }
+  }
+
+  /// Null unless the slot has bits.
+  const u32* row_in(int slot, int row) const {
+    if (u32(slot) >= u32(partial().capacity)) return nullptr;
+    return partial().bits + (matrix_ * partial().capacity + slot) * words_of_block(Config::kBlock) +
+           ((kRowsAreKeys ? Config::kBlock : 0) + u32(row) % Config::kBlock) * kWordsInRow;
+  }
+
+ private:
+  const PartialBlocks& partial() const { return functions_of(arguments_).partial; }
+
+  const AttentionArguments& arguments_;
+  int matrix_;
+  int first_row_;
+};
+
+/// The slots of the pieces of a Walk's step.
+template <int kPieces>
+struct StepSlots {
+  int at[kPieces];
+
+  template <class Line, class Step>
+  static StepSlots of(const Line& line, const Step& step) {
+    StepSlots slots;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) slots.at[i] = line.slot_of(step.first[i]);
+    return slots;
+  }
+
+  bool is_partial() const {
+    bool any = false;
+#pragma unroll
+    for (const int slot : at) any |= slot != kNotPartial;
+    return any;
+  }
+};
 
 }  // namespace structjit::kernels

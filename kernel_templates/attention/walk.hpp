@@ -8,7 +8,7 @@ namespace structjit::kernels {
 /// the size of the mask's blocks, or 0 for no block mask. A tile must lie within one block of rows.
 ///
 /// A step is gathered from pieces, each a run of tokens within one kept block.
-template <int kStepTokens, int kBlock, bool kHasPartial>
+template <int kStepTokens, int kBlock>
 class Walk {
  public:
   /// The largest power of two that divides both sizes, if there are blocks.
@@ -69,17 +69,6 @@ class Walk {
            step.first[kPieces - 1] + kPieceTokens > unmasked_.end;
   }
 
-  /// Whether a mask's function must be applied to the step.
-  bool is_partial(int number) const {
-    int entries = 0;
-#pragma unroll
-    for (int i = 0; kHasPartial && i < kPieces; ++i) {
-      const u32 piece = first_piece_ + number * kPieces + i;
-      if (i == 0 || piece < u32(end_piece_)) entries |= entries_[piece / kBlockPieces];
-    }
-    return (entries & kPartialEntry) != 0;
-  }
-
  private:
   static constexpr int kBlockPieces = largest(kBlock / kPieceTokens, 1);
   static constexpr int kMaxBlocks = kMaxTokens / largest(kBlock, 1);
@@ -88,8 +77,7 @@ class Walk {
     if constexpr (kBlock == 0) {
       return readable_.begin + piece * kPieceTokens;
     } else {
-      const int entry = entries_[piece / kBlockPieces];
-      const int block = smallest<u32>(kHasPartial ? entry & ~kPartialEntry : entry, kMaxBlocks);
+      const int block = smallest<u32>(entries_[piece / kBlockPieces], kMaxBlocks);
       return block * kBlock + piece % kBlockPieces * kPieceTokens;
     }
   }

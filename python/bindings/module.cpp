@@ -10,8 +10,7 @@ NB_MODULE(_native, module) {
   // The package keeps its streams until the process ends.
   nanobind::set_leak_warnings(false);
   WithoutGil::register_hooks();
-  for (const auto bind :
-       {bind_readers, bind_runtime, bind_stream, bind_admission, bind_pattern_reader,
-        bind_operations, bind_host_functions, bind_learned, bind_sparse_formats})
+  for (const auto bind : {bind_readers, bind_runtime, bind_stream, bind_eager, bind_pattern_reader,
+                          bind_operations, bind_host_functions, bind_learned, bind_sparse_formats})
     bind(module);
 }

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <forward_list>
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,10 +37,17 @@ class Arguments {
  public:
   static constexpr std::size_t kMost = 80;
 
+  Arguments() {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+  ~Arguments() { std::destroy_n(arrays_, borrowed_); }
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+
   /// Returns its view, or a null pointer for None.
   const TensorView<void>* add_array(const std::string& name, nb::handle array) {
     if (array.is_none()) return nullptr;
-    const TensorView<void>& view = arrays_.at(count_).emplace(array).view();
+    if (borrowed_ == kMost) throw Error(ErrorCode::invalid_argument, "there are too many arrays");
+    const TensorView<void>& view = std::construct_at(arrays_ + borrowed_, array)->view();
+    ++borrowed_;
     add(detail::Arg(name.c_str(), view).c);
     return &view;
   }
@@ -91,7 +98,11 @@ class Arguments {
   void add(const sj_arg& arg) { args_.at(count_++) = arg; }
 
   std::array<sj_arg, kMost> args_;
-  std::array<std::optional<BorrowedArray>, kMost> arrays_;
+  // Even marking them all as empty would push much of PyTorch out of the cache.
+  union {
+    BorrowedArray arrays_[kMost];
+  };
+  std::size_t borrowed_ = 0;
   std::forward_list<std::vector<std::int64_t>> lists_;
   UserFunctions functions_;
   std::size_t count_ = 0;
@@ -132,7 +143,8 @@ class Function {
     ResultLayouts::Signature signature;
     for (std::size_t i = 0; const nb::handle input : inputs)
       signature.add(arguments.add_array(inputs_.at(i++), input));
-    nb::object outputs = layouts_.allocate(signature, framework, operation, inputs, options);
+    nb::object outputs =
+        layouts_.allocate(signature, stream.device(), framework, operation, inputs, options);
     finish(arguments, stream, outputs, options, 1);
     return outputs;
   }
@@ -177,6 +189,12 @@ nb::object default_of(const sj_parameter& parameter) {
 
 }  // namespace
 
+nb::object allocate_and_call(nb::handle function, const Stream& stream, nb::handle framework,
+                             nb::handle operation, const nb::tuple& inputs,
+                             const nb::dict& options) {
+  return nb::cast<Function&>(function).compute(stream, framework, operation, inputs, options);
+}
+
 void bind_operations(nb::module_& module) {
   nb::class_<sj_parameter>(module, "Parameter")
       .def_ro("name", &sj_parameter::name)
@@ -201,7 +219,6 @@ void bind_operations(nb::module_& module) {
       .def("call", [](const Function& self, const Stream& stream, const nb::tuple& inputs,
                       nb::handle outputs,
                       const nb::dict& options) { self.call(stream, inputs, outputs, options, 1); })
-      .def("compute", &Function::compute)
       .def("repeat", &Function::call,
            "The benchmark's yardstick: calls with no Python between them.");
 }

@@ -1,25 +1,15 @@
 #include "python/bindings/result_layouts.hpp"
 
-#include <array>
-
 namespace structjit::python {
 namespace {
 
 /// A length or a scale that differs in every call must not fill the memory.
 constexpr std::size_t kMostSignatures = 4096;
 
-/// `layout` is None, or a shape, strides, a type and a device.
+/// `layout` is None, or a shape, strides and a type.
 nb::object empty(nb::handle empty_strided, nb::handle layout) {
   if (layout.is_none()) return nb::none();
-  // PyTorch finds interned keywords by their address.
-  static const nb::handle kKeywords =
-      nb::make_tuple(nb::handle(PyUnicode_InternFromString("dtype")),
-                     nb::handle(PyUnicode_InternFromString("device")))
-          .release();
-  std::array<PyObject*, 4> arguments{};
-  for (std::size_t i = 0; const nb::handle part : nb::borrow<nb::tuple>(layout))
-    arguments.at(i++) = part.ptr();
-  PyObject* tensor = PyObject_Vectorcall(empty_strided.ptr(), arguments.data(), 2, kKeywords.ptr());
+  PyObject* tensor = PyObject_Call(empty_strided.ptr(), layout.ptr(), nullptr);
   if (tensor == nullptr) throw nb::python_error();
   return nb::steal(tensor);
 }
@@ -53,7 +43,7 @@ nb::object ResultLayouts::Signature::with(const nb::dict& options) const {
   return key;
 }
 
-nb::object ResultLayouts::allocate(const Signature& signature, nb::handle framework,
+nb::object ResultLayouts::allocate(const Signature& signature, Device device, nb::handle framework,
                                    nb::handle operation, const nb::tuple& inputs,
                                    const nb::dict& options) {
   const nb::object key = signature.with(options);
@@ -65,8 +55,9 @@ nb::object ResultLayouts::allocate(const Signature& signature, nb::handle framew
     if (!first[1].is_none()) known_[key] = first[1];
     return first[0];
   }
-  static const nb::handle kEmptyStrided = PyUnicode_InternFromString("empty_strided");
-  const nb::object empty_strided = framework.attr(kEmptyStrided);
+  static const nb::handle kOnCpu = PyUnicode_InternFromString("empty_on_cpu");
+  static const nb::handle kOnGpu = PyUnicode_InternFromString("empty_on_gpu");
+  const nb::object empty_strided = framework.attr(device == Device::cpu() ? kOnCpu : kOnGpu);
   if (!nb::isinstance<nb::list>(layouts)) return empty(empty_strided, layouts);
   nb::list results;
   for (const nb::handle layout : nb::borrow<nb::list>(layouts))

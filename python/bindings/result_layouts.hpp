@@ -24,9 +24,9 @@ class ResultLayouts {
 
   /// Returns one tensor, or a tuple in which some may be None. For a new signature these come from
   /// `framework.first_results(operation, inputs, options)`, with their layouts or None. After that
-  /// they come from `framework.empty_strided`.
-  nb::object allocate(const Signature& signature, nb::handle framework, nb::handle operation,
-                      const nb::tuple& inputs, const nb::dict& options);
+  /// they come from `framework.empty_on_cpu` or `empty_on_gpu`, which is for the current one.
+  nb::object allocate(const Signature& signature, Device device, nb::handle framework,
+                      nb::handle operation, const nb::tuple& inputs, const nb::dict& options);
 
  private:
   nb::dict known_;

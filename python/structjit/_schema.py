@@ -151,6 +151,8 @@ class Schema:
         self.batch, self.split, self.flops = batch, split, flops
         self.forward = forward or self
         self.backward: Schema | None = None
+        #: PyTorch's autograd Function for plain tensors, without its checks for torch.func.
+        self.apply_eagerly: Callable[..., Any] | None = None
         if forward is not None:
             forward.backward = self
         own = parameters_of(name, functions) if parameters is None else parameters
@@ -195,7 +197,7 @@ class Schema:
         return self.compute(framework, self.admit(framework, inputs), options)
 
     def is_wanted(self, output: Parameter, options: Mapping[str, Any]) -> bool:
-        return output.is_required or bool(options.get(f"with_{output.name}"))
+        return output.is_required or bool(options.get("with_" + output.name))
 
     def wanted(self, results: Arrays, options: Mapping[str, Any]) -> Arrays:
         """An operator cannot return None, so this puts it in place of the others."""

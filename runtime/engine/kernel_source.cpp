@@ -75,13 +75,13 @@ KernelSource& KernelSource::function(std::string_view name, const Signature& sig
     gradient_reads += capture.has_gradient ? code->mentions(capture.name) : 0;
   if (functions_.empty()) functions_ = concat("#include \"kit/user/math.hpp\"\n", kRequireReturn);
   // The empty line ends a last line that a backslash continues.
-  functions_ += concat("namespace structjit::kernels::user {\nstruct ", name,
-                       " {\nstatic constexpr int kGradientReads = ", gradient_reads,
-                       ";\ntemplate <class Real, class Context>\n[[gnu::always_inline]] static ",
-                       signature.result, " call(Context& structjit_context, ", signature.arguments,
-                       ") {\n#line 1 \"the captures of ", signature.what, "\"\n",
-                       declare_captures(*code), "#line 1 \"", signature.what, "\"\n", code->body(),
-                       "\n\n}\n};\n}\n#line 1 \"kernel\"\n");
+  functions_ += concat(
+      "namespace structjit::kernels::user {\nstruct ", name,
+      " {\nstatic constexpr int kGradientReads = ", gradient_reads,
+      ";\ntemplate <class Real, class Context>\n__attribute__((always_inline)) static ",
+      signature.result, " call(Context& structjit_context, ", signature.arguments,
+      ") {\n#line 1 \"the captures of ", signature.what, "\"\n", declare_captures(*code),
+      "#line 1 \"", signature.what, "\"\n", code->body(), "\n\n}\n};\n}\n#line 1 \"kernel\"\n");
   return *this;
 }
 

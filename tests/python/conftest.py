@@ -62,7 +62,14 @@ def use(device, framework, monkeypatch):
         fill(-1 if type_name(array) == "int32" else math.nan)
         return array
 
-    for name in ("empty", "empty_of", "empty_like", "empty_matrix_like", "empty_strided"):
+    for name in (
+        "empty",
+        "empty_of",
+        "empty_like",
+        "empty_matrix_like",
+        "empty_on_cpu",
+        "empty_on_gpu",
+    ):
         if allocate := getattr(framework, name, None):
             monkeypatch.setitem(vars(framework), name, functools.partial(poisoned, allocate))
     return device

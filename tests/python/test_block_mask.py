@@ -72,6 +72,9 @@ RULES = {
     "both sides": lambda b, h, i, j: (j - i < 9) & (i - j < 40),
     "whole blocks": lambda b, h, i, j: (i // 32 + j // 32 + h) % 2 == 0,
     "aligned documents": in_documents(64, 96, 40),
+    "documents": in_documents(50, 99, 51),
+    "checkerboard": lambda b, h, i, j: (i + j) % 2 == 0,
+    "earlier keys": lambda b, h, i, j: j < i,
 }
 
 
@@ -87,14 +90,9 @@ def test_from_flex_is_exact_to_the_token(device, rule, keys):
 
 
 def test_from_flex_refuses_what_it_cannot_do(device):
-    def convert(rule, keys=512):
-        return BlockMask.from_flex(create_block_mask(rule, None, None, 512, keys, device))
+    def convert(rule):
+        return BlockMask.from_flex(create_block_mask(rule, None, None, 512, 512, device))
 
-    for rule in (in_documents(100, 200, 212), lambda b, h, i, j: (i + j) % 2 == 0):
-        with pytest.raises(ValueError, match="neither causal nor a window"):
-            convert(rule)
-    with pytest.raises(ValueError, match="leaves out key i"):
-        convert(lambda b, h, i, j: j < i)
     q, k, v = random_inputs(device, queries=512, keys=512)
     with pytest.raises(ValueError, match="was checked for"):
         attention(q, k, v, mask=convert(lambda b, h, i, j: j <= i + h))

@@ -64,6 +64,15 @@ def test_a_learned_table_and_a_learned_gain(device, dtype):
     check(relative_bias, captures, *random_inputs(device, dtype, 130, 90))
 
 
+@pytest.mark.parametrize("d", [64, 128])
+def test_a_table_of_clipped_distances(device, d):
+    def clipped(table):
+        return lambda score, b, h, i, j: score + table[h, (j - i).clamp(-90, 70)]
+
+    table = torch.randn(2, 161, device=device)
+    check(clipped, (table,), *random_inputs(device, torch.float16, 256, 300, 2, 1, d))
+
+
 SMOOTH = [
     torch.tanh,
     torch.sigmoid,
@@ -204,6 +213,22 @@ def test_a_mask_from_a_function(device, block):
         assert_accurate(attention(*inputs, mask=pickle.loads(pickle.dumps(mask))), expected)
 
 
+@pytest.mark.parametrize("block", [16, 64])
+def test_more_partial_blocks_than_a_mask_keeps_the_bits_of(device, block):
+    def dilated(b, h, i, j):
+        return (i + 2 * j) % 5 == 0
+
+    length, dtype = 18 * block - 3, torch.float16 if device == "cuda" else torch.float32
+    mask = BlockMask.from_function(dilated, 1, 1, length, length, block, device=device)
+    inputs = [t[:1].requires_grad_() for t in random_inputs(device, dtype, length, length, 1, 1)]
+    wide = [exact(t).requires_grad_() for t in inputs]
+    out, expected = attention(*inputs, mask=mask), plain(*wide, mask_mod=dilated)
+    assert_accurate(out, expected)
+    gradients = torch.autograd.grad(out.sum(), inputs), torch.autograd.grad(expected.sum(), wide)
+    for pair in zip(*gradients, strict=True):
+        assert_accurate(*pair)
+
+
 def test_every_kind_of_array(arrays):
     q, k, v = (arrays.random((2, 2, 40, 16), seed=seed) for seed in range(3))
     table, ids = (
@@ -330,7 +355,7 @@ def test_a_mask_serves_only_what_it_was_made_for(cpu):
 
 
 def test_a_picture_shows_what_is_visible(cpu):
-    mask = BlockMask.from_function(lambda b, h, i, j: i >= j, 1, 1, 48, 40, 32, device=cpu)
+    mask = BlockMask.from_function(lambda b, h, i, j: i > j, 1, 1, 24, 24, 16, device=cpu)
     picture = ElementTree.fromstring(mask.to_svg(size=96))
     assert [picture.get(name) for name in ("width", "height", "viewBox")] == ["96", "96", "0 0 3 3"]
     assert {path.get("fill-opacity"): path.get("d") for path in picture[1:]} == {

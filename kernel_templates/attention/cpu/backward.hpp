@@ -257,6 +257,7 @@ class AttentionBackward {
     const int head = kKvResident ? query_head : query_head / arguments_.group;
     const typename Rows::Steps steps(tile_, kKvResident ? arguments_.by_key : arguments_.by_query,
                                      query_head);
+    const PartialLine<Config> line(arguments_, tile_, query_head);
     for (int number = 0; number < steps.steps(); ++number) {
       const auto step = steps[number];
       const Interval tokens = tokens_of<Config::kStep>(steps, step);
@@ -270,7 +271,7 @@ class AttentionBackward {
           kKvResident ? streamed.row<const LseDelta>(arguments_.lse_delta, head, 0) : nullptr;
       for (int vector = 0; vector < Rows::kVectors; ++vector) {
         differentiate(vector, logits[vector], tokens, steps.is_masked(step),
-                      steps.is_partial(number), lse_delta);
+                      line.slot_of(tokens.begin) != kNotPartial, lse_delta);
       }
       Rows::accumulate(gradient_, ones, grad_scores_, streamed_);
       if constexpr (kKvResident) Rows::accumulate(grad_v_, ones, weights_, streamed_values_);

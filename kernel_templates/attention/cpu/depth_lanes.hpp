@@ -21,7 +21,7 @@ struct DepthLanes {
   static constexpr int kRuns = kDepth / kWidth;
   using Value = Vector<float, kLanes>;
   using Run = Vector<float, kWidth>;
-  using Steps = Walk<kStep, Config::kBlock, Config::kHasMaskMod>;
+  using Steps = Walk<kStep, Config::kBlock>;
   static_assert(Steps::kPieces == 1 && kDepth % kWidth == 0 && kRows <= kLanes);
 
   using Column = Value[kVectors];

@@ -28,10 +28,12 @@ class AttentionForward {
     if (tile.tokens.is_empty()) return;
     AttentionForward forward(arguments, tile);
     const typename Rows::Steps steps(tile, arguments.by_query, tile.first_head);
+    const PartialLine<Config> line(arguments, tile, tile.first_head);
     for (int number = 0; number < steps.steps(); ++number) {
       const auto step = steps[number];
       const Interval keys = tokens_of<Config::kStep>(steps, step);
-      if (!keys.is_empty()) forward.take(keys, steps.is_masked(step), steps.is_partial(number));
+      if (!keys.is_empty())
+        forward.take(keys, steps.is_masked(step), line.slot_of(keys.begin) != kNotPartial);
     }
     forward.finish();
   }

@@ -94,7 +94,8 @@ class Logits {
 #pragma clang loop unroll(disable)
     for (int lane = 0; lane < lanes_; ++lane) {
       if (gradient[lane] != 0)
-        mod_.scatter(gradients, gradient[lane], dot[lane], inputs_of(lane, column));
+        gradients.add(
+            mod_.differentiate(gradients, gradient[lane], dot[lane], inputs_of(lane, column)));
     }
   }
 
@@ -111,8 +112,9 @@ class Logits {
   }
 
   typename Mod::Inputs inputs_of(int lane, int column) const {
-    return {ScorePosition::of<Config>(*tile_, heads_[lane], tokens_[lane], column), alibi_[lane],
-            static_cast<float>(tile_->band.diagonal(tokens_[lane]) - column)};
+    return {ScorePosition::of<Config>(*tile_, heads_[lane], tokens_[lane], column,
+                                      tokens_[lane] - column),
+            alibi_[lane], static_cast<float>(tile_->band.diagonal(tokens_[lane]) - column)};
   }
 
   const AttentionArguments* arguments_;

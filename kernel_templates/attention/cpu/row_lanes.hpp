@@ -24,7 +24,7 @@ struct RowLanes {
   static constexpr int kStep = Config::kStep;
   static constexpr int kRowVectors = (kDepth + kLanes - 1) / kLanes;
   using Value = Vector<float, kLanes>;
-  using Steps = Walk<kStep, Config::kBlock, Config::kHasMaskMod>;
+  using Steps = Walk<kStep, Config::kBlock>;
   static_assert(Steps::kPieces == 1);
 
   /// One number for each row of the tile.

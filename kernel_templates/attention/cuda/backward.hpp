@@ -20,6 +20,7 @@ class AttentionBackward {
   using ResidentTile = typename Warp::ResidentTile;
   using StreamedTile = typename Warp::StreamedTile;
   using Step = typename Warp::Step;
+  using Slots = StepSlots<Warp::Steps::kPieces>;
   static constexpr bool kKvResident = Config::kKvResident;
   static constexpr int kStages = Config::kStages;
   static constexpr int kFragments = Config::kFragments;
@@ -129,7 +130,7 @@ class AttentionBackward {
       __syncthreads();
       if constexpr (kStages > 1) start(kStages - 1);
       take_step(u32(queue.number()) % kStages, queue[0], steps.is_masked(queue[0]),
-                steps.is_partial(queue.number()), scoring);
+                Slots::of(PartialLine<Config>(arguments_, tile_, query_head), queue[0]), scoring);
       if constexpr (kStages == 1) __syncthreads();
     }
   }
@@ -170,7 +171,7 @@ class AttentionBackward {
     if constexpr (Config::kGradResident) Warp::add_shares(gradients, shares(1));
   }
 
-  void take_step(u32 stage, const Step& step, bool masked, bool partial,
+  void take_step(u32 stage, const Step& step, bool masked, const Slots& slots,
                  const FragmentScores<Config> (&scoring)[kFragments]) {
     typename Warp::Scores weights;
     typename Warp::Scores gradients;
@@ -195,14 +196,16 @@ class AttentionBackward {
       scoring[m].to_weights(weights[m], exactly, [&](int i) { return lse_delta_of(i).lse; });
       ShownElements shown;
       if constexpr (Config::kHasMaskMod) {
-        if (partial) shown = scoring[m].template find_shown<Config::kStep>(step);
+        if (slots.is_partial()) shown = scoring[m].template find_shown<Config::kStep>(step, slots);
         shown.apply(weights[m], 0);
       }
       if constexpr (decltype(capture_gradients_)::kIsNeeded) {
         if (masked) scoring[m].apply_mask(weights[m], step, 0);
-        scoring[m].template scatter<true>(capture_gradients_, dots, weights[m], step, [&](int i) {
-          return weights[m].at[i] * (gradients[m].at[i] - lse_delta_of(i).delta);
-        });
+        // The slices of a row all have its scores.
+        if (Warp::place_of(m).column == 0)
+          scoring[m].scatter(capture_gradients_, dots, weights[m], step, [&](int i) {
+            return weights[m].at[i] * (gradients[m].at[i] - lse_delta_of(i).delta);
+          });
       }
       to_score_gradients(gradients[m], weights[m], slopes,
                          [&](int i) { return lse_delta_of(i).delta; });

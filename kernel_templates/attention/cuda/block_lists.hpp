@@ -36,7 +36,7 @@ struct ListBlocks {
     }
     if (lane == 0) line.set_count(count);
     for (int unused = count + lane; unused < line.size(); unused += kThreads) {
-      line.clear_entry(unused);
+      line.set_entry(unused, 0);
     }
   }
 };

@@ -78,10 +78,14 @@ class AttentionForward {
 #pragma unroll
       for (int m = 0; m < kFragments; ++m) scoring[m].template to_logits<true>(scores[m], queue[0]);
       if constexpr (Config::kHasMaskMod) {
-        if (steps.is_partial(queue.number())) {
+        const auto slots = StepSlots<Warp::Steps::kPieces>::of(
+            PartialLine<Config>(arguments, tile, tile.first_head), queue[0]);
+        if (slots.is_partial()) {
 #pragma unroll
           for (int m = 0; m < kFragments; ++m)
-            scoring[m].template find_shown<Config::kStep>(queue[0]).apply(scores[m], -infinity());
+            scoring[m]
+                .template find_shown<Config::kStep>(queue[0], slots)
+                .apply(scores[m], -infinity());
         }
       }
       if (steps.is_masked(queue[0])) {

@@ -10,18 +10,29 @@ namespace structjit::kernels {
 template <class Data>
 inline constexpr float kLseUnit = kIs16Bit<Data> ? kLog2OfE : 1;
 
-/// The elements of a lane's fragment that a mask's function shows, a bit for each.
+/// The elements of a lane's fragment that a mask's function shows: a bit for each, in its two rows.
 struct ShownElements {
-  u64 bits = ~u64{0};
+  u32 rows[2] = {~0U, ~0U};
+
+  bool has(int i) const { return (rows[i / 2 % 2] & 1U << (i / 4 * 2 + i % 2)) != 0; }
 
   template <int kColumns>
   void apply(AccFragment<kColumns>& fragment, float hidden) const {
 #pragma unroll
     for (int i = 0; i < fragment.kCount; ++i) {
-      if ((static_cast<u32>(bits >> i / 32 * 32) & 1U << i % 32) == 0) fragment.at[i] = hidden;
+      if (!has(i)) fragment.at[i] = hidden;
     }
   }
 };
+
+/// An element by a run-time index, without moving the array to local memory.
+template <class T, int kCount>
+T pick(const T (&values)[kCount], int index) {
+  T value = values[0];
+#pragma unroll
+  for (int i = 1; i < kCount; ++i) value = index == i ? values[i] : value;
+  return value;
+}
 
 /// The score's functions and the per-token masks, for one accumulator fragment of S. In every call
 /// its columns are the tokens of a Walk's `step`, and `i` is known when compiling.
@@ -87,43 +98,41 @@ class FragmentScores {
     }
   }
 
-  /// For a partial step. The mask's function runs only in the cells where it both shows and hides.
-  template <int kColumns, class Step>
-  ShownElements find_shown(const Step& step) const {
-    constexpr int kPieces = sizeof(step.first) / sizeof(int);
-    constexpr int kCellColumns = smallest(kColumns / kPieces, kCellTokens);
-    constexpr int kCells = kColumns / kPieces / kCellColumns;
-    constexpr int kElements = kCellColumns / 2;
-    u64 shown = 0;
+  /// For a partial step.
+  template <int kColumns, class Step, int kPieces>
+  ShownElements find_shown(const Step& step, const StepSlots<kPieces>& slots) const {
+    constexpr int kBits = kColumns / kPieces / kWordsInRow;
+    constexpr u32 kWhole = ~0U >> (32 - kBits);
+    // Rows with different heads share their mask.
+    const PartialLine<Config> line(*arguments_, *tile_, heads_[0]);
+    ShownElements shown{{0, 0}};
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
+      const int slot = slots.at[piece];
       const int first = step.first[piece];
-      const auto cells_in = [&](int half) {
-        return cells_of<Config>(*arguments_, *tile_, heads_[half],
-                                existing_token(tokens_[half], tile_->tokens.end), first);
-      };
-      const CellFlags upper = cells_in(0);
-      const CellFlags lower = kHasOneHead ? upper : cells_in(1);
-      const u32 shows = upper.shows | lower.shows;
-      const u32 hides = upper.hides | lower.hides;
+      u32 own[] = {kWhole, kWhole};
+      if (line.row_in(slot, 0) != nullptr) [[likely]] {
 #pragma unroll
-      for (int cell = 0; cell < kCells; ++cell) {
-        if ((shows & ~hides) >> cell & 1)
-          shown |= ((u64{1} << kElements) - 1) << (piece * kCells + cell) * kElements;
-      }
-#pragma unroll 1
-      for (u32 mixed = shows & hides & ((1U << kCells) - 1); mixed != 0; mixed &= mixed - 1) {
-        const int cell = __ffs(mixed) - 1;
-        u32 own = 0;
-#pragma unroll
-        for (int i = 0; i < kElements; ++i) {
-          const int column = first + cell * kCellColumns + AccFragment<16>::column_of(i);
-          own |= u32{mask_keeps<Config>(*arguments_, position_of<true>(i / 2 % 2, column))} << i;
+        for (int half = 0; half < 2; ++half) {
+          own[half] = __ldg(line.row_in(slot, tokens_[half]) + lane_index() % kWordsInRow);
+          if constexpr (kBits < 32) own[half] >>= u32(first) % Config::kBlock / kWordsInRow;
         }
-        shown |= u64{own} << (piece * kCells + cell) * kElements;
+      } else if (slot != kNotPartial) {
+        own[0] = own[1] = 0;
+#pragma unroll 2
+        for (int bit = 0; bit < kBits; ++bit) {
+          const Column column{first + AccFragment<8>::column_of(0), bit / 2 * 8 + bit % 2};
+#pragma unroll
+          for (int half = 0; half < 2; ++half)
+            own[half] |= u32{mask_keeps<Config>(*arguments_, position_of<true>(half, column))}
+                         << bit;
+        }
       }
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        shown.rows[half] |= (own[half] & kWhole) << piece * kBits;
     }
-    return {shown};
+    return shown;
   }
 
   /// Whether `to_weights` must work `exactly`, since one of a warp's log-sum-exps is so large that
@@ -160,25 +169,58 @@ class FragmentScores {
   }
 
   /// Adds to the captures' gradients. `gradient_of(i)` is that of a logit, and `weights` is masked.
-  template <bool kMayPad, int kColumns, class Step, class Gradients, class GradientOf>
+  /// It is a loop, since each of a function's reads would be one more copy of it for each element.
+  template <int kColumns, class Step, class Gradients, class GradientOf>
   void scatter(Gradients& gradients, const AccFragment<kColumns>& dots,
                const AccFragment<kColumns>& weights, const Step& step,
                const GradientOf& gradient_of) const {
-    constexpr int kPairs = kColumns / 8;
-    // Down the diagonals, along which a function of i - j reads one element.
+    float own_gradients[kColumns / 2];
+    float own_dots[kColumns / 2];
 #pragma unroll
-    for (int n = 0; n < dots.kCount; ++n) {
-      const int half = n % 2;
-      const int i = (n / 2 % kPairs + half) % kPairs * 4 + half * 2 + n / (2 * kPairs);
-      const bool counts = weights.at[i] != 0 && (!kMayPad || tokens_[half] < tile_->tokens.end);
-      mod_.scatter(gradients, counts ? gradient_of(i) : 0, dots.at[i],
-                   inputs_of<kMayPad, kColumns>(step, i));
+    for (int i = 0; i < dots.kCount; ++i) {
+      const bool counts = weights.at[i] != 0 && tokens_[i / 2 % 2] < tile_->tokens.end;
+      own_gradients[i] = counts ? gradient_of(i) : 0;
+      own_dots[i] = dots.at[i];
+    }
+#pragma unroll 1
+    for (u32 n = 0; n < dots.kCount; ++n) {
+      const u32 in_row = n % (kColumns / 4);
+      const u32 i = in_row / 2 * 4 + n / (kColumns / 4) * 2 + in_row % 2;
+      gradients.add(mod_.differentiate(gradients, own_gradients[i], own_dots[i],
+                                       inputs_of<true, kColumns>(step, i)));
+    }
+  }
+
+  /// The same for a step with no padding and a function of i - j, which likely reads one element
+  /// along each diagonal. Atomic additions to one address take turns, so those are joined first.
+  template <int kColumns, class Step, class Gradients, class GradientOf>
+  void scatter_diagonals(Gradients& gradients, const AccFragment<kColumns>& dots,
+                         const AccFragment<kColumns>& weights, const Step& step,
+                         const GradientOf& gradient_of) const {
+    const auto term_of = [&](int i) {
+      return mod_.differentiate(gradients, weights.at[i] != 0 ? gradient_of(i) : 0, dots.at[i],
+                                inputs_of<false, kColumns>(step, i));
+    };
+#pragma unroll
+    for (int n = 0; n < kColumns / 4 + 2; ++n) {
+      // The lower row's element lies 8 down and 8 across from the upper row's.
+      const int upper = n / 2 * 4 + n % 2 - 4;
+      const int lower = upper + 6;
+      auto term = term_of(upper >= 0 ? upper : lower);
+      if (upper >= 0 && lower < dots.kCount) term.join(term_of(lower));
+#pragma unroll
+      for (int bit = 1; bit <= 2; bit *= 2) {
+        // Nine lanes on is two down and two across.
+        const bool receives = (lane_index() & bit) == 0;
+        term.join_lane(lane_index() + (receives ? 9 * bit : -9 * bit), receives);
+      }
+      gradients.add(term);
     }
   }
 
  private:
   static constexpr bool kHasOneHead =
-      kHasFunctions<Config> &&
+      (kHasFunctions<Config> || Config::kAlibi) &&
       (requires { Config::kWarpgroups; } || requires { requires Config::kKvResident; });
 
   /// A token, as a part that a lane has once for each piece and a part that is a constant.
@@ -191,16 +233,20 @@ class FragmentScores {
   static Column column_of(const Step& step, int i) {
     constexpr int kPieceTokens = kColumns / (sizeof(step.first) / sizeof(int));
     const int column = i / 4 * 8 + i % 2;
-    return {step.first[column / kPieceTokens] + AccFragment<8>::column_of(0),
+    return {pick(step.first, column / kPieceTokens) + AccFragment<8>::column_of(0),
             column % kPieceTokens};
   }
 
   template <bool kMayPad>
-  ScorePosition position_of(int half, int column) const {
-    const int row = kMayPad ? existing_token(tokens_[half], band_.rows) : tokens_[half];
+  ScorePosition position_of(int half, Column own) const {
+    int column = own.origin + own.offset;
+    const int row = kMayPad ? existing_token(pick(tokens_, half), band_.rows) : tokens_[half];
     if constexpr (kMayPad) column = existing_token(column, band_.columns);
     __builtin_assume(row >= 0 && column >= 0);
-    return ScorePosition::of<Config>(*tile_, heads_[half], row, column);
+    const int difference = kMayPad || !kHasOneHead
+                               ? row - column
+                               : (tokens_[0] - own.origin) + (8 * half - own.offset);
+    return ScorePosition::of<Config>(*tile_, pick(heads_, half), row, column, difference);
   }
 
   template <bool kMayPad, int kColumns, class Step>
@@ -209,10 +255,13 @@ class FragmentScores {
     const auto [origin, offset] = column_of<kColumns>(step, i);
     typename Mod::Inputs inputs{};
     if constexpr (Config::kHasScoreMod)
-      inputs.position = position_of<kMayPad>(half, origin + offset);
+      inputs.position = position_of<kMayPad>(half, {origin, offset});
     if constexpr (Config::kAlibi) {
-      inputs.alibi_slope = alibi_[half];
-      inputs.distance = static_cast<float>(band_.diagonal(tokens_[half]) - origin) - offset;
+      inputs.alibi_slope = pick(alibi_, half);
+      inputs.distance =
+          kHasOneHead
+              ? static_cast<float>(band_.diagonal(tokens_[0]) - origin) + (8 * half - offset)
+              : static_cast<float>(band_.diagonal(pick(tokens_, half)) - origin) - offset;
     }
     return inputs;
   }

@@ -38,22 +38,44 @@ class OnlineSoftmax {
       float maxima[] = {row_max_[half], element(0)};
 #pragma unroll
       for (int n = 1; n < kColumns / 4; ++n) maxima[n % 2] = fmaxf(maxima[n % 2], element(n));
-      float row_max = fmaxf(maxima[0], maxima[1]);
-      row_max = fmaxf(row_max, shuffle_xor(row_max, 1));
-      row_max = fmaxf(row_max, shuffle_xor(row_max, 2));
-
-      const float base = row_max == -infinity() ? 0 : row_max;
-      decay.at[half] = exp2_approx((row_max_[half] - base) * factor);
-      row_max_[half] = row_max;
-      const float multiplier = safe_factor(base, factor);
-      const float offset = __fmul_rn(-base, multiplier);
-      float total = row_sum_[half] * decay.at[half];
+      const Exponential weight_of = raise_maximum(half, fmaxf(maxima[0], maxima[1]), factor, decay);
 #pragma unroll
-      for (int n = 0; n < kColumns / 4; ++n) {
-        total += element(n) = exp2_approx(kIs16Bit<Data> ? fmaf(element(n), multiplier, offset)
-                                                         : (element(n) - base) * factor);
+      for (int n = 0; n < kColumns / 4; ++n) row_sum_[half] += element(n) = weight_of(element(n));
+    }
+    return decay;
+  }
+
+  /// The same under a mask's function. It passes over runs of columns that the whole warp hides.
+  template <int kColumns>
+  RowPair update_shown(AccFragment<kColumns>& logits, float factor, ShownElements shown) {
+    constexpr int kRun = 8;  // Of a lane's elements.
+    const u32 any = warp_or(shown.rows[0] | shown.rows[1]);
+    const auto is_hidden = [&](int first) {
+      return (any & ((1U << kRun / 2) - 1) << first / 2) == 0;
+    };
+    float maxima[] = {row_max_[0], row_max_[1]};
+#pragma unroll
+    for (int first = 0; first < logits.kCount; first += kRun) {
+      if (is_hidden(first)) continue;
+#pragma unroll
+      for (int i = first; i < first + kRun; ++i) {
+        if (!shown.has(i)) logits.at[i] = -infinity();
+        maxima[i / 2 % 2] = fmaxf(maxima[i / 2 % 2], logits.at[i]);
       }
-      row_sum_[half] = total;
+    }
+    RowPair decay;
+    const Exponential weight_of[] = {raise_maximum(0, maxima[0], factor, decay),
+                                     raise_maximum(1, maxima[1], factor, decay)};
+#pragma unroll
+    for (int first = 0; first < logits.kCount; first += kRun) {
+      if (is_hidden(first)) {
+#pragma unroll
+        for (int i = first; i < first + kRun; ++i) logits.at[i] = 0;
+      } else {
+#pragma unroll
+        for (int i = first; i < first + kRun; ++i)
+          row_sum_[i / 2 % 2] += logits.at[i] = weight_of[i / 2 % 2](logits.at[i]);
+      }
     }
     return decay;
   }
@@ -79,6 +101,29 @@ class OnlineSoftmax {
   }
 
  private:
+  struct Exponential {
+    float multiplier;
+    float offset;  ///< After the product for 16-bit data, and otherwise before it.
+
+    float operator()(float logit) const {
+      return exp2_approx(kIs16Bit<Data> ? fmaf(logit, multiplier, offset)
+                                        : (logit + offset) * multiplier);
+    }
+  };
+
+  /// `row_max` is this lane's, and covers the steps before. It also rescales the row's sum.
+  Exponential raise_maximum(int half, float row_max, float factor, RowPair& decay) {
+    row_max = fmaxf(row_max, shuffle_xor(row_max, 1));
+    row_max = fmaxf(row_max, shuffle_xor(row_max, 2));
+    const float base = row_max == -infinity() ? 0 : row_max;
+    decay.at[half] = exp2_approx((row_max_[half] - base) * factor);
+    row_max_[half] = row_max;
+    row_sum_[half] *= decay.at[half];
+    if constexpr (!kIs16Bit<Data>) return {factor, -base};
+    const float multiplier = safe_factor(base, factor);
+    return {multiplier, __fmul_rn(-base, multiplier)};
+  }
+
   /// The maximum's own exponent is what rounding took from `base * factor`, and past 2^24 that
   /// could overflow. Scores so large have no fraction left, so a power of two serves, which is
   /// exact.

@@ -18,7 +18,7 @@ template <class Config>
 struct WarpTile {
   using Data = typename Config::Data;
   using Product = Conditional<Config::kTensorCores, WarpMma, WarpFma>;
-  using Steps = Walk<Config::kStep, Config::kBlock, Config::kHasMaskMod>;
+  using Steps = Walk<Config::kStep, Config::kBlock>;
   using Step = typename Steps::Step;
 
   static constexpr int kSlices = Config::kSlices;

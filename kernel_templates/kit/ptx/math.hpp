@@ -30,6 +30,18 @@ inline u16 bfloat_from_float(float value) {
 #endif
 }
 
+// The compiler would turn each of these two, written in C++, into several instructions.
+inline u32 min_u32(u32 a, u32 b) {
+  asm("min.u32 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+inline const char* mad_wide(int index, int stride, const char* base) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(base) : "r"(index), "r"(stride));
+  __builtin_assume(__isGlobal(base));
+  return base;
+}
+
 inline float exp2_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -37,6 +37,12 @@ T shuffle_xor(const T& value, int mask) {
   return move_words(value, [=](u32 word) { return __shfl_xor_sync(kWholeWarp, word, mask); });
 }
 
+/// It needs sm_80.
+inline u32 warp_or(u32 bits) {
+  asm volatile("redux.sync.or.b32 %0, %0, 0xffffffff;" : "+r"(bits));
+  return bits;
+}
+
 /// The same in all lanes, and known to the compiler to be so.
 inline int warp_index() { return shuffle_from<int>(threadIdx.x / kWarpThreads, 0); }
 

@@ -6,6 +6,13 @@
 // with `template <class Real> static RESULT call(Context&, ARGUMENTS)`. Real is Base or Dual<Base>.
 namespace structjit::kernels::user {
 
+#ifndef __CUDACC__
+inline u32 min_u32(u32 a, u32 b) { return smallest(a, b); }
+inline const char* mad_wide(int index, int stride, const char* base) {
+  return base + i64{index} * stride;
+}
+#endif
+
 /// The captures of one evaluation, in which reals are Base. If `kSeeds`, the reads of tensors that
 /// have a gradient are counted, and the derivative is taken by the element of read number `seeded`.
 template <class Base, bool kSeeds = false, class Sum = void>
@@ -26,21 +33,23 @@ struct Context {
     auto operator()(Indices... indices) const {
       static_assert(sizeof...(Indices) == kRank, "a captured tensor needs one index for each axis");
       static_assert((!kIsReal<Indices> && ...), "the indices of a captured tensor are integers");
-      const char* address = own.data;
+      // The last axis is apart, since it is the one that changes from score to score.
+      const char* row = own.data;
       [[maybe_unused]] i64 position = 0;
+      int last = 0;
       int axis = 0;
       [[maybe_unused]] const auto step = [&](auto index) {
-        const int within = clamp_index(+index, own.extents[axis]);
-        // A product of two ints is one instruction on a GPU.
-        const i64 stride = own.strides[axis];
-        address += axis == kRank - 1 ? i64{within} * static_cast<int>(stride) : within * stride;
-        position = position * own.extents[axis++] + within;
+        if (axis > 0) row += last * own.strides[axis - 1];
+        position = (position + last) * own.extents[axis];
+        last = clamp_index(+index, own.extents[axis++]);
       };
       (step(indices), ...);
-      const auto value = read(address);
+      const auto value =
+          read(mad_wide(last, static_cast<int>(own.strides[largest(kRank - 1, 0)]), row));
       if constexpr (kSeeds && kHasGradient) {
         const bool is_seeded = context.reads++ == context.seeded;
-        if (is_seeded) context.sum = static_cast<Sum*>(own.sums) + position;
+        const char* sums = static_cast<const char*>(own.sums) + position * sizeof(Sum);
+        if (is_seeded) context.sum = (Sum*)mad_wide(last, sizeof(Sum), sums);
         return Dual<Base>(value, is_seeded ? 1 : Dual<Base>::kNoSlope);
       } else {
         return value;
@@ -76,9 +85,13 @@ struct Context {
   /// It is unsigned, so that no assumption about overflow can remove the bound.
   template <class Index>
   static int clamp_index(Index index, int extent) {
-    using Unsigned = Conditional<sizeof(Index) <= sizeof(u32), u32, u64>;
-    const auto given = static_cast<Unsigned>(index);
-    return static_cast<int>(smallest<Unsigned>(smallest(given, given + extent), extent - 1));
+    if constexpr (sizeof(Index) > sizeof(u32)) {
+      const auto given = static_cast<u64>(index);
+      return static_cast<int>(smallest<u64>(smallest(given, given + extent), extent - 1));
+    } else {
+      const auto given = static_cast<u32>(index);
+      return static_cast<int>(min_u32(min_u32(given + extent, given), extent - 1));
+    }
   }
 };
 

@@ -11,22 +11,32 @@
 namespace structjit::kernels::user {
 
 #ifdef __CUDACC__
-template <class T>
-void atomic_add(T* sum, T term) {
-  __builtin_assume(__isGlobal(sum));
-  atomicAdd(sum, term);
+// They pass over a term of 0, by a predicate rather than a branch.
+inline void atomic_add(float* sum, float term) {
+  asm volatile("{ .reg .pred p; setp.neu.f32 p, %1, 0f00000000; @p red.global.add.f32 [%0], %1; }"
+               :
+               : "l"(sum), "f"(term));
+}
+inline void atomic_add(double* sum, double term) {
+  asm volatile(
+      "{ .reg .pred p; setp.neu.f64 p, %1, 0d0000000000000000; @p red.global.add.f64 [%0], %1; }"
+      :
+      : "l"(sum), "d"(term));
+}
+inline void atomic_add(u64* sum, u64 term) {
+  if (term != 0) atomicAdd(sum, term);
 }
 inline void atomic_or(u64* flags, u64 more) { atomicOr(flags, more); }
 #else
 template <class T>
 void atomic_add(T* sum, T term) {
-  __atomic_fetch_add(sum, term, __ATOMIC_RELAXED);
+  if (term != 0) __atomic_fetch_add(sum, term, __ATOMIC_RELAXED);
 }
 inline void atomic_or(u64* flags, u64 more) { __atomic_fetch_or(flags, more, __ATOMIC_RELAXED); }
 #endif
 
 /// Bit 0 of the first limb is the smallest subnormal float.
-[[gnu::noinline]] inline void add_exactly(ExactSum* sum, float term) {
+__attribute__((noinline)) inline void add_exactly(ExactSum* sum, float term) {
   const u32 bits = bit_cast<u32>(term);
   const bool is_negative = bits >> 31 != 0;
   const u32 exponent = bits >> 23 & 0xff;
@@ -40,7 +50,7 @@ inline void atomic_or(u64* flags, u64 more) { __atomic_fetch_or(flags, more, __A
   const u64 digits = u64{(bits & 0x7fffff) | (exponent > 0 ? 0x800000 : 0)} << lowest_bit % 32;
   for (int half = 0; half < 2; ++half) {
     const u64 part = static_cast<u32>(digits >> 32 * half);
-    if (part != 0) atomic_add(&sum->limbs[lowest_bit / 32 + half], is_negative ? -part : part);
+    atomic_add(&sum->limbs[lowest_bit / 32 + half], is_negative ? -part : part);
   }
 }
 
@@ -60,34 +70,78 @@ class CaptureGradients {
  public:
   static constexpr bool kIsNeeded = kUsualReads > 0;
 
+  struct Term {
+    Sum* sum = nullptr;
+    Base value = 0;
+
+    /// Takes in another term if that is for the same element, and otherwise commits it.
+    void join(Term other) {
+      value += other.sum == sum ? other.value : 0;
+      Term{other.sum, other.sum == sum ? 0 : other.value}.commit();
+    }
+
+#ifdef __CUDACC__
+    /// Two lanes name each other. If their element is the same, one of them takes both terms.
+    void join_lane(int partner, bool receives) {
+      const Base other = shuffle_from(value, partner);
+      if (shuffle_from(sum, partner) == sum) value = receives ? value + other : 0;
+    }
+#endif
+
+    void commit() const {
+      if constexpr (kSummation == Summation::exact) {
+        if (value == 0) return;
+        const auto head = static_cast<float>(value);
+        add_exactly(sum, head);
+        if constexpr (kSame<Base, double>) {
+          // Three floats hold a double's digits.
+          const auto middle = static_cast<float>(value - head);
+          if (middle - middle != 0) return;
+          add_exactly(sum, middle);
+          add_exactly(sum, static_cast<float>(value - head - middle));
+        }
+      } else {
+        atomic_add(sum, static_cast<Sum>(value));
+      }
+    }
+  };
+
   /// Adds `weight` times the function's derivative by each element that it reads. `call` evaluates
   /// it in a given Context, on dual numbers that are constants.
   template <class Call>
   void add(const Captures& captures, Base weight, const Call& call) {
+    add(differentiate(captures, weight, call));
+  }
+
+  /// The same in two steps, between which the term of the first read may be joined with others.
+  template <class Call>
+  Term differentiate(const Captures& captures, Base weight, const Call& call) {
     int reads = 0;
-    const auto differentiate = [&](int read) -> Term {
+    const auto term_of = [&](int read) -> Term {
       Context<Base, true, Sum> context{captures, read};
       const Base slope = call(context).slope;
       reads = context.reads;
       // Where it has no weight, the function may be anything.
-      return {context.sum, weight == 0 || context.sum == nullptr ? 0 : weight * slope};
+      return {context.sum, weight == 0 || read >= reads ? 0 : weight * slope};
     };
+    const Term first = term_of(0);
 #pragma unroll
-    for (int read = 0; read < kUsualReads; ++read) {
-      const Term term = differentiate(read);
-      Term& pending = pending_[slot_of(term, read)];
-      const bool continues = pending.sum == term.sum;
-      if (!continues) pending.commit();
-      pending = {term.sum, continues ? pending.value + term.value : term.value};
-    }
+    for (int read = 1; read < kUsualReads; ++read) add(term_of(read), read);
 #pragma unroll 1
-    for (int read = kUsualReads; read < reads; ++read) differentiate(read).commit();
+    for (int read = kUsualReads; read < reads; ++read) term_of(read).commit();
+    return first;
+  }
+
+  void add(Term term, int read = 0) {
+    Term& pending = pending_[slot_of(term, read)];
+    term.join(pending);
+    pending = term;
   }
 
   /// On a GPU, the whole warp must call it.
   void flush() {
-    if constexpr (!kIsNeeded) return;
-    for (Term& pending : pending_) {
+    for (int slot = 0; kIsNeeded && slot < kPending; ++slot) {
+      Term& pending = pending_[slot];
 #ifdef __CUDACC__
       if (__all_sync(kWholeWarp, pending.sum == shuffle_from(pending.sum, 0))) {
 #pragma unroll
@@ -102,28 +156,6 @@ class CaptureGradients {
   }
 
  private:
-  struct Term {
-    Sum* sum = nullptr;
-    Base value = 0;
-
-    void commit() const {
-      if (value == 0) return;
-      if constexpr (kSummation == Summation::exact) {
-        const auto head = static_cast<float>(value);
-        add_exactly(sum, head);
-        if constexpr (kSame<Base, double>) {
-          // Three floats hold a double's digits.
-          const auto middle = static_cast<float>(value - head);
-          if (middle - middle != 0) return;
-          add_exactly(sum, middle);
-          add_exactly(sum, static_cast<float>(value - head - middle));
-        }
-      } else {
-        atomic_add<Sum>(sum, value);
-      }
-    }
-  };
-
   int slot_of([[maybe_unused]] Term term, [[maybe_unused]] int read) {
 #ifdef __CUDACC__
     return read;

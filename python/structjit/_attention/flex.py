@@ -11,11 +11,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from structjit._attention.arguments import FlexRule
-from structjit._attention.lists import CELL_TOKENS
 from structjit._schema import Arrays
 
 _TOKEN_PAIRS_AT_ONCE = 1 << 24
-_LARGEST_BLOCK = 128
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 16, 128
 
 
 def keeps_whole_blocks(mask: Any) -> bool:
@@ -25,7 +24,7 @@ def keeps_whole_blocks(mask: Any) -> bool:
 def common_block(sizes: Sequence[int]) -> int:
     """The largest of our blocks that divides FlexAttention's."""
     block = math.gcd(sizes[0], sizes[1], _LARGEST_BLOCK)
-    if block < CELL_TOKENS:
+    if block < _SMALLEST_BLOCK:
         raise ValueError(f"BLOCK_SIZE is {tuple(sizes)}, but each must be a multiple of 16")
     return block
 

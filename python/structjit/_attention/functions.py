@@ -8,7 +8,7 @@ from structjit._attention.mask import BlockMask
 from structjit._attention.operations import ATTENTION, ATTENTION_WITH_FUNCTIONS
 from structjit._promotion import integer, number
 from structjit._schema import Options
-from structjit._user.function import NO_INPUTS, Bound, Function, beside
+from structjit._user.function import NO_INPUTS, Bound, Function, UserFunction, beside
 from structjit._user.tracing import bind
 
 Window: TypeAlias = tuple[int | None, int | None]
@@ -199,6 +199,10 @@ def _flatten_functions(score_mod: Any, mask_mod: Bound | None, q: Array) -> tupl
     if score_mod is not None:
         bound = beside("score_mod", bind("score_mod", score_mod, SCORE_MOD, "real", q), q)
         inputs, options = bound.inputs(), bound.options("score_mod")
+        if not isinstance(score_mod, UserFunction):
+            # A GPU then evaluates what follows once for each diagonal.
+            code = bound.code.replace("= i - j;", "= i_minus_j;")
+            options["score_mod"] = code.replace("= j - i;", "= -i_minus_j;")
     if mask_mod is None:
         return inputs + NO_INPUTS, options
     return inputs + mask_mod.inputs(), options | mask_mod.options("mask_mod")

@@ -10,12 +10,15 @@ from structjit._arrays import Array
 from structjit._imports import imported
 from structjit._places import HOST, Place, move, place_of, usable_in_training
 
-# As in kernel_templates/attention/arguments.hpp.
 EMPTY, FULL, PARTIAL = range(3)
-CELL_TOKENS = 16
-_PARTIAL_ENTRY = 1 << 30
 
-_MOST_TOKENS_IN_CELLS = 1 << 16
+# As in kernel_templates/attention/arguments.hpp.
+_NOT_PARTIAL = -1
+_WORDS_IN_ROW = 4
+
+#: A picture of a mask with a function has squares of this many tokens, unless it is too long.
+_SQUARE = 8
+_MOST_TOKENS_IN_SQUARES = 1 << 14
 
 
 def is_traced(array: Array) -> bool:
@@ -50,50 +53,68 @@ def copy_to(lists: Array, place: Place) -> Array:
 
 
 def kept_blocks(lists: Array, shape: Sequence[int]) -> NDArray[np.bool_]:
-    return np.not_equal(block_kinds(lists, shape), EMPTY)
-
-
-def block_kinds(lists: Array, shape: Sequence[int]) -> NDArray[np.uint8]:
-    """EMPTY, FULL or PARTIAL for each block."""
     batch, heads, rows, columns = shape
     matrices = batch * heads
     spans, entries = np.split(move(lists, HOST), [2 * matrices * (rows + columns)])
-    kinds = np.zeros((matrices * rows, columns), np.uint8)
-    row_spans = spans.reshape(matrices, rows + columns, 2)[:, :rows].reshape(len(kinds), 2)
-    for row, (start, count) in zip(kinds, row_spans, strict=True):
-        own = entries[start : start + count]
-        row[own % _PARTIAL_ENTRY] = FULL + own // _PARTIAL_ENTRY
-    return kinds.reshape(shape)
+    keep = np.zeros((matrices * rows, columns), bool)
+    row_spans = spans.reshape(matrices, rows + columns, 2)[:, :rows].reshape(len(keep), 2)
+    for row, (start, count) in zip(keep, row_spans, strict=True):
+        row[entries[start : start + count]] = True
+    return keep.reshape(shape)
 
 
-def kinds_on_device(lists: Array, shape: Sequence[int]) -> Array:
-    """The same with no wait, for a tensor of lists that each have room for their whole row."""
+def partial_size(layout: Sequence[int]) -> int:
+    """How many numbers a function adds to the lists, as in runtime/ops/attention/mask_layout.cpp."""
+    batch, heads, rows, columns, block = layout[:5]
+    words = 2 * block * _WORDS_IN_ROW
+    slots = min(rows * columns, 8 * (rows + columns), 2**24 // words // max(batch * heads, 1))
+    return batch * heads * (rows * columns + slots * words)
+
+
+def _slots_and_bits(lists: Array, layout: Sequence[int]) -> tuple[Array, Array]:
+    own, blocks = lists[len(lists) - partial_size(layout) :], math.prod(layout[:4])
+    return own[:blocks].reshape(layout[:4]), own[blocks:]
+
+
+def block_kinds(lists: Array, layout: Sequence[int]) -> NDArray[np.uint8]:
+    """EMPTY, FULL or PARTIAL for each block."""
+    lists = move(lists, HOST)
+    kinds = kept_blocks(lists, layout[:4]).astype(np.uint8)
+    if layout[6] >= 0:
+        kinds[_slots_and_bits(lists, layout)[0] != _NOT_PARTIAL] = PARTIAL
+    return kinds
+
+
+def kinds_on_device(lists: Array, layout: Sequence[int]) -> Array:
+    """The same with no wait, for a mask with a function that PyTorch holds."""
     torch = imported("torch")
-    batch, heads, rows, columns = shape
+    batch, heads, rows, columns = layout[:4]
     spans = 2 * batch * heads * (rows + columns)
     counts = lists[:spans].view(batch, heads, rows + columns, 2)[:, :, :rows, 1:]
-    entries = lists[spans : spans + 2 * math.prod(shape)].view(batch, heads, 2, rows, columns)
-    entries = entries[:, :, 0].long()
+    entries = lists[spans : spans + 2 * math.prod(layout[:4])].view(batch, heads, 2, rows, columns)
     is_listed = torch.arange(columns, device=lists.device) < counts
-    places = (entries % _PARTIAL_ENTRY).where(is_listed, columns)
-    kinds = entries.new_zeros(batch, heads, rows, columns + 1)
-    return kinds.scatter(-1, places, FULL + entries // _PARTIAL_ENTRY)[..., :-1]
+    places = entries[:, :, 0].long().where(is_listed, columns)
+    kept = lists.new_zeros(batch, heads, rows, columns + 1).scatter(-1, places, FULL)[..., :-1]
+    return kept + (_slots_and_bits(lists, layout)[0] != _NOT_PARTIAL)
 
 
 def shares_shown(lists: Array, layout: Sequence[int], batch: int, head: int) -> NDArray[np.float32]:
-    """1, 1/2 or 0 for each cell of a mask with a function, or else for each block."""
-    batches, heads, rows, columns, block, _, queries, keys = layout
-    side = block // CELL_TOKENS
-    if queries < 0 or max(queries, keys) > _MOST_TOKENS_IN_CELLS:
-        return np.array([0, 1, 0.5], np.float32)[block_kinds(lists, layout[:4])[batch, head]]
-    lines = -(-queries // CELL_TOKENS)
-    cells = move(lists, HOST)[len(lists) - batches * heads * rows * columns * side :]
-    flags = cells.view(np.uint8)[: 2 * batches * heads * lines * columns]
-    bits = np.unpackbits(
-        flags.reshape(batches, heads, lines, columns, 2, 1)[batch, head], -1, side, "little"
-    )
-    shares = bits[:, :, 0] / np.float32(1 + bits[:, :, 1])
-    return np.asarray(shares.reshape(lines, columns * side)[:, : -(-keys // CELL_TOKENS)])
+    """The visible share of each square. A partial block whose bits were not kept counts as half."""
+    lists, (block, _, queries, keys) = move(lists, HOST), layout[4:]
+    shares = np.array([0, 1, 0.5], np.float32)[block_kinds(lists, layout)[batch, head]]
+    if queries <= 0 or not 0 < max(queries, keys) <= _MOST_TOKENS_IN_SQUARES:
+        return shares
+    side = block // _SQUARE
+    squares = np.tile(shares[:, :, None, None], (side, side))
+    slots, bits = _slots_and_bits(lists, layout)
+    own = slots[batch, head]
+    words = bits.reshape(*layout[:2], -1, 2, block, _WORDS_IN_ROW)[batch, head, own[own >= 0], 0]
+    # Bits 2 n and 2 n + 1 of a row's four words are its eight columns from 8 n.
+    pairs = words[..., None] >> np.arange(2 * side).reshape(side, 2, 1, 1, 1, 1) & 1
+    shown = pairs.reshape(side, 2, -1, side, _SQUARE, _WORDS_IN_ROW).mean((1, 4, 5))
+    squares[own >= 0] = shown.transpose(1, 2, 0)
+    whole = squares.swapaxes(1, 2).reshape(len(shares) * side, -1)
+    return whole[: -(-queries // _SQUARE), : -(-keys // _SQUARE)]
 
 
 def _is_capturing(place: Place) -> bool:

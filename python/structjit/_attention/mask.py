@@ -12,7 +12,6 @@ from structjit import _native
 from structjit._arrays import Array, wrong_kind
 from structjit._attention.arguments import MASK_MOD, FlexRule, int32_array
 from structjit._attention.lists import (
-    CELL_TOKENS,
     FULL,
     PARTIAL,
     block_kinds,
@@ -180,7 +179,7 @@ class BlockMask:
                 raise ValueError(f"{name} is {extent}, but must be from 0 to 2^29")
         rows, columns = -(-queries // block), -(-keys // block)
         shape = extents["batch"], extents["heads"], rows, columns
-        if math.prod(shape) * (2 + block // CELL_TOKENS) >= 2**31:
+        if math.prod(shape) * 3 >= 2**31:
             raise ValueError(
                 f"a mask of {list(shape)} blocks needs 2^31 numbers or more; use larger blocks,"
                 " or share the mask between heads"
@@ -243,7 +242,7 @@ class BlockMask:
     def to_svg(self, batch: int = 0, head: int = 0, size: int = 256) -> str:
         """A picture, `size` pixels long, with a row for each query. What is visible is dark.
 
-        It shows whole blocks, or squares of 16 tokens if the mask has a function.
+        It shows whole blocks, or squares of 8 tokens if the mask has a function.
         """
         for name, index, extent in (("batch", batch, self.shape[0]), ("head", head, self.shape[1])):
             if not 0 <= integer(name, index) < extent:
@@ -267,7 +266,7 @@ class BlockMask:
                 for t in self._function.tensors
             ]
             function = self._function.with_tensors(tuple(move(t, HOST) for t in tensors))
-            kinds = block_kinds(self._lists, self.shape)
+            kinds = block_kinds(self._lists, self._layout)
             return unpickle_function_mask, (tuple(function), kinds, *self._layout[6:], self.block)
         return unpickle_mask, (
             self.to_blocks(),

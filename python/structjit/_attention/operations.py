@@ -6,7 +6,7 @@ from typing import Any
 
 from structjit._arrays import Array, Framework
 from structjit._attention.flops import attention_flops
-from structjit._attention.lists import CELL_TOKENS
+from structjit._attention.lists import partial_size
 from structjit._operation import Operation
 from structjit._schema import MOST_CAPTURES, Arrays, Batch, Options, autocast_down
 from structjit._splits import Split
@@ -70,14 +70,11 @@ def _independent_axes(options: Mapping[str, Any], rank: int, axis: int) -> dict[
 
 
 def _room_for_lists(
-    framework: Framework, like: Array, shape: Sequence[int], cells: int = 0
+    framework: Framework, like: Array, shape: Sequence[int], more: int = 0
 ) -> Array:
-    """Each row and each column has a start, a count, and room for all its blocks.
-
-    With a function, each block also has a number for each of the `cells` along its side.
-    """
+    """Each row and each column has a start, a count, and room for all its blocks."""
     *matrices, rows, columns = shape
-    size = math.prod(matrices) * (2 * (rows + columns) + (2 + cells) * rows * columns)
+    size = 2 * math.prod(matrices) * (rows + columns + rows * columns) + more
     lists = framework.empty_of("int32", like, (size,))
     # An operator's result may not depend on what memory held before.
     return framework.fill(lists, 0)
@@ -103,7 +100,7 @@ ATTENTION_WITH_FUNCTIONS = Operation(
 CLASSIFY_BLOCKS = Operation(
     "classify_blocks",
     lambda framework, options, counts, *others: _room_for_lists(
-        framework, counts, options["mask_layout"][:4], options["mask_layout"][4] // CELL_TOKENS
+        framework, counts, options["mask_layout"][:4], partial_size(options["mask_layout"])
     ),
 )
 LIST_BLOCKS = Operation(

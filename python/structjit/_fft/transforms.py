@@ -137,15 +137,16 @@ def _trigonometric(
 def _call(
     transform: Operation, x: Array, n: int | None, axis: int, norm: Norm, **options: Any
 ) -> Any:
-    takes_complex = transform.name in ("fft", "ifft", "irfft")
+    takes_complex = transform is _FFT or transform is _IFFT or transform is _IRFFT
     if not is_precise_tensor(x, takes_complex):
         x = as_array("x", x)
         if transform is _RFFT and is_complex(x):
             raise TypeError(f"x holds {x.dtype}, but must be real")
         x = promoted(x, takes_complex)
-    axis = checked_axis(x, axis)
+    shape = x.shape
+    axis = len(shape) - 1 if shape and type(axis) is int and axis == -1 else checked_axis(x, axis)
     if n is None:
-        n = 2 * (x.shape[axis] - 1) if transform is _IRFFT else x.shape[axis]
+        n = 2 * (shape[axis] - 1) if transform is _IRFFT else shape[axis]
     elif not isinstance(n, int):
         n = operator.index(n)
     check_points(n)

@@ -12,10 +12,12 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from structjit import _native
+from structjit._arrays import borrow_stream
 from structjit._schema import OPERATIONS, SHORTCUTS, Arrays, Options, Schema
 from structjit._torch.gradients import Gradient
 from structjit._torch.operators import Operator, has_dtensor, mark_written, on_shards
@@ -23,42 +25,21 @@ from structjit._torch.tensors import DTYPES, TORCH, check_storage
 
 _OPERATORS: dict[str, Operator] = {}
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_admit = _native.Admission(_PLAIN_TYPES, check_storage).admit
 
 
 def register(operation: Schema) -> None:
     gradient = Gradient.of(operation, call)
-    _OPERATORS[operation.name] = Operator(operation, gradient)
+    _OPERATORS[operation.name] = Operator(operation, gradient, _EAGER.compute)
     if gradient is not None and gradient.backward is not None:
-        _OPERATORS[gradient.backward.name] = Operator(gradient.backward, gradient.of_backward)
+        backward = gradient.backward
+        _OPERATORS[backward.name] = Operator(backward, gradient.of_backward, _EAGER.compute)
 
 
 def call(operation: Schema, inputs: Arrays, options: Options) -> Any:
     """Runs an operation on tensors, by the shortest way that loses nothing."""
-    # Transforms, modes and tracers expect to see every operator.
-    if is_traced() or forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
+    if is_compiling():
         return _dispatch(operation, inputs, options)
-    if _is_any_autocast_enabled():
-        inputs = _autocast(operation, inputs)
-
-    requires_grad = _admit(inputs, operation.arrays)
-    if requires_grad is None:
-        return _dispatch(operation, inputs, options)
-    try:
-        if requires_grad and torch.is_grad_enabled():
-            return _OPERATORS[operation.name].apply_eagerly(options, *inputs)
-        results = TORCH.compute(operation, inputs, options)
-    except Exception:
-        # The other kinds of tensor cannot be misread, only refused, so they are looked for late.
-        tensors = (inputs[index] for index, _, _ in operation.arrays)
-        plain = all(tensor is None or _has_plain_memory(tensor) for tensor in tensors)
-        if plain and not inputs[0].is_meta:
-            raise
-    else:
-        if operation.written:
-            mark_written(operation, inputs)
-        return results
-    return _dispatch(operation, inputs, options)
+    return _EAGER.call(operation, inputs, options)
 
 
 def is_traced() -> bool:
@@ -93,6 +74,17 @@ def _autocast(operation: Schema, inputs: Arrays) -> Arrays:
     )
 
 
+def _compute_in_python(operation: Schema, inputs: Arrays, options: Options) -> Any:
+    with _RecordFunctionFast(f"structjit::{operation.name}", inputs):
+        return operation.compute(TORCH, inputs, options)
+
+
+def _needs_dispatcher(operation: Schema, inputs: Arrays) -> bool:
+    """The other kinds of tensor cannot be misread, only refused, so they are looked for late."""
+    tensors = (inputs[index] for index, _, _ in operation.arrays)
+    return inputs[0].is_meta or not all(own is None or _has_plain_memory(own) for own in tensors)
+
+
 def _has_plain_memory(tensor: torch.Tensor) -> bool:
     return (
         tensor.dtype in DTYPES
@@ -115,6 +107,34 @@ def carries_derivative(tensor: torch.Tensor) -> bool:
     )
 
 
+_EAGER = _native.Eager(
+    framework=TORCH,
+    plain_types=_PLAIN_TYPES,
+    # Transforms, modes and tracers expect to see every operator.
+    watchers=(
+        _are_functorch_transforms_active,
+        _len_torch_dispatch_stack,
+        _is_tracing,
+        _is_torch_function_mode_enabled,
+    ),
+    forward_ad=forward_ad,
+    profiler=torch.autograd.profiler,
+    is_autocast_enabled=_is_any_autocast_enabled,
+    is_grad_enabled=torch.is_grad_enabled,
+    is_deterministic=torch._C._get_deterministic_algorithms,
+    num_threads=torch.get_num_threads,
+    # A build for the CPU alone has neither.
+    current_gpu=getattr(torch._C, "_cuda_getDevice", None),
+    current_stream=getattr(torch._C, "_cuda_getCurrentRawStream", None),
+    borrow_stream=borrow_stream,
+    check_storage=check_storage,
+    autocast=_autocast,
+    dispatch=_dispatch,
+    needs_dispatcher=_needs_dispatcher,
+    # Under the profiler, and for a GPU that is not the current one.
+    compute_in_python=_compute_in_python,
+    mark_written=mark_written,
+)
 for _operation in list(OPERATIONS):
     register(_operation)
-SHORTCUTS.update(dict.fromkeys(_PLAIN_TYPES, call))
+SHORTCUTS.update(dict.fromkeys(_PLAIN_TYPES, _EAGER.call))

@@ -123,6 +123,7 @@ class _LibraryGradient(Gradient):
             (f"with_grad_{name}", self._places.get(name), f"{name}_shape", f"{name}_dtype")
             for _, name in self._given
         ]
+        self._optional_results = [f"with_{p.name}" for p in forward.outputs if not p.is_required]
         self._plans: dict[tuple[bool, ...], _Plan] = {}
         extras = list(forward.extras)
         for _, shape, dtype in self._described:
@@ -163,7 +164,9 @@ class _LibraryGradient(Gradient):
         ctx.plan = plan = self._plans.get(needed) or self._plan(needed)
         if isinstance(results, tuple):
             ctx.first_result = results[0].shape, results[0].dtype
-            tensors = *inputs, *self._operation.wanted(results, options), None
+            ctx.has_all = all(map(options.get, self._optional_results))
+            wanted = results if ctx.has_all else self._operation.wanted(results, options)
+            tensors = *inputs, *wanted, None
         else:
             tensors = *inputs, results, None
         ctx.save_for_backward(*map(tensors.__getitem__, plan.saved))
@@ -180,7 +183,7 @@ class _LibraryGradient(Gradient):
         gradients: list[Any] = [None] * len(needed)
         if grads[0] is None and all(grad is None for grad in grads):
             return tuple(gradients)
-        if len(grads) > 1:
+        if len(grads) > 1 and (grads[0] is None or not ctx.has_all):
             grads, saved = self._complete(ctx, list(grads), list(saved))
         if self._forward_only:
             grads, options = self._before_activation(grads, saved, options)

@@ -15,7 +15,7 @@ from structjit._schema import Arrays, Options, Parameter, Schema
 from structjit._torch.batching import BatchingRule
 from structjit._torch.flop_counter import register_flops
 from structjit._torch.gradients import Gradient
-from structjit._torch.tangents import NoTangentError
+from structjit._torch.tangents import Call, NoTangentError
 from structjit._torch.tensors import FAKE_TORCH, TORCH
 
 _LIBRARY = torch.library.Library("structjit", "DEF")
@@ -85,7 +85,7 @@ class Operator:
     forward mode without a word, and its gradient fails under `torch.func`.
     """
 
-    def __init__(self, operation: Schema, gradient: Gradient | None) -> None:
+    def __init__(self, operation: Schema, gradient: Gradient | None, compute: Call) -> None:
         self._operation = operation
         self._defaults = {name: option.default for name, option in operation.options.items()}
         name = operation.name
@@ -121,7 +121,7 @@ class Operator:
         def forward_and_save(ctx: Any, options: Options, *inputs: Any) -> Any:
             if operation.written:
                 self._refuse_history()
-            results = TORCH.compute(operation, inputs, options)
+            results = compute(operation, inputs, options)
             # Most losses use only one result, and zeros for the others would cost kernels.
             ctx.set_materialize_grads(False)
             save(ctx, options, inputs, results)
@@ -145,8 +145,7 @@ class Operator:
         eager = _function(
             name, torch.autograd.Function, forward=forward_and_save, backward=backward
         )
-        #: For plain tensors. It goes round the dispatcher, and the checks for torch.func.
-        self.apply_eagerly = super(torch.autograd.Function, eager).apply  # type: ignore[misc]
+        operation.apply_eagerly = super(torch.autograd.Function, eager).apply  # type: ignore[misc]
         # The dispatcher comes here once for each level of torch.func, as for a built-in operator.
         self._one_level = _function(
             name,

@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 from torch import _C, Tensor
-from torch._C._profiler import _RecordFunctionFast
-from torch.autograd import profiler
 
 from structjit import _native
 from structjit._arrays import (
@@ -63,7 +61,9 @@ class Torch(Framework):
     def empty_of(self, dtype: Any, like: Tensor, shape: Sequence[int]) -> Tensor:
         return like.new_empty(shape, dtype=getattr(torch, dtype) if type(dtype) is str else dtype)
 
-    empty_strided = staticmethod(torch.empty_strided)
+    # Inductor's allocators, which go round the parser of arguments and the dispatcher.
+    empty_on_cpu = staticmethod(_C._dynamo.guards._empty_strided_cpu)
+    empty_on_gpu = staticmethod(_C._dynamo.guards._empty_strided_cuda)
     empty_like = staticmethod(torch.empty_like)  # type: ignore[assignment]
 
     def empty_matrix_like(self, like: Tensor, rows: int) -> Tensor:
@@ -100,23 +100,12 @@ class Torch(Framework):
             return 0
         return torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
 
-    def compute(self, operation: Schema, inputs: Arrays, options: Options) -> Any:
-        """`Schema.compute` in one native call."""
-        if profiler._is_profiler_enabled:
-            with _RecordFunctionFast(f"structjit::{operation.name}", inputs):
-                return operation.compute(self, inputs, options)
-        if operation.prepare is not None:
-            inputs, options = operation.prepare(self, options, *inputs)
-        return operation.function.compute(self.stream(inputs[0]), self, operation, inputs, options)
-
     def first_results(self, operation: Schema, inputs: Arrays, options: Options) -> tuple[Any, Any]:
         """The results, and their layouts unless it takes more than those to make them again."""
 
         def layout(tensor: Tensor | None) -> Any:
             return (
-                tensor
-                if tensor is None
-                else (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+                tensor if tensor is None else (tuple(tensor.shape), tensor.stride(), tensor.dtype)
             )
 
         fills = self._fills

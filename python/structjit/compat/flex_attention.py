@@ -57,7 +57,7 @@ def create_block_mask(
     own = structjit.BlockMask.from_function(
         mask_mod, B, H, Q_LEN, KV_LEN, block, device=torch.device(device)
     )
-    kinds = kinds_on_device(own._lists, own.shape)
+    kinds = kinds_on_device(own._lists, own._layout)
     # As in PyTorch, a block that reaches past the end is never full.
     down, across = sizes[0] // block, sizes[1] // block
     is_full = (kinds == FULL)[..., : Q_LEN // block, : KV_LEN // block]

@@ -116,7 +116,7 @@ Extents check_shapes(const Arguments& args) {
   return extents;
 }
 
-/// The cells were found for certain sequences, heads and tokens, and say nothing of any others.
+/// The blocks were sorted for certain sequences, heads and tokens, and say nothing of any others.
 void check_mask_function(const Arguments& args, const AttentionProblem& problem) {
   const auto layout = args.unpack<BlockMaskLayout>("mask_layout").value_or(BlockMaskLayout());
   if (problem.lengths != Lengths::packed &&
@@ -263,7 +263,7 @@ void describe_masks(const Arguments& args, const Extents& extents, AttentionCall
   problem.mask = static_cast<MaskKind>(1 + kernels::log2_of(layout->block / kSmallestBlock));
   if (problem.mask_mod != nullptr) {
     kernels::AttentionFunctions& own = functions->for_kernels;
-    std::tie(own.by_query, own.by_key) = cells_of(args["mask_lists"], *layout);
+    own.partial = partial_blocks_of(args["mask_lists"], *layout);
     own.mask_queries = static_cast<int>(layout->queries);
     own.mask_keys = static_cast<int>(layout->keys);
   }

@@ -110,29 +110,29 @@ std::pair<BlockMaskProblem, BlockMaskOperands> describe_classify(const Call& cal
   if (!layout.has_function())
     fail(ErrorCode::invalid_argument, "mask_layout must have the mask's queries and keys");
   BlockMaskOperands operands{};
-  auto& [lists, cells] = operands;
+  auto& [lists, blocks] = operands;
   const bool from_lists = args["counts"] || args["full_counts"];
   BlockMaskProblem problem = describe_lists(layout, args["mask_lists"], from_lists, lists);
   for (const Argument* counts : {&args["counts"], &args["full_counts"]})
     check_shape(*counts, {layout.batch, layout.heads, layout.query_blocks}, "the mask's rows");
   lists.given[0] = check_given(args["counts"], args["indices"]);
   lists.given[1] = check_given(args["full_counts"], args["full_indices"]);
-  lists.has_partial = true;
 
   common::BoundFunction function;
   common::bind_function(call, Arguments::slot("mask_mod"), function);
   problem.mask_mod = function.code;
-  const auto [by_query, by_key] = cells_of(args["mask_lists"], layout);
-  cells = {function.captures,
-           by_query,
-           by_key,
-           nullptr,
-           from_lists,
-           layout.batch,
-           lists.heads,
-           static_cast<int>(layout.queries),
-           static_cast<int>(layout.keys),
-           static_cast<int>(layout.block)};
+  blocks = {.captures = function.captures,
+            .partial = partial_blocks_of(args["mask_lists"], layout),
+            .kinds = nullptr,
+            .has_kinds = from_lists,
+            .counts = nullptr,
+            .has_counts = false,
+            .heads = lists.heads,
+            .query_blocks = lists.query_blocks,
+            .key_blocks = lists.key_blocks,
+            .queries = static_cast<int>(layout.queries),
+            .keys = static_cast<int>(layout.keys),
+            .block = static_cast<int>(layout.block)};
   return {problem, operands};
 }
 

@@ -19,6 +19,16 @@ Dims shape_of(const BlockMaskLayout& layout) {
   return {layout.batch, layout.heads, layout.query_blocks, layout.key_blocks};
 }
 
+/// How many partial blocks of each batch and head have their bits kept.
+std::int64_t slots_for(const BlockMaskLayout& layout) {
+  constexpr std::int64_t kForEachLine = 8;
+  constexpr std::int64_t kMostWords = 1 << 24;
+  return std::min({layout.query_blocks * layout.key_blocks,
+                   kForEachLine * (layout.query_blocks + layout.key_blocks),
+                   kMostWords / kernels::words_of_block(static_cast<int>(layout.block)) /
+                       std::max<std::int64_t>(layout.batch * layout.heads, 1)});
+}
+
 void check_size(std::int64_t size, const BlockMaskLayout& layout) {
   if (size > kMaxListsSize) {
     fail(ErrorCode::invalid_argument, "the lists of a mask of ", shape_of(layout),
@@ -32,7 +42,7 @@ std::int64_t detail::block_lists_size(const BlockMaskLayout& layout) {
   ops::attention::check_layout(layout);
   const std::int64_t size = ops::attention::spans_size(layout) +
                             2 * element_count(shape_of(layout)) +
-                            ops::attention::cells_size(layout);
+                            ops::attention::partial_size(layout);
   check_size(size, layout);
   return size;
 }
@@ -60,24 +70,19 @@ void check_layout(const BlockMaskLayout& layout) {
   }
 }
 
-std::int64_t cells_size(const BlockMaskLayout& layout) {
+std::int64_t partial_size(const BlockMaskLayout& layout) {
   if (!layout.has_function()) return 0;
-  // Each block has a line by query and one by key for each cell along its side. Two fill an int.
-  return element_count(shape_of(layout)) * (layout.block / kernels::kCellTokens);
+  return element_count(shape_of(layout)) +
+         layout.batch * layout.heads * slots_for(layout) *
+             kernels::words_of_block(static_cast<int>(layout.block));
 }
 
-std::pair<kernels::MaskCells, kernels::MaskCells> cells_of(const Argument& lists,
-                                                           const BlockMaskLayout& layout) {
-  const int* end = static_cast<const int*>(lists.data) + lists.extent(0);
-  auto* next = reinterpret_cast<kernels::CellFlags*>(const_cast<int*>(end) - cells_size(layout));
-  const auto take = [&](std::int64_t tokens, std::int64_t blocks) -> kernels::MaskCells {
-    const std::int64_t lines = ceil_div(tokens, kernels::kCellTokens);
-    return {std::exchange(next, next + cells_size(layout)),
-            layout.batch == 1 ? 0 : layout.heads * lines * blocks,
-            layout.heads == 1 ? 0 : lines * blocks, static_cast<int>(lines),
-            static_cast<int>(blocks)};
-  };
-  return {take(layout.queries, layout.key_blocks), take(layout.keys, layout.query_blocks)};
+kernels::PartialBlocks partial_blocks_of(const Argument& lists, const BlockMaskLayout& layout) {
+  int* slots =
+      static_cast<int*>(const_cast<void*>(lists.data)) + lists.extent(0) - partial_size(layout);
+  return {slots, reinterpret_cast<kernels::u32*>(slots + element_count(shape_of(layout))),
+          static_cast<int>(slots_for(layout)),
+          layout.batch == 1 ? 0 : static_cast<int>(layout.heads), layout.heads == 1 ? 0 : 1};
 }
 
 void check_room(const BlockMaskLayout& layout, std::int64_t kept) {
@@ -87,7 +92,7 @@ void check_room(const BlockMaskLayout& layout, std::int64_t kept) {
 void check_lists(const Argument& lists, const BlockMaskLayout& layout) {
   check_layout(layout);
   const Dims& shape = *lists.shape;
-  const std::int64_t least = spans_size(layout) + cells_size(layout);
+  const std::int64_t least = spans_size(layout) + partial_size(layout);
   if (shape.size() != 1 || shape[0] < least || shape[0] > kMaxListsSize ||
       (shape[0] > 1 && (*lists.strides)[0] != 1)) {
     fail(ErrorCode::invalid_argument, lists.name, " has lists of shape ", shape, " and strides ",
@@ -103,7 +108,7 @@ kernels::BlockLists lists_by_query(const Argument& lists, const detail::BlockMas
           layout.batch == 1 ? 0 : layout.heads * matrix,
           layout.heads == 1 ? 0 : matrix,
           spans + spans_size(layout),
-          static_cast<int>(lists.extent(0) - spans_size(layout) - cells_size(layout)),
+          static_cast<int>(lists.extent(0) - spans_size(layout) - partial_size(layout)),
           static_cast<int>(layout.query_blocks)};
 }
 

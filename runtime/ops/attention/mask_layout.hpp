@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <utility>
 #include <vector>
 
 #include <structjit/block_mask.hpp>
@@ -25,10 +24,10 @@ inline std::int64_t spans_size(const detail::BlockMaskLayout& layout) {
   return 2 * layout.batch * layout.heads * (layout.query_blocks + layout.key_blocks);
 }
 
-/// How many come after them: the cells of a mask with a function, by query and then by key.
-std::int64_t cells_size(const detail::BlockMaskLayout& layout);
-std::pair<kernels::MaskCells, kernels::MaskCells> cells_of(const Argument& lists,
-                                                           const detail::BlockMaskLayout& layout);
+/// How many come after them, for the partial blocks of a mask with a function.
+std::int64_t partial_size(const detail::BlockMaskLayout& layout);
+kernels::PartialBlocks partial_blocks_of(const Argument& lists,
+                                         const detail::BlockMaskLayout& layout);
 
 kernels::BlockLists lists_by_query(const Argument& lists, const detail::BlockMaskLayout& layout);
 kernels::BlockLists lists_by_key(const Argument& lists, const detail::BlockMaskLayout& layout);

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "attention/block_lists.hpp"
-#include "core/arithmetic.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
@@ -31,13 +30,15 @@ class MaskPlan final : public Plan {
     if (gpu) list_ = add_gpu_kernel("ListBlocks", "block_mask_list");
     if (gpu && bucket.from_lists) mark_ = add_gpu_kernel("MarkBlocks", "block_mask_mark");
     if (bucket.mask_mod == nullptr) return;
-    const int threads = gpu ? ClassifyArguments::kThreads : 0;
-    classify_ = add(KernelSource()
-                        .function("MaskMod", kMaskMod, bucket.mask_mod)
-                        .instantiate("attention/classify.hpp", "ClassifyCells",
-                                     "block_mask_classify", threads));
-    transpose_ = add(KernelSource().instantiate("attention/classify.hpp", "TransposeCells",
-                                                "block_mask_transpose", threads));
+    const auto add_kernel = [&](const KernelSource& source, std::string_view body,
+                                std::string_view name) {
+      return add(source.instantiate("attention/classify.hpp", body, name,
+                                    gpu ? ClassifyArguments::kThreads : 0));
+    };
+    const KernelSource source = KernelSource().function("MaskMod", kMaskMod, bucket.mask_mod);
+    classify_ = add_kernel(source, "ClassifyBlocks", "block_mask_classify");
+    number_ = add_kernel({}, "NumberBlocks", "block_mask_number");
+    record_ = add_kernel(source, "RecordBits", "block_mask_bits");
   }
 
   void issue(const void* operands, Launcher& launcher) const override {
@@ -50,7 +51,7 @@ class MaskPlan final : public Plan {
       if (bucket_.from_lists) launcher.fill(lists.keep.data, 0, bytes);
     }
     if (bucket_.from_lists) mark(lists, launcher);
-    if (bucket_.mask_mod != nullptr) classify(given.cells, lists, launcher);
+    if (bucket_.mask_mod != nullptr) classify(given.blocks, lists, launcher);
     list(lists, launcher);
   }
 
@@ -62,15 +63,18 @@ class MaskPlan final : public Plan {
     for (std::int64_t row = 0; row < rows; ++row) kernels::mark_given_blocks(lists, row, 0, 1);
   }
 
-  void classify(ClassifyArguments cells, const BlockListArguments& lists,
+  void classify(ClassifyArguments blocks, const BlockListArguments& lists,
                 Launcher& launcher) const {
-    cells.kinds = static_cast<kernels::BlockKind*>(lists.keep.data);
-    const auto launch = [&](std::size_t kernel, const kernels::MaskCells& own) {
-      const std::int64_t lines = lists.batch * lists.heads * own.lines * own.blocks;
-      launcher.launch(kernel, {ceil_div(lines, ClassifyArguments::kThreads)}, &cells);
-    };
-    launch(classify_, cells.by_query);
-    launch(transpose_, cells.by_key);
+    constexpr std::int64_t kBlocksPerTask = 16;
+    const std::int64_t rows = lists.batch * lists.heads * lists.query_blocks;
+    blocks.kinds = static_cast<kernels::BlockKind*>(lists.keep.data);
+    blocks.counts = static_cast<int*>(launcher.scratch(rows * size_of(DType::i32)));
+    launcher.launch(classify_, {rows * lists.key_blocks, kBlocksPerTask}, &blocks);
+    for (const bool has_counts : {false, true}) {
+      blocks.has_counts = has_counts;
+      launcher.launch(number_, {rows, kBlocksPerTask}, &blocks);
+    }
+    launcher.launch(record_, {rows * lists.key_blocks, kBlocksPerTask}, &blocks);
   }
 
   void list(const BlockListArguments& lists, Launcher& launcher) const {
@@ -85,7 +89,7 @@ class MaskPlan final : public Plan {
         if (line.keeps(block)) line.set_entry(count++, block);
       }
       line.set_count(count);
-      for (int unused = count; unused < line.size(); ++unused) line.clear_entry(unused);
+      for (int unused = count; unused < line.size(); ++unused) line.set_entry(unused, 0);
     }
   }
 
@@ -94,7 +98,8 @@ class MaskPlan final : public Plan {
   std::size_t list_ = 0;
   std::size_t mark_ = 0;
   std::size_t classify_ = 0;
-  std::size_t transpose_ = 0;
+  std::size_t number_ = 0;
+  std::size_t record_ = 0;
 };
 
 std::vector<Config> candidates(const BlockMaskProblem& /*bucket*/, const Target& /*target*/) {
@@ -175,8 +180,7 @@ std::shared_ptr<const void> set_up_trial(const BlockMaskProblem& problem, Trial&
                          side,
                          static_cast<int*>(spans.data),
                          static_cast<int*>(entries.data),
-                         {{rows(counts, 1), rows(indices, side), side}, {}},
-                         false},
+                         {{rows(counts, 1), rows(indices, side), side}, {}}},
                         {}});
 }
 

@@ -14,7 +14,7 @@ struct BlockMaskProblem {
 
 struct BlockMaskOperands {
   kernels::BlockListArguments lists;
-  kernels::ClassifyArguments cells;  ///< With a function.
+  kernels::ClassifyArguments blocks;  ///< With a function.
 };
 
 inline constexpr std::tuple kBlockMaskFields{

@@ -21,21 +21,27 @@ TileOrder cut(const AttentionProblem& bucket, int rows, int heads, int length) {
   return order;
 }
 
+/// Whether a function looks like a learned table of relative positions. Only speed depends on it.
+bool is_of_distance(const UserCode& code) {
+  return code.mentions("i_minus_j") > 0 && code.mentions("i") + code.mentions("j") == 0 &&
+         std::ranges::count(code.captures(), true, &UserCode::Capture::has_gradient) == 1;
+}
+
 /// Each group of heads has `group_stacks` stacks, which meet two rows for each of `tokens_met`.
 void arrange(TileOrder& order, const AttentionProblem& bucket, const AttentionArguments& arguments,
              int group_stacks, std::int64_t tokens_met, std::int64_t cache_bytes) {
   order.sequence_stacks = arguments.heads / arguments.group * group_stacks;
   order.stacks = arguments.batch * order.sequence_stacks;
-  // Only causal tiles have lengths that are known to differ. Others go head by head, which spreads
-  // the reading of memory evenly.
-  if (bucket.band != BandKind::causal) {
+  // Only causal tiles, and those of a mask's function, have lengths that are likely to differ.
+  // Others go head by head, which spreads the reading of memory evenly.
+  if (bucket.band != BandKind::causal && bucket.mask_mod == nullptr) {
     order.section_stacks = group_stacks;
     return;
   }
   const std::int64_t group_bytes = 2 * tokens_met * bucket.head_dim * size_of(bucket.dtype());
   const std::int64_t groups = std::max<std::int64_t>(order.stacks / group_stacks, 1);
-  const std::int64_t fitting =
-      std::max<std::int64_t>(cache_bytes / std::max<std::int64_t>(group_bytes, 1), 1);
+  const std::int64_t fitting = std::max<std::int64_t>(
+      cache_bytes / std::max<std::int64_t>(group_bytes, 1), bucket.mask_mod != nullptr ? 4 : 1);
   // Sections of equal size, since a small last one would start its longest tiles late.
   order.section_stacks = ceil_div(groups, ceil_div(groups, fitting)) * group_stacks;
 }
@@ -63,6 +69,8 @@ KernelSource AttentionPlan::source() const {
   return source.number("kBlock", bucket_.block())
       .flag("kSoftcap", bucket_.softcap)
       .flag("kAlibi", bucket_.alibi)
+      .flag("kIsOfDistance",
+            has_capture_gradients_ && !bucket_.repeatable && is_of_distance(*bucket_.score_mod))
       .function("ScoreMod", kScoreMod, bucket_.score_mod)
       .function("MaskMod", kMaskMod, bucket_.mask_mod);
 }

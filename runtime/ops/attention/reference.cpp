@@ -216,26 +216,18 @@ AttentionProblem shrunk(AttentionProblem problem, Device device) {
   return problem;
 }
 
-/// Makes the first block of each list partial, and has the function evaluated in all its cells.
-void add_cells(detail::HostBlockMask& mask, const AttentionProblem& problem) {
+/// Makes the blocks on the diagonal partial, with all their bits set. The CPU asks the function.
+void add_partial_blocks(detail::HostBlockMask& mask, const AttentionProblem& problem) {
   auto& [layout, lists] = mask;
-  const std::int64_t spans = spans_size(layout);
-  const auto entry = [&](std::int64_t span, int i) -> auto& {
-    return lists[spans + lists[2 * span] + i];
-  };
-  std::set<std::pair<std::int64_t, std::int64_t>> partial;
-  for (std::int64_t row = 0; row < layout.query_blocks; ++row) {
-    partial.emplace(row, entry(row, 0));
-    entry(row, 0) += kernels::kPartialEntry;
-  }
-  for (std::int64_t column = 0; column < layout.key_blocks; ++column) {
-    const std::int64_t span = layout.query_blocks + column;
-    for (int i = 0; i < lists[2 * span + 1]; ++i)
-      entry(span, i) += partial.contains({entry(span, i), column}) ? kernels::kPartialEntry : 0;
-  }
   layout.queries = problem.queries;
   layout.keys = problem.keys;
-  lists.resize(lists.size() + cells_size(layout), -1);
+  const std::size_t size = lists.size() + partial_size(layout);
+  for (std::int64_t row = 0; row < layout.query_blocks; ++row) {
+    for (std::int64_t column = 0; column < layout.key_blocks; ++column)
+      lists.push_back(
+          column - row == layout.key_blocks - layout.query_blocks ? 0 : kernels::kNotPartial);
+  }
+  lists.resize(size, -1);
 }
 
 /// The block at each row's diagonal, and others at random.
@@ -416,7 +408,7 @@ class AttentionTrial {
       add("alibi_slopes", {trial_.device(), DType::f32, call_.slopes.data, {call_.heads()}, {1}});
     args.insert(args.end(), {score_mod_.args()[0], mask_mod_.args()[0]});
     detail::HostBlockMask mask = call_.mask;
-    if (problem_.mask_mod != nullptr) add_cells(mask, problem_);
+    if (problem_.mask_mod != nullptr) add_partial_blocks(mask, problem_);
     if (problem_.block() != 0) {
       add("mask_lists", integers(mask.lists));
       args.emplace_back("mask_layout", detail::integers_of(mask.layout));

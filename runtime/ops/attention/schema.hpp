@@ -113,8 +113,8 @@ struct AttentionCall {
   std::unique_ptr<Functions> functions;  ///< Null if it has none.
 };
 
-inline constexpr KernelSource::Signature kScoreMod{"score_mod", "Real",
-                                                   "Real score, int b, int h, int i, int j"};
+inline constexpr KernelSource::Signature kScoreMod{
+    "score_mod", "Real", "Real score, int b, int h, int i, int j, int i_minus_j"};
 inline constexpr KernelSource::Signature kMaskMod{"mask_mod", "bool", "int b, int h, int i, int j"};
 
 /// Either pass. Throws an Error that names the first argument that is wrong.

@@ -42,8 +42,13 @@ void make_dense(SumAxes& axes, kernels::i64 SumAxis::* stride) {
 /// On a GPU, neighbouring threads must read neighbouring terms.
 void share_among_threads(SumArguments& stage) {
   stage.sharers_adjacent = stage.summed.count > 0 && stage.summed.at[0].term_stride == 1;
-  const std::int64_t sums_side_by_side =
+  std::int64_t sums_side_by_side =
       stage.sharers_adjacent ? 1 : std::min<std::int64_t>(ceil_power_of_two(stage.kept.size), 32);
+  // For a bias's gradient, a second launch costs more than reading half sectors.
+  constexpr std::int64_t kFewestSideBySide = 8;
+  if (stage.narrow_terms &&
+      stage.summed.size <= kernels::kSumThreads / kFewestSideBySide * kTermsPerThread)
+    sums_side_by_side = std::min(sums_side_by_side, kFewestSideBySide);
   stage.sharers = static_cast<int>(std::min(ceil_power_of_two(ceil_div(stage.summed.size, 8)),
                                             kernels::kSumThreads / sums_side_by_side));
 }

@@ -113,9 +113,10 @@ class BackwardConsumer {
         });
     ShownElements shown;
     if constexpr (Config::kHasMaskMod) {
-      if (info.partial) shown = scoring(tile, info).template find_shown<Pipe::kStep>(info.step);
+      if (info.is_partial())
+        shown = scoring(tile, info).template find_shown<Pipe::kStep>(info.step, info.slots);
     }
-    const bool partial = Config::kHasMaskMod && info.partial;
+    const bool partial = info.is_partial();
     const bool may_pad = Config::kHasScoreMod && info.masked;
     wgmma_wait_group<kGradResident ? 1 : 0>();
     fence_operand(weights);
@@ -137,10 +138,10 @@ class BackwardConsumer {
           return weights.at[i] * (gradients.at[i] - lse_delta_of(i).delta);
         };
         const FragmentScores<Config> own = scoring(tile, info);
-        if (may_pad) {
-          own.template scatter<true>(capture_gradients_, dots, weights, info.step, of_logit);
+        if (Config::kIsOfDistance && !may_pad) {
+          own.scatter_diagonals(capture_gradients_, dots, weights, info.step, of_logit);
         } else {
-          own.template scatter<false>(capture_gradients_, dots, weights, info.step, of_logit);
+          own.scatter(capture_gradients_, dots, weights, info.step, of_logit);
         }
       }
       to_score_gradients(gradients, weights, slopes, [&](int i) { return lse_delta_of(i).delta; });

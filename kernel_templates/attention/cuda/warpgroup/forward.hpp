@@ -61,9 +61,9 @@ class ForwardConsumer {
       ShownElements shown;
       if constexpr (Config::kHasMaskMod) {
         // It needs no score, so it runs while the tensor cores do.
-        if (has_step && info.partial) {
+        if (has_step && info.is_partial()) {
           shown = scoring(pipe_.tile_info(tiles_taken - 1).tile)
-                      .template find_shown<Pipe::kStep>(info.step);
+                      .template find_shown<Pipe::kStep>(info.step, info.slots);
         }
       }
       wgmma_wait_group<1>();
@@ -73,8 +73,8 @@ class ForwardConsumer {
         pipe_.release(pipe_.k_or_q);
         if (--steps_left == 0) pipe_.release(pipe_.tiles);
         to_logits(scores, info, pipe_.tile_info(tiles_taken - 1).tile);
-        if (Config::kHasMaskMod && info.partial) shown.apply(scores, -infinity());
-        decay = softmax.update(scores, factor);
+        decay = info.is_partial() ? softmax.update_shown(scores, factor, shown)
+                                  : softmax.update(scores, factor);
       }
 
       fence_operand(scores);

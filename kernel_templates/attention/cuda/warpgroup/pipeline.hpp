@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attention/cuda/warpgroup/arguments.hpp"
+#include "attention/score_mod.hpp"
 #include "attention/walk.hpp"
 #include "kit/gemm/warpgroup_mma.hpp"
 #include "kit/pipeline.hpp"
@@ -29,7 +30,7 @@ struct Pipeline {
   using Tokens = SmemTile<Data, kTokens, kDim, kDim % 64 == 0 ? 64 : 32>;
   using ResidentTile = Tokens<kRows>;
   using StreamedTile = Tokens<kStep>;
-  using Steps = Walk<kStep, Config::kBlock, Config::kHasMaskMod>;
+  using Steps = Walk<kStep, Config::kBlock>;
   /// dS, transposed, from which the dK/dV kernel makes dQ.
   using DsTile = SmemTile<Data, kRows, kStep>;
 
@@ -44,12 +45,19 @@ struct Pipeline {
   };
 
   /// It comes with the stage of `k_or_q`.
-  struct alignas(16) StepInfo {
+  struct alignas(16) PlainStepInfo {
     typename Steps::Step step;
-    u16 masked;   ///< By the Band, or by padding.
-    u16 partial;  ///< By the mask's function.
+    int masked;  ///< By the Band, or by padding.
     int query_head;
+
+    static constexpr bool is_partial() { return false; }
   };
+  struct StepInfoWithSlots : PlainStepInfo {
+    StepSlots<Steps::kPieces> slots;
+
+    bool is_partial() const { return slots.is_partial(); }
+  };
+  using StepInfo = Conditional<Config::kHasMaskMod, StepInfoWithSlots, PlainStepInfo>;
 
   /// What the dK/dV kernel needs of a step's queries.
   struct StepLseDelta {

@@ -218,18 +218,19 @@ class Producer {
       typename Steps::Step own;
 #pragma unroll
       for (int i = 0; i < Steps::kPieces; ++i) own.first[i] = tile.band.columns;
-      const int number = smallest<int>(first + lane_index(), count - 1);
-      if (!is_empty) own = steps[number];
-      const u32 partial = Config::kHasMaskMod
-                              ? __ballot_sync(kWholeWarp, !is_empty && steps.is_partial(number))
-                              : 0;
+      if (!is_empty) own = steps[smallest<int>(first + lane_index(), count - 1)];
+      const auto slots =
+          StepSlots<Steps::kPieces>::of(PartialLine<Config>(call_, tile, query_head), own);
       const u32 masked = __ballot_sync(kWholeWarp, is_empty || has_padding || steps.is_masked(own));
       const u32 by_tma =
           __ballot_sync(kWholeWarp, loader.template suits_tma<Steps::kPieceTokens>(own.first));
 #pragma unroll 1
       for (int lane = 0; lane < smallest(count - first, kWarpThreads); ++lane) {
-        const StepInfo info{shuffle_from(own, lane), static_cast<u16>(masked >> lane & 1),
-                            static_cast<u16>(partial >> lane & 1), query_head};
+        StepInfo info;
+        info.step = shuffle_from(own, lane);
+        info.masked = masked >> lane & 1;
+        info.query_head = query_head;
+        if constexpr (Config::kHasMaskMod) info.slots = shuffle_from(slots, lane);
         produce_step(tile, loader, info, by_tma >> lane & 1);
       }
     }
