@@ -13,6 +13,7 @@
 #include <structjit/sparse_formats.hpp>
 #include <structjit/sparse_pattern.hpp>
 #include <structjit/spmm.hpp>
+#include <structjit/user_function.hpp>
 
 namespace structjit {
 
@@ -152,6 +153,8 @@ struct SpmmOptions {
   Activation activation = Activation::none;
   SparseRoute route = SparseRoute::automatic;
   StreamK stream_k = StreamK::automatic;
+  /// Gives each element of the result, after the activation. See <structjit/epilogue.hpp>.
+  const UserFunction* epilogue = nullptr;
 };
 
 /// c = activation(A b + bias), summed in float, where A has this pattern and these values.
@@ -165,6 +168,7 @@ void spmm(const Stream& stream, const SparsePattern& pattern, const TensorView<V
                 {"values", values},
                 {"bias", options.bias},
                 detail::arg_of(pattern),
+                detail::arg_of("epilogue", options.epilogue),
                 {"c", c},
                 {"transpose", options.transpose},
                 {"activation", options.activation},

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include <structjit/call.hpp>
+#include <structjit/user_function.hpp>
 
 namespace structjit {
 
@@ -17,6 +18,8 @@ struct ButterflyOptions {
   /// The memory of each two steps holds one step of 4 x 4 matrices, as [n/4, 4, 4]. If log2(n) is
   /// odd, the last step is as usual.
   bool base4 = false;
+  /// Gives each element of the result. See <structjit/epilogue.hpp>.
+  const UserFunction* epilogue = nullptr;
 };
 
 /// Where the gradients go. Those that are left out are not computed.
@@ -65,7 +68,8 @@ void butterfly_multiply(const Stream& stream, const TensorView<Twiddle>& twiddle
                 {"bias", options.bias},
                 {"y", y},
                 {"increasing_stride", options.increasing_stride},
-                {"base4", options.base4}});
+                {"base4", options.base4},
+                detail::arg_of("epilogue", options.epilogue)});
 }
 
 /// The gradients of `butterfly_multiply`, each with the shape of its tensor. They are summed in a

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include <structjit/call.hpp>
+#include <structjit/user_function.hpp>
 
 // Long convolutions of real signals along their last axis, which has up to 2^24 samples.
 //
@@ -22,6 +23,8 @@ struct FftconvOptions {
   std::optional<TensorView<const Tap>> k_rev{};
   /// The sum goes through the GELU, in its form with erf.
   bool gelu = false;
+  /// Gives each element of the result. See <structjit/epilogue.hpp>.
+  const UserFunction* epilogue = nullptr;
 };
 
 template <class T, class Tap>
@@ -39,6 +42,13 @@ struct FftconvSpectrumOptions {
 
 struct CirculantOptions {
   bool transposed = false;
+  /// Gives each element of the result. See <structjit/epilogue.hpp>.
+  const UserFunction* epilogue = nullptr;
+};
+
+struct ToeplitzOptions {
+  /// Gives each element of the result. See <structjit/epilogue.hpp>.
+  const UserFunction* epilogue = nullptr;
 };
 
 /// `row` is for Toeplitz matrices only.
@@ -60,7 +70,8 @@ void fftconv(const Stream& stream, const TensorView<U>& u, const TensorView<K>& 
                 {"k_rev", options.k_rev},
                 {"skip", options.skip},
                 {"y", y},
-                {"gelu", options.gelu}});
+                {"gelu", options.gelu},
+                detail::arg_of("epilogue", options.epilogue)});
 }
 
 template <class GradY, detail::Holds<std::remove_const_t<GradY>> U,
@@ -76,6 +87,7 @@ void fftconv_backward(
                 {"k_rev", options.k_rev},
                 {"skip", options.skip},
                 {"gelu", options.gelu},
+                detail::arg_of("epilogue", options.epilogue),
                 {"grad_u", gradients.u},
                 {"grad_k", gradients.k},
                 {"grad_k_rev", gradients.k_rev},
@@ -106,6 +118,7 @@ void fftconv(const Stream& stream, const TensorView<U>& u, const TensorView<Spec
                 {"skip", options.skip},
                 {"y", y},
                 {"gelu", options.gelu},
+                detail::arg_of("epilogue", options.epilogue),
                 {"length", u.rank() > 0 ? u.shape()[u.rank() - 1] : 0},
                 {"k_rev", options.k_rev}});
 }
@@ -116,7 +129,11 @@ void circulant_multiply(const Stream& stream, const TensorView<Column>& column,
                         const TensorView<X>& x, const TensorView<T>& y,
                         const CirculantOptions& options = {}) {
   detail::call(stream, "circulant_multiply",
-               {{"x", x}, {"column", column}, {"y", y}, {"transposed", options.transposed}});
+               {{"x", x},
+                {"column", column},
+                {"y", y},
+                {"transposed", options.transposed},
+                detail::arg_of("epilogue", options.epilogue)});
 }
 
 template <class GradY, detail::HoldsOrWidens<std::remove_const_t<GradY>> Column,
@@ -130,6 +147,7 @@ void circulant_multiply_backward(
                {{"x", x},
                 {"column", column},
                 {"transposed", options.transposed},
+                detail::arg_of("epilogue", options.epilogue),
                 {"grad_x", gradients.x},
                 {"grad_column", gradients.column},
                 {"grad_row", gradients.row},
@@ -141,8 +159,14 @@ void circulant_multiply_backward(
 template <class T, detail::HoldsOrWidens<T> Column, detail::Holds<std::remove_const_t<Column>> Row,
           detail::Holds<T> X>
 void toeplitz_multiply(const Stream& stream, const TensorView<Column>& column,
-                       const TensorView<Row>& row, const TensorView<X>& x, const TensorView<T>& y) {
-  detail::call(stream, "toeplitz_multiply", {{"x", x}, {"column", column}, {"row", row}, {"y", y}});
+                       const TensorView<Row>& row, const TensorView<X>& x, const TensorView<T>& y,
+                       const ToeplitzOptions& options = {}) {
+  detail::call(stream, "toeplitz_multiply",
+               {{"x", x},
+                {"column", column},
+                {"row", row},
+                detail::arg_of("epilogue", options.epilogue),
+                {"y", y}});
 }
 
 template <class GradY, detail::HoldsOrWidens<std::remove_const_t<GradY>> Column,

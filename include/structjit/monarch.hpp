@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include <structjit/call.hpp>
+#include <structjit/user_function.hpp>
 
 // Products with block-diagonal and Monarch matrices, along the last axis of the data.
 //
@@ -16,6 +17,8 @@ template <class T>
 struct BlockdiagOptions {
   /// One value for each feature of `y`.
   std::optional<TensorView<const T>> bias{};
+  /// Gives each element of the result. See <structjit/epilogue.hpp>.
+  const UserFunction* epilogue = nullptr;
 };
 
 template <class T>
@@ -46,7 +49,11 @@ void blockdiag_multiply(const Stream& stream, const TensorView<X>& x,
                         const TensorView<Weight>& weight, const TensorView<T>& y,
                         const BlockdiagOptions<T>& options = {}) {
   detail::call(stream, "blockdiag_multiply",
-               {{"x", x}, {"weight", weight}, {"bias", options.bias}, {"y", y}});
+               {{"x", x},
+                {"weight", weight},
+                {"bias", options.bias},
+                detail::arg_of("epilogue", options.epilogue),
+                {"y", y}});
 }
 
 template <class GradY, detail::Holds<std::remove_const_t<GradY>> X,
@@ -70,7 +77,12 @@ void blockdiag_butterfly_multiply(const Stream& stream, const TensorView<X>& x,
                                   const TensorView<W1>& w1, const TensorView<W2>& w2,
                                   const TensorView<T>& y, const BlockdiagOptions<T>& options = {}) {
   detail::call(stream, "blockdiag_butterfly_multiply",
-               {{"x", x}, {"w1", w1}, {"w2", w2}, {"bias", options.bias}, {"y", y}});
+               {{"x", x},
+                {"w1", w1},
+                {"w2", w2},
+                {"bias", options.bias},
+                detail::arg_of("epilogue", options.epilogue),
+                {"y", y}});
 }
 
 template <class GradY, detail::Holds<std::remove_const_t<GradY>> X,

@@ -8,6 +8,7 @@
 #include <structjit/deploy.hpp>
 #include <structjit/device.hpp>
 #include <structjit/diagnostics.hpp>
+#include <structjit/epilogue.hpp>
 #include <structjit/error.hpp>
 #include <structjit/fft.hpp>
 #include <structjit/fftconv.hpp>

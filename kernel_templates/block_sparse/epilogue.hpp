@@ -1,6 +1,7 @@
 #pragma once
 
 #include "block_sparse/arguments.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
 #include "kit/numbers.hpp"
 
 // What turns the sums of a product into its results, on either back end.
@@ -32,13 +33,15 @@ float read_bias(const Bias& bias, i64 index) {
   return read_element<T>(bias.data, smallest(index, bias.count - 1) * bias.stride, bias.wide);
 }
 
-/// One result. `Config` has `Data`, `kBias` and `kActivation`.
-template <class Config>
-float finish(float sum, const Bias& bias, i64 row, i64 column) {
+/// One result. `Config` has `Data`, `kBias` and `kActivation`. `arguments` are the kernel's, which
+/// hold any epilogue's.
+template <class Config, class Arguments>
+float finish(const Arguments& arguments, float sum, const Bias& bias, i64 row, i64 column) {
   if constexpr (Config::kBias != BiasAxis::none) {
     sum += read_bias<typename Config::Data>(bias, Config::kBias == BiasAxis::rows ? row : column);
   }
-  return activate<Config::kActivation>(Vector<float, 1>(sum))[0];
+  const float value = activate<Config::kActivation>(Vector<float, 1>(sum))[0];
+  return apply_epilogue<Config>(arguments, value, row, column);
 }
 
 }  // namespace structjit::kernels

@@ -20,6 +20,8 @@ from structjit._schema import (
     with_gradients,
 )
 from structjit._splits import leading_axes
+from structjit._user.epilogue import WithEpilogue
+from structjit._user.function import Function
 
 
 def butterfly_multiply(
@@ -29,6 +31,7 @@ def butterfly_multiply(
     output_size: int | None = None,
     *,
     bias: ArrayT | None = None,
+    epilogue: Function | None = None,
 ) -> ArrayT:
     """Multiplies rows by butterfly matrices of size n, a power of two up to 2**20.
 
@@ -45,15 +48,21 @@ def butterfly_multiply(
         output_size: How many entries of each product to keep: at most n, which is the default.
         bias: Added to the result. It has the type of `twiddle`, and broadcasts to
             [stacks, output_size].
+        epilogue: `epilogue(value, row, column)` gives each element of a real result, after the
+            bias. The row is batch * stacks + stack. With one there are first derivatives only.
 
     Returns:
         [batch, stacks, output_size], with the type of `x`.
     """
     size = None if output_size is None else operator.index(output_size)
     arrays = of_one_kind(twiddle, x, bias)
-    result: ArrayT = MULTIPLY.call(
-        *arrays, increasing_stride=bool(increasing_stride), output_size=size
-    )
+    result: ArrayT
+    if epilogue is None:
+        result = MULTIPLY.call(*arrays, increasing_stride=bool(increasing_stride), output_size=size)
+    else:
+        result = _WITH_EPILOGUE.call(
+            *arrays, increasing_stride=bool(increasing_stride), output_size=size, epilogue=epilogue
+        )
     return result
 
 
@@ -193,6 +202,7 @@ MULTIPLY: Operation = Operation(
     flops=_flops,
     linear=Linear(("x",), "bias", rules={"twiddle": lambda *own: _twiddle_tangent(MULTIPLY, *own)}),
 )
+_WITH_EPILOGUE = WithEpilogue(MULTIPLY)
 #: A layer's form, which needs no views around it: x is [..., inputs], and y is [..., outputs].
 LINEAR: Operation = Operation(
     "butterfly_linear",

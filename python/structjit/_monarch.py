@@ -15,6 +15,8 @@ from structjit._places import move, on_host, place_of
 from structjit._promotion import of_one_kind
 from structjit._schema import Batch, Join, Linear, Options, Tensors, autocast_down
 from structjit._splits import leading_axes
+from structjit._user.epilogue import WithEpilogue
+from structjit._user.function import Function
 
 
 class MonarchFactors(NamedTuple):
@@ -24,28 +26,46 @@ class MonarchFactors(NamedTuple):
     residual: float
 
 
-def blockdiag_multiply(x: ArrayT, weight: ArrayT, *, bias: ArrayT | None = None) -> ArrayT:
+def blockdiag_multiply(
+    x: ArrayT, weight: ArrayT, *, bias: ArrayT | None = None, epilogue: Function | None = None
+) -> ArrayT:
     """Computes y[..., j * q + a] = sum over t of weight[j, a, t] * x[..., j * p + t].
 
     `weight` is [k, q, p] and `bias` is [k * q], both with the type of `x`. In PyTorch it has
     every derivative, in all three. Autocast casts real ones to its own type.
+
+    `epilogue(value, row, column)` gives each element of a real result, after the bias. The row
+    counts the leading axes. With one there are first derivatives only.
     """
-    result: ArrayT = _BLOCKDIAG.call(*of_one_kind(x, weight, bias))
+    result: ArrayT = (
+        _BLOCKDIAG.call(*of_one_kind(x, weight, bias))
+        if epilogue is None
+        else _BLOCKDIAG_WITH_EPILOGUE.call(*of_one_kind(x, weight, bias), epilogue=epilogue)
+    )
     return result
 
 
 def blockdiag_butterfly_multiply(
-    x: ArrayT, w1: ArrayT, w2: ArrayT, *, bias: ArrayT | None = None
+    x: ArrayT,
+    w1: ArrayT,
+    w2: ArrayT,
+    *,
+    bias: ArrayT | None = None,
+    epilogue: Function | None = None,
 ) -> ArrayT:
     """Multiplies by a Monarch matrix.
 
     With u = blockdiag_multiply(x, w1), y[..., c * l + j] = sum over i of w2[j, c, i] *
     u[..., i * l + j]. `w1` is [k, q, p], `w2` is [l, s, r] with l * r = k * q, and `bias` is
-    [s * l]. Types, gradients and autocast are as in `blockdiag_multiply`.
+    [s * l]. Types, gradients, autocast and `epilogue` are as in `blockdiag_multiply`.
     """
     if w2 is None:
         raise TypeError("w2 is None; blockdiag_multiply takes a single factor")
-    result: ArrayT = _MONARCH.call(*of_one_kind(x, w1, w2, bias))
+    result: ArrayT = (
+        _MONARCH.call(*of_one_kind(x, w1, w2, bias))
+        if epilogue is None
+        else _MONARCH_WITH_EPILOGUE.call(*of_one_kind(x, w1, w2, bias), epilogue=epilogue)
+    )
     return result
 
 
@@ -152,3 +172,4 @@ _BLOCKDIAG, _MONARCH = (
         ("blockdiag_butterfly_multiply", ("x", "w1", "w2"), _each_monarch),
     )
 )
+_BLOCKDIAG_WITH_EPILOGUE, _MONARCH_WITH_EPILOGUE = map(WithEpilogue, (_BLOCKDIAG, _MONARCH))

@@ -1,5 +1,6 @@
 """Small calls and layers. What is listed here gets every test that PyTorch users rely on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -150,6 +151,33 @@ def monarch_with_bias(x, w1, w2, bias):
     return structjit.blockdiag_butterfly_multiply(x, w1, w2, bias=bias)
 
 
+def gated_residual(x, weight, gate, skip):
+    def epilogue(value, row, column):
+        return gate[column] * value.tanh() + skip[row, column]
+
+    return structjit.blockdiag_multiply(x, weight, epilogue=epilogue)
+
+
+def fused_epilogues(matrix, x):
+    """Only products that need no gradient are fused, so these make a constant factor."""
+
+    def ramp(*shape):
+        return torch.arange(math.prod(shape), device=x.device).view(shape) / math.prod(shape)
+
+    def own(value, row, column):
+        return value.tanh() - gate[column]
+
+    gate, blocks = ramp(4), ramp(2, 2, 2)
+    y = structjit.spmm(matrix.with_values(ramp(3, 16, 16)), ramp(21, 4), epilogue=own)
+    y = structjit.butterfly_multiply(ramp(1, 1, 2, 2, 2, 2), y[:, None], epilogue=own)
+    y = structjit.blockdiag_multiply(y, blocks, epilogue=own)
+    y = structjit.blockdiag_butterfly_multiply(y, blocks, blocks, epilogue=own)
+    y = structjit.fftconv(y.float(), gate, epilogue=own)
+    y = structjit.fftconv(y, structjit.fftconv_spectrum(gate, 4), epilogue=own)
+    y = structjit.circulant_multiply(gate, y, epilogue=own)
+    return x * structjit.toeplitz_multiply(gate, None, y, epilogue=own)[0]
+
+
 SAMPLES = {
     "krylov": Sample(there_and_back, lambda size: [(3,), (2, 4), (size, 2, 4)], (0,)),
     "ldr": Sample(
@@ -189,6 +217,10 @@ SAMPLES = {
     ),
     "blockdiag": Sample(structjit.blockdiag_multiply, lambda size: [(size, 6), (2, 4, 3)]),
     "monarch": Sample(monarch_with_bias, lambda size: [(size, 6), (2, 4, 3), (4, 3, 2), (12,)]),
+    "epilogue": Sample(
+        gated_residual, lambda size: [(size, 6), (2, 4, 3), (8,), (size, 8)], (0, 1, 2, 3)
+    ),
+    "fused epilogues": SparseSample(fused_epilogues, lambda size: [(size, 4)]),
     "hadamard": Sample(
         partial(structjit.hadamard_transform, normalize=True), lambda size: [(size, 8)]
     ),

@@ -262,6 +262,8 @@ DATA = {"krylov": 2, "toeplitz": 2, "circulant": 1, "butterfly": 1, "diag_mult":
 LOOPED = {"packed attention"}
 #: Their rule first checks one example's shapes with a call of its own.
 CHECKED = {"spmv", "sampled_product"}
+#: An epilogue's own calls are looped, and its product's are not.
+PARTLY_LOOPED = {"epilogue"}
 
 
 @pytest.mark.parametrize("dim", [0, -1])
@@ -282,6 +284,9 @@ def test_vmap_makes_one_call_for_all_the_examples(device, name, dim):
     with Recorder() as all_three:
         results = torch.vmap(with_gradient, dim)(torch.stack(examples, dim))
     assert_same(results, [torch.stack(each) for each in zip(*expected, strict=True)])
+    if name in PARTLY_LOOPED:
+        assert len(all_three.calls) < len(one.calls)
+        return
     calls = 3 if name in LOOPED else 2 if name in CHECKED else 1
     assert 3 * len(all_three.calls) == calls * len(one.calls)
 

@@ -136,7 +136,7 @@ class Spmm {
   static constexpr int kVectors = Config::kVectors;
 
  public:
-  using Arguments = PanelSpmmArguments;
+  using Arguments = ArgumentsOf<Config, PanelSpmmArguments>;
 
   static void run(const Arguments& arguments, i64 block) {
     const Spmm panel(arguments, block / arguments.blocks_in_panel);
@@ -164,7 +164,8 @@ class Spmm {
 
  private:
   Spmm(const Arguments& arguments, i64 panel)
-      : product_(arguments.product),
+      : arguments_(arguments),
+        product_(arguments.product),
         b_(arguments.b.data + panel * arguments.b.panel_stride),
         b_row_stride_(arguments.b.row_stride),
         first_column_(arguments.first_column + panel * Row::kWidth) {
@@ -199,7 +200,8 @@ class Spmm {
   [[nodiscard]] Value result(Value sum, i64 row, int vector) const {
     if (Config::kBias == BiasAxis::rows) sum += read_bias<Data>(product_.bias, row);
     if (Config::kBias == BiasAxis::columns) sum += column_bias_[vector];
-    return activate<Config::kActivation>(sum);
+    return apply_epilogue_to_lanes<Config, kLanes>(arguments_, activate<Config::kActivation>(sum),
+                                                   row, first_column_ + vector * kLanes, 0, 1);
   }
 
   /// Null unless the panel's part of this row of c is whole cache lines.
@@ -242,6 +244,7 @@ class Spmm {
     }
   }
 
+  const Arguments& arguments_;
   const SpmmArguments product_;  ///< A copy, so that the compiler knows that no store changes it.
   const float* b_;
   i64 b_row_stride_;

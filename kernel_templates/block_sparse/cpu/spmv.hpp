@@ -17,7 +17,7 @@ class Spmv {
   using Value = Vector<float, kLanes>;
 
  public:
-  using Arguments = PanelSpmmArguments;
+  using Arguments = ArgumentsOf<Config, PanelSpmmArguments>;
 
   // The arguments are copied so that the compiler knows that no store changes them.
   static void run(const Arguments arguments, i64 block) {
@@ -35,7 +35,8 @@ class Spmv {
         for (int j = 0; j < kVectors; ++j) sums[j] = dot_products(arguments, run, j * kLanes);
       }
 #pragma nounroll
-      for (int j = 0; j < kVectors; ++j) store(product, i64{run.row} * kTile + j * kLanes, sums[j]);
+      for (int j = 0; j < kVectors; ++j)
+        store(arguments, i64{run.row} * kTile + j * kLanes, sums[j]);
     }
   }
 
@@ -85,12 +86,15 @@ class Spmv {
     return parts[0];
   }
 
-  static void store(const SpmmArguments& product, i64 first_row, Value sum) {
+  static void store(const Arguments& arguments, i64 first_row, Value sum) {
+    const SpmmArguments& product = arguments.product;
     for (int i = 0; Config::kBias != BiasAxis::none && i < kLanes; ++i) {
       sum[i] += read_bias<Data>(product.bias, Config::kBias == BiasAxis::rows ? first_row + i : 0);
     }
-    store_in_row<Data, kLanes>(product.c.transposed(), 0, first_row,
-                               activate<Config::kActivation>(sum));
+    store_in_row<Data, kLanes>(
+        product.c.transposed(), 0, first_row,
+        apply_epilogue_to_lanes<Config, kLanes>(arguments, activate<Config::kActivation>(sum),
+                                                first_row, 0, 1, 0));
   }
 };
 

@@ -24,7 +24,7 @@ class ByRows {
   static_assert(Config::kQueued ? kTeam == kWarpThreads : kTile == 1);
 
  public:
-  using Arguments = SpmmArguments;
+  using Arguments = ArgumentsOf<Config, SpmmArguments>;
   static constexpr int kThreads = Config::kThreads;
   /// Left to itself, the compiler saves registers by starting the loads one at a time.
   static constexpr int kOccupancy = (kInFlight > 4 ? 768 : 1024) / kThreads;
@@ -56,7 +56,7 @@ class ByRows {
       store<float>(arguments.partials, line, column, [&](int i) { return team.sums_[i]; });
     } else {
       store<Data>(arguments.c, row, column, [&](int i) {
-        return finish<Config>(team.sums_[i], arguments.bias, row, column + i);
+        return finish<Config>(arguments, team.sums_[i], arguments.bias, row, column + i);
       });
     }
   }

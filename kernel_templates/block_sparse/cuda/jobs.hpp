@@ -16,7 +16,7 @@ class SpmmJob : public PlainJob {
   static constexpr int kStepsInTile = kTile / kTileK;
 
  public:
-  using Product = SlabbedSpmm;
+  using Product = ArgumentsOf<Config, SlabbedSpmm>;
   using OperandA = SmemOperandOf<Data, kTile, kTileK, !Config::kTransposed>;
   using OperandB = SmemOperandOf<Data, Config::kColumns, kTileK, Config::kColumnMajor>;
 
@@ -67,7 +67,7 @@ class SpmmJob : public PlainJob {
       AccFragment<kAtOnce> part = acc.template columns_from<kAtOnce>(first);
 #pragma unroll
       for (int i = 0; i < part.kCount; ++i) {
-        part.at[i] = finish<Config>(part.at[i], spmm.bias, row + part.row_of(i),
+        part.at[i] = finish<Config>(product, part.at[i], spmm.bias, row + part.row_of(i),
                                     column + first + part.column_of(i));
       }
       if constexpr (Config::kStoresSingly) {

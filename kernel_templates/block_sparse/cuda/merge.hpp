@@ -9,7 +9,7 @@ namespace structjit::kernels {
 /// A thread adds up the pieces of kWidth adjacent elements of a long block row, first to last.
 template <class Config>
 struct Merge {
-  using Arguments = MergeArguments;
+  using Arguments = ArgumentsOf<Config, MergeArguments>;
   using Data = typename Config::Data;
   static constexpr int kThreads = Config::kThreads;
   static constexpr int kOccupancy = 1024 / kThreads;
@@ -47,7 +47,7 @@ struct Merge {
     for (int i = 0; i < kWidth; ++i) {
       if (column + i >= c.columns) break;
       static_cast<Data*>(c.data)[row * c.row_stride + (column + i) * c.column_stride] =
-          narrow<Data>(finish<Config>(sums[i], arguments.bias, row, column + i));
+          narrow<Data>(finish<Config>(arguments, sums[i], arguments.bias, row, column + i));
     }
   }
 };

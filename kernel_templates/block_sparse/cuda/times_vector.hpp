@@ -25,7 +25,7 @@ class TimesVector {
   using Factors = Pack<Data, kTransposed ? 1 : kPack>;
 
  public:
-  using Arguments = SpmmArguments;
+  using Arguments = ArgumentsOf<Config, SpmmArguments>;
   static constexpr int kThreads = Config::kThreads;
   static constexpr int kOccupancy = (kInFlight > 3 ? 768 : 1024) / kThreads;
 
@@ -44,7 +44,7 @@ class TimesVector {
           total;
     } else {
       static_cast<Data*>(arguments.c.data)[row * arguments.c.row_stride] =
-          narrow<Data>(finish<Config>(total, arguments.bias, row, 0));
+          narrow<Data>(finish<Config>(arguments, total, arguments.bias, row, 0));
     }
   }
 

@@ -4,6 +4,7 @@
 #include "butterfly/stages.hpp"
 #include "kit/cpu/access.hpp"
 #include "kit/cpu/entry.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
 
 namespace structjit::kernels {
 
@@ -25,6 +26,8 @@ class RowGroup {
  public:
   RowGroup(i64 first_row, i64 rows, i64 stack)
       : first_row_(first_row), count_(smallest<i64>(rows - first_row, kRows)), stack_(stack) {}
+
+  i64 first_row() const { return first_row_; }
 
   /// What lies outside the tensor reads as 0.
   template <class T>
@@ -211,7 +214,7 @@ class Forward {
   using Group = typename Work::Group;
 
  public:
-  using Arguments = ButterflyArguments;
+  using Arguments = ArgumentsOf<Config, ButterflyArguments>;
 
   static void run(const Arguments& arguments, i64 grid_block) {
     const Work worker(arguments, grid_block);
@@ -231,14 +234,17 @@ class Forward {
             });
           }
           if (arguments.bias.data != nullptr) add_bias(worker, arguments.bias);
+          if constexpr (kHasEpilogue<Config>)
+            finish(arguments, group.first_row() * arguments.stacks + worker.stack, values);
           group.template store<Data>(arguments.output, values);
         });
   }
 
  private:
   /// Spreads the traffic with memory evenly over the arithmetic.
-  [[gnu::always_inline]] static void prefetch_share(const Arguments& arguments, const Group& group,
-                                                    const Group& next, int round, int set) {
+  [[gnu::always_inline]] static void prefetch_share(const ButterflyArguments& arguments,
+                                                    const Group& group, const Group& next,
+                                                    int round, int set) {
     constexpr int kSets = Work::kSize / Work::kHeld;
     constexpr int kLines = Config::kRows * Work::kSize * sizeof(Data) / kCacheLineBytes;
     constexpr int kEach = (kLines + Work::kRounds * kSets - 1) / (Work::kRounds * kSets);
@@ -247,6 +253,14 @@ class Forward {
       const int line = (round * kSets + set) * kEach + i;
       next.template prefetch<Data>(arguments.input, line);
       group.template prefetch<Data>(arguments.output, line);
+    }
+  }
+
+  // The arguments are copied so that the compiler knows that no store changes them.
+  static void finish(const Arguments arguments, u32 top, typename Work::Array values) {
+    for (int position = 0; position < arguments.output.size; ++position) {
+      values[position] = apply_epilogue_to_lanes<Config, Config::kRows>(
+          arguments, values[position], top, position, arguments.stacks, 0);
     }
   }
 

@@ -5,6 +5,7 @@
 #include "butterfly/stages.hpp"
 #include "kit/cuda/entry.hpp"
 #include "kit/cuda/pack.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
 #include "kit/ptx/memory.hpp"
 #include "kit/tile/exchange.hpp"
 
@@ -222,7 +223,7 @@ class Forward {
   static_assert(!(Config::kAllBlocks && Config::kResident));
 
  public:
-  using Arguments = ButterflyArguments;
+  using Arguments = ArgumentsOf<Config, ButterflyArguments>;
   static constexpr int kThreads = Tile<Config>::kThreads;
   static constexpr int kOccupancy = Config::kOccupancy;
 
@@ -276,6 +277,15 @@ class Forward {
         const int position = first + Tile<Config>::offset(kLow, i);
         if (position < bias.size)
           values[i] = values[i] + broadcast<Value>(widen(of_stack[position * bias.stride]));
+      }
+    }
+    if constexpr (kHasEpilogue<Config>) {
+      const int first = worker.tile.first_afresh(kLow);
+      const u32 top = worker.own_row(row) * arguments.stacks + worker.stack;
+#pragma unroll
+      for (int i = 0; i < Work::kHeld; ++i) {
+        values[i] = apply_epilogue_to_lanes<Config, Config::kRows>(
+            arguments, values[i], top, first + Tile<Config>::offset(kLow, i), arguments.stacks, 0);
       }
     }
     RowFragment<Config, typename Config::Output, kLow>().set(values).store(worker, arguments.output,

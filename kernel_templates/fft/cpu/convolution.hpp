@@ -2,6 +2,7 @@
 
 #include "fft/cpu/line.hpp"
 #include "fft/cpu/signal.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
 
 namespace structjit::kernels {
 
@@ -18,7 +19,7 @@ class Convolution {
   static constexpr int kPoints = Config::kPoints;
 
  public:
-  using Arguments = Workers<ConvolutionArguments>;
+  using Arguments = ArgumentsOf<Config, Workers<ConvolutionArguments>>;
 
   static void run(const Arguments& workers, i64 worker) {
     Convolution own(workers, worker);
@@ -33,7 +34,7 @@ class Convolution {
         own.correlate(number.inner);
         own.write_gradients(number);
       } else {
-        own.convolve(number);
+        own.convolve(workers, number);
       }
     });
   }
@@ -71,7 +72,7 @@ class Convolution {
     return line_.data();
   }
 
-  void convolve(SignalNumber number) {
+  void convolve(const Arguments& workers, SignalNumber number) {
     const Split<Real> points = spectrum_of({call_.input, number});
     const Point* filter = Signal<Point>(call_.spectrum, {0, number.inner}).data;
     const Channels& skips = call_.skip;
@@ -84,11 +85,13 @@ class Convolution {
       points.set(k, product(points[k], {filter[k].re + skip, sign * filter[k].im}));
     line_.inverse();
     const Signal<Data> other(call_.other, number);
+    const u32 row = number.outer * call_.count.inner + number.inner;
     Signal<Data>(call_.output, number)
         .for_each([=, from = line_.data(), twist = twist_](int t, Data& result) {
           const Real sum = product(from[t], conjugate(twist[t])).re / kPoints;
-          result =
-              narrow<Data>(kPass == gelu_gradient ? other.get(t) * activated(sum) : activated(sum));
+          const Real value =
+              kPass == gelu_gradient ? other.get(t) * activated(sum) : activated(sum);
+          result = narrow<Data>(apply_epilogue<Config>(workers, value, row, t));
         });
   }
 

@@ -100,6 +100,13 @@ struct UntwistedSink : PassCallback<Config> {
       results[r] = finish(r == 0 ? value.re : (value * kSteps.template at<Real>(r)).re,
                           first + r * Callback::kStep);
     }
+    if constexpr (kHasEpilogue<Config>) {
+      const auto& all = static_cast<const WithEpilogue<PassArguments>&>(this->arguments);
+      const u32 row = this->number.outer * all.count.inner + this->number.inner;
+#pragma unroll
+      for (int r = 0; r < Callback::kCount; ++r)
+        results[r] = apply_epilogue<Config>(all, results[r], row, first + r * Callback::kStep);
+    }
     this->template signal<Data>(this->arguments.to)
         .template with_best_access<false, Callback::kPoints>([&](auto to) {
 #pragma unroll

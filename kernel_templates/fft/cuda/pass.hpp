@@ -3,6 +3,7 @@
 #include "fft/cuda/line_transform.hpp"
 #include "fft/cuda/signal.hpp"
 #include "kit/cuda/entry.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
 
 namespace structjit::kernels {
 
@@ -38,7 +39,7 @@ class Pass {
   static constexpr bool kConvolves = Config::kFiltering == Filtering::convolve;
 
  public:
-  using Arguments = PassArguments;
+  using Arguments = ArgumentsOf<Config, PassArguments>;
   static constexpr int kThreads = Lines::kThreads;
   static constexpr int kOccupancy = Config::kOccupancy;
 

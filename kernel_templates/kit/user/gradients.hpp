@@ -84,18 +84,25 @@ class CaptureGradients {
     for (int read = kUsualReads; read < reads; ++read) differentiate(read).commit();
   }
 
-  /// On a GPU, the whole warp must call it.
-  void flush() {
-    if constexpr (!kIsNeeded) return;
-    for (Term& pending : pending_) {
+  /// Where all the lanes have a term for one element, the first takes them. On a GPU, the whole
+  /// warp must call this and the next.
+  void gather_in_warp() {
 #ifdef __CUDACC__
+    for (Term& pending : pending_) {
       if (__all_sync(kWholeWarp, pending.sum == shuffle_from(pending.sum, 0))) {
 #pragma unroll
         for (int bit = 1; bit < kWarpThreads; bit *= 2)
           pending.value += shuffle_xor(pending.value, bit);
         if (lane_index() != 0) pending.value = 0;
       }
+    }
 #endif
+  }
+
+  void flush() {
+    if constexpr (!kIsNeeded) return;
+    gather_in_warp();
+    for (Term& pending : pending_) {
       pending.commit();
       pending = {};
     }

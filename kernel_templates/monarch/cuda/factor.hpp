@@ -87,9 +87,9 @@ class FeatureTile {
 
   /// A lane gets one unit of one row, a pair of features from each of four transpositions. Each
   /// lane starts from another pair, so that the features of one transposition lie in different
-  /// banks.
-  template <RowLayout kLayout>
-  void store(const SlicedRows& to, int slice, i64 first_row, i64 rows) const {
+  /// banks. `finish(unit, row, first feature)` gives what is written.
+  template <RowLayout kLayout, class Finish>
+  void store(const SlicedRows& to, int slice, i64 first_row, i64 rows, const Finish& finish) const {
     using Units = UnitsOf<kLayout>;
     const u32 present = smallest<i64>(rows - first_row, kUnit * kOctets);
     Units::template for_each_group<4>([&](u32 first_unit, u32 octet) {
@@ -99,7 +99,8 @@ class FeatureTile {
           Units::first_feature(first_unit + taker) + within, Units::has(first_unit + taker), octet);
       const u32 unit = first_unit + lane_index() % 4;
       const u32 row = kUnit * octet + lane_index() / 4;
-      const auto in_order = bit_cast<uint4>(rotated(pairs, -lane_index()));
+      const uint4 in_order = finish(bit_cast<uint4>(rotated(pairs, -lane_index())), first_row + row,
+                                    Units::first_feature(unit));
       auto* address = reinterpret_cast<uint4*>(Units::find(to, slice, first_row + row, unit));
       if (Units::has(unit) && row < present) __stwb(address, in_order);
     });

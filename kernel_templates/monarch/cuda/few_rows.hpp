@@ -28,7 +28,7 @@ class FewRows {
   using Shares = Sum[Config::kWarps][kRows][kOwnFeatures + 4];
 
  public:
-  using Arguments = GemmArguments;
+  using Arguments = ArgumentsOf<Config, GemmArguments>;
   static constexpr int kThreads = Config::kWarps * kWarpThreads;
   /// Told no number, the compiler saves registers by holding loads back.
   static constexpr int kOccupancy = Config::kTensorCores ? 512 / kThreads : 1;
@@ -127,7 +127,8 @@ class FewRows {
       Sum total = offset;
 #pragma unroll
       for (const auto& part : shares) total = total + part[row][feature % kOwnFeatures];
-      column[row * result.row_stride] = narrow<Data>(total);
+      column[row * result.row_stride] =
+          narrow<Data>(finish_feature<Config>(arguments, total, matrix, first_row + row, feature));
     }
   }
 };

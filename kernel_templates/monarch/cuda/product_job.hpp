@@ -3,6 +3,7 @@
 #include "kit/epilogue/store_accumulator.hpp"
 #include "kit/gemm/arguments.hpp"
 #include "kit/gemm/job.hpp"
+#include "monarch/cuda/addressing.hpp"
 
 namespace structjit::kernels {
 
@@ -17,7 +18,7 @@ class ProductJob : public PlainJob {
   static constexpr int kTileK = Config::kTileK;
 
  public:
-  using Product = GemmJobs;
+  using Product = ArgumentsOf<Config, GemmJobs>;
   using OperandA = SmemOperandOf<Data, Config::kTile, kTileK, Config::kAKMajor>;
   using OperandB = SmemOperandOf<Data, Config::kColumns, kTileK, Config::kBKMajor>;
   static constexpr bool kBatched = true;
@@ -71,10 +72,27 @@ class ProductJob : public PlainJob {
     return one;
   }
 
-  /// The accumulator from column `first` on, with any bias.
+  /// The accumulator from column `first` on, with any bias and then any epilogue.
   template <int kAtOnce, int kWidth>
   AccFragment<kAtOnce> finished(const Product& jobs, const AccFragment<kWidth>& sums, int first,
                                 int row, int column) const {
+    AccFragment<kAtOnce> part = biased<kAtOnce>(jobs, sums, first, row, column);
+    if constexpr (kHasEpilogue<Config>) {
+#pragma unroll
+      for (int i = 0; i < part.kCount; ++i) {
+        const int down = row + part.row_of(i);
+        const int across = column + first + part.column_of(i);
+        part.at[i] = finish_feature<Config>(jobs, part.at[i], place_.matrix,
+                                            Config::kRowsAreBatch ? down : across,
+                                            Config::kRowsAreBatch ? across : down);
+      }
+    }
+    return part;
+  }
+
+  template <int kAtOnce, int kWidth>
+  AccFragment<kAtOnce> biased(const Product& jobs, const AccFragment<kWidth>& sums, int first,
+                              int row, int column) const {
     AccFragment<kAtOnce> part = sums.template columns_from<kAtOnce>(first);
     const Matrices& bias = jobs.product.bias;
     if (Config::kSumsBatch || bias.data == nullptr) return part;

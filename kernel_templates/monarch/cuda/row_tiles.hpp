@@ -1,6 +1,8 @@
 #pragma once
 
 #include "kit/cuda/entry.hpp"
+#include "kit/cuda/pack.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
 #include "kit/ptx/memory.hpp"
 #include "kit/ptx/warp.hpp"
 #include "monarch/cuda/arguments.hpp"
@@ -52,7 +54,7 @@ class RowTiles {
   using OtherTile = FeatureTile<Config, kOther.units * kUnit>;
 
  public:
-  using Arguments = RowTileArguments;
+  using Arguments = ArgumentsOf<Config, RowTileArguments>;
   static constexpr int kThreads = Config::kProgram.warps * kWarpThreads;
   static constexpr int kOccupancy = Config::kOccupancy;
 
@@ -145,13 +147,32 @@ class RowTiles {
       if constexpr (kAfter.blocks > 0) {
         if (writes) after.multiply(middle, last);
         __syncthreads();
-        if (writes)
-          last.template store<kResult>(arguments.result, slice, row_in(turn), arguments.rows);
+        if (writes) {
+          last.template store<kResult>(arguments.result, slice, row_in(turn), arguments.rows,
+                                       [&](uint4 unit, u32 row, u32 feature) {
+                                         return finish(arguments, unit, row, feature);
+                                       });
+        }
         __syncthreads();
       }
       start_main(turn + kMainStages);
     }
     cp_async_wait<0>();
+  }
+
+  /// An epilogue takes the rounded values. Among the accumulators its reads of a row would each
+  /// fetch a sector of their own, since the second factor's features interleave.
+  static uint4 finish(const Arguments& arguments, uint4 unit, u32 row, u32 feature) {
+    if constexpr (kHasEpilogue<Config>) {
+      auto pack = bit_cast<Pack<Data, kUnit>>(unit);
+#pragma unroll
+      for (int i = 0; i < kUnit; ++i)
+        pack.set(i, narrow<Data>(
+                        apply_epilogue<Config>(arguments, widen(pack.get(i)), row, feature + i)));
+      return bit_cast<uint4>(pack);
+    } else {
+      return unit;
+    }
   }
 
   /// With one stage, this keeps the memory busy while the block multiplies.

@@ -22,7 +22,7 @@ class VectorProduct {
   static_assert(kRows * kLines <= kWarpThreads);
 
  public:
-  using Arguments = GemmArguments;
+  using Arguments = ArgumentsOf<Config, GemmArguments>;
   static constexpr int kThreads = Config::kWarps * kWarpThreads;
   /// Told no number, the compiler saves registers by holding loads back.
   static constexpr int kOccupancy = 512 / kThreads;
@@ -62,8 +62,9 @@ class VectorProduct {
     const u32 feature = first_feature + lane_index() % kLines;
     const u32 row = lane_index() / kLines;
     if (feature >= Config::kFeatures || row >= arguments.left.rows) return;
+    const Sum value = own + bias_of<Data>(arguments.bias, matrix, feature);
     *dealt_feature<Config>(arguments.result, matrix, row, feature) =
-        narrow<Data>(own + bias_of<Data>(arguments.bias, matrix, feature));
+        narrow<Data>(finish_feature<Config>(arguments, value, matrix, row, feature));
   }
 
  private:

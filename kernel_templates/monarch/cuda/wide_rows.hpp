@@ -2,6 +2,7 @@
 
 #include "kit/cuda/entry.hpp"
 #include "kit/cuda/pack.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
 #include "monarch/cuda/arguments.hpp"
 
 namespace structjit::kernels {
@@ -18,7 +19,7 @@ class WideRows {
   using Packed = Pack<Data, kPack>;
 
  public:
-  using Arguments = WideRowArguments;
+  using Arguments = ArgumentsOf<Config, WideRowArguments>;
   static constexpr int kThreads = Config::kThreads;
   static constexpr int kOccupancy = Config::kOccupancy;
 
@@ -46,9 +47,17 @@ class WideRows {
           arguments.bias.data == nullptr ? Data(0) : element(arguments.bias, 0, feature);
       Data values[kRows];
       read(feature, values);
+      if constexpr (kHasEpilogue<Config>) {
+        // Its loads come before the first store, so that they are in flight together.
+#pragma unroll
+        for (int row = 0; row < kRows; ++row)
+          values[row] = apply_epilogue<Config>(arguments, values[row] + bias, top + row, feature);
+      }
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        if (row < rows) element(arguments.y, row, feature) = values[row] + bias;
+        if (row < rows)
+          element(arguments.y, row, feature) =
+              kHasEpilogue<Config> ? values[row] : values[row] + bias;
       }
     }
   }

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from structjit._arrays import Array, ArrayT
 from structjit._block_sparse import interop
-from structjit._block_sparse.operations import SPMM
+from structjit._block_sparse.operations import SPMM, SPMM_WITH_EPILOGUE
 from structjit._block_sparse.pattern import Pattern, make_pattern
 from structjit._block_sparse.values import TILE_TYPES, flat, from_bytes, readable, tile_type
 from structjit._native import HostMatrix, SparseGoal, SparseReport
@@ -245,12 +245,17 @@ class BlockSparse:
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockSparse, (self._pattern, self._values)
 
-    def _multiply(self, b: ArrayT, bias: Array | None, **options: object) -> ArrayT:
+    def _multiply(
+        self, b: ArrayT, bias: Array | None, epilogue: Any = None, **options: Any
+    ) -> ArrayT:
         result: ArrayT
+        product: Any = SPMM
+        if epilogue is not None:
+            product, options["epilogue"] = SPMM_WITH_EPILOGUE, epilogue
         options["pattern_summary"] = self._pattern.summary
         try:
             pattern = self._pattern.operands(self._schedule)
-            result = SPMM.call(b, self._values, bias, *pattern, **options)
+            result = product.call(b, self._values, bias, *pattern, **options)
         except (TypeError, ValueError):
             # Looking only now for a matrix that is elsewhere keeps that out of other calls' time.
             if place_of(self._values) == (place := place_of(b, "b")):
@@ -262,7 +267,7 @@ class BlockSparse:
                     stacklevel=3,
                 )
             pattern = self._pattern.operands(self._schedule_for(b))
-            result = SPMM.call(b, move(self._values, place), bias, *pattern, **options)
+            result = product.call(b, move(self._values, place), bias, *pattern, **options)
         return result
 
     def _schedule_for(self, array: Array) -> Array | None:

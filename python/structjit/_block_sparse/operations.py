@@ -25,6 +25,7 @@ from structjit._schema import (
     autocast_down,
 )
 from structjit._splits import Split, leading_axes
+from structjit._user.epilogue import WithEpilogue
 
 
 def activate(tensor: ArrayT, activation: str) -> ArrayT:
@@ -170,6 +171,7 @@ SPMM: Operation = Operation(
     linear=Linear(("b", "values"), "bias", _activation),
     differentiate=_differentiate_spmm,
 )
+SPMM_WITH_EPILOGUE = WithEpilogue(SPMM, vector_is_column=True)
 #: A layer's form, which needs no views around it: x is [..., columns], and y is [..., rows].
 LINEAR: Operation = Operation(
     "sparse_linear",

@@ -6,6 +6,7 @@ from structjit._arrays import Array, ArrayT, wrong_kind
 from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.operations import SAMPLED_PRODUCT, activate
 from structjit._places import place_of
+from structjit._user.function import Function
 
 Activation: TypeAlias = Literal["relu", "gelu", "silu", "tanh", "sigmoid"]
 Route: TypeAlias = Literal["auto", "tiles", "rows"]
@@ -22,6 +23,7 @@ def spmm(
     activation: Activation | None = None,
     route: Route = "auto",
     stream_k: bool | None = None,
+    epilogue: Function | None = None,
 ) -> ArrayT:
     """Computes `activation(a @ b + bias)`, with sums in float32.
 
@@ -38,6 +40,8 @@ def spmm(
         route: "tiles" multiplies whole tiles, and "rows" skips their zeros. `a.report()` shows
             which one "auto" takes.
         stream_k: Whether a GPU splits long rows over thread blocks. None leaves it to the library.
+        epilogue: `epilogue(value, row, column)` gives each element of the result, after the
+            activation. A vector is column 0. Tensors that it reads get gradients.
 
     Returns:
         [rows, n] or [rows], of the kind and type of `b`. It is column-major if `b` is.
@@ -52,11 +56,12 @@ def spmm(
     fused = activation
     if activation is not None:
         check_activation(activation)
-        if needs_gradient(b, a._values, bias):
+        if epilogue is None and needs_gradient(b, a._values, bias):
             fused = None
     result = a._multiply(
         b,
         bias,
+        epilogue,
         transpose=bool(transpose),
         activation=fused,
         route=route,
@@ -74,13 +79,21 @@ def spmv(
     activation: Activation | None = None,
     route: Route = "auto",
     stream_k: bool | None = None,
+    epilogue: Function | None = None,
 ) -> ArrayT:
     """`spmm` for `x` of shape [columns] or [columns, 1]. The result has as many axes as `x`."""
     shape: tuple[int, ...] = getattr(x, "shape", ())
     if len(shape) > 1 and shape[1] != 1:
         raise ValueError(f"x has shape {tuple(shape)}, but must be one column; spmm takes more")
     return spmm(
-        a, x, transpose=transpose, bias=bias, activation=activation, route=route, stream_k=stream_k
+        a,
+        x,
+        transpose=transpose,
+        bias=bias,
+        activation=activation,
+        route=route,
+        stream_k=stream_k,
+        epilogue=epilogue,
     )
 
 

@@ -10,6 +10,8 @@ from structjit._flops import convolution, real_fft, rows_of
 from structjit._operation import Operation
 from structjit._schema import Arrays, Batch, Join, Linear, Options, Tensors, autocast_up, like_input
 from structjit._splits import leading_axes
+from structjit._user.epilogue import WithEpilogue
+from structjit._user.function import Function
 
 
 class FilterSpectrum(NamedTuple):
@@ -26,6 +28,7 @@ def fftconv(
     *,
     gelu: bool = False,
     k_rev: ArrayT | None = None,
+    epilogue: Function | None = None,
 ) -> ArrayT:
     """Computes y[t] = sum over s of (k[(t - s) % 2L] + k_rev[(s - t) % 2L]) u[s] + D u[t].
 
@@ -38,14 +41,27 @@ def fftconv(
         D: One value for each channel of `k`: [channels], or [] beside one filter of [taps].
         gelu: Pass the sum through the GELU, in its form with erf.
         k_rev: Taps for the samples to come, with the channels and the type of `k`.
+        epilogue: `epilogue(value, row, column)` gives each element of the result, after the GELU.
+            The column is t, and the row counts the signals. With one there are first derivatives
+            only.
     """
     result: ArrayT
     if not isinstance(k, FilterSpectrum):
-        result = _FFTCONV.call(u, k, k_rev, D, gelu=bool(gelu))
+        result = (
+            _FFTCONV.call(u, k, k_rev, D, gelu=bool(gelu))
+            if epilogue is None
+            else _FFTCONV_WITH_EPILOGUE.call(u, k, k_rev, D, gelu=bool(gelu), epilogue=epilogue)
+        )
         return result
     if k_rev is not None:
         raise ValueError("k_rev is given, but a kept spectrum holds its own")
-    result = _PREPARED.call(u, k.values, D, gelu=bool(gelu), length=k.length)
+    result = (
+        _PREPARED.call(u, k.values, D, gelu=bool(gelu), length=k.length)
+        if epilogue is None
+        else _PREPARED_WITH_EPILOGUE.call(
+            u, k.values, D, gelu=bool(gelu), length=k.length, epilogue=epilogue
+        )
+    )
     return result
 
 
@@ -58,22 +74,38 @@ def fftconv_spectrum(k: ArrayT, length: int, *, k_rev: ArrayT | None = None) -> 
     return FilterSpectrum(_SPECTRUM.call(k, k_rev, length=length), length)
 
 
-def circulant_multiply(column: ArrayT, x: ArrayT, *, transposed: bool = False) -> ArrayT:
+def circulant_multiply(
+    column: ArrayT, x: ArrayT, *, transposed: bool = False, epilogue: Function | None = None
+) -> ArrayT:
     """Computes y[k] = sum over t of column[(k - t) % n] x[t] along the last axis, for real data.
 
-    `column` is [n], or [channels, n] beside an `x` of [..., channels, n].
+    `column` is [n], or [channels, n] beside an `x` of [..., channels, n]. `epilogue` is as in
+    `fftconv`.
     """
-    result: ArrayT = _CIRCULANT.call(x, column, transposed=bool(transposed))
+    result: ArrayT = (
+        _CIRCULANT.call(x, column, transposed=bool(transposed))
+        if epilogue is None
+        else _CIRCULANT_WITH_EPILOGUE.call(
+            x, column, transposed=bool(transposed), epilogue=epilogue
+        )
+    )
     return result
 
 
-def toeplitz_multiply(column: ArrayT, row: ArrayT | None, x: ArrayT) -> ArrayT:
+def toeplitz_multiply(
+    column: ArrayT, row: ArrayT | None, x: ArrayT, *, epilogue: Function | None = None
+) -> ArrayT:
     """Computes y[k] = sum over t of (column[k - t] if k >= t else row[t - k]) x[t], for real data.
 
     The result is as long as `column`, and `x` as `row`. Without a row the matrix is symmetric.
-    Channels are as in `circulant_multiply`.
+    Channels and `epilogue` are as in `circulant_multiply`.
     """
-    result: ArrayT = _TOEPLITZ.call(x, column, column if row is None else row)
+    inputs = x, column, column if row is None else row
+    result: ArrayT = (
+        _TOEPLITZ.call(*inputs)
+        if epilogue is None
+        else _TOEPLITZ_WITH_EPILOGUE.call(*inputs, epilogue=epilogue)
+    )
     return result
 
 
@@ -156,6 +188,10 @@ _PREPARED = _convolution(
 )
 _CIRCULANT = _convolution("circulant_multiply", like_input(), "x", Linear(("x", "column")))
 _TOEPLITZ = _convolution("toeplitz_multiply", _rectangular, "x", Linear(("x", "column row")))
+_FFTCONV_WITH_EPILOGUE = WithEpilogue(_FFTCONV)
+_PREPARED_WITH_EPILOGUE = WithEpilogue(_PREPARED)
+_CIRCULANT_WITH_EPILOGUE = WithEpilogue(_CIRCULANT)
+_TOEPLITZ_WITH_EPILOGUE = WithEpilogue(_TOEPLITZ)
 _SPECTRUM = Operation(
     "fftconv_spectrum",
     _spectrum,

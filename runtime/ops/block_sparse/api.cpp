@@ -31,6 +31,7 @@ constexpr std::array kSpmmParameters{input("b"),
                                      indices("pattern"),
                                      indices("block_rows").optional(),
                                      indices("block_columns").optional(),
+                                     common::kEpilogueParameter,
                                      output("c"),
                                      integers("pattern_summary"),
                                      flag("transpose").by_default(false),
@@ -142,6 +143,7 @@ struct Products {
     kernels::Nonlinearity activation{};
     SparseRoute route{};
     StreamK stream_k{};
+    common::Epilogue epilogue{};
   };
 
   [[nodiscard]] kernels::PatternCheck describe_check(const Matrix& result) const;
@@ -184,6 +186,7 @@ void Products::multiply(const Argument& values, const Argument& b, const Argumen
   SpmmOperands operands =
       spmm_operands(a, options.transpose, from, to, bias_vector, options.stream_k);
   operands.check = describe_check(to);
+  operands.epilogue = options.epilogue.arguments.get();
   const bool vector = to.columns == 1;
   const bool column_major = is_column_major(from);
   const bool aligned = vector ? is_contiguous_vector(from) && is_contiguous_vector(to)
@@ -206,7 +209,8 @@ void Products::multiply(const Argument& values, const Argument& b, const Argumen
       .dense_columns = to.columns,
       .tiles = summary.tiles,
       .longest_row = operands.side.most_tiles,
-      .fill = ceil_div(summary.nonzeros, std::max<std::int64_t>(summary.tiles, 1))};
+      .fill = ceil_div(summary.nonzeros, std::max<std::int64_t>(summary.tiles, 1)),
+      .epilogue = options.epilogue.code};
   execute(call.stream(), kSpmm.erase(problem), &operands);
 }
 
@@ -234,9 +238,11 @@ void run_spmm(const Call& call) {
               transpose ? "rows" : "columns");
   check_shape(args["c"], with_extent(args["b"], 0, transpose ? summary.columns : summary.rows),
               "the shape of the product");
-  products.multiply(args["values"], args["b"], args["bias"], args["c"],
-                    {transpose, args.get<kernels::Nonlinearity>("activation"),
-                     args.get<SparseRoute>("route"), args.get<StreamK>("stream_k")});
+  products.multiply(
+      args["values"], args["b"], args["bias"], args["c"],
+      {transpose, args.get<kernels::Nonlinearity>("activation"), args.get<SparseRoute>("route"),
+       args.get<StreamK>("stream_k"),
+       common::Epilogue(call, Args<kSpmmParameters>::slot("epilogue"), args["c"], true)});
 }
 
 void run_sampled_product(const Call& call) {

@@ -159,9 +159,11 @@ std::shared_ptr<const void> set_up_trial(const SpmmProblem& problem, Trial& tria
       c.expected.emplace_back(offset_in(to, row, column), activated(problem.activation, sum));
     }
   }
-  return std::make_shared<SpmmOperands>(spmm_operands(
+  const SpmmOperands operands = spmm_operands(
       {schedule.summary, trial.indices(schedule.words), values.data}, problem.transposed, from, to,
-      {bias.data, by_row ? rows : n, 1, false}, StreamK::automatic));
+      {bias.data, by_row ? rows : n, 1, false}, StreamK::automatic);
+  return common::finish_trial(trial, kSpmm.erase(problem), operands, c,
+                              common::Epilogue(problem.epilogue, trial, rows, n));
 }
 
 std::shared_ptr<const void> set_up_trial(const SampledProblem& problem, Trial& trial) {

@@ -71,7 +71,7 @@ constexpr OperationOf<SampledProblem, kSampledFields> kSampledProduct{{
 }};
 
 KernelSource spmm_source(const SpmmProblem& bucket) {
-  return KernelSource()
+  return common::with_epilogue({}, bucket.epilogue)
       .type("Data", bucket.dtype())
       .number("kTile", bucket.tile)
       .enumerator("kBias", "BiasAxis", kBiasNames.at(static_cast<std::size_t>(bucket.bias)))

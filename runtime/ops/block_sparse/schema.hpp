@@ -8,6 +8,7 @@
 #include "core/dtype.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/ops/common/epilogue.hpp"
 
 namespace structjit::ops::block_sparse {
 
@@ -39,6 +40,7 @@ struct SpmmProblem {
   std::int64_t tiles;
   std::int64_t longest_row;  ///< In tiles.
   std::int64_t fill;         ///< The mean number of non-zeros in a tile.
+  const UserCode* epilogue = nullptr;
 
   [[nodiscard]] DType dtype() const { return dtype_for(precision); }
   [[nodiscard]] bool takes_rows() const { return scattered || tile == 1; }
@@ -68,6 +70,7 @@ struct SpmmOperands {
   std::int64_t nonzeros;
   StreamK stream_k;
   kernels::PatternCheck check{};
+  const kernels::EpilogueArguments* epilogue = nullptr;
 };
 
 struct SampledOperands {
@@ -95,7 +98,8 @@ inline constexpr std::tuple kSpmmFields{
     count_field("dense_columns", &SpmmProblem::dense_columns),
     count_field("tiles", &SpmmProblem::tiles),
     count_field("longest_row", &SpmmProblem::longest_row),
-    count_field("fill", &SpmmProblem::fill)};
+    count_field("fill", &SpmmProblem::fill),
+    code_field("epilogue", &SpmmProblem::epilogue)};
 
 inline constexpr std::tuple kSampledFields{
     choice_field("dtype", &SampledProblem::precision, kPrecisionNames),
@@ -126,7 +130,7 @@ std::unique_ptr<const Plan> cpu_plan(const SampledProblem& bucket, const Config&
                                      const Target& target);
 std::shared_ptr<const void> set_up_trial(const SampledProblem& problem, Trial& trial);
 
-/// `Data`, `kTile`, `kBias` and `kActivation`, which every kernel of spmm takes.
+/// `Data`, `kTile`, `kBias`, `kActivation` and any epilogue, which every kernel of spmm takes.
 KernelSource spmm_source(const SpmmProblem& bucket);
 
 /// The last step of every Plan for a GPU. It launches nothing unless the call gave coordinates.

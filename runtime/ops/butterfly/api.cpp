@@ -12,13 +12,15 @@ namespace {
 using namespace parameters;
 using kernels::Rows;
 
-constexpr std::array kParameters{
+constexpr std::array kLinearParameters{
     input("twiddle").of(Holds::data_or_wide).gradient(),
     input("x").gradient(),
     input("bias").typed_like("twiddle").optional().gradient().not_saved(),
     output("y").may_be("x").gradient(),
     flag("increasing_stride").by_default(true),
     flag("base4").by_default(false)};
+constexpr std::array kParameters =
+    joined(kLinearParameters, std::array{common::kEpilogueParameter});
 
 /// Returns n.
 std::int64_t check_twiddle(const Argument& twiddle) {
@@ -112,13 +114,15 @@ auto with_alignment(ButterflyProblem problem, const ButterflyCall& call) {
 }
 
 /// `result` and `bias` are y and the bias, or their gradients.
+template <const auto& kOwnParameters>
 void run_stacks(const Call& given, const Argument& x, const Argument& grad_x,
-                const Argument& result, const Argument& bias) {
-  const Args<kParameters> args(given);
+                const Argument& result, const Argument& bias,
+                const common::Epilogue& epilogue = {}) {
+  const Args<kOwnParameters> args(given);
   ButterflyCall call{};
   ButterflyProblem problem =
-      describe(args["twiddle"], x, result, bias, args.get<bool>("increasing_stride"),
-               args.get<bool>("base4"), call);
+      describe(args["twiddle"], x, result, bias, args.template get<bool>("increasing_stride"),
+               args.template get<bool>("base4"), call);
   check_dense_from(args["grad_twiddle"], 0);
   if (!given.writes()) return;
 
@@ -135,13 +139,17 @@ void run_stacks(const Call& given, const Argument& x, const Argument& grad_x,
   } else {
     call.arguments.output = result_rows;
     call.arguments.bias = bias_rows;
+    call.epilogue = epilogue.arguments.get();
+    problem.epilogue = epilogue.code;
   }
   execute(given.stream(), with_alignment(problem, call), &call);
 }
 
 void run(const Call& call) {
   const Args<kParameters> args(call);
-  run_stacks(call, args["x"], args["grad_x"], args.of_pass("y"), args.of_pass("bias"));
+  run_stacks<kParameters>(
+      call, args["x"], args["grad_x"], args.of_pass("y"), args.of_pass("bias"),
+      common::Epilogue(call, Args<kParameters>::slot("epilogue"), args.of_pass("y")));
 }
 
 /// [..., stacks * size] as [rows, stacks, size], or a bias as [stacks, size].
@@ -156,7 +164,7 @@ Reshaped in_stacks(const Argument& tensor, std::int64_t stacks, bool has_rows = 
 
 /// A layer's form: every stack reads x, [..., inputs], and their results lie side by side in y.
 void run_linear(const Call& call) {
-  const Args<kParameters> args(call);
+  const Args<kLinearParameters> args(call);
   const Argument& x = args["x"];
   const Argument& result = args.of_pass("y");
   const std::int64_t size = check_twiddle(args["twiddle"]);
@@ -170,12 +178,13 @@ void run_linear(const Call& call) {
   check_shape(result, with_extent(x, x.rank() - 1, outputs), "the rows of x by the outputs");
   check_shape(args.of_pass("bias"), {outputs}, "the outputs");
   if (stacks > 1 && !args.is_backward()) check_disjoint(result, x);
-  run_stacks(call, in_stacks(x, 1), in_stacks(args["grad_x"], 1), in_stacks(result, stacks),
-             in_stacks(args.of_pass("bias"), stacks, false));
+  run_stacks<kLinearParameters>(call, in_stacks(x, 1), in_stacks(args["grad_x"], 1),
+                                in_stacks(result, stacks),
+                                in_stacks(args.of_pass("bias"), stacks, false));
 }
 
 constexpr Schema kSchema{"butterfly_multiply", kAllNumbers, kParameters, run};
-constexpr Schema kLinearSchema{"butterfly_linear", kAllNumbers, kParameters, run_linear};
+constexpr Schema kLinearSchema{"butterfly_linear", kAllNumbers, kLinearParameters, run_linear};
 
 }  // namespace
 

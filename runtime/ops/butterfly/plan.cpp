@@ -23,7 +23,7 @@ void ButterflyPlan::issue(const void* operands, Launcher& launcher) const {
   ButterflyArguments arguments = call.arguments;
   arguments.parts = count_parts(arguments);
   if (bucket_.backward) place_terms(call, arguments, launcher);
-  multiply(arguments, launcher);
+  multiply(arguments, call.epilogue, launcher);
   if (bucket_.backward) sum_terms(call, arguments, launcher);
 }
 

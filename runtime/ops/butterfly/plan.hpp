@@ -31,7 +31,8 @@ class ButterflyPlan : public Plan {
   /// At least one.
   [[nodiscard]] virtual std::int64_t count_parts(
       const kernels::ButterflyArguments& arguments) const = 0;
-  virtual void multiply(kernels::ButterflyArguments& arguments, Launcher& launcher) const = 0;
+  virtual void multiply(kernels::ButterflyArguments& arguments,
+                        const kernels::EpilogueArguments* epilogue, Launcher& launcher) const = 0;
 
  private:
   /// The places that the kernels write their terms to.

@@ -68,6 +68,8 @@ class ButterflyTrial {
     return call;
   }
 
+  [[nodiscard]] Trial::Output& result() const { return *result_; }
+
  private:
   /// One step of the last stack. The gradient of just one of its matrices is checked.
   struct Step {
@@ -168,7 +170,12 @@ class ButterflyTrial {
 }  // namespace
 
 std::shared_ptr<const void> set_up_trial(const ButterflyProblem& problem, Trial& trial) {
-  return std::make_shared<ButterflyCall>(ButterflyTrial(problem, trial).operands());
+  const ButterflyTrial own(problem, trial);
+  const ButterflyCall call = own.operands();
+  return common::finish_trial(
+      trial, kButterflyMultiply.erase(problem), call, own.result(),
+      common::Epilogue(problem.epilogue, trial, call.arguments.rows * call.arguments.stacks,
+                       problem.size));
 }
 
 }  // namespace structjit::ops::butterfly

@@ -12,6 +12,11 @@ double bytes_moved(const ButterflyProblem& problem) {
          (data + twiddles);
 }
 
+void check(const ButterflyProblem& bucket) {
+  if (bucket.epilogue != nullptr && (bucket.backward || is_complex(bucket.dtype)))
+    fail(ErrorCode::invalid_argument, "only a forward product of real data takes an epilogue");
+}
+
 }  // namespace
 
 constexpr OperationOf<ButterflyProblem, kButterflyFields> kButterflyMultiply{{
@@ -20,6 +25,7 @@ constexpr OperationOf<ButterflyProblem, kButterflyFields> kButterflyMultiply{{
     .cpu = {cpu_candidates, cpu_plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
+    .check = check,
 }};
 
 }  // namespace structjit::ops::butterfly

@@ -10,6 +10,7 @@
 #include "core/dtype.hpp"
 #include "core/tensor_checks.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/ops/common/epilogue.hpp"
 
 namespace structjit::ops::butterfly {
 
@@ -34,6 +35,7 @@ struct ButterflyProblem {
   std::int64_t size;
   std::int64_t rows;
   std::int64_t stacks;
+  const UserCode* epilogue = nullptr;
 
   [[nodiscard]] int size_bits() const { return kernels::log2_of(size); }
   [[nodiscard]] bool has_dense_steps() const { return base4 && size >= 4; }
@@ -49,6 +51,7 @@ struct ButterflyCall {
   kernels::Rows grad_x;  ///< It has a `stack_stride` of 0 where x is shared.
   void* grad_twiddle;
   kernels::Rows grad_bias;  ///< It has a stride of 0 wherever the bias broadcasts.
+  const kernels::EpilogueArguments* epilogue;
 };
 
 struct HadamardProblem {
@@ -78,7 +81,8 @@ inline constexpr std::tuple kButterflyFields{
     flag_field("unaligned", &ButterflyProblem::unaligned),
     size_field("size", &ButterflyProblem::size, kLargestSize),
     count_field("rows", &ButterflyProblem::rows),
-    count_field("stacks", &ButterflyProblem::stacks)};
+    count_field("stacks", &ButterflyProblem::stacks),
+    code_field("epilogue", &ButterflyProblem::epilogue)};
 
 extern const OperationOf<ButterflyProblem, kButterflyFields> kButterflyMultiply;
 

@@ -8,6 +8,7 @@
 #include "runtime/engine/scratch.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/trial.hpp"
+#include "runtime/ops/common/epilogue.hpp"
 #include "runtime/ops/common/row_sum.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 
@@ -154,6 +155,7 @@ void run(Call& call) {
 
 Problem copy_problem() { return kStridedCopy.erase({}); }
 
-extern constinit const Family kFamily{{&kStridedCopy, &kRowSum}, {}};
+extern constinit const Family kFamily{{&kStridedCopy, &kRowSum, &kApplyEpilogue},
+                                      {&kApplyEpilogueSchema}};
 
 }  // namespace structjit::ops::common

@@ -18,7 +18,6 @@ namespace structjit::ops::fft {
 namespace {
 
 using namespace parameters;
-using kernels::ConvolutionArguments;
 using kernels::ConvolutionPass;
 using kernels::Signals;
 
@@ -30,18 +29,23 @@ constexpr std::array kFftconv{input("u").gradient(),
                               taps("k"),
                               taps("k_rev").typed_like("k").optional(),
                               taps("skip").optional(),
+                              common::kEpilogueParameter,
                               output("y").may_be("u").gradient(),
                               flag("gelu").by_default(false)};
-constexpr std::array kPrepared{input("u").gradient(),          input("spectrum").of(Holds::complex),
-                               taps("skip").optional(),        output("y").may_be("u").gradient(),
-                               flag("gelu").by_default(false), integer("length")};
+constexpr std::array kPrepared{input("u").gradient(),
+                               input("spectrum").of(Holds::complex),
+                               taps("skip").optional(),
+                               common::kEpilogueParameter,
+                               output("y").may_be("u").gradient(),
+                               flag("gelu").by_default(false),
+                               integer("length")};
 constexpr std::array kSpectrum{input("k"), input("k_rev").optional(),
                                output("spectrum").of(Holds::complex), integer("length")};
-constexpr std::array kCirculant{input("x").gradient(), taps("column"),
+constexpr std::array kCirculant{input("x").gradient(), taps("column"), common::kEpilogueParameter,
                                 output("y").may_be("x").gradient(),
                                 flag("transposed").by_default(false)};
 constexpr std::array kToeplitz{input("x").gradient(), taps("column"),
-                               taps("row").typed_like("column"),
+                               taps("row").typed_like("column"), common::kEpilogueParameter,
                                output("y").may_be("x").gradient()};
 
 /// What a filter's two tensors are.
@@ -137,7 +141,7 @@ kernels::Taps Filter::taps(const Argument& first, const Argument& second) const 
 }
 
 void Filter::transform(Launcher& launcher, const Signals& spectrum) const {
-  kernels::ConvolutionArguments call{};
+  ConvolutionCall call{};
   call.count = {1, channels()};
   call.input.length = static_cast<int>(input_length_);
   call.output.length = static_cast<int>(output_length());
@@ -218,21 +222,24 @@ kernels::Channels channels_of(const Argument& tensor, DType data) {
 }
 
 auto problem_of(ConvolutionPass pass, DType data, const Filter& filter, kernels::SignalCount count,
-                bool wide_taps = false) {
-  return kConvolution.erase({data, wide_taps, pass, filter.points(), count.outer, count.inner});
+                bool wide_taps = false, const UserCode* epilogue = nullptr) {
+  return kConvolution.erase(
+      {data, wide_taps, pass, filter.points(), count.outer, count.inner, epilogue});
 }
 
-void forward(const Stream& stream, const Filter& filter, const Convolution& tensors) {
+void forward(const Stream& stream, const Filter& filter, const Convolution& tensors,
+             const common::Epilogue& epilogue) {
   const Argument& x = tensors.x.tensor;
-  ConvolutionArguments call{};
+  ConvolutionCall call{};
   call.count = {batch_of(x, filter), filter.channels()};
   call.input = data_signals(x, filter);
   call.output = data_signals(tensors.result, filter);
   call.skip = channels_of(tensors.skip.tensor, x.dtype);
+  call.epilogue = epilogue.arguments.get();
   const ConvolutionPass pass = tensors.gelu ? ConvolutionPass::gelu : ConvolutionPass::plain;
   execute(stream, [&](Launcher& launcher) {
     call.spectrum = filter.spectrum(launcher);
-    launcher.run(problem_of(pass, x.dtype, filter, call.count), &call);
+    launcher.run(problem_of(pass, x.dtype, filter, call.count, false, epilogue.code), &call);
   });
 }
 
@@ -242,7 +249,7 @@ void backward(const Stream& stream, const Filter& filter, const Convolution& ten
                           skip.gradient.has_elements();
   const bool propagates = x.gradient.has_elements();
   const DType data = x.tensor.dtype;
-  ConvolutionArguments given{};
+  ConvolutionCall given{};
   given.count = {batch_of(x.tensor, filter), filter.channels()};
   given.input = data_signals(x.tensor, filter);
   given.other = data_signals(grad_y, filter);
@@ -250,7 +257,7 @@ void backward(const Stream& stream, const Filter& filter, const Convolution& ten
   const Signals input_gradient = data_signals(x.gradient, filter);
   const bool activates = gelu && grad_y.has_elements();
   execute(stream, [&](Launcher& launcher) {
-    ConvolutionArguments call = given;
+    ConvolutionCall call = given;
     if (propagates || activates) call.spectrum = filter.spectrum(launcher);
     void* before_gelu =
         launcher.scratch(activates ? element_count(*grad_y.shape) * size_of(data) : 0);
@@ -260,7 +267,7 @@ void backward(const Stream& stream, const Filter& filter, const Convolution& ten
       call.other = call.output;
     }
     if (correlates) {
-      ConvolutionArguments correlation = call;
+      ConvolutionCall correlation = call;
       correlation.taps = filter.taps(first.gradient, second.gradient);
       correlation.skip = channels_of(skip.gradient, data);
       const bool wide_taps = is_16_bit(data) && first.tensor.dtype != data;
@@ -276,18 +283,24 @@ void backward(const Stream& stream, const Filter& filter, const Convolution& ten
   });
 }
 
+template <const auto& kParameters>
 void convolve(const Call& call, const Convolution& tensors) {
   const Filter filter = checked_filter(tensors.form, tensors.x.tensor, tensors.first.tensor,
                                        tensors.second.tensor, tensors.skip.tensor, tensors.result);
-  if (call.writes())
-    (call.function().is_backward ? backward : forward)(call.stream(), filter, tensors);
+  if (!call.writes()) return;
+  if (call.function().is_backward) {
+    backward(call.stream(), filter, tensors);
+  } else {
+    forward(call.stream(), filter, tensors,
+            common::Epilogue(call, Args<kParameters>::slot("epilogue"), tensors.result));
+  }
 }
 
 void run_fftconv(const Call& call) {
   const Args<kFftconv> args(call);
-  convolve(call,
-           {FilterForm::taps, args.of_pass("y"), args.with_gradient("u"), args.with_gradient("k"),
-            args.with_gradient("k_rev"), args.with_gradient("skip"), args.get<bool>("gelu")});
+  convolve<kFftconv>(
+      call, {FilterForm::taps, args.of_pass("y"), args.with_gradient("u"), args.with_gradient("k"),
+             args.with_gradient("k_rev"), args.with_gradient("skip"), args.get<bool>("gelu")});
 }
 
 void run_prepared(const Call& call) {
@@ -298,26 +311,27 @@ void run_prepared(const Call& call) {
     fail(ErrorCode::invalid_argument, "u has shape ", *args["u"].shape,
          ", but the spectrum is for a length of ", length);
   }
-  convolve(call, {FilterForm::spectrum,
-                  args.of_pass("y"),
-                  args.with_gradient("u"),
-                  {args["spectrum"]},
-                  {},
-                  args.with_gradient("skip"),
-                  args.get<bool>("gelu")});
+  convolve<kPrepared>(call, {FilterForm::spectrum,
+                             args.of_pass("y"),
+                             args.with_gradient("u"),
+                             {args["spectrum"]},
+                             {},
+                             args.with_gradient("skip"),
+                             args.get<bool>("gelu")});
 }
 
 void run_circulant(const Call& call) {
   const Args<kCirculant> args(call);
-  convolve(call,
-           {args.get<bool>("transposed") ? FilterForm::transposed_circulant : FilterForm::circulant,
-            args.of_pass("y"), args.with_gradient("x"), args.with_gradient("column")});
+  convolve<kCirculant>(
+      call,
+      {args.get<bool>("transposed") ? FilterForm::transposed_circulant : FilterForm::circulant,
+       args.of_pass("y"), args.with_gradient("x"), args.with_gradient("column")});
 }
 
 void run_toeplitz(const Call& call) {
   const Args<kToeplitz> args(call);
-  convolve(call, {FilterForm::toeplitz, args.of_pass("y"), args.with_gradient("x"),
-                  args.with_gradient("column"), args.with_gradient("row")});
+  convolve<kToeplitz>(call, {FilterForm::toeplitz, args.of_pass("y"), args.with_gradient("x"),
+                             args.with_gradient("column"), args.with_gradient("row")});
 }
 
 void run_spectrum(const Call& call) {

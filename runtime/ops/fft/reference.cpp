@@ -50,8 +50,8 @@ Exact term_of(TransformKind kind, int64_t n, int64_t k, int64_t t, Exact x) {
 }
 
 /// A filter's spectrum must come from real taps, so this one is that of a single tap.
-void expect_products(const ConvolutionProblem& problem, kernels::ConvolutionArguments& call,
-                     Trial& trial) {
+Trial::Output& expect_products(const ConvolutionProblem& problem,
+                               kernels::ConvolutionArguments& call, Trial& trial) {
   const int64_t length = problem.points;
   const int64_t elements = call.count.total() * length;
   const int64_t lag = length / 3;
@@ -80,6 +80,7 @@ void expect_products(const ConvolutionProblem& problem, kernels::ConvolutionArgu
   call.output = dense_signals(y.data, call.count, length);
   call.spectrum = dense_signals(spectrum.data, call.count, length);
   call.skip = {const_cast<void*>(skip.data), 1, true};
+  return y;
 }
 
 DType taps_type(const ConvolutionProblem& problem) {
@@ -161,7 +162,7 @@ std::shared_ptr<const void> set_up_trial(const TransformProblem& problem, Trial&
 }
 
 std::shared_ptr<const void> set_up_trial(const ConvolutionProblem& problem, Trial& trial) {
-  auto call = std::make_shared<kernels::ConvolutionArguments>();
+  auto call = std::make_shared<ConvolutionCall>();
   const int64_t channels = at_most(problem.channels, problem.points, trial);
   const bool is_spectrum = problem.pass == ConvolutionPass::spectrum;
   call->count = {is_spectrum ? 1 : at_most(problem.batch, channels * problem.points, trial),
@@ -173,7 +174,10 @@ std::shared_ptr<const void> set_up_trial(const ConvolutionProblem& problem, Tria
   } else if (problem.pass == ConvolutionPass::correlation) {
     expect_correlations(problem, *call, trial);
   } else {
-    expect_products(problem, *call, trial);
+    Trial::Output& y = expect_products(problem, *call, trial);
+    return common::finish_trial(
+        trial, kConvolution.erase(problem), *call, y,
+        common::Epilogue(problem.epilogue, trial, call->count.total(), problem.points));
   }
   return call;
 }

@@ -24,6 +24,12 @@ double bytes_moved(const WelchProblem& problem) {
          static_cast<double>(problem.points) / 2 * size_of(problem.dtype);
 }
 
+void check(const ConvolutionProblem& bucket) {
+  using enum kernels::ConvolutionPass;
+  if (bucket.epilogue != nullptr && bucket.pass != plain && bucket.pass != gelu)
+    fail(ErrorCode::invalid_argument, "only the passes \"plain\" and \"gelu\" take an epilogue");
+}
+
 /// The steps are small, so one kernel holds them all.
 class StepPlan final : public Plan {
  public:
@@ -79,6 +85,7 @@ constexpr OperationOf<ConvolutionProblem, kConvolutionFields> kConvolution{{
     .cpu = {cpu_candidates, cpu_plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
+    .check = check,
 }};
 
 constexpr OperationOf<WelchProblem, kWelchFields> kWelch{{

@@ -8,6 +8,7 @@
 #include "fft/arguments.hpp"
 #include "fft/steps/arguments.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/ops/common/epilogue.hpp"
 
 // Every Plan of this family takes any strides and any alignment.
 namespace structjit::ops::fft {
@@ -41,7 +42,11 @@ struct TransformProblem {
 TransformProblem problem_of(DType real, kernels::TransformKind kind,
                             const kernels::TransformArguments& call);
 
-/// Its Plans get kernels::ConvolutionArguments.
+struct ConvolutionCall : kernels::ConvolutionArguments {
+  const kernels::EpilogueArguments* epilogue;
+};
+
+/// Its Plans get a ConvolutionCall.
 struct ConvolutionProblem {
   DType dtype;     ///< Any real type.
   bool wide_taps;  ///< The taps are float beside 16-bit data.
@@ -49,6 +54,7 @@ struct ConvolutionProblem {
   std::int64_t points;
   std::int64_t batch;
   std::int64_t channels;
+  const UserCode* epilogue = nullptr;
 };
 
 /// Its Plans get kernels::WelchArguments.
@@ -81,7 +87,8 @@ inline constexpr std::tuple kConvolutionFields{
     choice_field("pass", &ConvolutionProblem::pass, kPassNames),
     size_field("points", &ConvolutionProblem::points, kLongestSignal),
     count_field("batch", &ConvolutionProblem::batch),
-    count_field("channels", &ConvolutionProblem::channels)};
+    count_field("channels", &ConvolutionProblem::channels),
+    code_field("epilogue", &ConvolutionProblem::epilogue)};
 
 inline constexpr std::tuple kWelchFields{
     choice_field("dtype", &WelchProblem::dtype, kPreciseTypes),

@@ -12,10 +12,11 @@ using namespace parameters;
 
 constexpr std::array kBlockdiag{input("x").gradient(), input("weight").gradient(),
                                 input("bias").optional().gradient().not_saved(),
-                                output("y").gradient()};
-constexpr std::array kMonarch{input("x").gradient(), input("w1").gradient(), input("w2").gradient(),
-                              input("bias").optional().gradient().not_saved(),
-                              output("y").gradient()};
+                                common::kEpilogueParameter, output("y").gradient()};
+constexpr std::array kMonarch{
+    input("x").gradient(),      input("w1").gradient(),
+    input("w2").gradient(),     input("bias").optional().gradient().not_saved(),
+    common::kEpilogueParameter, output("y").gradient()};
 
 /// The kernels number the rows of a padded tile with 32 bits.
 constexpr std::int64_t kMostRows = std::numeric_limits<std::int32_t>::max() - (1 << 18);
@@ -52,10 +53,13 @@ void multiply(const Call& given, WithGradient first, WithGradient second) {
   BlockProblem problem = check_product(args["x"], first.tensor, second.tensor, result);
   problem.backward = args.is_backward();
   check_shape(args.of_pass("bias"), {problem.out_features()}, "the features of y");
+  const common::Epilogue epilogue(given, Args<kParameters>::slot("epilogue"), result);
   if (!given.writes()) return;
 
   BlockCall call{matrix_of(args["x"]), matrices_of(first.tensor), matrices_of(second.tensor),
                  matrix_of(result), problem.backward ? kernels::Matrix{} : matrix_of(args["bias"])};
+  problem.epilogue = epilogue.code;
+  call.epilogue = epilogue.arguments.get();
   if (args["grad_x"].has_elements()) call.grad_x = matrix_of(args["grad_x"]);
   if (first.gradient) call.grad_first = matrices_of(first.gradient);
   if (second.gradient) call.grad_second = matrices_of(second.gradient);

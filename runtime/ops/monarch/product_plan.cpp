@@ -52,7 +52,7 @@ Tiling tiling_for(const ProductShape& shape, DType dtype, const Config& largest,
 class Multiplier {
  public:
   Multiplier(const ProductShape& shape, DType dtype, const Config& config, const Target& target,
-             const AddKernel& add)
+             const AddKernel& add, KernelSource source)
       : shape_(shape), dtype_(dtype) {
     if (target.kind == DeviceKind::cpu) {
       // A few terms are better taken where they lie, one by one.
@@ -63,7 +63,6 @@ class Multiplier {
     } else {
       tiling_ = tiling_for(shape, dtype, config, target);
       tile_ = {tiling_->tile(), tiling_->columns()};
-      KernelSource source;
       source.type("Data", dtype)
           .number("kTile", tile_.rows)
           .number("kSeries", shape.series)
@@ -77,8 +76,10 @@ class Multiplier {
     if (sums_batch()) sum_ = {add(strided_sum_kernel(dtype, target)), target.kind, dtype};
   }
 
-  /// If the shape has a series, the rows that the results make together must be packed.
-  void issue(Launcher& launcher, const kernels::GemmArguments& product) const {
+  /// If the shape has a series, the rows that the results make together must be packed. Only a
+  /// GPU's kernel takes the epilogue.
+  void issue(Launcher& launcher, const kernels::GemmArguments& product,
+             const kernels::EpilogueArguments* epilogue = nullptr) const {
     const Matrices& result = product.result;
     GemmJobs jobs =
         cut_into_tiles(product, tile_, shape_.series, tiling_ ? DeviceKind::cuda : DeviceKind::cpu);
@@ -90,7 +91,7 @@ class Multiplier {
     if (stages_result) jobs.product.result = staging_.output(launcher, result);
 
     if (tiling_) {
-      launch_tiles(launcher, jobs, tiles * parts);
+      launch_tiles(launcher, jobs, tiles * parts, epilogue);
     } else {
       cpu_->launch(launcher, kernel_, jobs);
     }
@@ -110,19 +111,27 @@ class Multiplier {
     return std::clamp(round_up(depth * tiles / kWantedJobs, kShortest), kShortest, kLongest);
   }
 
-  void launch_tiles(Launcher& launcher, kernels::GemmJobs jobs, std::int64_t count) const {
+  void launch_tiles(Launcher& launcher, kernels::GemmJobs jobs, std::int64_t count,
+                    const kernels::EpilogueArguments* epilogue) const {
     const auto lines_of = [&](const Matrices& side, ProductShape::Along along) {
       return staging_.input(launcher, along == ProductShape::depth ? side : side.each_transposed());
     };
     jobs.parking = launcher.scratch(tiling_->grid_for(count).blocks * (shape_.series - 1) *
                                     tile_.rows * tile_.columns * size_of(dtype_));
-    kernels::TiledArguments<GemmJobs> arguments{{},
-                                                {},
-                                                lines_of(jobs.product.left, shape_.left),
-                                                lines_of(jobs.product.right, shape_.right),
-                                                jobs,
-                                                0};
-    tiling_->launch(launcher, kernel_, count, arguments);
+    const auto launch = [&]<class Product>(const Product& product) {
+      kernels::TiledArguments<Product> arguments{{},
+                                                 {},
+                                                 lines_of(jobs.product.left, shape_.left),
+                                                 lines_of(jobs.product.right, shape_.right),
+                                                 product,
+                                                 0};
+      tiling_->launch(launcher, kernel_, count, arguments);
+    };
+    if (epilogue == nullptr) {
+      launch(jobs);
+    } else {
+      launch(kernels::WithEpilogue<GemmJobs>{jobs, *epilogue});
+    }
   }
 
   ProductShape shape_;
@@ -159,9 +168,11 @@ class ProductPlan final : public Plan {
  public:
   ProductPlan(const BlockProblem& bucket, const Config& config, const Target& target)
       : bucket_(bucket), on_cpu_(target.kind == DeviceKind::cpu) {
-    const auto multiplier = [&](const ProductShape& shape) {
-      return Multiplier(shape, bucket.dtype, config, target,
-                        [this](Kernel kernel) { return add(std::move(kernel)); });
+    const auto multiplier = [&](const ProductShape& shape, bool is_last = false) {
+      return Multiplier(
+          shape, bucket.dtype, config, target,
+          [this](Kernel kernel) { return add(std::move(kernel)); },
+          is_last ? with_epilogue({}, bucket) : KernelSource());
     };
     ProductShapes shapes(bucket, true);
     if (bucket.backward) {
@@ -169,7 +180,7 @@ class ProductPlan final : public Plan {
       of_x_ = multiplier(shapes.of_x);
     }
     if (!bucket.monarch) {
-      if (!bucket.backward) first_ = multiplier(shapes.first_by_rows);
+      if (!bucket.backward) first_ = multiplier(shapes.first_by_rows, true);
       return;
     }
     first_ = multiplier(shapes.first_by_features);
@@ -178,7 +189,7 @@ class ProductPlan final : public Plan {
       of_middle_ = multiplier(shapes.of_middle);
     } else {
       series_ = shapes.second_by_rows.series = series_for(bucket, config, target);
-      second_ = multiplier(series_ == 0 ? shapes.second_by_features : shapes.second_by_rows);
+      second_ = multiplier(series_ == 0 ? shapes.second_by_features : shapes.second_by_rows, true);
     }
     if (!on_cpu_ || transposes_on_cpu(bucket)) {
       staging_ = {
@@ -194,8 +205,9 @@ class ProductPlan final : public Plan {
     } else if (bucket_.monarch) {
       monarch_forward(launcher, call);
     } else {
-      first_->issue(launcher, Products{bucket_, call}.first_by_rows());
+      first_->issue(launcher, Products{bucket_, call}.first_by_rows(), call.epilogue);
     }
+    if (on_cpu_) apply_any_epilogue(launcher, bucket_, call);
   }
 
  private:
@@ -205,11 +217,11 @@ class ProductPlan final : public Plan {
     first_->issue(launcher, products.first_by_features(middle));
     if (series_ == 0) {
       const Matrix y = by_features(launcher, call.x, bucket_.out_features());
-      second_->issue(launcher, products.second_by_features(middle, y));
+      second_->issue(launcher, products.second_by_features(middle, y), call.epilogue);
       staging_->copy(launcher, y, call.y);
     } else {
       const kernels::Matrices y = series_ > 1 ? staging_->output(launcher, call.y) : call.y;
-      second_->issue(launcher, products.second_by_rows(middle, y));
+      second_->issue(launcher, products.second_by_rows(middle, y), call.epilogue);
       if (series_ > 1) staging_->finish(launcher, y, call.y);
     }
   }

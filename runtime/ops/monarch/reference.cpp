@@ -144,7 +144,8 @@ std::shared_ptr<const void> set_up_trial(const BlockProblem& problem, Trial& tri
   }
   if (!own.backward) {
     call->y.data = result.data;
-    return call;
+    return common::finish_trial(trial, kBlockdiagMultiply.erase(problem), *call, result,
+                                common::Epilogue(own.epilogue, trial, own.rows, features));
   }
   call->grad_x = dense_data(result.data, own.rows, features);
   Trial::Output& grad_first = trial.output("grad_w1", own.dtype, middle * own.inputs);

@@ -13,6 +13,8 @@ void check(const BlockProblem& bucket) {
       kMostFeatures)
     fail(ErrorCode::invalid_argument, "blockdiag_multiply takes at most ", kMostFeatures,
          " features");
+  if (bucket.epilogue != nullptr && (bucket.backward || is_complex(bucket.dtype)))
+    fail(ErrorCode::invalid_argument, "only a forward product of real data takes an epilogue");
   if (bucket.middle_features() % bucket.second_blocks != 0) {
     fail(ErrorCode::invalid_argument, "second_blocks is ", bucket.second_blocks,
          ", but must divide blocks times outputs, which is ", bucket.middle_features());
@@ -36,7 +38,10 @@ std::unique_ptr<const Plan> cuda_plan(const BlockProblem& bucket, const Config& 
 
 /// Of the forward pass too, which is all that a program records if only its biases train.
 std::vector<Problem> children(const BlockProblem& bucket) {
-  return {common::kRowSum.erase({bucket.dtype})};
+  std::vector<Problem> own{common::kRowSum.erase({bucket.dtype})};
+  if (bucket.epilogue != nullptr)
+    own.push_back(common::kApplyEpilogue.erase({bucket.dtype, bucket.epilogue}));
+  return own;
 }
 
 double bytes_moved(const BlockProblem& problem) {
@@ -48,6 +53,18 @@ double bytes_moved(const BlockProblem& problem) {
 }
 
 }  // namespace
+
+KernelSource with_epilogue(KernelSource source, const BlockProblem& bucket) {
+  if (bucket.epilogue == nullptr) return source;
+  return common::with_epilogue(std::move(source), bucket.epilogue)
+      .number("kMatrixStep", bucket.monarch ? 1 : bucket.outputs)
+      .number("kFeatureStep", bucket.monarch ? bucket.second_blocks : 1);
+}
+
+void apply_any_epilogue(Launcher& launcher, const BlockProblem& bucket, const BlockCall& call) {
+  if (bucket.epilogue != nullptr)
+    common::apply_in_place(launcher, {bucket.dtype, bucket.epilogue}, *call.epilogue, call.y);
+}
 
 constexpr OperationOf<BlockProblem, kBlockFields> kBlockdiagMultiply{{
     .name = "blockdiag_multiply",

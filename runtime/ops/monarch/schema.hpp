@@ -6,6 +6,7 @@
 #include "core/dtype.hpp"
 #include "kit/arguments.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/ops/common/epilogue.hpp"
 
 // Every Plan of this family takes any strides and any alignment. All but "vectors" take any
 // number of rows.
@@ -40,6 +41,7 @@ struct BlockProblem {
   std::int64_t second_blocks;
   std::int64_t second_outputs;
   std::int64_t rows;
+  const UserCode* epilogue = nullptr;
 
   [[nodiscard]] std::int64_t in_features() const { return blocks * inputs; }
   [[nodiscard]] std::int64_t middle_features() const { return blocks * outputs; }
@@ -82,6 +84,7 @@ struct BlockCall {
   std::optional<kernels::Matrix> grad_x{};
   std::optional<kernels::Matrices> grad_first{};
   std::optional<kernels::Matrices> grad_second{};
+  const kernels::EpilogueArguments* epilogue = nullptr;
 };
 
 inline constexpr std::tuple kBlockFields{
@@ -93,9 +96,15 @@ inline constexpr std::tuple kBlockFields{
     flag_field("monarch", &BlockProblem::monarch),
     multiple_field("second_blocks", &BlockProblem::second_blocks, 1, kMostFeatures),
     multiple_field("second_outputs", &BlockProblem::second_outputs, 1, kMostFeatures),
-    count_field("rows", &BlockProblem::rows)};
+    count_field("rows", &BlockProblem::rows),
+    code_field("epilogue", &BlockProblem::epilogue)};
 
 extern const OperationOf<BlockProblem, kBlockFields> kBlockdiagMultiply;
+
+/// For the kernel of the last factor. See monarch/cuda/addressing.hpp.
+KernelSource with_epilogue(KernelSource source, const BlockProblem& bucket);
+/// For the Plans named "strided", whose GEMMs have no place for one.
+void apply_any_epilogue(Launcher& launcher, const BlockProblem& bucket, const BlockCall& call);
 
 std::vector<Config> cuda_candidates(const BlockProblem& bucket, const Target& target);
 std::shared_ptr<const void> set_up_trial(const BlockProblem& problem, Trial& trial);

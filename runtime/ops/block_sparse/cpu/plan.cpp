@@ -162,7 +162,8 @@ class SpmmPlan final : public Plan {
         round_up(ceil_div(kLeastProductsForTask, products_in_run), bucket_.tile == 1 ? 16 : 1);
     const kernels::PanelSpmmArguments arguments{operands.arguments, panels, first_panel * width_,
                                                 runs_in_block, ceil_div(runs, runs_in_block)};
-    launcher.launch(multiply_, {panel_count * arguments.blocks_in_panel}, &arguments);
+    common::launch(launcher, multiply_, {panel_count * arguments.blocks_in_panel}, arguments,
+                   operands.epilogue);
   }
 
   SpmmProblem bucket_;

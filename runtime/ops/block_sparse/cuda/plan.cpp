@@ -42,7 +42,7 @@ class SpmmPlan : public Plan {
       arguments.partials = {launcher.scratch(rows * columns * size_of(DType::f32)), rows, columns,
                             columns, 1};
     }
-    multiply(launcher, arguments, given.tiles);
+    multiply(launcher, arguments, given);
     if (split) merge(launcher, given, arguments);
     if (stages_result())
       staging_.finish(launcher, lines_of(arguments.c), lines_of(given.arguments.c));
@@ -65,7 +65,7 @@ class SpmmPlan : public Plan {
 
   [[nodiscard]] virtual Timing estimate(const SpmmOperands& given) const = 0;
   virtual void multiply(Launcher& launcher, const SpmmArguments& arguments,
-                        std::int64_t tiles) const = 0;
+                        const SpmmOperands& given) const = 0;
 
   [[nodiscard]] KernelSource source() const {
     return spmm_source(bucket_).flag("kTransposed", bucket_.transposed && bucket_.tile > 1);
@@ -135,7 +135,8 @@ class SpmmPlan : public Plan {
                                             product.bias,
                                             product.partials};
     const std::int64_t lines = given.side.long_rows * bucket_.tile;
-    launcher.launch(merge_, {ceil_div(lines, kMergeThreads / slab) * slabs}, &arguments);
+    common::launch(launcher, merge_, {ceil_div(lines, kMergeThreads / slab) * slabs}, arguments,
+                   given.epilogue);
   }
 
   bool column_major_;
@@ -171,15 +172,20 @@ class TilePlan final : public SpmmPlan {
                     slabs_of(given.arguments.c), processors_);
   }
 
-  void multiply(Launcher& launcher, const SpmmArguments& spmm, std::int64_t tiles) const override {
+  void multiply(Launcher& launcher, const SpmmArguments& spmm,
+                const SpmmOperands& given) const override {
     const auto slabs = static_cast<int>(slabs_of(spmm.c));
-    kernels::TiledArguments<kernels::SlabbedSpmm> arguments{{},
-                                                            {},
-                                                            stacked(spmm.values, tiles),
-                                                            lines_of(spmm.b),
-                                                            {spmm, slabs, std::min(band_, slabs)},
-                                                            0};
-    tiling_.launch(launcher, kernel_, std::int64_t{spmm.runs.count} * slabs, arguments);
+    const auto launch = [&]<class Product>(const Product& product) {
+      kernels::TiledArguments<Product> arguments{
+          {}, {}, stacked(spmm.values, given.tiles), lines_of(spmm.b), product, 0};
+      tiling_.launch(launcher, kernel_, std::int64_t{spmm.runs.count} * slabs, arguments);
+    };
+    const kernels::SlabbedSpmm plain{spmm, slabs, std::min(band_, slabs)};
+    if (given.epilogue == nullptr) {
+      launch(plain);
+    } else {
+      launch(kernels::WithEpilogue<kernels::SlabbedSpmm>{plain, *given.epilogue});
+    }
   }
 
   Tiling tiling_;
@@ -210,8 +216,8 @@ class VectorPlan final : public SpmmPlan {
   }
 
   void multiply(Launcher& launcher, const SpmmArguments& arguments,
-                std::int64_t /*tiles*/) const override {
-    launcher.launch(kernel_, {arguments.runs.count * slices_}, &arguments);
+                const SpmmOperands& given) const override {
+    common::launch(launcher, kernel_, {arguments.runs.count * slices_}, arguments, given.epilogue);
   }
 
   std::int64_t slices_;
@@ -256,11 +262,11 @@ class RowPlan final : public SpmmPlan {
   }
 
   void multiply(Launcher& launcher, const SpmmArguments& arguments,
-                std::int64_t /*tiles*/) const override {
-    launcher.launch(kernel_,
-                    {ceil_div(arguments.runs.count * bucket_.tile, teams_in_block_) *
-                     ceil_div(arguments.c.columns, slab_)},
-                    &arguments);
+                const SpmmOperands& given) const override {
+    common::launch(launcher, kernel_,
+                   {ceil_div(arguments.runs.count * bucket_.tile, teams_in_block_) *
+                    ceil_div(arguments.c.columns, slab_)},
+                   arguments, given.epilogue);
   }
 
   int width_;

@@ -24,7 +24,7 @@ class CpuPlan final : public ButterflyPlan {
         groups_(config["groups"]),
         rounds_(
             std::max<std::int64_t>(ceil_div(bucket.size_bits(), std::max(config["radix"], 1)), 1)) {
-    KernelSource source;
+    KernelSource source = common::with_epilogue({}, bucket.epilogue);
     source.type("Data", bucket.dtype)
         .type("Twiddle", bucket.twiddle_dtype())
         .flag("kBase4", bucket.has_dense_steps())
@@ -64,7 +64,8 @@ class CpuPlan final : public ButterflyPlan {
         fewest_parts(arguments.rows / rows_));
   }
 
-  void multiply(ButterflyArguments& arguments, Launcher& launcher) const override {
+  void multiply(ButterflyArguments& arguments, const kernels::EpilogueArguments* epilogue,
+                Launcher& launcher) const override {
     const int bytes = size_of(bucket().wide_dtype());
     const std::int64_t workers = arguments.parts * arguments.stacks;
     arguments.work_size = work_size(arguments);
@@ -75,7 +76,8 @@ class CpuPlan final : public ButterflyPlan {
                   arguments.parts * arguments.bias_sums.row_stride * bytes);
     const std::int64_t elements =
         std::max<std::int64_t>(arguments.rows / arguments.parts, rows_) * bucket().size;
-    launcher.launch(kernel_, {workers, ceil_div(kLeastElementsForWorker, elements)}, &arguments);
+    common::launch(launcher, kernel_, {workers, ceil_div(kLeastElementsForWorker, elements)},
+                   arguments, epilogue);
   }
 
   std::int64_t rows_;

@@ -78,7 +78,7 @@ class CudaPlan final : public ButterflyPlan {
       return outermost ? problem.dtype : problem.wide_dtype();
     };
     const int threads = teams_ << (tile_bits_ - config["radix"]);
-    KernelSource source;
+    KernelSource source = common::with_epilogue({}, pass.last ? problem.epilogue : nullptr);
     source.type("Input", type(pass.first))
         .type("Output", type(pass.last))
         .type("Twiddle", problem.twiddle_dtype())
@@ -120,8 +120,8 @@ class CudaPlan final : public ButterflyPlan {
                         fewest_parts(arguments.rows / teams_));
   }
 
-  void launch(ButterflyArguments arguments, const Pass& pass, bool backward,
-              Launcher& launcher) const {
+  void launch(ButterflyArguments arguments, const Pass& pass, bool backward, Launcher& launcher,
+              const kernels::EpilogueArguments* epilogue = nullptr) const {
     const int step = first_step(pass.range);
     const auto advance = [&](kernels::Twiddles& twiddles, DType dtype) {
       if (twiddles.data == nullptr) return;
@@ -132,8 +132,9 @@ class CudaPlan final : public ButterflyPlan {
     advance(arguments.twiddles, bucket().twiddle_dtype());
     advance(arguments.twiddle_sums, bucket().wide_dtype());
     if (!pass.last) arguments.bias = arguments.bias_sums = {};
-    launcher.launch(kernels_[slot_of(pass, backward)],
-                    {blocks_for_part(arguments) * (arguments.parts / teams_)}, &arguments);
+    common::launch(launcher, kernels_[slot_of(pass, backward)],
+                   {blocks_for_part(arguments) * (arguments.parts / teams_)}, arguments,
+                   pass.last ? epilogue : nullptr);
   }
 
   [[nodiscard]] Rows intermediate(const ButterflyArguments& arguments, Launcher& launcher,
@@ -143,15 +144,17 @@ class CudaPlan final : public ButterflyPlan {
                       arguments.stacks, size);
   }
 
-  void multiply(ButterflyArguments& arguments, Launcher& launcher) const override {
+  void multiply(ButterflyArguments& arguments, const kernels::EpilogueArguments* epilogue,
+                Launcher& launcher) const override {
     if (bucket().backward) {
       go_back(arguments, launcher);
     } else {
-      go_forward(arguments, launcher);
+      go_forward(arguments, epilogue, launcher);
     }
   }
 
-  void go_forward(const ButterflyArguments& arguments, Launcher& launcher) const {
+  void go_forward(const ButterflyArguments& arguments, const kernels::EpilogueArguments* epilogue,
+                  Launcher& launcher) const {
     const std::int64_t passes = count_passes(arguments.blocks);
     const bool output_will_do =
         !is_16_bit(bucket().dtype) && arguments.output.size == bucket().size;
@@ -162,7 +165,7 @@ class CudaPlan final : public ButterflyPlan {
       const Pass pass = pass_of(number, arguments.blocks);
       own.input = pass.first ? arguments.input : between;
       own.output = pass.last ? arguments.output : between;
-      launch(own, pass, false, launcher);
+      launch(own, pass, false, launcher, epilogue);
     }
   }
 

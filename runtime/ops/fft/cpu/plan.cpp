@@ -334,7 +334,7 @@ class ConvolutionPlan final : public LinePlan {
   ConvolutionPlan(const ConvolutionProblem& bucket, const Config& config)
       : LinePlan(bucket.dtype, bucket.points, config, {{0.25}}),
         correlates_(bucket.pass == ConvolutionPass::correlation) {
-    add(source()
+    add(common::with_epilogue(source(), bucket.epilogue)
             .type("Data", bucket.dtype)
             .type("Tap", bucket.wide_taps ? accumulator_of(bucket.dtype) : bucket.dtype)
             .enumerator("kPass", "ConvolutionPass",
@@ -343,11 +343,12 @@ class ConvolutionPlan final : public LinePlan {
   }
 
   void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const kernels::ConvolutionArguments*>(operands);
+    const auto& given = *static_cast<const ConvolutionCall*>(operands);
+    const kernels::ConvolutionArguments& call = given;
     const auto workers = correlates_ ? hire(launcher, call, call.count.inner, 2 * call.count.outer,
                                             array_bytes(DType::f64) + array_bytes())
                                      : hire(launcher, call, call.count.total(), 2, 0);
-    launcher.launch(0, {workers.count}, &workers);
+    common::launch(launcher, 0, {workers.count}, workers, given.epilogue);
   }
 
  private:

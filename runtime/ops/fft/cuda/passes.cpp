@@ -62,7 +62,8 @@ std::size_t PassPlan::add_stage(const Callbacks& callbacks, Stage stage, Filteri
       stage == Stage::rows ? filtering != Filtering::convolve : stage != Stage::columns;
   if (is_first) source.instance("Source", callbacks.source);
   if (is_first && !callbacks.filter.empty()) source.instance("Filter", callbacks.filter);
-  if (is_last) source.instance("Sink", callbacks.sink);
+  if (is_last)
+    source = common::with_epilogue(source.instance("Sink", callbacks.sink), callbacks.epilogue);
   source.enumerator("kStage", "Stage", kStageNames.at(static_cast<std::size_t>(stage)))
       .enumerator("kFiltering", "Filtering",
                   kFilteringNames.at(static_cast<std::size_t>(filtering)))
@@ -106,11 +107,12 @@ kernels::Signals PassPlan::scratch_spectra(Launcher& launcher, kernels::SignalCo
           points_, 1, static_cast<int>(points_)};
 }
 
-void PassPlan::run(Launcher& launcher, const Transform& transform, PassArguments arguments) const {
+void PassPlan::run(Launcher& launcher, const Transform& transform, PassArguments arguments,
+                   const kernels::EpilogueArguments* epilogue) const {
   const std::int64_t total = arguments.count.total();
   arguments.signals = total;
   if (!transform.rows) {
-    launcher.launch(transform.first, {ceil_div(total, lines_)}, &arguments);
+    common::launch(launcher, transform.first, {ceil_div(total, lines_)}, arguments, epilogue);
     return;
   }
 
@@ -128,8 +130,10 @@ void PassPlan::run(Launcher& launcher, const Transform& transform, PassArguments
     staged.signals = std::min<std::int64_t>(total - staged.first_signal, batch_);
     launcher.launch(transform.first, {(staged.signals + filters) * column_blocks}, &staged);
     launcher.launch(*transform.rows, {staged.signals * row_blocks}, &staged);
-    if (transform.columns_back)
-      launcher.launch(*transform.columns_back, {staged.signals * column_blocks}, &staged);
+    if (transform.columns_back) {
+      common::launch(launcher, *transform.columns_back, {staged.signals * column_blocks}, staged,
+                     epilogue);
+    }
   }
   if (transform.mirrored) {
     launcher.launch(*transform.mirrored,

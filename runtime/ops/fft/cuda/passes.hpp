@@ -64,6 +64,7 @@ class PassPlan : public Plan {
     bool inverse = false;
     bool sink_needs_mirror = false;
     std::string_view filter{};  ///< The source of a convolution that transforms its own filter.
+    const UserCode* epilogue = nullptr;  ///< For the sink of a convolution.
   };
 
   /// The kernels of one transform.
@@ -81,7 +82,8 @@ class PassPlan : public Plan {
                           kernels::Filtering filtering = kernels::Filtering::none);
 
   /// A convolution does not divide by the number of points.
-  void run(Launcher& launcher, const Transform& transform, kernels::PassArguments arguments) const;
+  void run(Launcher& launcher, const Transform& transform, kernels::PassArguments arguments,
+           const kernels::EpilogueArguments* epilogue = nullptr) const;
 
   /// Dense complex signals of the transform's length.
   [[nodiscard]] kernels::Signals scratch_spectra(Launcher& launcher,

@@ -127,7 +127,7 @@ class SpectrumPlan final : public PassPlan {
                            "TapSource", "ComplexSink"})) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const ConvolutionArguments*>(operands);
+    const auto& call = *static_cast<const ConvolutionCall*>(operands);
     PassArguments arguments = pass_of(call);
     arguments.to = call.spectrum;
     run(launcher, transform_, arguments);
@@ -147,11 +147,16 @@ class ProductPlan final : public PassPlan {
                                .type("Data", bucket.dtype)
                                .enumerator("kPass", "ConvolutionPass",
                                            kPassNames.at(static_cast<std::size_t>(bucket.pass))),
-                           "TwistedSource", "UntwistedSink"},
+                           "TwistedSource",
+                           "UntwistedSink",
+                           false,
+                           false,
+                           {},
+                           bucket.epilogue},
                           kernels::Filtering::convolve)) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const ConvolutionArguments*>(operands);
+    const auto& call = *static_cast<const ConvolutionCall*>(operands);
     PassArguments arguments = pass_of(call);
     arguments.from = call.input;
     arguments.to = call.output;
@@ -161,7 +166,7 @@ class ProductPlan final : public PassPlan {
     arguments.skip = call.skip;
     arguments.conjugate = call.adjoint;
     arguments.scale = 1 / static_cast<double>(points());
-    run(launcher, convolution_, arguments);
+    run(launcher, convolution_, arguments, call.epilogue);
   }
 
  private:
@@ -186,7 +191,7 @@ class CorrelationPlan final : public PassPlan {
                                      kernels::kElementwiseThreads))) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const ConvolutionArguments*>(operands);
+    const auto& call = *static_cast<const ConvolutionCall*>(operands);
     PassArguments arguments = pass_of(call);
     const kernels::Signals products = scratch_spectra(launcher, call.count);
     arguments.from = call.input;

@@ -34,8 +34,9 @@ class FewRowsPlan : public Plan {
   FewRowsPlan(const BlockProblem& bucket, Config config)
       : bucket_(bucket), config_(std::move(config)) {}
 
+  /// Going forward, the factor that deals out nothing is the last.
   [[nodiscard]] KernelSource product_source(const FactorShape& shape, std::int64_t dealt) const {
-    return KernelSource()
+    return (dealt == 0 ? with_epilogue({}, bucket_) : KernelSource())
         .type("Data", bucket_.dtype)
         .number("kMatrices", shape.blocks)
         .number("kFeatures", shape.outputs)
@@ -84,15 +85,16 @@ class ForwardPlan final : public FewRowsPlan {
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& call = *static_cast<const BlockCall*>(operands);
     if (!bucket_.monarch) {
-      launch(launcher, first_, Products{bucket_, call}.first_by_rows());
+      launch(launcher, first_, Products{bucket_, call}.first_by_rows(), call.epilogue);
       return;
     }
     const Matrices middle =
         in_runs(new_middle(launcher, call.x.rows), bucket_.second_blocks, bucket_.second_inputs());
-    launch(launcher, first_, {bucket_.as_first_inputs(call.x), call.first, middle});
+    launch(launcher, first_, {bucket_.as_first_inputs(call.x), call.first, middle}, nullptr);
     launch(launcher, second_,
            {middle, call.second, bucket_.as_second_outputs(call.y),
-            bucket_.as_second_outputs(call.bias)});
+            bucket_.as_second_outputs(call.bias)},
+           call.epilogue);
   }
 
  private:
@@ -113,12 +115,14 @@ class ForwardPlan final : public FewRowsPlan {
     return {add(kernel), shape.blocks * ceil_div(shape.outputs, 16 * strips)};
   }
 
-  void launch(Launcher& launcher, const Step& step, kernels::GemmArguments product) const {
+  void launch(Launcher& launcher, const Step& step, kernels::GemmArguments product,
+              const kernels::EpilogueArguments* epilogue) const {
     if (staging_) {
       product.left = staging_->input(launcher, product.left);
       product.right = staging_->input(launcher, product.right);
     }
-    launcher.launch(step.kernel, {step.blocks * ceil_div(product.left.rows, rows_)}, &product);
+    common::launch(launcher, step.kernel, {step.blocks * ceil_div(product.left.rows, rows_)},
+                   product, epilogue);
   }
 
   int rows_;

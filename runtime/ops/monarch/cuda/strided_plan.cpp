@@ -293,6 +293,7 @@ class StridedPlan final : public Plan {
     } else {
       monarch_backward(launcher, call);
     }
+    apply_any_epilogue(launcher, bucket_, call);
   }
 
  private:

@@ -38,7 +38,7 @@ class RowTilePlan final : public Plan {
         sum_{bucket.backward ? add(strided_sum_kernel(bucket.dtype, target)) : 0, DeviceKind::cuda,
              bucket.dtype} {
     for (const TilePass& pass : tile_passes(bucket, config, target)) {
-      Kernel kernel = KernelSource()
+      Kernel kernel = common::with_epilogue({}, bucket.epilogue)
                           .type("Data", bucket.dtype)
                           .numbers("kProgram", "TileProgram", pass.program)
                           .number("kOccupancy", config["occupancy"])
@@ -139,7 +139,7 @@ class RowTilePlan final : public Plan {
         static_cast<kernels::u32>(pass.slices),
         static_cast<kernels::u32>(workers),
         pass.descends};
-    launcher.launch(pass.kernel, {workers * pass.slices}, &arguments);
+    common::launch(launcher, pass.kernel, {workers * pass.slices}, arguments, call.epilogue);
     if (!sums) return;
     const std::array<kernels::SumAxis, 4> axes{
         {{gradient->columns, 1, gradient->column_stride},
@@ -161,7 +161,7 @@ class WideRowsPlan final : public Plan {
  public:
   WideRowsPlan(const BlockProblem& bucket, const Config& config)
       : rows_(config["rows"]), staging_{add(staging_kernel(bucket.dtype)), bucket.dtype} {
-    Kernel kernel = KernelSource()
+    Kernel kernel = common::with_epilogue({}, bucket.epilogue)
                         .type("Data", bucket.dtype)
                         .numbers("kFirst", "FactorShape", first_factor(bucket))
                         .numbers("kSecond", "FactorShape", second_factor(bucket))
@@ -179,7 +179,7 @@ class WideRowsPlan final : public Plan {
     const kernels::WideRowArguments arguments{
         call.x, staging_.input(launcher, call.first.each_transposed()),
         staging_.input(launcher, call.second.each_transposed()), call.y, call.bias};
-    launcher.launch(kernel_, {ceil_div(call.x.rows, rows_)}, &arguments);
+    common::launch(launcher, kernel_, {ceil_div(call.x.rows, rows_)}, arguments, call.epilogue);
   }
 
  private:
