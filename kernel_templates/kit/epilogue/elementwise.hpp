@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kit/epilogue/elementwise_arguments.hpp"
 #include "kit/epilogue/user_epilogue.hpp"
 #include "kit/user/gradients.hpp"
 #ifdef __CUDACC__

@@ -14,9 +14,8 @@ using ArgumentsOf = Conditional<kHasEpilogue<Config>, WithEpilogue<Plain>, Plain
 
 /// `arguments` are ArgumentsOf. Padding takes the place of the last row or column.
 template <class Config, class Arguments, class Real>
-[[gnu::always_inline]] inline Real apply_epilogue([[maybe_unused]] const Arguments& arguments,
-                                                  Real value, [[maybe_unused]] u32 row,
-                                                  [[maybe_unused]] u32 column) {
+Real apply_epilogue([[maybe_unused]] const Arguments& arguments, Real value,
+                    [[maybe_unused]] u32 row, [[maybe_unused]] u32 column) {
   if constexpr (kHasEpilogue<Config>) {
     const EpilogueArguments& own = arguments.epilogue;
     return user::evaluate<typename Config::Epilogue, Real>(
@@ -29,9 +28,8 @@ template <class Config, class Arguments, class Real>
 
 /// For a Vector of kLanes results, each `down` rows and `across` columns from the one before.
 template <class Config, int kLanes, class Arguments, class Values>
-[[gnu::always_inline]] inline Values apply_epilogue_to_lanes(const Arguments& arguments,
-                                                             Values values, u32 row, u32 column,
-                                                             u32 down, u32 across) {
+Values apply_epilogue_to_lanes(const Arguments& arguments, Values values, u32 row, u32 column,
+                               u32 down, u32 across) {
   if constexpr (kHasEpilogue<Config>) {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {

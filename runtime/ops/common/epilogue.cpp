@@ -4,6 +4,7 @@
 #include <limits>
 #include <ranges>
 
+#include "kit/epilogue/elementwise_arguments.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/common/rows.hpp"
