@@ -64,6 +64,7 @@ class SpmmJob : public PlainJob {
     constexpr int kAtOnce = smallest(kWidth, 32);
 #pragma unroll
     for (int first = 0; first < kWidth; first += kAtOnce) {
+      if (is_past_epilogue<Config>(product, row, column + first)) continue;
       AccFragment<kAtOnce> part = acc.template columns_from<kAtOnce>(first);
 #pragma unroll
       for (int i = 0; i < part.kCount; ++i) {

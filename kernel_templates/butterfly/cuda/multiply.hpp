@@ -281,11 +281,16 @@ class Forward {
     }
     if constexpr (kHasEpilogue<Config>) {
       const int first = worker.tile.first_afresh(kLow);
-      const u32 top = worker.own_row(row) * arguments.stacks + worker.stack;
 #pragma unroll
-      for (int i = 0; i < Work::kHeld; ++i) {
-        values[i] = apply_epilogue_to_lanes<Config, Config::kRows>(
-            arguments, values[i], top, first + Tile<Config>::offset(kLow, i), arguments.stacks, 0);
+      for (int lane = 0; lane < Config::kRows; ++lane) {
+        const u32 own = (worker.own_row(row) + lane) * arguments.stacks + worker.stack;
+#pragma unroll
+        for (int i = 0; i < Work::kHeld; ++i) {
+          const int position = first + Tile<Config>::offset(kLow, i);
+          if (i % 8 == 0 && is_past_epilogue<Config>(arguments, own, position)) break;
+          set_lane(values[i], lane,
+                   apply_epilogue<Config>(arguments, get_lane(values[i], lane), own, position));
+        }
       }
     }
     RowFragment<Config, typename Config::Output, kLow>().set(values).store(worker, arguments.output,

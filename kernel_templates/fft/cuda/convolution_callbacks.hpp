@@ -104,8 +104,11 @@ struct UntwistedSink : PassCallback<Config> {
       const auto& all = static_cast<const WithEpilogue<PassArguments>&>(this->arguments);
       const u32 row = this->number.outer * all.count.inner + this->number.inner;
 #pragma unroll
-      for (int r = 0; r < Callback::kCount; ++r)
-        results[r] = apply_epilogue<Config>(all, results[r], row, first + r * Callback::kStep);
+      for (int r = 0; r < Callback::kCount; ++r) {
+        const int position = first + r * Callback::kStep;
+        if (r % 8 == 0 && is_past_epilogue<Config>(all, row, position)) break;
+        results[r] = apply_epilogue<Config>(all, results[r], row, position);
+      }
     }
     this->template signal<Data>(this->arguments.to)
         .template with_best_access<false, Callback::kPoints>([&](auto to) {

@@ -26,6 +26,18 @@ Real apply_epilogue([[maybe_unused]] const Arguments& arguments, Real value,
   }
 }
 
+/// Whether there is an epilogue, and everything from this position on is padding. Asking between
+/// groups of results also keeps ptxas from starting all their reads at once, which would spill.
+template <class Config, class Arguments>
+bool is_past_epilogue([[maybe_unused]] const Arguments& arguments, [[maybe_unused]] u32 row,
+                      [[maybe_unused]] u32 column) {
+  if constexpr (kHasEpilogue<Config>) {
+    return row > arguments.epilogue.last_row || column > arguments.epilogue.last_column;
+  } else {
+    return false;
+  }
+}
+
 /// For a Vector of kLanes results, each `down` rows and `across` columns from the one before.
 template <class Config, int kLanes, class Arguments, class Values>
 Values apply_epilogue_to_lanes(const Arguments& arguments, Values values, u32 row, u32 column,

@@ -78,10 +78,14 @@ class ProductJob : public PlainJob {
                                 int row, int column) const {
     AccFragment<kAtOnce> part = biased<kAtOnce>(jobs, sums, first, row, column);
     if constexpr (kHasEpilogue<Config>) {
+      const int left = column + first;
+      if (is_past_epilogue<Config>(jobs, Config::kRowsAreBatch ? row : left,
+                                   Config::kRowsAreBatch ? left : row))
+        return part;
 #pragma unroll
       for (int i = 0; i < part.kCount; ++i) {
         const int down = row + part.row_of(i);
-        const int across = column + first + part.column_of(i);
+        const int across = left + part.column_of(i);
         part.at[i] = finish_feature<Config>(jobs, part.at[i], place_.matrix,
                                             Config::kRowsAreBatch ? down : across,
                                             Config::kRowsAreBatch ? across : down);
