@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "tests/block_sparse/scenario.hpp"
-#include "tests/support/deployment.hpp"
 
 using namespace structjit;
 using namespace structjit::testing;

@@ -159,7 +159,7 @@ def gated_residual(x, weight, gate, skip):
 
 
 def fused_epilogues(matrix, x):
-    """Only products that need no gradient are fused, so these make a constant factor."""
+    """Only products that need no gradient are fused, so these make a constant filter."""
 
     def ramp(*shape):
         return torch.arange(math.prod(shape), device=x.device).view(shape) / math.prod(shape)
@@ -168,14 +168,15 @@ def fused_epilogues(matrix, x):
         return value.tanh() - gate[column]
 
     gate, blocks = ramp(4), ramp(2, 2, 2)
-    y = structjit.spmm(matrix.with_values(ramp(3, 16, 16)), ramp(21, 4), epilogue=own)
+    y = structjit.fftconv(ramp(21, 4), gate, epilogue=own)
+    y = structjit.fftconv(y, structjit.fftconv_spectrum(gate, 4), epilogue=own)
+    y = structjit.circulant_multiply(gate, y, epilogue=own)
+    y = structjit.toeplitz_multiply(gate, None, y, epilogue=own)
+    y = structjit.spmm(matrix.with_values(ramp(3, 16, 16)), y, epilogue=own)
     y = structjit.butterfly_multiply(ramp(1, 1, 2, 2, 2, 2), y[:, None], epilogue=own)
     y = structjit.blockdiag_multiply(y, blocks, epilogue=own)
     y = structjit.blockdiag_butterfly_multiply(y, blocks, blocks, epilogue=own)
-    y = structjit.fftconv(y.float(), gate, epilogue=own)
-    y = structjit.fftconv(y, structjit.fftconv_spectrum(gate, 4), epilogue=own)
-    y = structjit.circulant_multiply(gate, y, epilogue=own)
-    return x * structjit.toeplitz_multiply(gate, None, y, epilogue=own)[0]
+    return structjit.circulant_multiply(y[0, 0], x)
 
 
 SAMPLES = {
