@@ -33,15 +33,13 @@ float read_bias(const Bias& bias, i64 index) {
   return read_element<T>(bias.data, smallest(index, bias.count - 1) * bias.stride, bias.wide);
 }
 
-/// One result. `Config` has `Data`, `kBias` and `kActivation`. `arguments` are the kernel's, which
-/// hold any epilogue's.
-template <class Config, class Arguments>
-float finish(const Arguments& arguments, float sum, const Bias& bias, i64 row, i64 column) {
+/// One result, before any epilogue. `Config` has `Data`, `kBias` and `kActivation`.
+template <class Config>
+float finish(float sum, const Bias& bias, i64 row, i64 column) {
   if constexpr (Config::kBias != BiasAxis::none) {
     sum += read_bias<typename Config::Data>(bias, Config::kBias == BiasAxis::rows ? row : column);
   }
-  const float value = activate<Config::kActivation>(Vector<float, 1>(sum))[0];
-  return apply_epilogue<Config>(arguments, value, row, column);
+  return activate<Config::kActivation>(Vector<float, 1>(sum))[0];
 }
 
 }  // namespace structjit::kernels

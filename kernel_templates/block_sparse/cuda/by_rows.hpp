@@ -56,7 +56,10 @@ class ByRows {
       store<float>(arguments.partials, line, column, [&](int i) { return team.sums_[i]; });
     } else {
       store<Data>(arguments.c, row, column, [&](int i) {
-        return finish<Config>(arguments, team.sums_[i], arguments.bias, row, column + i);
+        const float value = finish<Config>(team.sums_[i], arguments.bias, row, column + i);
+        if constexpr (kHasEpilogue<Config>)
+          return apply_epilogue<Config>(arguments, value, row, column + i);
+        return value;
       });
     }
   }

@@ -68,8 +68,10 @@ class SpmmJob : public PlainJob {
       AccFragment<kAtOnce> part = acc.template columns_from<kAtOnce>(first);
 #pragma unroll
       for (int i = 0; i < part.kCount; ++i) {
-        part.at[i] = finish<Config>(product, part.at[i], spmm.bias, row + part.row_of(i),
-                                    column + first + part.column_of(i));
+        const int down = row + part.row_of(i);
+        const int across = column + first + part.column_of(i);
+        const float value = finish<Config>(part.at[i], spmm.bias, down, across);
+        part.at[i] = apply_epilogue<Config>(product, value, down, across);
       }
       if constexpr (Config::kStoresSingly) {
         store_singly(part, spmm.c, row, column + first);

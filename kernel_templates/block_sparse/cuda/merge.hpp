@@ -46,8 +46,9 @@ struct Merge {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       if (column + i >= c.columns) break;
+      const float value = finish<Config>(sums[i], arguments.bias, row, column + i);
       static_cast<Data*>(c.data)[row * c.row_stride + (column + i) * c.column_stride] =
-          narrow<Data>(finish<Config>(arguments, sums[i], arguments.bias, row, column + i));
+          narrow<Data>(apply_epilogue<Config>(arguments, value, row, column + i));
     }
   }
 };

@@ -43,8 +43,9 @@ class TimesVector {
       static_cast<float*>(arguments.partials.data)[i64{index} * kTile + slice + threadIdx.x] =
           total;
     } else {
+      const float value = finish<Config>(total, arguments.bias, row, 0);
       static_cast<Data*>(arguments.c.data)[row * arguments.c.row_stride] =
-          narrow<Data>(finish<Config>(arguments, total, arguments.bias, row, 0));
+          narrow<Data>(apply_epilogue<Config>(arguments, value, row, 0));
     }
   }
 
