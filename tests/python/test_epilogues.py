@@ -145,6 +145,19 @@ def test_a_fused_value_is_not_rounded(device):
     assert result.tolist() == [[21, 21]] * 16 + [[5, 5]] * 3
 
 
+@pytest.mark.parametrize("layout", ["short", "strided"])
+def test_a_capture_need_not_lie_like_the_result(device, layout):
+    x, weight = torch.rand(3, 6, device=device), torch.rand(2, 20, 3, device=device)
+    gate = torch.rand(5 if layout == "short" else 40, device=device)
+    skip = torch.rand(40, 3, device=device).T
+    result = structjit.blockdiag_multiply(x, weight, epilogue=gated(gate, skip))
+    whole = exact(gate)[torch.arange(40).clamp(max=len(gate) - 1)]
+    value = plain_blockdiag(exact(x), exact(weight))
+    assert_accurate(
+        result, gated(whole, exact(skip))(value, torch.arange(3)[:, None], torch.arange(40))
+    )
+
+
 def test_an_empty_batch_gives_zero_gradients(device):
     x, weight, gate, skip = (
         torch.rand(shape, device=device, requires_grad=True)

@@ -4,6 +4,7 @@
 #include "block_sparse/cpu/pack.hpp"
 #include "block_sparse/epilogue.hpp"
 #include "kit/cpu/entry.hpp"
+#include "kit/epilogue/along_row.hpp"
 #include "kit/simd/register_tile.hpp"
 
 namespace structjit::kernels {
@@ -200,8 +201,12 @@ class Spmm {
   [[nodiscard]] Value result(Value sum, i64 row, int vector) const {
     if (Config::kBias == BiasAxis::rows) sum += read_bias<Data>(product_.bias, row);
     if (Config::kBias == BiasAxis::columns) sum += column_bias_[vector];
-    return apply_epilogue_to_lanes<Config, kLanes>(arguments_, activate<Config::kActivation>(sum),
-                                                   row, first_column_ + vector * kLanes, 0, 1);
+    Value value = activate<Config::kActivation>(sum);
+    if constexpr (kHasEpilogue<Config>) {
+      apply_epilogue_along_row<Config>(arguments_.epilogue, reinterpret_cast<float*>(&value),
+                                       kLanes, row, first_column_ + vector * kLanes);
+    }
+    return value;
   }
 
   /// Null unless the panel's part of this row of c is whole cache lines.

@@ -91,10 +91,10 @@ class Spmv {
     for (int i = 0; Config::kBias != BiasAxis::none && i < kLanes; ++i) {
       sum[i] += read_bias<Data>(product.bias, Config::kBias == BiasAxis::rows ? first_row + i : 0);
     }
-    store_in_row<Data, kLanes>(
-        product.c.transposed(), 0, first_row,
-        apply_epilogue_to_lanes<Config, kLanes>(arguments, activate<Config::kActivation>(sum),
-                                                first_row, 0, 1, 0));
+    sum = activate<Config::kActivation>(sum);
+    for (int i = 0; kHasEpilogue<Config> && i < kLanes; ++i)
+      sum[i] = apply_epilogue<Config>(arguments, +sum[i], first_row + i, 0);
+    store_in_row<Data, kLanes>(product.c.transposed(), 0, first_row, sum);
   }
 };
 

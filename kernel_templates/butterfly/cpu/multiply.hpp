@@ -4,7 +4,7 @@
 #include "butterfly/stages.hpp"
 #include "kit/cpu/access.hpp"
 #include "kit/cpu/entry.hpp"
-#include "kit/epilogue/user_epilogue.hpp"
+#include "kit/epilogue/along_row.hpp"
 
 namespace structjit::kernels {
 
@@ -256,11 +256,29 @@ class Forward {
     }
   }
 
-  // The arguments are copied so that the compiler knows that no store changes them.
-  static void finish(const Arguments arguments, u32 top, typename Work::Array values) {
-    for (int position = 0; position < arguments.output.size; ++position) {
-      values[position] = apply_epilogue_to_lanes<Config, Config::kRows>(
-          arguments, values[position], top, position, arguments.stacks, 0);
+  /// The epilogue reads along rows, so each stretch of positions is transposed for it, and back.
+  static void finish(const Arguments& arguments, i64 top, typename Work::Array values) {
+    constexpr int kRows = Config::kRows;
+    constexpr int kSquares = clamp(Work::kSize / kRows, 1, 256 / kRows);
+    using Value = typename Work::Value;
+    for (int first = 0; first < arguments.output.size; first += kSquares * kRows) {
+      Value lines[kRows][kSquares];
+      Value square[kRows];
+      for (int k = 0; k < kSquares; ++k) {
+        for (int i = 0; i < kRows; ++i) square[i] = values[first + k * kRows + i];
+        transpose<kRows>(square);
+        for (int i = 0; i < kRows; ++i) lines[i][k] = square[i];
+      }
+      for (int i = 0; i < kRows; ++i) {
+        apply_epilogue_along_row<Config>(arguments.epilogue,
+                                         reinterpret_cast<typename Work::Element*>(lines[i]),
+                                         kSquares * kRows, top + i * arguments.stacks, first);
+      }
+      for (int k = 0; k < kSquares; ++k) {
+        for (int i = 0; i < kRows; ++i) square[i] = lines[i][k];
+        transpose<kRows>(square);
+        for (int i = 0; i < kRows; ++i) values[first + k * kRows + i] = square[i];
+      }
     }
   }
 

@@ -2,7 +2,7 @@
 
 #include "fft/cpu/line.hpp"
 #include "fft/cpu/signal.hpp"
-#include "kit/epilogue/user_epilogue.hpp"
+#include "kit/epilogue/along_row.hpp"
 
 namespace structjit::kernels {
 
@@ -85,14 +85,20 @@ class Convolution {
       points.set(k, product(points[k], {filter[k].re + skip, sign * filter[k].im}));
     line_.inverse();
     const Signal<Data> other(call_.other, number);
-    const u32 row = number.outer * call_.count.inner + number.inner;
-    Signal<Data>(call_.output, number)
-        .for_each([=, from = line_.data(), twist = twist_](int t, Data& result) {
-          const Real sum = product(from[t], conjugate(twist[t])).re / kPoints;
-          const Real value =
-              kPass == gelu_gradient ? other.get(t) * activated(sum) : activated(sum);
-          result = narrow<Data>(apply_epilogue<Config>(workers, value, row, t));
-        });
+    const auto value_at = [=, from = line_.data(), twist = twist_](int t) {
+      const Real sum = product(from[t], conjugate(twist[t])).re / kPoints;
+      return kPass == gelu_gradient ? other.get(t) * activated(sum) : activated(sum);
+    };
+    const Signal<Data> output(call_.output, number);
+    if constexpr (kHasEpilogue<Config>) {
+      Real* values = line_.data().re;
+      for (int t = 0; t < output.length; ++t) values[t] = value_at(t);
+      apply_epilogue_along_row<Config>(workers.epilogue, values, output.length,
+                                       number.outer * call_.count.inner + number.inner, 0);
+      output.for_each([=](int t, Data& result) { result = narrow<Data>(values[t]); });
+    } else {
+      output.for_each([=](int t, Data& result) { result = narrow<Data>(value_at(t)); });
+    }
   }
 
   static Real activated(Real x) {

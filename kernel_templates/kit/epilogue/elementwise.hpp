@@ -7,6 +7,7 @@
 #include "kit/cuda/entry.hpp"
 #else
 #include "kit/cpu/entry.hpp"
+#include "kit/epilogue/along_row.hpp"
 #endif
 
 // An epilogue as a pass over a product's result, and the backward pass of every epilogue.
@@ -42,6 +43,21 @@ class EpilogueForward {
     if (at.exists) at.in<Data>(all.result) = narrow<Data>(y);
   }
   void flush() {}
+
+#ifndef __CUDACC__
+  static void rewrite_row(const Arguments& all, u32 row, u32 left, u32 right) {
+    const auto start = [&](const Matrix& matrix) {
+      return &ElementPlace{row, left, true}.in<Data>(matrix);
+    };
+    const Data* from = start(all.value);
+    Data* to = start(all.result);
+    const i64 count = right - left;
+    Result values[Arguments::kThreads];
+    for (i64 i = 0; i < count; ++i) values[i] = widen(from[i]);
+    apply_epilogue_along_row<Config>(all.epilogue, values, count, row, left);
+    for (i64 i = 0; i < count; ++i) to[i] = narrow<Data>(values[i]);
+  }
+#endif
 };
 
 /// The captures in the bit set `kPointwise` have an element for each result, which only that result
@@ -183,6 +199,12 @@ struct Elementwise {
     const u32 right = smallest(left + (1 << all.width_bits), all.value.columns);
     Step step;
     for (u32 line = top; line < bottom; ++line) {
+      if constexpr (kSame<Step, EpilogueForward<Config> >) {
+        if (!all.by_columns && all.value.column_stride == 1 && all.result.column_stride == 1) {
+          Step::rewrite_row(all, line, left, right);
+          continue;
+        }
+      }
       for (u32 index = left; index < right; ++index)
         step.write(all, {line, index, true}, step.compute(all, {line, index, true}));
     }

@@ -9,6 +9,15 @@ namespace structjit::kernels {
 template <class Config>
 inline constexpr bool kHasEpilogue = requires { requires Config::kHasEpilogue; };
 
+/// `Config::kColumnReads`: the captured tensors that seem to be read with the column as their last
+/// index. The others have a rank of 0 here.
+struct ColumnReads {
+  int numbers[2 * kMostCapturedTensors];
+
+  constexpr int rank(int tensor) const { return numbers[tensor]; }
+  constexpr int element_bytes(int tensor) const { return numbers[kMostCapturedTensors + tensor]; }
+};
+
 template <class Config, class Plain>
 using ArgumentsOf = Conditional<kHasEpilogue<Config>, WithEpilogue<Plain>, Plain>;
 
@@ -36,21 +45,6 @@ bool is_past_epilogue([[maybe_unused]] const Arguments& arguments, [[maybe_unuse
   } else {
     return false;
   }
-}
-
-/// For a Vector of kLanes results, each `down` rows and `across` columns from the one before.
-template <class Config, int kLanes, class Arguments, class Values>
-Values apply_epilogue_to_lanes(const Arguments& arguments, Values values, u32 row, u32 column,
-                               u32 down, u32 across) {
-  if constexpr (kHasEpilogue<Config>) {
-#pragma unroll
-    for (int lane = 0; lane < kLanes; ++lane) {
-      set_lane(values, lane,
-               apply_epilogue<Config>(arguments, get_lane(values, lane), row + lane * down,
-                                      column + lane * across));
-    }
-  }
-  return values;
 }
 
 }  // namespace structjit::kernels

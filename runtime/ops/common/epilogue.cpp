@@ -35,6 +35,21 @@ kernels::EpilogueArguments arguments_of(const kernels::Captures& captures, std::
   return {captures, static_cast<kernels::u32>(rows - 1), static_cast<kernels::u32>(columns - 1)};
 }
 
+/// What follows each mention of `name`, up to and with the first closing bracket.
+std::vector<std::string_view> indices_of(std::string_view body, std::string_view name) {
+  const auto is_in_word = [&](std::size_t at) {
+    return at < body.size() &&
+           (body[at] == '_' || std::isalnum(static_cast<unsigned char>(body[at])) != 0);
+  };
+  std::vector<std::string_view> found;
+  for (std::size_t at = body.find(name); at != std::string::npos; at = body.find(name, at + 1)) {
+    if (is_in_word(at - 1) || is_in_word(at + name.size())) continue;
+    const std::string_view rest = body.substr(at + name.size());
+    found.push_back(rest.substr(0, rest.find_first_of(")]") + 1));
+  }
+  return found;
+}
+
 /// Whether the code can read `name` nowhere but at the position of its own result. In a block of
 /// its own, `row` or `column` might be another variable.
 bool is_read_pointwise(const UserCode& code, std::string_view name) {
@@ -44,16 +59,24 @@ bool is_read_pointwise(const UserCode& code, std::string_view name) {
   for (const std::string_view sign : {"{", "<%", "#", "%:", "\\", "\""})
     if (body.find(sign) != std::string::npos) return false;
 
-  const auto is_in_word = [&](std::size_t at) {
-    return at < body.size() &&
-           (body[at] == '_' || std::isalnum(static_cast<unsigned char>(body[at])) != 0);
+  return std::ranges::all_of(indices_of(body, name), [](std::string_view indices) {
+    return indices == "(row, column)" || indices == "(row,column)";
+  });
+}
+
+/// The members of kernels::ColumnReads. A wrong guess costs only speed.
+std::array<int, std::size_t{2} * kernels::kMostCapturedTensors> column_reads(const UserCode& code) {
+  std::array<int, std::size_t{2} * kernels::kMostCapturedTensors> members{};
+  const auto ends_in_column = [](std::string_view indices) {
+    return indices.ends_with("column)") || indices.ends_with("column]");
   };
-  for (std::size_t at = body.find(name); at != std::string::npos; at = body.find(name, at + 1)) {
-    if (is_in_word(at - 1) || is_in_word(at + name.size())) continue;
-    const std::string_view rest = body.substr(at + name.size());
-    if (!rest.starts_with("(row, column)") && !rest.starts_with("(row,column)")) return false;
+  for (std::size_t number = 0; const Capture& capture : code.captures()) {
+    if (capture.kind != Capture::Kind::tensor) continue;
+    if (std::ranges::any_of(indices_of(code.body(), capture.name), ends_in_column))
+      members.at(number) = capture.rank;
+    members.at(kernels::kMostCapturedTensors + number++) = size_of(capture.dtype);
   }
-  return true;
+  return members;
 }
 
 /// A bit for each such tensor that has a gradient, by its number among the captured tensors.
@@ -92,9 +115,8 @@ class ElementwisePlan final : public Plan {
       : backward_(bucket.backward),
         pointwise_(bucket.pointwise ? pointwise_tensors(*bucket.epilogue) : 0),
         sums_(bucket.dtype, bucket.repeatable, target) {
-    KernelSource source;
+    KernelSource source = with_epilogue({}, with_gradients_of(*bucket.epilogue, pointwise_));
     source.type("Data", bucket.dtype)
-        .function("Epilogue", kSignature, with_gradients_of(*bucket.epilogue, pointwise_))
         .instance("Step", backward_ ? "EpilogueBackward" : "EpilogueForward");
     const UserCode* scattered = with_gradients_of(*bucket.epilogue, ~pointwise_);
     if (backward_) {
@@ -281,8 +303,9 @@ Epilogue::Epilogue(const UserCode* own, Trial& trial, std::int64_t rows, std::in
 }
 
 KernelSource with_epilogue(KernelSource source, const UserCode* code) {
-  if (code != nullptr) source.function("Epilogue", kSignature, code);
-  return source;
+  if (code == nullptr) return source;
+  return source.function("Epilogue", kSignature, code)
+      .numbers("kColumnReads", "ColumnReads", column_reads(*code));
 }
 
 void expect_first_choice(Trial& trial, const Problem& problem, const void* operands,
