@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include "tests/block_sparse/scenario.hpp"
 
@@ -161,7 +162,7 @@ void check_convolution(const Stream& stream, DType dtype, int64_t length) {
     double sum = 0;
     for (int64_t lag = 0; lag < 5 && lag <= at % length; ++lag)
       sum += k[at / length % 3 * 5 + lag] * u[at - lag];
-    values.emplace_back(sum * std::erfc(-sum / std::sqrt(2.0)) / 2);
+    values.emplace_back(sum * std::erfc(-sum / std::numbers::sqrt2) / 2);
   }
   check_product(stream, {stream, dtype, {2, 3, length}}, length, values,
                 [&](const Stream& own, const Arg& epilogue, const TensorView<void>& y) {

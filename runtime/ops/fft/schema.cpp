@@ -27,7 +27,7 @@ double bytes_moved(const WelchProblem& problem) {
 void check(const ConvolutionProblem& bucket) {
   using enum kernels::ConvolutionPass;
   if (bucket.epilogue != nullptr && bucket.pass != plain && bucket.pass != gelu)
-    fail(ErrorCode::invalid_argument, "only the passes \"plain\" and \"gelu\" take an epilogue");
+    fail(ErrorCode::invalid_argument, "only the passes plain and gelu take an epilogue");
 }
 
 /// The steps are small, so one kernel holds them all.
