@@ -1,6 +1,7 @@
 #pragma once
 
 #include "block_sparse/arguments.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
 #include "kit/numbers.hpp"
 
 // What turns the sums of a product into its results, on either back end.
@@ -32,7 +33,7 @@ float read_bias(const Bias& bias, i64 index) {
   return read_element<T>(bias.data, smallest(index, bias.count - 1) * bias.stride, bias.wide);
 }
 
-/// One result. `Config` has `Data`, `kBias` and `kActivation`.
+/// One result, before any epilogue. `Config` has `Data`, `kBias` and `kActivation`.
 template <class Config>
 float finish(float sum, const Bias& bias, i64 row, i64 column) {
   if constexpr (Config::kBias != BiasAxis::none) {

@@ -16,7 +16,7 @@ class SpmmJob : public PlainJob {
   static constexpr int kStepsInTile = kTile / kTileK;
 
  public:
-  using Product = SlabbedSpmm;
+  using Product = ArgumentsOf<Config, SlabbedSpmm>;
   using OperandA = SmemOperandOf<Data, kTile, kTileK, !Config::kTransposed>;
   using OperandB = SmemOperandOf<Data, Config::kColumns, kTileK, Config::kColumnMajor>;
 
@@ -64,11 +64,14 @@ class SpmmJob : public PlainJob {
     constexpr int kAtOnce = smallest(kWidth, 32);
 #pragma unroll
     for (int first = 0; first < kWidth; first += kAtOnce) {
+      if (is_past_epilogue<Config>(product, row, column + first)) continue;
       AccFragment<kAtOnce> part = acc.template columns_from<kAtOnce>(first);
 #pragma unroll
       for (int i = 0; i < part.kCount; ++i) {
-        part.at[i] = finish<Config>(part.at[i], spmm.bias, row + part.row_of(i),
-                                    column + first + part.column_of(i));
+        const int down = row + part.row_of(i);
+        const int across = column + first + part.column_of(i);
+        const float value = finish<Config>(part.at[i], spmm.bias, down, across);
+        part.at[i] = apply_epilogue<Config>(product, value, down, across);
       }
       if constexpr (Config::kStoresSingly) {
         store_singly(part, spmm.c, row, column + first);

@@ -4,6 +4,7 @@
 #include "butterfly/stages.hpp"
 #include "kit/cpu/access.hpp"
 #include "kit/cpu/entry.hpp"
+#include "kit/epilogue/along_row.hpp"
 
 namespace structjit::kernels {
 
@@ -25,6 +26,8 @@ class RowGroup {
  public:
   RowGroup(i64 first_row, i64 rows, i64 stack)
       : first_row_(first_row), count_(smallest<i64>(rows - first_row, kRows)), stack_(stack) {}
+
+  i64 first_row() const { return first_row_; }
 
   /// What lies outside the tensor reads as 0.
   template <class T>
@@ -211,7 +214,7 @@ class Forward {
   using Group = typename Work::Group;
 
  public:
-  using Arguments = ButterflyArguments;
+  using Arguments = ArgumentsOf<Config, ButterflyArguments>;
 
   static void run(const Arguments& arguments, i64 grid_block) {
     const Work worker(arguments, grid_block);
@@ -231,14 +234,17 @@ class Forward {
             });
           }
           if (arguments.bias.data != nullptr) add_bias(worker, arguments.bias);
+          if constexpr (kHasEpilogue<Config>)
+            finish(arguments, group.first_row() * arguments.stacks + worker.stack, values);
           group.template store<Data>(arguments.output, values);
         });
   }
 
  private:
   /// Spreads the traffic with memory evenly over the arithmetic.
-  [[gnu::always_inline]] static void prefetch_share(const Arguments& arguments, const Group& group,
-                                                    const Group& next, int round, int set) {
+  [[gnu::always_inline]] static void prefetch_share(const ButterflyArguments& arguments,
+                                                    const Group& group, const Group& next,
+                                                    int round, int set) {
     constexpr int kSets = Work::kSize / Work::kHeld;
     constexpr int kLines = Config::kRows * Work::kSize * sizeof(Data) / kCacheLineBytes;
     constexpr int kEach = (kLines + Work::kRounds * kSets - 1) / (Work::kRounds * kSets);
@@ -247,6 +253,32 @@ class Forward {
       const int line = (round * kSets + set) * kEach + i;
       next.template prefetch<Data>(arguments.input, line);
       group.template prefetch<Data>(arguments.output, line);
+    }
+  }
+
+  /// The epilogue reads along rows, so each stretch of positions is transposed for it, and back.
+  static void finish(const Arguments& arguments, i64 top, typename Work::Array values) {
+    constexpr int kRows = Config::kRows;
+    constexpr int kSquares = clamp(Work::kSize / kRows, 1, 256 / kRows);
+    using Value = typename Work::Value;
+    for (int first = 0; first < arguments.output.size; first += kSquares * kRows) {
+      Value lines[kRows][kSquares];
+      Value square[kRows];
+      for (int k = 0; k < kSquares; ++k) {
+        for (int i = 0; i < kRows; ++i) square[i] = values[first + k * kRows + i];
+        transpose<kRows>(square);
+        for (int i = 0; i < kRows; ++i) lines[i][k] = square[i];
+      }
+      for (int i = 0; i < kRows; ++i) {
+        apply_epilogue_along_row<Config>(arguments.epilogue,
+                                         reinterpret_cast<typename Work::Element*>(lines[i]),
+                                         kSquares * kRows, top + i * arguments.stacks, first);
+      }
+      for (int k = 0; k < kSquares; ++k) {
+        for (int i = 0; i < kRows; ++i) square[i] = lines[i][k];
+        transpose<kRows>(square);
+        for (int i = 0; i < kRows; ++i) values[first + k * kRows + i] = square[i];
+      }
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include "fft/cpu/line.hpp"
 #include "fft/cpu/signal.hpp"
+#include "kit/epilogue/along_row.hpp"
 
 namespace structjit::kernels {
 
@@ -18,7 +19,7 @@ class Convolution {
   static constexpr int kPoints = Config::kPoints;
 
  public:
-  using Arguments = Workers<ConvolutionArguments>;
+  using Arguments = ArgumentsOf<Config, Workers<ConvolutionArguments>>;
 
   static void run(const Arguments& workers, i64 worker) {
     Convolution own(workers, worker);
@@ -33,7 +34,7 @@ class Convolution {
         own.correlate(number.inner);
         own.write_gradients(number);
       } else {
-        own.convolve(number);
+        own.convolve(workers, number);
       }
     });
   }
@@ -71,7 +72,7 @@ class Convolution {
     return line_.data();
   }
 
-  void convolve(SignalNumber number) {
+  void convolve(const Arguments& workers, SignalNumber number) {
     const Split<Real> points = spectrum_of({call_.input, number});
     const Point* filter = Signal<Point>(call_.spectrum, {0, number.inner}).data;
     const Channels& skips = call_.skip;
@@ -84,12 +85,20 @@ class Convolution {
       points.set(k, product(points[k], {filter[k].re + skip, sign * filter[k].im}));
     line_.inverse();
     const Signal<Data> other(call_.other, number);
-    Signal<Data>(call_.output, number)
-        .for_each([=, from = line_.data(), twist = twist_](int t, Data& result) {
-          const Real sum = product(from[t], conjugate(twist[t])).re / kPoints;
-          result =
-              narrow<Data>(kPass == gelu_gradient ? other.get(t) * activated(sum) : activated(sum));
-        });
+    const auto value_at = [=, from = line_.data(), twist = twist_](int t) {
+      const Real sum = product(from[t], conjugate(twist[t])).re / kPoints;
+      return kPass == gelu_gradient ? other.get(t) * activated(sum) : activated(sum);
+    };
+    const Signal<Data> output(call_.output, number);
+    if constexpr (kHasEpilogue<Config>) {
+      Real* values = line_.data().re;
+      for (int t = 0; t < output.length; ++t) values[t] = value_at(t);
+      apply_epilogue_along_row<Config>(workers.epilogue, values, output.length,
+                                       number.outer * call_.count.inner + number.inner, 0);
+      output.for_each([=](int t, Data& result) { result = narrow<Data>(values[t]); });
+    } else {
+      output.for_each([=](int t, Data& result) { result = narrow<Data>(value_at(t)); });
+    }
   }
 
   static Real activated(Real x) {
