@@ -11,7 +11,8 @@ template <int kAxes>
 class SequenceIn {
  public:
   SequenceIn() = default;
-  SequenceIn(const ScanArguments& arguments, i64 number) {
+  template <class Arguments>
+  SequenceIn(const Arguments& arguments, i64 number) {
     index_[0] = number;
 #pragma unroll
     for (int axis = 1; axis < kAxes; ++axis) {

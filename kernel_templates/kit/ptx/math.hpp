@@ -35,6 +35,16 @@ inline float exp2_approx(float x) {
   return x;
 }
 
+/// Unlike fmaxf, it keeps a NaN.
+inline float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+
 /// Good to 11 bits.
 inline float tanh_approx(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));

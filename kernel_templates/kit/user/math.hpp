@@ -56,6 +56,32 @@ STRUCTJIT_FROM_LIBM(trunc)
 STRUCTJIT_FROM_LIBM(rint)
 #undef STRUCTJIT_FROM_LIBM
 
+inline double logaddexp(double x, double y) {
+  // Equal infinities have no difference.
+  return (x > y ? x : y) + log1p(exp(-fabs(x == y ? 0 : x - y)));
+}
+
+/// A dozen instructions on a GPU, since a scan of it must keep up with memory.
+inline float logaddexp(float x, float y) {
+#ifdef __CUDACC__
+  // Equal infinities differ by NaN, which saturates to 0.
+  const float ratio = __saturatef(exp2_approx(fabsf(x - y) * -1.442695041F));
+  const float larger = max_or_nan(x, y);
+#else
+  const float ratio = exp(-fabs(x == y ? 0 : x - y));
+  const float larger = x > y ? x : y;
+#endif
+  // A minimax fit of log1p(ratio) / ratio on [0, 1], within 2.6e-7 of it and exact at 0.
+  float series = -0.008778943F * ratio + 0.044986602F;
+  series = series * ratio - 0.109022856F;
+  series = series * ratio + 0.17847204F;
+  series = series * ratio - 0.24536864F;
+  series = series * ratio + 0.33284065F;
+  series = series * ratio - 0.4999818F;
+  series = series * ratio + 1;
+  return series * ratio + larger;
+}
+
 }  // namespace plain
 
 /// Defines `name` from its value y at a real x, and its derivative there.
@@ -170,11 +196,14 @@ AsReal<Common<A, B>> logaddexp(A first, B second) {
   const Result b = second;
   const auto x = detach(a);
   const auto y = detach(b);
-  // Equal infinities have no difference.
-  const auto difference = x == y ? 0 : x - y;
-  const auto sum = (x > y ? x : y) + plain::log1p(plain::exp(-plain::fabs(difference)));
-  if constexpr (kIsDual<Result>)
-    return {sum, a.times(sigmoid(difference)) + b.times(sigmoid(-difference))};
+  const auto sum = plain::logaddexp(x, y);
+  if constexpr (kIsDual<Result>) {
+    const auto difference = x == y ? 0 : x - y;
+    // One minus the smaller share is rounded once, which matters in a long product of them.
+    const auto less = sigmoid(-plain::fabs(difference));
+    const bool is_a_less = difference < 0;
+    return {sum, a.times(is_a_less ? less : 1 - less) + b.times(is_a_less ? 1 - less : less)};
+  }
   return sum;
 }
 

@@ -1,4 +1,5 @@
 #include "runtime/engine/call.hpp"
+#include "runtime/ops/scan/associative/schema.hpp"
 #include "runtime/ops/scan/call.hpp"
 
 namespace structjit::ops::scan {
@@ -54,6 +55,7 @@ constexpr Schema kSchema{"linear_recurrence", kAllNumbers, kParameters, run};
 
 }  // namespace
 
-extern constinit const Family kFamily{{&kLinearRecurrence}, {&kSchema}};
+extern constinit const Family kFamily{{&kLinearRecurrence, &associative::kScan},
+                                      {&kSchema, &associative::kSchema}};
 
 }  // namespace structjit::ops::scan

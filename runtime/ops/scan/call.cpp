@@ -3,97 +3,13 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/text.hpp"
+#include "runtime/ops/scan/binder.hpp"
 
 namespace structjit::ops::scan {
 namespace {
 
-using kernels::kMaxBatchAxes;
 using kernels::ScanArguments;
 using kernels::ScanOperand;
-using kernels::ScanState;
-
-/// Pairs each tensor of a call with its place in the kernel's arguments.
-class Binder {
- public:
-  Binder(const Tensors& tensors, int time_axis, ScanArguments& arguments)
-      : shape_(*tensors.output.shape), time_axis_(time_axis), arguments_(arguments) {}
-
-  void bind(const Argument& tensor, ScanOperand& operand, bool descending) {
-    if (!tensor) return;
-    operand.time_stride = broadcast_stride(tensor, time_axis_, shape_.size());
-    operand.data = const_cast<void*>(tensor.data);
-    if (descending && tensor.has_elements() && arguments_.length > 0) {
-      operand.data = static_cast<char*>(operand.data) +
-                     (arguments_.length - 1) * operand.time_stride * size_of(tensor.dtype);
-      operand.time_stride = -operand.time_stride;
-    }
-    bound_[count_++] = {&tensor, operand.strides, false};
-  }
-
-  void bind(const Argument& tensor, ScanState& state) {
-    if (!tensor) return;
-    state.data = const_cast<void*>(tensor.data);
-    state.wide = !is_16_bit(tensor.dtype);
-    bound_[count_++] = {&tensor, state.strides, true};
-  }
-
-  /// Appends an axis outside those so far, as part of the last one if every tensor allows it.
-  void add_batch_axis(int axis) {
-    const std::span tensors(bound_.data(), count_);
-    const int last = arguments_.axes - 1;
-    arguments_.sequences *= shape_[axis];
-    const auto breaks = [&](const Bound& bound) {
-      return stride(bound, axis) != bound.strides[last] * arguments_.extents[last];
-    };
-    const auto broken = last < 0 ? tensors.begin() : std::ranges::find_if(tensors, breaks);
-    if (broken == tensors.end()) {
-      arguments_.extents[last] *= shape_[axis];
-      return;
-    }
-    if (arguments_.axes == kMaxBatchAxes) {
-      fail(ErrorCode::unsupported_layout, broken->tensor->name, " has stride ",
-           stride(*broken, axis), " along axis ", axis, ", which makes more than ", kMaxBatchAxes,
-           " batch axes that do not merge; make the tensors contiguous and of one shape");
-    }
-    for (const Bound& bound : tensors) bound.strides[arguments_.axes] = stride(bound, axis);
-    arguments_.extents[arguments_.axes++] = shape_[axis];
-  }
-
- private:
-  struct Bound {
-    const Argument* tensor;
-    kernels::i64* strides;
-    bool lacks_time;
-  };
-
-  [[nodiscard]] std::int64_t stride(const Bound& bound, int axis) const {
-    if (!bound.lacks_time) return broadcast_stride(*bound.tensor, axis, shape_.size());
-    return broadcast_stride(*bound.tensor, axis > time_axis_ ? axis - 1 : axis, shape_.size() - 1);
-  }
-
-  const Dims& shape_;
-  int time_axis_;
-  ScanArguments& arguments_;
-  std::array<Bound, 8> bound_;
-  std::size_t count_ = 0;
-};
-
-/// The axes that number the sequences, in the order of the output's strides.
-Dims batch_axes(const Argument& output, int time_axis) {
-  const auto stride = [&](std::int64_t axis) {
-    return std::abs((*output.strides)[static_cast<int>(axis)]);
-  };
-  Dims axes;
-  for (int axis = output.rank() - 1; axis >= 0; --axis) {
-    if (axis == time_axis || (*output.shape)[axis] == 1) continue;
-    axes.push_back(axis);
-    for (int at = axes.size() - 1; at > 0 && stride(axes[at]) < stride(axes[at - 1]); --at) {
-      std::swap(axes[at], axes[at - 1]);
-    }
-  }
-  return axes;
-}
 
 /// Whether a tensor moves in the same packs as the output.
 bool is_packable(const Argument& tensor, const ScanOperand& operand, const ScanCall& call) {
@@ -151,7 +67,7 @@ ScanCall describe(const Tensors& tensors, Mode mode) {
   ScanArguments& arguments = call.arguments;
   arguments.length = (*tensors.output.shape)[mode.axis];
   arguments.sequences = arguments.extents[0] = 1;
-  Binder binder(tensors, mode.axis, arguments);
+  Binder binder(*tensors.output.shape, mode.axis, arguments);
   binder.bind(tensors.input, arguments.input, problem.descending());
   binder.bind(tensors.c, arguments.c, problem.descending());
   binder.bind(tensors.output, arguments.output, problem.descending());
