@@ -117,3 +117,47 @@ ROWS = [
     row("S8", "f32", (8, 4096, 1536), (0.80, 0.75), axis=1),
     row("C1", "f32", (512, 65536), (0.90,), device="cpu"),
 ]
+
+
+def affine_pairs(shape: tuple[int, ...]) -> Workload:
+    """Both values of each prefix are written, and the second is checked."""
+
+    def combine(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        return a[0] * b[0], a[1] * b[0] + b[1]
+
+    return Workload(
+        description=f"affine pairs, f32 {TIMES.join(map(str, shape))}",
+        make_inputs=lambda device: (
+            torch.randn(shape, device=device),
+            torch.rand(shape, device=device),
+        ),
+        ours=lambda x, c: structjit.associative_scan(combine, (c, x))[1],
+        reference=reference,
+        yardstick=lambda x, c: (c.clone(), x.clone())[1],
+        passes=[Pass(16 * math.prod(shape))],
+    )
+
+
+def log_sum_exp(shape: tuple[int, ...]) -> Workload:
+    in_pytorch = partial(torch.logcumsumexp, dim=-1)
+    return Workload(
+        description=f"log-sum-exp, f32 {TIMES.join(map(str, shape))}",
+        make_inputs=lambda device: (torch.randn(shape, device=device),),
+        ours=partial(structjit.associative_scan, torch.logaddexp),
+        reference=in_pytorch,
+        yardstick=torch.clone,
+        passes=[Pass(8 * math.prod(shape))],
+        peers=[Peer("torch.logcumsumexp", lambda: in_pytorch)],
+    )
+
+
+#: The scan with a user's operator, against copies of its tensors.
+USER_ROWS = [
+    Row(
+        "U6",
+        "cuda",
+        (0.88,),
+        [make((12288, 4096)) for make in (affine_pairs, log_sum_exp)],
+        goals=(0.99,),
+    )
+]

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <structjit/associative_scan.hpp>
 #include <structjit/attention.hpp>
 #include <structjit/block_mask.hpp>
 #include <structjit/block_sparse.hpp>
@@ -21,4 +22,5 @@
 #include <structjit/tensor.hpp>
 #include <structjit/types.hpp>
 #include <structjit/user_function.hpp>
+#include <structjit/user_kernel.hpp>
 #include <structjit/welch.hpp>

@@ -111,7 +111,8 @@ class Function {
     for (const std::string& own : ignored) positions_[own.c_str()] = nb::none();
     for (const sj_parameter* parameter : parameters_) {
       const std::string first = parameter->name + std::string("_0");
-      if (std::ranges::count(inputs_, first) + std::ranges::count(outputs_, first) > 0)
+      if (std::ranges::count(inputs_, first) + std::ranges::count(outputs_, first) > 0 ||
+          std::ranges::count(ignored, parameter->name + std::string("_names")) > 0)
         functions_.push_back(parameter->name);
     }
   }

@@ -32,7 +32,9 @@ sj_arg UserFunctions::gather(const char* parameter, std::span<sj_arg> flat,
     throw Error(ErrorCode::invalid_argument, name + " has more numbers than names");
 
   std::vector<sj_arg>& parts = lists_.emplace_front();
-  if (!is_gradient) parts.push_back(sj_text_arg("code", keep(option(""))));
+  // A list of tensors alone has no code.
+  if (!is_gradient && nb::len(option("")) > 0)
+    parts.push_back(sj_text_arg("code", keep(option(""))));
   std::size_t next = 0;
   for (; next < names.size() - integers.size() - reals.size(); ++next) {
     const std::string own = parameter + ("_" + std::to_string(next));

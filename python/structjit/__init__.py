@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from structjit import _native
+from structjit._associative_scan import associative_scan
 from structjit._attention.functions import attention, block_sparse_attention, local_attention
 from structjit._attention.mask import BlockMask
 from structjit._block_sparse.matrix import BlockSparse
@@ -50,14 +51,17 @@ from structjit._native import Error
 from structjit._runtime import configure, set_log_level, settings, stats
 from structjit._scan import linear_recurrence
 from structjit._user.function import UserFunction
+from structjit._user.kernel import Kernel
 
 __all__ = [
     "BlockMask",
     "BlockSparse",
     "Error",
     "FilterSpectrum",
+    "Kernel",
     "LearnedButterfly",
     "UserFunction",
+    "associative_scan",
     "attention",
     "block_sparse_attention",
     "blockdiag_butterfly_multiply",
@@ -114,7 +118,7 @@ __version__: str = _native.version()
 # Tracebacks and pickles name the public place.
 Error.__module__ = BlockMask.__module__ = BlockSparse.__module__ = __name__
 FilterSpectrum.__module__ = UserFunction.__module__ = __name__
-LearnedButterfly.__module__ = __name__
+Kernel.__module__ = LearnedButterfly.__module__ = __name__
 
 if TYPE_CHECKING:
     from structjit import nn as nn

@@ -115,8 +115,8 @@ def _autocast(dtype: Any, *inputs: Array) -> Arrays:
 
 
 def _has_axis(options: Options, shapes: Mapping[str, Sequence[int]]) -> bool:
-    """A wrong axis must not reach that of the examples, and one from the front would move."""
-    return bool(-len(shapes["x0"]) <= options["axis"] < 0)
+    """A wrong axis must not reach that of the examples."""
+    return bool(-len(shapes["x0"]) <= options["axis"] < len(shapes["x0"]))
 
 
 _SCAN = Operation(

@@ -43,11 +43,12 @@ def parameters_of(name: str, functions: bool = False) -> list[Parameter]:
     """Without `functions`, the users' functions that may be left out are."""
     fields = Parameter._fields
     parameters = []
+    required = {native.name for native in _native.parameters(name) if native.is_required}
     for native in _native.parameters(name):
         own = Parameter(*(getattr(native, field) for field in fields))
         if own.type != "function":
             parameters.append(own)
-        elif functions or own.is_required:
+        elif functions or own.name.removeprefix("grad_") in required:
             parameters += _flattened(own)
     return parameters
 

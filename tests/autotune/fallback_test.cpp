@@ -42,7 +42,7 @@ void check_scans(const Stream& stream) {
 DEVICE_TEST("fallbacks: those of every operation take any counts") {
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
-  for (const Operation* operation : operations()) {
+  for (const Operation* operation : built_in_operations()) {
     for (const std::int64_t count : {1, 3, 130}) {
       const Problem problem = plain_problem(*operation, count);
       const std::vector<Problem> fallbacks = fallbacks_or_itself(problem);

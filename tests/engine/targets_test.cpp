@@ -22,6 +22,7 @@ const UserCode& code_for(std::string_view field) {
   const std::map<std::string_view, std::string_view> texts{
       {"score_mod",
        "bf16[2] table with gradient, real gain\nreturn gain * tanh(score) + table(h, i - j);"},
+      {"combine", "f32[1] gate with gradient\nreturn gate[0] > 0 ? a + b : b;"},
       {"mask_mod", "int64[1] document, integer width\nreturn document[i] == floor_div(j, width);"}};
   return UserCode::from_text(field, texts.at(field));
 }

@@ -79,6 +79,24 @@ def scan_with_state(x, c, initial):
     )
 
 
+def affine_scan(c, x):
+    return structjit.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (c, x))
+
+
+SQUARES = structjit.Kernel(
+    "squares",
+    "if (thread == 0) y[block] = x[block] * x[block];",
+    inputs="f32 x[n]",
+    outputs="f32 y[n]",
+    grid="n",
+)
+
+
+def weighed_by_a_kernel(x):
+    """A user's kernel has no gradient, so it makes a constant."""
+    return x * SQUARES(torch.linspace(1, 2, 4, device=x.device))
+
+
 def butterfly_with_bias(twiddle, x, bias):
     return structjit.butterfly_multiply(twiddle, x, False, 5, bias=bias)
 
@@ -181,6 +199,8 @@ SAMPLES = {
     ),
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
+    "associative scan": Sample(affine_scan, lambda size: [(3, size), (3, size)], (0, 1)),
+    "kernel": Sample(weighed_by_a_kernel, lambda size: [(size, 4)]),
     "butterfly": Sample(
         butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 5)]
     ),

@@ -44,7 +44,7 @@ def test_a_program_with_every_operation_runs_from_its_bundle(device, tmp_path):
     # Every bundle holds the copy.
     assert reached | {"strided_copy"} == operations_of_the_library(), "add a call to samples.py"
 
-    tool("preseed", workload, "--target", target_of(device), "--output", bundle)
+    tool("preseed", workload, "--allow-code", "--target", target_of(device), "--output", bundle)
     deployed = run(
         STRUCTJIT_BUNDLES=str(bundle),
         STRUCTJIT_JIT="off",

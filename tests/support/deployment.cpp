@@ -18,12 +18,18 @@ void check_deployment(const Stream& stream, int problems,
   recording.record_file = workload;
   program(stream.with_settings(recording));
 
-  expect(tool(concat("tune ", workload, " --output ", records, " --device ", stream.device()),
+  expect(tool(concat("tune ", workload, " --output ", records, " --device ", stream.device(),
+                     " --allow-code"),
               folder.path()),
          0, {concat("[", problems, "/", problems, "] tuned")});
   const std::string target =
       named_targets_for(backend_of(stream.device()).target()).at(0).architecture;
+  const Settings usual = settings();
+  Settings trusting = usual;
+  trusting.allow_code = true;
+  set_settings(trusting);
   CHECK(preseed(workload, bundle, {{target}, {records}}).records_used == problems);
+  set_settings(usual);
 
   const TemporaryFolder empty_cache;
   Settings deployed = empty_cache.fresh_settings();

@@ -86,9 +86,11 @@ void for_each_candidate(const Stream& stream, const std::function<void(const Str
   }
 }
 
+// A user's kernel has no Problem but with its definition, so it has tests of its own.
 std::vector<const Operation*> built_in_operations() {
   std::vector<const Operation*> all;
   for (const Family* family : built_in_families()) all.insert(all.end(), family->operations);
+  std::erase_if(all, [](const Operation* operation) { return operation->name() == "kernel"; });
   return all;
 }
 

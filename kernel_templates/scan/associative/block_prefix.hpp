@@ -42,7 +42,8 @@ class BlockPrefix {
   }
 
   /// The same for the first `held` chunks of a tile, in place. It is a raking scan: the runs change
-  /// hands so that each thread has consecutive ones, and then one scan of the lanes serves them all.
+  /// hands so that each thread has consecutive ones, and then one scan of the lanes serves them
+  /// all.
   void scan_chunks(Run (&runs)[kChunks], int held) {
     if constexpr (kChunks == 1) {
       runs[0] = scan_threads(runs[0], held);

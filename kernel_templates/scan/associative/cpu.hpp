@@ -85,7 +85,8 @@ class AssociativeScan {
   }
 
   Run* stored(int sequence) const {
-    return static_cast<Run*>(arguments_.totals) + (first_sequence_ + sequence) * arguments_.segments;
+    return static_cast<Run*>(arguments_.totals) +
+           (first_sequence_ + sequence) * arguments_.segments;
   }
 
   i64 first_step_of(int lane) const { return first_step_ + lane / kSequences * kSpan; }
@@ -167,7 +168,8 @@ class AssociativeScan {
     for (int i = begin; i < smallest(end, left_[0]); ++i) {
 #pragma clang loop vectorize(enable)
       for (int lane = 0; lane < kWidth; ++lane) {
-        if (i < left_[lane]) [[clang::always_inline]] visit(i, lane);
+        if (i < left_[lane]) [[clang::always_inline]]
+          visit(i, lane);
       }
     }
   }

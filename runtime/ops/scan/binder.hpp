@@ -53,7 +53,8 @@ class Binder {
     }
     if (arguments_.axes == kernels::kMaxBatchAxes) {
       fail(ErrorCode::unsupported_layout, broken->tensor->name, " has stride ",
-           stride(*broken, axis), " along axis ", axis, ", which makes more than ", kernels::kMaxBatchAxes,
+           stride(*broken, axis), " along axis ", axis, ", which makes more than ",
+           kernels::kMaxBatchAxes,
            " batch axes that do not merge; make the tensors contiguous and of one shape");
     }
     for (const Bound& bound : tensors) bound.strides[arguments_.axes] = stride(bound, axis);

@@ -94,11 +94,14 @@ class ScanPlan final : public Plan {
       source.number("kWidth", config["width"]).number("kSequences", block_sequences_);
     }
     const auto add_kernel = [&](bool reduces) {
-      return add(KernelSource(source).flag("kReduces", reduces).instantiate(
-          is_gpu_ ? "scan/associative/cuda.hpp" : "scan/associative/cpu.hpp", "AssociativeScan",
-          concat("associative_scan", pass == ScanPass::adjoint ? "_backward" : "",
-                 reduces ? "_reduce" : ""),
-          is_gpu_ ? block_sequences_ * config["threads"] : 0));
+      return add(
+          KernelSource(source)
+              .flag("kReduces", reduces)
+              .instantiate(is_gpu_ ? "scan/associative/cuda.hpp" : "scan/associative/cpu.hpp",
+                           "AssociativeScan",
+                           concat("associative_scan", pass == ScanPass::adjoint ? "_backward" : "",
+                                  reduces ? "_reduce" : ""),
+                           is_gpu_ ? block_sequences_ * config["threads"] : 0));
     };
     return {segments_ > 1 ? add_kernel(true) : 0, add_kernel(false)};
   }
@@ -123,7 +126,8 @@ class ScanPlan final : public Plan {
     const std::int64_t segments = ceil_div(arguments.length, arguments.segment_steps);
     arguments.segments = static_cast<int>(segments);
     const std::int64_t groups = ceil_div(arguments.sequences, block_sequences_);
-    const std::int64_t per_task = ceil_div(kStepsPerTask / block_sequences_, arguments.segment_steps);
+    const std::int64_t per_task =
+        ceil_div(kStepsPerTask / block_sequences_, arguments.segment_steps);
     if (segments > 1) {
       arguments.totals = launcher.scratch(arguments.sequences * segments * bucket_.run_bytes());
       launcher.launch(pass.reduce, {groups * (segments - 1), per_task}, &arguments);

@@ -64,7 +64,8 @@ std::shared_ptr<const void> set_up_trial(const ScanProblem& problem, Trial& tria
   std::vector<Trial::Output*> outputs;
   for (int value = 0; value < problem.values(); ++value) {
     add(concat("x", value), trial.input(problem.dtype, count, draw).data);
-    if (problem.backward) add(concat("grad_y", value), trial.input(problem.dtype, count, draw).data);
+    if (problem.backward)
+      add(concat("grad_y", value), trial.input(problem.dtype, count, draw).data);
     const std::string name = concat(problem.backward ? "grad_x" : "y", value);
     add(name, outputs.emplace_back(&trial.output(name, problem.dtype, count))->data);
   }
