@@ -68,14 +68,14 @@ class UserKernel {
                   std::initializer_list<Output> outputs,
                   std::initializer_list<detail::Arg> numbers = {}) const {
     using detail::Arg;
-    std::vector<Arg> kernel{Arg::text("code", text_.c_str())};
-    kernel.insert(kernel.end(), numbers);
+    std::vector<Arg> parts{Arg::text("code", text_.c_str())};
+    parts.insert(parts.end(), numbers);
     std::vector<Arg> written;
     written.reserve(outputs.size());
     for (const Output& output : outputs) written.push_back(output.arg);
-    detail::call(
-        stream, "kernel",
-        {Arg::list("kernel", kernel), Arg::list("inputs", inputs), Arg::list("outputs", written)});
+    detail::call(stream, "kernel",
+                 {Arg::list("definition", parts), Arg::list("inputs", inputs),
+                  Arg::list("outputs", written)});
   }
 
   /// The definition as the C API takes it, and as a workload stores it.

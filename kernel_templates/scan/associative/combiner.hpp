@@ -35,7 +35,7 @@ class Combiner {
 
   explicit Combiner(const Captures& captures) : captures_(captures) {}
 
-  [[gnu::always_inline]] Run run_of(const Step& step) const {
+  __attribute__((always_inline)) Run run_of(const Step& step) const {
     if constexpr (kAdjoint) {
       Run run{};
       if (step.starts_sequence) return run;
@@ -53,7 +53,7 @@ class Combiner {
     }
   }
 
-  [[gnu::always_inline]] Run join(const Run& earlier, const Run& later) const {
+  __attribute__((always_inline)) Run join(const Run& earlier, const Run& later) const {
     if constexpr (kAdjoint) {
       Run run{};
 #pragma unroll
@@ -75,7 +75,7 @@ class Combiner {
   }
 
   /// Extends `prefix` by a step, and returns the step's output. The first step only sets it.
-  [[gnu::always_inline]] Values advance(Run& prefix, bool is_first, const Step& step) {
+  __attribute__((always_inline)) Values advance(Run& prefix, bool is_first, const Step& step) {
     const Run before = prefix;
     prefix = run_of(step);
     if (!is_first) prefix = join(before, prefix);
@@ -90,7 +90,9 @@ class Combiner {
   }
 
   /// Follows the last `advance`. On a GPU, the whole warp must call it.
-  void flush() { gradients_.flush(); }
+  void flush() {
+    if constexpr (Gradients::kIsNeeded) gradients_.flush();
+  }
 
  private:
   using Function = typename Config::Combine;
@@ -103,7 +105,7 @@ class Combiner {
   static constexpr int gain(int row, int column) { return (1 + row) * kValues + column; }
 
   template <class Context, class Real>
-  [[gnu::always_inline]] static user::Tuple<Real, kValues> call(
+  __attribute__((always_inline)) static user::Tuple<Real, kValues> call(
       Context&& context, const user::Tuple<Real, kValues>& a, const user::Tuple<Real, kValues>& b) {
     if constexpr (kValues > 1) {
       return Function::template call<Real>(context, a, b);
@@ -130,7 +132,7 @@ class Combiner {
   }
 
   /// Returns the gradient of the step's x, and adds to those of the captures.
-  [[gnu::always_inline]] Values pull_back(const Step& step, const Values& weights) {
+  __attribute__((always_inline)) Values pull_back(const Step& step, const Values& weights) {
     const Duals a = seeded(step.previous, kNoSeed);
     Values grad_x;
 #pragma unroll

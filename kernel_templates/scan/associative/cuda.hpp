@@ -79,29 +79,37 @@ class AssociativeScan {
   void walk(int segment) {
     BlockPrefix<Config> prefix(math_);
     if (!Config::kReduces && segment > 0) join_earlier_segments(prefix, segment);
-    const i64 length = exists_ ? arguments_.length : 0;
+    const bool all_exist =
+        Tile::kUnits == 1 || unit_ - Tile::unit() + Tile::kUnits <= arguments_.sequences;
     const i64 begin = segment * arguments_.segment_steps;
     const i64 end = smallest(begin + arguments_.segment_steps, arguments_.length);
+    i64 first = begin;
+    // A whole tile tests no step, so the arithmetic of its chunks interleaves.
 #pragma unroll 1
-    for (i64 first = begin; first < end; first += Tile::kTileSteps) {
-      const int held = static_cast<int>(clamp<i64>(length - first, 0, Tile::kTileSteps));
-      // A whole tile tests no step, so the arithmetic of its chunks interleaves.
-      const bool is_whole = held == Tile::kTileSteps;
-      Steps steps{Window::at(first + Tile::first_step(), length)};
-      is_whole ? load<true>(steps) : load<false>(steps);
-      Run runs[kChunks];
-      is_whole ? reduce<true>(steps, runs) : reduce<false>(steps, runs);
-      if (Config::kPrefetch > 0 && first + Tile::kTileSteps < end) prefetch(steps.window);
-      const bool is_first = prefix.is_empty() && Tile::time_thread() == 0;
-      prefix.scan_chunks(runs, (held + kSpan - 1) / kSpan);
-      if constexpr (!Config::kReduces)
-        is_whole ? finish<true>(steps, runs, is_first) : finish<false>(steps, runs, is_first);
-    }
+    for (; all_exist && first + Tile::kTileSteps <= end; first += Tile::kTileSteps)
+      take_tile<true>(prefix, first, end);
+#pragma unroll 1
+    for (; first < end; first += Tile::kTileSteps) take_tile<false>(prefix, first, end);
     if constexpr (!Config::kReduces) {
       math_.flush();
     } else if (exists_ && Tile::time_thread() == 0) {
       totals()[segment] = prefix.total();
     }
+  }
+
+  template <bool kIsWhole>
+  void take_tile(BlockPrefix<Config>& prefix, i64 first, i64 end) {
+    const i64 length = kIsWhole || exists_ ? arguments_.length : 0;
+    Steps steps{Window::at(first + Tile::first_step(), length)};
+    load<kIsWhole>(steps);
+    Run runs[kChunks];
+    reduce<kIsWhole>(steps, runs);
+    // Any sooner, and it would compete with this tile's own loads.
+    if (kIsWhole && Config::kPrefetch > 0 && first + Tile::kTileSteps < end) prefetch(steps.window);
+    const bool is_first = prefix.is_empty() && Tile::time_thread() == 0;
+    const int held = static_cast<int>(clamp<i64>(length - first, 0, Tile::kTileSteps));
+    prefix.template scan_chunks<kIsWhole>(runs, (held + kSpan - 1) / kSpan);
+    if constexpr (!Config::kReduces) finish<kIsWhole>(steps, runs, is_first);
   }
 
   Run* totals() const { return static_cast<Run*>(arguments_.totals) + unit_ * arguments_.segments; }
@@ -114,7 +122,7 @@ class AssociativeScan {
     if (begin < end) own = totals()[begin];
 #pragma unroll 1
     for (int i = begin + 1; i < end; ++i) own = math_.join(own, totals()[i]);
-    prefix.scan_threads(own, exists_ ? (segment + share - 1) / share : 0);
+    prefix.template scan_threads<false>(own, exists_ ? (segment + share - 1) / share : 0);
   }
 
   /// Calls `visit(fragment, start, operand)` for each input.

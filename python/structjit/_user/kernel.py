@@ -121,7 +121,7 @@ class Kernel:
         _KERNEL.call(
             *outputs.inputs(),
             *inputs.inputs(),
-            **Bound(self.text, *own).options("kernel"),
+            **Bound(self.text, *own).options("definition"),
             **inputs.options("inputs"),
             **outputs.options("outputs"),
         )
@@ -213,7 +213,7 @@ def _parameters() -> list[Parameter]:
         for position in range(MOST_CAPTURES)
     ] + [
         Parameter(name + suffix, kind)
-        for name in ("kernel", "inputs", "outputs")
+        for name in ("definition", "inputs", "outputs")
         for suffix, kind in kinds.items()
     ]
 

@@ -7,8 +7,8 @@ namespace {
 using namespace parameters;
 using Role = Definition::Role;
 
-/// `kernel` has the definition, and then the numbers. The tensors in place are among `outputs`.
-constexpr std::array kParameters{function("kernel"), function("inputs").optional(),
+/// `definition` has the text, and then the numbers. The tensors in place are among `outputs`.
+constexpr std::array kParameters{function("definition"), function("inputs").optional(),
                                  function("outputs").with(&Parameter::role, SJ_OUTPUT).not_saved()};
 using Slots = Args<kParameters>;
 
@@ -21,7 +21,7 @@ class Binding {
       : call_(call), definition_(Definition::of(code)), own_{default_arguments(definition_)} {
     problem_.code = &code;
     std::ranges::fill(own_.arguments.extents, kUnknown);
-    const std::span<const sj_arg> numbers = call.list(Slots::slot("kernel")).subspan(1);
+    const std::span<const sj_arg> numbers = call.list(Slots::slot("definition")).subspan(1);
     check_repeats(numbers);
     for (const sj_arg& number : numbers)
       if (number.kind != SJ_ABSENT) bind_number(number);
@@ -161,10 +161,10 @@ class Binding {
 };
 
 void run(const Call& call) {
-  const std::span<const sj_arg> parts = call.list(Slots::slot("kernel"));
+  const std::span<const sj_arg> parts = call.list(Slots::slot("definition"));
   if (parts.empty() || parts[0].kind != SJ_TEXT || parts[0].pointer == nullptr)
-    fail(ErrorCode::invalid_type, "kernel must start with its definition, as text");
-  Binding(call, UserCode::of("kernel", {}, static_cast<const char*>(parts[0].pointer))).run();
+    fail(ErrorCode::invalid_type, "definition must start with its text");
+  Binding(call, UserCode::of("definition", {}, static_cast<const char*>(parts[0].pointer))).run();
 }
 
 constexpr Schema kSchema{"kernel", kReals, kParameters, run};
