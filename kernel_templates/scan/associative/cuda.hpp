@@ -25,6 +25,10 @@ class AssociativeScan {
  public:
   using Arguments = AssociativeArguments;
   static constexpr int kThreads = Tile::kThreads;
+  /// Left to choose, ptxas saves registers by putting off some loads until the first has arrived.
+  static constexpr int kRegisters = 48 + kValues * kChunks * kSpan;
+  static constexpr int kOccupancy =
+      Config::kPacked && !Math::kAdjoint && kSame<Base, float> ? 65536 / kThreads / kRegisters : 0;
 
   static void run(const Arguments& arguments) {
     const u32 groups = Config::kSplit ? gridDim.x / (arguments.segments - Config::kReduces) : 0;
