@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
+#include "core/host_limits.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/operation.hpp"
@@ -14,13 +16,15 @@ namespace {
 
 /// Expected elements that lie closer than this are fetched in one copy.
 constexpr std::int64_t kCopyGap = 4096;
+/// A whole output is fetched this many elements at a time.
+constexpr std::int64_t kPiece = 1 << 20;
 
 std::size_t bytes_of(DType dtype, std::int64_t count) {
   return static_cast<std::size_t>(count * size_of(dtype));
 }
 
 double peak_of(const Trial::Output& output) {
-  double peak = 0;
+  double peak = output.peak;
   for (const auto& [index, expected] : output.expected) {
     if (std::isfinite(std::abs(expected))) peak = std::max(peak, std::abs(expected));
   }
@@ -98,6 +102,20 @@ void Trial::expect_as_is(Output& output, const std::set<std::int64_t>& indices) 
     output.expected[i++].second = value;
 }
 
+void Trial::expect_whole_as_is(Output& output) const {
+  const std::size_t bytes = bytes_of(output.dtype, output.count);
+  if (bytes > available_host_memory() / 4)
+    fail(ErrorCode::out_of_memory, "too little host memory is free for a copy of ", output.name);
+  output.whole.resize(bytes);
+  const StreamState& state = StreamState::of(stream_);
+  state.backend->copy(state.queue(), output.whole.data(), output.data, bytes);
+  state.backend->synchronize(state.native_queue);
+  for (std::int64_t i = 0; i < output.count; ++i) {
+    const double size = std::abs(read_element(output.dtype, output.whole.data(), i).real());
+    if (std::isfinite(size)) output.peak = std::max(output.peak, size);
+  }
+}
+
 void Trial::poison() {
   const StreamState& state = StreamState::of(stream_);
   for (Output& output : outputs_) {
@@ -127,29 +145,55 @@ std::vector<Exact> Trial::read_expected_elements(const Output& output) const {
   return values;
 }
 
-std::string Trial::disagreement() const {
-  for (const Output& output : outputs_) {
-    const std::vector<Exact> values = read_expected_elements(output);
-    const double allowed = bound_of(output) * peak_of(output);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const auto& [index, expected] = output.expected[i];
-      if (error_of(values[i], expected) <= allowed) continue;
-      return concat("wrong: element ", index, " of ", output.name, " is ", values[i],
-                    ", but the reference has ", expected);
+void Trial::compare(const Output& output,
+                    const std::function<bool(std::int64_t, Exact, Exact)>& visit) const {
+  for (std::size_t i = 0; const Exact value : read_expected_elements(output)) {
+    const auto& [index, expected] = output.expected[i++];
+    if (!visit(index, value, expected)) return;
+  }
+  if (output.whole.empty()) return;
+  const StreamState& state = StreamState::of(stream_);
+  std::vector<std::byte> piece(bytes_of(output.dtype, std::min(output.count, kPiece)));
+  for (std::int64_t first = 0; first < output.count; first += kPiece) {
+    const std::int64_t count = std::min(kPiece, output.count - first);
+    const std::size_t offset = bytes_of(output.dtype, first);
+    const std::size_t bytes = bytes_of(output.dtype, count);
+    state.backend->copy(state.queue(), piece.data(), static_cast<char*>(output.data) + offset,
+                        bytes);
+    state.backend->synchronize(state.native_queue);
+    if (std::memcmp(piece.data(), output.whole.data() + offset, bytes) == 0) continue;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Exact value = read_element(output.dtype, piece.data(), i);
+      const Exact expected = read_element(output.dtype, output.whole.data(), first + i);
+      if (value != expected && !visit(first + i, value, expected)) return;
     }
   }
-  return {};
+}
+
+std::string Trial::disagreement() const {
+  std::string found;
+  for (const Output& output : outputs_) {
+    const double allowed = bound_of(output) * peak_of(output);
+    compare(output, [&](std::int64_t index, Exact value, Exact expected) {
+      if (error_of(value, expected) <= allowed) return true;
+      found = concat("wrong: element ", index, " of ", output.name, " is ", value,
+                     ", but the reference has ", expected);
+      return false;
+    });
+    if (!found.empty()) break;
+  }
+  return found;
 }
 
 Accuracy Trial::accuracy() const {
   Accuracy worst;
   for (const Output& output : outputs_) {
-    const std::vector<Exact> values = read_expected_elements(output);
     double largest = 0;
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const double error = error_of(values[i], output.expected[i].second);
+    compare(output, [&](std::int64_t /*index*/, Exact value, Exact expected) {
+      const double error = error_of(value, expected);
       largest = std::isnan(error) ? HUGE_VAL : std::max(largest, error);
-    }
+      return true;
+    });
     const Accuracy own{largest == 0 ? 0 : largest / peak_of(output), bound_of(output)};
     if (worst.bound == 0 || own.error / own.bound > worst.error / worst.bound) worst = own;
   }

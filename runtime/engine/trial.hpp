@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -49,6 +50,9 @@ class Trial {
     void* data;
     /// The reference's value for some of the elements. The operation fills it in.
     std::vector<std::pair<std::int64_t, Exact>> expected{};
+    /// Or all of its elements, as they are stored, and the largest that is finite.
+    std::vector<std::byte> whole{};
+    double peak = 0;
   };
 
   explicit Trial(const Stream& stream) : stream_(stream) {}
@@ -71,6 +75,8 @@ class Trial {
   void run_first_choice(const Problem& problem, const void* operands);
   /// Then expects these elements of an output to be what they are now.
   void expect_as_is(Output& output, const std::set<std::int64_t>& indices) const;
+  /// Or every element, for code that may be wrong anywhere. The type must be real.
+  void expect_whole_as_is(Output& output) const;
 
   /// Fills the outputs with NaN.
   void poison();
@@ -84,6 +90,9 @@ class Trial {
  private:
   void* allocate(DType dtype, std::int64_t count);
   [[nodiscard]] std::vector<Exact> read_expected_elements(const Output& output) const;
+  /// Calls `visit(index, value, expected)`, while it returns true, for those that may differ.
+  void compare(const Output& output,
+               const std::function<bool(std::int64_t, Exact, Exact)>& visit) const;
 
   const Stream& stream_;
   std::mt19937_64 random_{1};  // NOLINT(cert-msc51-cpp): every trial is meant to be the same.

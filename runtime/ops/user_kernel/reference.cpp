@@ -12,26 +12,6 @@ using Role = Definition::Role;
 constexpr std::int64_t kMargin = 1 << 14;
 constexpr double kMostBytes = 0x1p46;
 
-/// Every element of a small output. Of a large one, both ends and runs from all over.
-std::set<std::int64_t> compared_elements(std::int64_t count) {
-  constexpr std::int64_t kEnd = 2 * kMargin;
-  constexpr std::int64_t kRuns = 256;
-  constexpr std::int64_t kRun = 256;
-  std::set<std::int64_t> indices;
-  const auto add = [&](std::int64_t begin, std::int64_t length) {
-    for (std::int64_t i = std::max<std::int64_t>(begin, 0); i < std::min(begin + length, count);
-         ++i)
-      indices.insert(indices.end(), i);
-  };
-  add(0, kEnd);
-  const std::int64_t stride = std::max(ceil_div(count - 2 * kEnd, kRuns), kRun);
-  // A run's place in its stride moves on, so that the runs do not all meet one part of a row.
-  for (std::int64_t run = 0; run < kRuns; ++run)
-    add(kEnd + run * stride + run * kRun % (stride - kRun + 1), kRun);
-  add(count - kEnd, kEnd);
-  return indices;
-}
-
 Trial::Draw draw_for(const Definition::Tensor& tensor, const Variables& variables) {
   if (tensor.bound.empty()) return draw_data;
   const std::int64_t bound = variables.evaluate(concat("the bound of ", tensor.name), tensor.bound);
@@ -78,8 +58,7 @@ std::shared_ptr<const void> set_up_trial(const KernelProblem& problem, Trial& tr
   KernelProblem trusted = problem;
   trusted.reference = !definition.reference.empty();
   trial.run_first_choice(kKernel.erase(trusted), call.get());
-  for (Trial::Output* output : outputs)
-    trial.expect_as_is(*output, compared_elements(output->count));
+  for (Trial::Output* output : outputs) trial.expect_whole_as_is(*output);
   return call;
 }
 
