@@ -92,9 +92,9 @@ SQUARES = structjit.Kernel(
 )
 
 
-def weighed_by_a_kernel(x):
+def scan_with_decays_from_a_kernel(x):
     """A user's kernel has no gradient, so it makes a constant."""
-    return x * SQUARES(torch.linspace(1, 2, 4, device=x.device))
+    return structjit.linear_recurrence(x, SQUARES(torch.linspace(0.5, 1, 4, device=x.device)))
 
 
 def butterfly_with_bias(twiddle, x, bias):
@@ -200,7 +200,7 @@ SAMPLES = {
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
     "associative scan": Sample(affine_scan, lambda size: [(3, size), (3, size)], (0, 1)),
-    "kernel": Sample(weighed_by_a_kernel, lambda size: [(size, 4)]),
+    "kernel": Sample(scan_with_decays_from_a_kernel, lambda size: [(size, 4)]),
     "butterfly": Sample(
         butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 5)]
     ),
