@@ -162,10 +162,18 @@ class AssociativeScan {
     for (int i = 0; i < Math::kRunSize; ++i) runs_[i][lane] = run[i];
   }
 
-  /// Calls `visit(step, lane)` for the steps that exist. The first lane has the most.
+  /// Calls `visit(step, lane)` for the steps that exist. The first lane has the most, and the last
+  /// the fewest.
   template <class Visit>
   [[gnu::always_inline]] void for_each_step(int begin, int end, const Visit& visit) {
-    for (int i = begin; i < smallest(end, left_[0]); ++i) {
+    // Masked stores are slow, so the steps that every lane has go without.
+    const int in_all = smallest(end, left_[kWidth - 1]);
+    for (int i = begin; i < in_all; ++i) {
+#pragma clang loop vectorize(enable)
+      for (int lane = 0; lane < kWidth; ++lane) [[clang::always_inline]]
+        visit(i, lane);
+    }
+    for (int i = largest(begin, in_all); i < smallest(end, left_[0]); ++i) {
 #pragma clang loop vectorize(enable)
       for (int lane = 0; lane < kWidth; ++lane) {
         if (i < left_[lane]) [[clang::always_inline]]
