@@ -25,6 +25,7 @@ const UserCode& code_for(std::string_view field) {
       {"epilogue",
        "bf16[1] gate with gradient, bf16[2] skip with gradient\n"
        "return gate[column] * value + skip(row, column);"},
+      {"combine", "f32[1] gate with gradient\nreturn gate[0] > 0 ? a + b : b;"},
       {"mask_mod", "int64[1] document, integer width\nreturn document[i] == floor_div(j, width);"}};
   return UserCode::from_text(field, texts.at(field));
 }
