@@ -127,6 +127,17 @@ DEVICE_TEST("c api: every kind of mask") {
   const std::array views{counts.view(), indices.view()};
   const std::array lists{tensor("", views[0]).tensor, tensor("", views[1]).tensor};
   last_query_gets(4, sj_mask_from_lists, lists.data(), &lists[1], nullptr, nullptr, 4);
+  const std::array parts{sj_text_arg("code", "return j < 4 || j == i - back;"),
+                         sj_integer_arg("back", 20)};
+  const auto of_function =
+      made(sj_mask_destroy, sj_mask_from_function, own.get(), parts.data(), 2, 1, 1, 64, 64, 16);
+  // The fifth key that it sees has the value 4, and now the weight of the other four together.
+  const sj_arg code = sj_text_arg("code", "return j < 4 ? score : score + log(Real(4));");
+  succeeds(call(own, "attention",
+                {tensor("q", zeros.input()), tensor("k", zeros.input()), tensor("v", v.input()),
+                 tensor("out", out.view()), sj_mask_arg(of_function.get()),
+                 sj_list_arg("score_mod", &code, 1)}));
+  CHECK(out.read().back().real() == doctest::Approx(2.5));
   sj_mask* mask = nullptr;
   fails(sj_mask_from_blocks(own.get(), lists.data(), 16, &mask), SJ_INVALID_TYPE, "keep is int32");
   fails(sj_mask_local(own.get(), 64, 16, 24, &mask), SJ_INVALID_ARGUMENT, "block size is 24");

@@ -213,6 +213,30 @@ DEVICE_TEST("manual: attention.md") {
   tensors.check_all_written();
 }
 
+DEVICE_TEST("manual: extending.md") {
+  StandIns tensors(stream);
+  const std::int64_t length = 200;
+  const sj::Dims shape{1, 2, length, 8};
+  const auto q = tensors.random(shape);
+  const auto k = tensors.random(shape);
+  const auto v = tensors.random(shape);
+  const auto out = tensors.poisoned(shape);
+  const auto lse = tensors.poisoned({1, 2, length});
+  const auto grad_out = tensors.random(shape);
+  const auto grad_q = tensors.poisoned(shape);
+  const auto table = tensors.random({2, 129});
+  const auto grad_table = tensors.poisoned({2, 129});
+  const sj::UserFunction prefix("return j <= i || j < prompt;", {{"prompt", 50}});
+  const sj::UserFunction bias("return score + table(h, clamp(i - j, -64, 64) + 64);",
+                              {{"table", table}});
+  const auto mask = sj::BlockMask::from_function(stream, prefix, 1, 1, length, length);
+  const sj::AttentionOptions options{.mask = &mask, .score_mod = &bias};
+  sj::attention(stream, q, k, v, out, lse, options);
+  sj::attention_backward(stream, grad_out, q, k, v, out, lse,
+                         {.q = grad_q, .score_mod = {{"table", grad_table}}}, options);
+  tensors.check_all_written();
+}
+
 DEVICE_TEST("manual: deploy.md") {
   const TemporaryFolder folder;
   const std::string bundle = folder.path() / "bundle";

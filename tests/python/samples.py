@@ -108,9 +108,8 @@ def butterfly_linear(x, twiddle, bias):
 
 def attention_sample(function, shapes):
     """Float32 rounds a result by about 1e-7, and so a difference over this step by about 1e-5."""
-    return Sample(
-        function, shapes, (0, 1, 2), widest=torch.float32, differences={"eps": 2e-2, "atol": 1e-4}
-    )
+    every = tuple(range(len(shapes(1))))
+    return Sample(function, shapes, every, torch.float32, {"eps": 2e-2, "atol": 1e-4})
 
 
 def packed_attention(q, k, v):
@@ -124,6 +123,17 @@ def attention_with_new_masks(q, k, v):
     first = structjit.BlockMask.from_blocks(blocks[None] == 0, 16)
     last = structjit.BlockMask.from_lists(blocks[1:], blocks[None, 1:], 2, 16)
     return tuple(structjit.block_sparse_attention(q, k, v, mask) for mask in (first, last))
+
+
+def attention_with_functions(q, k, v, table):
+    def checkerboard(b, h, i, j):
+        return (i + j) % 2 == 0
+
+    def biased(score, b, h, i, j):
+        return score.tanh() + table[i - j]
+
+    mask = structjit.BlockMask.from_function(checkerboard, 1, 1, 3, 18, 16, device=q.device)
+    return structjit.attention(q, k, v, mask=mask, score_mod=biased)
 
 
 def through_spectra(x):
@@ -225,6 +235,10 @@ SAMPLES = {
     "packed attention": attention_sample(packed_attention, lambda size: [(size, 1, 8)] * 3),
     "masked attention": attention_sample(
         attention_with_new_masks, lambda size: [(1, size, 1, 8), (1, 1, 18, 8), (1, 1, 18, 8)]
+    ),
+    "attention with functions": attention_sample(
+        attention_with_functions,
+        lambda size: [(1, size, 3, 8), (1, 1, 18, 8), (1, 1, 18, 8), (20,)],
     ),
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),

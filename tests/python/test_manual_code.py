@@ -50,6 +50,9 @@ SCRIPTS = {
         lambda: {"twiddle": randn(1, 1, 3, 4, 2, 2), "x": randn(2, 1, 8)}, {"y": (2, 1, 8)}
     ),
     "compress.md": Script(tiny_gpt2),
+    "extending.md": Script(
+        shapes={"table.grad": (4, 129), "running": (8, 1000), "y": (2048, 1000)}
+    ),
     "fft.md": Script(
         lambda: {"x": randn(2, 2048), "u": randn(2, 3, 8), "k": randn(3, 8), "D": randn(3)},
         {"y": (2, 3, 8), "power": (2, 513)},
