@@ -67,8 +67,8 @@ std::vector<sj_arg> random_args(const Function& function, const std::array<Dims,
                                 const Buffer<bool>& memory, std::mt19937_64& random) {
   static constexpr std::array<std::int64_t, 6> kNumbers{1, 1, 1, 1, 16, 0};
   const DType data = function.schema.types.has(DType::f32) ? DType::f32 : DType::c64;
-  const std::array types{data,       data,       real_of(data), DType::c64,
-                         DType::f32, DType::i32, DType::boolean};
+  const std::array types{data,       data,       real_of(data),  DType::c64,
+                         DType::f32, DType::i32, DType::boolean, data};
   std::vector<sj_arg> args;
   for (const Function::Slot& slot : function.slots) {
     const Parameter& own = slot.parameter;

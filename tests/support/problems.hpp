@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/user_code.hpp"
 
-// Problems for tests that cover every operation, and know none by name.
+// Problems for tests that cover every operation.
 namespace structjit::testing {
 
 inline Problem with_counts(Problem problem, std::int64_t count) {
@@ -18,8 +20,14 @@ inline Problem with_counts(Problem problem, std::int64_t count) {
 /// It has the default flags and choices, and small sizes.
 inline Problem plain_problem(const Operation& operation, std::int64_t count) {
   Problem problem{&operation};
-  for (const Field& field : operation.fields())
+  for (const Field& field : operation.fields()) {
     problem.values.push_back(std::min<std::int64_t>(field.largest, 64));
+    // It has nothing to do without a function.
+    if (operation.name() == "apply_epilogue" && field.kind == Field::Kind::code) {
+      problem.values.back() =
+          std::bit_cast<std::int64_t>(&UserCode::from_text(field.name, "\nreturn value + row;"));
+    }
+  }
   return with_counts(problem, count);
 }
 
