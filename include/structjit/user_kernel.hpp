@@ -84,7 +84,7 @@ class UserKernel {
  private:
   void add_line(const char* key, std::string value) {
     if (value.empty()) return;
-    std::replace(value.begin(), value.end(), '\n', ' ');
+    std::ranges::replace(value, '\n', ' ');
     text_.append(text_.empty() ? "" : "\n").append(key).append(": ").append(value);
   }
 

@@ -52,23 +52,14 @@ void check_close(const TestTensor& tensor, const Values& expected) {
   CHECK(error_of(tensor.read(), expected) <= tolerance_of(tensor.view().dtype()));
 }
 
-/// y[t] = c[t] * (y[t-1] + shift) + x[t], which does not commute and has a captured tensor.
-void check_affine(const Stream& stream, const Case& own, bool backward) {
-  INFO(own.rows, " x ", own.length, " x ", own.channels, own.reverse ? " reversed" : "");
-  TestTensor c = own.tensor(stream);
-  TestTensor x = own.tensor(stream);
-  TestTensor grad_y = own.tensor(stream);
-  TestTensor shift(stream, own.dtype, {1});
-  const Values cs = fill(c, 0.99, 1, 1);
-  const Values xs = fill(x, -1, 1, 2);
-  const Values gs = fill(grad_y, -0.5, 1, 3);
-  const Exact k = shift.write({0.125})[0];
-
-  std::array<Values, 4> expected;
+/// The two results, and the gradients of c, x and the shift `k`.
+std::array<Values, 5> affine_reference(const Case& own, const Values& cs, const Values& xs,
+                                       const Values& gs, Exact k) {
+  std::array<Values, 5> expected;
   expected.fill(Values(xs.size()));
-  Values grad_k(1);
+  expected.back() = Values(1);
   own.for_each_sequence([&](const std::vector<std::size_t>& at) {
-    auto& [products, ys, grad_c, grad_x] = expected;
+    auto& [products, ys, grad_c, grad_x, grad_k] = expected;
     for (std::size_t t = 0; t < at.size(); ++t) {
       products[at[t]] = t == 0 ? cs[at[t]] : products[at[t - 1]] * cs[at[t]];
       ys[at[t]] = xs[at[t]] + (t == 0 ? 0 : (ys[at[t - 1]] + k) * cs[at[t]]);
@@ -82,6 +73,22 @@ void check_affine(const Stream& stream, const Case& own, bool backward) {
       if (t > 0) grad_k[0] += adjoint;
     }
   });
+  return expected;
+}
+
+/// y[t] = c[t] * (y[t-1] + shift) + x[t], which does not commute and has a captured tensor.
+void check_affine(const Stream& stream, const Case& own, bool backward) {
+  INFO(own.rows, " x ", own.length, " x ", own.channels, own.reverse ? " reversed" : "");
+  TestTensor c = own.tensor(stream);
+  TestTensor x = own.tensor(stream);
+  TestTensor grad_y = own.tensor(stream);
+  TestTensor shift(stream, own.dtype, {1});
+  const Values cs = fill(c, 0.99, 1, 1);
+  const Values xs = fill(x, -1, 1, 2);
+  const Values gs = fill(grad_y, -0.5, 1, 3);
+  const Exact k = shift.write({0.125})[0];
+
+  const auto expected = affine_reference(own, cs, xs, gs, k);
 
   const UserFunction combine("return {a[0] * b[0], (a[1] + shift[0]) * b[0] + b[1]};",
                              {{"shift", shift.input()}});
@@ -103,7 +110,7 @@ void check_affine(const Stream& stream, const Case& own, bool backward) {
     call(on);
     check_close(first, expected[backward ? 2 : 0]);
     check_close(second, expected[backward ? 3 : 1]);
-    if (backward) check_close(grad_shift, grad_k);
+    if (backward) check_close(grad_shift, expected.back());
     const auto results = [&] {
       return std::array{first.read(), second.read(), backward ? grad_shift.read() : Values()};
     };

@@ -62,7 +62,7 @@ class Parser {
     while (!text.empty()) {
       std::string_view section = take_until(text, kSectionStart);
       const std::string_view title = trimmed(take_until(section, "\n"));
-      read_section(title, section);
+      set_once(title, section_named(title), section);
     }
     if (own_.candidates.empty()) own_.candidates.push_back({"candidate"});
     check_whole();
@@ -79,30 +79,34 @@ class Parser {
   }
 
   void read_line(std::string_view value) {
+    constexpr std::array<std::string_view, 3> kRoles{"inputs", "outputs", "in_place"};
     const std::string_view key = trimmed(take_until(value, ":"));
     value = trimmed(value);
-    if (key == "name") return set_once(key, own_.name, value);
-    if (key == "grid") return set_once(key, own_.grid, value);
-    if (key == "threads") return set_once(key, own_.threads, value);
-    if (key == "reference_items") return set_once(key, own_.reference_items, value);
-    if (key == "candidate") return read_candidate(value);
-    if (key == "numbers") {
+    if (const auto* const role = std::ranges::find(kRoles, key); role != kRoles.end()) {
+      while (!value.empty())
+        read_tensor(static_cast<Role>(role - kRoles.begin()), take_item(value));
+    } else if (key == "numbers") {
       while (!value.empty()) read_number_declaration(take_item(value));
-      return;
+    } else if (key == "candidate") {
+      read_candidate(value);
+    } else {
+      set_once(key, line_named(key), value);
     }
-    constexpr std::array<std::string_view, 3> kRoles{"inputs", "outputs", "in_place"};
-    const auto* const role = std::ranges::find(kRoles, key);
-    if (role == kRoles.end()) {
-      refuse("has a line \"", excerpt(key), "\", but its lines are name, inputs, outputs, ",
-             "in_place, numbers, candidate, grid, threads and reference_items");
-    }
-    while (!value.empty()) read_tensor(static_cast<Role>(role - kRoles.begin()), take_item(value));
   }
 
-  void read_section(std::string_view title, std::string_view text) {
-    if (title == "code") return set_once(title, own_.code, text);
-    if (title == "helpers") return set_once(title, own_.helpers, text);
-    if (title == "reference") return set_once(title, own_.reference, text);
+  std::string_view& line_named(std::string_view key) {
+    if (key == "name") return own_.name;
+    if (key == "grid") return own_.grid;
+    if (key == "threads") return own_.threads;
+    if (key == "reference_items") return own_.reference_items;
+    refuse("has a line \"", excerpt(key), "\", but its lines are name, inputs, outputs, ",
+           "in_place, numbers, candidate, grid, threads and reference_items");
+  }
+
+  std::string_view& section_named(std::string_view title) {
+    if (title == "code") return own_.code;
+    if (title == "helpers") return own_.helpers;
+    if (title == "reference") return own_.reference;
     refuse("has a section \"", excerpt(title), "\", but takes code, helpers and reference");
   }
 
@@ -145,7 +149,10 @@ class Parser {
     std::string_view rest = declaration;
     const std::string_view kind = take_word(rest);
     Definition::Number number{take_word(rest), kind == "real"};
-    if (is_name(number.name) && kind == "size" && rest.empty()) return add_extent(number.name);
+    if (is_name(number.name) && kind == "size" && rest.empty()) {
+      add_extent(number.name);
+      return;
+    }
     if (!is_name(number.name) || (kind != "real" && kind != "integer") || !take(rest, '=') ||
         !(number.is_real ? read_number(trimmed(rest), number.real)
                          : read_number(trimmed(rest), number.integer))) {

@@ -5,7 +5,6 @@ namespace structjit::ops::scan::associative {
 namespace {
 
 using namespace parameters;
-using kernels::AssociativeArguments;
 using kernels::kMostScanValues;
 using kernels::ScanOperand;
 

@@ -48,7 +48,7 @@ Dims trial_shape(const ScanProblem& problem, std::int64_t limit) {
 std::shared_ptr<const void> set_up_trial(const ScanProblem& problem, Trial& trial) {
   constexpr std::int64_t kSamples = 509;
   const Dims shape = trial_shape(problem, max_trial_elements(trial.device()) / problem.values());
-  const std::int64_t count = element_count(shape);
+  const std::int64_t elements = element_count(shape);
   // Such numbers suit a sum, a product, a logarithm and a decay alike.
   const auto draw = [](std::mt19937_64& random) { return (1 + draw_data(random).real()) / 2; };
 
@@ -63,18 +63,18 @@ std::shared_ptr<const void> set_up_trial(const ScanProblem& problem, Trial& tria
   };
   std::vector<Trial::Output*> outputs;
   for (int value = 0; value < problem.values(); ++value) {
-    add(concat("x", value), trial.input(problem.dtype, count, draw).data);
+    add(concat("x", value), trial.input(problem.dtype, elements, draw).data);
     if (problem.backward)
-      add(concat("grad_y", value), trial.input(problem.dtype, count, draw).data);
+      add(concat("grad_y", value), trial.input(problem.dtype, elements, draw).data);
     const std::string name = concat(problem.backward ? "grad_x" : "y", value);
-    add(name, outputs.emplace_back(&trial.output(name, problem.dtype, count))->data);
+    add(name, outputs.emplace_back(&trial.output(name, problem.dtype, elements))->data);
   }
 
   const detail::Arg all = detail::Arg::group(args);
   const Function& pass = function_named(concat(kSchema.name, problem.backward ? "_backward" : ""));
   auto call = std::make_shared<ScanCall>(describe(Call(pass, trial.device(), {&all.c, 1})));
   trial.run_first_choice(kScan.erase(problem), call.get());
-  for (Trial::Output* output : outputs) trial.expect_as_is(*output, spread(kSamples, count));
+  for (Trial::Output* output : outputs) trial.expect_as_is(*output, spread(kSamples, elements));
   return call;
 }
 
