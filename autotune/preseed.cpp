@@ -131,10 +131,10 @@ class Builder {
   }
 
   void add_target(const Target& target) {
-    std::map<std::string, Kernel> by_source;
+    std::map<std::string, KernelInstance> by_source;
     const auto add = [&](const Problem& bucket, const Config& config) {
       const auto plan = bucket.operation->plan(bucket, config, target);
-      for (const Kernel& kernel : plan->kernels()) by_source.emplace(kernel.source, kernel);
+      for (const KernelInstance& kernel : plan->kernels()) by_source.emplace(kernel.source, kernel);
     };
     const auto add_first_choice = [&](const Problem& bucket) {
       add(bucket, bucket.operation->candidates(bucket, target).front());
@@ -145,7 +145,7 @@ class Builder {
       std::ranges::for_each(fallbacks_of(bucket), add_first_choice);
       for (const Config& config : take_records(bucket, target)) add(bucket, config);
     }
-    std::vector<Kernel> kernels;
+    std::vector<KernelInstance> kernels;
     kernels.reserve(by_source.size());
     for (auto& [source, kernel] : by_source) kernels.push_back(std::move(kernel));
     compile_all(kernels, target);
@@ -167,10 +167,10 @@ class Builder {
   }
 
   // The cache is left out of this: it may hold another compiler's code, and the bytes would vary.
-  void compile_all(const std::vector<Kernel>& kernels, const Target& target) {
+  void compile_all(const std::vector<KernelInstance>& kernels, const Target& target) {
     const std::string nvrtc_library = settings().nvrtc_library;
     std::vector<Binary*> binaries(kernels.size());
-    std::ranges::transform(kernels, binaries.begin(), [&](const Kernel& kernel) {
+    std::ranges::transform(kernels, binaries.begin(), [&](const KernelInstance& kernel) {
       return &binaries_[key_of(compile_job(kernel, target))];
     });
     run_on_all_cores(kernels.size(), [&](std::size_t i) {

@@ -59,7 +59,7 @@ class IdleBackend final : public Backend {
   }
   bool is_capturing(const Queue& queue) override { return device_->is_capturing(queue); }
   void retain_in_graph(const Queue& /*queue*/, std::shared_ptr<void> /*owned*/) override {}
-  LoadedKernel load(const Kernel& kernel, const Binary& binary) override {
+  LoadedKernel load(const KernelInstance& kernel, const Binary& binary) override {
     return device_->load(kernel, binary);
   }
   std::size_t available_memory() override { return device_->available_memory(); }

@@ -50,7 +50,7 @@ bool learn_lag(const sj::Stream& stream) {
   const sj::Buffer<float> v(stream, shape, values);
   sj::Buffer<float> out(stream.device(), shape);
   sj::Buffer<float> grad_out(stream.device(), shape);
-  sj::Buffer<float> lse(stream.device(), {1, 1, kTokens});
+  sj::Buffer<float> lse(stream.device(), {1, 1, kTokens, 2});
 
   std::vector<float> biases(kDistances);
   sj::Buffer<float> bias(stream, {kDistances}, biases);

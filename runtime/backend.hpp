@@ -74,7 +74,7 @@ class Backend {
   /// Keeps `owned` for as long as the graph that is being captured, if there is one.
   virtual void retain_in_graph(const Queue& queue, std::shared_ptr<void> owned) = 0;
 
-  [[nodiscard]] virtual LoadedKernel load(const Kernel& kernel, const Binary& binary) = 0;
+  [[nodiscard]] virtual LoadedKernel load(const KernelInstance& kernel, const Binary& binary) = 0;
   virtual void launch(const Queue& queue, const LoadedKernel& kernel, Grid grid,
                       const void* arguments) = 0;
 

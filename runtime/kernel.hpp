@@ -53,7 +53,7 @@ inline int vector_registers_of(const Target& cpu) {
 }
 
 /// One specialisation of a kernel template.
-struct Kernel {
+struct KernelInstance {
   std::string name;    ///< The entry point, which is what profilers show.
   std::string source;  ///< One include, one configuration struct and one instantiation.
   int threads = 0;     ///< For each block, on a GPU.

@@ -252,7 +252,7 @@ class Explainer {
                                      const std::filesystem::path& shelf) const {
     Lines reasons;
     const auto plan = bucket.operation->plan(bucket, config, target);
-    for (const Kernel& kernel : plan->kernels()) {
+    for (const KernelInstance& kernel : plan->kernels()) {
       const CompileJob job = compile_job(kernel, target);
       const auto found = kernels_.find(shelf / key_of(job));
       if (found == kernels_.end()) {

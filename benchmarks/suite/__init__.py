@@ -28,7 +28,7 @@ FAMILIES = {
     "attention": attention.ROWS,
     "attention_deterministic": attention.DETERMINISTIC,
     "attention_density": attention.DENSITY,
-    "user_functions": user_functions.ROWS,
+    "user_functions": user_functions.ROWS + scan.USER_ROWS,
     "eager": eager.ROWS,
     "cpu_layers": eager.CPU_LAYERS,
     "host_time": eager.HOST_TIME,

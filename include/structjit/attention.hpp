@@ -45,7 +45,8 @@ struct AttentionOptions {
   std::optional<TensorView<const std::int32_t>> key_lengths{};
   std::optional<PackedSequences> packed{};
   /// A function of `score, b, h, i, j`, which gives the new score. It comes after the soft cap and
-  /// ALiBi. i and j count from the start of a sequence.
+  /// ALiBi. i and j count from the start of a sequence. `lse` and `grad_lse` then have a last axis
+  /// of 2: the value, and what rounding took from it, which has no gradient.
   const UserFunction* score_mod = nullptr;
 };
 

@@ -36,7 +36,7 @@ struct KernelDefinition {
 
 /// It is specialised, tuned, cached, recorded and bundled as the library's own kernels are. The
 /// definition is checked by the first call.
-class UserKernel {
+class Kernel {
  public:
   /// An output, or a tensor in place.
   struct Output {
@@ -47,7 +47,7 @@ class UserKernel {
     detail::Arg arg;
   };
 
-  explicit UserKernel(const KernelDefinition& definition) {
+  explicit Kernel(const KernelDefinition& definition) {
     add_line("name", definition.name);
     add_line("inputs", definition.inputs);
     add_line("outputs", definition.outputs);

@@ -118,6 +118,8 @@ struct AttentionArguments {
   HeadTensor k;
   HeadTensor v;
   HeadTensor out;
+  /// With a score function, each has a remainder at `stride`: what rounding took from it. Huge
+  /// scores that tie, as under a mask of -1e9, leave their count only there.
   HeadTensor lse;
 
   // Going backward, `out` and `lse` are inputs.
@@ -147,7 +149,7 @@ struct AttentionArguments {
   TileOrder order;
   HeadTensor lse_delta;  ///< LseDelta.
   /// With split-KV, each query has `splits` partial outputs in a row, and as many LSEs. Both are
-  /// float.
+  /// float. With a score function, as many remainders follow.
   HeadTensor split_out;
   HeadTensor split_lse;
   int splits;

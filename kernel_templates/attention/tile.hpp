@@ -165,6 +165,16 @@ struct Tile {
 /// A query whose scores are all -inf must get weights of 0, and not -inf less -inf.
 inline float usable_lse(float lse) { return lse == -infinity() ? infinity() : lse; }
 
+/// A query that sees nothing has -inf for both terms.
+template <class Config>
+void store_lse(const SequenceTokens& queries, const HeadTensor& lse, int head, int token,
+               float row_max, float log_total) {
+  float* own = queries.row<float>(lse, head, token);
+  const float sum = own[0] = row_max + log_total;
+  if constexpr (Config::kHasScoreMod)
+    own[lse.stride] = sum == -infinity() ? 0 : (row_max - sum) + log_total;
+}
+
 /// ALiBi's slope for a head of queries.
 inline float slope_of(const AttentionArguments& arguments, i64 batch, int head) {
   if (arguments.slopes.data == nullptr) return 0;

@@ -136,7 +136,7 @@ class Eager {
 
 void bind_eager(nb::module_& module) {
   nb::class_<Eager>(module, "Eager")
-      .def(nb::init<nb::kwargs>())
+      .def(nb::init<nb::kwargs>(), nb::sig("def __init__(self, **hooks: object) -> None"))
       .def("call", &Eager::call)
       .def("compute", &Eager::compute);
 }

@@ -20,7 +20,8 @@ sj_arg UserFunctions::gather(const char* parameter, std::span<sj_arg> flat,
   };
   if (option("").is_none()) return {};
   const auto keep = [&](nb::handle text) {
-    const std::string& kept = texts_.emplace_front(nb::cast<std::string>(text));
+    std::string& kept = texts_.emplace_front(nb::cast<std::string>(text));
+    std::ranges::replace(kept, '\x1f', '\n');  // Undoes Bound.options.
     if (kept.find('\0') != std::string::npos)
       throw Error(ErrorCode::invalid_argument, name + " has a zero byte in its text");
     return kept.c_str();

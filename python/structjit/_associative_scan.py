@@ -6,7 +6,8 @@ from typing import Any, overload
 
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
-from structjit._places import place_of
+from structjit._places import place_of, type_name
+from structjit._promotion import kind_of
 from structjit._schema import Arrays, Batch, Options
 from structjit._user.function import Bound, Function, UserFunction, beside, bind_text
 from structjit._user.tracing import bind, result_term, run_traced
@@ -49,7 +50,9 @@ def associative_scan(combine: Function, xs: Any, *, axis: int = -1, reverse: boo
     if not 1 <= count <= _MOST_VALUES:
         raise ValueError(f"xs has {count} arrays, but must have from 1 to {_MOST_VALUES}")
     for value in values:
-        place_of(value, "an item of xs" if is_tuple else "xs")
+        place_of(value, what := "an item of xs" if is_tuple else "xs")
+        if kind_of(value.dtype) != "f":
+            raise TypeError(f"{what} holds {type_name(value.dtype)}, but must hold reals")
     first = values[0]
     if isinstance(combine, UserFunction):
         bound = bind_text("combine", combine)

@@ -98,7 +98,7 @@ class CpuBackend final : public Backend {
   bool is_capturing(const Queue& /*queue*/) override { return false; }
   void retain_in_graph(const Queue& /*queue*/, std::shared_ptr<void> /*owned*/) override {}
 
-  LoadedKernel load(const Kernel& kernel, const Binary& binary) override {
+  LoadedKernel load(const KernelInstance& kernel, const Binary& binary) override {
     const ForkGate gate;
     return {.handle = llvm().load(binary.bytes, kernel.name)};
   }

@@ -132,7 +132,7 @@ class CudaBackend final : public Backend {
     api_.check(api_.cuGraphRetainUserObject_(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE), kAction);
   }
 
-  LoadedKernel load(const Kernel& kernel, const Binary& binary) override {
+  LoadedKernel load(const KernelInstance& kernel, const Binary& binary) override {
     if (binary.compiler_version / 1000 > api_.version / 1000) {
       fail(ErrorCode::unavailable, "the NVIDIA driver supports CUDA ", version_text(api_.version),
            ", which is too old for code from NVRTC ", version_text(binary.compiler_version),

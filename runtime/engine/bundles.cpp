@@ -146,7 +146,7 @@ void BundledChoices::add_if_listed(std::vector<BundledChoice>& choices,
                                    const BundledChoice& choice) const {
   const auto& [bundle, target] = choice.source;
   const auto plan = choice.bucket.operation->plan(choice.bucket, choice.config, target);
-  for (const Kernel& kernel : plan->kernels()) {
+  for (const KernelInstance& kernel : plan->kernels()) {
     // A later GPU may have less shared memory than the one whose code it runs.
     if (kernel.dynamic_shared_bytes > device_.shared_memory_limit) return;
     if (!bundle->manifest().kernels.contains(key_of(compile_job(kernel, target)))) return;

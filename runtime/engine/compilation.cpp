@@ -29,7 +29,7 @@ std::vector<Target> named_targets_for(const Target& device) {
                                          : cpu::named_targets_for(device);
 }
 
-CompileJob compile_job(const Kernel& kernel, const Target& target) {
+CompileJob compile_job(const KernelInstance& kernel, const Target& target) {
   return {
       kernel.source, included_templates(kernel.source, embedded_templates()),
       target.kind == DeviceKind::cuda ? cuda::compile_flags(target) : cpu::compile_flags(target)};
@@ -46,8 +46,8 @@ Binary compile(const CompileJob& job, const Target& target, const std::string& n
   return binary;
 }
 
-cache::KernelFacts facts_of(const Kernel& kernel, const CompileJob& job, const Target& target,
-                            const Binary& binary) {
+cache::KernelFacts facts_of(const KernelInstance& kernel, const CompileJob& job,
+                            const Target& target, const Binary& binary) {
   return {kernel.name,
           target.architecture,
           std::string(version()),
@@ -58,7 +58,7 @@ cache::KernelFacts facts_of(const Kernel& kernel, const CompileJob& job, const T
           job.flags};
 }
 
-cache::Entry to_entry(const Kernel& kernel, const CompileJob& job, const Target& target,
+cache::Entry to_entry(const KernelInstance& kernel, const CompileJob& job, const Target& target,
                       const Binary& binary) {
   return {to_json(facts_of(kernel, job, target, binary)), binary.bytes};
 }

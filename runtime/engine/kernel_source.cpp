@@ -90,8 +90,8 @@ KernelSource& KernelSource::cluster(int blocks) {
   return number("kCluster", blocks);
 }
 
-Kernel KernelSource::instantiate(std::string_view header, std::string_view body,
-                                 std::string_view name, int threads) const {
+KernelInstance KernelSource::instantiate(std::string_view header, std::string_view body,
+                                         std::string_view name, int threads) const {
   return {.name = std::string(name),
           .source = concat(includes_, "#include \"", header, "\"\n", functions_,
                            "namespace structjit::kernels {\n", "struct Config {\n", members_,

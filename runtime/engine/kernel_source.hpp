@@ -13,7 +13,7 @@ namespace structjit {
 
 class UserCode;
 
-/// Writes the source of a Kernel. Names are the library's own, and values are numbers and
+/// Writes the source of a KernelInstance. Names are the library's own, and values are numbers and
 /// enumerations. Other text gets in only as a UserCode.
 class KernelSource {
  public:
@@ -45,8 +45,8 @@ class KernelSource {
   KernelSource& cluster(int blocks);
 
   /// Instantiates the template `body`, from the file `header`, as the entry point `name`.
-  [[nodiscard]] Kernel instantiate(std::string_view header, std::string_view body,
-                                   std::string_view name, int threads = 0) const;
+  [[nodiscard]] KernelInstance instantiate(std::string_view header, std::string_view body,
+                                           std::string_view name, int threads = 0) const;
 
  private:
   KernelSource& list(std::string_view name, std::string_view type, std::span<const int> values);

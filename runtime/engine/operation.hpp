@@ -49,6 +49,9 @@ class Operation {
     return {};
   }
 
+  /// Whether even the first choice must pass a Trial, however small the Problem is.
+  [[nodiscard]] virtual bool needs_trial(const Problem& /*problem*/) const { return false; }
+
   /// The least memory traffic that serves the Problem.
   [[nodiscard]] virtual double bytes_moved(const Problem& problem) const = 0;
 
@@ -125,6 +128,7 @@ struct OperationParts {
   std::vector<Problem> (*children)(const Typed& bucket) = nullptr;
   /// Throws for a bucket that the fields allow, and so a file may hold, but that no call makes.
   void (*check)(const Typed& bucket) = nullptr;
+  bool (*needs_trial)(const Typed& problem) = nullptr;
 };
 
 /// An Operation made of such parts. `kMembers` is a tuple of the Members of `Typed`.
@@ -153,6 +157,10 @@ class OperationOf final : public Operation {
 
   [[nodiscard]] std::vector<Problem> children(const Problem& bucket) const override {
     return parts_.children != nullptr ? parts_.children(restore(bucket)) : std::vector<Problem>();
+  }
+
+  [[nodiscard]] bool needs_trial(const Problem& problem) const override {
+    return parts_.needs_trial != nullptr && parts_.needs_trial(restore(problem));
   }
 
   [[nodiscard]] double bytes_moved(const Problem& problem) const override {

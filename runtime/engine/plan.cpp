@@ -89,9 +89,9 @@ void Launcher::run_workers(int count, const std::function<void(int, Launcher&)>&
   });
 }
 
-std::size_t Plan::add(Kernel kernel) {
+std::size_t Plan::add(KernelInstance kernel) {
   const auto position = static_cast<std::size_t>(
-      std::ranges::find(kernels_, kernel.source, &Kernel::source) - kernels_.begin());
+      std::ranges::find(kernels_, kernel.source, &KernelInstance::source) - kernels_.begin());
   if (position == kernels_.size()) kernels_.push_back(std::move(kernel));
   return position;
 }

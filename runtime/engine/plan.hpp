@@ -96,7 +96,7 @@ class Plan {
   virtual ~Plan() = default;
 
   /// Every kernel that `issue` can launch.
-  [[nodiscard]] const std::vector<Kernel>& kernels() const { return kernels_; }
+  [[nodiscard]] const std::vector<KernelInstance>& kernels() const { return kernels_; }
 
   /// It must ask for the same things in a call's rehearsal as when it launches.
   /// `operands` is the operation's own description of the call's tensors.
@@ -104,10 +104,10 @@ class Plan {
 
  protected:
   /// Returns the kernel's position. One that is there already is not added again.
-  std::size_t add(Kernel kernel);
+  std::size_t add(KernelInstance kernel);
 
  private:
-  std::vector<Kernel> kernels_;
+  std::vector<KernelInstance> kernels_;
 };
 
 }  // namespace structjit

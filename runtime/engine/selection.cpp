@@ -94,7 +94,7 @@ class Selection {
   }
 
   /// Those of the cache's record, or else of the first choice. None if a bundle has a choice.
-  std::vector<Kernel> likely_kernels() {
+  std::vector<KernelInstance> likely_kernels() {
     if (!bundled_.recorded().empty() || !bundled_.first_choices().empty()) return {};
     if (settings_.deterministic && !bundled_.substitutes().empty()) return {};
     if (const auto record = stored_record(); !record || !rank_first(record->config))
@@ -131,11 +131,12 @@ class Selection {
       ++counters.record_hits;
       return recorded;
     }
-    const bool settled = ranked_.size() > 1 && adopt_record();
+    const bool is_open = ranked_.size() > 1 || needs_trial();
+    const bool settled = is_open && adopt_record();
     if (settled) {
       if (auto recorded = build(state_, session_, bucket_, ranked_.front())) return recorded;
     }
-    const bool searches = ranked_.size() > 1 && !settled && may_tune();
+    const bool searches = is_open && !settled && may_tune();
     if (!searches || !exhaustive()) {
       if (auto first = build_first(state_, session_, bundled_.first_choices())) return first;
     }
@@ -168,9 +169,10 @@ class Selection {
     return exhaustive() ? kFullBudget : kQuickBudget;
   }
 
+  [[nodiscard]] bool needs_trial() const { return problem_.operation->needs_trial(problem_); }
   [[nodiscard]] bool is_worth_tuning() const {
     return settings_.jit && settings_.tune != TuneMode::off &&
-           problem_.operation->bytes_moved(problem_) >= kLeastBytesWorthTuning;
+           (needs_trial() || problem_.operation->bytes_moved(problem_) >= kLeastBytesWorthTuning);
   }
   [[nodiscard]] bool may_tune() const {
     return is_worth_tuning() && !state_.backend->is_capturing(state_.native_queue);
@@ -203,7 +205,7 @@ class Selection {
   /// Returns true if another size has shown all that a quick search would, or one cannot pay. Its
   /// winner is taken if that search would have tried it, and otherwise the first choice stays.
   bool adopt_neighbour() {
-    if (ranked_.size() == 1 || exhaustive() || !is_worth_tuning()) return false;
+    if (ranked_.size() == 1 || exhaustive() || needs_trial() || !is_worth_tuning()) return false;
     const auto winner =
         session_.tuned_sizes().winner_near(problem_, ranked_.front(), target_.model);
     if (winner) rank_first(*winner, kQuickCandidates);
@@ -228,8 +230,8 @@ class Selection {
       session_.store().write(cache::Shelf::records, record_key_, {to_json(record)});
     } else if (const std::string& verdict = record.attempts.front().verdict;
                verdict.starts_with("wrong")) {
-      fail(ErrorCode::device_error, "no kernel gives the right result for ", to_json(problem_),
-           "; the first is ", verdict);
+      fail(ErrorCode::device_error, "no kernel gives the right result. The first is ", verdict,
+           ". The problem is ", to_json(problem_));
     }
   }
 
@@ -266,7 +268,7 @@ std::optional<Executable> build(const StreamState& stream, Session& session, con
                                 const Config& config) {
   Backend& backend = *stream.backend;
   return with_kernels(stream, {config, bucket.operation->plan(bucket, config, backend.target())},
-                      [&](std::span<const Kernel> kernels) {
+                      [&](std::span<const KernelInstance> kernels) {
                         return session.kernels().load(backend, kernels, backend.target());
                       });
 }
@@ -274,7 +276,7 @@ std::optional<Executable> build(const StreamState& stream, Session& session, con
 std::optional<Executable> build_first(const StreamState& stream, Session& session,
                                       std::span<const BundledChoice> choices) {
   for (const BundledChoice& choice : choices) {
-    const auto load = [&](std::span<const Kernel> kernels) {
+    const auto load = [&](std::span<const KernelInstance> kernels) {
       return session.kernels().load(*stream.backend, kernels, choice.source);
     };
     auto plan = choice.bucket.operation->plan(choice.bucket, choice.config, choice.source.target);
@@ -333,11 +335,11 @@ void compile_ahead(const Stream& stream, Session& session, std::span<const Probl
   if (!session.settings().jit || session.forced() != Forced{}) return;
   const ForkGate gate;
   const StreamState& state = StreamState::of(stream);
-  std::vector<Kernel> kernels;
+  std::vector<KernelInstance> kernels;
   try {
     for (const Problem& problem : problems) {
-      for (Kernel& kernel : Selection(stream, session, problem).likely_kernels()) {
-        if (std::ranges::find(kernels, kernel.source, &Kernel::source) == kernels.end())
+      for (KernelInstance& kernel : Selection(stream, session, problem).likely_kernels()) {
+        if (std::ranges::find(kernels, kernel.source, &KernelInstance::source) == kernels.end())
           kernels.push_back(std::move(kernel));
       }
     }

@@ -39,7 +39,7 @@ void make_default(const Settings& settings) {
 
 }  // namespace
 
-KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kernel> kernels,
+KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const KernelInstance> kernels,
                                           const Target& target) {
   std::vector<LoadedKernel> loaded(kernels.size());
   std::vector<Missing> missing;
@@ -71,10 +71,10 @@ KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kern
   return loaded;
 }
 
-KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kernel> kernels,
+KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const KernelInstance> kernels,
                                           const BundleSource& source) {
   std::vector<LoadedKernel> loaded;
-  for (const Kernel& kernel : kernels) {
+  for (const KernelInstance& kernel : kernels) {
     if (const auto found = load_bundled(backend, kernel, source)) loaded.push_back(*found);
   }
   if (loaded.size() == kernels.size()) return loaded;
@@ -84,13 +84,13 @@ KernelLibrary::Loaded KernelLibrary::load(Backend& backend, std::span<const Kern
   return load(backend, kernels, is_gpu ? backend.target() : source.target);
 }
 
-std::optional<LoadedKernel> KernelLibrary::find(Backend& backend, const Kernel& kernel,
+std::optional<LoadedKernel> KernelLibrary::find(Backend& backend, const KernelInstance& kernel,
                                                 const std::string& key) {
   const std::optional<LoadedKernel> loaded = find_loaded(backend, key);
   return loaded ? loaded : load_stored(backend, kernel, key);
 }
 
-LoadedKernel KernelLibrary::find_or_compile(Backend& backend, const Kernel& kernel,
+LoadedKernel KernelLibrary::find_or_compile(Backend& backend, const KernelInstance& kernel,
                                             const Target& target, const std::string& key) {
   const cache::KeyLock lock = store_.lock(key, kCompilePatience);
   if (const auto made_meanwhile = find(backend, kernel, key)) return *made_meanwhile;
@@ -98,7 +98,7 @@ LoadedKernel KernelLibrary::find_or_compile(Backend& backend, const Kernel& kern
   return remember(backend, key, backend.load(kernel, binary));
 }
 
-Binary KernelLibrary::compile_and_store(const Kernel& kernel, const Target& target,
+Binary KernelLibrary::compile_and_store(const KernelInstance& kernel, const Target& target,
                                         const std::string& key) {
   log(LogLevel::info, "compiling ", kernel.name, " for ", target.architecture, " as ", key);
   const CompileJob job = compile_job(kernel, target);
@@ -108,7 +108,8 @@ Binary KernelLibrary::compile_and_store(const Kernel& kernel, const Target& targ
   return binary;
 }
 
-std::optional<LoadedKernel> KernelLibrary::load_bundled(Backend& backend, const Kernel& kernel,
+std::optional<LoadedKernel> KernelLibrary::load_bundled(Backend& backend,
+                                                        const KernelInstance& kernel,
                                                         const BundleSource& source) {
   const std::string key = key_of(compile_job(kernel, source.target));
   if (auto loaded = find_loaded(backend, key)) return loaded;
@@ -138,7 +139,8 @@ std::optional<LoadedKernel> KernelLibrary::find_loaded(Backend& backend, const s
   return found == loaded_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::optional<LoadedKernel> KernelLibrary::load_stored(Backend& backend, const Kernel& kernel,
+std::optional<LoadedKernel> KernelLibrary::load_stored(Backend& backend,
+                                                       const KernelInstance& kernel,
                                                        const std::string& key) {
   std::optional<cache::Entry> entry = store_.read(cache::Shelf::kernels, key);
   const std::optional<Binary> binary = entry ? binary_from_entry(std::move(*entry)) : std::nullopt;

@@ -60,7 +60,30 @@ RowsCall<float> small_call(const Stream& stream) {
   return {stream, {1, 1, 2, 8}, 4, [](std::int64_t row) { return static_cast<float>(row); }};
 }
 
+/// 900 keys share the same huge score, and a third of them have the value 3.
+template <class T>
+void check_ties(const Stream& stream, std::int64_t queries, double tolerance) {
+  RowsCall<T> call(stream, {1, 1, queries, 64}, 1100,
+                   [](std::int64_t row) { return row < 300 ? 3.0F : 0.0F; });
+  for (const double fill : {-1e9, double{std::numeric_limits<float>::lowest()}}) {
+    const UserFunction tied("return j < 900 ? fill : -infinity();", {{"fill", fill}});
+    const double share = static_cast<double>(queries) / 900;
+    call.check_passes(
+        {.score_mod = &tied},
+        [&] { CHECK(call.wrong_in(call.out, [](std::int64_t) { return 1; }, tolerance) == 0); },
+        [&] {
+          const auto expected = [&](std::int64_t row) { return row < 900 ? share : 0; };
+          CHECK(call.wrong_in(call.grad_v, expected, tolerance * share) == 0);
+        });
+  }
+}
+
 }  // namespace
+
+DEVICE_TEST("attention: a function's huge scores that tie share the weight, in both passes") {
+  check_ties<float>(stream, 3, 1e-5);
+  check_ties<bf16>(stream, 130, 1e-2);
+}
 
 DEVICE_TEST("attention: a score function and its captures' gradients, in f32") {
   check_score_mod(stream, DType::f32, 32);

@@ -131,8 +131,9 @@ class Run {
   [[nodiscard]] Operand like_q() const { return rows(heads_, s_.queries, query_offsets_); }
   [[nodiscard]] Operand like_k() const { return rows(s_.key_heads, s_.keys, key_offsets_); }
   [[nodiscard]] Operand like_lse() const {
-    const Dims shape =
+    Dims shape =
         is_packed() ? Dims{heads_, query_offsets_.back()} : Dims{batch_, heads_, s_.queries};
+    if (s_.score_mod) shape.push_back(2);
     return {{stream_, DType::f32, shape, s_.placement}};
   }
 
@@ -235,8 +236,9 @@ class Run {
     const std::int64_t at = start_of(query_offsets_, heads_, n, head, token);
     const std::int64_t row = is_packed() ? head * query_offsets_.back() + query_offsets_[n] + token
                                          : (n * heads_ + head) * s_.queries + token;
-    attend({&q_.values[at], &grad_out_.values[at], grad_lse_.values[row], &out_.values[at],
-            &lse_.values[row], &grad_q_.values[at]},
+    const std::int64_t own = s_.score_mod ? 2 * row : row;
+    attend({&q_.values[at], &grad_out_.values[at], grad_lse_.values[own], &out_.values[at],
+            &lse_.values[own], &grad_q_.values[at]},
            seen, s_.d, s_.scale.value_or(1 / std::sqrt(s_.d)), s_.softcap);
   }
 

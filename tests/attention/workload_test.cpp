@@ -40,7 +40,8 @@ int most_shared_bytes(const Problem& bucket, const Target& target) {
   int most = 0;
   for (const Config& config : bucket.operation->candidates(bucket, target)) {
     const auto plan = bucket.operation->plan(bucket, config, target);
-    for (const Kernel& kernel : plan->kernels()) most = std::max(most, kernel.dynamic_shared_bytes);
+    for (const KernelInstance& kernel : plan->kernels())
+      most = std::max(most, kernel.dynamic_shared_bytes);
   }
   return most;
 }
@@ -147,7 +148,7 @@ TEST_CASE("attention: a stream of new lengths needs few kernels") {
           length(), R"(,"keys":)", length())));
       const auto plan = bucket.operation->plan(
           bucket, bucket.operation->candidates(bucket, target).at(0), target);
-      for (const Kernel& kernel : plan->kernels()) sources.insert(kernel.source);
+      for (const KernelInstance& kernel : plan->kernels()) sources.insert(kernel.source);
     }
     CHECK(sources.size() <= 12);
   }

@@ -24,14 +24,14 @@ class FilledCache {
     expect(tool("cache " + arguments, folder.path()), status, words);
   }
 
-  fs::path add_kernel(const Kernel& kernel, const CompileJob& job, const Target& target) {
+  fs::path add_kernel(const KernelInstance& kernel, const CompileJob& job, const Target& target) {
     store.write(Shelf::kernels, key_of(job),
                 to_entry(kernel, job, target, {std::string(5000, 'x')}));
     return store.folder_of(Shelf::kernels) / key_of(job);
   }
 
   fs::path add_kernel(const std::string& source, std::chrono::hours idle) {
-    const Kernel kernel{"mine", source};
+    const KernelInstance kernel{"mine", source};
     const fs::path path = add_kernel(kernel, compile_job(kernel, {}), {});
     fs::last_write_time(path, fs::file_time_type::clock::now() - idle);
     return path;
@@ -98,7 +98,7 @@ TEST_CASE("tool: explain names the part of the key that differs") {
   const char* json = R"({"op":"linear_recurrence","length":64})";
   const Problem bucket = problem_from_json(json, operations());
   const Config first = bucket.operation->candidates(bucket, target).front();
-  const Kernel kernel = bucket.operation->plan(bucket, first, target)->kernels().at(0);
+  const KernelInstance kernel = bucket.operation->plan(bucket, first, target)->kernels().at(0);
   const CompileJob job = compile_job(kernel, target);
   const std::string explain = concat("explain '", json, "' --target sm_80");
 

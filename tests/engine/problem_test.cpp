@@ -43,7 +43,7 @@ TEST_CASE("configs: text round trip") {
 }
 
 TEST_CASE("keys: a change to the source, a header or a flag is a miss") {
-  const Kernel kernel{"k", "#include \"scan/cuda/scan.hpp\""};
+  const KernelInstance kernel{"k", "#include \"scan/cuda/scan.hpp\""};
   const CompileJob job = compile_job(kernel, named_target("sm_80"));
   CHECK(key_of(job) != key_of(compile_job(kernel, named_target("sm_89"))));
   CHECK(key_of(job) != key_of({job.source + " ", job.headers, job.flags}));

@@ -95,7 +95,7 @@ int number_before(const std::string& log, const std::string& words) {
   return std::regex_search(log, match, std::regex("([0-9]+) " + words)) ? std::stoi(match[1]) : 0;
 }
 
-void check_binary(const Kernel& kernel, const Binary& binary, const Target& target) {
+void check_binary(const KernelInstance& kernel, const Binary& binary, const Target& target) {
   INFO(binary.log);
   CHECK(binary.bytes.starts_with("\177ELF"));
   CHECK(binary.log.find("warning") == std::string::npos);
@@ -111,7 +111,7 @@ void check_target(std::string_view architecture) {
   const Target target = named_target(architecture);
   if (!compiler_or_skip(target)) return;
   std::set<std::string> seen;
-  std::vector<Kernel> kernels;
+  std::vector<KernelInstance> kernels;
   for (const Operation* operation : built_in_operations()) {
     for (const Problem& bucket : covering_problems(*operation, target)) {
       INFO(to_json(bucket));
@@ -119,11 +119,11 @@ void check_target(std::string_view architecture) {
         const auto plan = operation->plan(bucket, config, target);
         std::ranges::copy_if(
             plan->kernels(), std::back_inserter(kernels),
-            [&](const Kernel& kernel) { return seen.insert(kernel.source).second; });
+            [&](const KernelInstance& kernel) { return seen.insert(kernel.source).second; });
       }
     }
   }
-  for (const Kernel& kernel : kernels) {
+  for (const KernelInstance& kernel : kernels) {
     INFO(kernel.source);
     check_binary(kernel, compile(compile_job(kernel, target), target, settings().nvrtc_library),
                  target);

@@ -221,7 +221,7 @@ DEVICE_TEST("manual: extending.md") {
   const auto k = tensors.random(shape);
   const auto v = tensors.random(shape);
   const auto out = tensors.poisoned(shape);
-  const auto lse = tensors.poisoned({1, 2, length});
+  const auto lse = tensors.poisoned({1, 2, length, 2});
   const auto grad_out = tensors.random(shape);
   const auto grad_q = tensors.poisoned(shape);
   const auto table = tensors.random({2, 129});

@@ -13,7 +13,7 @@ void check_plans(const ops::monarch::BlockProblem& problem, const Target& target
   for (const Config& config : bucket.operation->candidates(bucket, target)) {
     INFO(to_json(bucket), " ", to_string(config), " on ", target.architecture);
     const auto plan = bucket.operation->plan(bucket, config, target);
-    for (const Kernel& kernel : plan->kernels()) {
+    for (const KernelInstance& kernel : plan->kernels()) {
       CHECK(kernel.dynamic_shared_bytes >= 0);
       CHECK(kernel.dynamic_shared_bytes <= target.shared_memory_limit);
       CHECK(kernel.threads <= 1024);

@@ -98,6 +98,16 @@ def test_a_captured_tensor_has_a_gradient_with_the_same_bits_each_time(device):
     assert gradient().equal(gradient())
 
 
+@pytest.mark.parametrize("size", [1e-310, 1e-200, 1.0, 1e300])
+def test_a_captured_gradient_has_the_range_of_float64(device, size):
+    x = torch.randn(3, 50, dtype=torch.float64, device=device)
+    weight = torch.randn_like(x) * size
+    step = x.new_zeros(()).requires_grad_()
+    associative_scan(lambda a, b: a + b + step, x).backward(weight)
+    expected = (weight.cpu() * torch.arange(50)).sum().item()
+    assert step.grad.item() == pytest.approx(expected, rel=1e-9, abs=0)
+
+
 def test_logaddexp_is_accurate_at_every_size_and_at_infinity(device):
     inf, nan = math.inf, math.nan
     special = [[-inf, -inf], [inf, inf], [-inf, 2], [inf, -inf], [nan, 1], [1, nan], [nan, inf]]
@@ -126,7 +136,8 @@ def test_mistakes_are_named(cpu):
         (TypeError, "branches on a value", max, x),
         (TypeError, "must be a function", None, (x, x)),
         (TypeError, "x1 is f64", affine, (x, x.double())),
-        (TypeError, "x0 is c64", torch.add, x.cfloat()),
+        (TypeError, "holds complex64, but must hold reals", torch.add, x.cfloat()),
+        (TypeError, "holds int64, but must hold reals", torch.add, x.long()),
         (ValueError, "x1 has shape", affine, (x, x[:2])),
     ]:
         with pytest.raises(error, match=message):

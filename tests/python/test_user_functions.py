@@ -32,7 +32,7 @@ def plain(q, k, v, score_mod=None, mask_mod=None):
     finally:
         torch.set_default_dtype(torch.float32)
     seen = scores > -math.inf if mask_mod is None else mask_mod(*positions) & (scores > -math.inf)
-    weights = scores.where(seen, -1e30).softmax(-1) * seen
+    weights = scores.where(seen, -1e300).softmax(-1) * seen
     return weights @ v
 
 
@@ -183,6 +183,22 @@ def test_a_score_of_minus_infinity_hides_a_key_or_a_whole_row(device):
     check(lambda: hide, (), *random_inputs(device))
 
 
+@pytest.mark.parametrize("fill", [-1e9, torch.finfo(torch.float32).min])
+def test_a_row_that_a_finite_number_hides_has_the_right_gradients(device, fill):
+    def left_padded(score, b, h, i, j):
+        return torch.where((j <= i) & (j >= 4), score, fill)
+
+    check(lambda: left_padded, (), *random_inputs(device))
+
+
+def test_integers_do_not_overflow_at_32_bits(device):
+    def hashed(score, b, h, i, j):
+        mixed = i * 1103515245 + j * 12345 + (i << 28) + (j + 2000) ** 3 + 2**31 - 9
+        return score + (mixed % 7) / 4 + (i + (2**31 - 1) > 0) * (j % 2)
+
+    check(lambda: hashed, (), *random_inputs(device))
+
+
 def documents(ids, window=50):
     return lambda b, h, i, j: (ids[b, i] == ids[b, j]) & (i >= j) & (i - j < window + h)
 
@@ -321,7 +337,10 @@ SPECTRUM = torch.zeros(3, dtype=torch.complex64)
         (lambda s, b, h, i, j: [1.0, 2.0][h], TypeError, "Python int"),
         (lambda s, b, h, i, j: torch.lgamma(s), NotImplementedError, "uses lgamma"),
         (lambda s, b, h, i, j: s.cumsum(0), NotImplementedError, "uses cumsum"),
-        (lambda s, b, h, i, j: torch.add(s, 1, alpha=2), TypeError, "alpha"),
+        (lambda s, b, h, i, j: torch.add(s, 1, alpha=2), TypeError, "gives add .*alpha"),
+        (lambda s, i, j: s, TypeError, r"must take \(score, b, h, i, j\)"),
+        (lambda s, b, h, i, j: i > j, TypeError, "returns a boolean"),
+        (lambda s, b, h, i, j: TABLE[900, j], IndexError, "index 900"),
         (lambda s, b, h, i, j: s + TABLE, ValueError, "whole array"),
         (lambda s, b, h, i, j: s + TABLE[h], ValueError, "one for each axis"),
         (lambda s, b, h, i, j: TABLE[h, i, j], IndexError, "3 indices"),

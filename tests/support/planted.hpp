@@ -77,7 +77,7 @@ class Planted final : public Operation {
   struct Wrapped final : Plan {
     Wrapped(std::unique_ptr<const Plan> plan, std::string plant)
         : real(std::move(plan)), kind(std::move(plant)) {
-      for (const Kernel& kernel : real->kernels()) add(kernel);
+      for (const KernelInstance& kernel : real->kernels()) add(kernel);
     }
     void issue(const void* operands, Launcher& launcher) const override {
       if (kind == "flaky" && ++issues > 2) std::raise(SIGKILL);  // One call issues twice.

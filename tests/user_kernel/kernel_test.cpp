@@ -44,7 +44,7 @@ void check_gathering(const Stream& stream, DType dtype, int64_t rows, Placement 
   for (int64_t row = 0; row < rows; ++row)
     for (const std::int32_t index : order) expected.push_back(2.0 * xs[row * kWidth + index] + 3.0);
 
-  const UserKernel kernel(gathering());
+  const Kernel kernel(gathering());
   TestTensor y(stream, dtype, {rows, std::ssize(order)}, placement);
   const auto call = [&](const Stream& on) {
     kernel(on, {{"x", x.input()}, {"order", indices.view()}}, {{"y", y.view()}}, {{"shift", 3}});
@@ -82,7 +82,7 @@ void check_planted_faults_lose(const Stream& stream, const KernelDefinition& def
   const Buffer<float> x(stream, {kCount}, std::vector<float>(kCount, 1));
   Buffer<float> sum(stream, {2, kCount}, std::vector<float>(2 * kCount, 2));
   const auto call = [&](const Stream& on) {
-    UserKernel{definition}(on, {{"x", x.view()}}, {{"sum", sum.view()}});
+    Kernel{definition}(on, {{"x", x.view()}}, {{"sum", sum.view()}});
   };
   const Warnings warnings;
   call(tuning);
@@ -115,6 +115,21 @@ DEVICE_TEST("kernel: a wrong first candidate loses to the reference") {
                                             "if (item < n) sum[item] += x[item];"));
 }
 
+DEVICE_TEST("kernel: the reference checks a small call, and an only candidate") {
+  const TemporaryFolder folder;
+  const Stream tuning = stream.with_settings(folder.fresh_settings(TuneMode::quick));
+  const Buffer<float> x(stream, {3}, std::vector<float>(3, 1));
+  Buffer<float> sum(stream, {2, 3}, std::vector<float>(6, 2));
+  const auto call = [&](std::vector<std::string> candidates) {
+    const Kernel kernel(planted(std::move(candidates), "if (item < n) sum[item] += x[item];"));
+    kernel(tuning, {{"x", x.view()}}, {{"sum", sum.view()}});
+  };
+  const Warnings warnings;
+  check_error(ErrorCode::device_error, {"right result"}, [&] { call({"FAULT=1"}); });
+  call({"FAULT=1", "FAULT=0"});
+  CHECK(sum.download(stream) == std::vector<float>{3, 3, 3, 2, 2, 2});
+}
+
 DEVICE_TEST("kernel: recorded, tuned, preseeded, and run with no compiler") {
   check_deployment(
       stream, 1,
@@ -134,7 +149,7 @@ DEVICE_TEST("kernel: its workload is refused without leave to run code") {
 DEVICE_TEST("kernel: a compiler's message has the user's line, and nothing is cached") {
   const TemporaryFolder folder;
   Buffer<float> y(stream.device(), {1});
-  const UserKernel kernel(
+  const Kernel kernel(
       {.name = "broken", .outputs = "T y[1]", .grid = "1", .code = "y[0] = 1;\ny[0] = unknown;"});
   check_error(
       ErrorCode::compile_failed,
@@ -152,7 +167,7 @@ DEVICE_TEST("kernel: bad definitions and calls are refused") {
     KernelDefinition definition = gathering();
     definition.*part = text;
     check_error(ErrorCode::invalid_argument, {message}, [&] {
-      UserKernel{definition}(stream, {{"x", x.view()}, {"order", order.view()}}, {{"y", y.view()}});
+      Kernel{definition}(stream, {{"x", x.view()}, {"order", order.view()}}, {{"y", y.view()}});
     });
   };
   using Part = KernelDefinition;
@@ -178,7 +193,7 @@ DEVICE_TEST("kernel: bad definitions and calls are refused") {
 }
 
 TEST_CASE("kernel: a candidate and a reference compile for devices that are absent") {
-  const std::string text = "\n" + UserKernel(gathering()).text();
+  const std::string text = "\n" + Kernel(gathering()).text();
   std::string escaped;
   for (const char letter : text) escaped += letter == '\n' ? "\\n" : std::string(1, letter);
   for (const char* architecture : {"sm_80", "sm_90a", "aarch64"}) {
@@ -190,7 +205,8 @@ TEST_CASE("kernel: a candidate and a reference compile for devices that are abse
                                    R"(,"definition":")", escaped, "\"}"),
                             operations());
       const Config config = problem.operation->candidates(problem, target).back();
-      const Kernel kernel = problem.operation->plan(problem, config, target)->kernels().at(0);
+      const KernelInstance kernel =
+          problem.operation->plan(problem, config, target)->kernels().at(0);
       const Binary binary = compile(compile_job(kernel, target), target, settings().nvrtc_library);
       CHECK_MESSAGE(binary.log.find("warning") == std::string::npos, binary.log);
     }

@@ -230,6 +230,7 @@ class AttentionBackward {
           *tile_.queries.row<const LseDelta>(arguments_.lse_delta, head, token);
       lse_[row / kLanes][row % kLanes] = lse_delta.lse;
       delta_[row / kLanes][row % kLanes] = lse_delta.delta;
+      remainders_[row / kLanes][row % kLanes] = remainder_of(head, token);
     }
     walk(tile_.first_head);
     store_gradient(tile_.queries, arguments_.grad_q);
@@ -267,11 +268,9 @@ class AttentionBackward {
                             tokens);
       Rows::multiply(weights_, resident_, streamed_);
       Rows::multiply(grad_scores_, resident_values_, streamed_values_);
-      const LseDelta* lse_delta =
-          kKvResident ? streamed.row<const LseDelta>(arguments_.lse_delta, head, 0) : nullptr;
       for (int vector = 0; vector < Rows::kVectors; ++vector) {
         differentiate(vector, logits[vector], tokens, steps.is_masked(step),
-                      line.slot_of(tokens.begin) != kNotPartial, lse_delta);
+                      line.slot_of(tokens.begin) != kNotPartial, head);
       }
       Rows::accumulate(gradient_, ones, grad_scores_, streamed_);
       if constexpr (kKvResident) Rows::accumulate(grad_v_, ones, weights_, streamed_values_);
@@ -283,15 +282,24 @@ class AttentionBackward {
     }
   }
 
+  float remainder_of(int head, int token) const {
+    if constexpr (!Config::kHasScoreMod) return 0;
+    return tile_.queries.row<const float>(arguments_.lse, head, token)[arguments_.lse.stride];
+  }
+
   /// Turns dot products into weights, and the weights' gradients into those of the scores.
   [[gnu::noinline]] void differentiate(int vector, Logits<Config> logits, Interval tokens,
-                                       bool masked, bool partial, const LseDelta* lse_delta) {
+                                       bool masked, bool partial, int head) {
+    const LseDelta* lse_delta =
+        kKvResident ? tile_.queries.row<const LseDelta>(arguments_.lse_delta, head, 0) : nullptr;
     for (int token = tokens.begin; token < tokens.end; ++token) {
       Value& weight = weights_[token - tokens.begin][vector];
       Value& gradient = grad_scores_[token - tokens.begin][vector];
       const Value dot = weight;
       const auto [logit, slope] = logits.template of<user::Dual<float>>(dot, token);
-      const Value exponent = logit - (kKvResident ? Value(lse_delta[token].lse) : lse_[vector]);
+      Value exponent = logit - (kKvResident ? Value(lse_delta[token].lse) : lse_[vector]);
+      if constexpr (Config::kHasScoreMod)
+        exponent -= kKvResident ? Value(remainder_of(head, token)) : remainders_[vector];
       // Rounding can lift a huge logit far above its row's log-sum-exp.
       weight = softmax_exp<kLanes>(exponent > 0 ? Value(0) : exponent);
       const Value centred =
@@ -318,6 +326,7 @@ class AttentionBackward {
   const Tile& tile_;
   int split_;
   Column lse_ = {};
+  Column remainders_ = {};
   Column delta_ = {};
   // Queries go with grad_out as keys go with values.
   typename Rows::Panel resident_;

@@ -94,8 +94,8 @@ class AttentionForward {
     for (int row = 0; tile_.row(row).token < tile_.tokens.end; ++row) {
       const auto [head, token] = tile_.row(row);
       const float total = total_[row / kLanes][row % kLanes];
-      *tile_.queries.template row<float>(arguments_.lse, head, token) =
-          total == 0 ? -infinity() : row_max_[row / kLanes][row % kLanes] + __builtin_logf(total);
+      store_lse<Config>(tile_.queries, arguments_.lse, head, token,
+                        row_max_[row / kLanes][row % kLanes], __builtin_logf(total));
     }
   }
 

@@ -193,7 +193,7 @@ class AttentionBackward {
       };
       const auto dots = weights[m];
       const auto slopes = scoring[m].template to_logits_and_slopes<true>(weights[m], step);
-      scoring[m].to_weights(weights[m], exactly, [&](int i) { return lse_delta_of(i).lse; });
+      scoring[m].to_weights(weights[m], step, exactly, [&](int i) { return lse_delta_of(i).lse; });
       ShownElements shown;
       if constexpr (Config::kHasMaskMod) {
         if (slots.is_partial()) shown = scoring[m].template find_shown<Config::kStep>(step, slots);

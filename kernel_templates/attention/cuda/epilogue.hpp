@@ -77,6 +77,9 @@ void store_output(const AttentionArguments& arguments, const Tile& tile, int spl
   const auto [head, token] = tile.row(place.row + lane_index() / 4 + 8 * own);
   if (own < 2 && place.column == 0 && token < tile.tokens.end && lse.data != nullptr) {
     queries.row<float>(lse, head, token)[split] = own == 0 ? softmax.lse.at[0] : softmax.lse.at[1];
+    if constexpr (Config::kHasScoreMod)
+      queries.row<float>(lse, head, token)[split + lse.stride] =
+          pick(softmax.lse_remainders.at, own);
   }
 }
 

@@ -26,7 +26,7 @@ struct AttentionMerge {
     float at[kPack] = {};
 
     /// Takes up to kInFlight splits.
-    void add(const float* lse, const float* parts, int count) {
+    void add(const float* lse, const float* parts, int count, i64 to_remainder) {
       float logs[kInFlight];
       Pack<float, kPack> terms[kInFlight];
 #pragma unroll
@@ -44,7 +44,9 @@ struct AttentionMerge {
       for (float& sum : at) sum *= decay;
 #pragma unroll
       for (int split = 0; split < kInFlight; ++split) {
-        const float weight = exp2_approx((logs[split] - base) * kLog2OfE);
+        float exponent = logs[split] - base;
+        if (Config::kHasScoreMod && split < count) exponent += lse[split + to_remainder];
+        const float weight = exp2_approx(exponent * kLog2OfE);
         total += weight;
 #pragma unroll
         for (int i = 0; i < kPack; ++i) at[i] = fmaf(weight, terms[split].get(i), at[i]);
@@ -72,7 +74,7 @@ struct AttentionMerge {
       Sums sums;
 #pragma unroll 1
       for (int first = 0; first < splits; first += kInFlight)
-        sums.add(lse + first, parts + first * Config::kHeadDim + index, splits - first);
+        sums.add(lse + first, parts + first * Config::kHeadDim + index, splits - first, splits);
       const float total = sums.total;
       const float normaliser = total == 0 ? 0 : __frcp_rn(total);
       Pack<Data, kPack> result;
@@ -80,7 +82,7 @@ struct AttentionMerge {
       for (int i = 0; i < kPack; ++i) result.set(i, narrow<Data>(sums.at[i] * normaliser));
       result.store(queries.row<Data>(arguments.out, head, token) + index);
       if (index == 0 && arguments.lse.data != nullptr) {
-        *queries.row<float>(arguments.lse, head, token) = sums.row_max + __logf(total);
+        store_lse<Config>(queries, arguments.lse, head, token, sums.row_max, __logf(total));
       }
     }
   }

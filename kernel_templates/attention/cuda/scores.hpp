@@ -151,14 +151,23 @@ class FragmentScores {
   ///
   /// If `exactly`, a score is rounded as its LSE was. So a key that dominates its row gets a weight
   /// of 1, and none gets more, however large the scores are.
-  template <int kColumns, class LseOf>
-  void to_weights(AccFragment<kColumns>& logits, bool exactly, const LseOf& lse_of) const {
-    constexpr float kUnit = kLseUnit<typename Config::Data>;
+  template <int kColumns, class Step, class LseOf>
+  void to_weights(AccFragment<kColumns>& logits, const Step& step, bool exactly,
+                  const LseOf& lse_of) const {
+    // A function may give the lowest float, which has no room to grow.
+    constexpr float kUnit = Config::kHasScoreMod ? 1 : kLseUnit<typename Config::Data>;
     const float scale = mod_.unit();
     if (__builtin_expect(exactly, false)) {
 #pragma unroll
       for (int i = 0; i < logits.kCount; ++i) {
-        const float exponent = __fmul_rn(__fmul_rn(logits.at[i], scale), kUnit) - lse_of(i);
+        float exponent = __fmul_rn(__fmul_rn(logits.at[i], scale), kUnit);
+        if constexpr (Config::kHasScoreMod) {
+          const ScorePosition at = position_of<true>(i / 2 % 2, column_of<kColumns>(step, i));
+          const float* lse = tile_->queries.template row<const float>(arguments_->lse, at.h, at.i);
+          exponent = (exponent - usable_lse(lse[0])) - lse[arguments_->lse.stride];
+        } else {
+          exponent -= lse_of(i);
+        }
         logits.at[i] = exp2_approx((exponent > 0 ? 0 : exponent) * (kLog2OfE / kUnit));
       }
     } else {

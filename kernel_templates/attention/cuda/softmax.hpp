@@ -18,6 +18,7 @@ void scale_rows(AccFragment<kColumns>& fragment, RowPair factors) {
 struct SoftmaxResult {
   RowPair normalisers;  ///< 0 for a row that saw no key.
   RowPair lse;
+  RowPair lse_remainders;
 };
 
 /// The online softmax of one fragment's rows. `factor` and `scale` are those of FragmentScores.
@@ -95,7 +96,9 @@ class OnlineSoftmax {
         const float multiplier = safe_factor(row_max, scale * kLog2OfE);
         log_total -= fmaf(row_max, multiplier, __fmul_rn(-row_max, multiplier));
       }
-      result.lse.at[half] = fmaf(log_total, kLogOf2, __fmul_rn(row_max, scale));
+      const float peak = __fmul_rn(row_max, scale);
+      const float lse = result.lse.at[half] = fmaf(log_total, kLogOf2, peak);
+      result.lse_remainders.at[half] = total == 0 ? 0 : fmaf(log_total, kLogOf2, peak - lse);
     }
     return result;
   }

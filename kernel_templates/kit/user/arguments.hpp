@@ -10,13 +10,18 @@ inline constexpr int kMostCapturedTensors = 8;
 inline constexpr int kMostCapturedNumbers = 16;
 inline constexpr int kMostCapturedAxes = 4;
 
-/// How the gradient of a captured tensor is added up. Only `exact` gives the same bits in any
+/// How the gradient of a captured tensor is added up. Only the exact ones give the same bits in any
 /// order.
-enum class Summation { f32, f64, exact };
+enum class Summation { f32, f64, exact_f32, exact_f64 };
 
-/// A Kulisch accumulator. Each limb counts 32 bits of a float's range, and has as many for carries.
+/// A Kulisch accumulator. Each limb counts 32 bits of a Real's range, and has as many for carries.
+/// Bit 0 of the first is the smallest subnormal number.
+template <class Real>
 struct ExactSum {
-  static constexpr int kLimbs = 9;
+  static constexpr int kFractionBits = kSame<Real, float> ? 23 : 52;
+  static constexpr int kInfiniteExponent = kSame<Real, float> ? 255 : 2047;
+  static constexpr int kLowestPower = 1 - kInfiniteExponent / 2 - kFractionBits;
+  static constexpr int kLimbs = (kInfiniteExponent + kFractionBits + 31) / 32;
   static constexpr u64 kPlusInfinity = 1;
   static constexpr u64 kMinusInfinity = 2;
 
@@ -25,8 +30,11 @@ struct ExactSum {
 };
 
 template <Summation kSummation>
-using SumOf = Conditional<kSummation == Summation::exact, ExactSum,
-                          Conditional<kSummation == Summation::f64, double, float>>;
+using RealOf =
+    Conditional<kSummation == Summation::f32 || kSummation == Summation::exact_f32, float, double>;
+template <Summation kSummation>
+using SumOf = Conditional<kSummation == Summation::f32 || kSummation == Summation::f64,
+                          RealOf<kSummation>, ExactSum<RealOf<kSummation>>>;
 
 struct CapturedTensor {
   const char* data;

@@ -35,27 +35,34 @@ void atomic_add(T* sum, T term) {
 inline void atomic_or(u64* flags, u64 more) { __atomic_fetch_or(flags, more, __ATOMIC_RELAXED); }
 #endif
 
-/// Bit 0 of the first limb is the smallest subnormal float.
-__attribute__((noinline)) inline void add_exactly(ExactSum* sum, float term) {
-  const u32 bits = bit_cast<u32>(term);
-  const bool is_negative = bits >> 31 != 0;
-  const u32 exponent = bits >> 23 & 0xff;
-  if (exponent == 0xff) {
-    const u64 own = is_negative ? ExactSum::kMinusInfinity : ExactSum::kPlusInfinity;
-    atomic_or(&sum->infinities,
-              term == term ? own : ExactSum::kPlusInfinity | ExactSum::kMinusInfinity);
+template <class Real>
+__attribute__((noinline)) void add_exactly(ExactSum<Real>* sum, Real term) {
+  using Sum = ExactSum<Real>;
+  const u64 bits = bit_cast<Conditional<kSame<Real, float>, u32, u64>>(term);
+  const bool is_negative = term < 0;
+  const int exponent = bits >> Sum::kFractionBits & Sum::kInfiniteExponent;
+  if (exponent == Sum::kInfiniteExponent) {
+    const u64 own = is_negative ? Sum::kMinusInfinity : Sum::kPlusInfinity;
+    atomic_or(&sum->infinities, term == term ? own : Sum::kPlusInfinity | Sum::kMinusInfinity);
     return;
   }
-  const u32 lowest_bit = largest(exponent, 1U) - 1;
-  const u64 digits = u64{(bits & 0x7fffff) | (exponent > 0 ? 0x800000 : 0)} << lowest_bit % 32;
-  for (int half = 0; half < 2; ++half) {
-    const u64 part = static_cast<u32>(digits >> 32 * half);
-    atomic_add(&sum->limbs[lowest_bit / 32 + half], is_negative ? -part : part);
+  constexpr u64 kLeadingBit = u64{1} << Sum::kFractionBits;
+  const int lowest_bit = largest(exponent, 1) - 1;
+  u64 digits = bits % kLeadingBit | (exponent > 0 ? kLeadingBit : 0);
+  for (int limb = lowest_bit / 32, shift = lowest_bit % 32; digits != 0; ++limb, shift = 0) {
+    const u64 part = static_cast<u32>(digits << shift);
+    atomic_add(&sum->limbs[limb], is_negative ? -part : part);
+    digits >>= 32 - shift;
   }
 }
 
+template <class Real>
+void atomic_add(ExactSum<Real>* sum, Real term) {
+  if (term != 0) add_exactly(sum, term);
+}
+
 /// One thread's terms. Those for the same element are first added up here: on a GPU while they
-/// follow one another, and on the CPU in a direct-mapped cache. An exact sum takes floats.
+/// follow one another, and on the CPU in a direct-mapped cache.
 template <class Function, class Base, Summation kSummation>
 class CaptureGradients {
   using Sum = SumOf<kSummation>;
@@ -88,22 +95,7 @@ class CaptureGradients {
     }
 #endif
 
-    void commit() const {
-      if constexpr (kSummation == Summation::exact) {
-        if (value == 0) return;
-        const auto head = static_cast<float>(value);
-        add_exactly(sum, head);
-        if constexpr (kSame<Base, double>) {
-          // Three floats hold a double's digits.
-          const auto middle = static_cast<float>(value - head);
-          if (middle - middle != 0) return;
-          add_exactly(sum, middle);
-          add_exactly(sum, static_cast<float>(value - head - middle));
-        }
-      } else {
-        atomic_add(sum, static_cast<Sum>(value));
-      }
-    }
+    void commit() const { atomic_add(sum, static_cast<RealOf<kSummation>>(value)); }
   };
 
   /// Adds `weight` times the function's derivative by each element that it reads. `call` evaluates

@@ -31,16 +31,22 @@ struct RoundSums {
  private:
   static double total(double sum) { return sum; }
 
-  static double total(const ExactSum& sum) {
+  template <class Real>
+  static double total(const ExactSum<Real>& sum) {
+    using Sum = ExactSum<Real>;
     if (sum.infinities != 0) {
-      return (sum.infinities & ExactSum::kPlusInfinity ? infinity() : 0) -
-             (sum.infinities & ExactSum::kMinusInfinity ? infinity() : 0);
+      return (sum.infinities & Sum::kPlusInfinity ? infinity() : 0) -
+             (sum.infinities & Sum::kMinusInfinity ? infinity() : 0);
     }
-    // From the top, so that limbs that cancel do so before the small ones are added.
+    // From the top, so that limbs that cancel do so first, and until the rest cannot matter.
     double value = 0;
-    for (int limb = ExactSum::kLimbs - 1; limb >= 0; --limb)
-      value = value * 0x1p32 + static_cast<double>(static_cast<i64>(sum.limbs[limb]));
-    return value * 0x1p-149;
+    int limb = Sum::kLimbs;
+    while (limb > 0 && value * value < 0x1p256)
+      value = value * 0x1p32 + static_cast<double>(static_cast<i64>(sum.limbs[--limb]));
+    // The power of two alone may be outside a double's range.
+    const int power = 32 * limb + Sum::kLowestPower;
+    const auto two_to = [](int n) { return bit_cast<double>(static_cast<u64>(n + 1023) << 52); };
+    return value * two_to(power / 2) * two_to(power - power / 2);
   }
 
   static void write(const Arguments& arguments, i64 position) {

@@ -146,7 +146,8 @@ def attention(
         or getattr(k, "requires_grad", False)
         or getattr(v, "requires_grad", False)
     )
-    operation, captures, of_functions = ATTENTION, (), {}
+    operation, captures = ATTENTION, ()
+    of_functions: Options = {}
     if score_mod is not None or mask_mod is not None:
         operation = ATTENTION_WITH_FUNCTIONS
         captures, of_functions = _flatten_functions(score_mod, mask_mod, q)
@@ -172,7 +173,9 @@ def attention(
         with_lse=with_lse,
         **of_functions,
     )
-    return results if return_lse else results[0]
+    if not return_lse:
+        return results[0]
+    return results if score_mod is None else (results[0], results[1][..., 0])
 
 
 def local_attention(
@@ -198,11 +201,11 @@ def _flatten_functions(score_mod: Any, mask_mod: Bound | None, q: Array) -> tupl
     inputs, options = NO_INPUTS, {}
     if score_mod is not None:
         bound = beside("score_mod", bind("score_mod", score_mod, SCORE_MOD, "real", q), q)
-        inputs, options = bound.inputs(), bound.options("score_mod")
         if not isinstance(score_mod, UserFunction):
             # A GPU then evaluates what follows once for each diagonal.
             code = bound.code.replace("= i - j;", "= i_minus_j;")
-            options["score_mod"] = code.replace("= j - i;", "= -i_minus_j;")
+            bound = Bound(code.replace("= j - i;", "= -i_minus_j;"), *bound[1:])
+        inputs, options = bound.inputs(), bound.options("score_mod")
     if mask_mod is None:
         return inputs + NO_INPUTS, options
     return inputs + mask_mod.inputs(), options | mask_mod.options("mask_mod")

@@ -64,7 +64,7 @@ def kept_blocks(lists: Array, shape: Sequence[int]) -> NDArray[np.bool_]:
 
 
 def partial_size(layout: Sequence[int]) -> int:
-    """How many numbers a function adds to the lists, as in runtime/ops/attention/mask_layout.cpp."""
+    """What a function adds to the lists, as in runtime/ops/attention/mask_layout.cpp."""
     batch, heads, rows, columns, block = layout[:5]
     words = 2 * block * _WORDS_IN_ROW
     slots = min(rows * columns, 8 * (rows + columns), 2**24 // words // max(batch * heads, 1))
@@ -101,7 +101,9 @@ def kinds_on_device(lists: Array, layout: Sequence[int]) -> Array:
 def shares_shown(lists: Array, layout: Sequence[int], batch: int, head: int) -> NDArray[np.float32]:
     """The visible share of each square. A partial block whose bits were not kept counts as half."""
     lists, (block, _, queries, keys) = move(lists, HOST), layout[4:]
-    shares = np.array([0, 1, 0.5], np.float32)[block_kinds(lists, layout)[batch, head]]
+    shares: NDArray[np.float32] = np.array([0, 1, 0.5], np.float32)[
+        block_kinds(lists, layout)[batch, head]
+    ]
     if queries <= 0 or not 0 < max(queries, keys) <= _MOST_TOKENS_IN_SQUARES:
         return shares
     side = block // _SQUARE

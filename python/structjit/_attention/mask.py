@@ -209,7 +209,8 @@ class BlockMask:
             if rule is None:
                 lists = flex.lists_of(mask, block)
                 function = bind("mask_mod", mask.mask_mod, MASK_MOD, "bool", lists[0])
-                return classified(_with_copies(function, lists[0]), lists, *mask.seq_lengths, block)
+                queries, keys = mask.seq_lengths
+                return classified(_with_copies(function, lists[0]), lists, queries, keys, block)
             blocks = BlockMask.from_blocks(keep, block)
             return _make(blocks._lists, blocks._layout, rule)
         full = None

@@ -17,7 +17,8 @@ def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
     out, lse = framework.empty_like(q), None
     if options["with_lse"]:
         rows = tuple(q.shape[:-1])
-        lse = framework.empty_of("float32", q, rows if offsets is None else rows[::-1])
+        rows = rows if offsets is None else rows[::-1]
+        lse = framework.empty_of("float32", q, (*rows, 2) if options.get("score_mod") else rows)
     # The library does not write the tokens that are in no sequence.
     if offsets is not None:
         framework.fill(out, 0)
@@ -94,6 +95,8 @@ ATTENTION_WITH_FUNCTIONS = Operation(
     _results,
     autocast=_autocast,
     gradients=_gradients_with_captures,
+    # Examples would change the sequences' numbers, so each has a call of its own.
+    batch=Batch(""),
     flops=attention_flops,
     functions=True,
 )

@@ -62,8 +62,8 @@ class Torch(Framework):
         return like.new_empty(shape, dtype=getattr(torch, dtype) if type(dtype) is str else dtype)
 
     # Inductor's allocators, which go round the parser of arguments and the dispatcher.
-    empty_on_cpu = staticmethod(_C._dynamo.guards._empty_strided_cpu)
-    empty_on_gpu = staticmethod(_C._dynamo.guards._empty_strided_cuda)
+    empty_on_cpu = staticmethod(_C._dynamo.guards._empty_strided_cpu)  # type: ignore[attr-defined]
+    empty_on_gpu = staticmethod(_C._dynamo.guards._empty_strided_cuda)  # type: ignore[attr-defined]
     empty_like = staticmethod(torch.empty_like)  # type: ignore[assignment]
 
     def empty_matrix_like(self, like: Tensor, rows: int) -> Tensor:

@@ -53,7 +53,8 @@ class Bound(NamedTuple):
 
     def options(self, name: str) -> Options:
         return {
-            name: self.code,
+            # Inductor copies arguments into comments, which a line break would end.
+            name: "\x1f".join(self.code.splitlines()),
             f"{name}_names": self.names,
             f"{name}_integers": self.integers,
             f"{name}_reals": self.reals,

@@ -33,8 +33,29 @@ def _of_reals(template: str, kind: str = "real") -> Emit:
     return emit
 
 
-def _binary(template: str, kind: str | None = None, of_bools: str | None = None) -> Emit:
-    """The result has `kind`, or else the wider of the operands'."""
+def _bits_of_sum(a: int, b: int) -> int:
+    return max(a, b) + 1
+
+
+def _bits_of_product(a: int, b: int) -> int:
+    return a + b
+
+
+def _any_bits(a: int, b: int) -> int:
+    return 63
+
+
+def _binary(
+    template: str,
+    kind: str | None = None,
+    of_bools: str | None = None,
+    grows: Callable[[int, int], int] | None = None,
+) -> Emit:
+    """The result has `kind`, or else the wider of the operands'.
+
+    Args:
+        grows: The bits of an integer result, from the operands', if it may have more.
+    """
 
     def emit(trace: Trace, first: Any, second: Any) -> Term:
         a, b = trace.term_of(first), trace.term_of(second)
@@ -43,13 +64,17 @@ def _binary(template: str, kind: str | None = None, of_bools: str | None = None)
             if of_bools is None:
                 raise TypeError(f"{trace.what} does {template.format('a', 'b')} on two booleans")
             return trace.let(f"bool({a.text} {of_bools} {b.text})", "bool")
-        return trace.let(template.format(a.text, b.text), kind or widest)
+        bits = max(a.bits, b.bits) if grows is None else grows(a.bits, b.bits)
+        may_overflow = grows is not None and widest == "integer" and bits > 31
+        left = f"i64({a.text})" if may_overflow else a.text
+        return trace.let(template.format(left, b.text), kind or widest, bits)
 
     return emit
 
 
 def _bitwise(symbol: str) -> Emit:
-    emit = _binary(f"{{0}} {symbol} {{1}}", of_bools=symbol if len(symbol) == 1 else None)
+    of_bools, grows = (symbol, None) if len(symbol) == 1 else (None, _any_bits)
+    emit = _binary(f"{{0}} {symbol} {{1}}", of_bools=of_bools, grows=grows)
 
     def checked(trace: Trace, first: Any, second: Any) -> Term:
         a, b = trace.term_of(first), trace.term_of(second)
@@ -64,7 +89,7 @@ def _unary(template: str, of_integers: str | None = None) -> Emit:
     def emit(trace: Trace, operand: Any) -> Term:
         x = trace.term_of(operand)
         own = template if x.kind == "real" or of_integers is None else of_integers
-        return trace.let(own.format(x.text), "real" if x.kind == "real" else "integer")
+        return trace.let(own.format(x.text), "real" if x.kind == "real" else "integer", x.bits)
 
     return emit
 
@@ -104,7 +129,7 @@ def _remainder(trace: Trace, first: Any, second: Any) -> Term:
     a = trace.term_of(first)
     if a.kind == "integer" and isinstance(second, int):
         quotient, divisor = trace.quotient(a, second)
-        return trace.let(f"{a.text} - {quotient.text} * {divisor.text}", "integer")
+        return trace.let(f"{a.text} - {quotient.text} * {divisor.text}", "integer", divisor.bits)
     return _binary("floor_mod({0}, {1})")(trace, a, second)
 
 
@@ -117,10 +142,16 @@ def _fmod(trace: Trace, first: Any, second: Any) -> Term:
 def _power(trace: Trace, base: Any, exponent: Any) -> Term:
     x = trace.term_of(base)
     if isinstance(exponent, int) and 1 <= exponent <= 4:
-        return trace.let(" * ".join([x.text] * exponent), "real" if x.kind == "real" else "integer")
+        factors, kind = " * ".join([x.text] * exponent), x.kind
+        return (
+            trace.let(factors, kind)
+            if kind == "real"
+            else trace.let(f"i64(1) * {factors}", "integer")
+        )
     p = trace.term_of(exponent)
-    kind = "real" if _widest(x, p) == "real" else "integer"
-    return trace.let(f"{'pow' if kind == 'real' else 'integer_pow'}({x.text}, {p.text})", kind)
+    if _widest(x, p) == "real":
+        return trace.let(f"pow({x.text}, {p.text})", "real")
+    return trace.let(f"integer_pow(i64({x.text}), {p.text})", "integer")
 
 
 def _truth(term: Term) -> str:
@@ -136,7 +167,7 @@ def _logical(template: str) -> Emit:
 
 def _where(trace: Trace, condition: Any, input: Any, other: Any) -> Term:
     c, a, b = trace.term_of(condition), trace.term_of(input), trace.term_of(other)
-    return trace.let(f"where({_truth(c)}, {a.text}, {b.text})", _widest(a, b))
+    return trace.let(f"where({_truth(c)}, {a.text}, {b.text})", _widest(a, b), max(a.bits, b.bits))
 
 
 def _clamp(trace: Trace, input: Any, min: Any = None, max: Any = None) -> Term:
@@ -144,7 +175,7 @@ def _clamp(trace: Trace, input: Any, min: Any = None, max: Any = None) -> Term:
     for bound, symbol in ((min, "<"), (max, ">")):
         if bound is not None:
             b = trace.term_of(bound)
-            x = trace.let(f"where({x.text} {symbol} {b.text}, {b.text}, {x.text})", _widest(x, b))
+            x = _where(trace, Term(f"{x.text} {symbol} {b.text}", "bool"), b, x)
     return x
 
 
@@ -220,13 +251,12 @@ def _new_full(trace: Trace, like: Any, size: Any, fill_value: Any, **options: An
     return _full_like(trace, like, fill_value, **options)
 
 
-_ADD, _MULTIPLY = _binary("{0} + {1}", of_bools="|"), _binary("{0} * {1}", of_bools="&")
 _SAME_IN_CPP = "exp expm1 log log1p log2 sqrt rsqrt sin cos tanh sigmoid erf"
 
 _BY_NAMES: dict[str, Emit] = {
-    "add": _ADD,
-    "sub subtract": _binary("{0} - {1}"),
-    "mul multiply": _MULTIPLY,
+    "add": _binary("{0} + {1}", of_bools="|", grows=_bits_of_sum),
+    "sub subtract": _binary("{0} - {1}", grows=_bits_of_sum),
+    "mul multiply": _binary("{0} * {1}", of_bools="&", grows=_bits_of_product),
     "div divide truediv true_divide": _divide,
     "floordiv floor_divide": _floor_divide,
     "mod remainder": _remainder,

@@ -15,16 +15,21 @@ from structjit._user.function import Bound, checked, readable
 #: Of integers, and as many of reals. Any more are written into the text.
 _MOST_NUMBERS = 16
 _MOST_AXES = 4
+#: Attention's lengths are at most 2^29.
+POSITION_BITS = 29
 
 #: In the order of promotion.
 KINDS = ("bool", "integer", "real")
 
 
 class Term:
-    """A C++ expression with no side effect, and which of KINDS it is."""
+    """A C++ expression with no side effect, and which of KINDS it is.
 
-    def __init__(self, text: str, kind: str) -> None:
-        self.text, self.kind = text, kind
+    An integer's magnitude is below 2^bits. Arithmetic is in 32 bits where that shows it to fit.
+    """
+
+    def __init__(self, text: str, kind: str, bits: int = 63) -> None:
+        self.text, self.kind, self.bits = text, kind, 1 if kind == "bool" else bits
 
 
 class Trace:
@@ -40,10 +45,10 @@ class Trace:
         self.reals: list[float] = []
         self.quotients: list[tuple[str, int, Term, Term]] = []
 
-    def let(self, expression: str, kind: str) -> Term:
+    def let(self, expression: str, kind: str, bits: int = 63) -> Term:
         name = f"v{len(self.lines)}"
         self.lines.append(f"[[maybe_unused]] const auto {name} = {expression};")
-        return Term(name, kind)
+        return Term(name, kind, bits)
 
     def finish(self, result: str) -> Bound:
         names = [f"t{n}" for n in range(len(self.tensors))]
@@ -68,8 +73,9 @@ class Trace:
         if is_array(value):
             return self._only_element(value)
         if isinstance(value, numbers.Real):
-            is_whole = isinstance(value, numbers.Integral)
-            return self._integer(int(value)) if is_whole else self._real(float(value))
+            if isinstance(value, numbers.Integral):
+                return self._integer(int(value))
+            return self._real(float(value))
         raise TypeError(
             f"{self.what} uses a {type(value).__name__} as a number, but can take only its own"
             " arguments, real numbers and elements of arrays"
@@ -83,13 +89,19 @@ class Trace:
         terms = [self.term_of(index) for index in indices]
         if any(term.kind != "integer" for term in terms):
             raise TypeError(f"{self.what} indexes an array with what is not an integer")
+        for index, extent in zip(indices, array.shape, strict=True):
+            if isinstance(index, int) and not -extent <= index < extent:
+                raise IndexError(
+                    f"{self.what} gives the index {index} to an array of shape {list(array.shape)}"
+                )
         number = sum([n + 1 for n, (given, _) in enumerate(self.tensors) if given is array]) - 1
         if number < 0:
             number = len(self.tensors)
             self.tensors.append((array, readable(f"an array that {self.what} reads", array)))
         kind = "real" if kind_of(array.dtype) == "f" else "integer"
         kind = "bool" if type_name(array.dtype) == "bool" else kind
-        return self.let(f"t{number}({', '.join([term.text for term in terms])})", kind)
+        read = f"t{number}({', '.join([term.text for term in terms])})"
+        return self.let(read, kind, 8 * array.dtype.itemsize)
 
     def quotient(self, dividend: Term, divisor: int) -> tuple[Term, Term]:
         """The floor of it, and the divisor. `x // n` and `x % n` share them."""
@@ -99,14 +111,15 @@ class Trace:
         if divisor == 0:
             raise ZeroDivisionError(f"{self.what} divides an integer by 0")
         term = self.term_of(divisor)
-        quotient = self.let(f"floor_div({dividend.text}, {term.text})", "integer")
+        quotient = self.let(f"floor_div({dividend.text}, {term.text})", "integer", dividend.bits)
         self.quotients.append((dividend.text, divisor, quotient, term))
         return quotient, term
 
     def _integer(self, value: int) -> Term:
         if -(2**31) < value < 2**31 and len(self.integers) < _MOST_NUMBERS:
             self.integers.append(value)
-            return Term(f"n{len(self.integers) - 1}", "integer")
+            bits = POSITION_BITS if -(2**POSITION_BITS) < value < 2**POSITION_BITS else 31
+            return Term(f"n{len(self.integers) - 1}", "integer", bits)
         if not -(2**63) < value < 2**63:
             raise OverflowError(f"{self.what} uses the integer {value}, which is past 64 bits")
         return Term(f"({int(value)})", "integer")

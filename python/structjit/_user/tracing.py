@@ -11,7 +11,7 @@ from structjit._arrays import Array, wrong_kind
 from structjit._imports import imported
 from structjit._user.function import Bound, UserFunction, bind_text
 from structjit._user.operations import OPERATIONS, cast
-from structjit._user.trace import Term, Trace, is_array
+from structjit._user.trace import POSITION_BITS, Term, Trace, is_array
 
 #: The name and the kind of each argument.
 Signature = Sequence[tuple[str, str]]
@@ -26,7 +26,7 @@ class Traced(Term):
     ndim = 0
 
     def __init__(self, trace: Trace, term: Term, like: Array) -> None:
-        super().__init__(term.text, term.kind)
+        super().__init__(term.text, term.kind, term.bits)
         self.trace, self.like = trace, like
 
     @property
@@ -55,7 +55,15 @@ class Traced(Term):
         for operand in arguments:
             if isinstance(operand, Indexed):
                 operand.refuse_use(self.trace.what)
-        term = OPERATIONS[name](self.trace, *arguments, **options)
+        try:
+            term = OPERATIONS[name](self.trace, *arguments, **options)
+        except TypeError as error:
+            if "emit()" not in str(error) and "<lambda>" not in str(error):
+                raise
+            raise TypeError(
+                f"{self.trace.what} gives {name} {len(arguments)} operands and the keywords"
+                f" {list(options)}, which structjit cannot trace"
+            ) from None
         return Traced(self.trace, term, self.like)
 
     def where(self, condition: Any, other: Any) -> Any:
@@ -172,9 +180,9 @@ def _with_indexable_arrays(value: Any, done: dict[int, Any]) -> Any:
         if value.ndim > 0 and not hasattr(value, "requires_grad"):
             done[id(value)] = Indexed(value, [])
     elif isinstance(value, functools.partial):
-        parts = [_with_indexable_arrays(part, done) for part in (value.func, *value.args)]
+        own, *parts = [_with_indexable_arrays(part, done) for part in (value.func, *value.args)]
         keywords = {name: _with_indexable_arrays(v, done) for name, v in value.keywords.items()}
-        done[id(value)] = functools.partial(*parts, **keywords)
+        done[id(value)] = functools.partial(own, *parts, **keywords)
     elif isinstance(value, types.FunctionType) and not _is_of_a_library(value):
         done[id(value)] = _rebound(value, lambda part: _with_indexable_arrays(part, done))
     return done[id(value)]
@@ -216,7 +224,10 @@ def run_traced(what: str, function: Any, signature: Signature, like: Array) -> t
         raise wrong_kind(what, function, "a function or a structjit.UserFunction")
     torch = imported("torch")
     trace = Trace(what)
-    arguments = [Traced(trace, Term(name, kind), like) for name, kind in signature]
+    arguments = [
+        Traced(trace, Term(name, kind, POSITION_BITS if name in ("i", "j") else 31), like)
+        for name, kind in signature
+    ]
     if torch is not None and torch.compiler.is_compiling():
         from structjit._user.compiling import Overloads
 
@@ -224,7 +235,14 @@ def run_traced(what: str, function: Any, signature: Signature, like: Array) -> t
             return trace, function(*arguments)
     if torch is None or not isinstance(like, torch.Tensor):
         function = _with_indexable_arrays(function, {})
-    return trace, function(*arguments)
+    try:
+        return trace, function(*arguments)
+    except TypeError as error:
+        # With no frame below this one, the call itself was refused.
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        names = ", ".join([name for name, _ in signature])
+        raise TypeError(f"{what} must take ({names}), but {error}") from None
 
 
 def result_term(trace: Trace, result: Any, kind: str) -> Term:
@@ -235,6 +253,8 @@ def result_term(trace: Trace, result: Any, kind: str) -> Term:
     term = trace.term_of(result)
     if kind == "bool" and term.kind == "real":
         raise TypeError(f"{trace.what} returns a real, but must return a boolean")
+    if kind == "real" and term.kind == "bool":
+        raise TypeError(f"{trace.what} returns a boolean, but must return a number")
     return cast(trace, term, "bool" if kind == "bool" else "float64")
 
 

@@ -1,4 +1,4 @@
-"""`torch.nn.attention.flex_attention`, on structjit's kernels. The masks are PyTorch's own class."""
+"""`torch.nn.attention.flex_attention`, on structjit's kernels, with PyTorch's own masks."""
 
 import math
 from collections.abc import Callable
@@ -65,17 +65,18 @@ def create_block_mask(
 
     def squares(flags: Tensor) -> Tensor:
         padding = 0, columns * across - flags.shape[-1], 0, rows * down - flags.shape[-2]
-        return pad(flags, padding).unflatten(-1, (columns, across)).unflatten(2, (rows, down))
+        return pad(flags, padding).reshape(*flags.shape[:2], rows, down, columns, across)
 
     full = squares(is_full).all(-1).all(-2)
     partial = squares(kinds != EMPTY).any(-1).any(-2) & ~full
-    return BlockMask.from_kv_blocks(
+    mask: BlockMask = BlockMask.from_kv_blocks(
         *_ordered(partial),
         *_ordered(full),
         BLOCK_SIZE=sizes,
         mask_mod=mask_mod,
         seq_lengths=(Q_LEN, KV_LEN),
     )
+    return mask
 
 
 def _ordered(flags: Tensor) -> tuple[Tensor, Tensor]:

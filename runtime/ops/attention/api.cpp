@@ -105,7 +105,10 @@ Extents check_shapes(const Arguments& args) {
   const Extents extents{packed, packed ? offsets.extent(0) - 1 : shape[0],
                         longest(args.find<std::int64_t>("max_query_length"), args["q"]),
                         longest(args.find<std::int64_t>("max_key_length"), args["k"])};
-  if (const Argument& lse = args["lse"]) {
+  if (const Argument& lse = args["lse"]; lse && args.has("score_mod")) {
+    check_shape(lse, packed ? Dims{shape[1], shape[0], 2} : Dims{shape[0], shape[1], shape[2], 2},
+                "with a score_mod, a value and its remainder for each query");
+  } else if (lse) {
     check_shape(lse, packed ? Dims{shape[1], shape[0]} : Dims{shape[0], shape[1], shape[2]},
                 packed ? "the heads and tokens of q" : "the batch, heads and length of q");
   }
@@ -168,10 +171,13 @@ HeadTensor rows_of(const Argument& tensor, bool packed) {
 }
 
 /// A tensor like lse.
-HeadTensor numbers_of(const Argument& tensor) {
+HeadTensor numbers_of(const Argument& tensor, bool has_remainders) {
   if (!tensor.has_elements()) return {};
-  return {const_cast<void*>(tensor.data), broadcast_stride(tensor, 0, 3),
-          broadcast_stride(tensor, 1, 3), broadcast_stride(tensor, 2, 3), 0};
+  const auto stride = [&](int axis) {
+    return broadcast_stride(tensor, axis, has_remainders ? 4 : 3);
+  };
+  return {const_cast<void*>(tensor.data), stride(0), stride(1), stride(2),
+          has_remainders ? stride(3) : 0};
 }
 
 kernels::TokenAxis axis_of(std::int64_t extent, std::int64_t longest, const Argument& offsets,
@@ -203,8 +209,8 @@ void describe_tensors(const Arguments& args, const Extents& extents, AttentionCa
   arguments.grad_q = rows(args["grad_q"]);
   arguments.grad_k = rows(args["grad_k"]);
   arguments.grad_v = rows(args["grad_v"]);
-  arguments.lse = numbers_of(args["lse"]);
-  arguments.grad_lse = numbers_of(args["grad_lse"]);
+  arguments.lse = numbers_of(args["lse"], args.has("score_mod"));
+  arguments.grad_lse = numbers_of(args["grad_lse"], args.has("score_mod"));
 
   arguments.batch = extents.batch;
   arguments.heads = static_cast<int>(q.extent(1));

@@ -272,7 +272,7 @@ class AttentionTrial {
 
   AttentionCall forward() {
     Trial::Output& out = output_rows("out", query_shape_);
-    Trial::Output& lse = trial_.output("lse", DType::f32, query_rows_);
+    Trial::Output& lse = trial_.output("lse", DType::f32, query_rows_ * lse_parts());
     for (const Place query : samples(call_.heads(), problem_.queries)) {
       call_.expect_forward(query, out, lse);
     }
@@ -284,8 +284,8 @@ class AttentionTrial {
   AttentionCall backward() {
     call_.out = draw_rows(query_shape_);
     call_.grad_out = draw_rows(query_shape_);
-    call_.lse = draw_between(query_rows_, 7, 8);  // Above every score.
-    call_.grad_lse = draw_between(query_rows_, -1, 1);
+    call_.lse = draw_between(query_rows_ * lse_parts(), 7, 8);  // Above every score.
+    call_.grad_lse = draw_between(query_rows_ * lse_parts(), -1, 1);
     Trial::Output& grad_q = output_rows("grad_q", query_shape_);
     Trial::Output& grad_k = output_rows("grad_k", key_shape_);
     Trial::Output& grad_v = output_rows("grad_v", key_shape_);
@@ -369,11 +369,18 @@ class AttentionTrial {
   /// One for each row of q, in the same order.
   [[nodiscard]] TensorView<const void> numbers(const void* data) const {
     const std::int64_t heads = call_.heads();
-    if (is_packed())
-      return {trial_.device(), DType::f32, data, {heads, query_shape_[0]}, {1, heads}};
-    const Dims shape{problem_.batch, heads, problem_.queries};
-    return {trial_.device(), DType::f32, data, shape, contiguous_strides(shape)};
+    Dims shape =
+        is_packed() ? Dims{heads, query_shape_[0]} : Dims{problem_.batch, heads, problem_.queries};
+    Dims strides = is_packed() ? Dims{1, heads} : contiguous_strides(shape);
+    if (lse_parts() == 2) {
+      shape.push_back(2);
+      strides.push_back(query_rows_);
+    }
+    return {trial_.device(), DType::f32, data, shape, strides};
   }
+
+  /// The remainders come after all the values.
+  [[nodiscard]] int lse_parts() const { return problem_.score_mod != nullptr ? 2 : 1; }
 
   TensorView<const void> integers(const std::vector<std::int32_t>& values) {
     return TensorView(trial_.device(), trial_.indices(values), {std::ssize(values)}).untyped();

@@ -79,7 +79,7 @@ KernelSource spmm_source(const SpmmProblem& bucket) {
                   kActivationNames.at(static_cast<std::size_t>(bucket.activation)));
 }
 
-Kernel pattern_check_kernel() {
+KernelInstance pattern_check_kernel() {
   return KernelSource().instantiate("block_sparse/cuda/check_pattern.hpp", "CheckPattern",
                                     "check_pattern", kernels::PatternCheck::kThreads);
 }

@@ -134,7 +134,7 @@ std::shared_ptr<const void> set_up_trial(const SampledProblem& problem, Trial& t
 KernelSource spmm_source(const SpmmProblem& bucket);
 
 /// The last step of every Plan for a GPU. It launches nothing unless the call gave coordinates.
-Kernel pattern_check_kernel();
+KernelInstance pattern_check_kernel();
 void check_pattern(Launcher& launcher, std::size_t kernel, const kernels::PatternCheck& check);
 
 }  // namespace structjit::ops::block_sparse

@@ -33,21 +33,21 @@ class CudaPlan final : public Plan {
     for (int shift = 0; kernels().empty() || shift < bits;) {
       const int stages = shift == 0 ? tile : std::min(bits - shift, tile - kAdjacentBits);
       const DType wide = accumulator_of(bucket.dtype);
-      Kernel kernel = KernelSource()
-                          .type("Input", shift == 0 ? bucket.dtype : wide)
-                          .type("Output", shift + stages == bits ? bucket.dtype : wide)
-                          .flag("kPacked", !bucket.unaligned)
-                          .number("kWidth", config["width"])
-                          .number("kSizeBits", bits)
-                          .number("kShift", shift)
-                          .number("kStages", stages)
-                          .number("kTileBits", tile)
-                          .number("kRadixBits", config["radix"])
-                          .number("kTeams", teams_)
-                          .number("kPrefetch", config["prefetch"])
-                          .number("kOccupancy", config["occupancy"])
-                          .instantiate("butterfly/cuda/hadamard.hpp", "Hadamard", kName,
-                                       teams_ << (tile - config["radix"]));
+      KernelInstance kernel = KernelSource()
+                                  .type("Input", shift == 0 ? bucket.dtype : wide)
+                                  .type("Output", shift + stages == bits ? bucket.dtype : wide)
+                                  .flag("kPacked", !bucket.unaligned)
+                                  .number("kWidth", config["width"])
+                                  .number("kSizeBits", bits)
+                                  .number("kShift", shift)
+                                  .number("kStages", stages)
+                                  .number("kTileBits", tile)
+                                  .number("kRadixBits", config["radix"])
+                                  .number("kTeams", teams_)
+                                  .number("kPrefetch", config["prefetch"])
+                                  .number("kOccupancy", config["occupancy"])
+                                  .instantiate("butterfly/cuda/hadamard.hpp", "Hadamard", kName,
+                                               teams_ << (tile - config["radix"]));
       kernel.dynamic_shared_bytes = (teams_ * config["width"] * size_of(wide)) << tile;
       add(std::move(kernel));
       shift += stages;

@@ -73,7 +73,7 @@ CpuGemm::CpuGemm(DType dtype, const Target& target, Options options) {
       .flag("kThin", options.thin);
 }
 
-Kernel CpuGemm::instantiate(std::string_view name) const {
+KernelInstance CpuGemm::instantiate(std::string_view name) const {
   return source_.instantiate("kit/gemm/cpu/strided_gemm.hpp", "StridedGemm", name);
 }
 

@@ -44,7 +44,7 @@ class CpuGemm {
   CpuGemm(DType dtype, const Target& target, Options options);
 
   [[nodiscard]] TileSize tile() const { return tile_; }
-  [[nodiscard]] Kernel instantiate(std::string_view name) const;
+  [[nodiscard]] KernelInstance instantiate(std::string_view name) const;
   void launch(Launcher& launcher, std::size_t kernel, const kernels::GemmJobs& jobs) const;
 
  private:

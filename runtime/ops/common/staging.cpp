@@ -27,7 +27,7 @@ std::int64_t staged_pitch(std::int64_t columns, DType dtype) {
   return round_up(columns, (is_long ? kLineBytes : kPackBytes) / size_of(dtype));
 }
 
-Kernel staging_kernel(DType dtype) {
+KernelInstance staging_kernel(DType dtype) {
   // Only bits are moved, so the two 16-bit types share a kernel.
   return KernelSource()
       .type("Data", is_16_bit(dtype) ? DType::f16 : dtype)
@@ -35,7 +35,7 @@ Kernel staging_kernel(DType dtype) {
                    CopyArguments::kThreads);
 }
 
-Kernel cpu_staging_kernel(DType dtype, const Target& target) {
+KernelInstance cpu_staging_kernel(DType dtype, const Target& target) {
   return KernelSource()
       .type("Data", is_16_bit(dtype) ? DType::f16 : dtype)
       .number("kVectorBytes", target.vector_bytes)

@@ -22,10 +22,10 @@ bool has_packed_rows(const kernels::Matrices& matrix, DType dtype);
 /// reads would touch two. Rows of a power of two that fill their packs get no gaps.
 std::int64_t staged_pitch(std::int64_t columns, DType dtype);
 
-Kernel staging_kernel(DType dtype);
+KernelInstance staging_kernel(DType dtype);
 
 /// The CPU's. It serves only Staging::copy, between matrices of the same extents.
-Kernel cpu_staging_kernel(DType dtype, const Target& target);
+KernelInstance cpu_staging_kernel(DType dtype, const Target& target);
 
 struct Staging {
   std::size_t kernel;  ///< The position of staging_kernel in the Plan.

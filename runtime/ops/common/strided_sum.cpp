@@ -65,7 +65,7 @@ Grid share_among_tasks(SumArguments& stage) {
 
 }  // namespace
 
-Kernel strided_sum_kernel(DType result, const Target& target) {
+KernelInstance strided_sum_kernel(DType result, const Target& target) {
   const bool gpu = target.kind == DeviceKind::cuda;
   return KernelSource()
       .type("Result", result)

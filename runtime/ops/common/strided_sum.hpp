@@ -10,7 +10,7 @@
 namespace structjit {
 
 /// The sums have the type `result`, and are added up in its accumulator's.
-Kernel strided_sum_kernel(DType result, const Target& target);
+KernelInstance strided_sum_kernel(DType result, const Target& target);
 
 struct StridedSum {
   std::size_t kernel;  ///< The position of strided_sum_kernel in the Plan.

@@ -64,11 +64,11 @@ Tiling::Tiling(DType dtype, int tile, const Job& job, const Config& config, cons
       resident_blocks_(
           uses_wgmma_ ? config["resident"] * target.multiprocessors / cluster_ * cluster_ : 0) {}
 
-Kernel Tiling::instantiate(KernelSource source, std::string_view name) const {
+KernelInstance Tiling::instantiate(KernelSource source, std::string_view name) const {
   const int stages = config_["stages"];
   source.instance("Job", job_.name, job_.header);
   source.number("kColumns", columns_).number("kTileK", depth_).number("kStages", stages);
-  Kernel kernel;
+  KernelInstance kernel;
   if (uses_wgmma_) {
     constexpr int kBarrierBytes = 16;
     const int warpgroups = std::max(tile_ / 64, 1) * columns_ / config_["group_columns"];

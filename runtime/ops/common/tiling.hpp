@@ -46,7 +46,7 @@ class Tiling {
 
   Tiling(DType dtype, int tile, const Job& job, const Config& config, const Target& target);
 
-  [[nodiscard]] Kernel instantiate(KernelSource source, std::string_view name) const;
+  [[nodiscard]] KernelInstance instantiate(KernelSource source, std::string_view name) const;
 
   /// `arguments` lacks only its tensor maps and its number of jobs.
   template <class Product>

@@ -117,15 +117,15 @@ bool has_gradients(const UserCode* code) {
 CaptureSums::CaptureSums(DType data, bool repeatable, const Target& target)
     : is_gpu_(target.kind == DeviceKind::cuda) {
   if (is_gpu_ && is_16_bit(data)) summation_ = Summation::f32;
-  if (repeatable) summation_ = Summation::exact;
+  if (repeatable) summation_ = data == DType::f64 ? Summation::exact_f64 : Summation::exact_f32;
 }
 
 void CaptureSums::add_to(KernelSource& source) const {
-  constexpr std::array kNames{"f32", "f64", "exact"};
+  constexpr std::array kNames{"f32", "f64", "exact_f32", "exact_f64"};
   source.enumerator("kSummation", "Summation", kNames.at(static_cast<std::size_t>(summation_)));
 }
 
-Kernel CaptureSums::rounding_kernel() const {
+KernelInstance CaptureSums::rounding_kernel() const {
   KernelSource source;
   add_to(source);
   return source.instantiate("kit/user/round_sums.hpp", "RoundSums", "capture_gradient",
@@ -134,8 +134,9 @@ Kernel CaptureSums::rounding_kernel() const {
 
 void CaptureSums::clear(const BoundFunction& function, kernels::Captures& captures,
                         Launcher& launcher) const {
-  constexpr std::array<std::int64_t, 3> kBytes{sizeof(float), sizeof(double),
-                                               sizeof(kernels::ExactSum)};
+  constexpr std::array<std::int64_t, 4> kBytes{sizeof(float), sizeof(double),
+                                               sizeof(kernels::ExactSum<float>),
+                                               sizeof(kernels::ExactSum<double>)};
   for (std::size_t number = 0; const RoundSumsArguments& gradient : function.gradients) {
     const std::int64_t bytes = gradient.count * kBytes.at(static_cast<std::size_t>(summation_));
     void* sums = captures.tensors[number++].sums = launcher.scratch(bytes);

@@ -39,7 +39,7 @@ class CaptureSums {
 
   void add_to(KernelSource& source) const;
   /// The Plan adds this kernel, and gives its position to `round`.
-  [[nodiscard]] Kernel rounding_kernel() const;
+  [[nodiscard]] KernelInstance rounding_kernel() const;
 
   /// Points `captures` to cleared scratch.
   void clear(const BoundFunction& function, kernels::Captures& captures, Launcher& launcher) const;

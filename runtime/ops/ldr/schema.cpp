@@ -14,7 +14,8 @@ using kernels::SimtGemmArguments;
 template <class Arguments>
 class StepPlan final : public Plan {
  public:
-  StepPlan(Kernel kernel, std::int64_t blocks_per_task) : blocks_per_task_(blocks_per_task) {
+  StepPlan(KernelInstance kernel, std::int64_t blocks_per_task)
+      : blocks_per_task_(blocks_per_task) {
     add(std::move(kernel));
   }
 
@@ -31,7 +32,8 @@ class StepPlan final : public Plan {
 /// data.
 class PermutePlan final : public Plan {
  public:
-  PermutePlan(Kernel kernel, DType dtype, DeviceKind device) : dtype_(dtype), device_(device) {
+  PermutePlan(KernelInstance kernel, DType dtype, DeviceKind device)
+      : dtype_(dtype), device_(device) {
     add(std::move(kernel));
   }
 

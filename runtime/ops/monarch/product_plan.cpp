@@ -171,7 +171,7 @@ class ProductPlan final : public Plan {
     const auto multiplier = [&](const ProductShape& shape, bool is_last = false) {
       return Multiplier(
           shape, bucket.dtype, config, target,
-          [this](Kernel kernel) { return add(std::move(kernel)); },
+          [this](KernelInstance kernel) { return add(std::move(kernel)); },
           is_last ? with_epilogue({}, bucket) : KernelSource());
     };
     ProductShapes shapes(bucket, true);

@@ -32,7 +32,7 @@ struct ProductShape {
 };
 
 /// Adds a kernel to a Plan, and returns its position.
-using AddKernel = std::function<std::size_t(Kernel)>;
+using AddKernel = std::function<std::size_t(KernelInstance)>;
 
 struct ProductShapes {
   /// `transposes` says that the gradient of a Monarch matrix's result lies feature by feature.

@@ -61,6 +61,10 @@ constexpr OperationOf<KernelProblem, kFields> kKernel{{
     .cpu = {candidates, plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
+    .needs_trial =
+        [](const KernelProblem& problem) {
+          return !problem.definition().reference.empty() && !problem.reference && !problem.empty;
+        },
 }};
 
 }  // namespace structjit::ops::user_kernel

@@ -124,7 +124,9 @@ class BackwardConsumer {
     const Scores slopes =
         may_pad ? scoring(tile, info).template to_logits_and_slopes<true>(weights, info.step)
                 : scoring(tile, info).template to_logits_and_slopes<false>(weights, info.step);
-    scoring(tile, info).to_weights(weights, exactly, [&](int i) { return lse_delta_of(i).lse; });
+    scoring(tile, info).to_weights(weights, info.step, exactly, [&](int i) {
+      return lse_delta_of(i).lse;
+    });
     if (partial) shown.apply(weights, 0);
     if (info.masked) scoring(tile, info).apply_mask(weights, info.step, 0);
     fence_operand(weights);

@@ -102,13 +102,13 @@ class WarpPlan final : public CudaPlan {
  private:
   std::size_t add_kernel(KernelSource source, WarpShape shape, std::string_view header,
                          std::string_view body, std::string_view name) {
-    Kernel kernel = source.flag("kTensorCores", tensor_cores_)
-                        .number("kWarps", shape.warps)
-                        .number("kFragments", shape.strips)
-                        .number("kStep", shape.step)
-                        .number("kStages", shape.stages)
-                        .number("kSlices", shape.slices)
-                        .instantiate(header, body, name, 32 * shape.warps * shape.slices);
+    KernelInstance kernel = source.flag("kTensorCores", tensor_cores_)
+                                .number("kWarps", shape.warps)
+                                .number("kFragments", shape.strips)
+                                .number("kStep", shape.step)
+                                .number("kStages", shape.stages)
+                                .number("kSlices", shape.slices)
+                                .instantiate(header, body, name, 32 * shape.warps * shape.slices);
     kernel.dynamic_shared_bytes = shape.shared_bytes(bucket());
     return add(std::move(kernel));
   }
@@ -177,8 +177,9 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int spl
     preprocess_ = add_row_kernel(row_source_for(bucket), "attention/cuda/preprocess.hpp",
                                  "BackwardPreprocess", "attention_terms");
   } else if (split > 0) {
-    merge_ = add_row_kernel(row_source_for(bucket), "attention/cuda/merge.hpp", "AttentionMerge",
-                            "attention_merge");
+    merge_ =
+        add_row_kernel(row_source_for(bucket).flag("kHasScoreMod", bucket.score_mod != nullptr),
+                       "attention/cuda/merge.hpp", "AttentionMerge", "attention_merge");
   }
 }
 
@@ -244,7 +245,8 @@ void CudaPlan::split_keys(AttentionArguments& arguments, Launcher& launcher) con
   };
   arguments.splits = arguments.order.splits = static_cast<int>(splits);
   arguments.split_out = floats(splits * bucket().head_dim);
-  arguments.split_lse = floats(splits);
+  arguments.split_lse = floats(bucket().score_mod != nullptr ? 2 * splits : splits);
+  arguments.split_lse.stride = splits;
 }
 
 std::unique_ptr<const Plan> cuda_plan(const AttentionProblem& bucket, const Config& config,

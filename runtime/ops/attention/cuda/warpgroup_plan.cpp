@@ -76,25 +76,26 @@ class WarpgroupPlan final : public CudaPlan {
 
     // A lone warpgroup has no one to trade registers with.
     const int producer_registers = shape.warpgroups == 1 ? 0 : shape.warpgroups == 2 ? 40 : 32;
-    Kernel kernel = source()
-                        .flag("kBackward", !forward)
-                        .flag("kKvResident", kind >= WarpgroupPass::values)
-                        .flag("kAccumulatesDq", kind == WarpgroupPass::all_gradients)
-                        .number("kPaddedDim", shape.padded_dim(bucket(), kind))
-                        .flag("kGradResident", !forward && kind != WarpgroupPass::values)
-                        .flag("kGradValues", kind == WarpgroupPass::values ||
-                                                 kind >= WarpgroupPass::keys_and_values)
-                        .number("kWarpgroups", shape.warpgroups)
-                        .number("kStep", shape.step)
-                        .number("kResidentStages", shape.tile_stages)
-                        .number("kKOrQStages", shape.stages)
-                        .number("kVOrDoStages", shape.v_or_do_stages(kind))
-                        .number("kOccupancy", shape.blocks)
-                        .number("kProducerRegisters", producer_registers)
-                        .instantiate(forward ? "attention/cuda/warpgroup/forward.hpp"
-                                             : "attention/cuda/warpgroup/backward.hpp",
-                                     forward ? "WarpgroupForward" : "WarpgroupBackward", name,
-                                     128 * shape.warpgroups + (producer_registers > 0 ? 128 : 32));
+    KernelInstance kernel =
+        source()
+            .flag("kBackward", !forward)
+            .flag("kKvResident", kind >= WarpgroupPass::values)
+            .flag("kAccumulatesDq", kind == WarpgroupPass::all_gradients)
+            .number("kPaddedDim", shape.padded_dim(bucket(), kind))
+            .flag("kGradResident", !forward && kind != WarpgroupPass::values)
+            .flag("kGradValues",
+                  kind == WarpgroupPass::values || kind >= WarpgroupPass::keys_and_values)
+            .number("kWarpgroups", shape.warpgroups)
+            .number("kStep", shape.step)
+            .number("kResidentStages", shape.tile_stages)
+            .number("kKOrQStages", shape.stages)
+            .number("kVOrDoStages", shape.v_or_do_stages(kind))
+            .number("kOccupancy", shape.blocks)
+            .number("kProducerRegisters", producer_registers)
+            .instantiate(forward ? "attention/cuda/warpgroup/forward.hpp"
+                                 : "attention/cuda/warpgroup/backward.hpp",
+                         forward ? "WarpgroupForward" : "WarpgroupBackward", name,
+                         128 * shape.warpgroups + (producer_registers > 0 ? 128 : 32));
     kernel.dynamic_shared_bytes = shape.shared_bytes(bucket(), kind);
     return {kind, shape, add(std::move(kernel))};
   }

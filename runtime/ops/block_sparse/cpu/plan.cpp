@@ -18,7 +18,7 @@ using kernels::Panels;
 constexpr std::int64_t kLeastProductsForTask = 1 << 17;
 constexpr std::int64_t kLeastCopiesForTask = 1 << 14;
 
-Kernel pack_kernel(DType dtype, int lanes, bool pairs = false) {
+KernelInstance pack_kernel(DType dtype, int lanes, bool pairs = false) {
   return KernelSource()
       .type("Data", dtype)
       .number("kLanes", lanes)

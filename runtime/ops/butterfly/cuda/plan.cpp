@@ -72,7 +72,8 @@ class CudaPlan final : public ButterflyPlan {
     return 16 * pass.range + 8 * backward + 4 * pass.decreasing + 2 * pass.first + pass.last;
   }
 
-  [[nodiscard]] Kernel make_kernel(const Config& config, const Pass& pass, bool backward) const {
+  [[nodiscard]] KernelInstance make_kernel(const Config& config, const Pass& pass,
+                                           bool backward) const {
     const ButterflyProblem& problem = bucket();
     const auto type = [&](bool outermost) {
       return outermost ? problem.dtype : problem.wide_dtype();
@@ -96,13 +97,14 @@ class CudaPlan final : public ButterflyPlan {
         .number("kTeams", teams_)
         .number("kPrefetch", config["prefetch"])
         .number("kOccupancy", config["occupancy"]);
-    Kernel kernel = backward ? source.type("GradInput", type(pass.first && !problem.shared_input))
-                                   .flag("kGradTwiddle", problem.has_grad_twiddle())
-                                   .instantiate("butterfly/cuda/multiply.hpp", "Backward",
-                                                "butterfly_multiply_backward", threads)
-                             : source.flag("kAllBlocks", all_blocks_)
-                                   .instantiate("butterfly/cuda/multiply.hpp", "Forward",
-                                                "butterfly_multiply", threads);
+    KernelInstance kernel =
+        backward ? source.type("GradInput", type(pass.first && !problem.shared_input))
+                       .flag("kGradTwiddle", problem.has_grad_twiddle())
+                       .instantiate("butterfly/cuda/multiply.hpp", "Backward",
+                                    "butterfly_multiply_backward", threads)
+                 : source.flag("kAllBlocks", all_blocks_)
+                       .instantiate("butterfly/cuda/multiply.hpp", "Forward", "butterfly_multiply",
+                                    threads);
     kernel.dynamic_shared_bytes = (teams_ * config["rows"] * size_of(problem.wide_dtype()))
                                   << tile_bits_;
     return kernel;

@@ -215,11 +215,11 @@ FactoredPasses::FactoredPasses(const TransformProblem& bucket, const Config& con
       multiprocessors_(target.multiprocessors),
       shared_memory_limit_(target.shared_memory_limit) {}
 
-Kernel FactoredPasses::kernel() const {
+KernelInstance FactoredPasses::kernel() const {
   const int shared_bytes = room_ * 2 * size_of(bucket_.dtype);
   const int by_registers = 65536 / (16 * size_of(bucket_.dtype)) / threads_;
   const int by_memory = (shared_memory_limit_ + 1024) / (shared_bytes + 1024);
-  Kernel kernel =
+  KernelInstance kernel =
       KernelSource()
           .type("Real", bucket_.dtype)
           .enumerator("kKind", "TransformKind",

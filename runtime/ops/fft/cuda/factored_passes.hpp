@@ -52,7 +52,7 @@ class FactoredPasses {
   /// The shared memory, in points, that holds a line of `length` twice and most lengths' tables.
   static constexpr std::int64_t room_for(std::int64_t length) { return length * 5 / 2; }
 
-  [[nodiscard]] Kernel kernel() const;
+  [[nodiscard]] KernelInstance kernel() const;
 
   /// Launches `kernel` once, or twice for a long signal. If a chirp has to serve the call, this
   /// returns false and launches nothing.

@@ -28,15 +28,15 @@ int LineShape::shared_bytes() const {
   return lines * (dense ? length : pitch) * 2 * size_of(real);
 }
 
-Kernel LineShape::instantiate(KernelSource source, std::string_view header, std::string_view body,
-                              std::string_view name) const {
-  Kernel kernel = source.number("kLength", length)
-                      .number("kRadix", radix)
-                      .number("kLines", lines)
-                      .flag("kInterleavedBefore", interleaved_before)
-                      .flag("kInterleavedAfter", interleaved_after)
-                      .flag("kDense", dense)
-                      .instantiate(header, body, name, threads());
+KernelInstance LineShape::instantiate(KernelSource source, std::string_view header,
+                                      std::string_view body, std::string_view name) const {
+  KernelInstance kernel = source.number("kLength", length)
+                              .number("kRadix", radix)
+                              .number("kLines", lines)
+                              .flag("kInterleavedBefore", interleaved_before)
+                              .flag("kInterleavedAfter", interleaved_after)
+                              .flag("kDense", dense)
+                              .instantiate(header, body, name, threads());
   kernel.dynamic_shared_bytes = shared_bytes();
   return kernel;
 }

@@ -44,8 +44,8 @@ struct LineShape {
   [[nodiscard]] int shared_bytes() const;
 
   /// Adds the members that kernels::LineTransform takes.
-  [[nodiscard]] Kernel instantiate(KernelSource source, std::string_view header,
-                                   std::string_view body, std::string_view name) const;
+  [[nodiscard]] KernelInstance instantiate(KernelSource source, std::string_view header,
+                                           std::string_view body, std::string_view name) const;
 };
 
 /// The rows of a staged transform are as long as its columns, or twice as long.

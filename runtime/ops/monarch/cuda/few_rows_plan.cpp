@@ -52,12 +52,13 @@ class FewRowsPlan : public Plan {
     const int words = std::max(size_of(bucket_.dtype) / 4, 1) * (lines + config_["rows"]);
     const int most_in_flight = std::max(config_["in_flight"] * 3 / words, 1);
     const std::int64_t terms = ceil_div(shape.inputs, kWarpThreads);
-    const Kernel kernel = product_source(shape, dealt)
-                              .number("kLines", lines)
-                              .number("kWarps", kWarps)
-                              .number("kInFlight", ceil_div(terms, ceil_div(terms, most_in_flight)))
-                              .instantiate("monarch/cuda/vectors.hpp", "VectorProduct",
-                                           "blockdiag_vectors", kWarps * kWarpThreads);
+    const KernelInstance kernel =
+        product_source(shape, dealt)
+            .number("kLines", lines)
+            .number("kWarps", kWarps)
+            .number("kInFlight", ceil_div(terms, ceil_div(terms, most_in_flight)))
+            .instantiate("monarch/cuda/vectors.hpp", "VectorProduct", "blockdiag_vectors",
+                         kWarps * kWarpThreads);
     return {add(kernel), ceil_div(shape.blocks * ceil_div(shape.outputs, lines), kWarps)};
   }
 
@@ -105,13 +106,13 @@ class ForwardPlan final : public FewRowsPlan {
         enough_for(ceil_div(std::int64_t{shape.inputs} * size_of(bucket_.dtype), kBytesInStep),
                    config_["warps"]);
     const int strips = warps < config_["warps"] ? 1 : config_["strips"];
-    const Kernel kernel = product_source(shape, dealt)
-                              .flag("kTensorCores", config_["tensor_cores"] != 0)
-                              .number("kFragments", strips)
-                              .number("kWarps", warps)
-                              .number("kInFlight", config_["in_flight"])
-                              .instantiate("monarch/cuda/few_rows.hpp", "FewRows",
-                                           "blockdiag_few_rows", warps * kWarpThreads);
+    const KernelInstance kernel = product_source(shape, dealt)
+                                      .flag("kTensorCores", config_["tensor_cores"] != 0)
+                                      .number("kFragments", strips)
+                                      .number("kWarps", warps)
+                                      .number("kInFlight", config_["in_flight"])
+                                      .instantiate("monarch/cuda/few_rows.hpp", "FewRows",
+                                                   "blockdiag_few_rows", warps * kWarpThreads);
     return {add(kernel), shape.blocks * ceil_div(shape.outputs, 16 * strips)};
   }
 
@@ -171,7 +172,7 @@ class BackwardPlan final : public FewRowsPlan {
     const int most_in_flight =
         std::min(config_["in_flight"] / std::max(size_of(bucket_.dtype) / 4, 1), most_lines);
     const std::int64_t terms = ceil_div(turns, warps);
-    const Kernel kernel =
+    const KernelInstance kernel =
         KernelSource()
             .type("Data", bucket_.dtype)
             .number("kInputs", shape.inputs)

@@ -185,13 +185,13 @@ class StridedProducts {
       occupancy = std::min(occupancy, tiling.occupancy());
       shared_bytes = std::max(shared_bytes, tiling.shared_bytes());
     }
-    Kernel kernel = KernelSource()
-                        .type("Data", dtype_)
-                        .numbers("kTiles", "StridedTiles", tiles)
-                        .flag("kTensorCores", config["tensor_cores"] != 0)
-                        .number("kOccupancy", occupancy)
-                        .instantiate("kit/gemm/strided_gemm.hpp", "GroupedGemm",
-                                     "blockdiag_strided", kernels::StridedTile::kThreads);
+    KernelInstance kernel = KernelSource()
+                                .type("Data", dtype_)
+                                .numbers("kTiles", "StridedTiles", tiles)
+                                .flag("kTensorCores", config["tensor_cores"] != 0)
+                                .number("kOccupancy", occupancy)
+                                .instantiate("kit/gemm/strided_gemm.hpp", "GroupedGemm",
+                                             "blockdiag_strided", kernels::StridedTile::kThreads);
     kernel.dynamic_shared_bytes = shared_bytes;
     kernel_ = add(std::move(kernel));
   }
@@ -265,7 +265,7 @@ class StridedPlan final : public Plan {
         staging_{add(staging_kernel(bucket.dtype)), bucket.dtype} {
     const auto add_launch = [&](std::initializer_list<ProductShape> shapes) {
       launches_.emplace_back(shapes, bucket, config, target,
-                             [this](Kernel kernel) { return add(std::move(kernel)); });
+                             [this](KernelInstance kernel) { return add(std::move(kernel)); });
     };
     const ProductShapes shapes(bucket, transposes_);
     if (!bucket.monarch && !bucket.backward) {

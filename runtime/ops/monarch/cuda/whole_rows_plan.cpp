@@ -39,12 +39,12 @@ class RowTilePlan final : public Plan {
         sum_{bucket.backward ? add(strided_sum_kernel(bucket.dtype, target)) : 0, DeviceKind::cuda,
              bucket.dtype} {
     for (const TilePass& pass : tile_passes(bucket, config, target)) {
-      Kernel kernel = common::with_epilogue({}, bucket.epilogue)
-                          .type("Data", bucket.dtype)
-                          .numbers("kProgram", "TileProgram", pass.program)
-                          .number("kOccupancy", config["occupancy"])
-                          .instantiate("monarch/cuda/row_tiles.hpp", "RowTiles",
-                                       "blockdiag_row_tiles", 32 * pass.program.warps);
+      KernelInstance kernel = common::with_epilogue({}, bucket.epilogue)
+                                  .type("Data", bucket.dtype)
+                                  .numbers("kProgram", "TileProgram", pass.program)
+                                  .number("kOccupancy", config["occupancy"])
+                                  .instantiate("monarch/cuda/row_tiles.hpp", "RowTiles",
+                                               "blockdiag_row_tiles", 32 * pass.program.warps);
       kernel.dynamic_shared_bytes = pass.program.shared_bytes();
       passes_.push_back({pass, add(std::move(kernel)), passes_.size() % 2 == 1});
     }
@@ -171,15 +171,15 @@ class WideRowsPlan final : public Plan {
  public:
   WideRowsPlan(const BlockProblem& bucket, const Config& config)
       : rows_(config["rows"]), staging_{add(staging_kernel(bucket.dtype)), bucket.dtype} {
-    Kernel kernel = common::with_epilogue({}, bucket.epilogue)
-                        .type("Data", bucket.dtype)
-                        .numbers("kFirst", "FactorShape", first_factor(bucket))
-                        .numbers("kSecond", "FactorShape", second_factor(bucket))
-                        .number("kRows", rows_)
-                        .number("kThreads", config["threads"])
-                        .number("kOccupancy", config["occupancy"])
-                        .instantiate("monarch/cuda/wide_rows.hpp", "WideRows",
-                                     "blockdiag_wide_rows", config["threads"]);
+    KernelInstance kernel = common::with_epilogue({}, bucket.epilogue)
+                                .type("Data", bucket.dtype)
+                                .numbers("kFirst", "FactorShape", first_factor(bucket))
+                                .numbers("kSecond", "FactorShape", second_factor(bucket))
+                                .number("kRows", rows_)
+                                .number("kThreads", config["threads"])
+                                .number("kOccupancy", config["occupancy"])
+                                .instantiate("monarch/cuda/wide_rows.hpp", "WideRows",
+                                             "blockdiag_wide_rows", config["threads"]);
     kernel.dynamic_shared_bytes = wide_rows_bytes(bucket, rows_);
     kernel_ = add(std::move(kernel));
   }
