@@ -30,11 +30,11 @@ struct ExactSum {
 };
 
 template <Summation kSummation>
-using RealOf =
+using TermOf =
     Conditional<kSummation == Summation::f32 || kSummation == Summation::exact_f32, float, double>;
 template <Summation kSummation>
 using SumOf = Conditional<kSummation == Summation::f32 || kSummation == Summation::f64,
-                          RealOf<kSummation>, ExactSum<RealOf<kSummation>>>;
+                          TermOf<kSummation>, ExactSum<TermOf<kSummation>>>;
 
 struct CapturedTensor {
   const char* data;

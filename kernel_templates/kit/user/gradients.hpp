@@ -95,7 +95,7 @@ class CaptureGradients {
     }
 #endif
 
-    void commit() const { atomic_add(sum, static_cast<RealOf<kSummation>>(value)); }
+    void commit() const { atomic_add(sum, static_cast<TermOf<kSummation>>(value)); }
   };
 
   /// Adds `weight` times the function's derivative by each element that it reads. `call` evaluates
