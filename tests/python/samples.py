@@ -95,7 +95,9 @@ SQUARES = structjit.Kernel(
 
 def scan_with_decays_from_a_kernel(x):
     """A user's kernel has no gradient, so it makes a constant."""
-    return structjit.linear_recurrence(x, SQUARES(torch.linspace(0.5, 1, 4, device=x.device)))
+    return structjit.linear_recurrence(
+        x, SQUARES(torch.linspace(0.5, 1, 4, device=x.device)).to(x.dtype)
+    )
 
 
 def butterfly_with_bias(twiddle, x, bias):

@@ -262,8 +262,8 @@ DATA = {"krylov": 2, "toeplitz": 2, "circulant": 1, "butterfly": 1, "diag_mult":
 LOOPED = {"packed attention"}
 #: Their rule first checks one example's shapes with a call of its own.
 CHECKED = {"spmv", "sampled_product"}
-#: An epilogue's own calls are looped, and its product's are not.
-PARTLY_LOOPED = {"epilogue"}
+#: A function's own calls are looped, and those of its product or its mask are not.
+PARTLY_LOOPED = {"epilogue", "attention with functions"}
 
 
 @pytest.mark.parametrize("dim", [0, -1])

@@ -28,6 +28,7 @@ from structjit._places import (
     HOST,
     Place,
     choose_place,
+    is_instance,
     move,
     namespace_of,
     place_of,
@@ -320,7 +321,9 @@ def unpickle_function_mask(
 
 def classified(function: Bound, lists: Arrays, queries: int, keys: int, block: int) -> BlockMask:
     """`lists` are the counts and indices of the blocks to evaluate, and then of the full ones."""
-    layout = *lists[0].shape, -(-keys // block), block, 0, queries, keys
+    # Under torch.jit.trace an extent is a tensor.
+    extents = [int(n) if is_instance(n, "torch", "Tensor") else n for n in lists[0].shape]
+    layout = *extents, -(-keys // block), block, 0, queries, keys
     made = CLASSIFY_BLOCKS.call(
         *lists, *function.inputs(), mask_layout=layout, **function.options("mask_mod")
     )
