@@ -37,7 +37,8 @@ class Eager {
  public:
   explicit Eager(nb::kwargs hooks) : hooks_(std::move(hooks)) {}
 
-  nb::object call(nb::handle operation, nb::tuple inputs, const nb::dict& options) const {
+  [[nodiscard]] nb::object call(nb::handle operation, nb::tuple inputs,
+                                const nb::dict& options) const {
     if (is_watched()) return dispatch_(operation, inputs, options);
     if (is_true(is_autocast_enabled_())) inputs = nb::tuple(autocast_(operation, inputs));
     const std::optional<bool> requires_grad =
@@ -55,7 +56,7 @@ class Eager {
     return dispatch_(operation, inputs, options);
   }
 
-  nb::object compute(nb::handle operation, nb::tuple inputs, nb::dict options) const {
+  [[nodiscard]] nb::object compute(nb::handle operation, nb::tuple inputs, nb::dict options) const {
     const int gpu = nb::cast<int>(ask(inputs[0], get_device_));
     const bool is_elsewhere = gpu >= 0 && gpu != nb::cast<int>(current_gpu_());
     if (is_elsewhere || is_true(get(profiler_, is_profiler_enabled_)))

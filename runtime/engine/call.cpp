@@ -41,6 +41,13 @@ Parameter saved_parameter(Parameter own) {
   return own;
 }
 
+std::span<const sj_arg> members_of(const sj_arg& group, int depth) {
+  if (group.integer < 0 || (group.pointer == nullptr && group.integer != 0))
+    fail(ErrorCode::invalid_argument, group.name != nullptr ? group.name : "a group", " is null");
+  if (depth == 8) fail(ErrorCode::invalid_argument, "a group of arguments nests too deeply");
+  return {static_cast<const sj_arg*>(group.pointer), static_cast<std::size_t>(group.integer)};
+}
+
 [[noreturn]] void refuse_name(const Function& function, std::string_view name) {
   std::vector<std::string_view> names;
   for (const Function::Slot& slot : function.slots)
@@ -133,11 +140,7 @@ void Call::bind(std::span<const sj_arg> args, Device device, std::size_t& next, 
   for (const sj_arg& arg : args) {
     if (arg.kind == SJ_ABSENT) continue;
     if (arg.kind == SJ_GROUP) {
-      if (arg.integer < 0 || (arg.pointer == nullptr && arg.integer != 0))
-        fail(ErrorCode::invalid_argument, arg.name != nullptr ? arg.name : "a group", " is null");
-      if (depth == 8) fail(ErrorCode::invalid_argument, "a group of arguments nests too deeply");
-      bind({static_cast<const sj_arg*>(arg.pointer), static_cast<std::size_t>(arg.integer)}, device,
-           next, depth + 1);
+      bind(members_of(arg, depth), device, next, depth + 1);
       continue;
     }
     const std::size_t slot = find_slot(function_, arg.name, next);

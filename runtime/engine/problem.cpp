@@ -33,9 +33,11 @@ auto find_choice(const Field& field, const std::string& given) {
 }
 
 std::int64_t from_value(const Field& field, const Json& value) {
+  const auto size = value.is_number_unsigned() ? value.get<std::uint64_t>() : 0;
+  const bool fits = size > 0 && std::cmp_less_equal(size, field.largest);
   std::string needed = "true or false";
   if (field.kind == Field::Kind::flag) {
-    if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+    if (value.is_boolean()) return static_cast<std::int64_t>(value.get<bool>());
   } else if (field.kind == Field::Kind::choice) {
     const std::string given = text_of(value);
     const auto choice = find_choice(field, given);
@@ -46,15 +48,13 @@ std::int64_t from_value(const Field& field, const Json& value) {
       return std::bit_cast<std::int64_t>(&UserCode::from_text(field.name, text_of(value)));
     needed = "text";
   } else if (field.kind == Field::Kind::size) {
-    const auto size = value.is_number_unsigned() ? value.get<std::uint64_t>() : 0;
-    if (std::has_single_bit(size) && std::cmp_less_equal(size, field.largest)) return value;
+    if (fits && std::has_single_bit(size)) return value;
     needed = concat("a power of two up to ", field.largest);
   } else if (field.kind == Field::Kind::multiple) {
-    const auto size = value.is_number_unsigned() ? value.get<std::int64_t>() : 0;
-    if (size > 0 && size <= field.largest && size % field.step == 0) return size;
+    if (fits && size % field.step == 0) return value;
     needed = concat("a multiple of ", field.step, " up to ", field.largest);
   } else {
-    if (value.is_number_unsigned() && value.get<std::uint64_t>() <= kMaxCount) return value;
+    if (value.is_number_unsigned() && size <= kMaxCount) return value;
     needed = "a whole number from 0 to 2^52";
   }
   fail(ErrorCode::invalid_argument, "the field \"", field.name, "\" is ", excerpt(value.dump()),

@@ -80,6 +80,17 @@ void check_q_and_k(const Arguments& args, bool packed) {
   }
 }
 
+void check_lse(const Arguments& args, bool packed) {
+  const Dims& q = *args["q"].shape;
+  Dims shape = packed ? Dims{q[1], q[0]} : Dims{q[0], q[1], q[2]};
+  const char* meaning = packed ? "the heads and tokens of q" : "the batch, heads and length of q";
+  if (args.has("score_mod")) {
+    shape.push_back(2);
+    meaning = "with a score_mod, a value and its remainder for each query";
+  }
+  check_shape(args["lse"], shape, meaning);
+}
+
 Extents check_shapes(const Arguments& args) {
   const Argument& offsets = args["query_offsets"];
   const bool packed = static_cast<bool>(offsets);
@@ -105,13 +116,7 @@ Extents check_shapes(const Arguments& args) {
   const Extents extents{packed, packed ? offsets.extent(0) - 1 : shape[0],
                         longest(args.find<std::int64_t>("max_query_length"), args["q"]),
                         longest(args.find<std::int64_t>("max_key_length"), args["k"])};
-  if (const Argument& lse = args["lse"]; lse && args.has("score_mod")) {
-    check_shape(lse, packed ? Dims{shape[1], shape[0], 2} : Dims{shape[0], shape[1], shape[2], 2},
-                "with a score_mod, a value and its remainder for each query");
-  } else if (lse) {
-    check_shape(lse, packed ? Dims{shape[1], shape[0]} : Dims{shape[0], shape[1], shape[2]},
-                packed ? "the heads and tokens of q" : "the batch, heads and length of q");
-  }
+  if (args["lse"]) check_lse(args, packed);
   if (const Argument& lengths = args["key_lengths"])
     check_shape(lengths, {extents.batch}, "one for each sequence");
   if (const Argument& slopes = args["alibi_slopes"])

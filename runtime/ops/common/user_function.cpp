@@ -55,15 +55,12 @@ RoundSumsArguments gradient_of(const Argument& tensor, const Argument& gradient)
           static_cast<RoundSumsArguments::Type>(gradient.dtype), element_count(*gradient.shape)};
 }
 
-}  // namespace
+auto name_of(const Call::Tensor& tensor) { return tensor.argument.name; }
 
-void bind_function(const Call& call, std::size_t slot, BoundFunction& function) {
-  const std::string_view what = call.function().slots[slot].name;
-  const std::size_t gradient_slot = slot + call.function().schema.parameters.size();
-  const std::span<const Call::Tensor> tensors = call.tensors_in(slot);
-  const std::span<const Call::Tensor> gradients = call.tensors_in(gradient_slot);
-  const auto name_of = [](const Call::Tensor& tensor) { return tensor.argument.name; };
-  for (const sj_arg& part : call.list(gradient_slot)) {
+void check_gradients(std::string_view what, std::span<const sj_arg> parts,
+                     std::span<const Call::Tensor> tensors,
+                     std::span<const Call::Tensor> gradients) {
+  for (const sj_arg& part : parts) {
     if (part.kind == SJ_ABSENT) continue;
     if (part.kind != SJ_TENSOR || std::ranges::count(tensors, part.name, name_of) == 0 ||
         std::ranges::count(gradients, part.name, name_of) > 1) {
@@ -71,6 +68,16 @@ void bind_function(const Call& call, std::size_t slot, BoundFunction& function) 
            "\", but takes one tensor for each of some tensors that ", what, " captures");
     }
   }
+}
+
+}  // namespace
+
+void bind_function(const Call& call, std::size_t slot, BoundFunction& function) {
+  const std::string_view what = call.function().slots[slot].name;
+  const std::size_t gradient_slot = slot + call.function().schema.parameters.size();
+  const std::span<const Call::Tensor> tensors = call.tensors_in(slot);
+  const std::span<const Call::Tensor> gradients = call.tensors_in(gradient_slot);
+  check_gradients(what, call.list(gradient_slot), tensors, gradients);
   if (!call.has(slot)) return;
 
   const std::span<const sj_arg> parts = call.list(slot);

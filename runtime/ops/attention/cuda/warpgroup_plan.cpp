@@ -191,7 +191,8 @@ class WarpgroupPlan final : public CudaPlan {
 
   void launch(const Pass& pass, const AttentionArguments& call, const HeadTensor& dq_accum,
               Launcher& launcher) const {
-    with_functions(call, [&](const auto& all) { launch_with(pass, all, dq_accum, launcher); });
+    with_functions(call,
+                   [&](const auto& all) { this->launch_with(pass, all, dq_accum, launcher); });
   }
 
   template <class Attention>
