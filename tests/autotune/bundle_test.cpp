@@ -26,6 +26,7 @@ Stream deployed(const Stream& stream, const TemporaryFolder& folder, const fs::p
   Settings settings = folder.fresh_settings();
   settings.jit = false;
   settings.bundles = {bundle};
+  settings.allow_code = true;
   return stream.with_settings(settings);
 }
 
@@ -80,11 +81,15 @@ DEVICE_TEST("deploy: every operation is tuned and bundled, and falls back at oth
   };
   const std::string workload = write_workload("workload.json", 16, false);
   const std::string records = folder.path() / "records.json";
-  expect(tool(concat("tune ", workload, " --output ", records, " --device ", stream.device()), ""),
+  expect(tool(concat("tune ", workload, " --output ", records, " --device ", stream.device(),
+                     " --allow-code"),
+              ""),
          0);
   const fs::path bundle = folder.path() / "bundle";
-  CHECK(preseed(workload, bundle, {{best_target(stream)}, {records}}).records_used ==
-        built_in_operations().size());
+  expect(tool(concat("preseed ", workload, " --records ", records, " --output ", bundle.string(),
+                     " --target ", best_target(stream), " --allow-code"),
+              ""),
+         0, {concat(built_in_operations().size(), " tuning records")});
 
   const Stream running = deployed(stream, folder, bundle);
   for (const std::string& calls : {workload, write_workload("larger.json", 5000, false),

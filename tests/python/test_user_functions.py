@@ -225,8 +225,7 @@ def test_a_mask_from_a_function(device, block):
     )
     for pair in zip(*gradients, strict=True):
         assert_accurate(*pair)
-    if device == "cpu":
-        assert_accurate(attention(*inputs, mask=pickle.loads(pickle.dumps(mask))), expected)
+    assert_accurate(attention(*inputs, mask=pickle.loads(pickle.dumps(mask))), expected)
 
 
 @pytest.mark.parametrize("block", [16, 64])

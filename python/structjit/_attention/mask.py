@@ -28,7 +28,6 @@ from structjit._places import (
     HOST,
     Place,
     choose_place,
-    is_instance,
     move,
     namespace_of,
     place_of,
@@ -316,13 +315,19 @@ def unpickle_function_mask(
     lists: list[Array] = []
     for flags in (kinds == PARTIAL, kinds == FULL):
         lists += [flags.sum(-1, np.int32), np.argsort(~flags, -1).astype(np.int32)]
-    return classified(Bound(*function), tuple(lists), queries, keys, block)
+    try:
+        return classified(Bound(*function), tuple(lists), queries, keys, block)
+    except _native.Error as error:
+        if "back end is missing" not in str(error):
+            raise
+    # A program that is deployed for a GPU may have left out the CPU's module.
+    on_gpu = tuple([move(own, choose_place(HOST, "cuda")) for own in lists])
+    return classified(_with_copies(Bound(*function), on_gpu[0]), on_gpu, queries, keys, block)
 
 
 def classified(function: Bound, lists: Arrays, queries: int, keys: int, block: int) -> BlockMask:
     """`lists` are the counts and indices of the blocks to evaluate, and then of the full ones."""
-    # Under torch.jit.trace an extent is a tensor.
-    extents = [int(n) if is_instance(n, "torch", "Tensor") else n for n in lists[0].shape]
+    extents = [integer("an extent", number) for number in lists[0].shape]
     layout = *extents, -(-keys // block), block, 0, queries, keys
     made = CLASSIFY_BLOCKS.call(
         *lists, *function.inputs(), mask_layout=layout, **function.options("mask_mod")
