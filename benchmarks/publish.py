@@ -166,9 +166,13 @@ def publish(results_folder: Path, page: Path, *other_pages: Path) -> None:
 
     for each in (page, *other_pages):
         each.write_text(PLACE.sub(fill, each.read_text(encoding="utf-8")), encoding="utf-8")
-    kernels = [row for _, row in latest_rows(runs, "cuda") if not row.get("by_the_clock")]
-    if headlines := [row for row in kernels if any(row["floors"])]:
-        draw_overview(headlines, page.parent / "overview-cuda.svg")
+    headlines: dict[str, list[RowResult]] = {}
+    for run, row in latest_rows(runs, "cuda"):
+        if any(row["floors"]) and not row.get("by_the_clock"):
+            headlines.setdefault(run["hardware"]["cuda"], []).append(row)
+    if headlines:
+        # One chart shows one card.
+        draw_overview(max(headlines.values(), key=len), page.parent / "overview-cuda.svg")
 
 
 if __name__ == "__main__":
