@@ -6,6 +6,7 @@
 
 #include <structjit/stream.hpp>
 
+#include "python/bindings/objects.hpp"
 #include "python/bindings/parts.hpp"
 
 namespace structjit::python {
@@ -13,23 +14,14 @@ namespace {
 
 namespace nb = nanobind;
 
-nb::object owned(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
 bool is_true(nb::handle answer) {
   const int truth = PyObject_IsTrue(answer.ptr());
   if (truth < 0) throw nb::python_error();
   return truth != 0;
 }
 
-nb::object name(const char* text) { return owned(PyUnicode_InternFromString(text)); }
 nb::object get(nb::handle object, nb::handle attribute) {
   return owned(PyObject_GetAttr(object.ptr(), attribute.ptr()));
-}
-nb::object ask(nb::handle object, nb::handle method) {
-  return owned(PyObject_CallMethodNoArgs(object.ptr(), method.ptr()));
 }
 
 /// python/structjit/_torch/__init__.py says what each of the hooks is.
@@ -119,18 +111,18 @@ class Eager {
   nb::object compute_in_python_ = hooks_["compute_in_python"];
   nb::object mark_written_ = hooks_["mark_written"];
 
-  nb::object apply_eagerly_ = name("apply_eagerly");
-  nb::object arrays_ = name("arrays");
-  nb::object current_level_ = name("_current_level");
-  nb::object function_ = name("function");
-  nb::object get_device_ = name("get_device");
-  nb::object is_conj_ = name("is_conj");
-  nb::object is_neg_ = name("is_neg");
-  nb::object is_profiler_enabled_ = name("_is_profiler_enabled");
-  nb::object prepare_ = name("prepare");
-  nb::object requires_grad_ = name("requires_grad");
-  nb::object storage_offset_ = name("storage_offset");
-  nb::object written_ = name("written");
+  nb::object apply_eagerly_ = interned("apply_eagerly");
+  nb::object arrays_ = interned("arrays");
+  nb::object current_level_ = interned("_current_level");
+  nb::object function_ = interned("function");
+  nb::object get_device_ = interned("get_device");
+  nb::object is_conj_ = interned("is_conj");
+  nb::object is_neg_ = interned("is_neg");
+  nb::object is_profiler_enabled_ = interned("_is_profiler_enabled");
+  nb::object prepare_ = interned("prepare");
+  nb::object requires_grad_ = interned("requires_grad");
+  nb::object storage_offset_ = interned("storage_offset");
+  nb::object written_ = interned("written");
 };
 
 }  // namespace

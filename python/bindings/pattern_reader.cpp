@@ -6,21 +6,13 @@
 #include <cstring>
 #include <utility>
 
+#include "python/bindings/objects.hpp"
 #include "python/bindings/parts.hpp"
 
 namespace structjit::python {
 namespace {
 
 namespace nb = nanobind;
-
-nb::object owned(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
-nb::object ask(nb::handle object, nb::handle method) {
-  return owned(PyObject_CallMethodNoArgs(object.ptr(), method.ptr()));
-}
 
 class PatternReader {
  public:
@@ -53,21 +45,19 @@ class PatternReader {
     return bytes.size() == 0 || std::memcmp(data, bytes.data(), bytes.size()) == 0;
   }
 
-  static nb::object name(const char* text) { return owned(PyUnicode_InternFromString(text)); }
-
   nb::callable is_cow_;
   nb::callable look_;
-  nb::object untyped_storage_ = name("untyped_storage");
-  nb::object storage_offset_ = name("storage_offset");
-  nb::object shape_ = name("shape");
-  nb::object stride_ = name("stride");
-  nb::object dtype_ = name("dtype");
-  nb::object data_ptr_ = name("data_ptr");
-  nb::object nbytes_ = name("nbytes");
-  nb::object readings_ = name("_structjit");
-  nb::object is_fresh_ = name("is_fresh");
-  nb::object memory_ = name("memory");
-  nb::object end_ = name("end");
+  nb::object untyped_storage_ = interned("untyped_storage");
+  nb::object storage_offset_ = interned("storage_offset");
+  nb::object shape_ = interned("shape");
+  nb::object stride_ = interned("stride");
+  nb::object dtype_ = interned("dtype");
+  nb::object data_ptr_ = interned("data_ptr");
+  nb::object nbytes_ = interned("nbytes");
+  nb::object readings_ = interned("_structjit");
+  nb::object is_fresh_ = interned("is_fresh");
+  nb::object memory_ = interned("memory");
+  nb::object end_ = interned("end");
 };
 
 }  // namespace
