@@ -18,7 +18,7 @@ using namespace structjit::c_api;
 namespace {
 
 static_assert(SJ_DEVICE_ERROR == 1 + static_cast<int>(ErrorCode::device_error));
-static_assert(SJ_I64 == static_cast<int>(DType::i64));
+static_assert(SJ_E4M3 == static_cast<int>(DType::e4m3));
 static_assert(SJ_CUDA == static_cast<int>(DeviceKind::cuda));
 
 /// It has no destructor, so calls still work while a thread or the process exits.

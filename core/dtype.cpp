@@ -1,7 +1,9 @@
 #include "core/dtype.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "core/text.hpp"
 
@@ -22,6 +24,14 @@ std::uint32_t half_bits_of_magnitude(float magnitude) {
   // Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are, so the addition rounds.
   if (magnitude < 0x1p-14F) return std::bit_cast<std::uint32_t>(magnitude + 0.5F) & 0x7ff;
   return round_off(std::bit_cast<std::uint32_t>(magnitude) - kHalfToFloatBias, 13);
+}
+
+std::uint32_t float8_bits_of_magnitude(float magnitude) {
+  if (std::isnan(magnitude)) return 0x7f;
+  // Floats from 2^14 on are 2^-9 apart, as E4M3's subnormals are.
+  if (magnitude < 0x1p-6F) return std::bit_cast<std::uint32_t>(magnitude + 0x1p14F) & 0xf;
+  constexpr std::uint32_t kBias = (127 - 7) << 23;
+  return round_off(std::bit_cast<std::uint32_t>(std::min(magnitude, 448.0F)) - kBias, 20);
 }
 
 }  // namespace
@@ -47,6 +57,18 @@ bf16::bf16(float value) noexcept
 
 bf16::operator float() const noexcept { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 
+Float8E4M3::Float8E4M3(float value) noexcept
+    : bits(static_cast<std::uint8_t>((std::signbit(value) ? 0x80 : 0) |
+                                     float8_bits_of_magnitude(std::fabs(value)))) {}
+
+Float8E4M3::operator float() const noexcept {
+  if ((bits & 0x7f) == 0x7f) return std::numeric_limits<float>::quiet_NaN();
+  // In a half's fields the same bits mean a 256th of the value.
+  f16 half{};
+  half.bits = static_cast<std::uint16_t>((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+  return 256 * static_cast<float>(half);
+}
+
 void refuse_type(DType dtype) {
   fail(ErrorCode::invalid_type, "no element type has the number ", static_cast<int>(dtype));
 }
@@ -62,6 +84,7 @@ Exact read_element(DType dtype, const void* data, std::int64_t index) {
     case DType::i32: return static_cast<const std::int32_t*>(data)[index];
     case DType::i64: return static_cast<double>(static_cast<const std::int64_t*>(data)[index]);
     case DType::boolean: return static_cast<const char*>(data)[index] != 0 ? 1 : 0;
+    case DType::e4m3: return static_cast<float>(static_cast<const Float8E4M3*>(data)[index]);
   }
   return {};
 }
@@ -82,6 +105,7 @@ void write_element(DType dtype, void* data, std::int64_t index, Exact value) {
       static_cast<std::int64_t*>(data)[index] = static_cast<std::int64_t>(value.real());
       break;
     case DType::boolean: static_cast<bool*>(data)[index] = value.real() != 0; break;
+    case DType::e4m3: static_cast<Float8E4M3*>(data)[index] = Float8E4M3(real); break;
   }
 }
 

@@ -20,7 +20,7 @@ struct TypeTraits {
 };
 
 /// In the order of DType.
-inline constexpr std::array<TypeTraits, 9> kTypeTraits{{
+inline constexpr std::array<TypeTraits, 10> kTypeTraits{{
     {"f32", "float", 4, DType::f32, DType::f32, 1e-5},
     {"f64", "double", 8, DType::f64, DType::f64, 1e-12},
     {"f16", "Half", 2, DType::f32, DType::f32, 2e-3},
@@ -30,6 +30,7 @@ inline constexpr std::array<TypeTraits, 9> kTypeTraits{{
     {"int32", "int", 4, DType::i32, DType::i32, 0},
     {"bool", "bool", 1, DType::boolean, DType::boolean, 0},
     {"int64", "i64", 8, DType::i64, DType::i64, 0},
+    {"e4m3", "Float8", 1, DType::f32, DType::f32, 0x1p-4},
 }};
 
 /// A caller can cast any number to a DType.
@@ -60,6 +61,7 @@ constexpr DType complex_of(DType dtype) {
 }
 constexpr int real_size_of(DType dtype) { return size_of(real_of(dtype)); }
 constexpr bool is_index(DType dtype) { return tolerance_of(dtype) == 0; }
+constexpr bool is_arithmetic(DType dtype) { return dtype <= DType::c128; }
 constexpr bool is_16_bit(DType dtype) { return size_of(dtype) == 2; }
 constexpr bool is_complex(DType dtype) { return accumulator_of(dtype) != traits_of(dtype).real; }
 

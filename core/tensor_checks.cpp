@@ -115,9 +115,10 @@ bool is_misaligned(const Argument& argument) {
 
 void check_view(Argument& argument, Device device) {
   check_memory(argument, device);
-  if (argument && is_index(argument.dtype)) {
+  if (argument && !is_arithmetic(argument.dtype)) {
     fail(ErrorCode::invalid_type, argument.name, " is ", argument.dtype,
-         ", but must have a floating-point type");
+         ", but must have a floating-point type",
+         is_index(argument.dtype) ? "" : " of 16 bits or more");
   }
   if (is_misaligned(argument)) {
     fail(ErrorCode::unsupported_layout, argument.name, " is not aligned as ", argument.dtype,

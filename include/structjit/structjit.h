@@ -55,7 +55,8 @@ typedef enum sj_dtype {
   SJ_C128,
   SJ_I32,
   SJ_BOOL,
-  SJ_I64  ///< Only for what a user's function captures.
+  SJ_I64,  ///< Only for seeds, and for what a user's function captures.
+  SJ_E4M3  ///< FP8, only for the pages of a KV cache.
 } sj_dtype;
 
 /// A view of memory that the caller owns.

@@ -16,8 +16,8 @@ struct double2;
 
 namespace structjit {
 
-/// The last three are for indices and masks. Nothing computes in them.
-enum class DType { f32, f64, f16, bf16, c64, c128, i32, boolean, i64 };
+/// Nothing computes in the last four, which are for indices, masks and the pages of a KV cache.
+enum class DType { f32, f64, f16, bf16, c64, c128, i32, boolean, i64, e4m3 };
 
 /// IEEE 754 binary16, for storage. Conversion rounds to nearest, ties to even.
 struct STRUCTJIT_API f16 {
@@ -37,6 +37,16 @@ struct STRUCTJIT_API bf16 {
   explicit operator float() const noexcept;
 };
 
+/// OCP's FP8 E4M3, for storage: PyTorch's float8_e4m3fn. It has NaN but no infinity. Conversion
+/// rounds to nearest, ties to even, and saturates at 448.
+struct STRUCTJIT_API Float8E4M3 {
+  std::uint8_t bits;
+
+  Float8E4M3() = default;
+  explicit Float8E4M3(float value) noexcept;
+  explicit operator float() const noexcept;
+};
+
 using c64 = std::complex<float>;
 using c128 = std::complex<double>;
 
@@ -47,7 +57,7 @@ concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::
 /// What a tensor can hold.
 template <class T>
 concept Storable = Element<T> || std::is_same_v<T, std::int32_t> || std::is_same_v<T, bool> ||
-                   std::is_same_v<T, std::int64_t>;
+                   std::is_same_v<T, std::int64_t> || std::is_same_v<T, Float8E4M3>;
 
 template <Storable T>
 inline constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::f32
@@ -57,6 +67,7 @@ inline constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::f32
                                   : std::is_same_v<T, c64>    ? DType::c64
                                   : std::is_same_v<T, c128>   ? DType::c128
                                   : std::is_same_v<T, bool>   ? DType::boolean
+                                  : sizeof(T) == 1            ? DType::e4m3
                                   : sizeof(T) == 8            ? DType::i64
                                                               : DType::i32;
 

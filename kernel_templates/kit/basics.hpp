@@ -7,6 +7,7 @@ using i64 = long long;
 using u64 = unsigned long long;
 using u32 = unsigned;
 using u16 = unsigned short;
+using u8 = unsigned char;
 
 template <bool kCondition, class IfTrue, class IfFalse>
 struct Choose {

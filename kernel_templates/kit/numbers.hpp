@@ -17,6 +17,11 @@ struct BFloat {
   u16 bits;
 };
 
+/// FP8 E4M3. It has no infinity, so narrowing saturates at 448.
+struct Float8 {
+  u8 bits;
+};
+
 /// NVRTC 12 has no constant expression for it.
 inline float infinity() { return bit_cast<float>(0x7f800000U); }
 inline float not_a_number() { return bit_cast<float>(~0U); }
@@ -83,6 +88,11 @@ struct TypeTraits<BFloat> : ComputedIn<float> {
   static auto from_bits(auto bits) { return float_from_bfloat(bits); }
   static auto to_bits(auto value) { return bfloat_from_float(value); }
 };
+template <>
+struct TypeTraits<Float8> : ComputedIn<float> {
+  static auto from_bits(auto bits) { return float_from_float8(bits); }
+  static auto to_bits(auto value) { return float8_from_float(value); }
+};
 
 template <class T>
 inline constexpr bool kIs16Bit = kSame<T, Half> || kSame<T, BFloat>;
@@ -100,7 +110,7 @@ using Lanes = Conditional<kIsComplex<T>, Complex<Vector<RealOf<T>, N>>, Vector<R
 
 template <class T>
 Wide<T> widen(T element) {
-  if constexpr (kIs16Bit<T>) {
+  if constexpr (kIs16Bit<T> || kSame<T, Float8>) {
     return TypeTraits<T>::from_bits(element.bits);
   } else {
     return element;
@@ -109,7 +119,7 @@ Wide<T> widen(T element) {
 
 template <class T>
 T narrow(Wide<T> value) {
-  if constexpr (kIs16Bit<T>) {
+  if constexpr (kIs16Bit<T> || kSame<T, Float8>) {
     return {TypeTraits<T>::to_bits(value)};
   } else {
     return value;

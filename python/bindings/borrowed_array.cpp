@@ -74,15 +74,16 @@ DType element_type(nb::dlpack::dtype given) {
     int bits;
     DType dtype;
   };
-  static constexpr std::array<Known, 9> kKnown{{{Code::Float, 32, DType::f32},
-                                                {Code::Float, 64, DType::f64},
-                                                {Code::Float, 16, DType::f16},
-                                                {Code::Bfloat, 16, DType::bf16},
-                                                {Code::Complex, 64, DType::c64},
-                                                {Code::Complex, 128, DType::c128},
-                                                {Code::Int, 32, DType::i32},
-                                                {Code::Int, 64, DType::i64},
-                                                {Code::Bool, 8, DType::boolean}}};
+  static constexpr std::array<Known, 10> kKnown{{{Code::Float, 32, DType::f32},
+                                                 {Code::Float, 64, DType::f64},
+                                                 {Code::Float, 16, DType::f16},
+                                                 {Code::Bfloat, 16, DType::bf16},
+                                                 {Code::Complex, 64, DType::c64},
+                                                 {Code::Complex, 128, DType::c128},
+                                                 {Code::Int, 32, DType::i32},
+                                                 {Code::Int, 64, DType::i64},
+                                                 {Code::Bool, 8, DType::boolean},
+                                                 {Code::Float8_E4M3FN, 8, DType::e4m3}}};
   for (const auto& [code, bits, dtype] : kKnown) {
     if (Code{given.code} == code && given.bits == bits && given.lanes == 1) return dtype;
   }

@@ -48,7 +48,7 @@ Capture parse_capture(std::string_view what, std::string_view declaration) {
   if (type == "real" && !has_gradient) return {rest, Capture::Kind::real};
   for (std::size_t i = 0; i < kTypeTraits.size(); ++i) {
     const auto dtype = static_cast<DType>(i);
-    if (is_complex(dtype) || (has_gradient && is_index(dtype))) continue;
+    if (is_complex(dtype) || dtype == DType::e4m3 || (has_gradient && is_index(dtype))) continue;
     for (int rank = 0; rank <= kernels::kMostCapturedAxes; ++rank) {
       if (type == concat(dtype, "[", rank, "]"))
         return {rest, Capture::Kind::tensor, dtype, rank, has_gradient};
@@ -56,7 +56,7 @@ Capture parse_capture(std::string_view what, std::string_view declaration) {
   }
   fail(ErrorCode::invalid_type, what, " cannot capture \"", excerpt(declaration),
        "\": a tensor has at most ", kernels::kMostCapturedAxes,
-       " axes and is not complex, and only one of reals has a gradient");
+       " axes and is neither complex nor e4m3, and only one of reals has a gradient");
 }
 
 void check_counts(std::string_view what, std::span<const Capture> captures) {

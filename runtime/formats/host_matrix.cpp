@@ -141,7 +141,7 @@ Entry entry_of(std::int64_t row, std::int64_t column, ValueSpan values, std::int
 }
 
 void check_real(ValueSpan values) {
-  if (!is_complex(values.dtype()) && !is_index(values.dtype())) return;
+  if (!is_complex(values.dtype()) && is_arithmetic(values.dtype())) return;
   fail(ErrorCode::invalid_type, "values is ", values.dtype(),
        ", but must be f32, f64, f16 or bf16");
 }

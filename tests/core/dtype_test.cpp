@@ -39,3 +39,26 @@ TEST_CASE("types: bf16 rounds to nearest, ties to even") {
   check_rounding<bf16>(0x7f80);
   CHECK(static_cast<float>(bf16(0.999F)) == 1);
 }
+
+TEST_CASE("types: e4m3 rounds to nearest, ties to even, and saturates") {
+  const auto value_of = [](int bits) {
+    const int exponent = bits >> 3;
+    return std::ldexp(static_cast<float>(bits % 8 + (exponent > 0 ? 8 : 0)),
+                      std::max(exponent, 1) - 10);
+  };
+  int faults = 0;
+  for (int bits = 0; bits < 0x7e; ++bits) {
+    const float low = value_of(bits);
+    const float high = value_of(bits + 1);
+    const float middle = (low + high) / 2;
+    faults += Float8E4M3(low).bits != bits || Float8E4M3(-low).bits != (bits | 0x80);
+    faults += static_cast<float>(Float8E4M3(-high)) != -high;
+    faults += Float8E4M3(middle).bits != bits + bits % 2;
+    faults += Float8E4M3(std::nextafter(middle, low)).bits != bits;
+    faults += Float8E4M3(std::nextafter(middle, high)).bits != bits + 1;
+  }
+  CHECK(faults == 0);
+  CHECK(static_cast<float>(Float8E4M3(465.F)) == 448);
+  CHECK(static_cast<float>(Float8E4M3(-INFINITY)) == -448);
+  CHECK(std::isnan(static_cast<float>(Float8E4M3(NAN))));
+}

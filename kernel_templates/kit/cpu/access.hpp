@@ -120,6 +120,8 @@ template <int N, class T>
 Lanes<T, N> load_lanes(const T* address) {
   if constexpr (kIs16Bit<T>) {
     return TypeTraits<T>::from_bits(load_bytes<Vector<u16, N>>(address));
+  } else if constexpr (kSame<T, Float8>) {
+    return float_from_float8(load_bytes<Vector<u8, N>>(address));
   } else if constexpr (kIsComplex<T>) {
     const auto low = load_bytes<Vector<RealOf<T>, N>>(address);
     const auto high = load_bytes<Vector<RealOf<T>, N>>(address + N / 2);
@@ -131,7 +133,7 @@ Lanes<T, N> load_lanes(const T* address) {
 
 template <int N, bool kBypassCache = false, class T>
 void store_lanes(T* address, Lanes<T, N> value) {
-  if constexpr (kIs16Bit<T>) {
+  if constexpr (kIs16Bit<T> || kSame<T, Float8>) {
     store_bytes<kBypassCache>(address, TypeTraits<T>::to_bits(value));
   } else if constexpr (kIsComplex<T>) {
     store_bytes<kBypassCache>(address, zip<0>(value.re, value.im, IndicesBelow<N>()));

@@ -2,7 +2,7 @@
 
 #include "kit/basics.hpp"
 
-// Conversions to and from the 16-bit types, and the approximate functions of the hardware.
+// Conversions to and from the 16-bit and 8-bit types, and the hardware's approximate functions.
 namespace structjit::kernels {
 
 inline float float_from_half(u16 bits) {
@@ -27,6 +27,33 @@ inline u16 bfloat_from_float(float value) {
 #else
   const u32 bits = __float_as_uint(value);
   return isnan(value) ? 0x7fff : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+#endif
+}
+
+inline float float_from_float8(u8 bits) {
+#if __CUDA_ARCH__ >= 890
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16{bits}));
+  return float_from_half(static_cast<u16>(halves));
+#else
+  // In a half's fields, E4M3's bits mean a 256th of their value.
+  const int size = bits & 0x7f;
+  return 256 * float_from_half(size == 0x7f ? 0x7e00 : (bits & 0x80) << 8 | size << 7);
+#endif
+}
+
+inline u8 float8_from_float(float value) {
+#if __CUDA_ARCH__ >= 890
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return static_cast<u8>(pair);
+#else
+  const float size = fminf(fabsf(value), 448);
+  const u32 wide = __float_as_uint(size) - ((127 - 7) << 23);
+  // Floats from 2^14 on are 2^-9 apart, as the subnormals are, so the addition rounds.
+  const u32 finite = size < 0x1p-6F ? __float_as_uint(size + 0x1p14F) & 0xf
+                                    : (wide + 0x7ffff + ((wide >> 20) & 1)) >> 20;
+  return isnan(value) ? 0x7f : finite | ((__float_as_uint(value) >> 24) & 0x80);
 #endif
 }
 

@@ -36,10 +36,35 @@ Vector<u16, N> bfloat_from_float(Vector<float, N> value) {
   return __builtin_convertvector(value != value ? Bits(0x7fff) : rounded, Vector<u16, N>);
 }
 
+/// In a half's fields, E4M3's bits mean a 256th of their value.
+template <int N>
+Vector<float, N> float_from_float8(Vector<u8, N> bits) {
+  using Bits = Vector<u16, N>;
+  const Bits wide = __builtin_convertvector(bits, Bits);
+  const Bits size = wide & 0x7f;
+  const Bits half = size == 0x7f ? Bits(0x7e00) : (wide & 0x80) << 8 | size << 7;
+  return 256.0F * float_from_half<N>(half);
+}
+
+template <int N>
+Vector<u8, N> float8_from_float(Vector<float, N> value) {
+  using Bits = Vector<u32, N>;
+  Vector<float, N> size = __builtin_elementwise_abs(value);
+  size = size > 448.0F ? Vector<float, N>(448.0F) : size;
+  const Bits wide = bit_cast<Bits>(size) - ((127 - 7) << 23);
+  const Bits normal = (wide + 0x7ffff + ((wide >> 20) & 1)) >> 20;
+  // Floats from 2^14 on are 2^-9 apart, as the subnormals are, so the addition rounds.
+  const Bits finite = size < 0x1p-6F ? bit_cast<Bits>(size + 0x1p14F) & 0xf : normal;
+  const Bits sign = (bit_cast<Bits>(value) >> 24) & 0x80;
+  return __builtin_convertvector(value != value ? Bits(0x7f) : finite | sign, Vector<u8, N>);
+}
+
 inline float float_from_half(u16 bits) { return float_from_half<1>(bits)[0]; }
 inline u16 half_from_float(float value) { return half_from_float<1>(value)[0]; }
 inline float float_from_bfloat(u16 bits) { return float_from_bfloat<1>(bits)[0]; }
 inline u16 bfloat_from_float(float value) { return bfloat_from_float<1>(value)[0]; }
+inline float float_from_float8(u8 bits) { return float_from_float8<1>(bits)[0]; }
+inline u8 float8_from_float(float value) { return float8_from_float<1>(value)[0]; }
 
 /// Fused where the host can. Products in separate statements never are.
 template <class Real, int N>
