@@ -16,7 +16,9 @@
 #include <structjit/fftn.hpp>
 #include <structjit/ldr.hpp>
 #include <structjit/learned_fft.hpp>
+#include <structjit/merge_attention.hpp>
 #include <structjit/monarch.hpp>
+#include <structjit/pages.hpp>
 #include <structjit/scan.hpp>
 #include <structjit/settings.hpp>
 #include <structjit/stream.hpp>

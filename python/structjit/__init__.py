@@ -12,6 +12,8 @@ from structjit import _native
 from structjit._associative_scan import associative_scan
 from structjit._attention.functions import attention, block_sparse_attention, local_attention
 from structjit._attention.mask import BlockMask
+from structjit._attention.merge import merge_attention
+from structjit._attention.pages import append_to_pages
 from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.products import sampled_product, spmm, spmv
 from structjit._butterfly import butterfly_multiply, diag_mult, hadamard_transform
@@ -61,6 +63,7 @@ __all__ = [
     "Kernel",
     "LearnedButterfly",
     "UserFunction",
+    "append_to_pages",
     "associative_scan",
     "attention",
     "block_sparse_attention",
@@ -97,6 +100,7 @@ __all__ = [
     "learn_fft",
     "linear_recurrence",
     "local_attention",
+    "merge_attention",
     "project_to_monarch",
     "rfft",
     "rfft2",

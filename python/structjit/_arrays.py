@@ -32,11 +32,21 @@ class Framework(ABC):
     has_values = True
 
     @abstractmethod
-    def admit(self, name: str, array: object, first: Array) -> Array:
+    def admit(self, name: str, array: object, first: Array, also: str = "") -> Array:
         """Returns the argument `name` in a form that DLPack can pass, or says what is wrong.
 
-        `first` is the call's first array, which sets the framework and the device.
+        `first` is the call's first array, which sets the framework and the device. `also` names a
+        type that it may hold beside ELEMENT_TYPES.
         """
+
+    def check_in_place(self, name: str, array: Array, is_written: bool) -> None:
+        """Refuses an array that `admit` would copy, or that may not be written."""
+        if is_written and not getattr(array.flags, "writeable", True):
+            raise ValueError(f"{name} is read-only, but is written in place")
+        if not array.dtype.isnative or any(step % array.itemsize for step in array.strides):
+            raise ValueError(
+                f"{name} is byte-swapped or a field of a record, so it cannot be used in place"
+            )
 
     @abstractmethod
     def empty(self, like: Array, shape: Sequence[int]) -> Array:
@@ -111,5 +121,6 @@ def wrong_kind(name: str, value: object, needed: str) -> TypeError:
     return TypeError(f"{name} has type {kind}, but must be {needed}")
 
 
-def wrong_element_type(name: str, dtype: object) -> TypeError:
-    return TypeError(f"{name} holds {dtype}, but must hold one of {', '.join(ELEMENT_TYPES)}")
+def wrong_element_type(name: str, dtype: object, also: str = "") -> TypeError:
+    taken = ", ".join(filter(None, (*ELEMENT_TYPES, also)))
+    return TypeError(f"{name} holds {dtype}, but must hold one of {taken}")

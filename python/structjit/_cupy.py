@@ -10,18 +10,18 @@ from cupy.cuda.runtime import getDevice
 
 from structjit import _native
 from structjit._arrays import Array, Framework, borrow_stream, wrong_element_type, wrong_kind
-from structjit._numpy import DTYPES
+from structjit._numpy import DTYPES, is_built_in
 from structjit._schema import SHORTCUTS, Arrays, Options, Schema
 
 _native.add_reader(ndarray, None)
 
 
 class CuPy(Framework):
-    def admit(self, name: str, array: Array, first: Array) -> Array:
+    def admit(self, name: str, array: Array, first: Array, also: str = "") -> Array:
         if not isinstance(array, ndarray):
             raise wrong_kind(name, array, "a CuPy array, like the first argument")
-        if array.dtype not in DTYPES:
-            raise wrong_element_type(name, array.dtype)
+        if array.dtype not in DTYPES and not is_built_in(array.dtype, also):
+            raise wrong_element_type(name, array.dtype, also)
         if array._c_contiguous or all(stride % array.itemsize == 0 for stride in array.strides):
             return array
         return self.copy(array)

@@ -19,18 +19,22 @@ from structjit._arrays import (
 DTYPES = frozenset(np.dtype(name) for name in ELEMENT_TYPES if name != "bfloat16")
 
 
+def is_built_in(dtype: np.dtype[np.generic], name: str) -> bool:
+    return dtype.name == name and dtype.isbuiltin == 1
+
+
 class NumPy(Framework):
-    def admit(self, name: str, array: Array, first: Array) -> Array:
+    def admit(self, name: str, array: Array, first: Array, also: str = "") -> Array:
         if type(array) is not np.ndarray:
             if not isinstance(array, np.ndarray | np.generic):
                 raise wrong_kind(name, array, "a NumPy array, like the first argument")
             if isinstance(array, np.ma.MaskedArray):
                 raise wrong_kind(name, array, "a NumPy array without a mask")
             array = np.asarray(array)
-        if array.dtype not in DTYPES:
+        if array.dtype not in DTYPES and not is_built_in(array.dtype, also):
             native = array.dtype.newbyteorder("=")
             if native not in DTYPES:
-                raise wrong_element_type(name, array.dtype)
+                raise wrong_element_type(name, array.dtype, also)
             return array.astype(native)
         # DLPack counts strides in whole elements, which those of a record's field need not be.
         if array.flags.forc or all(stride % array.itemsize == 0 for stride in array.strides):

@@ -123,6 +123,8 @@ class Schema:
             gradient, the options, the result's gradient and the inputs.
         functions: Whether it takes the schema's optional functions. Their captures would slow every
             call, so this is an operator of its own, `NAME_with_functions`.
+        also_holds: For an input that may have a type of no arithmetic, such as bool, its name.
+        pools: The inputs that are too large to copy. Those written in place are never copied.
         parameters: The library's, by default.
         forward: The operation that this is the backward pass of.
     """
@@ -142,6 +144,8 @@ class Schema:
         flops: Callable[[Options, Tensors], float] | None = None,
         differentiate: Callable[..., Arrays] | None = None,
         functions: bool = False,
+        also_holds: Mapping[str, str] = MappingProxyType({}),
+        pools: Sequence[str] = (),
         parameters: Sequence[Parameter] | None = None,
         forward: "Schema | None" = None,
     ) -> None:
@@ -173,6 +177,8 @@ class Schema:
         )
         # Captures have been admitted, and may hold integers.
         self._admitted = [own for own in self.arrays if self.inputs[own[0]].type == "tensor"]
+        self._also_holds: dict[str, str] = dict(forward._also_holds if forward else also_holds)
+        self._pools = [*pools, *(p.name for p in self.inputs if p.role == "in_place")]
         self.written = [index for index, p in enumerate(self.inputs) if p.role == "in_place"]
         of_functions = [p for p in own if p.type in ("str", "SymInt[]", "float[]")]
         groups = self.inputs, self.outputs, self.extras + of_functions
@@ -184,7 +190,10 @@ class Schema:
         admitted = list(inputs)
         for index, name, optional in self._admitted:
             if not optional or inputs[index] is not None:
-                admitted[index] = framework.admit(name, inputs[index], inputs[0])
+                also = self._also_holds.get(name, "")
+                admitted[index] = framework.admit(name, inputs[index], inputs[0], also)
+                if name in self._pools:
+                    framework.check_in_place(name, inputs[index], index in self.written)
         return tuple(admitted)
 
     def compute(self, framework: Framework, inputs: Arrays, options: Options) -> Any:

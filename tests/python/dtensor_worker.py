@@ -55,6 +55,8 @@ LOCAL = {
     "attention by heads": (BIASED, HEADS, [1, 1, 1]),
     "heads that share one key head": (BIASED, [HEADS[0], *[(3, 1, 9, 8)] * 2], [1, None, None]),
     "packed attention by heads": (PACKED, [(7, 4, 8), (7, 2, 8), (7, 2, 8)], [1, 1, 1]),
+    "merging by heads": (structjit.merge_attention, [(2, 3, 4, 5, 8), (2, 3, 4, 5)], [2, 2]),
+    "merging by tokens": (structjit.merge_attention, [(2, 6, 4, 8), (2, 4, 6)], [1, 2]),
     "scan by batch": (scan, [(3, 6, 5), (5,), (3, 5)], [0, None, 0]),
     "scan by channels": (scan, [(3, 6, 5), (5,), (3, 5)], [2, 0, 1]),
     "butterfly by stacks": (butterfly, [(3, 1, 2, 2, 2, 2), (5, 1, 4), (3, 4)], [0, None, 0]),

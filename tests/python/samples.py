@@ -138,6 +138,15 @@ def attention_with_functions(q, k, v, table):
     return structjit.attention(q, k, v, mask=mask, score_mod=biased)
 
 
+def attention_over_pages(q):
+    """Pages have no gradient, so they hold constant keys."""
+    pages = torch.zeros(2, 3, 1, 8, device=q.device)
+    k = torch.linspace(-1, 1, 32, device=q.device).view(4, 1, 8)
+    structjit.append_to_pages(pages, None, k, None, torch.arange(4, device=q.device) + 1)
+    keys = pages.view(1, 1, 6, 8)
+    return structjit.attention(q, keys, keys)
+
+
 def through_spectra(x):
     spectrum = structjit.ifft(structjit.fft(structjit.rfft(x), norm="ortho"), 4)
     return structjit.irfft(spectrum, 8), structjit.dst(structjit.dct(x), 3, axis=0)
@@ -242,6 +251,10 @@ SAMPLES = {
         attention_with_functions,
         lambda size: [(1, size, 3, 8), (1, 1, 18, 8), (1, 1, 18, 8), (20,)],
     ),
+    "merged attention": attention_sample(
+        structjit.merge_attention, lambda size: [(2, size, 3, 8), (2, 3, size)]
+    ),
+    "pages": attention_sample(attention_over_pages, lambda size: [(1, size, 1, 8)]),
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
     "associative scan": Sample(affine_scan, lambda size: [(3, size), (3, size)], (0, 1)),

@@ -42,7 +42,8 @@ def test_every_product_and_transform_reports_its_work():
             both_passes(sample, sample.tensors("meta"))
     counts = {str(op): count for op, count in counter.get_flop_counts()["Global"].items()}
     silent = {op.name for op in OPERATIONS if counts.get(f"structjit.{op.name}", 0) <= 0}
-    assert silent == {"classify_blocks", "kernel", "list_blocks", "merge_block_lists"}
+    of_masks = {"classify_blocks", "list_blocks", "merge_block_lists"}
+    assert silent == {"append_to_pages", "kernel", *of_masks}
 
 
 @pytest.mark.parametrize(

@@ -37,14 +37,14 @@ class Torch(Framework):
     #: Every `fill` replaces it.
     _fills = object()
 
-    def admit(self, name: str, array: object, first: Tensor) -> Tensor:
+    def admit(self, name: str, array: object, first: Tensor, also: str = "") -> Tensor:
         """Lazy conjugates and negations are left to the dispatcher, which resolves them."""
         if not isinstance(array, Tensor):
             raise wrong_kind(name, array, "a PyTorch tensor, like the first argument")
         if array.layout is not torch.strided or array.is_nested:
             raise TypeError(f"{name} is sparse or nested, but must be a dense tensor")
-        if array.dtype not in DTYPES:
-            raise wrong_element_type(name, array.dtype)
+        if array.dtype not in DTYPES and not (also and array.dtype is getattr(torch, also)):
+            raise wrong_element_type(name, array.dtype, also)
         if array.device != first.device:
             raise ValueError(
                 f"{name} is on {array.device}, but the first argument is on {first.device}"
@@ -53,6 +53,9 @@ class Torch(Framework):
             raise ValueError(f"{name} is on {array.device}, but must be on cpu or cuda")
         check_storage(name, array)
         return array
+
+    def check_in_place(self, name: str, array: Tensor, is_written: bool) -> None:
+        """No tensor is copied, and none is read-only."""
 
     def empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         # PyTorch parses separate extents a microsecond sooner than a sequence of them.

@@ -7,6 +7,7 @@
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/attention/mask_layout.hpp"
 #include "runtime/ops/attention/mask_operation.hpp"
+#include "runtime/ops/attention/rowwise.hpp"
 #include "runtime/ops/attention/schema.hpp"
 
 namespace structjit::ops::attention {
@@ -357,7 +358,8 @@ AttentionCall describe(const Call& given) {
 }
 
 extern constinit const Family kFamily{
-    {&kAttention, &kBlockMask},
-    {&kSchema, &kListBlocksSchema, &kMergeListsSchema, &kClassifySchema}};
+    {&kAttention, &kBlockMask, &kMergeAttention, &kAppendToPages},
+    {&kSchema, &kListBlocksSchema, &kMergeListsSchema, &kClassifySchema, &kMergeAttentionSchema,
+     &kAppendToPagesSchema}};
 
 }  // namespace structjit::ops::attention

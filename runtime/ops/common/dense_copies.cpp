@@ -98,7 +98,13 @@ constexpr OperationOf<CopyProblem, kCopyFields> kStridedCopy{{
     .set_up = set_up_trial,
 }};
 
-bool needs_copy(const Call::Tensor& tensor) {
+bool needs_copy(const Call& call, const Call::Tensor& tensor) {
+  // A cache is far larger than the part of it that one call writes.
+  if (call.function().slots[tensor.slot].parameter.role == SJ_IN_PLACE) {
+    if (!is_misaligned(tensor.argument)) return false;
+    fail(ErrorCode::unsupported_layout, tensor.argument.name, " is not aligned as ",
+         tensor.argument.dtype, " must be, so it cannot be written in place");
+  }
   const Dims dense = contiguous_strides(tensor.shape);
   bool is_dense = true;
   for (int axis = 0; axis < dense.size(); ++axis)
@@ -107,9 +113,9 @@ bool needs_copy(const Call::Tensor& tensor) {
 }
 
 void run_on_copies(Call& call) {
-  const auto bytes_of = [](const Call::Tensor& tensor) {
+  const auto bytes_of = [&](const Call::Tensor& tensor) {
     constexpr std::int64_t kLine = 256;
-    if (!needs_copy(tensor)) return std::int64_t{0};
+    if (!needs_copy(call, tensor)) return std::int64_t{0};
     return round_up(element_count(tensor.shape) * size_of(tensor.argument.dtype), kLine);
   };
   std::int64_t bytes = 0;
@@ -123,7 +129,7 @@ void run_on_copies(Call& call) {
   std::vector<StridedCopyArguments> after;
   auto* next = static_cast<char*>(scratch.data());
   for (Call::Tensor& tensor : call.tensors()) {
-    if (!needs_copy(tensor)) continue;
+    if (!needs_copy(call, tensor)) continue;
     before.push_back(gather(tensor.argument, next));
     if (tensor.argument.is_output) after.push_back(reversed(before.back()));
     tensor.argument.data = std::exchange(next, next + bytes_of(tensor));
