@@ -29,6 +29,13 @@ struct PackedSequences {
   std::int64_t max_key_length;
 };
 
+/// Each weight is dropped with probability `rate`, and the others grow by 1 / (1 - rate).
+struct AttentionDropout {
+  double rate;
+  /// [1]. It is read on the device, and alone decides which weights are dropped.
+  TensorView<const std::int64_t> seed;
+};
+
 /// A query sees the keys that all of these allow. Both passes take the same options.
 struct AttentionOptions {
   const BlockMask* mask = nullptr;
@@ -48,6 +55,18 @@ struct AttentionOptions {
   /// ALiBi. i and j count from the start of a sequence. `lse` and `grad_lse` then have a last axis
   /// of 2: the value, and what rounding took from it, which has no gradient.
   const UserFunction* score_mod = nullptr;
+  /// It broadcasts to [batch, heads, queries, keys]. One of bool says which keys are seen. One of
+  /// float or the data's type is added to the scores last, and gives `lse` that last axis too.
+  std::optional<TensorView<const void>> bias{};
+  std::optional<AttentionDropout> dropout{};
+  /// [heads]. The score of one more key, whose value is 0.
+  std::optional<TensorView<const float>> sinks{};
+  /// [batch]. The keys before it are padding.
+  std::optional<TensorView<const std::int32_t>> key_starts{};
+  /// [batch]. The queries from it on are padding, and the one before stands at the last key.
+  std::optional<TensorView<const std::int32_t>> query_lengths{};
+  /// A query's result has the same bits in any batch, and wherever its prompt is cut.
+  bool batch_invariant = false;
 };
 
 /// Where the gradients go. Those that are left out are not written.
@@ -57,6 +76,8 @@ struct AttentionGradients {
   std::optional<TensorView<T>> k{};
   std::optional<TensorView<T>> v{};
   std::vector<CaptureGradient> score_mod{};
+  std::optional<TensorView<void>> bias{};
+  std::optional<TensorView<float>> sinks{};
 };
 
 struct AttentionBackwardOptions {
@@ -75,6 +96,7 @@ void attention(const Stream& stream, const char* pass, const TensorView<const T>
                const AttentionOptions& options, std::initializer_list<Arg> own) {
   static_assert(std::is_same_v<Accumulator<T>, float>, "attention takes float, f16 or bf16");
   const PackedSequences* packed = options.packed ? &*options.packed : nullptr;
+  const AttentionDropout* dropout = options.dropout ? &*options.dropout : nullptr;
   call(stream, pass,
        {{"q", q},
         {"k", k},
@@ -84,6 +106,11 @@ void attention(const Stream& stream, const char* pass, const TensorView<const T>
         {"query_offsets", packed ? &packed->query_offsets : nullptr},
         {"key_offsets", packed ? &packed->key_offsets : nullptr},
         options.mask ? Arg::group(options.mask->args()) : Arg(),
+        {"bias", options.bias},
+        {"sinks", options.sinks},
+        {"key_starts", options.key_starts},
+        {"query_lengths", options.query_lengths},
+        {"dropout_seed", dropout ? &dropout->seed : nullptr},
         arg_of("score_mod", options.score_mod),
         Arg::group(own),
         {"causal", options.causal},
@@ -92,7 +119,9 @@ void attention(const Stream& stream, const char* pass, const TensorView<const T>
         {"scale", options.scale},
         {"softcap", options.softcap},
         {"max_query_length", packed ? &packed->max_query_length : nullptr},
-        {"max_key_length", packed ? &packed->max_key_length : nullptr}});
+        {"max_key_length", packed ? &packed->max_key_length : nullptr},
+        {"dropout", dropout ? &dropout->rate : nullptr},
+        {"batch_invariant", options.batch_invariant}});
 }
 
 /// A read-only view whose type follows from another argument.
@@ -104,8 +133,9 @@ using Input = std::type_identity_t<TensorView<const std::remove_const_t<T>>>;
 /// out = softmax(scale * q * k^T) * v, over the keys that each query sees. One that sees none gets
 /// 0.
 ///
-/// - `q` and `out` are [batch, heads, queries, d], where d is a multiple of 8 up to 256.
+/// - `q` and `out` are [batch, heads, queries, d], where d is at most 256.
 /// - `k` and `v` are [batch, key heads, keys, d]. Each key head serves a run of adjacent heads.
+/// - `v` and `out` may have a d of their own.
 template <class T>
 void attention(const Stream& stream, const detail::Input<T>& q, const detail::Input<T>& k,
                const detail::Input<T>& v, const TensorView<T>& out,
@@ -139,6 +169,8 @@ void attention_backward(const Stream& stream, const TensorView<T>& grad_out,
                      {"grad_q", gradients.q},
                      {"grad_k", gradients.k},
                      {"grad_v", gradients.v},
+                     {"grad_bias", gradients.bias},
+                     {"grad_sinks", gradients.sinks},
                      detail::Arg::list("grad_score_mod", detail::args_of(gradients.score_mod)),
                      {"grad_out", grad_out},
                      {"grad_lse", backward_options.grad_lse}});

@@ -18,6 +18,7 @@
 #include <structjit/learned_fft.hpp>
 #include <structjit/merge_attention.hpp>
 #include <structjit/monarch.hpp>
+#include <structjit/paged_attention.hpp>
 #include <structjit/pages.hpp>
 #include <structjit/scan.hpp>
 #include <structjit/settings.hpp>

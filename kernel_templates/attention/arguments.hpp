@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/basics.hpp"
+#include "kit/reciprocal.hpp"
 #include "kit/user/arguments.hpp"
 
 // What the host passes to the attention kernels. The library includes this file too.
@@ -15,6 +16,10 @@ inline constexpr int kRowKernelThreads = 128;
 inline constexpr int kMergeRows = 4;
 inline constexpr int kPreprocessRows = 32;
 inline constexpr int kCopyRows = 16;
+
+/// With batch invariance, a softmax is taken over each segment of this many keys, counted from the
+/// sequence's first, and those are merged in order. So splitting the keys changes no bit.
+inline constexpr int kSegmentKeys = 1024;
 
 /// The part of a head's dimension that each of `slices` warps takes, with its padding.
 constexpr int slice_depth(int head_dim, int slices) {
@@ -41,6 +46,12 @@ struct SequenceNumbers {
   i64 stride;
 };
 
+/// One number for each head of queries.
+struct HeadNumbers {
+  float* data;  ///< Null if there are none.
+  i64 stride;
+};
+
 /// The queries, or the keys, of all the sequences.
 struct TokenAxis {
   int extent;  ///< Of the tensors.
@@ -49,6 +60,22 @@ struct TokenAxis {
   int longest;
   SequenceNumbers offsets;  ///< Of a varlen batch: cu_seqlens.
   SequenceNumbers lengths;
+};
+
+/// Where the keys of each sequence lie in pools of pages. The `batch_stride` of K and V then steps
+/// from page to page.
+struct PageTable {
+  const int* pages;  ///< [batch, pages of a sequence].
+  i64 batch_stride;
+  i64 stride;
+  int pool_pages;
+  int page_size;
+  Reciprocal of_page_size;
+};
+
+struct Dropout {
+  const i64* seed;
+  u32 threshold;  ///< The rate, in units of 2^-32.
 };
 
 /// For each batch, head and block of rows, the blocks of columns that it keeps, in ascending order.
@@ -118,8 +145,8 @@ struct AttentionArguments {
   HeadTensor k;
   HeadTensor v;
   HeadTensor out;
-  /// With a score function, each has a remainder at `stride`: what rounding took from it. Huge
-  /// scores that tie, as under a mask of -1e9, leave their count only there.
+  /// With a score function or an added bias, each has a remainder at `stride`: what rounding took
+  /// from it. Huge scores that tie, as under a mask of -1e9, leave their count only there.
   HeadTensor lse;
 
   // Going backward, `out` and `lse` are inputs.
@@ -128,12 +155,18 @@ struct AttentionArguments {
   HeadTensor grad_q;
   HeadTensor grad_k;
   HeadTensor grad_v;
+  HeadNumbers grad_sinks;
 
   i64 batch;
   int heads;  ///< Of the queries.
   int group;  ///< GQA: how many of them share one KV head.
   TokenAxis queries;
   TokenAxis keys;
+  SequenceNumbers key_starts;  ///< The keys before it are padding.
+  PageTable page_table;
+  /// The last extents of q and k, and of v and out. A kernel's own are these, rounded up to 8.
+  int key_width;
+  int value_width;
 
   /// A query that stands at key p sees those from p - left to p + right.
   int left;
@@ -143,9 +176,14 @@ struct AttentionArguments {
 
   float scale;
   float softcap;
+  float out_scale;    ///< 1 / (1 - the rate of dropout), or the scale of FP8 values.
   HeadTensor slopes;  ///< ALiBi's, with one token.
+  HeadTensor bias;    ///< Its tokens are the queries, and `stride` steps through the keys.
+  HeadNumbers sinks;
+  Dropout dropout;
 
   // The Plan sets the rest.
+  HeadTensor bias_sums;  ///< Of its gradient, as SumOf<kSummation>. The call sets the strides.
   TileOrder order;
   HeadTensor lse_delta;  ///< LseDelta.
   /// With split-KV, each query has `splits` partial outputs in a row, and as many LSEs. Both are
@@ -178,6 +216,9 @@ struct RowCopy {
   HeadTensor to;
   TokenAxis axis;
   TileOrder order;
+  // Columns past the first width become zeros.
+  int from_width;
+  int to_width;
 };
 
 /// The copies take the blocks of the grid in turn.

@@ -19,8 +19,11 @@ struct ScorePosition {
   template <class Config>
   static ScorePosition of(const Tile& tile, int head, int row, int column, int row_minus_column) {
     constexpr bool kRowsAreKeys = requires { requires Config::kKvResident; };
-    return {static_cast<int>(tile.queries.batch), head, kRowsAreKeys ? column : row,
-            kRowsAreKeys ? row : column, kRowsAreKeys ? -row_minus_column : row_minus_column};
+    const int sequence = static_cast<int>(tile.queries.batch);
+    if constexpr (kRowsAreKeys) return {sequence, head, column, row, -row_minus_column};
+    // A paged call's queries are the end of a longer sequence.
+    const int cached = Config::kPaged ? largest(tile.band.diagonal(0), 0) : 0;
+    return {sequence, head, row + cached, column, row_minus_column + cached};
   }
 };
 
@@ -67,7 +70,9 @@ class ScoreMod {
   using Function = typename Config::ScoreMod;
 
  public:
-  static constexpr bool kIsIdentity = !Config::kSoftcap && !Config::kAlibi && !Config::kHasScoreMod;
+  /// Whether `apply` gives whole logits, to which a bias can be added.
+  static constexpr bool kIsScaled = Config::kAlibi || Config::kHasScoreMod || Config::kHasBias;
+  static constexpr bool kIsIdentity = !Config::kSoftcap && !kIsScaled;
 
   /// What a score's functions take besides it.
   struct Inputs {
@@ -84,7 +89,7 @@ class ScoreMod {
 
   /// A logit is this times the result of `apply`. A GPU folds it into the exponential's
   /// multiply-add.
-  float unit() const { return Config::kAlibi || Config::kHasScoreMod ? 1 : outer_; }
+  float unit() const { return kIsScaled ? 1 : outer_; }
 
   template <class Real>
   Real apply(float dot, const Inputs& inputs) const {
@@ -119,7 +124,7 @@ class ScoreMod {
     if constexpr (Config::kSoftcap) x = SoftCap<typename Config::Data>::call(x);
     if constexpr (Config::kAlibi)
       return Alibi::call(x, outer_, inputs.alibi_slope, inputs.distance);
-    if constexpr (Config::kHasScoreMod) {
+    if constexpr (kIsScaled) {
       if constexpr (user::kIsDual<Real>) return {x.value * outer_, x.slope};
       return user::detach(x) * outer_;
     }
@@ -130,6 +135,25 @@ class ScoreMod {
   float inner_;
   float outer_;
 };
+
+/// What is added to a logit, after the score's functions. A boolean says whether the key is seen.
+template <class Config>
+float bias_at(const AttentionArguments& arguments, ScorePosition at) {
+  using Bias = typename Config::Bias;
+  const HeadTensor& bias = arguments.bias;
+  if constexpr (kSame<Bias, bool>) {
+    return bias.row<const u8>(at.b, at.h, at.i)[at.j * bias.stride] != 0 ? 0 : -infinity();
+  } else {
+    return widen(bias.row<const Bias>(at.b, at.h, at.i)[at.j * bias.stride]);
+  }
+}
+
+template <class Config>
+void add_to_bias_gradient(const AttentionArguments& arguments, ScorePosition at, float gradient) {
+  const HeadTensor& sums = arguments.bias_sums;
+  user::atomic_add(sums.row<SumOf<Config::kSummation>>(at.b, at.h, at.i) + at.j * sums.stride,
+                   static_cast<TermOf<Config::kSummation>>(gradient));
+}
 
 /// Only the kernel that gives the keys' gradient scatters those of the captures.
 template <class Config, bool kScatters>

@@ -29,16 +29,21 @@ struct Band {
   int columns;
   int left;
   int right;
+  // Left padding.
+  int first_row;
+  int first_column;
 
-  Band transposed() const { return {columns, rows, right, left}; }
+  Band transposed() const { return {columns, rows, right, left, first_column, first_row}; }
 
   /// The mask is aligned to the bottom right: the last row stands at the last column.
   int diagonal(int row) const { return row + (columns - rows); }
 
   Interval seen_by(int row) const {
-    return Interval{diagonal(row) - left, diagonal(row) + right + 1}.within({0, columns});
+    return Interval{diagonal(row) - left, diagonal(row) + right + 1}.within(
+        {first_column, row < first_row ? 0 : columns});
   }
   Interval seen_by_any(Interval some) const {
+    some.begin = largest(some.begin, first_row);
     return some.is_empty() ? Interval{0, 0}
                            : Interval{seen_by(some.begin).begin, seen_by(some.end - 1).end};
   }
@@ -72,6 +77,24 @@ struct SequenceTokens {
   template <class T>
   T* row(const HeadTensor& tensor, int head, int token) const {
     return tensor.row<T>(batch, head, first) + token * tensor.token_stride;
+  }
+};
+
+/// Where a key lies in the pools.
+struct PageSlot {
+  int page;
+  int token;
+
+  /// `key` is one that the table has room for.
+  static PageSlot of(const PageTable& table, i64 sequence, int key) {
+    const int entry = table.of_page_size.quotient(key);
+    return {table.pages[sequence * table.batch_stride + entry * table.stride],
+            key - entry * table.page_size};
+  }
+
+  /// A GPU reads any other page as zeros.
+  bool is_in(const PageTable& table) const {
+    return static_cast<u32>(page) < static_cast<u32>(table.pool_pages);
   }
 };
 
@@ -152,10 +175,12 @@ struct Tile {
   Tile(const AttentionArguments& arguments, const TilePlace& place, int number, bool kv_resident)
       : queries(arguments.queries, place.batch),
         keys(arguments.keys, place.batch),
-        band{queries.length, keys.length, arguments.left, arguments.right},
+        band{queries.length, keys.length, arguments.left, arguments.right, 0, 0},
         first_head(place.first_head),
         heads(kv_resident ? 1 : arguments.order.heads),
         reciprocal_(heads == 1 ? 1 << 16 : (1U << 16) / heads + 1) {
+    if (const auto& [starts, stride] = arguments.key_starts; starts != nullptr)
+      band.first_column = clamp(starts[place.batch * stride], 0, keys.length);
     if (kv_resident) band = band.transposed();
     const int size = arguments.order.tokens;
     tokens = {number * size, smallest(number * size + size, band.rows)};
@@ -171,7 +196,7 @@ void store_lse(const SequenceTokens& queries, const HeadTensor& lse, int head, i
                float row_max, float log_total) {
   float* own = queries.row<float>(lse, head, token);
   const float sum = own[0] = row_max + log_total;
-  if constexpr (Config::kHasScoreMod)
+  if constexpr (Config::kHasRemainders)
     own[lse.stride] = sum == -infinity() ? 0 : (row_max - sum) + log_total;
 }
 

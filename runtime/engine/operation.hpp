@@ -104,6 +104,15 @@ constexpr Member<Typed, std::int64_t> multiple_field(std::string_view name,
   return {{name, Field::Kind::multiple, {}, largest, step}, pointer};
 }
 
+/// The same, but 0 by default.
+template <class Typed>
+constexpr Member<Typed, std::int64_t> optional_multiple_field(std::string_view name,
+                                                              std::int64_t Typed::* pointer,
+                                                              std::int64_t step,
+                                                              std::int64_t largest) {
+  return {{name, Field::Kind::multiple, {}, largest, step, 0}, pointer};
+}
+
 template <class Typed>
 constexpr Member<Typed, const UserCode*> code_field(std::string_view name,
                                                     const UserCode* Typed::* pointer) {

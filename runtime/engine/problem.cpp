@@ -34,7 +34,8 @@ auto find_choice(const Field& field, const std::string& given) {
 
 std::int64_t from_value(const Field& field, const Json& value) {
   const auto size = value.is_number_unsigned() ? value.get<std::uint64_t>() : 0;
-  const bool fits = size > 0 && std::cmp_less_equal(size, field.largest);
+  const bool fits = value.is_number_unsigned() && std::cmp_greater_equal(size, field.least) &&
+                    std::cmp_less_equal(size, field.largest);
   std::string needed = "true or false";
   if (field.kind == Field::Kind::flag) {
     if (value.is_boolean()) return static_cast<std::int64_t>(value.get<bool>());

@@ -20,7 +20,7 @@ struct Field {
     choice,    ///< The first one by default.
     count,     ///< Only counts work, so it is never compiled in. 1 by default.
     size,      ///< A power of two up to `largest`, which is compiled in. 1 by default.
-    multiple,  ///< A multiple of `step` up to `largest`, which is compiled in. `step` by default.
+    multiple,  ///< A multiple of `step` up to `largest`, which is compiled in. `least` by default.
     code,      ///< The address of a UserCode, which is compiled in. Null by default.
   };
 
@@ -29,9 +29,10 @@ struct Field {
   std::span<const std::string_view> choices{};
   std::int64_t largest = 0;
   std::int64_t step = 1;
+  std::int64_t least = step;  ///< Or 0, if a multiple may be left out.
 
   [[nodiscard]] std::int64_t default_value() const {
-    return kind == Kind::flag || kind == Kind::choice || kind == Kind::code ? 0 : step;
+    return kind == Kind::flag || kind == Kind::choice || kind == Kind::code ? 0 : least;
   }
 };
 

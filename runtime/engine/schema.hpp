@@ -61,6 +61,7 @@ struct Parameter {
   std::string_view type_source{};
   std::string_view shape_source{};
   std::string_view aliases{};
+  bool is_cache = false;
   bool has_gradient = false;
   bool has_loose_gradient = false;
   bool has_required_gradient = false;
@@ -101,6 +102,9 @@ struct Parameter {
   [[nodiscard]] constexpr Parameter may_be(std::string_view inputs) const {
     return with(&Parameter::aliases, inputs);
   }
+
+  /// It is far larger than the part that one call uses, so it is refused rather than copied.
+  [[nodiscard]] constexpr Parameter cache() const { return with(&Parameter::is_cache, true); }
 
   /// The backward pass writes `grad_NAME` for an input, and reads it for an output.
   [[nodiscard]] constexpr Parameter gradient() const {
@@ -146,7 +150,7 @@ namespace parameters {
 
 constexpr Parameter input(std::string_view name) { return {name, SJ_INPUT}; }
 constexpr Parameter output(std::string_view name) { return Parameter{name, SJ_OUTPUT}.not_saved(); }
-constexpr Parameter in_place(std::string_view name) { return {name, SJ_IN_PLACE}; }
+constexpr Parameter in_place(std::string_view name) { return Parameter{name, SJ_IN_PLACE}.cache(); }
 constexpr Parameter indices(std::string_view name) { return input(name).of(Holds::int32); }
 
 constexpr Parameter integer(std::string_view name) {

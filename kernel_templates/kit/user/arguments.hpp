@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kit/basics.hpp"
+#include "kit/reciprocal.hpp"
 
 // What the host passes to a user's function. The library includes this file too.
 namespace structjit::kernels {
@@ -43,12 +43,11 @@ struct CapturedTensor {
   int extents[kMostCapturedAxes];
 };
 
-/// It acts as an int. The rest divides by it with one product (Granlund and Montgomery).
+/// It acts as an int. The rest divides by it.
 struct CapturedInteger {
   int value;
   int sign;
-  u32 reciprocal;
-  int shift;
+  Reciprocal reciprocal;  ///< Of its magnitude.
 
   constexpr operator int() const { return value; }
 };

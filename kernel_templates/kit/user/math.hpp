@@ -218,8 +218,7 @@ Common<A, B> floor_div(A dividend, B divisor) {
   } else if constexpr (kSame<B, CapturedInteger> && kSame<Result, int>) {
     const int flipped = static_cast<u32>(a) * static_cast<u32>(divisor.sign);
     const int below_zero = flipped >> 31;
-    const u64 product = u64{static_cast<u32>(flipped ^ below_zero)} * divisor.reciprocal;
-    return static_cast<int>(product >> divisor.shift) ^ below_zero;
+    return divisor.reciprocal.quotient(flipped ^ below_zero) ^ below_zero;
   } else {
     // The processor would trap on either.
     if (b == 0 || b == -1) return a * b;

@@ -1,10 +1,10 @@
 #include <cmath>
-#include <limits>
 
 #include "core/arithmetic.hpp"
 #include "runtime/engine/call.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
+#include "runtime/ops/attention/describe.hpp"
 #include "runtime/ops/attention/mask_layout.hpp"
 #include "runtime/ops/attention/mask_operation.hpp"
 #include "runtime/ops/attention/rowwise.hpp"
@@ -20,15 +20,20 @@ using kernels::kMaxTokens;
 
 constexpr std::array kParameters{input("q").gradient(),
                                  input("k").gradient(),
-                                 input("v").shaped_like("k").gradient(),
+                                 input("v").gradient(),
                                  input("alibi_slopes").of(Holds::float32).optional(),
                                  indices("key_lengths").optional(),
                                  indices("query_offsets").optional(),
                                  indices("key_offsets").shaped_like("query_offsets").optional(),
                                  indices("mask_lists").optional(),
+                                 input("bias").of(Holds::any).optional().gradient(),
+                                 input("sinks").of(Holds::float32).optional().gradient(),
+                                 indices("key_starts").optional(),
+                                 indices("query_lengths").optional(),
+                                 input("dropout_seed").of(Holds::any).optional(),
                                  function("score_mod").optional().gradient(),
                                  function("mask_mod").optional(),
-                                 output("out").shaped_like("q").gradient().saved_for(),
+                                 output("out").gradient().saved_for(),
                                  output("lse").of(Holds::float32).optional().gradient().saved_for(),
                                  integers("mask_layout").optional(),
                                  flag("causal").by_default(false),
@@ -38,6 +43,8 @@ constexpr std::array kParameters{input("q").gradient(),
                                  real("softcap").by_default(0),
                                  integer("max_query_length").optional(),
                                  integer("max_key_length").optional(),
+                                 real("dropout").by_default(0),
+                                 flag("batch_invariant").by_default(false),
                                  flag("repeatable").by_default(false).backward_only()};
 
 using Arguments = Args<kParameters>;
@@ -49,47 +56,28 @@ struct Extents {
   std::int64_t max_keys;
 };
 
-void check_q_and_k(const Arguments& args, bool packed) {
-  const int token_axis = packed ? 0 : 2;
-  for (const Argument* tensor : {&args["q"], &args["k"]}) {
-    const Dims& shape = *tensor->shape;
-    if (shape.size() != (packed ? 3 : 4)) {
-      fail(ErrorCode::invalid_argument, tensor->name, " has shape ", shape, ", but needs ",
-           packed ? "[tokens, heads, d] in a packed batch" : "[batch, heads, length, d]");
-    }
-    if (std::max(shape[1], shape[token_axis]) > std::numeric_limits<int>::max()) {
-      fail(ErrorCode::invalid_argument, tensor->name, " has shape ", shape,
-           ", but its heads and tokens must each be fewer than 2^31");
-    }
-  }
-  const std::int64_t d = args["q"].extent(-1);
-  if (d == 0 || d > kLargestHeadDim || d % kHeadDimStep != 0) {
-    fail(ErrorCode::invalid_argument, "q has a head dimension of ", d,
-         ", but it must be a multiple of ", kHeadDimStep, " from ", kHeadDimStep, " to ",
-         kLargestHeadDim, "; pad q, k and v with zeros, and give the scale");
-  }
-  Dims key_shape = *args["q"].shape;
-  for (const int axis : {1, token_axis}) key_shape[axis] = (*args["k"].shape)[axis];
-  check_shape(args["k"], key_shape,
-              packed ? "with the head dimension of q" : "with the batch and head dimension of q");
-
-  const std::int64_t heads = args["q"].extent(1);
-  const std::int64_t key_heads = args["k"].extent(1);
-  if (heads != key_heads && (heads == 0 || key_heads == 0 || heads % key_heads != 0)) {
-    fail(ErrorCode::invalid_argument, "q has ", heads, " heads and k has ", key_heads,
-         ", but those of q must be a multiple of those of k");
-  }
+bool has_remainders(const Arguments& args) {
+  return args.has("score_mod") || (args["bias"] && args["bias"].dtype != DType::boolean);
 }
 
-void check_lse(const Arguments& args, bool packed) {
-  const Dims& q = *args["q"].shape;
-  Dims shape = packed ? Dims{q[1], q[0]} : Dims{q[0], q[1], q[2]};
-  const char* meaning = packed ? "the heads and tokens of q" : "the batch, heads and length of q";
-  if (args.has("score_mod")) {
-    shape.push_back(2);
-    meaning = "with a score_mod, a value and its remainder for each query";
+void check_q_k_and_v(const Arguments& args, bool packed) {
+  const int token_axis = packed ? 0 : 2;
+  for (const Argument* tensor : {&args["q"], &args["k"], &args["v"]}) {
+    check_rows(*tensor, packed ? 3 : 4,
+               packed ? "[tokens, heads, d] in a packed batch" : "[batch, heads, length, d]");
+    if (const std::int64_t d = tensor->extent(-1); d == 0 || d > kLargestHeadDim) {
+      fail(ErrorCode::invalid_argument, tensor->name, " has a head dimension of ", d,
+           ", but it must be from 1 to ", kLargestHeadDim);
+    }
   }
-  check_shape(args["lse"], shape, meaning);
+  Dims shape = *args["q"].shape;
+  for (const int axis : {1, token_axis}) shape[axis] = args["k"].extent(axis);
+  check_shape(args["k"], shape,
+              packed ? "with the head dimension of q" : "with the batch and head dimension of q");
+  shape[shape.size() - 1] = args["v"].extent(-1);
+  check_shape(args["v"], shape, "the shape of k, with any head dimension");
+  check_heads(args["q"].extent(1), args["k"].extent(1), "k");
+  check_out(args["out"], args["q"], args["v"]);
 }
 
 Extents check_shapes(const Arguments& args) {
@@ -101,7 +89,7 @@ Extents check_shapes(const Arguments& args) {
     fail(ErrorCode::invalid_argument, "query_offsets has shape ", *offsets.shape,
          ", but needs [batch + 1]");
   }
-  check_q_and_k(args, packed);
+  check_q_k_and_v(args, packed);
 
   const auto longest = [&](std::optional<std::int64_t> hint, const Argument& tensor) {
     if (hint && !packed)
@@ -117,11 +105,10 @@ Extents check_shapes(const Arguments& args) {
   const Extents extents{packed, packed ? offsets.extent(0) - 1 : shape[0],
                         longest(args.find<std::int64_t>("max_query_length"), args["q"]),
                         longest(args.find<std::int64_t>("max_key_length"), args["k"])};
-  if (args["lse"]) check_lse(args, packed);
-  if (const Argument& lengths = args["key_lengths"])
-    check_shape(lengths, {extents.batch}, "one for each sequence");
-  if (const Argument& slopes = args["alibi_slopes"])
-    check_broadcasts(slopes, {extents.batch, shape[1]}, "the batch and heads of q");
+  check_lse(args["lse"], args["q"], has_remainders(args));
+  for (const Argument* own : {&args["key_lengths"], &args["key_starts"], &args["query_lengths"]}) {
+    if (*own) check_shape(*own, {extents.batch}, "one for each sequence");
+  }
   return extents;
 }
 
@@ -164,111 +151,65 @@ void check_mask(const Arguments& args, const Extents& extents, const BlockMaskLa
   }
 }
 
-/// It is 0 along an axis of one element, where a caller may give anything.
-std::int64_t stride_of(const Argument& tensor, int axis) {
-  return broadcast_stride(tensor, axis, tensor.rank());
-}
-
-/// A tensor like q or k.
-HeadTensor rows_of(const Argument& tensor, bool packed) {
-  if (!tensor.has_elements()) return {};
-  return {const_cast<void*>(tensor.data), packed ? 0 : stride_of(tensor, 0), stride_of(tensor, 1),
-          stride_of(tensor, packed ? 0 : 2), stride_of(tensor, tensor.rank() - 1)};
-}
-
-/// A tensor like lse.
-HeadTensor numbers_of(const Argument& tensor, bool has_remainders) {
-  if (!tensor.has_elements()) return {};
-  const auto stride = [&](int axis) {
-    return broadcast_stride(tensor, axis, has_remainders ? 4 : 3);
-  };
-  return {const_cast<void*>(tensor.data), stride(0), stride(1), stride(2),
-          has_remainders ? stride(3) : 0};
-}
-
 kernels::TokenAxis axis_of(std::int64_t extent, std::int64_t longest, const Argument& offsets,
                            const Argument& lengths) {
-  const auto numbers = [](const Argument& tensor) -> kernels::SequenceNumbers {
-    if (!tensor) return {};
-    return {static_cast<const int*>(tensor.data), stride_of(tensor, 0)};
-  };
   return {static_cast<int>(extent),
-          static_cast<int>(std::min(extent, std::max<std::int64_t>(longest, 1))), numbers(offsets),
-          numbers(lengths)};
+          static_cast<int>(std::min(extent, std::max<std::int64_t>(longest, 1))),
+          sequence_numbers_of(offsets), sequence_numbers_of(lengths)};
 }
 
 void describe_tensors(const Arguments& args, const Extents& extents, AttentionCall& call) {
-  auto& [problem, arguments, functions] = call;
+  AttentionProblem& problem = call.problem;
+  kernels::AttentionArguments& arguments = call.arguments;
   const bool packed = extents.is_packed;
-  const auto rows = [&](const Argument& tensor) {
-    const HeadTensor result = rows_of(tensor, packed);
-    call.problem.unaligned |= !has_packed_rows(result, tensor.dtype);
-    return result;
-  };
+  const auto rows = [&](const Argument& tensor) { return rows_of(tensor, problem); };
   const Argument& q = args["q"];
   const Argument& k = args["k"];
   arguments.q = rows(q);
   arguments.k = rows(k);
   arguments.v = rows(args["v"]);
   arguments.out = rows(args["out"]);
-  arguments.grad_out = rows(args["grad_out"]);
-  arguments.grad_q = rows(args["grad_q"]);
-  arguments.grad_k = rows(args["grad_k"]);
-  arguments.grad_v = rows(args["grad_v"]);
-  arguments.lse = numbers_of(args["lse"], args.has("score_mod"));
-  arguments.grad_lse = numbers_of(args["grad_lse"], args.has("score_mod"));
+  arguments.lse = numbers_of(args["lse"], has_remainders(args));
+  if (args.is_backward()) {
+    arguments.grad_out = rows(args["grad_out"]);
+    arguments.grad_q = rows(args["grad_q"]);
+    arguments.grad_k = rows(args["grad_k"]);
+    arguments.grad_v = rows(args["grad_v"]);
+    arguments.grad_lse = numbers_of(args["grad_lse"], has_remainders(args));
+    arguments.grad_sinks = head_numbers_of(args["grad_sinks"]);
+  }
 
   arguments.batch = extents.batch;
-  arguments.heads = static_cast<int>(q.extent(1));
-  arguments.group = static_cast<int>(q.extent(1) / std::max<std::int64_t>(k.extent(1), 1));
   const int axis = packed ? 0 : 2;
-  arguments.queries = axis_of(q.extent(axis), extents.max_queries, args["query_offsets"], kAbsent);
+  arguments.queries =
+      axis_of(q.extent(axis), extents.max_queries, args["query_offsets"], args["query_lengths"]);
   arguments.keys =
       axis_of(k.extent(axis), extents.max_keys, args["key_offsets"], args["key_lengths"]);
+  arguments.key_starts = sequence_numbers_of(args["key_starts"]);
+  describe_extents(q, k.extent(1), args["v"].extent(-1), call);
 
-  problem.precision =
-      static_cast<Precision>(std::ranges::find(kPrecisionTypes, q.dtype) - kPrecisionTypes.begin());
-  problem.head_dim = q.extent(-1);
   problem.backward = args.is_backward();
   problem.repeatable = args.get<bool>("repeatable");
+  problem.batch_invariant = args.get<bool>("batch_invariant") && !problem.backward;
+  problem.padding = args.has("key_starts") || args.has("query_lengths");
   problem.lengths = args["key_lengths"] ? Lengths::key_lengths : Lengths::equal;
   if (packed) problem.lengths = Lengths::packed;
-  problem.batch = arguments.batch;
-  problem.key_heads = k.extent(1);
-  problem.group = arguments.group;
-  problem.queries = arguments.queries.longest;
-  problem.keys = arguments.keys.longest;
 }
 
 void describe_masks(const Arguments& args, const Extents& extents, AttentionCall& call) {
-  auto& [problem, arguments, functions] = call;
+  auto& [problem, arguments, functions, bias_gradient] = call;
   const auto layout = args.unpack<BlockMaskLayout>("mask_layout");
   if (layout.has_value() != static_cast<bool>(args["mask_lists"]))
     fail(ErrorCode::invalid_argument,
          "mask_lists and mask_layout must come together, as from sj_mask_arg");
   if (args.has("mask_mod") != (layout && layout->has_function()))
     fail(ErrorCode::invalid_argument, "mask_mod must come with the mask that was made from it");
-  const auto left = args.get<std::int64_t>("window_left");
-  const auto right = args.get<std::int64_t>("window_right");
-  if (left < -1 || right < -1) {
-    fail(ErrorCode::invalid_argument, "the window is (", left, ", ", right,
-         "), but each side must be 0 or more, or -1 for no bound");
-  }
-  const auto bound = [](std::int64_t given) {
-    return given < 0 || given > kMaxTokens ? kMaxTokens : static_cast<int>(given);
-  };
-  arguments.left = bound(left);
-  arguments.right = args.get<bool>("causal") || (layout && layout->causal) ? 0 : bound(right);
-
-  problem.visible = 1;
-  if (arguments.left == kMaxTokens && (arguments.right == 0 || arguments.right == kMaxTokens)) {
-    problem.band = arguments.right == 0 ? BandKind::causal : BandKind::full;
-  } else {
-    problem.band = BandKind::window;
-    problem.visible = std::min<std::int64_t>(arguments.left + arguments.right + 1, problem.keys);
-  }
+  describe_band(args.get<std::int64_t>("window_left"), args.get<std::int64_t>("window_right"),
+                args.get<bool>("causal") || (layout && layout->causal), call);
   if (!layout) return;
 
+  if (args.get<bool>("batch_invariant"))
+    fail(ErrorCode::invalid_argument, "batch_invariant cannot be combined with a block mask");
   check_mask(args, extents, *layout);
   arguments.by_query = lists_by_query(args["mask_lists"], *layout);
   arguments.by_key = lists_by_key(args["mask_lists"], *layout);
@@ -287,48 +228,52 @@ void describe_masks(const Arguments& args, const Extents& extents, AttentionCall
       std::min(kept, problem.band == BandKind::window ? problem.visible : problem.keys);
 }
 
-void describe_scores(const Arguments& args, AttentionCall& call) {
-  constexpr double kLargest = 1e18;  // Its square, and any ratio of two, is still a float.
-  // Below this, a scale might vanish in float, and then a masked score times it would be NaN.
-  constexpr double kLeastFoldedScale = 1e-30;
-  auto& [problem, arguments, functions] = call;
-  const double scale =
-      args.find<double>("scale").value_or(1 / std::sqrt(static_cast<double>(problem.head_dim)));
-  if (!(std::abs(scale) <= kLargest)) {
-    fail(ErrorCode::invalid_argument, "scale is ", scale, ", but must be finite, from ", -kLargest,
-         " to ", kLargest);
+void describe_bias(const Arguments& args, const Extents& extents, AttentionCall& call) {
+  auto& [problem, arguments, functions, bias_gradient] = call;
+  const auto& [bias, gradient] = args.with_gradient("bias");
+  if (extents.is_packed)
+    fail(ErrorCode::invalid_argument, "a packed batch takes no bias; give it a score_mod instead");
+  if (bias.dtype == DType::boolean) {
+    if (gradient) fail(ErrorCode::invalid_argument, "a boolean bias has no gradient");
+    problem.bias = BiasKind::boolean;
+  } else {
+    check_dtype_or_accumulator(bias, args["q"]);
+    problem.bias = bias.dtype == problem.dtype() ? BiasKind::data : BiasKind::f32;
   }
-  const auto softcap = args.get<double>("softcap");
-  const bool cap_in_range = softcap >= 1 / kLargest && softcap <= kLargest;
-  if (softcap != 0 && !cap_in_range) {
-    fail(ErrorCode::invalid_argument, "softcap is ", softcap, ", but must be from ", 1 / kLargest,
-         " to ", kLargest, ", or 0 for no cap");
-  }
-  arguments.scale = static_cast<float>(scale);
-  arguments.softcap = static_cast<float>(softcap);
-  const Argument& slopes = args["alibi_slopes"];
-  if (slopes) {
-    arguments.slopes = {const_cast<void*>(slopes.data), broadcast_stride(slopes, 0, 2),
-                        broadcast_stride(slopes, 1, 2), 0, 0};
-  }
-  problem.softcap = softcap != 0;
-  problem.alibi =
-      slopes || (!problem.softcap && problem.score_mod == nullptr && scale < kLeastFoldedScale);
+  check_broadcasts(bias, {extents.batch, arguments.heads, extents.max_queries, extents.max_keys},
+                   "[batch, heads, queries, keys]");
+  check_batch_fits_int(call);
+  const auto broadcast = [](const Argument& tensor) -> HeadTensor {
+    const auto stride = [&](int axis) { return broadcast_stride(tensor, axis, 4); };
+    return {const_cast<void*>(tensor.data), stride(0), stride(1), stride(2), stride(3)};
+  };
+  // With no score, there is nothing to add it to.
+  if (!bias.has_elements()) return;
+  arguments.bias = broadcast(bias);
+  if (!gradient) return;
+  problem.bias_gradient = true;
+  bias_gradient = common::gradient_of(bias, gradient);
+  const Dims strides = contiguous_strides(*bias.shape);
+  Argument sums = bias;
+  sums.strides = &strides;
+  arguments.bias_sums = broadcast(sums);
 }
 
-void describe_functions(const Call& given, AttentionCall& call) {
-  auto& [problem, arguments, functions] = call;
-  if (arguments.batch > std::numeric_limits<int>::max())
-    fail(ErrorCode::invalid_argument, "with a function, the batch must be below 2^31");
-  functions = std::make_unique<AttentionCall::Functions>();
-  common::BoundFunction mask_mod;
-  common::bind_function(given, Arguments::slot("score_mod"), functions->score_mod);
-  common::bind_function(given, Arguments::slot("mask_mod"), mask_mod);
-  problem.score_mod = functions->score_mod.code;
-  problem.mask_mod = mask_mod.code;
-  functions->for_kernels.score_mod = functions->score_mod.captures;
-  functions->for_kernels.mask_mod = mask_mod.captures;
-  arguments.functions = &functions->for_kernels;
+void describe_dropout(const Arguments& args, AttentionCall& call) {
+  const auto rate = args.get<double>("dropout");
+  if (!(rate >= 0 && rate <= 1))
+    fail(ErrorCode::invalid_argument, "dropout is ", rate, ", but must be from 0 to 1");
+  const Argument& seed = args["dropout_seed"];
+  if (seed) {
+    check_dtype(seed, DType::i64);
+    check_shape(seed, {1}, "one number");
+  }
+  call.arguments.out_scale = rate < 1 ? static_cast<float>(1 / (1 - rate)) : 0;
+  if (rate == 0) return;
+  if (!seed) fail(ErrorCode::invalid_argument, "dropout is ", rate, ", but has no dropout_seed");
+  call.problem.dropout = true;
+  call.arguments.dropout = {static_cast<const kernels::i64*>(seed.data),
+                            static_cast<kernels::u32>(std::min(rate * 0x1p32, 0x1p32 - 1))};
 }
 
 void run(const Call& call) {
@@ -351,15 +296,20 @@ AttentionCall describe(const Call& given) {
   AttentionCall call{};
   describe_tensors(args, extents, call);
   if (args.has("score_mod") || args.has("mask_mod") || args.has("grad_score_mod"))
-    describe_functions(given, call);
+    describe_functions(given, Arguments::slot("score_mod"), Arguments::slot("mask_mod"), call);
   describe_masks(args, extents, call);
-  describe_scores(args, call);
+  describe_scores({args.find<double>("scale"), 1, args.get<double>("softcap"), args["alibi_slopes"],
+                   args["sinks"]},
+                  call);
+  if (call.problem.backward) call.problem.sinks = args.has("grad_sinks");
+  if (args.has("bias")) describe_bias(args, extents, call);
+  describe_dropout(args, call);
   return call;
 }
 
 extern constinit const Family kFamily{
-    {&kAttention, &kBlockMask, &kMergeAttention, &kAppendToPages},
-    {&kSchema, &kListBlocksSchema, &kMergeListsSchema, &kClassifySchema, &kMergeAttentionSchema,
-     &kAppendToPagesSchema}};
+    {&kAttention, &kPagedAttention, &kBlockMask, &kMergeAttention, &kAppendToPages},
+    {&kSchema, &kPagedAttentionSchema, &kListBlocksSchema, &kMergeListsSchema, &kClassifySchema,
+     &kMergeAttentionSchema, &kAppendToPagesSchema}};
 
 }  // namespace structjit::ops::attention

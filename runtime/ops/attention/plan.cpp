@@ -38,7 +38,8 @@ void arrange(TileOrder& order, const AttentionProblem& bucket, const AttentionAr
     order.section_stacks = group_stacks;
     return;
   }
-  const std::int64_t group_bytes = 2 * tokens_met * bucket.head_dim * size_of(bucket.dtype());
+  const std::int64_t group_bytes =
+      tokens_met * (bucket.head_dim + bucket.value_dim()) * size_of(bucket.dtype());
   const std::int64_t groups = std::max<std::int64_t>(order.stacks / group_stacks, 1);
   const std::int64_t fitting = std::max<std::int64_t>(
       cache_bytes / std::max<std::int64_t>(group_bytes, 1), bucket.mask_mod != nullptr ? 4 : 1);
@@ -52,13 +53,16 @@ KernelSource row_source_for(const AttentionProblem& bucket) {
   return KernelSource()
       .type("Data", bucket.dtype())
       .number("kHeadDim", bucket.head_dim)
+      .number("kValueDim", bucket.value_dim())
+      .flag("kHasRemainders", bucket.has_remainders())
+      .flag("kSinks", bucket.sinks)
       .flag("kVarlen", bucket.lengths == Lengths::packed);
 }
 
 AttentionPlan::AttentionPlan(const AttentionProblem& bucket, const Target& target)
     : bucket_(bucket),
       has_capture_gradients_(bucket.backward && common::has_gradients(bucket.score_mod)) {
-  if (!has_capture_gradients_) return;
+  if (!has_capture_gradients_ && !bucket.has_bias_gradient()) return;
   sums_ = {bucket.dtype(), bucket.repeatable, target};
   round_sums_ = add(sums_.rounding_kernel());
 }
@@ -69,6 +73,14 @@ KernelSource AttentionPlan::source() const {
   return source.number("kBlock", bucket_.block())
       .flag("kSoftcap", bucket_.softcap)
       .flag("kAlibi", bucket_.alibi)
+      .flag("kHasBias", bucket_.bias != BiasKind::none)
+      .type("Bias", bucket_.bias_dtype())
+      .flag("kBiasGradient", bucket_.has_bias_gradient())
+      .flag("kDropout", bucket_.dropout)
+      .flag("kInvariant", bucket_.batch_invariant)
+      .flag("kPaged", bucket_.is_paged())
+      .type("Stored", bucket_.page_dtype())
+      .flag("kLatent", bucket_.latent)
       .flag("kIsOfDistance",
             has_capture_gradients_ && !bucket_.repeatable && is_of_distance(*bucket_.score_mod))
       .function("ScoreMod", kScoreMod, bucket_.score_mod)
@@ -77,16 +89,24 @@ KernelSource AttentionPlan::source() const {
 
 void AttentionPlan::issue(const void* operands, Launcher& launcher) const {
   const auto& call = *static_cast<const AttentionCall*>(operands);
-  if (!has_capture_gradients_) {
+  if (!has_capture_gradients_ && !call.bias_gradient) {
     issue_kernels(call.arguments, launcher);
     return;
   }
-  kernels::AttentionFunctions functions = call.functions->for_kernels;
   AttentionArguments arguments = call.arguments;
-  arguments.functions = &functions;
-  sums_.clear(call.functions->score_mod, functions.score_mod, launcher);
+  kernels::AttentionFunctions functions{};
+  if (has_capture_gradients_) {
+    functions = call.functions->for_kernels;
+    arguments.functions = &functions;
+    sums_.clear(call.functions->score_mod, functions.score_mod, launcher);
+  }
+  void*& bias_sums = arguments.bias_sums.data;
+  if (call.bias_gradient) bias_sums = sums_.clear(*call.bias_gradient, launcher);
   issue_kernels(arguments, launcher);
-  common::CaptureSums::round(call.functions->score_mod, functions.score_mod, round_sums_, launcher);
+  using common::CaptureSums;
+  if (has_capture_gradients_)
+    CaptureSums::round(call.functions->score_mod, functions.score_mod, round_sums_, launcher);
+  if (call.bias_gradient) CaptureSums::round(*call.bias_gradient, bias_sums, round_sums_, launcher);
 }
 
 TileOrder order_queries(const AttentionProblem& bucket, const AttentionArguments& arguments,

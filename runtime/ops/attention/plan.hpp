@@ -12,7 +12,7 @@ namespace structjit::ops::attention {
 /// The members of the Config of a kernel that knows nothing of masks or scores.
 KernelSource row_source_for(const AttentionProblem& bucket);
 
-/// Passes the users' functions to the kernels, and finishes their captures' gradients.
+/// Passes the users' functions to the kernels, and finishes the gradients that are scattered.
 class AttentionPlan : public Plan {
  public:
   void issue(const void* operands, Launcher& launcher) const final;
@@ -30,7 +30,8 @@ class AttentionPlan : public Plan {
 
   /// Whether the kernel that gives the keys' gradient must run.
   [[nodiscard]] bool needs_key_kernel(const kernels::AttentionArguments& arguments) const {
-    return arguments.grad_k.data != nullptr || has_capture_gradients_;
+    return arguments.grad_k.data != nullptr || has_capture_gradients_ ||
+           bucket_.has_bias_gradient();
   }
 
  private:

@@ -99,11 +99,10 @@ constexpr OperationOf<CopyProblem, kCopyFields> kStridedCopy{{
 }};
 
 bool needs_copy(const Call& call, const Call::Tensor& tensor) {
-  // A cache is far larger than the part of it that one call writes.
-  if (call.function().slots[tensor.slot].parameter.role == SJ_IN_PLACE) {
+  if (call.function().slots[tensor.slot].parameter.is_cache) {
     if (!is_misaligned(tensor.argument)) return false;
     fail(ErrorCode::unsupported_layout, tensor.argument.name, " is not aligned as ",
-         tensor.argument.dtype, " must be, so it cannot be written in place");
+         tensor.argument.dtype, " must be, so it cannot be used in place");
   }
   const Dims dense = contiguous_strides(tensor.shape);
   bool is_dense = true;

@@ -1,6 +1,5 @@
 #include "runtime/ops/common/user_function.hpp"
 
-#include <bit>
 #include <limits>
 
 #include "core/arithmetic.hpp"
@@ -41,18 +40,7 @@ kernels::CapturedInteger captured(const sj_arg& integer) {
   }
   const auto value = static_cast<int>(integer.integer);
   if (value == 0) return {};
-  const auto divisor = static_cast<std::uint64_t>(std::abs(value));
-  const int shift = 31 + static_cast<int>(std::bit_width(divisor - 1));
-  const std::uint64_t reciprocal = ((std::uint64_t{1} << shift) + divisor - 1) / divisor;
-  return {value, value < 0 ? -1 : 1, static_cast<kernels::u32>(reciprocal), shift};
-}
-
-RoundSumsArguments gradient_of(const Argument& tensor, const Argument& gradient) {
-  check_dtype(gradient, tensor);
-  check_shape(gradient, *tensor.shape, "that of the captured tensor");
-  static_assert(static_cast<int>(RoundSumsArguments::Type::bf16) == static_cast<int>(DType::bf16));
-  return {captured(gradient), gradient.rank(),
-          static_cast<RoundSumsArguments::Type>(gradient.dtype), element_count(*gradient.shape)};
+  return {value, value < 0 ? -1 : 1, kernels::Reciprocal::of(std::abs(value))};
 }
 
 auto name_of(const Call::Tensor& tensor) { return tensor.argument.name; }
@@ -71,6 +59,14 @@ void check_gradients(std::string_view what, std::span<const sj_arg> parts,
 }
 
 }  // namespace
+
+RoundSumsArguments gradient_of(const Argument& tensor, const Argument& gradient) {
+  check_dtype(gradient, tensor);
+  check_shape(gradient, *tensor.shape, "that of the captured tensor");
+  static_assert(static_cast<int>(RoundSumsArguments::Type::bf16) == static_cast<int>(DType::bf16));
+  return {captured(gradient), gradient.rank(),
+          static_cast<RoundSumsArguments::Type>(gradient.dtype), element_count(*gradient.shape)};
+}
 
 void bind_function(const Call& call, std::size_t slot, BoundFunction& function) {
   const std::string_view what = call.function().slots[slot].name;
@@ -139,27 +135,34 @@ KernelInstance CaptureSums::rounding_kernel() const {
                             is_gpu_ ? RoundSumsArguments::kThreads : 0);
 }
 
-void CaptureSums::clear(const BoundFunction& function, kernels::Captures& captures,
-                        Launcher& launcher) const {
+void* CaptureSums::clear(const RoundSumsArguments& gradient, Launcher& launcher) const {
   constexpr std::array<std::int64_t, 4> kBytes{sizeof(float), sizeof(double),
                                                sizeof(kernels::ExactSum<float>),
                                                sizeof(kernels::ExactSum<double>)};
-  for (std::size_t number = 0; const RoundSumsArguments& gradient : function.gradients) {
-    const std::int64_t bytes = gradient.count * kBytes.at(static_cast<std::size_t>(summation_));
-    void* sums = captures.tensors[number++].sums = launcher.scratch(bytes);
-    launcher.fill(sums, 0, bytes);
-  }
+  const std::int64_t bytes = gradient.count * kBytes.at(static_cast<std::size_t>(summation_));
+  void* sums = launcher.scratch(bytes);
+  launcher.fill(sums, 0, bytes);
+  return sums;
+}
+
+void CaptureSums::round(RoundSumsArguments gradient, void* sums, std::size_t kernel,
+                        Launcher& launcher) {
+  constexpr std::int64_t kBlocksPerTask = 64;
+  gradient.gradient.sums = sums;
+  launcher.launch(kernel, {ceil_div(gradient.count, RoundSumsArguments::kThreads), kBlocksPerTask},
+                  &gradient);
+}
+
+void CaptureSums::clear(const BoundFunction& function, kernels::Captures& captures,
+                        Launcher& launcher) const {
+  for (std::size_t number = 0; const RoundSumsArguments& gradient : function.gradients)
+    captures.tensors[number++].sums = clear(gradient, launcher);
 }
 
 void CaptureSums::round(const BoundFunction& function, const kernels::Captures& captures,
                         std::size_t kernel, Launcher& launcher) {
-  constexpr std::int64_t kBlocksPerTask = 64;
-  for (std::size_t number = 0; RoundSumsArguments arguments : function.gradients) {
-    arguments.gradient.sums = captures.tensors[number++].sums;
-    launcher.launch(kernel,
-                    {ceil_div(arguments.count, RoundSumsArguments::kThreads), kBlocksPerTask},
-                    &arguments);
-  }
+  for (std::size_t number = 0; const RoundSumsArguments& gradient : function.gradients)
+    round(gradient, captures.tensors[number++].sums, kernel, launcher);
 }
 
 MadeUpFunction::MadeUpFunction(const char* parameter, const UserCode* code, Trial& trial)

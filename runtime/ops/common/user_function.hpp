@@ -29,6 +29,9 @@ void bind_function(const Call& call, std::size_t slot, BoundFunction& function);
 
 bool has_gradients(const UserCode* code);
 
+/// Where the sums of a tensor's gradient are rounded to. It has elements.
+kernels::RoundSumsArguments gradient_of(const Argument& tensor, const Argument& gradient);
+
 /// How a Plan scatters the gradients of a function's captures. Its kernels that do so take
 /// `kSummation` and a user::CaptureGradients, and run between `clear` and `round`.
 class CaptureSums {
@@ -45,6 +48,11 @@ class CaptureSums {
   void clear(const BoundFunction& function, kernels::Captures& captures, Launcher& launcher) const;
   static void round(const BoundFunction& function, const kernels::Captures& captures,
                     std::size_t kernel, Launcher& launcher);
+
+  // The same for one tensor, whose sums are dense.
+  [[nodiscard]] void* clear(const kernels::RoundSumsArguments& gradient, Launcher& launcher) const;
+  static void round(kernels::RoundSumsArguments gradient, void* sums, std::size_t kernel,
+                    Launcher& launcher);
 
  private:
   kernels::Summation summation_ = kernels::Summation::f64;

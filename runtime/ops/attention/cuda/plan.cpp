@@ -32,8 +32,12 @@ struct StagedTensor {
                                       const AttentionArguments& staged) const {
     TokenAxis tokens = axis(given);
     if (is_output) tokens.lengths = {};  // Unused keys have a gradient too.
-    return {(is_output ? staged : given).*member, (is_output ? given : staged).*member, tokens,
-            order_rows(given.batch, heads(given), tokens, kernels::kCopyRows)};
+    return {(is_output ? staged : given).*member,
+            (is_output ? given : staged).*member,
+            tokens,
+            order_rows(given.batch, heads(given), tokens, kernels::kCopyRows),
+            0,
+            0};
   }
 };
 
@@ -177,9 +181,8 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int spl
     preprocess_ = add_row_kernel(row_source_for(bucket), "attention/cuda/preprocess.hpp",
                                  "BackwardPreprocess", "attention_terms");
   } else if (split > 0) {
-    merge_ =
-        add_row_kernel(row_source_for(bucket).flag("kHasScoreMod", bucket.score_mod != nullptr),
-                       "attention/cuda/merge.hpp", "AttentionMerge", "attention_merge");
+    merge_ = add_row_kernel(row_source_for(bucket), "attention/cuda/merge.hpp", "AttentionMerge",
+                            "attention_merge");
   }
 }
 
@@ -200,7 +203,7 @@ void CudaPlan::issue_kernels(const AttentionArguments& given, Launcher& launcher
                                                     {&A::grad_k, true, true},
                                                     {&A::grad_v, true, true}});
   const auto is_staged = [&](const StagedTensor& tensor) {
-    return !has_packed_rows(given.*tensor.member, bucket().dtype());
+    return !has_packed_rows(given.*tensor.member, bucket().dtype(), given.key_width);
   };
   Copies before;
   Copies after;
