@@ -13,7 +13,7 @@ from structjit._associative_scan import associative_scan
 from structjit._attention.functions import attention, block_sparse_attention, local_attention
 from structjit._attention.mask import BlockMask
 from structjit._attention.merge import merge_attention
-from structjit._attention.pages import append_to_pages
+from structjit._attention.pages import append_to_pages, paged_attention
 from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.products import sampled_product, spmm, spmv
 from structjit._butterfly import butterfly_multiply, diag_mult, hadamard_transform
@@ -101,6 +101,7 @@ __all__ = [
     "linear_recurrence",
     "local_attention",
     "merge_attention",
+    "paged_attention",
     "project_to_monarch",
     "rfft",
     "rfft2",

@@ -64,6 +64,13 @@ class Framework(ABC):
     def empty_matrix_like(self, like: Array, rows: int) -> Array:
         """As `empty_like` for a matrix, but with another number of rows."""
 
+    def empty_with_width(self, like: Array, width: int) -> Array:
+        """With another last extent. Of four axes, the middle two keep their order in memory."""
+        if like.ndim != 4 or like.strides[1] >= like.strides[2]:
+            return self.empty(like, (*like.shape[:-1], width))
+        batch, heads, length, _ = like.shape
+        return self.empty(like, (batch, length, heads, width)).swapaxes(1, 2)
+
     @abstractmethod
     def stream(self, array: Array) -> _native.Stream:
         """The framework's current stream on the array's device."""

@@ -8,7 +8,7 @@ from structjit._arrays import Array, ArrayT, Framework
 from structjit._operation import Operation
 from structjit._places import place_of, type_name
 from structjit._promotion import kind_of
-from structjit._schema import Arrays, Batch, Options
+from structjit._schema import Arrays, Batch, Options, wants_capture
 from structjit._user.function import Bound, Function, UserFunction, beside, bind_text
 from structjit._user.tracing import bind, result_term, run_traced
 
@@ -103,7 +103,7 @@ def _gradients(framework: Framework, options: Options, *inputs: Array) -> Arrays
         for number in range(_MOST_VALUES)
     ]
     grads += [
-        framework.empty(like, like.shape) if options[f"with_grad_combine_{number}"] else None
+        framework.empty(like, like.shape) if wants_capture(options, number) else None
         for number, like in enumerate(captures)
     ]
     return tuple(grads)

@@ -103,7 +103,8 @@ class Batch(NamedTuple):
 class Schema:
     """A call takes the inputs by position, in the schema's order, and the options by name.
 
-    An output that is optional is None unless the option `with_NAME` is true.
+    An output that is optional is None unless the option `with_NAME` is true. The gradients of a
+    function's captures have a bit each in `with_captures`.
 
     Args:
         name: The library's name for the operation.
@@ -163,8 +164,13 @@ class Schema:
         own = parameters_of(name, functions) if parameters is None else parameters
         self.outputs = [p for p in own if p.role == "output"]
         flags = [
-            Parameter(f"with_{p.name}", "flag", False) for p in self.outputs if not p.is_required
+            Parameter(f"with_{p.name}", "flag", False)
+            for p in self.outputs
+            if not p.is_required and p.type != "capture"
         ]
+        if any(p.type == "capture" for p in self.outputs):
+            # A flag for each would pass PyTorch's limit of 64 arguments.
+            flags.append(Parameter("with_captures", "int", 0))
         self.extras = [*extras, *flags]
         self.inputs = [p for p in (*own, *extras) if p.role in ("input", "in_place")]
         self.options = {p.name: p for p in (*own, *self.extras) if p.role == "option"}
@@ -178,7 +184,7 @@ class Schema:
         # Captures have been admitted, and may hold integers.
         self._admitted = [own for own in self.arrays if self.inputs[own[0]].type == "tensor"]
         self._also_holds: dict[str, str] = dict(forward._also_holds if forward else also_holds)
-        self._pools = [*pools, *(p.name for p in self.inputs if p.role == "in_place")]
+        self.pools = [*pools, *(p.name for p in self.inputs if p.role == "in_place")]
         self.written = [index for index, p in enumerate(self.inputs) if p.role == "in_place"]
         of_functions = [p for p in own if p.type in ("str", "SymInt[]", "float[]")]
         groups = self.inputs, self.outputs, self.extras + of_functions
@@ -192,7 +198,7 @@ class Schema:
             if not optional or inputs[index] is not None:
                 also = self._also_holds.get(name, "")
                 admitted[index] = framework.admit(name, inputs[index], inputs[0], also)
-                if name in self._pools:
+                if name in self.pools:
                     framework.check_in_place(name, inputs[index], index in self.written)
         return tuple(admitted)
 
@@ -207,12 +213,22 @@ class Schema:
         return self.compute(framework, self.admit(framework, inputs), options)
 
     def is_wanted(self, output: Parameter, options: Mapping[str, Any]) -> bool:
+        if output.type == "capture":
+            return wants_capture(options, number_of_capture(output.name))
         return output.is_required or bool(options.get("with_" + output.name))
 
     def wanted(self, results: Arrays, options: Mapping[str, Any]) -> Arrays:
         """An operator cannot return None, so this puts it in place of the others."""
         pairs = zip(self.outputs, results, strict=True)
         return tuple([own if self.is_wanted(output, options) else None for output, own in pairs])
+
+
+def number_of_capture(name: str) -> int:
+    return int(name.rpartition("_")[2])
+
+
+def wants_capture(options: Mapping[str, Any], number: int) -> bool:
+    return bool(options["with_captures"] >> number & 1)
 
 
 def with_gradients(tensors: Tensors, **changes: Callable[[Array], Array]) -> dict[str, Array]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 class Split(NamedTuple):
-    """Axes count from the end. A tensor that lacks its axis is in every part."""
+    """Inputs' axes count from the end. A tensor that lacks its axis is in every part."""
 
     data: str
     #: Takes the options, the data's rank and one of its axes. Returns the matching axis of each

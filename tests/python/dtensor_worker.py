@@ -36,6 +36,10 @@ PACKED = partial(structjit.attention, causal=True, offsets=torch.tensor([0, 2, 7
 BY_HEAD = structjit.BlockMask.from_blocks(torch.tensor([1, 0, 0, 1]).bool().view(4, 1, 1), 16)
 
 
+def with_bias(q, k, v, bias, sinks):
+    return BIASED(q, k, v, bias=bias, sinks=sinks, key_starts=9 - LENGTHS, query_lengths=LENGTHS)
+
+
 def scan(x, c, initial):
     return structjit.linear_recurrence(x, c, axis=1, initial=initial, return_final=True)
 
@@ -55,6 +59,8 @@ LOCAL = {
     "attention by heads": (BIASED, HEADS, [1, 1, 1]),
     "heads that share one key head": (BIASED, [HEADS[0], *[(3, 1, 9, 8)] * 2], [1, None, None]),
     "packed attention by heads": (PACKED, [(7, 4, 8), (7, 2, 8), (7, 2, 8)], [1, 1, 1]),
+    "a bias by batch": (with_bias, [*HEADS, (3, 1, 9, 9), (4,)], [0, 0, 0, 0, None]),
+    "a bias by heads": (with_bias, [*HEADS, (3, 1, 9, 9), (4,)], [1, 1, 1, None, 0]),
     "merging by heads": (structjit.merge_attention, [(2, 3, 4, 5, 8), (2, 3, 4, 5)], [2, 2]),
     "merging by tokens": (structjit.merge_attention, [(2, 6, 4, 8), (2, 4, 6)], [1, 2]),
     "scan by batch": (scan, [(3, 6, 5), (5,), (3, 5)], [0, None, 0]),
@@ -188,7 +194,20 @@ def check_refusal(function, shapes, axes):
     return 0
 
 
+def check_what_needs_local_tensors():
+    q, pages = spread(torch.rand(2, 2, 3, 8), 1), spread(torch.rand(2, 4, 2, 8), 2)
+    table, lengths = torch.zeros(2, 1, dtype=torch.int32), torch.ones(2, dtype=torch.int32)
+    for call in (
+        partial(structjit.attention, q, q, q, dropout=0.1),
+        partial(structjit.paged_attention, q[:, :, 0], pages, pages, table, lengths),
+    ):
+        with pytest.raises(NotImplementedError, match="local"):
+            call()
+    return 0
+
+
 def cases():
+    yield "any: local tensors", check_what_needs_local_tensors
     for pair in itertools.product((None, 0), (Replicate(), Partial(), Shard(0), Shard(1))):
         yield f"any: a placed gradient, {pair}", partial(check_placed_gradient, *pair)
     for axes in ([None, 0, None], [False, 0, False], [0, 1, 0], [False, 2, 1]):

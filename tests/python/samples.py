@@ -138,13 +138,22 @@ def attention_with_functions(q, k, v, table):
     return structjit.attention(q, k, v, mask=mask, score_mod=biased)
 
 
+def biased_attention(q, k, v, bias, sinks):
+    starts = torch.arange(2, device=q.device)
+    padding = {"key_starts": starts, "query_lengths": starts + 2}
+    return structjit.attention(q, k, v, bias=bias, sinks=sinks, **padding)
+
+
 def attention_over_pages(q):
-    """Pages have no gradient, so they hold constant keys."""
+    """Pages have no gradient, so they make constant keys and values."""
     pages = torch.zeros(2, 3, 1, 8, device=q.device)
     k = torch.linspace(-1, 1, 32, device=q.device).view(4, 1, 8)
     structjit.append_to_pages(pages, None, k, None, torch.arange(4, device=q.device) + 1)
-    keys = pages.view(1, 1, 6, 8)
-    return structjit.attention(q, keys, keys)
+    table = torch.arange(2, device=q.device).expand(4, 2)
+    cache = pages, pages, table, torch.arange(4, device=q.device) + 2
+    keys = structjit.paged_attention(k, *cache)
+    values = structjit.paged_attention(k, *cache, score_mod=lambda score, b, h, i, j: score * j)
+    return structjit.attention(q, keys.view(1, 1, 4, 8), values.view(1, 1, 4, 8))
 
 
 def through_spectra(x):
@@ -250,6 +259,10 @@ SAMPLES = {
     "attention with functions": attention_sample(
         attention_with_functions,
         lambda size: [(1, size, 3, 8), (1, 1, 18, 8), (1, 1, 18, 8), (20,)],
+    ),
+    "biased attention": attention_sample(
+        biased_attention,
+        lambda size: [(2, 2, 3, 4), (2, 1, size, 4), (2, 1, size, 6), (2, 3, size), (2,)],
     ),
     "merged attention": attention_sample(
         structjit.merge_attention, lambda size: [(2, size, 3, 8), (2, 3, size)]

@@ -82,6 +82,11 @@ ATTENTION_OPTIONS = {
     "causal": lambda: {"causal": True},
     "window": lambda: {"window": (5, 2)},
     "lengths": lambda: {"causal": True, "key_lengths": torch.tensor([9, 40])},
+    "padding": lambda: {
+        "causal": True,
+        "key_starts": torch.tensor([25, 3]),
+        "query_lengths": torch.tensor([21, 7]),
+    },
     "mask": lambda: {
         "window": (20, None),
         "mask": structjit.BlockMask.from_blocks(torch.rand(2, 4, 2, 3) < 0.6, 16),
@@ -110,6 +115,14 @@ def test_a_packed_batch_counts_each_sequence(cpu):
     q, options = torch.randn(30, 2, 8), {"offsets": torch.tensor([0, 7, 7, 28]), "causal": True}
     flops = flops_of(lambda: structjit.attention(q, q, q, **options))
     assert flops == 4 * 8 * visible_pairs(q, q, **options)
+
+
+def test_paged_attention_counts_both_widths(cpu):
+    q, pages, table = torch.randn(5, 2, 16), torch.randn(3, 4, 1, 16), torch.zeros(2, 3).int()
+    cache = pages, pages[..., :8], table, torch.tensor([9, 4])
+    offsets = torch.tensor([0, 1, 5])
+    flops = flops_of(lambda: structjit.paged_attention(q, *cache, query_offsets=offsets))
+    assert flops == 2 * 2 * (16 + 8) * (9 + 1 + 2 + 3 + 4)
 
 
 def test_a_counter_that_is_made_before_the_first_call_counts_it(cpu):

@@ -230,7 +230,16 @@ def test_bad_arguments_are_named(cpu):
     q, k, v = random_inputs(cpu)
     lengths = torch.tensor([1, 2])
     for changes, error, message in [
-        ({"q": q[..., :12]}, ValueError, "head dimension of 12, .* multiple of 8"),
+        ({"q": q[..., :12]}, ValueError, "k has shape .* the batch and head dimension of q"),
+        ({"v": v.repeat(1, 1, 1, 17)}, ValueError, "v has a head dimension of 272"),
+        ({"bias": torch.ones(3, 70)}, ValueError, "bias has shape .* does not broadcast"),
+        ({"bias": torch.ones(70, 70).long()}, TypeError, "bias holds torch.int64"),
+        ({"bias": torch.ones(70, 70).half()}, TypeError, "bias is f16"),
+        ({"sinks": torch.ones(2)}, ValueError, "sinks has shape"),
+        ({"dropout": 1.5}, ValueError, "dropout is 1.5"),
+        ({"dropout": -0.1}, ValueError, "dropout is -0.1"),
+        ({"key_starts": lengths[:1]}, ValueError, "key_starts has shape"),
+        ({"query_lengths": lengths.float()}, TypeError, "query_lengths holds float32"),
         ({"q": q[:, :3]}, ValueError, "q has 3 heads and k has 2"),
         ({"q": q[0, 0, 0, 0], "return_lse": True}, ValueError, "q has shape .* but needs"),
         ({"q": q.double()}, TypeError, "q is f64, but must be f32, f16 or bf16"),

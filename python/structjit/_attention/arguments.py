@@ -1,13 +1,18 @@
 """Checks of the arguments that are not floating-point arrays."""
 
-from typing import Any, NamedTuple
+import contextlib
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from structjit._arrays import Array, wrong_kind
 from structjit._imports import imported
-from structjit._places import is_instance, place_of, type_name
+from structjit._places import is_instance, namespace_of, place_of, type_name
 from structjit._promotion import integer
+from structjit._user.function import Bound, Function, UserFunction, beside
+from structjit._user.tracing import bind
+
+Window: TypeAlias = tuple[int | None, int | None]
 
 _INT32_LIMIT = 2**31 - 1
 
@@ -43,7 +48,7 @@ class FlexRule(NamedTuple):
         window = _tighter(left, self.left), _tighter(right, self.right)
         if window != (left, right) and (shifted or (q.ndim != 4 and self.queries != self.keys)):
             raise ValueError(
-                "key_lengths or offsets move the diagonal that the mask's mask_mod is measured"
+                "lengths or offsets move the diagonal that the mask's mask_mod is measured"
                 " from; pass causal or window, which count from each sequence's last key"
             )
         return window
@@ -61,6 +66,27 @@ def window_sides(window: Any) -> tuple[int, int]:
         -1 if left is None else integer("window[0]", left),
         -1 if right is None else integer("window[1]", right),
     )
+
+
+def bind_score_mod(score_mod: Function, q: Array) -> Bound:
+    bound = beside("score_mod", bind("score_mod", score_mod, SCORE_MOD, "real", q), q)
+    if isinstance(score_mod, UserFunction):
+        return bound
+    # A GPU then evaluates what follows once for each diagonal.
+    code = bound.code.replace("= i - j;", "= i_minus_j;")
+    return Bound(code.replace("= j - i;", "= -i_minus_j;"), *bound[1:])
+
+
+def draw_seed(q: Array) -> Array:
+    """From the framework's own generator, which its checkpoints and graphs know how to follow."""
+    if hasattr(q, "device_mesh"):
+        # Shards would drop the same positions, and replicas different ones.
+        raise NotImplementedError("dropout does not take DTensors; pass each process's local ones")
+    namespace = namespace_of(q)
+    if is_instance(q, "torch", "Tensor"):
+        return namespace.randint(2**62, (1,), device=q.device)
+    with contextlib.nullcontext() if namespace is np else q.device:
+        return namespace.random.randint(2**62, size=1, dtype="int64")
 
 
 def int32_array(name: str, array: Array, first: Array) -> Array:

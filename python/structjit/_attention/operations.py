@@ -8,17 +8,33 @@ from structjit._arrays import Array, Framework
 from structjit._attention.flops import attention_flops
 from structjit._attention.lists import partial_size
 from structjit._operation import Operation
-from structjit._schema import MOST_CAPTURES, Arrays, Batch, Options, autocast_down
+from structjit._schema import (
+    MOST_CAPTURES,
+    Arrays,
+    Batch,
+    Options,
+    Parameter,
+    autocast_down,
+    autocast_up,
+    wants_capture,
+)
 from structjit._splits import Split
 
 
-def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
-    q, _, _, _, _, offsets, *_ = inputs
-    out, lse = framework.empty_like(q), None
+def empty_results(
+    framework: Framework, options: Options, q: Array, v: Array, offsets: Array, is_biased: bool
+) -> Arrays:
+    """With a function or an added bias, `lse` has a last axis for what rounding took from it."""
+    if v.shape[-1:] in (q.shape[-1:], ()):
+        out = framework.empty_like(q)
+    else:
+        out = framework.empty_with_width(q, v.shape[-1])
+    lse = None
     if options["with_lse"]:
         rows = tuple(q.shape[:-1])
-        rows = rows if offsets is None else rows[::-1]
-        lse = framework.empty_of("float32", q, (*rows, 2) if options.get("score_mod") else rows)
+        rows = rows[::-1] if q.ndim == 3 else rows
+        has_remainders = is_biased or options.get("score_mod")
+        lse = framework.empty_of("float32", q, (*rows, 2) if has_remainders else rows)
     # The library does not write the tokens that are in no sequence.
     if offsets is not None:
         framework.fill(out, 0)
@@ -27,34 +43,56 @@ def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
     return out, lse
 
 
+def is_added(bias: Array | None) -> bool:
+    return bias is not None and bias.dtype.itemsize > 1
+
+
+def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
+    q, _, v, _, _, offsets, _, _, bias, *_ = inputs
+    return empty_results(framework, options, q, v, offsets, is_added(bias))
+
+
 def _gradients(framework: Framework, options: Options, *inputs: Array) -> Arrays:
-    _, _, q, k, v, _, _, offsets, *_ = inputs
+    _, _, q, k, v, _, _, offsets, _, _, bias, sinks, *_ = inputs
     pairs = (q, "with_grad_q"), (k, "with_grad_k"), (v, "with_grad_v")
     grads = tuple([framework.empty_like(like) if options[flag] else None for like, flag in pairs])
     for grad in () if offsets is None else grads:
         if grad is not None:
             framework.fill(grad, 0)
-    return grads
+    pairs_of_scores = (bias, "with_grad_bias"), (sinks, "with_grad_sinks")
+    return grads + tuple(
+        [
+            framework.empty(own, own.shape) if options[flag] else None
+            for own, flag in pairs_of_scores
+        ]
+    )
 
 
 def _gradients_with_captures(framework: Framework, options: Options, *inputs: Array) -> Arrays:
     captures = inputs[-2 - 2 * MOST_CAPTURES : -2 - MOST_CAPTURES]
     return _gradients(framework, options, *inputs) + tuple(
-        framework.empty(like, like.shape) if options[f"with_grad_score_mod_{number}"] else None
+        framework.empty(like, like.shape) if wants_capture(options, number) else None
         for number, like in enumerate(captures)
     )
 
 
-def _autocast(dtype: Any, q: Array, k: Array, v: Array, slopes: Array, *indices: Array) -> Arrays:
-    return *autocast_down(dtype, q, k, v), None if slopes is None else slopes.float(), *indices
+def _autocast(dtype: Any, *inputs: Array) -> Arrays:
+    """What is added to the scores is never rounded."""
+    slopes, bias, sinks = inputs[3], inputs[8], inputs[9]
+    if bias is not None and bias.dtype is not dtype:
+        (bias,) = autocast_up(dtype, bias)
+    slopes, sinks = (None if own is None else own.float() for own in (slopes, sinks))
+    return *autocast_down(dtype, *inputs[:3]), slopes, *inputs[4:8], bias, sinks, *inputs[10:]
 
 
 def _shares_the_rest(options: Options, shapes: Mapping[str, Sequence[int]]) -> bool:
-    """Whether no offsets, slopes or mask tell one sequence of the batch from another."""
-    layout = options["mask_layout"]
+    """Whether no offsets, slopes, bias, dropout or mask tell one sequence from another."""
+    layout, bias = options["mask_layout"], shapes.get("bias", ())
     return (
         "query_offsets" not in shapes
+        and "dropout_seed" not in shapes
         and len(shapes.get("alibi_slopes", ())) < 2
+        and (len(bias) < 4 or bias[0] == 1)
         and (layout is None or layout[0] == 1)
     )
 
@@ -62,11 +100,12 @@ def _shares_the_rest(options: Options, shapes: Mapping[str, Sequence[int]]) -> b
 def _independent_axes(options: Mapping[str, Any], rank: int, axis: int) -> dict[str, int]:
     """The batch and the heads, unless a mask differs along them."""
     layout = options.get("mask_layout") or (1, 1)
-    axes = dict.fromkeys(("q", "k", "v", "out"), axis)
+    axes = dict.fromkeys(("q", "k", "v", "out", "bias"), axis)
     if axis + rank == 1 and layout[1] == 1:
-        return axes | {"lse": -2, "alibi_slopes": -1}
+        return axes | {"lse": rank - 3, "alibi_slopes": -1, "sinks": -1}
     if axis == -4 and layout[0] == 1:
-        return axes | {"lse": -3, "alibi_slopes": -2, "key_lengths": -1}
+        of_sequences = dict.fromkeys(("key_lengths", "key_starts", "query_lengths"), -1)
+        return axes | of_sequences | {"lse": 0, "alibi_slopes": -2}
     return {}
 
 
@@ -81,18 +120,28 @@ def _room_for_lists(
     return framework.fill(lists, 0)
 
 
+#: Only the backward pass takes it.
+_EXTRAS = [Parameter("repeatable", "flag", False)]
+_ALSO_HOLDS = {"bias": "bool", "dropout_seed": "int64"}
+
 ATTENTION = Operation(
     "attention",
     _results,
+    extras=_EXTRAS,
+    also_holds=_ALSO_HOLDS,
     autocast=_autocast,
     gradients=_gradients,
-    batch=Batch("q k v key_lengths out lse", axis=0, applies=_shares_the_rest),
-    split=Split("q", _independent_axes, groups={"k": 1, "v": 1}),
+    batch=Batch(
+        "q k v key_lengths key_starts query_lengths out lse", axis=0, applies=_shares_the_rest
+    ),
+    split=Split("q", _independent_axes, groups={"k": 1, "v": 1}, broadcasts=("bias",)),
     flops=attention_flops,
 )
 ATTENTION_WITH_FUNCTIONS = Operation(
     "attention",
     _results,
+    extras=_EXTRAS,
+    also_holds=_ALSO_HOLDS,
     autocast=_autocast,
     gradients=_gradients_with_captures,
     # Examples would change the sequences' numbers, so each has a call of its own.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from structjit._arrays import Framework
-from structjit._schema import Arrays, Options, Parameter, Schema, parameters_of
+from structjit._schema import Arrays, Options, Parameter, Schema, number_of_capture, parameters_of
 from structjit._torch.tangents import Call, Recomputed, SecondOrder, Tangent
 
 
@@ -99,7 +99,12 @@ class _LibraryGradient(Gradient):
         self._flags = [
             (index, f"with_grad_{name}")
             for index, name in self._given
-            if not theirs[f"grad_{name}"].is_required
+            if not theirs[f"grad_{name}"].is_required and tensors[index].type != "capture"
+        ]
+        self._bits = [
+            (index, 1 << number_of_capture(name))
+            for index, name in self._given
+            if tensors[index].type == "capture"
         ]
         self._refused = [i for i, p in enumerate(forward.inputs) if not p.has_gradient]
         #: Those of which only the shape and the type are kept.
@@ -125,7 +130,7 @@ class _LibraryGradient(Gradient):
         ]
         self._optional_results = [f"with_{p.name}" for p in forward.outputs if not p.is_required]
         self._plans: dict[tuple[bool, ...], _Plan] = {}
-        extras = list(forward.extras)
+        extras = [own for own in forward.extras if own.name not in theirs]
         for _, shape, dtype in self._described:
             extras += [Parameter(shape, "integers"), Parameter(dtype, "ScalarType")]
         self.backward = Schema(
@@ -148,12 +153,15 @@ class _LibraryGradient(Gradient):
 
     def _plan(self, needs_input_grad: tuple[bool, ...]) -> _Plan:
         needed = needs_input_grad[1:]
+        flags: Options = {flag: needed[index] for index, flag in self._flags}
+        if self._bits:
+            flags["with_captures"] = sum(bit for index, bit in self._bits if needed[index])
         plan = self._plans[needs_input_grad] = _Plan(
             [
                 i if users is None or any(needed[u] for u in users) else -1
                 for i, users in self._saved
             ],
-            {flag: needed[index] for index, flag in self._flags},
+            flags,
             [described for described in self._described if needed[described[0]]],
             [self._operation.inputs[index].name for index in self._refused if needed[index]],
         )

@@ -11,7 +11,7 @@ from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from structjit._arrays import Framework
-from structjit._schema import Arrays, Options, Parameter, Schema
+from structjit._schema import OPERATIONS, Arrays, Options, Parameter, Schema
 from structjit._torch.batching import BatchingRule
 from structjit._torch.flop_counter import register_flops
 from structjit._torch.gradients import Gradient
@@ -256,6 +256,9 @@ def _save_layouts(ctx: Any, options: Options, inputs: Arrays, results: Any) -> N
 
 
 def _refuse_gradient(causes: Any, shape: Any, dtype: torch.dtype, name: str) -> NoReturn:
+    operation = next(own for own in OPERATIONS if own.name == name)
+    if operation.forward.backward is None and operation.differentiate is None:
+        raise NotImplementedError(f"{name} has no gradient: detach its inputs")
     raise NotImplementedError(f"{name} has no gradient here: there are first derivatives only")
 
 

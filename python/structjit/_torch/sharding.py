@@ -77,8 +77,10 @@ def call_on_shards(
     call: Callable[[Arrays], Any], operation: Schema, inputs: Arrays, options: Options
 ) -> Any:
     """`call` takes the local inputs. Autograd follows the moves around it."""
-    if operation.written:
-        raise NotImplementedError(f"{operation.name} writes in place, so pass it local tensors")
+    if operation.pools:
+        raise NotImplementedError(
+            f"{operation.name} uses {operation.pools[0]} in place, so pass it local tensors"
+        )
     names = [parameter.name for parameter in operation.inputs[: len(inputs)]]
     tensors = {n: t for n, t in zip(names, inputs, strict=True) if isinstance(t, Tensor)}
     mesh = next(tensor.device_mesh for tensor in inputs if isinstance(tensor, DTensor))
@@ -120,7 +122,7 @@ def call_on_shards(
 
 
 def _placements(plan: list[Axes], name: str, rank: int) -> list[Placement]:
-    return [Shard(axes[name] + rank) if name in axes else Replicate() for axes in plan]
+    return [Shard(axes[name] % rank) if name in axes else Replicate() for axes in plan]
 
 
 def _extent(axes: Axes, tensors: Mapping[str, Tensor]) -> int:

@@ -75,6 +75,13 @@ class Torch(Framework):
             return like.new_empty_strided((rows, like.shape[1]), (1, rows or 1))
         return like.new_empty(rows, like.shape[1])
 
+    def empty_with_width(self, like: Tensor, width: int) -> Tensor:
+        if like.ndim != 4 or like.stride(1) >= like.stride(2):
+            return self.empty(like, (*like.shape[:-1], width))
+        batch, heads, length, _ = like.shape
+        # In place, since autograd would not let a result that is a view be changed.
+        return self.empty(like, (batch, length, heads, width)).transpose_(1, 2)
+
     def stream(self, array: Tensor) -> _native.Stream:
         gpu = array.get_device()
         deterministic = _C._get_deterministic_algorithms()

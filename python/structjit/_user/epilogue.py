@@ -5,7 +5,7 @@ from typing import Any
 
 from structjit._arrays import Array, Framework
 from structjit._operation import Operation
-from structjit._schema import MOST_CAPTURES, Arrays, Batch, Options
+from structjit._schema import MOST_CAPTURES, Arrays, Batch, Options, wants_capture
 from structjit._user.function import Function, beside
 from structjit._user.tracing import bind
 
@@ -19,7 +19,7 @@ _ONE_BY_ONE = Batch("")
 def _gradients(framework: Framework, options: Options, grad: Array, *inputs: Array) -> Arrays:
     value, *captures = inputs
     return framework.empty_like(value) if options["with_grad_value"] else None, *[
-        framework.empty_like(like) if options[f"with_grad_epilogue_{number}"] else None
+        framework.empty_like(like) if wants_capture(options, number) else None
         for number, like in enumerate(captures)
     ]
 
