@@ -16,6 +16,7 @@ inline constexpr int kRowKernelThreads = 128;
 inline constexpr int kMergeRows = 4;
 inline constexpr int kPreprocessRows = 32;
 inline constexpr int kCopyRows = 16;
+inline constexpr int kSinkThreads = 1024;
 
 /// With batch invariance, a softmax is taken over each segment of this many keys, counted from the
 /// sequence's first, and those are merged in order. So splitting the keys changes no bit.
@@ -134,6 +135,29 @@ struct TileOrder {
   [[nodiscard]] constexpr i64 blocks() const { return stacks * tiles * splits; }
 };
 
+/// Split-KV: one of the `parts` blocks that share the keys of a tile.
+struct Split {
+  int part;
+  int parts;
+  /// In a WorkList, where the sequence's partial results start. Each query has `parts` in a row.
+  int first_slot;
+};
+
+/// A tile of one sequence, or a split of one, for all the heads.
+struct WorkItem {
+  int sequence;
+  int tile;
+  Split split;
+};
+
+/// What a schedule that is made on the device gives a kernel to do.
+struct WorkList {
+  WorkItem* items;
+  /// Of the items. The number after it starts at 0, for the kernel's own tile scheduler.
+  u32* count;
+  int capacity;
+};
+
 /// What the backward pass needs of each query: its log-sum-exp (LSE), and delta.
 struct alignas(8) LseDelta {
   float lse;    ///< In base 2 for 16-bit data on a GPU.
@@ -187,10 +211,11 @@ struct AttentionArguments {
   TileOrder order;
   HeadTensor lse_delta;  ///< LseDelta.
   /// With split-KV, each query has `splits` partial outputs in a row, and as many LSEs. Both are
-  /// float. With a score function, as many remainders follow.
+  /// float. If LSEs have remainders, those are at `split_lse.stride`.
   HeadTensor split_out;
   HeadTensor split_lse;
   int splits;
+  WorkList work;
   const AttentionFunctions* functions;  ///< The host's copy, or null.
 };
 
@@ -209,6 +234,28 @@ using ArgumentsOf = Conditional<kHasFunctions<Config>, ArgumentsWithFunctions, A
 inline const AttentionFunctions& functions_of(const AttentionArguments& arguments) {
   return static_cast<const ArgumentsWithFunctions&>(arguments).own_functions;
 }
+
+/// Sorts the sequences of a paged call into lists of tiles, and splits the keys of the long ones.
+struct ScheduleArguments {
+  static constexpr int kThreads = 256;
+  static constexpr int kLeastKeysInSplit = 256;
+  static constexpr int kMostSplits = 128;
+
+  /// The sequences of one kernel.
+  struct Queue {
+    WorkList tiles;
+    int tile_tokens;
+    int wanted_items;  ///< As many as balance the device.
+    int split_items;   ///< The most that may be splits. Each has `tile_tokens` slots.
+    int first_slot;
+  };
+
+  AttentionArguments attention;
+  /// For sequences of up to `most_short_queries`, and for the others.
+  Queue queues[2];
+  int most_short_queries;
+  WorkList merges;  ///< An item's `tile` is one query.
+};
 
 /// Copies the tokens of every sequence, and no others.
 struct RowCopy {

@@ -194,10 +194,10 @@ class PartialLine {
   }
 
   /// Null unless the slot has bits.
-  const u32* row_in(int slot, int row) const {
+  const u32* bits_in(int slot) const {
     if (u32(slot) >= u32(partial().capacity)) return nullptr;
     return partial().bits + (matrix_ * partial().capacity + slot) * words_of_block(Config::kBlock) +
-           ((kRowsAreKeys ? Config::kBlock : 0) + u32(row) % Config::kBlock) * kWordsInRow;
+           (kRowsAreKeys ? Config::kBlock : 0) * kWordsInRow;
   }
 
  private:
@@ -208,25 +208,26 @@ class PartialLine {
   int first_row_;
 };
 
-/// The slots of the pieces of a Walk's step.
+/// The partial blocks among the pieces of a Walk's step.
 template <int kPieces>
-struct StepSlots {
-  int at[kPieces];
+struct PartialPieces {
+  const u32* bits[kPieces];  ///< Those of the block's first row, or null if it has none.
+  u32 partial;               ///< A bit for each piece.
 
   template <class Line, class Step>
-  static StepSlots of(const Line& line, const Step& step) {
-    StepSlots slots;
+  static PartialPieces of(const Line& line, const Step& step) {
+    PartialPieces pieces{};
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i) slots.at[i] = line.slot_of(step.first[i]);
-    return slots;
+    for (int i = 0; i < kPieces; ++i) {
+      const int slot = line.slot_of(step.first[i]);
+      if (slot == kNotPartial) continue;
+      pieces.partial |= 1U << i;
+      pieces.bits[i] = line.bits_in(slot);
+    }
+    return pieces;
   }
 
-  bool is_partial() const {
-    bool any = false;
-#pragma unroll
-    for (const int slot : at) any |= slot != kNotPartial;
-    return any;
-  }
+  bool is_partial() const { return partial != 0; }
 };
 
 }  // namespace structjit::kernels

@@ -104,10 +104,26 @@ struct TilePlace {
   int first_head;
   int tile;
   int split;
+  int splits;
+  int first_slot = 0;
+
+  /// `index` runs through the stacks of each item in turn.
+  TilePlace(const TileOrder& order, const WorkList& work, u32 index) {
+    const u32 stacks = order.sequence_stacks;
+    const WorkItem item = work.items[index / stacks];
+    batch = item.sequence;
+    first_head = static_cast<int>(index % stacks) * order.heads;
+    tile = item.tile;
+    split = item.split.part;
+    splits = item.split.parts;
+    first_slot = item.split.first_slot;
+  }
+
+  Split own_split() const { return {split, splits, first_slot}; }
 
   /// `Index` is wide enough for the grid.
   template <class Index>
-  TilePlace(const TileOrder& order, Index block) {
+  TilePlace(const TileOrder& order, Index block) : splits(order.splits) {
     split = static_cast<int>(block % static_cast<Index>(order.splits));
     block /= static_cast<Index>(order.splits);
     const auto full = static_cast<Index>(order.section_stacks);

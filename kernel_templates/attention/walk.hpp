@@ -4,11 +4,14 @@
 
 namespace structjit::kernels {
 
+/// Where a Walk with no block mask counts its steps from.
+enum class Origin { first_seen, first_column, zero };
+
 /// The mainloop's range: the columns that a tile attends to, `kStepTokens` at a time. `kBlock` is
 /// the size of the mask's blocks, or 0 for no block mask. A tile must lie within one block of rows.
 ///
 /// A step is gathered from pieces, each a run of tokens within one kept block.
-template <int kStepTokens, int kBlock>
+template <int kStepTokens, int kBlock, Origin kOrigin = Origin::first_seen>
 class Walk {
  public:
   /// The largest power of two that divides both sizes, if there are blocks.
@@ -27,7 +30,9 @@ class Walk {
         unmasked_(tile.band.seen_by_all(tile.tokens)) {
     if (readable_.is_empty()) return;
     if constexpr (kBlock == 0) {
-      end_piece_ = (readable_.end - readable_.begin + kPieceTokens - 1) / kPieceTokens;
+      if constexpr (kOrigin == Origin::first_column) origin_ = tile.band.first_column;
+      first_piece_ = u32(readable_.begin - origin()) / kPieceTokens;
+      end_piece_ = (readable_.end - origin() + kPieceTokens - 1) / kPieceTokens;
     } else if (tile.tokens.begin / kBlock < lists.row_blocks) {
       const int* span = lists.spans + tile.queries.batch * lists.batch_stride +
                         head * lists.head_stride + tile.tokens.begin / kBlock * 2;
@@ -45,6 +50,16 @@ class Walk {
     const int each = (steps() + parts - 1) / parts * kPieces;
     first_piece_ = smallest(first_piece_ + part * each, end_piece_);
     end_piece_ = smallest(first_piece_ + each, end_piece_);
+  }
+
+  /// The same with batch invariance, where a part is one segment.
+  void keep_segment(int part) {
+    const int first = (first_piece_ / kSegmentSteps + part) * kSegmentSteps;
+    first_piece_ = clamp(first, first_piece_, end_piece_);
+    end_piece_ = clamp(first + kSegmentSteps, first_piece_, end_piece_);
+  }
+  bool ends_segment(int number) const {
+    return number == steps() - 1 || (first_piece_ + number + 1) % kSegmentSteps == 0;
   }
 
   int steps() const { return (end_piece_ - first_piece_ + kPieces - 1) / kPieces; }
@@ -73,9 +88,13 @@ class Walk {
   static constexpr int kBlockPieces = largest(kBlock / kPieceTokens, 1);
   static constexpr int kMaxBlocks = kMaxTokens / largest(kBlock, 1);
 
+  static constexpr int kSegmentSteps = kSegmentKeys / kStepTokens;
+
+  int origin() const { return kOrigin == Origin::first_seen ? readable_.begin : origin_; }
+
   int first_token(u32 piece) const {
     if constexpr (kBlock == 0) {
-      return readable_.begin + piece * kPieceTokens;
+      return origin() + piece * kPieceTokens;
     } else {
       const int block = smallest<u32>(entries_[piece / kBlockPieces], kMaxBlocks);
       return block * kBlock + piece % kBlockPieces * kPieceTokens;
@@ -102,6 +121,7 @@ class Walk {
   Interval readable_;
   Interval unmasked_;
   const int* entries_ = nullptr;
+  int origin_ = 0;
   int first_piece_ = 0;
   int end_piece_ = 0;
 };

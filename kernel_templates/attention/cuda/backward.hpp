@@ -17,11 +17,12 @@ template <class Config>
 class AttentionBackward {
   using Warp = WarpTile<Config>;
   using Data = typename Config::Data;
-  using ResidentTile = typename Warp::ResidentTile;
-  using StreamedTile = typename Warp::StreamedTile;
+  using Keys = typename Warp::Keys;
+  using Values = typename Warp::Values;
   using Step = typename Warp::Step;
-  using Slots = StepSlots<Warp::Steps::kPieces>;
+  using Pieces = PartialPieces<Warp::Steps::kPieces>;
   static constexpr bool kKvResident = Config::kKvResident;
+  static constexpr bool kScatters = kKvResident && Config::kGradResident;
   static constexpr int kStages = Config::kStages;
   static constexpr int kFragments = Config::kFragments;
 
@@ -44,10 +45,11 @@ class AttentionBackward {
         kKvResident ? Tile::of_keys(arguments, place) : Tile::of_queries(arguments, place);
     const SequenceTokens& resident = kKvResident ? tile.keys : tile.queries;
     if (tile.tokens.begin >= resident.room) return;
-    Warp::load_resident(resident_tile(0), tile, resident, kKvResident ? arguments.k : arguments.q);
+    Warp::template load_resident<Keys>(resident_keys(), tile, resident,
+                                       kKvResident ? arguments.k : arguments.q);
     if constexpr (Config::kGradResident) {
-      Warp::load_resident(resident_tile(1), tile, resident,
-                          kKvResident ? arguments.v : arguments.grad_out);
+      Warp::template load_resident<Values>(resident_values(), tile, resident,
+                                           kKvResident ? arguments.v : arguments.grad_out);
     }
     cp_async_commit();
 
@@ -65,13 +67,14 @@ class AttentionBackward {
 #pragma unroll
     for (int m = 0; m < kFragments; ++m) {
       if constexpr (Config::kGradResident) {
-        store_gradient<Config>(arguments, kKvResident ? arguments.grad_k : arguments.grad_q, tile,
-                               resident, Warp::place_of(m), backward.grad_resident_[m],
-                               arguments.scale);
+        store_gradient<Config, Config::kHeadDim>(
+            arguments, kKvResident ? arguments.grad_k : arguments.grad_q, tile, resident,
+            Warp::template place_of<Keys>(m), backward.grad_resident_[m], arguments.scale);
       }
       if constexpr (Config::kGradValues) {
-        store_gradient<Config>(arguments, arguments.grad_v, tile, resident, Warp::place_of(m),
-                               backward.grad_values_[m], 1);
+        store_gradient<Config, Config::kValueDim>(
+            arguments, arguments.grad_v, tile, resident, Warp::template place_of<Values>(m),
+            backward.grad_values_[m], Config::kDropout ? arguments.out_scale : 1);
       }
     }
   }
@@ -92,15 +95,19 @@ class AttentionBackward {
   // Shared memory holds the slices' partial sums of S and dP, the two resident tiles, two streamed
   // tiles for each stage, and the stages' LSE and delta.
   static u32 shares(int which) { return dynamic_shared() + which * Warp::kSharesBytes; }
-  static ResidentTile resident_tile(int which) {
-    return {shares(2) + which * ResidentTile::kBytes};
+  static typename Keys::Resident resident_keys() { return {shares(2)}; }
+  static typename Values::Resident resident_values() {
+    return {shares(2) + Keys::Resident::kBytes};
   }
-  static StreamedTile streamed_tile(u32 stage, int which) {
-    return {resident_tile(2).address + (2 * stage + which) * StreamedTile::kBytes};
+  static typename Keys::Streamed streamed_keys(u32 stage) {
+    return {resident_values().address + Values::Resident::kBytes +
+            stage * (Keys::Streamed::kBytes + Values::Streamed::kBytes)};
+  }
+  static typename Values::Streamed streamed_values(u32 stage) {
+    return {streamed_keys(stage).address + Keys::Streamed::kBytes};
   }
   static u32 streamed_lse_delta(u32 stage, u32 line) {
-    return streamed_tile(kStages, 0).address +
-           (stage * Config::kStep + line) * u32{sizeof(LseDelta)};
+    return streamed_keys(kStages).address + (stage * Config::kStep + line) * u32{sizeof(LseDelta)};
   }
 
   void walk(int query_head) {
@@ -130,7 +137,7 @@ class AttentionBackward {
       __syncthreads();
       if constexpr (kStages > 1) start(kStages - 1);
       take_step(u32(queue.number()) % kStages, queue[0], steps.is_masked(queue[0]),
-                Slots::of(PartialLine<Config>(arguments_, tile_, query_head), queue[0]), scoring);
+                Pieces::of(PartialLine<Config>(arguments_, tile_, query_head), queue[0]), scoring);
       if constexpr (kStages == 1) __syncthreads();
     }
   }
@@ -138,12 +145,14 @@ class AttentionBackward {
   void load_step(u32 stage, const Step& step, Interval readable, int query_head) const {
     const SequenceTokens& streamed = kKvResident ? tile_.queries : tile_.keys;
     const int head = kKvResident ? query_head : query_head / arguments_.group;
-    const auto start = [&](int which, const HeadTensor& tensor) {
-      Warp::load_streamed(streamed_tile(stage, which), step, readable,
-                          streamed.row<const Data>(tensor, head, 0), tensor.token_stride);
+    const auto lines_of = [&](const HeadTensor& tensor) {
+      return Warp::lines_of(step, readable, streamed.row<const Data>(tensor, head, 0),
+                            tensor.token_stride);
     };
-    start(0, kKvResident ? arguments_.q : arguments_.k);
-    start(1, kKvResident ? arguments_.grad_out : arguments_.v);
+    Warp::template load_lines<Keys>(streamed_keys(stage),
+                                    lines_of(kKvResident ? arguments_.q : arguments_.k));
+    Warp::template load_lines<Values>(streamed_values(stage),
+                                      lines_of(kKvResident ? arguments_.grad_out : arguments_.v));
     if constexpr (kKvResident) {
 #pragma unroll
       for (int first = 0; first < Config::kStep; first += kThreads) {
@@ -158,10 +167,10 @@ class AttentionBackward {
   }
 
   static void multiply(typename Warp::Scores& scores, typename Warp::Scores& gradients, u32 stage) {
-    Warp::multiply(scores, resident_tile(0), streamed_tile(stage, 0));
+    Warp::multiply(scores, resident_keys(), streamed_keys(stage));
     Warp::post_share(scores, shares(0));
     if constexpr (Config::kGradResident) {
-      Warp::multiply(gradients, resident_tile(1), streamed_tile(stage, 1));
+      Warp::multiply(gradients, resident_values(), streamed_values(stage));
       Warp::post_share(gradients, shares(1));
     } else {
       Warp::clear(gradients);
@@ -171,7 +180,7 @@ class AttentionBackward {
     if constexpr (Config::kGradResident) Warp::add_shares(gradients, shares(1));
   }
 
-  void take_step(u32 stage, const Step& step, bool masked, const Slots& slots,
+  void take_step(u32 stage, const Step& step, bool masked, const Pieces& pieces,
                  const FragmentScores<Config> (&scoring)[kFragments]) {
     typename Warp::Scores weights;
     typename Warp::Scores gradients;
@@ -191,25 +200,8 @@ class AttentionBackward {
             *shared_pointer<float4>(streamed_lse_delta(stage, weights[0].column_of(i / 2 * 2)));
         return i % 2 == 0 ? LseDelta{pair.x, pair.y} : LseDelta{pair.z, pair.w};
       };
-      const auto dots = weights[m];
-      const auto slopes = scoring[m].template to_logits_and_slopes<true>(weights[m], step);
-      scoring[m].to_weights(weights[m], step, exactly, [&](int i) { return lse_delta_of(i).lse; });
-      ShownElements shown;
-      if constexpr (Config::kHasMaskMod) {
-        if (slots.is_partial()) shown = scoring[m].template find_shown<Config::kStep>(step, slots);
-        shown.apply(weights[m], 0);
-      }
-      if constexpr (decltype(capture_gradients_)::kIsNeeded) {
-        if (masked) scoring[m].apply_mask(weights[m], step, 0);
-        // The slices of a row all have its scores.
-        if (Warp::place_of(m).column == 0)
-          scoring[m].scatter(capture_gradients_, dots, weights[m], step, [&](int i) {
-            return weights[m].at[i] * (gradients[m].at[i] - lse_delta_of(i).delta);
-          });
-      }
-      to_score_gradients(gradients[m], weights[m], slopes,
-                         [&](int i) { return lse_delta_of(i).delta; });
-      shown.apply(gradients[m], 0);
+      differentiate(weights[m], gradients[m], scoring[m], step, pieces, masked, exactly,
+                    lse_delta_of);
     }
     if (masked) {
 #pragma unroll
@@ -219,17 +211,52 @@ class AttentionBackward {
       }
     }
     if constexpr (Config::kGradValues)
-      Warp::accumulate(grad_values_, weights, streamed_tile(stage, 1));
+      Warp::accumulate(grad_values_, weights, streamed_values(stage));
     if constexpr (Config::kGradResident)
-      Warp::accumulate(grad_resident_, gradients, streamed_tile(stage, 0));
+      Warp::accumulate(grad_resident_, gradients, streamed_keys(stage));
+  }
+
+  /// From S and dP to the weights that met V, and dS. The Band is left to the caller.
+  template <class Fragment, class LseDeltaOf>
+  void differentiate(Fragment& weights, Fragment& gradients, const FragmentScores<Config>& scoring,
+                     const Step& step, const Pieces& pieces, bool masked, bool exactly,
+                     const LseDeltaOf& lse_delta_of) {
+    const Fragment dots = weights;
+    const Fragment slopes = scoring.template to_logits_and_slopes<true>(weights, step);
+    if constexpr (Config::kHasBias) scoring.add_bias(weights, step);
+    scoring.to_weights(weights, step, exactly, [&](int i) { return lse_delta_of(i).lse; });
+    ShownElements shown;
+    if constexpr (Config::kHasMaskMod) {
+      if (pieces.is_partial()) shown = scoring.template find_shown<Config::kStep>(step, pieces);
+      shown.apply(weights, 0);
+    }
+    ShownElements kept;
+    if constexpr (Config::kDropout) {
+      kept = scoring.template find_kept<Config::kStep>(step);
+      drop_gradients(gradients, kept, arguments_.out_scale);
+    }
+    constexpr bool kToCaptures = decltype(capture_gradients_)::kIsNeeded;
+    constexpr bool kToBias = kScatters && Config::kBiasGradient;
+    // The slices of a row all have its scores.
+    if ((kToCaptures || kToBias) && Warp::slice() == 0) {
+      if (masked) scoring.apply_mask(weights, step, 0);
+      const auto of_logit = [&](int i) {
+        return weights.at[i] * (gradients.at[i] - lse_delta_of(i).delta);
+      };
+      if constexpr (kToCaptures) scoring.scatter(capture_gradients_, dots, weights, step, of_logit);
+      if constexpr (kToBias) scoring.scatter_bias(weights, step, of_logit);
+    }
+    to_score_gradients(gradients, weights, slopes, [&](int i) { return lse_delta_of(i).delta; });
+    shown.apply(gradients, 0);
+    kept.apply(weights, 0);
   }
 
   const Arguments& arguments_;
   const Tile& tile_;
   LseDelta lse_delta_[2 * kFragments];
-  typename Warp::Sums grad_resident_;
-  typename Warp::Sums grad_values_;
-  ScoreGradients<Config, kKvResident && Config::kGradResident> capture_gradients_;
+  typename Keys::Sums grad_resident_;
+  typename Values::Sums grad_values_;
+  ScoreGradients<Config, kScatters> capture_gradients_;
 };
 
 }  // namespace structjit::kernels

@@ -13,7 +13,8 @@ struct CopyRows {
   using Data = typename Config::Data;
   static constexpr int kThreads = kRowKernelThreads;
   static constexpr int kWarpRows = kCopyRows / (kThreads / kWarpThreads);
-  static constexpr int kRounds = (Config::kHeadDim + kWarpThreads - 1) / kWarpThreads;
+  static constexpr int kRounds =
+      (largest(Config::kHeadDim, Config::kValueDim) + kWarpThreads - 1) / kWarpThreads;
 
   static void run(const Arguments& arguments) {
     int which = 0;
@@ -30,22 +31,54 @@ struct CopyRows {
     const SequenceTokens sequence(copy.axis, place.batch);
     const int first = place.tile * kCopyRows + threadIdx.x / kWarpThreads * kWarpRows;
 
-    Data values[kWarpRows][kRounds];
-    const auto for_each_element = [&](HeadTensor tensor, const auto& visit) {
+    Data values[kWarpRows][kRounds] = {};
+    const auto for_each_element = [&](HeadTensor tensor, int width, const auto& visit) {
 #pragma unroll
       for (int row = 0; row < kWarpRows; ++row) {
         Data* own = sequence.row<Data>(tensor, place.first_head, first + row);
 #pragma unroll
         for (int round = 0; round < kRounds; ++round) {
           const int index = round * kWarpThreads + threadIdx.x % kWarpThreads;
-          if (first + row < sequence.length && index < Config::kHeadDim)
+          if (first + row < sequence.length && index < width)
             visit(values[row][round], own[index * tensor.stride]);
         }
       }
     };
     // All the loads come before the first store, so that they are in flight together.
-    for_each_element(copy.from, [](Data& value, const Data& element) { value = element; });
-    for_each_element(copy.to, [](const Data& value, Data& element) { element = value; });
+    for_each_element(copy.from, copy.from_width,
+                     [](Data& value, const Data& element) { value = element; });
+    for_each_element(copy.to, copy.to_width,
+                     [](const Data& value, Data& element) { element = value; });
+  }
+};
+
+/// Writes the results of the queries that are padding, which the other kernels pass over. A block
+/// takes `kCopyRows` of one head.
+template <class Config>
+struct ClearPadding {
+  using Arguments = AttentionArguments;
+  using Data = typename Config::Data;
+  static constexpr int kThreads = kRowKernelThreads;
+  static constexpr int kSharers = kThreads / kCopyRows;
+  static constexpr int kPacks =
+      (Config::kBackward ? Config::kHeadDim : Config::kValueDim) * sizeof(Data) / sizeof(uint4);
+
+  static void run(const Arguments& arguments) {
+    for_each_place<Config>(arguments.order, arguments.queries, blockIdx.x,
+                           [&](const TilePlace& place) { run_tile(arguments, place); });
+  }
+
+ private:
+  static void run_tile(const Arguments& arguments, const TilePlace& place) {
+    const SequenceTokens queries(arguments.queries, place.batch);
+    const int token = place.tile * kCopyRows + threadIdx.x / kSharers;
+    if (token < queries.length || token >= queries.room) return;
+    Data* row = queries.row<Data>(Config::kBackward ? arguments.grad_q : arguments.out,
+                                  place.first_head, token);
+    for (int pack = threadIdx.x % kSharers; pack < kPacks; pack += kSharers)
+      reinterpret_cast<uint4*>(row)[pack] = {};
+    if (!Config::kBackward && arguments.lse.data != nullptr && threadIdx.x % kSharers == 0)
+      store_lse<Config>(queries, arguments.lse, place.first_head, token, -infinity(), -infinity());
   }
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attention/cuda/epilogue.hpp"
-#include "attention/cuda/warp_tile.hpp"
+#include "attention/cuda/kv_stream.hpp"
 #include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
@@ -9,16 +9,13 @@ namespace structjit::kernels {
 /// FlashAttention-2's forward pass. A block takes one Q tile through its keys, or through one split
 /// of them.
 ///
-/// Shared memory holds the slices' partial scores, the Q tile, and `kStages` each of K tiles and V
-/// tiles. K and V arrive in turn, and as each is taken up, the stage that was just finished is
-/// loaded again.
+/// Shared memory holds the slices' partial scores, the Q tile, and the KvStream.
 template <class Config>
 class AttentionForward {
   using Warp = WarpTile<Config>;
   using Data = typename Config::Data;
-  using ResidentTile = typename Warp::ResidentTile;
-  using StreamedTile = typename Warp::StreamedTile;
-  static constexpr int kStages = Config::kStages;
+  using Keys = typename Warp::Keys;
+  using Values = typename Warp::Values;
   static constexpr int kFragments = Config::kFragments;
 
  public:
@@ -26,99 +23,125 @@ class AttentionForward {
   static constexpr int kThreads = Warp::kThreads;
 
   static void run(const Arguments& arguments) {
-    for_each_place<Config>(arguments.order, arguments.queries, blockIdx.x,
-                           [&](const TilePlace& place) {
-                             run_tile(arguments, place);
-                             if constexpr (Config::kVarlen)
-                               __syncthreads();  // Another tile may follow.
-                           });
+    const auto visit = [&](const TilePlace& place) {
+      const Tile tile = Tile::of_queries(arguments, place);
+      if (!tile.tokens.is_empty()) AttentionForward(arguments, tile).run_tile(place.own_split());
+      if constexpr (Config::kVarlen || Config::kScheduled) __syncthreads();  // Another may follow.
+    };
+    if constexpr (Config::kScheduled) {
+      const u32 count = *arguments.work.count * arguments.order.sequence_stacks;
+#pragma unroll 1
+      for (u32 index = blockIdx.x; index < count; index += gridDim.x)
+        visit(TilePlace(arguments.order, arguments.work, index));
+    } else {
+      for_each_place<Config>(arguments.order, arguments.queries, blockIdx.x, visit);
+    }
   }
 
  private:
-  static void run_tile(const Arguments& arguments, const TilePlace& place) {
-    const Tile tile = Tile::of_queries(arguments, place);
-    if (tile.tokens.is_empty()) return;
-    const ResidentTile q_tile{dynamic_shared() + Warp::kSharesBytes};
-    Warp::load_resident(q_tile, tile, tile.queries, arguments.q);
+  AttentionForward(const Arguments& arguments, const Tile& tile)
+      : arguments_(arguments), tile_(tile) {}
 
-    typename Warp::Steps steps(tile, arguments.by_query, tile.first_head);
-    if (arguments.order.splits > 1) steps.keep_part(place.split, arguments.order.splits);
-    StepQueue<typename Warp::Steps, kStages> queue(steps);
-    const int head = tile.first_head / arguments.group;
-    const auto start = [&](bool values, int ahead) {
-      const HeadTensor& tensor = values ? arguments.v : arguments.k;
-      if (queue.has(ahead)) {
-        Warp::load_streamed(kv_tile(values, queue.number() + ahead), queue[ahead], steps.readable(),
-                            tile.keys.row<const Data>(tensor, head, 0), tensor.token_stride);
-      }
-      cp_async_commit();
-    };
-#pragma unroll
-    for (int i = 0; i < 2 * kStages - 1; ++i) start(i % 2 == 1, i / 2);
+  static FragmentPlace place_of(int m) { return Warp::template place_of<Values>(m); }
 
-    FragmentScores<Config> scoring[kFragments];
-    OnlineSoftmax<Data> softmax[kFragments];
-    typename Warp::Sums acc_o;
-    Warp::clear(acc_o);
+  void run_tile(Split split) {
+    const typename Keys::Resident q_tile{dynamic_shared() + Warp::kSharesBytes};
+    Warp::template load_resident<Keys>(q_tile, tile_, tile_.queries, arguments_.q);
+
+    typename Warp::Steps steps(tile_, arguments_.by_query, tile_.first_head);
+    if (split.parts > 1) {
+      Config::kInvariant ? steps.keep_segment(split.part)
+                         : steps.keep_part(split.part, split.parts);
+    }
+    KvStream<Config> stream(arguments_, tile_, steps, q_tile.address + q_tile.kBytes);
+
+    const bool merges = Config::kInvariant && split.parts == 1;
+    Warp::clear(acc_o_);
+    Warp::clear(merged_);
 #pragma unroll
-    for (int m = 0; m < kFragments; ++m) scoring[m] = {arguments, tile, Warp::first_row(m)};
-    const float factor = FragmentScores<Config>::factor(arguments);
+    for (int m = 0; m < kFragments; ++m) {
+      scoring_[m] = {arguments_, tile_, Warp::first_row(m)};
+      if constexpr (Config::kInvariant) merges_[m] = {arguments_, tile_, place_of(m)};
+    }
 
 #pragma unroll 1
-    for (; queue.has(0); queue.advance()) {
-      wait_for_tile();
-      start(true, kStages - 1);
+    for (; stream.has_step(); stream.advance()) {
       typename Warp::Scores scores;
-      Warp::multiply(scores, q_tile, kv_tile(false, queue.number()));
+      Warp::multiply(scores, q_tile, stream.take_keys());
       Warp::post_share(scores, dynamic_shared());
-
-      wait_for_tile();
-      start(false, kStages);
+      const typename Values::Streamed values = stream.take_values();
       Warp::add_shares(scores, dynamic_shared());
-#pragma unroll
-      for (int m = 0; m < kFragments; ++m) scoring[m].template to_logits<true>(scores[m], queue[0]);
-      if constexpr (Config::kHasMaskMod) {
-        const auto slots = StepSlots<Warp::Steps::kPieces>::of(
-            PartialLine<Config>(arguments, tile, tile.first_head), queue[0]);
-        if (slots.is_partial()) {
-#pragma unroll
-          for (int m = 0; m < kFragments; ++m)
-            scoring[m]
-                .template find_shown<Config::kStep>(queue[0], slots)
-                .apply(scores[m], -infinity());
-        }
-      }
-      if (steps.is_masked(queue[0])) {
-#pragma unroll
-        for (int m = 0; m < kFragments; ++m)
-          scoring[m].apply_mask(scores[m], queue[0], -infinity());
-      }
-#pragma unroll
-      for (int m = 0; m < kFragments; ++m) {
-        scale_rows(acc_o[m], softmax[m].update(scores[m], factor));
-      }
-      Warp::accumulate(acc_o, scores, kv_tile(true, queue.number()));
+      to_weights(scores, stream.step(), steps.is_masked(stream.step()));
+      Warp::accumulate(acc_o_, scores, values);
+      if (merges && steps.ends_segment(stream.number())) merge_segment();
     }
 
     cp_async_wait<0>();  // With no step, the queries are still on their way.
 #pragma unroll
     for (int m = 0; m < kFragments; ++m) {
-      store_output<Config>(arguments, tile, place.split, Warp::place_of(m), acc_o[m],
-                           softmax[m].finish(FragmentScores<Config>::scale(arguments)));
+      if (merges) acc_o_[m] = merged_[m];
+      store_output<Config>(arguments_, tile_, split, place_of(m), acc_o_[m],
+                           merges ? merges_[m].finish() : finish_softmax(m));
     }
   }
 
-  static StreamedTile kv_tile(bool values, u32 step) {
-    return {dynamic_shared() + Warp::kSharesBytes + ResidentTile::kBytes +
-            (step % kStages * 2 + values) * StreamedTile::kBytes};
+  void to_weights(typename Warp::Scores& scores, const typename Warp::Step& step, bool masked) {
+#pragma unroll
+    for (int m = 0; m < kFragments; ++m) {
+      scoring_[m].template to_logits<true>(scores[m], step);
+      if constexpr (Config::kHasBias) scoring_[m].add_bias(scores[m], step);
+    }
+    if constexpr (Config::kHasMaskMod) {
+      const auto pieces = PartialPieces<Warp::Steps::kPieces>::of(
+          PartialLine<Config>(arguments_, tile_, tile_.first_head), step);
+      if (pieces.is_partial()) {
+#pragma unroll
+        for (int m = 0; m < kFragments; ++m)
+          scoring_[m]
+              .template find_shown<Config::kStep>(step, pieces)
+              .apply(scores[m], -infinity());
+      }
+    }
+    if (masked) {
+#pragma unroll
+      for (int m = 0; m < kFragments; ++m) scoring_[m].apply_mask(scores[m], step, -infinity());
+    }
+    const float factor = FragmentScores<Config>::factor(arguments_);
+#pragma unroll
+    for (int m = 0; m < kFragments; ++m) {
+      scale_rows(acc_o_[m], softmax_[m].update(scores[m], factor));
+      if constexpr (Config::kDropout)
+        scoring_[m].template find_kept<Config::kStep>(step).apply(scores[m], 0);
+    }
   }
 
-  /// After this the next K or V tile has arrived, and every warp has finished with the one before
-  /// it.
-  static void wait_for_tile() {
-    cp_async_wait<2 * kStages - 2>();
-    __syncthreads();
+  SoftmaxResult finish_softmax(int m) const {
+    return softmax_[m].finish(FragmentScores<Config>::scale(arguments_));
   }
+
+  /// It does in registers what a split and AttentionMerge would, with the same roundings.
+  void merge_segment() {
+#pragma unroll
+    for (int m = 0; m < kFragments; ++m) {
+      const SoftmaxResult part = finish_softmax(m);
+      scale_rows(acc_o_[m], part.normalisers);
+      const SoftmaxMerge::Factors factors[] = {merges_[m].add(part, 0), merges_[m].add(part, 1)};
+#pragma unroll
+      for (int i = 0; i < acc_o_[m].kCount; ++i)
+        merged_[m].at[i] = factors[i / 2 % 2](merged_[m].at[i], acc_o_[m].at[i]);
+      softmax_[m] = {};
+    }
+    Warp::clear(acc_o_);
+  }
+
+  const Arguments& arguments_;
+  const Tile& tile_;
+  FragmentScores<Config> scoring_[kFragments];
+  OnlineSoftmax<Data> softmax_[kFragments];
+  typename Values::Sums acc_o_;
+  // With batch invariance, the segments that are finished.
+  RowMerges<Config> merges_[kFragments];
+  typename Values::Sums merged_;
 };
 
 }  // namespace structjit::kernels

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "attention/cuda/softmax.hpp"
+#include "attention/cuda/epilogue.hpp"
 #include "kit/cuda/entry.hpp"
 #include "kit/cuda/pack.hpp"
 
 namespace structjit::kernels {
 
 /// The combine step of split-KV (Flash-Decoding). It joins a query's partial outputs by their LSEs,
-/// in a fixed order. A warp takes one query.
+/// in order. A warp takes one query of one head.
 template <class Config>
 struct AttentionMerge {
   using Arguments = AttentionArguments;
@@ -19,70 +19,71 @@ struct AttentionMerge {
   static constexpr int kOccupancy = 4;
   static_assert(kThreads == kMergeRows * kWarpThreads);
 
-  /// The weights are relative to the running maximum, so no load has to wait for another.
+  static void run(const Arguments& arguments) {
+    const int warp = threadIdx.x / kWarpThreads;
+    if constexpr (Config::kScheduled) {
+      const u32 heads = arguments.heads;
+      const u32 count = *arguments.work.count * heads;
+      for (u32 row = blockIdx.x * kMergeRows + warp; row < count; row += gridDim.x * kMergeRows) {
+        const auto [sequence, token, split] = arguments.work.items[row / heads];
+        run_row(arguments, {arguments.queries, sequence}, split, {int(row % heads), token});
+      }
+    } else {
+      for_each_place<Config>(arguments.order, arguments.queries, blockIdx.x,
+                             [&](const TilePlace& place) {
+                               const Tile tile = Tile::of_queries(arguments, place);
+                               if (const TileRow row = tile.row(warp); row.token < tile.tokens.end)
+                                 run_row(arguments, tile.queries, {0, arguments.splits, 0}, row);
+                             });
+    }
+  }
+
+ private:
   struct Sums {
-    float row_max = -infinity();
-    float total = 0;
+    SoftmaxMerge merge;
     float at[kPack] = {};
 
-    /// Takes up to kInFlight splits.
+    /// Takes up to kInFlight splits. No load has to wait for another.
     void add(const float* lse, const float* parts, int count, i64 to_remainder) {
       float logs[kInFlight];
+      float remainders[kInFlight];
       Pack<float, kPack> terms[kInFlight];
 #pragma unroll
       for (int split = 0; split < kInFlight; ++split) {
         logs[split] = split < count ? lse[split] : -infinity();
-        if (split < count) terms[split].load(parts + split * Config::kHeadDim);
+        remainders[split] = Config::kHasRemainders && split < count ? lse[split + to_remainder] : 0;
+        if (split < count) terms[split].load(parts + split * Config::kValueDim);
       }
-      const float before = row_max;
-#pragma unroll
-      for (const float log : logs) row_max = fmaxf(row_max, log);
-      const float base = row_max == -infinity() ? 0 : row_max;
-      const float decay = exp2_approx((before - base) * kLog2OfE);
-      total *= decay;
-#pragma unroll
-      for (float& sum : at) sum *= decay;
 #pragma unroll
       for (int split = 0; split < kInFlight; ++split) {
-        float exponent = logs[split] - base;
-        if (Config::kHasScoreMod && split < count) exponent += lse[split + to_remainder];
-        const float weight = exp2_approx(exponent * kLog2OfE);
-        total += weight;
+        const SoftmaxMerge::Factors factors = merge.add(logs[split], remainders[split]);
 #pragma unroll
-        for (int i = 0; i < kPack; ++i) at[i] = fmaf(weight, terms[split].get(i), at[i]);
+        for (int i = 0; i < kPack; ++i) at[i] = factors(at[i], terms[split].get(i));
       }
     }
   };
 
-  static void run(const Arguments& arguments) {
-    for_each_place<Config>(
-        arguments.order, arguments.queries, blockIdx.x,
-        [&](const TilePlace& place) { run_tile(arguments, Tile::of_queries(arguments, place)); });
-  }
-
- private:
-  static void run_tile(const Arguments& arguments, const Tile& tile) {
-    const SequenceTokens& queries = tile.queries;
-    const auto [head, token] = tile.row(threadIdx.x / kWarpThreads);
-    if (token >= tile.tokens.end) return;
-    const int splits = arguments.splits;
-    const float* lse = queries.row<const float>(arguments.split_lse, head, token);
-    const float* parts = queries.row<const float>(arguments.split_out, head, token);
-
-    for (int index = lane_index() * kPack; index < Config::kHeadDim;
+  static void run_row(const Arguments& arguments, const SequenceTokens& queries, Split split,
+                      TileRow row) {
+    const float* lse = partials_of<Config>(arguments.split_lse, queries, split, row);
+    const float* parts = partials_of<Config>(arguments.split_out, queries, split, row);
+    for (int index = lane_index() * kPack; index < Config::kValueDim;
          index += kWarpThreads * kPack) {
-      Sums sums;
+      Sums sums{SoftmaxMerge::of_head<Config>(arguments, row.head)};
 #pragma unroll 1
-      for (int first = 0; first < splits; first += kInFlight)
-        sums.add(lse + first, parts + first * Config::kHeadDim + index, splits - first, splits);
-      const float total = sums.total;
-      const float normaliser = total == 0 ? 0 : __frcp_rn(total);
+      for (int first = 0; first < split.parts; first += kInFlight) {
+        sums.add(lse + first, parts + first * Config::kValueDim + index, split.parts - first,
+                 arguments.split_lse.stride);
+      }
+      const float normaliser = sums.merge.normaliser() * arguments.out_scale;
       Pack<Data, kPack> result;
 #pragma unroll
       for (int i = 0; i < kPack; ++i) result.set(i, narrow<Data>(sums.at[i] * normaliser));
-      result.store(queries.row<Data>(arguments.out, head, token) + index);
+      result.store(queries.row<Data>(arguments.out, row.head, row.token) + index);
       if (index == 0 && arguments.lse.data != nullptr) {
-        store_lse<Config>(queries, arguments.lse, head, token, sums.row_max, __logf(total));
+        float* to = queries.row<float>(arguments.lse, row.head, row.token);
+        to[0] = sums.merge.lse();
+        if constexpr (Config::kHasRemainders) to[arguments.lse.stride] = sums.merge.lse_remainder();
       }
     }
   }

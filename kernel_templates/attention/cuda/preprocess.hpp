@@ -62,11 +62,11 @@ struct BackwardPreprocess {
         number_in(arguments.grad_lse, sharer() == 0 && arguments.grad_lse.data != nullptr);
     float sum = 0;
 #pragma unroll
-    for (int first = 0; first < Config::kHeadDim; first += kSharers * kPack) {
+    for (int first = 0; first < Config::kValueDim; first += kSharers * kPack) {
       const int index = first + sharer() * kPack;
       Pack<Data, kPack> left;
       Pack<Data, kPack> right;
-      if (exists && index < Config::kHeadDim) {
+      if (exists && index < Config::kValueDim) {
         left.load(out + index);
         right.load(grad_out + index);
       }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attention/dropout.hpp"
 #include "attention/score_mod.hpp"
 #include "kit/ptx/math.hpp"
 #include "kit/tile/fragment.hpp"
@@ -10,11 +11,12 @@ namespace structjit::kernels {
 template <class Data>
 inline constexpr float kLseUnit = kIs16Bit<Data> ? kLog2OfE : 1;
 
-/// The elements of a lane's fragment that a mask's function shows: a bit for each, in its two rows.
+/// The elements of a lane's fragment that a mask's function or dropout keeps: a bit for each.
 struct ShownElements {
   u32 rows[2] = {~0U, ~0U};
 
-  bool has(int i) const { return (rows[i / 2 % 2] & 1U << (i / 4 * 2 + i % 2)) != 0; }
+  static u32 bit_of(int i) { return 1U << (i / 4 * 2 + i % 2); }
+  bool has(int i) const { return (rows[i / 2 % 2] & bit_of(i)) != 0; }
 
   template <int kColumns>
   void apply(AccFragment<kColumns>& fragment, float hidden) const {
@@ -41,6 +43,7 @@ T pick(const T (&values)[kCount], int index) {
 template <class Config>
 class FragmentScores {
   using Mod = ScoreMod<Config>;
+  static constexpr bool kRowsAreKeys = requires { requires Config::kKvResident; };
 
  public:
   FragmentScores() = default;
@@ -88,6 +91,51 @@ class FragmentScores {
     return slopes;
   }
 
+  /// Reads the bias element by element, with any strides.
+  template <int kColumns, class Step>
+  void add_bias(AccFragment<kColumns>& logits, const Step& step) const {
+    if (arguments_->bias.data == nullptr) return;  // It has no element, and no score counts.
+#pragma unroll
+    for (int i = 0; i < logits.kCount; ++i) {
+      const ScorePosition at = position_of<true>(i / 2 % 2, column_of<kColumns>(step, i));
+      logits.at[i] = __fadd_rn(logits.at[i], bias_at<Config>(*arguments_, at));
+    }
+  }
+
+  /// `gradient_of(i)` is that of a logit, and `weights` is masked.
+  template <int kColumns, class Step, class GradientOf>
+  void scatter_bias(const AccFragment<kColumns>& weights, const Step& step,
+                    const GradientOf& gradient_of) const {
+#pragma unroll
+    for (int i = 0; i < weights.kCount; ++i) {
+      const bool counts = weights.at[i] != 0 && tokens_[i / 2 % 2] < tile_->tokens.end;
+      add_to_bias_gradient<Config>(*arguments_,
+                                   position_of<true>(i / 2 % 2, column_of<kColumns>(step, i)),
+                                   counts ? gradient_of(i) : 0);
+    }
+  }
+
+  /// The weights that dropout keeps.
+  template <int kColumns, class Step>
+  ShownElements find_kept(const Step& step) const {
+    const Dropout& dropout = arguments_->dropout;
+    const i64 seed = __ldg(dropout.seed);
+    const auto hash_of = [&](bool of_keys, int half, int token) {
+      return (of_keys ? TokenHash::of_keys(seed)
+                      : TokenHash::of_queries(seed, tile_->queries.batch, heads_[half]))(token);
+    };
+    ShownElements kept{{0, 0}};
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) {
+      const int half = i / 2 % 2;
+      const auto [origin, offset] = column_of<kColumns>(step, i);
+      if (is_kept(dropout, hash_of(kRowsAreKeys, half, tokens_[half]),
+                  hash_of(!kRowsAreKeys, 0, origin + offset)))
+        kept.rows[half] |= kept.bit_of(i);
+    }
+    return kept;
+  }
+
   /// Writes `value` wherever a row does not see a column. Only a masked step needs it.
   template <int kColumns, class Step>
   void apply_mask(AccFragment<kColumns>& fragment, const Step& step, float value) const {
@@ -100,24 +148,23 @@ class FragmentScores {
 
   /// For a partial step.
   template <int kColumns, class Step, int kPieces>
-  ShownElements find_shown(const Step& step, const StepSlots<kPieces>& slots) const {
+  ShownElements find_shown(const Step& step, const PartialPieces<kPieces>& pieces) const {
     constexpr int kBits = kColumns / kPieces / kWordsInRow;
     constexpr u32 kWhole = ~0U >> (32 - kBits);
-    // Rows with different heads share their mask.
-    const PartialLine<Config> line(*arguments_, *tile_, heads_[0]);
     ShownElements shown{{0, 0}};
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
-      const int slot = slots.at[piece];
+      const u32* bits = pieces.bits[piece];
       const int first = step.first[piece];
       u32 own[] = {kWhole, kWhole};
-      if (line.row_in(slot, 0) != nullptr) [[likely]] {
+      if (bits != nullptr) [[likely]] {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          own[half] = __ldg(line.row_in(slot, tokens_[half]) + lane_index() % kWordsInRow);
+          own[half] = __ldg(bits + u32(tokens_[half]) % Config::kBlock * kWordsInRow +
+                            lane_index() % kWordsInRow);
           if constexpr (kBits < 32) own[half] >>= u32(first) % Config::kBlock / kWordsInRow;
         }
-      } else if (slot != kNotPartial) {
+      } else if ((pieces.partial >> piece & 1) != 0) {
         own[0] = own[1] = 0;
 #pragma unroll 2
         for (int bit = 0; bit < kBits; ++bit) {
@@ -154,14 +201,14 @@ class FragmentScores {
   template <int kColumns, class Step, class LseOf>
   void to_weights(AccFragment<kColumns>& logits, const Step& step, bool exactly,
                   const LseOf& lse_of) const {
-    // A function may give the lowest float, which has no room to grow.
-    constexpr float kUnit = Config::kHasScoreMod ? 1 : kLseUnit<typename Config::Data>;
+    // A function or a bias may give the lowest float, which has no room to grow.
+    constexpr float kUnit = Config::kHasRemainders ? 1 : kLseUnit<typename Config::Data>;
     const float scale = mod_.unit();
     if (__builtin_expect(exactly, false)) {
 #pragma unroll
       for (int i = 0; i < logits.kCount; ++i) {
         float exponent = __fmul_rn(__fmul_rn(logits.at[i], scale), kUnit);
-        if constexpr (Config::kHasScoreMod) {
+        if constexpr (Config::kHasRemainders) {
           const ScorePosition at = position_of<true>(i / 2 % 2, column_of<kColumns>(step, i));
           const float* lse = tile_->queries.template row<const float>(arguments_->lse, at.h, at.i);
           exponent = (exponent - usable_lse(lse[0])) - lse[arguments_->lse.stride];
@@ -210,27 +257,37 @@ class FragmentScores {
       return mod_.differentiate(gradients, weights.at[i] != 0 ? gradient_of(i) : 0, dots.at[i],
                                 inputs_of<false, kColumns>(step, i));
     };
+    // An addition is a branch, which no shuffle passes. So several diagonals are joined at once.
+    constexpr int kDiagonals = kColumns / 4 + 2;
+    constexpr int kAtOnce = 6;
 #pragma unroll
-    for (int n = 0; n < kColumns / 4 + 2; ++n) {
-      // The lower row's element lies 8 down and 8 across from the upper row's.
-      const int upper = n / 2 * 4 + n % 2 - 4;
-      const int lower = upper + 6;
-      auto term = term_of(upper >= 0 ? upper : lower);
-      if (upper >= 0 && lower < dots.kCount) term.join(term_of(lower));
+    for (int first = 0; first < kDiagonals; first += kAtOnce) {
+      typename Gradients::Term terms[kAtOnce];
+#pragma unroll
+      for (int n = first; n < smallest(first + kAtOnce, kDiagonals); ++n) {
+        // The lower row's element lies 8 down and 8 across from the upper row's.
+        const int upper = n / 2 * 4 + n % 2 - 4;
+        const int lower = upper + 6;
+        auto& term = terms[n - first] = term_of(upper >= 0 ? upper : lower);
+        if (upper >= 0 && lower < dots.kCount) term.join(term_of(lower));
+      }
 #pragma unroll
       for (int bit = 1; bit <= 2; bit *= 2) {
         // Nine lanes on is two down and two across.
         const bool receives = (lane_index() & bit) == 0;
-        term.join_lane(lane_index() + (receives ? 9 * bit : -9 * bit), receives);
+#pragma unroll
+        for (int n = first; n < smallest(first + kAtOnce, kDiagonals); ++n)
+          terms[n - first].join_lane(lane_index() + (receives ? 9 * bit : -9 * bit), receives);
       }
-      gradients.add(term);
+#pragma unroll
+      for (int n = first; n < smallest(first + kAtOnce, kDiagonals); ++n) terms[n - first].commit();
     }
   }
 
  private:
   static constexpr bool kHasOneHead =
-      (kHasFunctions<Config> || Config::kAlibi) &&
-      (requires { Config::kWarpgroups; } || requires { requires Config::kKvResident; });
+      (kHasFunctions<Config> || Config::kAlibi || Config::kHasBias || Config::kDropout) &&
+      (requires { Config::kWarpgroups; } || kRowsAreKeys);
 
   /// A token, as a part that a lane has once for each piece and a part that is a constant.
   struct Column {
@@ -283,6 +340,14 @@ class FragmentScores {
   int heads_[2];
   float alibi_[2];
 };
+
+/// The gradient of a weight that dropout keeps grows as the weight did, and that of any other is 0.
+template <int kColumns>
+void drop_gradients(AccFragment<kColumns>& gradients, ShownElements kept, float growth) {
+#pragma unroll
+  for (int i = 0; i < gradients.kCount; ++i)
+    gradients.at[i] = kept.has(i) ? gradients.at[i] * growth : 0;
+}
 
 /// dS = P * (dP - delta), times the slope of the score's functions. Apply the masks afterwards.
 template <int kColumns, class DeltaOf>

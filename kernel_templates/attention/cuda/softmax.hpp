@@ -12,13 +12,62 @@ struct RowPair {
 template <int kColumns>
 void scale_rows(AccFragment<kColumns>& fragment, RowPair factors) {
 #pragma unroll
-  for (int i = 0; i < fragment.kCount; ++i) fragment.at[i] *= factors.at[i / 2 % 2];
+  for (int i = 0; i < fragment.kCount; ++i)
+    fragment.at[i] = __fmul_rn(fragment.at[i], factors.at[i / 2 % 2]);
 }
 
 struct SoftmaxResult {
   RowPair normalisers;  ///< 0 for a row that saw no key.
   RowPair lse;
   RowPair lse_remainders;
+};
+
+/// Merges one query's softmaxes over disjoint keys, one after another. One that saw no key changes
+/// no bit. Every rounding is spelt out, so all the kernels that merge agree.
+class SoftmaxMerge {
+ public:
+  /// What the sums so far, and the next part's normalised ones, are multiplied by.
+  struct Factors {
+    float before;
+    float next;
+
+    float operator()(float sum, float term) const {
+      return fmaf(next, term, __fmul_rn(before, sum));
+    }
+  };
+
+  SoftmaxMerge() = default;
+
+  /// A sink is a first part whose sums are 0.
+  template <class Config>
+  static SoftmaxMerge of_head(const AttentionArguments& arguments, int head) {
+    SoftmaxMerge merge;
+    if constexpr (Config::kSinks) {
+      merge.peak_ = arguments.sinks.data[head * arguments.sinks.stride];
+      merge.total_ = merge.peak_ == -infinity() ? 0 : 1;
+    }
+    return merge;
+  }
+
+  Factors add(float lse, float remainder) {
+    const float peak = fmaxf(peak_, lse);
+    const float base = peak == -infinity() ? 0 : peak;
+    const Factors factors{exp2_approx((peak_ - base) * kLog2OfE),
+                          exp2_approx(((lse - base) + remainder) * kLog2OfE)};
+    peak_ = peak;
+    total_ = fmaf(total_, factors.before, factors.next);
+    return factors;
+  }
+
+  float normaliser() const { return total_ == 0 ? 0 : __frcp_rn(total_); }
+  float lse() const { return fmaf(__log2f(total_), kLogOf2, peak_); }
+  float lse_remainder() const {
+    return total_ == 0 ? 0 : fmaf(__log2f(total_), kLogOf2, peak_ - lse());
+  }
+
+ private:
+  float peak_ = -infinity();
+  float total_ = 0;
 };
 
 /// The online softmax of one fragment's rows. `factor` and `scale` are those of FragmentScores.
@@ -121,7 +170,7 @@ class OnlineSoftmax {
     const float base = row_max == -infinity() ? 0 : row_max;
     decay.at[half] = exp2_approx((row_max_[half] - base) * factor);
     row_max_[half] = row_max;
-    row_sum_[half] *= decay.at[half];
+    row_sum_[half] = __fmul_rn(row_sum_[half], decay.at[half]);
     if constexpr (!kIs16Bit<Data>) return {factor, -base};
     const float multiplier = safe_factor(base, factor);
     return {multiplier, __fmul_rn(-base, multiplier)};

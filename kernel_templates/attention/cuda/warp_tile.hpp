@@ -7,6 +7,28 @@
 
 namespace structjit::kernels {
 
+/// The shared-memory tiles and the sums of tensors that are `kTensorWidth` wide.
+template <class Config, int kTensorWidth>
+struct HeadTiles {
+  using Data = typename Config::Data;
+  static constexpr int kWidth = kTensorWidth;
+  static constexpr int kSliceDepth = slice_depth(kWidth, Config::kSlices);
+  /// The width, padded with zeros.
+  static constexpr int kDepth = Config::kSlices * kSliceDepth;
+  static constexpr int kChunk = smallest<int>(kSliceDepth & -kSliceDepth, 128 / sizeof(Data));
+
+  using Resident = SmemTile<Data, Config::kWarps * Config::kFragments * kMmaM, kDepth, kChunk>;
+  using Streamed = SmemTile<Data, Config::kStep, kDepth, kChunk>;
+  using Sums = AccFragment<kSliceDepth>[Config::kFragments];
+};
+
+/// A row in global memory. One that is not present reads as zeros.
+template <class T>
+struct Line {
+  const T* data;
+  bool is_present;
+};
+
 /// The tile shapes and loads of the portable and mma.sync tiers. As in FlashAttention-2, each warp
 /// has its own rows, and all the threads copy to shared memory. The resident tile is Q and the
 /// streamed ones are K and V, except in the dK/dV kernel.
@@ -18,22 +40,18 @@ template <class Config>
 struct WarpTile {
   using Data = typename Config::Data;
   using Product = Conditional<Config::kTensorCores, WarpMma, WarpFma>;
-  using Steps = Walk<Config::kStep, Config::kBlock>;
+  using Steps = Walk<Config::kStep, Config::kBlock,
+                     Config::kInvariant ? Origin::first_column : Origin::first_seen>;
   using Step = typename Steps::Step;
+  /// For Q and K, and for V and dO. Latent values are read from the keys' tile.
+  using Keys = HeadTiles<Config, Config::kHeadDim>;
+  using Values = HeadTiles<Config, Config::kLatent ? Config::kHeadDim : Config::kValueDim>;
 
   static constexpr int kSlices = Config::kSlices;
   static constexpr int kThreads = Config::kWarps * kSlices * kWarpThreads;
   static constexpr int kFragments = Config::kFragments;
-  static constexpr int kRows = Config::kWarps * kFragments * kMmaM;
-  static constexpr int kSliceDepth = slice_depth(Config::kHeadDim, kSlices);
-  /// The head dimension, padded with zeros.
-  static constexpr int kDepth = kSlices * kSliceDepth;
-  static constexpr int kChunk = smallest<int>(kSliceDepth & -kSliceDepth, 128 / sizeof(Data));
 
-  using ResidentTile = SmemTile<Data, kRows, kDepth, kChunk>;
-  using StreamedTile = SmemTile<Data, Config::kStep, kDepth, kChunk>;
   using Scores = AccFragment<Config::kStep>[kFragments];
-  using Sums = AccFragment<kSliceDepth>[kFragments];
 
   /// The remainder tells the compiler its range.
   static u32 thread() { return threadIdx.x % kThreads; }
@@ -41,7 +59,10 @@ struct WarpTile {
     return (thread() / kWarpThreads / kSlices * kFragments + m) * kMmaM;
   }
   static u32 slice() { return thread() / kWarpThreads % kSlices; }
-  static FragmentPlace place_of(int m) { return {first_row(m), int(slice()) * kSliceDepth}; }
+  template <class Tiles>
+  static FragmentPlace place_of(int m) {
+    return {first_row(m), int(slice()) * Tiles::kSliceDepth};
+  }
 
   template <int kColumns>
   static void clear(AccFragment<kColumns> (&fragments)[kFragments]) {
@@ -50,7 +71,8 @@ struct WarpTile {
   }
 
   /// S = Q K^T, over the warp's slice of the head dimension.
-  static void multiply(Scores& scores, ResidentTile rows, StreamedTile tokens) {
+  template <class Resident, class Streamed>
+  static void multiply(Scores& scores, Resident rows, Streamed tokens) {
     clear(scores);
     Product::multiply(scores, own_slice<true>(rows), first_row(0), own_slice<true>(tokens), 0);
   }
@@ -81,28 +103,58 @@ struct WarpTile {
   }
 
   /// O += P V, or the like for a gradient.
-  static void accumulate(Sums& sums, const Scores& weights, StreamedTile tokens) {
+  template <class Sums, class Streamed>
+  static void accumulate(Sums& sums, const Scores& weights, Streamed tokens) {
     Product::multiply(sums, weights, own_slice<false>(tokens), 0, 0);
   }
 
   /// Starts to copy the resident tile of a tensor.
-  static void load_resident(ResidentTile smem, const Tile& tile, const SequenceTokens& sequence,
-                            const HeadTensor& tensor) {
-    load_lines(smem, [&](int line) {
+  template <class Tiles>
+  static void load_resident(typename Tiles::Resident smem, const Tile& tile,
+                            const SequenceTokens& sequence, const HeadTensor& tensor) {
+    load_lines<Tiles>(smem, [&](int line) {
       const auto [head, token] = tile.row(line);
-      return Line{sequence.row<const Data>(tensor, head, token), token < tile.tokens.end};
+      return Line<Data>{sequence.row<const Data>(tensor, head, token), token < tile.tokens.end};
     });
   }
 
-  /// Starts to copy the tokens of a step. `first` is the sequence's first token.
-  static void load_streamed(StreamedTile smem, const Step& step, Interval readable,
-                            const Data* first, i64 stride) {
-    load_lines(smem, [&](int line) {
+  /// The tokens of a step, for `load_lines`. `first` is the sequence's first token.
+  static auto lines_of(const Step& step, Interval readable, const Data* first, i64 stride) {
+    return [=](int line) {
       const int token = token_of(step, line);
-      // Without a block mask, a Walk starts where reading may.
-      return Line{first + token * stride,
-                  Config::kBlock == 0 ? token < readable.end : readable.holds(token)};
-    });
+      // Otherwise a Walk starts where reading may.
+      constexpr bool kMayStartEarly = Config::kBlock != 0 || Config::kInvariant;
+      return Line<Data>{first + token * stride,
+                        kMayStartEarly ? readable.holds(token) : token < readable.end};
+    };
+  }
+
+  /// Calls `visit(line_at(line), line, index)` for this thread's packs of 16 bytes in a tile of T.
+  /// `kSharers` threads share a line, so each finds it once. All the lanes call `line_at` together.
+  template <class T, int kLines, int kLength, int kSharers, class LineAt, class Visit>
+  static void for_each_pack(const LineAt& line_at, const Visit& visit) {
+    constexpr int kPack = 16 / sizeof(T);
+    constexpr int kLinesAtOnce = kThreads / kSharers;
+    const int own_index = thread() % kSharers * kPack;
+#pragma unroll
+    for (int first = 0; first < kLines; first += kLinesAtOnce) {
+      const int line = first + thread() / kSharers;
+      const auto source = line_at(line);
+      if (kLines % kLinesAtOnce != 0 && line >= kLines) break;
+#pragma unroll
+      for (int index = 0; index < kLength; index += kSharers * kPack)
+        visit(source, line, index + own_index);
+    }
+  }
+
+  /// Starts to copy `line_at(line)` to each line of a tile.
+  template <class Tiles, class Smem, class LineAt>
+  static void load_lines(Smem smem, const LineAt& line_at) {
+    for_each_pack<Data, Smem::kLines, Tiles::kDepth, Smem::kChunkBytes / 16>(
+        line_at, [&](Line<Data> source, int line, int index) {
+          cp_async_16(smem.at(line, index), source.data + index,
+                      source.is_present && index < Tiles::kWidth);
+        });
   }
 
   static int token_of(const Step& step, int line) {
@@ -116,17 +168,12 @@ struct WarpTile {
   }
 
  private:
-  struct Line {
-    const Data* data;
-    bool is_present;
-  };
-
   static constexpr int kShareQuads = kSharesBytes / kThreads / sizeof(float4);
 
   /// A slice is a whole number of chunks, so it is a SmemTile too.
   template <bool kKMajor, class Smem>
   static auto own_slice(Smem smem) {
-    using Slice = SmemTile<Data, Smem::kLines, kSliceDepth, kChunk>;
+    using Slice = SmemTile<Data, Smem::kLines, Smem::kLength / kSlices, Smem::kChunk>;
     return SmemOperand<Slice, kKMajor>{{smem.address + slice() * Slice::kBytes}};
   }
 
@@ -134,35 +181,13 @@ struct WarpTile {
     const u32 writer = thread() + (of_slice - slice()) * kWarpThreads;
     return shared_pointer<float4>(shares) + quad * kThreads + writer;
   }
-
-  /// A thread takes the same pack of every chunk of its lines, so it finds each line once.
-  template <class Smem, class LineAt>
-  static void load_lines(Smem smem, const LineAt& line_at) {
-    constexpr int kPack = 16 / sizeof(Data);
-    constexpr int kSharers = kChunk / kPack;
-    constexpr int kLinesAtOnce = kThreads / kSharers;
-    const int own_index = thread() % kSharers * kPack;
-#pragma unroll
-    for (int first = 0; first < Smem::kLines; first += kLinesAtOnce) {
-      const int line = first + thread() / kSharers;
-      if (Smem::kLines % kLinesAtOnce != 0 && line >= Smem::kLines) break;
-      const auto [data, is_present] = line_at(line);
-#pragma unroll
-      for (int chunk = 0; chunk < kDepth; chunk += kChunk) {
-        const bool is_padding =
-            chunk + kChunk > Config::kHeadDim && chunk + own_index >= Config::kHeadDim;
-        cp_async_16(smem.at(line, chunk + own_index), data + own_index + chunk,
-                    is_present && !is_padding);
-      }
-    }
-  }
 };
 
 /// A step of a Walk, and the `kAhead` after it. Their lists are read well before their tokens.
 template <class Steps, int kAhead>
 class StepQueue {
  public:
-  explicit StepQueue(const Steps& steps) : steps_(steps), count_(steps.steps()) {
+  explicit StepQueue(Steps steps) : steps_(steps), count_(steps.steps()) {
 #pragma unroll
     for (int ahead = 0; ahead <= kAhead; ++ahead) {
       if (has(ahead)) queue_[ahead] = steps[ahead];
@@ -171,7 +196,8 @@ class StepQueue {
 
   int number() const { return number_; }
   bool has(int ahead) const { return number_ + ahead < count_; }
-  const typename Steps::Step& operator[](int ahead) const { return queue_[ahead]; }
+  const auto& operator[](int ahead) const { return queue_[ahead]; }
+  const Steps& steps() const { return steps_; }
 
   void advance() {
     ++number_;
@@ -181,7 +207,7 @@ class StepQueue {
   }
 
  private:
-  const Steps& steps_;
+  Steps steps_;
   int count_;
   int number_ = 0;
   typename Steps::Step queue_[kAhead + 1] = {};

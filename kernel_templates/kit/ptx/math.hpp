@@ -30,16 +30,27 @@ inline u16 bfloat_from_float(float value) {
 #endif
 }
 
-inline float float_from_float8(u8 bits) {
+/// Two at once, and exactly.
+inline u32 halves_from_float8(u16 pair) {
+  u32 halves = 0;
 #if __CUDA_ARCH__ >= 890
-  u32 halves;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16{bits}));
-  return float_from_half(static_cast<u16>(halves));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
 #else
-  // In a half's fields, E4M3's bits mean a 256th of their value.
-  const int size = bits & 0x7f;
-  return 256 * float_from_half(size == 0x7f ? 0x7e00 : (bits & 0x80) << 8 | size << 7);
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    // In a half's fields, E4M3's bits mean a 256th of their value.
+    const int bits = pair >> 8 * i;
+    const int size = bits & 0x7f;
+    const float value =
+        256 * float_from_half(size == 0x7f ? 0x7e00 : (bits & 0x80) << 8 | size << 7);
+    halves |= u32{half_from_float(value)} << 16 * i;
+  }
 #endif
+  return halves;
+}
+
+inline float float_from_float8(u8 bits) {
+  return float_from_half(static_cast<u16>(halves_from_float8(bits)));
 }
 
 inline u8 float8_from_float(float value) {

@@ -18,7 +18,9 @@ template <class Attention>
 struct WarpgroupArguments {
   /// Those of q and grad_out, and of k and v.
   TensorMap maps[2][2];
+  TensorMap bias_map;
   Attention attention;
+  bool has_bias_map;
   bool has_maps;  ///< TMA cannot describe a tensor with no tokens, or with one that repeats.
   /// The dynamic tile scheduler's count of the tiles taken after each block's first. If it is null
   /// the schedule is static, and a block takes every gridDim-th tile.

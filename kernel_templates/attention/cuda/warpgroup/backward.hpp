@@ -15,10 +15,8 @@ template <class Config>
 class BackwardConsumer {
   using Pipe = Pipeline<Config>;
   using Data = typename Config::Data;
-  using StreamedTile = typename Pipe::StreamedTile;
   using Scores = AccFragment<Pipe::kStep>;
   using Rounded = OperandFragment[Pipe::kStep / 16];
-  using Sums = AccFragment<Pipe::kDim>;
   using StepInfo = typename Pipe::StepInfo;
   static constexpr bool kKvResident = Config::kKvResident;
   static constexpr bool kGradResident = Config::kGradResident;
@@ -27,7 +25,10 @@ class BackwardConsumer {
 
  public:
   BackwardConsumer(const WarpgroupArgumentsOf<Config>& arguments, int warp)
-      : call_(arguments.attention), place_{warp}, dq_(place_.warpgroup()) {}
+      : call_(arguments.attention),
+        has_bias_map_(arguments.has_bias_map),
+        place_{warp},
+        dq_(place_.warpgroup()) {}
 
   void run() {
 #pragma unroll 1
@@ -44,13 +45,14 @@ class BackwardConsumer {
       capture_gradients_.flush();
 
       if constexpr (kGradResident) {
-        store_gradient<Config>(call_, kKvResident ? call_.grad_k : call_.grad_q, tile,
-                               kKvResident ? tile.keys : tile.queries, {place_.row()},
-                               grad_resident_, call_.scale);
+        store_gradient<Config, Config::kHeadDim>(call_, kKvResident ? call_.grad_k : call_.grad_q,
+                                                 tile, kKvResident ? tile.keys : tile.queries,
+                                                 {place_.row()}, grad_resident_, call_.scale);
       }
       if constexpr (kGradValues) {
-        store_gradient<Config>(call_, call_.grad_v, tile, tile.keys, {place_.row()}, grad_values_,
-                               1);
+        store_gradient<Config, Config::kValueDim>(call_, call_.grad_v, tile, tile.keys,
+                                                  {place_.row()}, grad_values_,
+                                                  Config::kDropout ? call_.out_scale : 1);
       }
     }
     if constexpr (kAccumulatesDq) dq_.stop_writer();
@@ -76,17 +78,19 @@ class BackwardConsumer {
     return {call_, tile, place_.row(), kKvResident ? info.query_head : -1};
   }
 
-  void gemm_ss(Scores& scores, int resident, StreamedTile streamed) const {
+  template <class Resident, class Streamed>
+  void gemm_ss(Scores& scores, Resident resident, Streamed streamed) const {
     wgmma_fence();
-    wgmma(scores, SmemOperand<typename Pipe::ResidentTile, true>{pipe_.resident(resident)},
-          place_.warpgroup_row(), SmemOperand<StreamedTile, true>{streamed}, 0, false);
+    wgmma(scores, SmemOperand<Resident, true>{resident}, place_.warpgroup_row(),
+          SmemOperand<Streamed, true>{streamed}, 0, false);
     wgmma_commit_group();
   }
 
-  static void gemm_rs(Sums& sums, const Rounded& a, StreamedTile streamed) {
+  template <class Sums, class Streamed>
+  static void gemm_rs(Sums& sums, const Rounded& a, Streamed streamed) {
     fence_operand(sums);
     wgmma_fence();
-    wgmma(sums, a, SmemOperand<StreamedTile, false>{streamed}, 0);
+    wgmma(sums, a, SmemOperand<Streamed, false>{streamed}, 0);
     wgmma_commit_group();
   }
 
@@ -100,9 +104,9 @@ class BackwardConsumer {
     Scores weights;
     Scores gradients;
     pipe_.k_or_q.consumer_wait();
-    gemm_ss(weights, 0, pipe_.k_or_q_tile());
+    gemm_ss(weights, pipe_.resident_keys(), pipe_.k_or_q_tile());
     pipe_.v_or_do.consumer_wait();
-    if constexpr (kGradResident) gemm_ss(gradients, 1, pipe_.v_or_do_tile());
+    if constexpr (kGradResident) gemm_ss(gradients, pipe_.resident_values(), pipe_.v_or_do_tile());
 
     const StepInfo info = pipe_.step_info();
     const bool exactly =
@@ -114,8 +118,11 @@ class BackwardConsumer {
     ShownElements shown;
     if constexpr (Config::kHasMaskMod) {
       if (info.is_partial())
-        shown = scoring(tile, info).template find_shown<Pipe::kStep>(info.step, info.slots);
+        shown = scoring(tile, info).template find_shown<Pipe::kStep>(info.step, info.pieces);
     }
+    ShownElements kept;
+    if constexpr (Config::kDropout)
+      kept = scoring(tile, info).template find_kept<Pipe::kStep>(info.step);
     const bool partial = info.is_partial();
     const bool may_pad = Config::kHasScoreMod && info.masked;
     wgmma_wait_group<kGradResident ? 1 : 0>();
@@ -124,6 +131,11 @@ class BackwardConsumer {
     const Scores slopes =
         may_pad ? scoring(tile, info).template to_logits_and_slopes<true>(weights, info.step)
                 : scoring(tile, info).template to_logits_and_slopes<false>(weights, info.step);
+    if (Config::kBiasTiles && has_bias_map_) {
+      pipe_.add_bias(weights, place_.row());
+    } else if constexpr (Config::kHasBias) {
+      scoring(tile, info).add_bias(weights, info.step);
+    }
     scoring(tile, info).to_weights(weights, info.step, exactly, [&](int i) {
       return lse_delta_of(i).lse;
     });
@@ -135,17 +147,8 @@ class BackwardConsumer {
     if constexpr (kGradResident) {
       wgmma_wait_group<0>();
       fence_operand(gradients);
-      if constexpr (decltype(capture_gradients_)::kIsNeeded) {
-        const auto of_logit = [&](int i) {
-          return weights.at[i] * (gradients.at[i] - lse_delta_of(i).delta);
-        };
-        const FragmentScores<Config> own = scoring(tile, info);
-        if (Config::kIsOfDistance && !may_pad) {
-          own.scatter_diagonals(capture_gradients_, dots, weights, info.step, of_logit);
-        } else {
-          own.scatter(capture_gradients_, dots, weights, info.step, of_logit);
-        }
-      }
+      if constexpr (Config::kDropout) drop_gradients(gradients, kept, call_.out_scale);
+      if constexpr (kKvResident) scatter(dots, weights, gradients, tile, info);
       to_score_gradients(gradients, weights, slopes, [&](int i) { return lse_delta_of(i).delta; });
       if (partial) shown.apply(gradients, 0);
       if (info.masked) mask_gradients(gradients, tile, info);
@@ -153,8 +156,9 @@ class BackwardConsumer {
     }
     typename DqAccumulator<Config>::DqFragment dq;
     if constexpr (kAccumulatesDq) dq_.store_ds(rounded, place_.row());
+    kept.apply(weights, 0);
     if constexpr (kGradValues) gemm_dv(weights);
-    if constexpr (kAccumulatesDq) dq_.start(dq, pipe_.resident(0));
+    if constexpr (kAccumulatesDq) dq_.start(dq, pipe_.resident_keys());
     if constexpr (kGradResident) gemm_rs(grad_resident_, rounded, pipe_.k_or_q_tile());
 
     wgmma_wait_group<kGradResident ? 1 : 0>();
@@ -164,6 +168,23 @@ class BackwardConsumer {
     if constexpr (kGradResident) fence_operand(grad_resident_);
     if constexpr (kGradValues) fence_operand(grad_values_);
     pipe_.release(pipe_.k_or_q);
+  }
+
+  /// Adds to the gradients of the bias and of the captures.
+  void scatter(const Scores& dots, const Scores& weights, const Scores& gradients, const Tile& tile,
+               const StepInfo& info) {
+    const auto of_logit = [&](int i) {
+      return weights.at[i] * (gradients.at[i] - lse_delta_of(i).delta);
+    };
+    const FragmentScores<Config> own = scoring(tile, info);
+    if constexpr (Config::kBiasGradient) own.scatter_bias(weights, info.step, of_logit);
+    if constexpr (decltype(capture_gradients_)::kIsNeeded) {
+      if (Config::kIsOfDistance && !info.masked) {
+        own.scatter_diagonals(capture_gradients_, dots, weights, info.step, of_logit);
+      } else {
+        own.scatter(capture_gradients_, dots, weights, info.step, of_logit);
+      }
+    }
   }
 
   void mask_gradients(Scores& gradients, const Tile& tile, const StepInfo& info) const {
@@ -178,12 +199,13 @@ class BackwardConsumer {
   }
 
   const AttentionArguments& call_;
+  bool has_bias_map_;
   WarpPlace place_;
   DqAccumulator<Config> dq_;
   Pipe pipe_;
   LseDelta lse_delta_[2];
-  Sums grad_resident_;
-  Sums grad_values_;
+  AccFragment<Pipe::kKeyDim> grad_resident_;
+  AccFragment<Pipe::kValueDim> grad_values_;
   ScoreGradients<Config, kKvResident && kGradResident> capture_gradients_;
 };
 

@@ -16,7 +16,7 @@ class DqAccumulator {
   using Pipe = Pipeline<Config>;
   /// The warpgroups divide the queries of a step between them, or else the columns.
   static constexpr int kAcross = largest(Pipe::kRows / Pipe::kStep, 1);
-  static constexpr int kColumns = Pipe::kDim / kAcross;
+  static constexpr int kColumns = Pipe::kKeyDim / kAcross;
   static constexpr int kRowBytes = kDqAccumColumns * sizeof(float);
   static constexpr int kBlockBytes = kWgmmaM * kRowBytes;
   static constexpr int kBlocks = kColumns / kDqAccumColumns;
@@ -36,11 +36,11 @@ class DqAccumulator {
 
   /// dS is double-buffered. A warpgroup is back at the first buffer only after the next step's
   /// barrier, which the others reach after they have read it.
-  void start(DqFragment& dq, typename Pipe::ResidentTile k_tile) {
+  void start(DqFragment& dq, typename Pipe::ResidentKeys k_tile) {
     NamedBarrier<Config::kWarpgroups * kWarpgroupThreads>{Pipe::kDsReady}.arrive_and_wait();
     wgmma_fence();
     wgmma(dq, SmemOperand<typename Pipe::DsTile, false>{Pipe::ds_tile(parity_)}, first_row(),
-          SmemOperand<typename Pipe::ResidentTile, false>{k_tile}, first_column(), false);
+          SmemOperand<typename Pipe::ResidentKeys, false>{k_tile}, first_column(), false);
     wgmma_commit_group();
     parity_ ^= 1;
   }

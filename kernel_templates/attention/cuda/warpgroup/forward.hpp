@@ -21,12 +21,12 @@ class ForwardConsumer {
 
  public:
   ForwardConsumer(const WarpgroupArgumentsOf<Config>& arguments, int warp)
-      : call_(arguments.attention), place_{warp} {}
+      : call_(arguments.attention), has_bias_map_(arguments.has_bias_map), place_{warp} {}
 
   void run() {
     const PingPongBarrier<Config::kWarpgroups, Pipe::kPingPong> ping_pong(place_.warpgroup());
     const float factor = FragmentScores<Config>::factor(call_);
-    AccFragment<Pipe::kDim> acc_o{};
+    AccFragment<Pipe::kValueDim> acc_o{};
     OperandFragment weights[Pipe::kStep / 16] = {};
     OnlineSoftmax<Data> softmax;
     bool has_weights = false;
@@ -41,16 +41,24 @@ class ForwardConsumer {
 
       Scores scores;
       if (has_step) pipe_.k_or_q.consumer_wait();
+      ShownElements shown;
+      if constexpr (Config::kHasMaskMod) {
+        // Its loads are under way while the tensor cores run.
+        if (const auto& info = pipe_.step_info(); has_step && info.is_partial()) {
+          shown = scoring(pipe_.tile_info(tiles_taken - 1).tile)
+                      .template find_shown<Pipe::kStep>(info.step, info.pieces);
+        }
+      }
       ping_pong.wait();
       fence_operand(acc_o);
       wgmma_fence();  // S = Q tile times K tile.
-      wgmma(scores, SmemOperand<typename Pipe::ResidentTile, true>{pipe_.resident(0)},
+      wgmma(scores, SmemOperand<typename Pipe::ResidentKeys, true>{pipe_.resident_keys()},
             place_.warpgroup_row(),
-            SmemOperand<typename Pipe::StreamedTile, true>{pipe_.k_or_q_tile()}, 0, false);
+            SmemOperand<typename Pipe::StreamedKeys, true>{pipe_.k_or_q_tile()}, 0, false);
       wgmma_commit_group();
       if (has_weights) pipe_.v_or_do.consumer_wait();
       wgmma_fence();  // O += P times V tile.
-      wgmma(acc_o, weights, SmemOperand<typename Pipe::StreamedTile, false>{pipe_.v_or_do_tile()},
+      wgmma(acc_o, weights, SmemOperand<typename Pipe::StreamedValues, false>{pipe_.v_or_do_tile()},
             0, has_acc_o);
       wgmma_commit_group();
       ping_pong.pass();
@@ -58,23 +66,25 @@ class ForwardConsumer {
       const typename Pipe::StepInfo info = pipe_.step_info();
       const OnlineSoftmax<Data> before = softmax;
       if (is_new_tile) softmax = {};
-      ShownElements shown;
-      if constexpr (Config::kHasMaskMod) {
+      ShownElements kept;
+      if constexpr (Config::kDropout) {
         // It needs no score, so it runs while the tensor cores do.
-        if (has_step && info.is_partial()) {
-          shown = scoring(pipe_.tile_info(tiles_taken - 1).tile)
-                      .template find_shown<Pipe::kStep>(info.step, info.slots);
+        if (has_step) {
+          kept = scoring(pipe_.tile_info(tiles_taken - 1).tile)
+                     .template find_kept<Pipe::kStep>(info.step);
         }
       }
       wgmma_wait_group<1>();
       fence_operand(scores);
       RowPair decay{};
       if (has_step) {
-        pipe_.release(pipe_.k_or_q);
+        if constexpr (!Config::kBiasTiles) pipe_.release(pipe_.k_or_q);
         if (--steps_left == 0) pipe_.release(pipe_.tiles);
         to_logits(scores, info, pipe_.tile_info(tiles_taken - 1).tile);
+        if constexpr (Config::kBiasTiles) pipe_.release(pipe_.k_or_q);
         decay = info.is_partial() ? softmax.update_shown(scores, factor, shown)
                                   : softmax.update(scores, factor);
+        kept.apply(scores, 0);
       }
 
       fence_operand(scores);
@@ -108,10 +118,16 @@ class ForwardConsumer {
     } else if constexpr (!ScoreMod<Config>::kIsIdentity) {
       scoring(tile).template to_logits<false>(scores, info.step);
     }
+    if (Config::kBiasTiles && has_bias_map_) {
+      pipe_.add_bias(scores, place_.row());
+    } else if constexpr (Config::kHasBias) {
+      scoring(tile).add_bias(scores, info.step);
+    }
     if (info.masked) scoring(tile).apply_mask(scores, info.step, -infinity());
   }
 
   const AttentionArguments& call_;
+  bool has_bias_map_;
   WarpPlace place_;
   Pipe pipe_;
 };

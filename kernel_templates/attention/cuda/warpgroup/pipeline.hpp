@@ -3,6 +3,7 @@
 #include "attention/cuda/warpgroup/arguments.hpp"
 #include "attention/score_mod.hpp"
 #include "attention/walk.hpp"
+#include "kit/gemm/warp_mma.hpp"
 #include "kit/gemm/warpgroup_mma.hpp"
 #include "kit/pipeline.hpp"
 #include "kit/ptx/barrier.hpp"
@@ -21,16 +22,27 @@ struct Pipeline {
   using Data = typename Config::Data;
   static constexpr int kRows = Config::kWarpgroups * kWgmmaM;
   static constexpr int kStep = Config::kStep;
-  static constexpr int kDim = Config::kPaddedDim;
-  static constexpr int kResidentTensors = Config::kGradResident ? 2 : 1;
+  static constexpr int kKeyDim = Config::kPaddedDim;
+  static constexpr int kValueDim = Config::kPaddedValueDim;
   static constexpr int kConsumerWarps = Config::kWarpgroups * kWarpgroupThreads / kWarpThreads;
   static_assert(Config::kBlock == 0 || Config::kBlock % kRows == 0);
 
-  template <int kTokens>
+  template <int kTokens, int kDim>
   using Tokens = SmemTile<Data, kTokens, kDim, kDim % 64 == 0 ? 64 : 32>;
-  using ResidentTile = Tokens<kRows>;
-  using StreamedTile = Tokens<kStep>;
-  using Steps = Walk<kStep, Config::kBlock>;
+  // Q is like K, and dO like V.
+  using ResidentKeys = Tokens<kRows, kKeyDim>;
+  using ResidentValues = Tokens<kRows, kValueDim>;
+  using StreamedKeys = Tokens<kStep, kKeyDim>;
+  using StreamedValues = Tokens<kStep, kValueDim>;
+  static constexpr int kResidentBytes =
+      ResidentKeys::kBytes + (Config::kGradResident ? ResidentValues::kBytes : 0);
+  /// Its lines are queries. It comes with the stage of `k_or_q`, if TMA can bring it.
+  using BiasTile = SmemTile<typename Config::Bias, Config::kKvResident ? kStep : kRows,
+                            Config::kKvResident ? kRows : kStep>;
+  static constexpr int kBiasBytes = Config::kBiasTiles ? BiasTile::kBytes : 0;
+  /// TMA starts only at a page's run, and at 16 bytes of a bias.
+  using Steps = Walk<kStep, Config::kBlock,
+                     Config::kPaged || Config::kBiasTiles ? Origin::zero : Origin::first_seen>;
   /// dS, transposed, from which the dK/dV kernel makes dQ.
   using DsTile = SmemTile<Data, kRows, kStep>;
 
@@ -40,7 +52,7 @@ struct Pipeline {
   /// A tile has one step at least, so 0 says that there are no more.
   struct TileInfo {
     Tile tile;
-    int split;
+    Split split;
     int steps;
   };
 
@@ -52,12 +64,12 @@ struct Pipeline {
 
     static constexpr bool is_partial() { return false; }
   };
-  struct StepInfoWithSlots : PlainStepInfo {
-    StepSlots<Steps::kPieces> slots;
+  struct StepInfoWithPieces : PlainStepInfo {
+    PartialPieces<Steps::kPieces> pieces;
 
-    bool is_partial() const { return slots.is_partial(); }
+    bool is_partial() const { return pieces.is_partial(); }
   };
-  using StepInfo = Conditional<Config::kHasMaskMod, StepInfoWithSlots, PlainStepInfo>;
+  using StepInfo = Conditional<Config::kHasMaskMod, StepInfoWithPieces, PlainStepInfo>;
 
   /// What the dK/dV kernel needs of a step's queries.
   struct StepLseDelta {
@@ -83,15 +95,17 @@ struct Pipeline {
     fence_mbarrier_init();
   }
 
-  ResidentTile resident(int which) const {
-    return {dynamic_shared() + (tiles.stage * kResidentTensors + which) * ResidentTile::kBytes};
+  ResidentKeys resident_keys() const { return {dynamic_shared() + tiles.stage * kResidentBytes}; }
+  ResidentValues resident_values() const {
+    return {resident_keys().address + ResidentKeys::kBytes};
   }
-  StreamedTile k_or_q_tile() const {
-    return {dynamic_shared() + kKOrQAt + k_or_q.stage * StreamedTile::kBytes};
+  StreamedKeys k_or_q_tile() const {
+    return {dynamic_shared() + kKOrQAt + k_or_q.stage * StreamedKeys::kBytes};
   }
-  StreamedTile v_or_do_tile() const {
-    return {dynamic_shared() + kVOrDoAt + v_or_do.stage * StreamedTile::kBytes};
+  StreamedValues v_or_do_tile() const {
+    return {dynamic_shared() + kVOrDoAt + v_or_do.stage * StreamedValues::kBytes};
   }
+  BiasTile bias_tile() const { return {dynamic_shared() + kBiasAt + k_or_q.stage * kBiasBytes}; }
   static DsTile ds_tile(u32 parity) { return {dynamic_shared() + kDsAt + parity * DsTile::kBytes}; }
 
   static u32 dq_buffers() { return dynamic_shared() + kDqBuffersAt; }
@@ -118,6 +132,29 @@ struct Pipeline {
     return shuffle_from(tile_info(number).steps, 0);
   }
 
+  /// Adds the stage's BiasTile to the logits of a warp's rows.
+  void add_bias(AccFragment<kStep>& logits, int row) const {
+    const SmemOperand<BiasTile, !Config::kKvResident> bias{bias_tile()};
+    if constexpr (kSame<typename Config::Bias, bool>) {
+#pragma unroll
+      for (int i = 0; i < logits.kCount; ++i) {
+        if (*shared_pointer<u8>(bias.at(row + logits.row_of(i), logits.column_of(i))) == 0)
+          logits.at[i] = -infinity();
+      }
+    } else {
+#pragma unroll
+      for (int first = 0; first < kStep; first += 16) {
+        // An A fragment is laid out as an accumulator is.
+        const OperandFragment pairs = WarpMma::load<false>(bias, row, first);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          float& logit = logits.at[first / 2 + i];
+          logit = __fadd_rn(logit, widen(Data{u16(pairs.words[i / 2] >> i % 2 * 16)}));
+        }
+      }
+    }
+  }
+
   /// The consumer release: this warp has finished with the pipeline's stage.
   template <class PipelineType>
   static void release(PipelineType& pipeline) {
@@ -128,12 +165,13 @@ struct Pipeline {
 
  private:
   static constexpr int kTileInfos = 8;
-  static constexpr int kKOrQAt = Config::kResidentStages * kResidentTensors * ResidentTile::kBytes;
-  static constexpr int kVOrDoAt = kKOrQAt + Config::kKOrQStages * StreamedTile::kBytes;
-  static constexpr int kDsAt = kVOrDoAt + Config::kVOrDoStages * StreamedTile::kBytes;
+  static constexpr int kKOrQAt = Config::kResidentStages * kResidentBytes;
+  static constexpr int kVOrDoAt = kKOrQAt + Config::kKOrQStages * StreamedKeys::kBytes;
+  static constexpr int kBiasAt = kVOrDoAt + Config::kVOrDoStages * StreamedValues::kBytes;
+  static constexpr int kDsAt = kBiasAt + Config::kKOrQStages * kBiasBytes;
   static constexpr int kDqBuffersAt = kDsAt + (Config::kAccumulatesDq ? 2 * DsTile::kBytes : 0);
   static constexpr int kLseDeltaAt =
-      kDqBuffersAt + (Config::kAccumulatesDq ? kStep * kDim * sizeof(float) : 0);
+      kDqBuffersAt + (Config::kAccumulatesDq ? kStep * kKeyDim * sizeof(float) : 0);
   static constexpr int kStepInfosAt =
       kLseDeltaAt + (Config::kKvResident ? Config::kKOrQStages * sizeof(StepLseDelta) : 0);
   static constexpr int kLabelsAt = kStepInfosAt + Config::kKOrQStages * sizeof(StepInfo);

@@ -2,112 +2,10 @@
 
 #include "attention/cuda/warpgroup/dq_accumulator.hpp"
 #include "attention/cuda/warpgroup/pipeline.hpp"
+#include "attention/cuda/warpgroup/tile_loader.hpp"
 #include "kit/cuda/entry.hpp"
-#include "kit/ptx/memory.hpp"
-#include "kit/ptx/tma.hpp"
 
 namespace structjit::kernels {
-
-/// Loads shared-memory tiles of Q and dO, or of K and V, for one head of one sequence: by TMA, or
-/// by cp.async where TMA would bring tokens that must be zeros. A tile is loaded in equal pieces,
-/// which start at the tokens `first`.
-template <class Config, bool kKeys>
-class TileLoader {
-  using Data = typename Config::Data;
-
- public:
-  /// Tokens outside `clean` may hold NaN, or be another sequence's, and must arrive as zeros.
-  /// Pieces that start at `end` or later are not needed, and arrive as zeros too.
-  TileLoader(const WarpgroupArgumentsOf<Config>& arguments, const Tile& tile, int head,
-             Interval clean, int end)
-      : arguments_(arguments),
-        sequence_(kKeys ? tile.keys : tile.queries),
-        batch_(static_cast<int>(sequence_.batch)),
-        start_(sequence_.first),
-        head_(head),
-        clean_(clean),
-        end_(end) {}
-
-  /// TMA gives zeros only past the end of the whole tensor.
-  template <int kTokens, int kPieces>
-  bool suits_tma(const int (&first)[kPieces]) const {
-    const bool ends_tensor = start_ + clean_.end >= extent();
-    bool suits = arguments_.has_maps;
-#pragma unroll
-    for (int i = 0; i < kPieces; ++i) {
-      suits &= first[i] >= end_ ||
-               (first[i] >= clean_.begin && (ends_tensor || first[i] + kTokens <= clean_.end));
-    }
-    return suits;
-  }
-
-  /// `which` is 0 for Q or K, and 1 for dO or V. By TMA it only starts the copy, whose bytes `full`
-  /// must then be told to expect.
-  template <class Smem, int kPieces>
-  void load(Smem smem, int which, const int (&first)[kPieces], bool by_tma, Mbarrier full) const {
-    if (!by_tma) [[unlikely]] {
-      load_by_cp_async(smem, tensor(which), first);
-      return;
-    }
-    if (!elect_one()) return;
-    // A map has an extent of 1 along an axis that is broadcast.
-    const int batch = tensor(which).batch_stride != 0 ? batch_ : 0;
-    const int head = tensor(which).head_stride != 0 ? head_ : 0;
-#pragma unroll
-    for (int i = 0; i < kPieces * Smem::kLength; i += Smem::kChunk) {
-      const int piece = i / Smem::kLength;
-      const int index = i % Smem::kLength;
-      tma_load(smem.unswizzled(piece * (Smem::kLines / kPieces), index),
-               arguments_.maps[kKeys][which], batch, head,
-               first[piece] < end_ ? start_ + first[piece] : extent(), index, full);
-    }
-  }
-
- private:
-  int extent() const {
-    return (kKeys ? arguments_.attention.keys : arguments_.attention.queries).extent;
-  }
-
-  const HeadTensor& tensor(int which) const {
-    const AttentionArguments& call = arguments_.attention;
-    if constexpr (kKeys) return which == 0 ? call.k : call.v;
-    return which == 0 ? call.q : call.grad_out;
-  }
-
-  template <class Smem, int kPieces>
-  void load_by_cp_async(Smem smem, const HeadTensor& tensor, const int (&first)[kPieces]) const {
-    constexpr int kTokens = Smem::kLines / kPieces;
-    constexpr int kPack = 16 / sizeof(Data);
-    constexpr int kLanesInLine = 4;
-    const Interval wanted = clean_.within({0, end_});
-#pragma unroll
-    for (int piece = 0; piece < kPieces; ++piece) {
-#pragma unroll 1
-      for (int line = lane_index() / kLanesInLine; line < kTokens;
-           line += kWarpThreads / kLanesInLine) {
-        const int token = first[piece] + line;
-        const Data* row = sequence_.row<const Data>(tensor, head_, token);
-#pragma unroll
-        for (int start = 0; start < Smem::kLength; start += kLanesInLine * kPack) {
-          const int index = start + lane_index() % kLanesInLine * kPack;
-          cp_async_16(smem.at(piece * kTokens + line, index), row + index,
-                      wanted.holds(token) && index < Config::kHeadDim);
-        }
-      }
-    }
-    cp_async_commit();
-    cp_async_wait<0>();
-    fence_proxy_async();
-  }
-
-  const WarpgroupArgumentsOf<Config>& arguments_;
-  const SequenceTokens& sequence_;
-  int batch_;
-  int start_;
-  int head_;
-  Interval clean_;
-  int end_;
-};
 
 /// The producer warp, which is also the tile scheduler. It picks a block's tiles, walks their block
 /// lists and fills the Pipeline. The consumers see only a stream of steps.
@@ -117,6 +15,7 @@ class Producer {
   using Steps = typename Pipe::Steps;
   using StepInfo = typename Pipe::StepInfo;
   static constexpr bool kKvResident = Config::kKvResident;
+  static constexpr bool kMayOutgrowGrid = Config::kVarlen && !Config::kScheduled;
   using ResidentLoader = TileLoader<Config, kKvResident>;
   using StreamedLoader = TileLoader<Config, !kKvResident>;
 
@@ -125,7 +24,8 @@ class Producer {
       : given_(arguments), call_(arguments.attention) {}
 
   void run() {
-    const auto count = static_cast<u32>(call_.order.blocks());
+    const u32 count = Config::kScheduled ? *call_.work.count * call_.order.sequence_stacks
+                                         : static_cast<u32>(call_.order.blocks());
     u32 number = 0;
     int tiles_passed = 0;  // See TilePlace::has_next.
     for (u32 index = blockIdx.x; index < count;) {
@@ -135,19 +35,20 @@ class Producer {
         if (given_.tile_counter != nullptr && lane_index() == 0)
           taken = atomicAdd(given_.tile_counter, 1);
       };
-      if constexpr (!Config::kVarlen) fetch_next_tile();
-      TilePlace place(call_.order, index);
+      if constexpr (!kMayOutgrowGrid) fetch_next_tile();
+      TilePlace place = Config::kScheduled ? TilePlace(call_.order, call_.work, index)
+                                           : TilePlace(call_.order, index);
       place.tile += tiles_passed;
       const Tile tile = kKvResident ? Tile::of_keys(call_, place) : Tile::of_queries(call_, place);
       const int room = (kKvResident ? tile.keys : tile.queries).room;
-      if constexpr (Config::kVarlen) {
+      if constexpr (kMayOutgrowGrid) {
         tiles_passed = place.has_next(call_.order, room) ? tiles_passed + call_.order.tiles : 0;
         if (tiles_passed == 0) fetch_next_tile();
       }
       if (tile.tokens.begin < room) {
         // The tile is read from shared memory from here on, since this warp has few registers.
         typename Pipe::TileInfo& info = pipe_.tile_info(number++);
-        if (lane_index() == 0) info = {tile, place.split, 0};
+        if (lane_index() == 0) info = {tile, place.own_split(), 0};
         __syncwarp();
         produce_tile(info);
       }
@@ -163,8 +64,8 @@ class Producer {
 
   Steps walk(const typename Pipe::TileInfo& info, int query_head) const {
     Steps steps(info.tile, kKvResident ? call_.by_key : call_.by_query, query_head);
-    if (!Config::kBackward && call_.order.splits > 1)
-      steps.keep_part(info.split, call_.order.splits);
+    if (!Config::kBackward && info.split.parts > 1)
+      steps.keep_part(info.split.part, info.split.parts);
     return steps;
   }
 
@@ -196,11 +97,10 @@ class Producer {
     const int first[] = {tile.tokens.begin};
     const bool by_tma = loader.template suits_tma<Pipe::kRows>(first);
     pipe_.tiles.producer_acquire();
-#pragma unroll
-    for (int which = 0; which < Pipe::kResidentTensors; ++which) {
-      loader.load(pipe_.resident(which), which, first, by_tma, pipe_.tiles.full());
-    }
-    return by_tma ? Pipe::kResidentTensors * Pipe::ResidentTile::kBytes : 0;
+    loader.load(pipe_.resident_keys(), 0, first, by_tma, pipe_.tiles.full());
+    if constexpr (Config::kGradResident)
+      loader.load(pipe_.resident_values(), 1, first, by_tma, pipe_.tiles.full());
+    return by_tma ? Pipe::kResidentBytes : 0;
   }
 
   /// A tile `is_empty` if the mask hides all its columns. It gets one fully masked step past the
@@ -219,8 +119,8 @@ class Producer {
 #pragma unroll
       for (int i = 0; i < Steps::kPieces; ++i) own.first[i] = tile.band.columns;
       if (!is_empty) own = steps[smallest<int>(first + lane_index(), count - 1)];
-      const auto slots =
-          StepSlots<Steps::kPieces>::of(PartialLine<Config>(call_, tile, query_head), own);
+      const auto pieces =
+          PartialPieces<Steps::kPieces>::of(PartialLine<Config>(call_, tile, query_head), own);
       const u32 masked = __ballot_sync(kWholeWarp, is_empty || has_padding || steps.is_masked(own));
       const u32 by_tma =
           __ballot_sync(kWholeWarp, loader.template suits_tma<Steps::kPieceTokens>(own.first));
@@ -230,7 +130,7 @@ class Producer {
         info.step = shuffle_from(own, lane);
         info.masked = masked >> lane & 1;
         info.query_head = query_head;
-        if constexpr (Config::kHasMaskMod) info.slots = shuffle_from(slots, lane);
+        if constexpr (Config::kHasMaskMod) info.pieces = shuffle_from(pieces, lane);
         produce_step(tile, loader, info, by_tma >> lane & 1);
       }
     }
@@ -238,19 +138,41 @@ class Producer {
 
   void produce_step(const Tile& tile, const StreamedLoader& loader, const StepInfo& info,
                     bool by_tma) {
-    const int bytes = by_tma ? Pipe::StreamedTile::kBytes : 0;
+    int bytes = by_tma ? Pipe::StreamedKeys::kBytes : 0;
     pipe_.k_or_q.producer_acquire();
     loader.load(pipe_.k_or_q_tile(), 0, info.step.first, by_tma, pipe_.k_or_q.full());
+    if constexpr (Config::kBiasTiles) bytes += load_bias(tile, info);
     if (lane_index() == 0) pipe_.step_info() = info;
     if constexpr (!kKvResident) commit(pipe_.k_or_q, bytes);
     pipe_.v_or_do.producer_acquire();
     loader.load(pipe_.v_or_do_tile(), 1, info.step.first, by_tma, pipe_.v_or_do.full());
-    commit(pipe_.v_or_do, bytes);
+    commit(pipe_.v_or_do, by_tma ? Pipe::StreamedValues::kBytes : 0);
     if constexpr (kKvResident) {
       // Both copies are under way while this waits for its loads.
       load_lse_delta(tile, info);
       commit(pipe_.k_or_q, bytes);
     }
+  }
+
+  /// Returns the bytes that TMA will bring.
+  int load_bias(const Tile& tile, const StepInfo& info) const {
+    using BiasTile = typename Pipe::BiasTile;
+    if (!given_.has_bias_map) return 0;
+    const int batch = call_.bias.batch_stride != 0 ? static_cast<int>(tile.queries.batch) : 0;
+    const int head = call_.bias.head_stride != 0 ? info.query_head : 0;
+    // The step of an empty tile starts anywhere.
+    const int first = info.step.first[0] / Pipe::kStep * Pipe::kStep;
+    const int query = kKvResident ? first : tile.tokens.begin;
+    const int key = kKvResident ? tile.tokens.begin : first;
+    if (elect_one()) {
+#pragma unroll
+      for (int index = 0; index < BiasTile::kLength; index += BiasTile::kChunk) {
+        // The map's elements are of two bytes.
+        tma_load(pipe_.bias_tile().unswizzled(0, index), given_.bias_map, batch, head, query,
+                 (key + index) * int{sizeof(typename Config::Bias)} / 2, pipe_.k_or_q.full());
+      }
+    }
+    return BiasTile::kBytes;
   }
 
   void load_lse_delta(const Tile& tile, const StepInfo& info) const {

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "core/text.hpp"
-#include "runtime/ops/attention/schema.hpp"
+#include "runtime/ops/attention/cuda/splits.hpp"
 
 namespace structjit::ops::attention {
 namespace {
@@ -13,13 +12,11 @@ using kernels::AttentionArguments;
 using kernels::HeadTensor;
 using kernels::TokenAxis;
 
-constexpr std::int64_t kMostSplits = 128;
-constexpr std::int64_t kLeastKeysForSplit = 128;
-
 struct StagedTensor {
   HeadTensor AttentionArguments::* member;
   bool of_keys;
   bool is_output;
+  int AttentionArguments::* width;
 
   [[nodiscard]] int heads(const AttentionArguments& call) const {
     return of_keys ? call.heads / call.group : call.heads;
@@ -28,27 +25,28 @@ struct StagedTensor {
     return of_keys ? call.keys : call.queries;
   }
 
+  [[nodiscard]] int padded_width(const AttentionArguments& call) const {
+    return static_cast<int>(round_up(call.*width, kHeadDimStep));
+  }
+
   [[nodiscard]] kernels::RowCopy copy(const AttentionArguments& given,
                                       const AttentionArguments& staged) const {
     TokenAxis tokens = axis(given);
     if (is_output) tokens.lengths = {};  // Unused keys have a gradient too.
+    const int own = given.*width;
+    const int padded = padded_width(given);
     return {(is_output ? staged : given).*member,
             (is_output ? given : staged).*member,
             tokens,
             order_rows(given.batch, heads(given), tokens, kernels::kCopyRows),
-            0,
-            0};
+            is_output ? padded : own,
+            is_output ? own : padded};
   }
 };
 
 void launch_rows(std::size_t kernel, int rows, AttentionArguments arguments, Launcher& launcher) {
   arguments.order = order_rows(arguments.batch, arguments.heads, arguments.queries, rows);
   launcher.launch(kernel, {arguments.order.blocks()}, &arguments);
-}
-
-void launch_tiles(std::size_t kernel, const AttentionArguments& arguments, Launcher& launcher) {
-  with_functions(arguments,
-                 [&](const auto& all) { launcher.launch(kernel, {all.order.blocks()}, &all); });
 }
 
 /// Gathers copies into one launch.
@@ -71,87 +69,6 @@ class Copies {
   std::int64_t blocks_ = 0;
 };
 
-WarpShape shape_in(const Config& config, std::string_view prefix) {
-  const auto number = [&](std::string_view name) { return config[concat(prefix, name)]; };
-  return {number("warps"), number("strips"), number("step"), number("stages"), number("slices")};
-}
-
-class WarpPlan final : public CudaPlan {
- public:
-  WarpPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
-      : CudaPlan(bucket, target, bucket.backward ? 0 : config["split"]),
-        tensor_cores_(config.kernel == "mma"),
-        query_shape_(shape_in(config, bucket.backward ? "query_" : "")),
-        key_shape_(bucket.backward ? shape_in(config, "key_") : WarpShape{}) {
-    if (!bucket.backward) {
-      of_queries_ = add_kernel(source(), query_shape_, "attention/cuda/forward.hpp",
-                               "AttentionForward", "attention");
-      return;
-    }
-    const auto add_backward = [&](bool kv_resident, bool resident, bool values,
-                                  std::string_view name) {
-      return add_kernel(source()
-                            .flag("kKvResident", kv_resident)
-                            .flag("kGradResident", resident)
-                            .flag("kGradValues", values),
-                        kv_resident ? key_shape_ : query_shape_, "attention/cuda/backward.hpp",
-                        "AttentionBackward", name);
-    };
-    const bool together = key_shape_.slice_depth(bucket) <= kWidestForBothGradients;
-    of_queries_ = add_backward(false, true, false, "attention_backward_queries");
-    of_keys_ = add_backward(true, true, together, "attention_backward_keys");
-    of_values_ = together ? of_keys_ : add_backward(true, false, true, "attention_backward_values");
-  }
-
- private:
-  std::size_t add_kernel(KernelSource source, WarpShape shape, std::string_view header,
-                         std::string_view body, std::string_view name) {
-    KernelInstance kernel = source.flag("kTensorCores", tensor_cores_)
-                                .number("kWarps", shape.warps)
-                                .number("kFragments", shape.strips)
-                                .number("kStep", shape.step)
-                                .number("kStages", shape.stages)
-                                .number("kSlices", shape.slices)
-                                .instantiate(header, body, name, 32 * shape.warps * shape.slices);
-    kernel.dynamic_shared_bytes = shape.shared_bytes(bucket());
-    return add(std::move(kernel));
-  }
-
-  [[nodiscard]] TileLimits limits_of(WarpShape shape) const {
-    return {shape.rows(), shape.rows(), cache_bytes()};
-  }
-
-  void forward(AttentionArguments& arguments, Launcher& launcher) const override {
-    arguments.order = order_queries(bucket(), arguments, limits_of(query_shape_));
-    split_keys(arguments, launcher);
-    launch_tiles(of_queries_, arguments, launcher);
-  }
-
-  void backward(AttentionArguments& arguments, Launcher& launcher) const override {
-    const auto launch = [&](std::size_t kernel) { launch_tiles(kernel, arguments, launcher); };
-    arguments.order = order_queries(bucket(), arguments, limits_of(query_shape_));
-    if (arguments.grad_q.data != nullptr) {
-      launch(of_queries_);
-    } else {
-      preprocess(arguments, launcher);
-    }
-    arguments.order = order_keys(bucket(), arguments, limits_of(key_shape_));
-    if (of_values_ == of_keys_) {
-      if (needs_key_kernel(arguments) || arguments.grad_v.data != nullptr) launch(of_keys_);
-    } else {
-      if (needs_key_kernel(arguments)) launch(of_keys_);
-      if (arguments.grad_v.data != nullptr) launch(of_values_);
-    }
-  }
-
-  bool tensor_cores_;
-  WarpShape query_shape_;
-  WarpShape key_shape_;
-  std::size_t of_queries_ = 0;
-  std::size_t of_keys_ = 0;
-  std::size_t of_values_ = 0;
-};
-
 }  // namespace
 
 kernels::TileOrder order_rows(std::int64_t batch, int heads, const TokenAxis& axis, int rows) {
@@ -164,8 +81,10 @@ kernels::TileOrder order_rows(std::int64_t batch, int heads, const TokenAxis& ax
           .section_stacks = 1};
 }
 
-CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int split)
-    : AttentionPlan(bucket, target), multiprocessors_(target.multiprocessors), split_(split) {
+CudaPlan::CudaPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
+    : AttentionPlan(bucket, target),
+      multiprocessors_(target.multiprocessors),
+      split_(bucket.backward ? 0 : config["split"]) {
   const auto add_row_kernel = [&](const KernelSource& source, std::string_view header,
                                   std::string_view body, std::string_view name) {
     return add(source.instantiate(header, body, name, kernels::kRowKernelThreads));
@@ -177,13 +96,41 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Target& target, int spl
     copy_ = add_row_kernel(row_source_for(moved), "attention/cuda/copy_rows.hpp", "CopyRows",
                            "attention_copy");
   }
+  if (bucket.padding) {
+    clear_padding_ =
+        add_row_kernel(row_source_for(bucket).flag("kBackward", bucket.backward),
+                       "attention/cuda/copy_rows.hpp", "ClearPadding", "attention_padding");
+  }
   if (bucket.backward) {
     preprocess_ = add_row_kernel(row_source_for(bucket), "attention/cuda/preprocess.hpp",
                                  "BackwardPreprocess", "attention_terms");
-  } else if (split > 0) {
-    merge_ = add_row_kernel(row_source_for(bucket), "attention/cuda/merge.hpp", "AttentionMerge",
-                            "attention_merge");
+    if (!bucket.sinks) return;
+    sink_gradient_ = add(row_source_for(bucket).instantiate(
+        "attention/cuda/sinks.hpp", "SinkGradient", "attention_sinks", kernels::kSinkThreads));
+    return;
   }
+  if (split_ > 0) {
+    merge_ = add_row_kernel(row_source_for(bucket).flag("kScheduled", is_scheduled(bucket)),
+                            "attention/cuda/merge.hpp", "AttentionMerge", "attention_merge");
+  }
+  if (is_scheduled(bucket)) {
+    schedule_ = add(KernelSource()
+                        .flag("kInvariant", bucket.batch_invariant)
+                        .instantiate("attention/cuda/schedule.hpp", "AttentionSchedule",
+                                     "attention_schedule", kernels::ScheduleArguments::kThreads));
+  }
+  if (is_mixed(bucket)) {
+    const WarpShape shape = WarpShape::in(config, "short_");
+    short_ = add(shape.instantiate(bucket, config, source(), "attention_short"));
+    short_rows_ = shape.rows();
+    short_split_ = config["short_split"];
+  }
+}
+
+void CudaPlan::launch_tiles(std::size_t kernel, const AttentionArguments& arguments,
+                            Launcher& launcher) {
+  with_functions(arguments,
+                 [&](const auto& all) { launcher.launch(kernel, {all.order.blocks()}, &all); });
 }
 
 void CudaPlan::issue_kernels(const AttentionArguments& given, Launcher& launcher) const {
@@ -194,16 +141,19 @@ void CudaPlan::issue_kernels(const AttentionArguments& given, Launcher& launcher
   }
 
   using A = AttentionArguments;
-  const auto tensors = std::to_array<StagedTensor>({{&A::q, false, false},
-                                                    {&A::k, true, false},
-                                                    {&A::v, true, false},
-                                                    {&A::out, false, !bucket().backward},
-                                                    {&A::grad_out, false, false},
-                                                    {&A::grad_q, false, true},
-                                                    {&A::grad_k, true, true},
-                                                    {&A::grad_v, true, true}});
+  const auto tensors =
+      std::to_array<StagedTensor>({{&A::q, false, false, &A::key_width},
+                                   {&A::k, true, false, &A::key_width},
+                                   {&A::v, true, false, &A::value_width},
+                                   {&A::out, false, !bucket().backward, &A::value_width},
+                                   {&A::grad_out, false, false, &A::value_width},
+                                   {&A::grad_q, false, true, &A::key_width},
+                                   {&A::grad_k, true, true, &A::key_width},
+                                   {&A::grad_v, true, true, &A::value_width}});
   const auto is_staged = [&](const StagedTensor& tensor) {
-    return !has_packed_rows(given.*tensor.member, bucket().dtype(), given.key_width);
+    // The call has checked that pages can be read in place.
+    return !(tensor.of_keys && bucket().is_paged()) &&
+           !has_packed_rows(given.*tensor.member, bucket().dtype(), given.*tensor.width);
   };
   Copies before;
   Copies after;
@@ -211,7 +161,7 @@ void CudaPlan::issue_kernels(const AttentionArguments& given, Launcher& launcher
     if (!is_staged(tensor)) continue;
     arguments.*tensor.member =
         scratch_rows(launcher, given.batch, tensor.heads(given), tensor.axis(given),
-                     bucket().head_dim, size_of(bucket().dtype()));
+                     tensor.padded_width(given), size_of(bucket().dtype()));
     // While the scratch is only being counted it is null, which would mean an absent tensor.
     if (void*& data = (arguments.*tensor.member).data; data == nullptr)
       data = (given.*tensor.member).data;
@@ -226,36 +176,53 @@ void CudaPlan::issue_aligned(AttentionArguments& arguments, Launcher& launcher) 
   if (bucket().backward) {
     allocate_lse_delta(arguments, launcher);
     backward(arguments, launcher);
+    if (arguments.grad_sinks.data != nullptr)
+      launcher.launch(sink_gradient_, {arguments.heads}, &arguments);
+  } else if (is_scheduled(bucket())) {
+    issue_scheduled(arguments, launcher);
   } else {
-    forward(arguments, launcher);
-    if (arguments.splits > 1) launch_rows(merge_, kernels::kMergeRows, arguments, launcher);
+    issue_forward(arguments, launcher);
   }
+  const HeadTensor& of_queries = bucket().backward ? arguments.grad_q : arguments.out;
+  if (arguments.queries.lengths.data != nullptr && of_queries.data != nullptr)
+    launch_rows(clear_padding_, kernels::kCopyRows, arguments, launcher);
+}
+
+void CudaPlan::issue_forward(AttentionArguments& arguments, Launcher& launcher) const {
+  arguments.order = order_queries(bucket(), arguments, forward_limits());
+  split_keys(bucket(), multiprocessors_ * split_, arguments, launcher);
+  forward(arguments, launcher);
+  if (arguments.splits > 1) launch_rows(merge_, kernels::kMergeRows, arguments, launcher);
+}
+
+void CudaPlan::issue_scheduled(AttentionArguments& arguments, Launcher& launcher) const {
+  const Consumer own{forward_limits(), multiprocessors_ * split_};
+  const Consumer of_short{{short_rows_, short_rows_, cache_bytes()},
+                          multiprocessors_ * short_split_};
+  const bool mixed = is_mixed(bucket());
+  const Schedule schedule(bucket(), arguments, mixed ? of_short : own,
+                          mixed ? std::optional(own) : std::nullopt, launcher);
+  launcher.launch(schedule_, {1}, &schedule.arguments());
+  if (mixed) {
+    forward(schedule.for_long(), launcher);
+    launch_tiles(short_, schedule.for_short(), launcher);
+  } else {
+    forward(schedule.for_short(), launcher);
+  }
+  arguments = schedule.for_merge();
+  const std::int64_t rows = std::int64_t{arguments.work.capacity} * arguments.heads;
+  launcher.launch(merge_, {std::min(ceil_div(rows, kernels::kMergeRows), 4 * multiprocessors_)},
+                  &arguments);
 }
 
 void CudaPlan::preprocess(const AttentionArguments& arguments, Launcher& launcher) const {
   launch_rows(preprocess_, kernels::kPreprocessRows, arguments, launcher);
 }
 
-void CudaPlan::split_keys(AttentionArguments& arguments, Launcher& launcher) const {
-  const std::int64_t seen = std::min(arguments.keys.longest, arguments.left + arguments.right + 1);
-  const std::int64_t splits =
-      std::min({multiprocessors_ * split_ / std::max<std::int64_t>(arguments.order.blocks(), 1),
-                seen / kLeastKeysForSplit, kMostSplits});
-  if (splits <= 1) return;
-  const auto floats = [&](std::int64_t count) {
-    return scratch_rows(launcher, arguments.batch, arguments.heads, arguments.queries, count,
-                        sizeof(float));
-  };
-  arguments.splits = arguments.order.splits = static_cast<int>(splits);
-  arguments.split_out = floats(splits * bucket().head_dim);
-  arguments.split_lse = floats(bucket().score_mod != nullptr ? 2 * splits : splits);
-  arguments.split_lse.stride = splits;
-}
-
 std::unique_ptr<const Plan> cuda_plan(const AttentionProblem& bucket, const Config& config,
                                       const Target& target) {
   if (config.kernel.starts_with("wgmma")) return warpgroup_plan(bucket, config, target);
-  return std::make_unique<WarpPlan>(bucket, config, target);
+  return warp_plan(bucket, config, target);
 }
 
 }  // namespace structjit::ops::attention

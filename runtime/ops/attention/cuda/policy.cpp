@@ -12,16 +12,22 @@ constexpr std::int64_t kLargestTile = 128;
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
+std::int64_t widest(const AttentionProblem& bucket) {
+  return std::max(bucket.head_dim, bucket.value_dim());
+}
+
 class WarpPolicy {
  public:
-  WarpPolicy(const AttentionProblem& bucket, const Target& target)
-      : bucket_(bucket), target_(target) {}
+  WarpPolicy(const AttentionProblem& bucket, const Target& target, bool scheduled)
+      : bucket_(bucket), target_(target), scheduled_(scheduled) {}
 
   std::vector<Config> candidates() {
     const bool tensor_cores = is_16_bit(bucket_.dtype()) && tier_of(target_) != Tier::portable;
     if (bucket_.backward) {
       if (tensor_cores) offer_mma_backward();
       offer_fma_backward();
+    } else if (bucket_.batch_invariant) {
+      offer_invariant(tensor_cores);
     } else {
       if (tensor_cores) offer_mma_forward();
       offer_fma_forward();
@@ -53,37 +59,43 @@ class WarpPolicy {
     return load(kLargestTile) >= 2 && (bucket_.band != BandKind::window || bucket_.visible > 256);
   }
 
+  /// Only float32 needs a step of 8, which its products take.
+  [[nodiscard]] int least_step() const { return is_16_bit(bucket_.dtype()) ? 16 : 8; }
+
   /// Shrinks a shape to `rows`, and then to the shared memory.
   [[nodiscard]] WarpShape fit(WarpShape shape, std::int64_t rows) const {
     const auto halve_rows = [&] { (shape.strips > 1 ? shape.strips : shape.warps) /= 2; };
     while (shape.rows() > std::max<std::int64_t>(rows, 16)) halve_rows();
+    // Latent values hold their keys' stage while the next is loaded.
+    const int least_stages = bucket_.latent ? 2 : 1;
+    const int least_step = bucket_.batch_invariant ? shape.step : this->least_step();
     while (shape.shared_bytes(bucket_) > target_.shared_memory_limit) {
-      if (shape.stages > 2 || (shape.stages == 2 && shape.step <= 32)) {
+      const bool keeps_step = shape.step <= std::max(least_step, 32);
+      if (shape.stages > 2 || (shape.stages > least_stages && keeps_step)) {
         --shape.stages;
-      } else if (shape.rows() > 16 && (shape.step <= 16 || 2 * shape.step < shape.rows())) {
+      } else if (shape.rows() > 16 &&
+                 (shape.step <= std::max(least_step, 16) || 2 * shape.step < shape.rows())) {
         halve_rows();
+      } else if (shape.step > least_step) {
+        shape.step /= 2;
       } else {
-        shape.step /= 2;  // Only float32 needs a step of 8, which its products take.
+        fail(ErrorCode::invalid_argument, "a head dimension of ", bucket_.head_dim, " in ",
+             bucket_.dtype(), " needs more shared memory than this GPU has");
       }
     }
     return shape;
   }
 
   void offer(Config config, std::initializer_list<std::pair<std::string_view, WarpShape>> shapes) {
-    for (const auto& [prefix, shape] : shapes) {
-      config.parameters.insert({{concat(prefix, "warps"), shape.warps},
-                                {concat(prefix, "strips"), shape.strips},
-                                {concat(prefix, "step"), shape.step},
-                                {concat(prefix, "stages"), shape.stages},
-                                {concat(prefix, "slices"), shape.slices}});
-    }
+    for (const auto& [prefix, shape] : shapes) shape.add_to(config, prefix);
     if (std::ranges::find(configs_, config) == configs_.end())
       configs_.push_back(std::move(config));
   }
 
   void offer_forward(const char* kernel, WarpShape wanted, int split) {
     const WarpShape shape = fit(wanted, query_rows());
-    const bool splits = bucket_.keys_seen() >= kLeastKeysToSplit && load(shape.rows()) <= split;
+    const bool splits =
+        scheduled_ || (bucket_.keys_seen() >= kLeastKeysToSplit && load(shape.rows()) <= split);
     offer({kernel, {{"split", splits ? split : 0}}}, {{"", shape}});
   }
 
@@ -95,7 +107,17 @@ class WarpPolicy {
   }
 
   void offer_mma_forward() {
-    const std::int64_t d = bucket_.head_dim;
+    const std::int64_t d = widest(bucket_);
+    if (d > kLargestHeadDim) {
+      offer_forward("mma", {4, 1, 32, 2, slices_of(192)}, 2);
+      offer_forward("mma", {4, 1, 32, 5, slices_of(192)}, 1);
+      return;
+    }
+    if (query_rows() <= 32 && bucket_.fp8) {
+      // Widening takes many warps, and slices would add to the traffic of shared memory.
+      for (const int split : {5, 20}) offer_forward("mma", {2, 1, 32, 3}, split);
+      return;
+    }
     if (query_rows() <= 32) {
       // With few warps, it is many stages that keep memory busy. Small blocks of a mask, whose keys
       // come from the cache, rather need many warps.
@@ -103,7 +125,7 @@ class WarpPolicy {
       const WarpShape narrow{2, 1, stages == 3 ? 64 : 32, stages, stages == 3 && d >= 64 ? 2 : 1};
       // Sequences of unequal length balance better in more parts.
       const bool equal = bucket_.lengths == Lengths::equal;
-      for (const int split : {equal ? 2 : 16, 4, equal ? 16 : 2})
+      for (const int split : {equal ? 2 : scheduled_ ? 8 : 16, 4, equal ? 16 : 2})
         offer_forward("mma", narrow, split);
       return;
     }
@@ -116,20 +138,40 @@ class WarpPolicy {
   }
 
   [[nodiscard]] int slices_of(int depth) const {
-    return static_cast<int>(ceil_div(bucket_.head_dim, depth));
+    return static_cast<int>(ceil_div(widest(bucket_), depth));
   }
 
   // Multiply-adds wait for shared memory, and two strips share what they read of it. Slices leave
   // a warp the registers for that.
   void offer_fma_forward() {
-    const WarpShape shape = bucket_.head_dim <= 64
+    const WarpShape shape = widest(bucket_) <= 64
                                 ? WarpShape{4, prefers_large_tiles() ? 2 : 1, 32, 1}
                                 : WarpShape{2, 2, 32, 1, slices_of(64)};
     offer_forward("fma", shape, query_rows() <= 32 ? 8 : 2);
   }
 
+  /// The tier, the step and the slices decide the bits, so they follow from the type and the widths
+  /// alone. A warp holds the sums twice: of its segment, and of those before.
+  void offer_invariant(bool tensor_cores) {
+    const std::int64_t d = widest(bucket_);
+    const int step = (tensor_cores ? 64 : 32) / (d <= 128 ? 1 : d <= kLargestHeadDim ? 2 : 4);
+    const auto offer_shape = [&](int warps, int stages, int split) {
+      offer_forward(tensor_cores ? "mma" : "fma",
+                    {d > kLargestHeadDim ? 1 : warps, 1, std::max(step, least_step()), stages,
+                     slices_of(tensor_cores ? 128 : 64)},
+                    split);
+    };
+    if (query_rows() <= 32) {
+      offer_shape(2, 3, 8);
+      offer_shape(2, 2, 8);
+    } else {
+      offer_shape(d <= 128 ? 4 : 2, 2, 2);
+      offer_shape(d <= 128 ? 4 : 2, bucket_.latent ? 2 : 1, 2);
+    }
+  }
+
   void offer_mma_backward() {
-    const std::int64_t d = bucket_.head_dim;
+    const std::int64_t d = widest(bucket_);
     const WarpShape small{4, 1, d <= 64 ? 64 : 32, 2};
     const WarpShape large = d <= 64 ? WarpShape{4, 2, 32, 2} : WarpShape{8, 1, 32, 2};
     const WarpShape large_of_queries = d <= 128 ? WarpShape{4, 2, 32, 2} : large;
@@ -141,8 +183,8 @@ class WarpPolicy {
   void offer_fma_backward() {
     const auto offer_fma = [&](WarpShape shape) { offer_backward("fma", shape, shape); };
     // The backward never splits a tile's walk, so a small call needs small tiles.
-    if (load(32) < 0.5) offer_fma({1, 1, 32, 2, slices_of(bucket_.head_dim <= 64 ? 16 : 32)});
-    if (bucket_.head_dim > 64) {
+    if (load(32) < 0.5) offer_fma({1, 1, 32, 2, slices_of(widest(bucket_) <= 64 ? 16 : 32)});
+    if (widest(bucket_) > 64) {
       offer_fma({1, 2, 32, 1, slices_of(32)});
     } else {
       offer_fma({load(64) < 2 ? 2 : 4, 1, 32, 2});
@@ -151,6 +193,7 @@ class WarpPolicy {
 
   const AttentionProblem& bucket_;
   const Target& target_;
+  bool scheduled_;
   std::vector<Config> configs_;
 };
 
@@ -159,8 +202,9 @@ class WarpgroupPolicy {
   WarpgroupPolicy(const AttentionProblem& bucket, const Target& target)
       : bucket_(bucket),
         target_(target),
-        narrow_(bucket.head_dim <= 64),
-        wide_(bucket.head_dim > kWidestForBothGradients) {}
+        narrow_(widest(bucket) <= 64),
+        wide_(bucket.backward ? key_pass_for(bucket) == WarpgroupPass::keys
+                              : bucket.value_dim() > 128 || bucket.head_dim > 192) {}
 
   /// Warpgroups that share a tile share its keys, but blocks of one warpgroup fit a small call, or
   /// a narrow window, more closely. A block of a mask must hold a whole tile.
@@ -170,7 +214,7 @@ class WarpgroupPolicy {
                               ? load(128) < 2
                               : bucket_.backward && load(128) < 0.5;
     // Two warpgroups of so wide a head have room only for half steps.
-    const bool is_cramped = bucket_.backward && bucket_.head_dim > 192;
+    const bool is_cramped = bucket_.backward && widest(bucket_) > 192;
     const bool alone_first = !shares || is_small || is_cramped ||
                              (bucket_.band == BandKind::window && bucket_.visible <= 128);
     if (alone_first) offer_alone();
@@ -217,7 +261,8 @@ class WarpgroupPolicy {
   }
 
   void offer_forward(int warpgroups, int step, int blocks) {
-    const bool splits = bucket_.keys_seen() >= kLeastKeysToSplit && load(64 * warpgroups) <= blocks;
+    const bool splits = bucket_.is_paged() || (bucket_.keys_seen() >= kLeastKeysToSplit &&
+                                               load(64 * warpgroups) <= blocks);
     Config config{"wgmma", {{"tickets", dynamic_scheduler()}, {"split", splits ? blocks : 0}}};
     add_shape(config, "", WarpgroupPass::forward, warpgroups, step, blocks);
     configs_.push_back(config);
@@ -235,7 +280,8 @@ class WarpgroupPolicy {
   void offer_summed(int step) {
     Config config{"wgmma_summed", {{"tickets", dynamic_scheduler()}}};
     add_shape(config, "key_", WarpgroupPass::all_gradients, 2, step, 1);
-    configs_.push_back(config);
+    // A warpgroup makes 64 rows of dQ.
+    if (config["key_step"] >= 64) configs_.push_back(config);
   }
 
   void offer_alone() {
@@ -272,25 +318,52 @@ class WarpgroupPolicy {
 /// There may be none.
 std::vector<Config> warpgroup_candidates(const AttentionProblem& bucket, const Target& target) {
   const bool blocks_fill_a_group = bucket.block() == 0 || bucket.block() >= 64;
-  if (tier_of(target) != Tier::wgmma || !is_16_bit(bucket.dtype()) || !blocks_fill_a_group)
+  // A box of TMA has eight lines at least.
+  const bool suits_tma =
+      !bucket.is_paged() || (bucket.page_run >= 8 && !bucket.fp8 && !bucket.latent);
+  if (tier_of(target) != Tier::wgmma || !is_16_bit(bucket.dtype()) || !blocks_fill_a_group ||
+      !suits_tma || bucket.batch_invariant)
     return {};
   return WarpgroupPolicy(bucket, target).candidates();
+}
+
+std::vector<Config> candidates_of_one_kernel(const AttentionProblem& bucket, const Target& target,
+                                             bool scheduled) {
+  // A few queries leave most of a warpgroup's rows empty, and the other tiers fill theirs with
+  // heads.
+  constexpr std::int64_t kLeastQueriesForWgmma = 64;
+  std::vector<Config> configs = WarpPolicy(bucket, target, scheduled).candidates();
+  if (bucket.queries >= kLeastQueriesForWgmma) {
+    const std::vector<Config> wgmma_configs = warpgroup_candidates(bucket, target);
+    // Short walks of a narrow head are over before the warpgroups' pipeline pays.
+    const bool warps_first = bucket.backward && widest(bucket) <= 32 && bucket.keys_seen() <= 512;
+    configs.insert(configs.begin() + (warps_first ? 1 : 0), wgmma_configs.begin(),
+                   wgmma_configs.end());
+  }
+  return configs;
 }
 
 }  // namespace
 
 std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target& target) {
-  // A few queries leave most of a warpgroup's rows empty, and the other tiers fill theirs with
-  // heads.
-  constexpr std::int64_t kLeastQueriesForWgmma = 64;
-  std::vector<Config> configs = WarpPolicy(bucket, target).candidates();
-  if (bucket.queries >= kLeastQueriesForWgmma) {
-    const std::vector<Config> wgmma_configs = warpgroup_candidates(bucket, target);
-    // Short walks of a narrow head are over before the warpgroups' pipeline pays.
-    const bool warps_first = bucket.backward && bucket.head_dim <= 32 && bucket.keys_seen() <= 512;
-    configs.insert(configs.begin() + (warps_first ? 1 : 0), wgmma_configs.begin(),
-                   wgmma_configs.end());
-  }
+  if (!bucket.is_paged()) return candidates_of_one_kernel(bucket, target, false);
+  AttentionProblem decodes = bucket;
+  decodes.queries = 1;
+  std::vector<Config> of_short = candidates_of_one_kernel(decodes, target, is_scheduled(bucket));
+  if (!is_mixed(bucket)) return of_short;
+
+  AttentionProblem prompts = bucket;
+  prompts.batch = 1;
+  const auto joined = [](Config config, const Config& with) {
+    WarpShape::in(with, "").add_to(config, "short_");
+    config.parameters["short_split"] = with["split"];
+    return config;
+  };
+  const std::vector<Config> of_long = candidates_of_one_kernel(prompts, target, true);
+  std::vector<Config> configs;
+  for (const Config& config : of_long)
+    configs.push_back(joined(config, config.kernel == "fma" ? of_short.back() : of_short.front()));
+  if (of_short.size() > 2) configs.insert(configs.begin() + 1, joined(of_long[0], of_short[1]));
   return configs;
 }
 

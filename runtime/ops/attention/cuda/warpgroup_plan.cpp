@@ -14,19 +14,29 @@ int WarpgroupShape::padded_dim(const AttentionProblem& bucket, WarpgroupPass pas
   return static_cast<int>(round_up(bucket.head_dim, std::int64_t{32} * shares));
 }
 
+namespace {
+
+int padded_value_dim(const AttentionProblem& bucket) {
+  return static_cast<int>(round_up(bucket.value_dim(), 32));
+}
+
+}  // namespace
+
 int WarpgroupShape::shared_bytes(const AttentionProblem& bucket, WarpgroupPass pass) const {
-  const int resident_rows =
-      tile_stages * rows() *
-      (pass == WarpgroupPass::forward || pass == WarpgroupPass::values ? 1 : 2);
-  const int tokens = resident_rows + (stages + v_or_do_stages(pass)) * step;
+  const bool keeps_values = pass != WarpgroupPass::forward && pass != WarpgroupPass::values;
   const int dim = padded_dim(bucket, pass);
+  const int value_dim = padded_value_dim(bucket);
   const int element = size_of(bucket.dtype());
+  const int elements = tile_stages * rows() * (dim + (keeps_values ? value_dim : 0)) +
+                       step * (stages * dim + v_or_do_stages(bucket, pass) * value_dim);
+  const int bias =
+      has_bias_tiles(bucket) ? stages * step * rows() * size_of(bucket.bias_dtype()) : 0;
   const int shares = pass == WarpgroupPass::all_gradients
                          ? step * (2 * rows() * element + dim * size_of(DType::f32))
                          : 0;
   const int lse_delta =
       pass >= WarpgroupPass::values ? stages * step * int{sizeof(kernels::LseDelta)} : 0;
-  return tokens * dim * element + shares + lse_delta + kernels::kWarpgroupBookkeepingBytes;
+  return elements * element + bias + shares + lse_delta + kernels::kWarpgroupBookkeepingBytes;
 }
 
 namespace {
@@ -38,9 +48,7 @@ using kernels::WarpgroupArguments;
 class WarpgroupPlan final : public CudaPlan {
  public:
   WarpgroupPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
-      : CudaPlan(bucket, target, bucket.backward ? 0 : config["split"]),
-        multiprocessors_(target.multiprocessors),
-        dynamic_scheduler_(config["tickets"] != 0) {
+      : CudaPlan(bucket, config, target), dynamic_scheduler_(config["tickets"] != 0) {
     if (!bucket.backward) {
       of_queries_ = add_pass(WarpgroupPass::forward, config, "", "attention");
     } else if (config.kernel == "wgmma") {
@@ -82,6 +90,9 @@ class WarpgroupPlan final : public CudaPlan {
             .flag("kKvResident", kind >= WarpgroupPass::values)
             .flag("kAccumulatesDq", kind == WarpgroupPass::all_gradients)
             .number("kPaddedDim", shape.padded_dim(bucket(), kind))
+            .number("kPaddedValueDim", padded_value_dim(bucket()))
+            .number("kPageRun", bucket().page_run)
+            .flag("kBiasTiles", has_bias_tiles(bucket()))
             .flag("kGradResident", !forward && kind != WarpgroupPass::values)
             .flag("kGradValues",
                   kind == WarpgroupPass::values || kind >= WarpgroupPass::keys_and_values)
@@ -89,7 +100,7 @@ class WarpgroupPlan final : public CudaPlan {
             .number("kStep", shape.step)
             .number("kResidentStages", shape.tile_stages)
             .number("kKOrQStages", shape.stages)
-            .number("kVOrDoStages", shape.v_or_do_stages(kind))
+            .number("kVOrDoStages", shape.v_or_do_stages(bucket(), kind))
             .number("kOccupancy", shape.blocks)
             .number("kProducerRegisters", producer_registers)
             .instantiate(forward ? "attention/cuda/warpgroup/forward.hpp"
@@ -104,9 +115,9 @@ class WarpgroupPlan final : public CudaPlan {
     return {pass.shape.rows(), 1, cache_bytes()};
   }
 
-  void forward(AttentionArguments& arguments, Launcher& launcher) const override {
-    arguments.order = order_queries(bucket(), arguments, limits_of(of_queries_));
-    split_keys(arguments, launcher);
+  [[nodiscard]] TileLimits forward_limits() const override { return limits_of(of_queries_); }
+
+  void forward(const AttentionArguments& arguments, Launcher& launcher) const override {
     launch(of_queries_, arguments, {}, launcher);
   }
 
@@ -149,44 +160,71 @@ class WarpgroupPlan final : public CudaPlan {
     if (arguments.grad_q.data == nullptr) return;
     arguments.order =
         order_rows(arguments.batch, arguments.heads, arguments.queries, kernels::kDqAccumRows);
-    const WarpgroupArguments<AttentionArguments> rounding{{}, arguments, false, nullptr, sums};
+    const WarpgroupArguments<AttentionArguments> rounding{{},    {},      arguments, false,
+                                                          false, nullptr, sums};
     launcher.launch(round_, {arguments.order.blocks()}, &rounding);
   }
 
-  template <class Arguments>
-  void describe_tensors(const Pass& pass, Arguments& arguments, Launcher& launcher) const {
-    const AttentionArguments& call = arguments.attention;
+  /// A map has an extent of 1 along an axis that is broadcast.
+  static TensorBox box_of(const HeadTensor& tensor, std::array<std::int64_t, 4> extents, int length,
+                          int lines) {
+    TensorBox box{tensor.data, 4,
+                  extents,     {tensor.token_stride, tensor.head_stride, tensor.batch_stride},
+                  length,      lines};
+    for (std::size_t axis = 0; axis < box.strides.size(); ++axis) {
+      if (box.strides[axis] != 0) continue;
+      box.strides[axis] = round_up(extents[0], kHeadDimStep);
+      box.extents[axis + 1] = 1;
+    }
+    return box;
+  }
+
+  /// Returns false if TMA cannot describe one of them.
+  bool describe_tensors(const Pass& pass, const AttentionArguments& call,
+                        kernels::TensorMap (&maps)[2][2], Launcher& launcher) const {
     const bool kv_resident = pass.kind >= WarpgroupPass::values;
-    const int piece =
-        bucket().block() == 0 ? pass.shape.step : std::min(pass.shape.step, bucket().block());
-    const int chunk = pass.shape.padded_dim(bucket(), pass.kind) % 64 == 0 ? 64 : 32;
-    const auto describe = [&](const HeadTensor& tensor, bool of_keys, int which) {
-      const bool is_resident = of_keys == kv_resident;
-      const int tokens = (of_keys ? call.keys : call.queries).extent;
-      arguments.has_maps &= tokens == 1 || (tokens > 1 && tensor.token_stride != 0);
-      if (!arguments.has_maps) return;
-      const auto extent = [](std::int64_t count, std::int64_t stride) {
-        return stride == 0 ? 1 : count;
-      };
-      const auto usable = [&](std::int64_t stride) {
-        return stride == 0 ? bucket().head_dim : stride;
-      };
-      launcher.describe(
-          {.data = tensor.data,
-           .rank = 4,
-           .extents = {bucket().head_dim, tokens,
-                       extent(of_keys ? call.heads / call.group : call.heads, tensor.head_stride),
-                       extent(call.batch, tensor.batch_stride)},
-           .strides = {usable(tensor.token_stride), usable(tensor.head_stride),
-                       usable(tensor.batch_stride)},
-           .length = chunk,
-           .lines = is_resident ? pass.shape.rows() : piece},
-          arguments.maps[of_keys ? 1 : 0][which]);
+    const int run = bucket().is_paged() ? static_cast<int>(bucket().page_run) : bucket().block();
+    const int piece = run == 0 ? pass.shape.step : std::min(pass.shape.step, run);
+    const auto describe = [&](const HeadTensor& tensor, bool of_keys, bool of_values) {
+      std::array<std::int64_t, 4> extents{of_values ? bucket().value_dim() : bucket().head_dim,
+                                          call.queries.extent, call.heads, call.batch};
+      if (of_keys) extents = {extents[0], call.keys.extent, call.heads / call.group, call.batch};
+      if (of_keys && bucket().is_paged()) {
+        extents[1] = call.page_table.page_size;
+        extents[3] = call.page_table.pool_pages;
+      }
+      if (tensor.data == nullptr || (extents[1] > 1 && tensor.token_stride == 0)) return false;
+      const int dim =
+          of_values ? padded_value_dim(bucket()) : pass.shape.padded_dim(bucket(), pass.kind);
+      launcher.describe(box_of(tensor, extents, dim % 64 == 0 ? 64 : 32,
+                               of_keys == kv_resident ? pass.shape.rows() : piece),
+                        maps[of_keys ? 1 : 0][of_values ? 1 : 0]);
+      return true;
     };
-    describe(call.q, false, 0);
-    describe(call.k, true, 0);
-    describe(call.v, true, 1);
-    if (pass.kind != WarpgroupPass::forward) describe(call.grad_out, false, 1);
+    return describe(call.q, false, false) && describe(call.k, true, false) &&
+           describe(call.v, true, true) &&
+           (pass.kind == WarpgroupPass::forward || describe(call.grad_out, false, true));
+  }
+
+  /// The same. A map's elements are of two bytes, so it takes booleans in pairs.
+  bool describe_bias(const Pass& pass, const AttentionArguments& call, kernels::TensorMap& map,
+                     Launcher& launcher) const {
+    HeadTensor bias = call.bias;
+    if (!has_bias_tiles(bucket()) || bias.token_stride == 0 ||
+        !has_packed_rows(bias, bucket().bias_dtype(), kHeadDimStep) || bias.data == nullptr)
+      return false;
+    const int together = 2 / size_of(bucket().bias_dtype());
+    for (kernels::i64* stride : {&bias.batch_stride, &bias.head_stride, &bias.token_stride})
+      *stride /= together;
+    const auto [queries, keys] = pass.kind >= WarpgroupPass::values
+                                     ? std::pair(pass.shape.step, pass.shape.rows())
+                                     : std::pair(pass.shape.rows(), pass.shape.step);
+    launcher.describe(
+        box_of(bias,
+               {ceil_div(call.keys.extent, together), call.queries.extent, call.heads, call.batch},
+               std::min(keys / together, 64), queries),
+        map);
+    return true;
   }
 
   void launch(const Pass& pass, const AttentionArguments& call, const HeadTensor& dq_accum,
@@ -200,11 +238,14 @@ class WarpgroupPlan final : public CudaPlan {
                    Launcher& launcher) const {
     const std::int64_t tiles = call.order.blocks();
     if (tiles == 0) return;
-    WarpgroupArguments<Attention> arguments{{}, call, true, nullptr, dq_accum};
-    describe_tensors(pass, arguments, launcher);
+    WarpgroupArguments<Attention> arguments{{}, {}, call, false, true, nullptr, dq_accum};
+    arguments.has_maps = describe_tensors(pass, call, arguments.maps, launcher);
+    arguments.has_bias_map = describe_bias(pass, call, arguments.bias_map, launcher);
 
-    const std::int64_t resident = multiprocessors_ * pass.shape.blocks;
-    if (dynamic_scheduler_ && tiles > resident) {
+    const std::int64_t resident = multiprocessors() * pass.shape.blocks;
+    if (is_scheduled(bucket())) {
+      arguments.tile_counter = call.work.count + 1;
+    } else if (dynamic_scheduler_ && tiles > resident) {
       arguments.tile_counter = static_cast<kernels::u32*>(launcher.scratch(sizeof(kernels::u32)));
       launcher.fill(arguments.tile_counter, 0, sizeof(kernels::u32));
     }
@@ -217,7 +258,6 @@ class WarpgroupPlan final : public CudaPlan {
                     &arguments);
   }
 
-  std::int64_t multiprocessors_;
   bool dynamic_scheduler_;
   Pass of_queries_{};
   Pass of_keys_{};
