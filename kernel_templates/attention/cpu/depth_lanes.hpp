@@ -1,7 +1,6 @@
 #pragma once
 
-#include "attention/walk.hpp"
-#include "kit/cpu/access.hpp"
+#include "attention/cpu/token_rows.hpp"
 
 namespace structjit::kernels {
 
@@ -11,85 +10,121 @@ namespace structjit::kernels {
 /// still has a row in each lane, of a narrow vector.
 template <class Config>
 struct DepthLanes {
-  using Data = typename Config::Data;
-  static constexpr int kDepth = Config::kHeadDim;
+  using Stored = typename Config::Stored;
   static constexpr int kRows = Config::kRows;
   static constexpr int kLanes = Config::kLanes;
   static constexpr int kVectors = 1;
   static constexpr int kStep = Config::kStep;
   static constexpr int kWidth = Config::kWidth;
-  static constexpr int kRuns = kDepth / kWidth;
   using Value = Vector<float, kLanes>;
   using Run = Vector<float, kWidth>;
-  using Steps = Walk<kStep, Config::kBlock>;
-  static_assert(Steps::kPieces == 1 && kDepth % kWidth == 0 && kRows <= kLanes);
+  static_assert(kRows <= kLanes);
 
   using Column = Value[kVectors];
-  using Panel = Run[kRows][kRuns];
   using Scores = Column[kStep];
 
-  struct Tokens {
-    const Data* first;
-    i64 token_stride;
-    int count;
-    Data staged[kStep][kDepth];  ///< Only for elements that lie apart.
+  template <int kDepth>
+  struct Panel {
+    static_assert(kDepth % kWidth == 0);
+    Run at[kRows][kDepth / kWidth];
 
-    void load(const SequenceTokens& sequence, const HeadTensor& tensor, int head, Interval tokens) {
-      first = sequence.row<const Data>(tensor, head, tokens.begin);
-      token_stride = tensor.token_stride;
+    /// Rows that are padding become zeros.
+    template <class Tensor>
+    void load(const Tile& tile, const Tensor& tensor) {
+      *this = {};
+#pragma clang loop unroll(disable)
+      for (int row = 0; row < kRows && tile.row(row).token < tile.tokens.end; ++row) {
+        const auto [head, token] = tile.row(row);
+        tensor.template load<kWidth>(reinterpret_cast<float*>(at[row]), tensor.row(head, token));
+      }
+    }
+
+    template <class Tensor>
+    void store(const Tile& tile, const Tensor& tensor) const {
+      for (int row = 0; tile.row(row).token < tile.tokens.end; ++row) {
+        const auto [head, token] = tile.row(row);
+        tensor.template store<kWidth>(tensor.row(head, token),
+                                      reinterpret_cast<const float*>(at[row]));
+      }
+    }
+
+    void scale(const Column& factors) {
+      for (int row = 0; row < kRows; ++row) {
+        for (Run& run : at[row]) run *= factors[0][row];
+      }
+    }
+
+    void blend(const Column& factors, const Panel& other, const Column& others) {
+      for (int row = 0; row < kRows; ++row) {
+        for (int i = 0; i < kDepth / kWidth; ++i)
+          at[row][i] = at[row][i] * factors[0][row] + other.at[row][i] * others[0][row];
+      }
+    }
+  };
+
+  template <int kDepth>
+  class Tokens {
+   public:
+    int count;
+
+    template <class Tensor>
+    void load(const Tensor& tensor, int head, Interval tokens) {
       count = tokens.end - tokens.begin;
-      if (tensor.stride == 1) return;
-      for (int i = 0; i < count; ++i)
-        stage(staged[i], 1, kDepth, first + i * token_stride, tensor.stride, kDepth, Data{});
-      first = staged[0];
-      token_stride = kDepth;
+      if (!tensor.is_dense()) {
+        stage_rows(tensor, head, tokens);
+      } else if constexpr (Config::kPaged) {
+        // The next step's too, to prefetch them.
+        const int ahead = smallest(2 * kStep, tensor.sequence.length - tokens.begin);
+        tensor.for_each(head, {tokens.begin, tokens.begin + ahead},
+                        [&](const Stored* row, int i) { rows_[i] = row; });
+        for (int i = ahead; i < kListed; ++i) rows_[i] = rows_[0];
+      } else {
+        rows_[0] = tensor.row(head, tokens.begin);
+        token_stride_ = tensor.tensor.token_stride;
+      }
     }
 
     /// Asks for the token that the next step is likely to have in this one's place.
     void prefetch(int token) const {
 #pragma unroll
-      for (int i = 0; i < kDepth; i += kCacheLineBytes / sizeof(Data))
-        __builtin_prefetch(first + (token + kStep) * token_stride + i, 0, 2);
+      for (int i = 0; i < kDepth; i += kCacheLineBytes / sizeof(Stored))
+        __builtin_prefetch(row(token + kStep) + i, 0, 2);
     }
 
-    Run at(int token, int run) const {
-      return load_lanes<kWidth>(first + token * token_stride + run * kWidth);
+    Run at(int token, int run) const { return load_lanes<kWidth>(row(token) + run * kWidth); }
+
+   private:
+    static constexpr int kListed = Config::kPaged ? 2 * kStep : 1;
+
+    const Stored* row(int token) const {
+      if constexpr (Config::kPaged) return rows_[token];
+      return rows_[0] + token * token_stride_;
     }
+
+    template <class Tensor>
+    [[gnu::noinline]] void stage_rows(const Tensor& tensor, int head, Interval tokens) {
+      constexpr int kTail = 8;
+      const i64 stride = tensor.tensor.stride;
+      tensor.for_each(head, tokens, [&](const Stored* row, int i) {
+        const int whole = stride == 1 ? kDepth - kTail : 0;
+        if (stride == 1) __builtin_memcpy(staged_[i], row, (kDepth - kTail) * sizeof(Stored));
+        stage(staged_[i] + whole, 1, kDepth - whole, row + whole, stride, tensor.width - whole,
+              Stored{});
+      });
+      for (int i = 0; i < kListed; ++i) rows_[i] = staged_[i % kStep];
+      token_stride_ = kDepth;
+    }
+
+    const Stored* rows_[kListed];
+    i64 token_stride_;
+    Stored staged_[kStep][kDepth];  ///< Only for rows that are not dense.
   };
 
-  /// Rows that are padding become zeros.
-  static void load(Panel& panel, const Tile& tile, const SequenceTokens& sequence,
-                   const HeadTensor& tensor) {
-    for (int row = 0; row < kRows; ++row) {
-      const auto [head, token] = tile.row(row);
-      const bool exists = token < tile.tokens.end;
-      Data elements[kDepth];
-      stage(elements, 1, kDepth, exists ? sequence.row<const Data>(tensor, head, token) : nullptr,
-            tensor.stride, exists ? kDepth : 0, Data{});
-      for (int run = 0; run < kRuns; ++run)
-        panel[row][run] = load_lanes<kWidth>(elements + run * kWidth);
-    }
-  }
-
-  static void store(const Panel& panel, const Tile& tile, const SequenceTokens& sequence,
-                    const HeadTensor& tensor) {
-    for (int row = 0; tile.row(row).token < tile.tokens.end; ++row) {
-      const auto [head, token] = tile.row(row);
-      Data elements[kDepth];
-      for (int run = 0; run < kRuns; ++run)
-        store_lanes<kWidth>(elements + run * kWidth, panel[row][run]);
-      unstage(elements, 1, sequence.row<Data>(tensor, head, token), tensor.stride, kDepth);
-    }
-  }
-
-  static void scale(Panel& panel, const Column& factors) {
-    for (int row = 0; row < kRows; ++row) {
-      for (Run& run : panel[row]) run *= factors[0][row];
-    }
-  }
-
   /// Makes kLanes dot products at a time. Lanes beyond the rows repeat them.
-  [[gnu::noinline]] static void multiply(Scores& scores, const Panel& rows, const Tokens& tokens) {
+  template <int kDepth>
+  [[gnu::noinline]] static void multiply(Scores& scores, const Panel<kDepth>& rows,
+                                         const Tokens<kDepth>& tokens) {
+    constexpr int kRuns = kDepth / kWidth;
     constexpr int kTokens = kLanes / kRows;
     for (int first = 0; first < tokens.count; first += kTokens) {
       for (int token = 0; token < kTokens; ++token) tokens.prefetch(first + token);
@@ -98,8 +133,8 @@ struct DepthLanes {
       for (int run = 0; run < kRuns; ++run) {
 #pragma unroll
         for (int i = 0; i < kLanes; ++i)
-          sums[i] +=
-              tokens.at(smallest(first + i / kRows, tokens.count - 1), run) * rows[i % kRows][run];
+          sums[i] += tokens.at(smallest(first + i / kRows, tokens.count - 1), run) *
+                     rows.at[i % kRows][run];
       }
       Vector<float, 4> dots[kLanes / 4];
 #pragma unroll
@@ -118,12 +153,15 @@ struct DepthLanes {
     }
   }
 
-  [[gnu::noinline]] static void accumulate(Panel& sums, const Column& decay, const Scores& weights,
-                                           const Tokens& tokens) {
+  template <int kDepth, int kPitch>
+  [[gnu::noinline]] static void accumulate(Panel<kDepth>& sums, const Column& decay,
+                                           const Scores& weights, const Tokens<kPitch>& tokens) {
+    constexpr int kRuns = kDepth / kWidth;
+    constexpr int kHeld = held_of(kRuns);
     for (int first = 0; first < kRuns; first += kHeld) {
       Run own[kRows * kHeld] = {};
       for (int token = 0; token < tokens.count; ++token) {
-        if (first == 0) tokens.prefetch(token);
+        if (first == 0 && !Config::kLatent) tokens.prefetch(token);
         const auto* weight = reinterpret_cast<const float*>(weights[token]);
 #pragma unroll
         for (int i = 0; i < kRows * kHeld; ++i)
@@ -131,7 +169,7 @@ struct DepthLanes {
       }
 #pragma unroll
       for (int i = 0; i < kRows * kHeld; ++i) {
-        Run& sum = sums[i % kRows][first + i / kRows];
+        Run& sum = sums.at[i % kRows][first + i / kRows];
         sum = sum * decay[0][i % kRows] + own[i];
       }
     }
@@ -139,11 +177,11 @@ struct DepthLanes {
 
  private:
   /// The runs of each row whose sums stay in registers: the most that divide the depth.
-  static constexpr int kHeld = [] {
+  static constexpr int held_of(int runs) {
     int held = largest(Config::kRegisters / 2 / kRows, 1);
-    while (kRuns % held != 0) --held;
+    while (runs % held != 0) --held;
     return held;
-  }();
+  }
 };
 
 }  // namespace structjit::kernels

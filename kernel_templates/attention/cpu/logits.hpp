@@ -1,6 +1,8 @@
 #pragma once
 
+#include "attention/dropout.hpp"
 #include "attention/score_mod.hpp"
+#include "kit/cpu/access.hpp"
 
 namespace structjit::kernels {
 
@@ -33,6 +35,8 @@ class Logits {
   using Value = Vector<float, kLanes>;
   using Integers = Vector<int, kLanes>;
   using Mod = ScoreMod<Config>;
+  using Bias = Conditional<kSame<typename Config::Bias, bool>, u8, typename Config::Bias>;
+  static constexpr bool kRowsAreKeys = requires { requires Config::kKvResident; };
 
  public:
   struct Logit {
@@ -56,6 +60,8 @@ class Logits {
       if constexpr (Config::kAlibi)
         alibi_[lane] = slope_of(arguments, tile.queries.batch, heads_[lane]);
     }
+    if constexpr (Config::kHasBias) find_bias();
+    if constexpr (Config::kDropout) hash_rows();
   }
 
   /// `Real` is float, or a dual number for the slope too.
@@ -71,7 +77,15 @@ class Logits {
       values.at[lane] = logit.value * mod_.unit();
       slopes.at[lane] = logit.slope;
     });
-    return {bit_cast<Value>(values), bit_cast<Value>(slopes)};
+    Logit result{bit_cast<Value>(values), bit_cast<Value>(slopes)};
+    if constexpr (Config::kHasBias) result.value += bias_of(column);
+    return result;
+  }
+
+  /// `value` in the rows where dropout keeps `column`, and 0 in the others.
+  [[gnu::always_inline]] Value drop(Value value, int column) const {
+    if constexpr (!Config::kDropout) return value;
+    return is_kept(dropout_, row_hashes_, column_hash_(column)) ? value : Value(0);
   }
 
   /// All ones in the rows that see `column`. If `partial`, the mask's function has a say.
@@ -99,10 +113,53 @@ class Logits {
     }
   }
 
+  void scatter_to_bias(Value gradient, int column) const {
+#pragma clang loop unroll(disable)
+    for (int lane = 0; lane < lanes_; ++lane) {
+      if (gradient[lane] != 0)
+        add_to_bias_gradient<Config>(*arguments_, inputs_of(lane, column).position, gradient[lane]);
+    }
+  }
+
  private:
   struct Floats {
     float at[kLanes];
   };
+
+  void find_bias() {
+    const HeadTensor& bias = arguments_->bias;
+    bias_stride_ = kRowsAreKeys ? bias.token_stride : bias.stride;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      bias_[lane] = bias.row<const Bias>(tile_->queries.batch, heads_[lane], 0) +
+                    tokens_[lane] * (kRowsAreKeys ? bias.stride : bias.token_stride);
+    }
+  }
+
+  /// As bias_at, with one conversion for all the lanes.
+  [[gnu::always_inline]] Value bias_of(int column) const {
+    Bias elements[kLanes];
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) elements[lane] = bias_[lane][column * bias_stride_];
+    if constexpr (kSame<Bias, u8>) {
+      const auto is_seen =
+          __builtin_convertvector(bit_cast<Vector<u8, kLanes>>(elements), Integers);
+      return is_seen != 0 ? Value(0) : Value(-infinity());
+    } else {
+      return load_lanes<kLanes>(elements);
+    }
+  }
+
+  void hash_rows() {
+    dropout_ = arguments_->dropout;
+    const TokenHash of_keys = TokenHash::of_keys(*dropout_.seed);
+    const auto of_queries = [&](int lane) {
+      return TokenHash::of_queries(*dropout_.seed, tile_->queries.batch, heads_[lane]);
+    };
+    column_hash_ = kRowsAreKeys ? of_queries(0) : of_keys;
+#pragma clang loop unroll(disable)
+    for (int lane = 0; lane < kLanes; ++lane)
+      row_hashes_[lane] = (kRowsAreKeys ? of_keys : of_queries(lane))(tokens_[lane]);
+  }
 
   template <class Visit>
   [[gnu::always_inline]] static void for_each_lane(const Visit& visit) {
@@ -126,6 +183,11 @@ class Logits {
   int tokens_[kLanes];
   int heads_[kLanes];
   float alibi_[kLanes] = {};
+  const Bias* bias_[Config::kHasBias ? kLanes : 1];  ///< Each row's, at the first column.
+  i64 bias_stride_;
+  Dropout dropout_;
+  Vector<u32, kLanes> row_hashes_;
+  TokenHash column_hash_;
 };
 
 }  // namespace structjit::kernels

@@ -1,130 +1,128 @@
 #pragma once
 
+#include "attention/cpu/token_rows.hpp"
 #include "attention/walk.hpp"
-#include "kit/cpu/access.hpp"
 
 namespace structjit::kernels {
 
 /// The tokens of a step that may be read.
 template <int kStep, class Steps>
 Interval tokens_of(const Steps& steps, const typename Steps::Step& step) {
+  static_assert(Steps::kPieces == 1);
   return Interval{step.first[0], step.first[0] + kStep}.within(steps.readable());
 }
 
 /// The layout and the products of the CPU kernels.
 ///
 /// Each row of a tile is one vector lane, so a softmax needs nothing across lanes. The elements of
-/// the tokens that the tile attends to are broadcast.
+/// the tokens that the tile attends to are broadcast. Every sum runs in order, so a row's bits do
+/// not depend on the shape of the tile.
 template <class Config>
 struct RowLanes {
-  using Data = typename Config::Data;
-  static constexpr int kDepth = Config::kHeadDim;
   static constexpr int kLanes = Config::kLanes;
   static constexpr int kVectors = Config::kVectors;
   static constexpr int kStep = Config::kStep;
-  static constexpr int kRowVectors = (kDepth + kLanes - 1) / kLanes;
   using Value = Vector<float, kLanes>;
-  using Steps = Walk<kStep, Config::kBlock>;
-  static_assert(Steps::kPieces == 1);
+
+  static constexpr int vectors_in(int depth) { return (depth + kLanes - 1) / kLanes; }
 
   /// One number for each row of the tile.
   using Column = Value[kVectors];
-  /// The tile's own rows of a tensor, transposed.
-  using Panel = Column[kRowVectors * kLanes];
   /// One number for each row and each token of a step.
   using Scores = Column[kStep];
 
+  /// The tile's own rows of a tensor, transposed.
+  template <int kDepth>
+  struct Panel {
+    static constexpr int kRowVectors = vectors_in(kDepth);
+    Column at[kRowVectors * kLanes];
+
+    /// Rows that are padding become zeros.
+    template <class Tensor>
+    [[gnu::noinline]] void load(const Tile& tile, const Tensor& tensor) {
+      for (int vector = 0; vector < kVectors; ++vector) {
+        Value rows[kLanes][kRowVectors] = {};
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const auto [head, token] = tile.row(vector * kLanes + lane);
+          if (token >= tile.tokens.end) break;
+          tensor.template load<kLanes>(reinterpret_cast<float*>(rows[lane]),
+                                       tensor.row(head, token));
+        }
+        for (int i = 0; i < kRowVectors; ++i)
+          transpose_square(&at[i * kLanes][vector], kVectors, &rows[0][i], kRowVectors);
+      }
+    }
+
+    template <class Tensor>
+    [[gnu::noinline]] void store(const Tile& tile, const Tensor& tensor) const {
+      for (int vector = 0; vector < kVectors; ++vector) {
+        Value rows[kLanes][kRowVectors];
+        for (int i = 0; i < kRowVectors; ++i)
+          transpose_square(&rows[0][i], kRowVectors, &at[i * kLanes][vector], kVectors);
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const auto [head, token] = tile.row(vector * kLanes + lane);
+          if (token >= tile.tokens.end) break;
+          tensor.template store<kLanes>(tensor.row(head, token),
+                                        reinterpret_cast<const float*>(rows[lane]));
+        }
+      }
+    }
+
+    /// Adding 0 takes the sign from a sum that underflowed, as a step that the row does not see
+    /// would have.
+    void scale(const Column& factors) {
+      for (Column& column : at) {
+        for (int v = 0; v < kVectors; ++v) column[v] = column[v] * factors[v] + 0.0F;
+      }
+    }
+
+    void blend(const Column& factors, const Panel& other, const Column& others) {
+      for (int i = 0; i < kDepth; ++i) {
+        for (int v = 0; v < kVectors; ++v)
+          at[i][v] = at[i][v] * factors[v] + other.at[i][v] * others[v];
+      }
+    }
+  };
+
   /// The tokens of one step, in float.
+  template <int kDepth>
   struct alignas(kCacheLineBytes) Tokens {
     float at[kStep][kDepth];
     int count;
 
-    [[gnu::noinline]] void load(const SequenceTokens& sequence, const HeadTensor& tensor, int head,
-                                Interval tokens) {
+    template <class Tensor>
+    [[gnu::noinline]] void load(const Tensor& tensor, int head, Interval tokens) {
       count = tokens.end - tokens.begin;
-      const Data* row = sequence.row<const Data>(tensor, head, tokens.begin);
-      for (int i = 0; i < count; ++i) load_row(at[i], row + i * tensor.token_stride, tensor.stride);
+      tensor.for_each(head, tokens,
+                      [&](const auto* row, int i) { tensor.template load<kLanes>(at[i], row); });
       for (int i = count; i % kBroadcasts != 0; ++i) __builtin_memset(at[i], 0, sizeof(at[i]));
     }
   };
 
-  /// Rows that are padding become zeros.
-  [[gnu::noinline]] static void load(Panel& panel, const Tile& tile, const SequenceTokens& sequence,
-                                     const HeadTensor& tensor) {
-    for (int vector = 0; vector < kVectors; ++vector) {
-      Value rows[kLanes][kRowVectors] = {};
-      for (int lane = 0; lane < kLanes; ++lane) {
-        const auto [head, token] = tile.row(vector * kLanes + lane);
-        if (token >= tile.tokens.end) break;
-        load_row(reinterpret_cast<float*>(rows[lane]),
-                 sequence.row<const Data>(tensor, head, token), tensor.stride);
-      }
-      for (int i = 0; i < kRowVectors; ++i) {
-        transpose_square(&panel[i * kLanes][vector], kVectors, &rows[0][i], kRowVectors);
-      }
-    }
-  }
-
-  [[gnu::noinline]] static void store(const Panel& panel, const Tile& tile,
-                                      const SequenceTokens& sequence, const HeadTensor& tensor) {
-    for (int vector = 0; vector < kVectors; ++vector) {
-      Value rows[kLanes][kRowVectors];
-      for (int i = 0; i < kRowVectors; ++i) {
-        transpose_square(&rows[0][i], kRowVectors, &panel[i * kLanes][vector], kVectors);
-      }
-      for (int lane = 0; lane < kLanes; ++lane) {
-        const auto [head, token] = tile.row(vector * kLanes + lane);
-        if (token >= tile.tokens.end) break;
-        store_row(sequence.row<Data>(tensor, head, token), tensor.stride,
-                  reinterpret_cast<const float*>(rows[lane]));
-      }
-    }
-  }
-
-  static void scale(Panel& panel, const Column& factors) {
-    for (Column& column : panel) {
-      for (int vector = 0; vector < kVectors; ++vector) column[vector] *= factors[vector];
-    }
-  }
-
   /// The dot product of each row with each token.
-  [[gnu::noinline]] static void multiply(Scores& scores, const Panel& rows, const Tokens& tokens) {
+  template <int kDepth>
+  [[gnu::noinline]] static void multiply(Scores& scores, const Panel<kDepth>& rows,
+                                         const Tokens<kDepth>& tokens) {
     for (int vector = 0; vector < kVectors; vector += kHeld) {
       for (int token = 0; token < tokens.count; token += kBroadcasts) {
-        sum_products<kDepth, 1>(tokens.at[token], rows, vector, kDepth,
+        sum_products<kDepth, 1>(tokens.at[token], rows.at, vector, kDepth,
                                 [&](int i, int v, Value sum) { scores[token + i][v] = sum; });
       }
     }
   }
 
-  /// Multiplies each row of `sums` by its `decay`, and adds the tokens times that row's weights.
-  [[gnu::noinline]] static void accumulate(Panel& sums, const Column& decay, const Scores& weights,
-                                           const Tokens& tokens) {
+  /// Multiplies each row of `sums` by its `decay`, and adds the tokens' first columns times that
+  /// row's weights.
+  template <int kDepth, int kPitch>
+  [[gnu::noinline]] static void accumulate(Panel<kDepth>& sums, const Column& decay,
+                                           const Scores& weights, const Tokens<kPitch>& tokens) {
     for (int vector = 0; vector < kVectors; vector += kHeld) {
       for (int depth = 0; depth < kDepth; depth += kBroadcasts) {
-        sum_products<1, kDepth>(&tokens.at[0][depth], weights, vector, tokens.count,
+        sum_products<1, kPitch>(&tokens.at[0][depth], weights, vector, tokens.count,
                                 [&](int i, int v, Value sum) {
-                                  sums[depth + i][v] = sums[depth + i][v] * decay[v] + sum;
+                                  sums.at[depth + i][v] = sums.at[depth + i][v] * decay[v] + sum;
                                 });
       }
-    }
-  }
-
-  static void load_row(float* to, const Data* row, i64 stride) {
-    if (stride == 1) {
-      for (int i = 0; i < kDepth; i += kRun) store_lanes<kRun>(to + i, load_lanes<kRun>(row + i));
-    } else {
-#pragma clang loop unroll(disable) vectorize(disable)
-      for (int i = 0; i < kDepth; ++i) to[i] = widen(row[i * stride]);
-    }
-  }
-
-  static void store_row(Data* row, i64 stride, const float* from) {
-    if (stride == 1) {
-      for (int i = 0; i < kDepth; i += kRun) store_lanes<kRun>(row + i, load_lanes<kRun>(from + i));
-    } else {
-#pragma clang loop unroll(disable) vectorize(disable)
-      for (int i = 0; i < kDepth; ++i) row[i * stride] = narrow<Data>(from[i]);
     }
   }
 
@@ -132,7 +130,6 @@ struct RowLanes {
   /// A product keeps `kBroadcasts` times `kHeld` sums in registers.
   static constexpr int kHeld = smallest(kVectors, Config::kRegisters / 8);
   static constexpr int kBroadcasts = Config::kRegisters >= 32 * kHeld / 2 ? 8 : 4;
-  static constexpr int kRun = kDepth % kLanes == 0 ? kLanes : 8;
 
   [[gnu::noinline]] static void transpose_square(Value* to, int to_stride, const Value* from,
                                                  int from_stride) {

@@ -6,9 +6,11 @@
 // The Configs of the CPU kernels. A tile has `rows` rows, and meets `step` tokens at a time. Its
 // vectors have a row in each of their `lanes`, or run along the `depth`. The backward pass of
 // `lanes_summed` takes five products rather than seven, but each head has at most `splits` blocks.
+// In a mixed batch, sequences of up to `decode_queries` take tiles of `decode_rows`.
 namespace structjit::ops::attention {
 namespace {
 
+constexpr std::int64_t kSmallest = 16;
 constexpr std::int64_t kLargest = 64;
 
 Config config_of(const char* kernel, std::int64_t rows, std::int64_t step) {
@@ -43,10 +45,10 @@ std::vector<Config> cpu_candidates(const AttentionProblem& bucket, const Target&
   constexpr std::int64_t kTileElements = 8192;
   constexpr std::int64_t kStepElements = 4096;
   const std::int64_t lanes = target.vector_bytes / size_of(DType::f32);
-  const std::int64_t depth = ceil_power_of_two(bucket.head_dim);
+  const std::int64_t depth = ceil_power_of_two(std::max(bucket.head_dim, bucket.value_dim()));
   const std::int64_t block = bucket.block() == 0 ? kLargest : bucket.block();
-  const std::int64_t step = std::min({kLargest, kStepElements / depth, block});
-  std::int64_t rows = std::min(kLargest, kTileElements / depth);
+  const std::int64_t step = std::clamp(kStepElements / depth, kSmallest, std::min(kLargest, block));
+  std::int64_t rows = std::clamp(kTileElements / depth, kSmallest, kLargest);
   if (bucket.backward) {
     // Most of a larger tile would lie outside what its queries see.
     if (bucket.block() == 0 && bucket.keys_seen() <= kLargest)
@@ -54,10 +56,24 @@ std::vector<Config> cpu_candidates(const AttentionProblem& bucket, const Target&
     return backward_candidates(bucket, std::min(rows, block), step);
   }
 
-  rows = std::min(rows, std::min(bucket.group, kLargest) * std::min(bucket.queries, block));
+  // Only `lanes` sums in an order that no tile changes, and then the step alone decides the bits.
+  const auto rows_for = [&](std::int64_t queries) {
+    const std::int64_t needed = std::min(bucket.group, kLargest) * std::min(queries, block);
+    return std::clamp(needed, bucket.batch_invariant ? lanes : 1, rows);
+  };
+  const bool is_mixed = bucket.is_paged() && bucket.lengths == Lengths::packed;
+  const std::int64_t decode_rows = rows_for(1);
+  if (!is_mixed) rows = bucket.is_paged() ? decode_rows : rows_for(bucket.queries);
   std::vector<Config> configs{config_of(rows < lanes ? "depth" : "lanes", rows, step)};
   if (rows == kLargest && step == kLargest)
-    configs.push_back(config_of("lanes", rows / 2, step / 2));
+    configs.push_back(config_of("lanes", rows / 2, bucket.batch_invariant ? step : step / 2));
+  if (!is_mixed) return configs;
+  for (Config& config : configs) {
+    // More queries fill half of a large tile.
+    const auto queries = std::clamp<std::int64_t>(config["rows"] / 2 / bucket.group, 1, kSmallest);
+    config.parameters["decode_rows"] = static_cast<int>(decode_rows);
+    config.parameters["decode_queries"] = static_cast<int>(queries);
+  }
   return configs;
 }
 
