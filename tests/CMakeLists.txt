@@ -18,7 +18,7 @@ if(structjit_has_cpu AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
            COMMAND structjit_crowd "${CMAKE_CURRENT_BINARY_DIR}/crowd")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp */scenario.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp */*scenario.cpp)
 if(NOT structjit_has_cuda)
   list(FILTER sources EXCLUDE REGEX "/cuda/[^/]*$")
 endif()

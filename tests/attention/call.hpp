@@ -40,7 +40,8 @@ struct RowsCall {
   }
 
   void forward(const Stream& on, const AttentionOptions& options) {
-    if (options.score_mod != nullptr && lse.shape().size() == 3)
+    const bool adds_bias = options.bias && options.bias->dtype() != DType::boolean;
+    if ((options.score_mod != nullptr || adds_bias) && lse.shape().size() == 3)
       lse = Buffer<float>(on.device(), {q.shape()[0], q.shape()[1], q.shape()[2], 2});
     attention(on, q.view(), k.view(), v.view(), out.view(), lse.view(), options);
   }

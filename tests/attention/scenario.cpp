@@ -3,49 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "attention/dropout.hpp"
 #include "core/arithmetic.hpp"
+#include "tests/attention/operand.hpp"
 #include "tests/attention/reference.hpp"
 
 namespace structjit::testing {
 namespace {
 
-using Reals = std::vector<double>;
-
-/// A tensor of queries or of keys, and what it holds or should.
-struct Operand {
-  TestTensor tensor;
-  Reals values = Reals(tensor.size());
-
-  void write() {
-    const Values stored = tensor.write({values.begin(), values.end()});
-    std::ranges::transform(stored, values.begin(), [](Exact value) { return value.real(); });
-  }
-
-  void draw(std::mt19937_64& random, double low, double high) {
-    for (double& value : values) value = std::uniform_real_distribution(low, high)(random);
-    write();
-  }
-
-  /// Leaves the tensor poisoned.
-  void check(const char* name, double tolerance) {
-    INFO(std::string(name));
-    Values actual = tensor.read();
-    Values expected(values.begin(), values.end());
-    tensor.poison();
-    double peak = 0;
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      if (std::isinf(values[i]) && actual[i] == expected[i]) actual[i] = expected[i] = 0;
-      peak = std::max(peak, std::abs(expected[i]));
-    }
-    // With one key to a query, the scores' gradients cancel to nothing from terms of about 1.
-    if (peak < 1e-12) {
-      for (Values* side : {&actual, &expected}) {
-        for (Exact& value : *side) value += 1;
-      }
-    }
-    CHECK(error_of(actual, expected) <= tolerance);
-  }
-};
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr std::int64_t kDropoutSeed = -0x123456789abc;
 
 class Run {
  public:
@@ -60,6 +27,8 @@ class Run {
     for (Operand* input : {&k_, &v_, &grad_out_}) input->draw(random_, -1, 1);
     if (s_.grad_lse) grad_lse_.draw(random_, -1, 1);
     slopes_.draw(random_, 0, 0.1);
+    if (s_.sinks) sinks_.draw(random_, 0, 5);
+    if (s_.bias) draw_bias();
     if (s_.score_mod) make_score_mod();
     if (s_.mask_mod) {
       make_mask_mod();
@@ -91,19 +60,28 @@ class Run {
            {"grad_lse", s_.grad_lse ? &grad_lse_.tensor.input() : nullptr},
            {"grad_q", heads_first(grad_q_.tensor.view())},
            {"grad_k", heads_first(grad_k_.tensor.view())},
-           {"grad_v", heads_first(grad_v_.tensor.view())}});
+           {"grad_v", heads_first(grad_v_.tensor.view())},
+           {"grad_bias", adds_bias() ? &grad_bias_.tensor.view() : nullptr},
+           {"grad_sinks", s_.sinks ? &grad_sinks_.tensor.view() : nullptr}});
     };
     for_each_candidate(stream_, call, [&](const Stream& stream) {
       call(stream);
+      if (s_.repeatable) {
+        const auto sums = [&] {
+          return std::array{grad_gain_.tensor.read(), grad_table_.tensor.read(),
+                            adds_bias() ? grad_bias_.tensor.read() : Values(),
+                            grad_sinks_.tensor.read()};
+        };
+        const auto first = sums();
+        call(stream);
+        CHECK(first == sums());
+      }
       grad_q_.check("grad_q", tolerance_of(s_.dtype));
       grad_k_.check("grad_k", tolerance_of(s_.dtype));
       grad_v_.check("grad_v", tolerance_of(s_.dtype));
+      if (adds_bias()) grad_bias_.check("grad_bias", tolerance_of(s_.dtype));
+      if (s_.sinks) grad_sinks_.check("grad_sinks", tolerance_of(s_.dtype));
       if (!s_.score_mod) return;
-      if (s_.repeatable) {
-        const std::array first{grad_gain_.tensor.read(), grad_table_.tensor.read()};
-        call(stream);
-        CHECK(first == std::array{grad_gain_.tensor.read(), grad_table_.tensor.read()});
-      }
       grad_gain_.check("grad_gain", tolerance_of(s_.dtype));
       grad_table_.check("grad_table", tolerance_of(s_.dtype));
     });
@@ -113,6 +91,8 @@ class Run {
   using Offsets = std::vector<std::int32_t>;
 
   [[nodiscard]] bool is_packed() const { return !s_.packed.empty(); }
+  [[nodiscard]] bool adds_bias() const { return s_.bias && s_.bias->dtype != DType::boolean; }
+  [[nodiscard]] bool has_remainders() const { return s_.score_mod || adds_bias(); }
 
   [[nodiscard]] Offsets offsets(auto member, std::int64_t length) const {
     Offsets result{0};
@@ -122,26 +102,40 @@ class Run {
     return result;
   }
 
-  [[nodiscard]] Operand rows(std::int64_t heads, std::int64_t length, const Offsets& starts) const {
-    Dims shape =
-        s_.heads_last ? Dims{batch_, length, heads, s_.d} : Dims{batch_, heads, length, s_.d};
-    if (is_packed()) shape = {starts.back(), heads, s_.d};
+  [[nodiscard]] Operand rows(std::int64_t heads, std::int64_t length, const Offsets& starts,
+                             std::int64_t d) const {
+    Dims shape = s_.heads_last ? Dims{batch_, length, heads, d} : Dims{batch_, heads, length, d};
+    if (is_packed()) shape = {starts.back(), heads, d};
     return {{stream_, s_.dtype, shape, s_.placement}};
   }
-  [[nodiscard]] Operand like_q() const { return rows(heads_, s_.queries, query_offsets_); }
-  [[nodiscard]] Operand like_k() const { return rows(s_.key_heads, s_.keys, key_offsets_); }
+  [[nodiscard]] Operand like_q(std::int64_t d) const {
+    return rows(heads_, s_.queries, query_offsets_, d);
+  }
+  [[nodiscard]] Operand like_k(std::int64_t d) const {
+    return rows(s_.key_heads, s_.keys, key_offsets_, d);
+  }
   [[nodiscard]] Operand like_lse() const {
     Dims shape =
         is_packed() ? Dims{heads_, query_offsets_.back()} : Dims{batch_, heads_, s_.queries};
-    if (s_.score_mod) shape.push_back(2);
+    if (has_remainders()) shape.push_back(2);
     return {{stream_, DType::f32, shape, s_.placement}};
   }
+  [[nodiscard]] Operand like_bias() const {
+    if (!s_.bias) return {{stream_, DType::f32, {0}}};
+    const Dims whole{batch_, heads_, s_.queries, s_.keys};
+    Dims shape;
+    for (int axis = 0; axis < whole.size(); ++axis) {
+      const bool is_broadcast = (s_.bias->broadcast >> axis & 1) != 0;
+      if (!is_broadcast || shape.size() > 0) shape.push_back(is_broadcast ? 1 : whole[axis]);
+    }
+    return {{stream_, s_.bias->dtype, shape, s_.bias->placement}};
+  }
 
-  /// Where a row starts among an Operand's values.
-  [[nodiscard]] std::int64_t start_of(const Offsets& starts, std::int64_t heads, std::int64_t n,
-                                      std::int64_t head, std::int64_t token) const {
-    if (is_packed() || s_.heads_last) return ((starts[n] + token) * heads + head) * s_.d;
-    return ((n * heads + head) * starts[1] + token) * s_.d;
+  /// A row's number among an Operand's.
+  [[nodiscard]] std::int64_t row_of(const Offsets& starts, std::int64_t heads, std::int64_t n,
+                                    std::int64_t head, std::int64_t token) const {
+    if (is_packed() || s_.heads_last) return (starts[n] + token) * heads + head;
+    return (n * heads + head) * starts[1] + token;
   }
 
   template <class View>
@@ -164,6 +158,29 @@ class Run {
     for (const std::int64_t i : broadcast_indices(shape, {batch_, heads_, shape[2], shape[3]})) {
       kept_.push_back(flags[i]);
     }
+  }
+
+  void draw_bias() {
+    bias_at_ =
+        broadcast_indices(bias_.tensor.view().shape(), {batch_, heads_, s_.queries, s_.keys});
+    const double hidden = adds_bias() ? -kInfinity : 0;
+    for (double& value : bias_.values) {
+      value = adds_bias() ? std::uniform_real_distribution(-2.0, 2.0)(random_) : 1;
+      if (bias_.values.size() > 16 && random_() % 9 == 0) value = hidden;
+    }
+    const bool has_rows = (s_.bias->broadcast & 4) == 0 && s_.queries > 5;
+    for (std::int64_t key = 0; has_rows && key < s_.keys; ++key)
+      bias_.values[bias_at_[5 * s_.keys + key]] = hidden;
+    bias_.write();
+  }
+
+  [[nodiscard]] double dropout_factor(std::int64_t n, int head, int query, int key) const {
+    using kernels::TokenHash;
+    if (s_.dropout == 0) return 1;
+    const bool is_kept = kernels::is_kept({nullptr, static_cast<kernels::u32>(s_.dropout * 0x1p32)},
+                                          TokenHash::of_queries(kDropoutSeed, n, head)(query),
+                                          TokenHash::of_keys(kDropoutSeed)(key));
+    return is_kept ? 1 / (1 - s_.dropout) : 0;
   }
 
   /// A position in padding would give NaN, which a weight of 0 does not hide in the backward pass.
@@ -205,41 +222,81 @@ class Run {
     return kept_[row * ceil_div(s_.keys, s_.block) + key / s_.block];
   }
 
-  void follow_query(std::int64_t n, std::int64_t head, std::int64_t token) {
-    const std::int64_t room = key_offsets_[n + 1] - key_offsets_[n];
-    const std::int64_t keys =
-        s_.key_lengths.empty() ? room : std::clamp<std::int64_t>(s_.key_lengths[n], 0, room);
-    const std::int64_t position = token + keys - (query_offsets_[n + 1] - query_offsets_[n]);
-    const std::int64_t right = s_.causal || s_.mask_is_causal ? 0 : s_.window.right;
-    const double slope = s_.alibi ? slopes_.values[n * heads_ + head] : 0;
-    std::vector<SeenKey> seen;
-    for (std::int64_t key = 0; key < keys; ++key) {
-      const bool in_window = (s_.window.left < 0 || position - key <= s_.window.left) &&
-                             (right < 0 || key - position <= right);
-      const bool kept = keeps(n, head, token, key);
-      const std::int64_t at = start_of(key_offsets_, s_.key_heads, n, head / s_.group, key);
-      if (in_window) in_some_window_[at / s_.d] = true;
-      if (kept || s_.mask_mod) in_kept_block_[at / s_.d] = true;
-      if (!in_window || !kept || (s_.score_mod && (token - 2 * key - 3) % 11 == 0)) continue;
-      seen.push_back({&k_.values[at], &v_.values[at],
-                      -slope * static_cast<double>(std::abs(position - key)), &grad_k_.values[at],
-                      &grad_v_.values[at]});
-      if (!s_.score_mod) continue;
+  /// Numbers out of range are clamped.
+  static std::int64_t given_or(const std::vector<std::int32_t>& numbers, std::int64_t n,
+                               std::int64_t usual, std::int64_t most) {
+    return numbers.empty() ? usual : std::clamp<std::int64_t>(numbers[n], 0, most);
+  }
+
+  /// Returns whether the key is still seen.
+  bool follow_functions(std::int64_t n, std::int64_t head, std::int64_t token, std::int64_t key,
+                        SeenKey& seen) {
+    if (s_.score_mod) {
+      if ((token - 2 * key - 3) % 11 == 0) return false;
       const std::int64_t width = s_.queries + s_.keys;
       const std::int64_t shift = n * width + (token - key + width) % width;
       const std::int64_t gain = head * s_.queries + token;
-      seen.back().gain = gain_.values[gain];
-      seen.back().shift = table_.values[shift];
-      seen.back().grad_gain = &grad_gain_.values[gain];
-      seen.back().grad_shift = &grad_table_.values[shift];
+      seen.gain = gain_.values[gain];
+      seen.shift = table_.values[shift];
+      seen.grad_gain = &grad_gain_.values[gain];
+      seen.grad_shift = &grad_table_.values[shift];
     }
-    const std::int64_t at = start_of(query_offsets_, heads_, n, head, token);
-    const std::int64_t row = is_packed() ? head * query_offsets_.back() + query_offsets_[n] + token
-                                         : (n * heads_ + head) * s_.queries + token;
-    const std::int64_t own = s_.score_mod ? 2 * row : row;
-    attend({&q_.values[at], &grad_out_.values[at], grad_lse_.values[own], &out_.values[at],
-            &lse_.values[own], &grad_q_.values[at]},
-           seen, s_.d, s_.scale.value_or(1 / std::sqrt(s_.d)), s_.softcap);
+    if (!s_.bias) return true;
+    const std::int64_t at = bias_at_[((n * heads_ + head) * s_.queries + token) * s_.keys + key];
+    if (!adds_bias()) return bias_.values[at] != 0;
+    seen.shift += bias_.values[at];
+    seen.grad_bias = &grad_bias_.values[at];
+    return bias_.values[at] != -kInfinity;
+  }
+
+  std::vector<SeenKey> keys_seen(std::int64_t n, std::int64_t head, std::int64_t token,
+                                 std::int64_t queries) {
+    const std::int64_t room = key_offsets_[n + 1] - key_offsets_[n];
+    const std::int64_t keys = given_or(s_.key_lengths, n, room, room);
+    const std::int64_t position = token + keys - queries;
+    const std::int64_t right = s_.causal || s_.mask_is_causal ? 0 : s_.window.right;
+    const double slope = s_.alibi ? slopes_.values[n * heads_ + head] : 0;
+    std::vector<SeenKey> seen;
+    for (std::int64_t key = given_or(s_.key_starts, n, 0, keys); key < keys; ++key) {
+      const bool in_window = (s_.window.left < 0 || position - key <= s_.window.left) &&
+                             (right < 0 || key - position <= right);
+      const bool kept = keeps(n, head, token, key);
+      const std::int64_t row = row_of(key_offsets_, s_.key_heads, n, head / s_.group, key);
+      if (in_window) in_some_window_[row] = true;
+      if (kept || s_.mask_mod) in_kept_block_[row] = true;
+      if (!in_window || !kept) continue;
+      SeenKey own{.k = &k_.values[row * s_.d],
+                  .v = &v_.values[row * s_.value_d],
+                  .bias = -slope * static_cast<double>(std::abs(position - key)),
+                  .grad_k = &grad_k_.values[row * s_.d],
+                  .grad_v = &grad_v_.values[row * s_.value_d],
+                  .factor = dropout_factor(n, head, token, key)};
+      if (follow_functions(n, head, token, key, own)) seen.push_back(own);
+    }
+    return seen;
+  }
+
+  void follow_query(std::int64_t n, std::int64_t head, std::int64_t token) {
+    const std::int64_t room = query_offsets_[n + 1] - query_offsets_[n];
+    const std::int64_t queries = given_or(s_.query_lengths, n, room, room);
+    const std::int64_t row = row_of(query_offsets_, heads_, n, head, token);
+    const std::int64_t own = (is_packed() ? head * query_offsets_.back() + query_offsets_[n] + token
+                                          : (n * heads_ + head) * s_.queries + token) *
+                             (has_remainders() ? 2 : 1);
+    double* q = &q_.values[row * s_.d];
+    double* grad_out = &grad_out_.values[row * s_.value_d];
+    if (token >= queries) {
+      std::fill_n(q, s_.d, std::nan(""));
+      std::fill_n(grad_out, s_.value_d, std::nan(""));
+      lse_.values[own] = -kInfinity;
+      return;
+    }
+    attend({q, grad_out, grad_lse_.values[own], &out_.values[row * s_.value_d], &lse_.values[own],
+            s_.backward ? &grad_q_.values[row * s_.d] : nullptr,
+            s_.sinks ? sinks_.values[head] : -kInfinity,
+            s_.sinks ? &grad_sinks_.values[head] : nullptr},
+           keys_seen(n, head, token, queries), {s_.d, s_.value_d},
+           s_.scale.value_or(1 / std::sqrt(s_.d)), s_.softcap);
   }
 
   void follow_reference() {
@@ -250,13 +307,12 @@ class Run {
         }
       }
     }
-    for (Operand* input : {&k_, &v_}) {
-      for (std::size_t i = 0; i < input->values.size(); ++i) {
-        if (!in_some_window_[i / s_.d] || !in_kept_block_[i / s_.d])
-          input->values[i] = std::nan("");
-      }
-      input->write();
+    for (std::size_t row = 0; row < in_some_window_.size(); ++row) {
+      if (in_some_window_[row] && in_kept_block_[row]) continue;
+      std::fill_n(&k_.values[row * s_.d], s_.d, std::nan(""));
+      std::fill_n(&v_.values[row * s_.value_d], s_.value_d, std::nan(""));
     }
+    for (Operand* input : {&q_, &k_, &v_, &grad_out_}) input->write();
   }
 
   std::optional<TensorView<std::int32_t>> upload_if(bool is_given,
@@ -287,6 +343,13 @@ class Run {
                   {"key_offsets", upload_if(is_packed(), key_offsets_)},
                   {"max_query_length", is_packed() ? &s_.queries : nullptr},
                   {"max_key_length", is_packed() ? &s_.keys : nullptr},
+                  {"bias", s_.bias ? &bias_.tensor.input() : nullptr},
+                  {"sinks", s_.sinks ? &sinks_.tensor.input() : nullptr},
+                  {"key_starts", upload_if(!s_.key_starts.empty(), s_.key_starts)},
+                  {"query_lengths", upload_if(!s_.query_lengths.empty(), s_.query_lengths)},
+                  {"dropout", s_.dropout},
+                  {"dropout_seed", seed_.view()},
+                  {"batch_invariant", s_.batch_invariant},
                   Arg::group(own)});
   }
 
@@ -297,16 +360,22 @@ class Run {
   Offsets query_offsets_;
   Offsets key_offsets_;
   std::mt19937_64 random_{static_cast<std::uint64_t>(s_.queries * 1000 + s_.keys)};
-  Operand q_ = like_q();
-  Operand k_ = like_k();
-  Operand v_ = like_k();
-  Operand out_ = like_q();
+  Operand q_ = like_q(s_.d);
+  Operand k_ = like_k(s_.d);
+  Operand v_ = like_k(s_.value_d);
+  Operand out_ = like_q(s_.value_d);
   Operand lse_ = like_lse();
-  Operand grad_out_ = like_q();
+  Operand grad_out_ = like_q(s_.value_d);
   Operand grad_lse_ = like_lse();
-  Operand grad_q_ = like_q();
-  Operand grad_k_ = like_k();
-  Operand grad_v_ = like_k();
+  Operand grad_q_ = like_q(s_.d);
+  Operand grad_k_ = like_k(s_.d);
+  Operand grad_v_ = like_k(s_.value_d);
+  Operand bias_ = like_bias();
+  Operand grad_bias_ = like_bias();
+  std::vector<std::int64_t> bias_at_;
+  Operand sinks_{{stream_, DType::f32, {s_.sinks ? heads_ : 0}, s_.placement}};
+  Operand grad_sinks_{{stream_, DType::f32, {s_.sinks ? heads_ : 0}, s_.placement}};
+  Buffer<std::int64_t> seed_{stream_, {1}, std::vector{kDropoutSeed}};
   Operand slopes_{{stream_, DType::f32, {batch_, heads_}, s_.placement}};
   Operand gain_{{stream_, DType::f32, {heads_, s_.score_mod ? s_.queries : 0}, s_.placement}};
   Operand table_{
@@ -326,9 +395,13 @@ class Run {
 
 void check_attention(const Stream& stream, const AttentionScenario& scenario) {
   const AttentionScenario& s = scenario;
-  INFO(concat(s.dtype, " ", Dims{s.batch, s.key_heads, s.group, s.queries, s.keys, s.d},
+  INFO(concat(s.dtype, " ", Dims{s.batch, s.key_heads, s.group, s.queries, s.keys, s.d, s.value_d},
               s.causal ? " causal" : "", " window ", Dims{s.window.left, s.window.right}, " block ",
-              s.block));
+              s.block, s.packed.empty() ? "" : " packed", " placement ",
+              static_cast<int>(s.placement),
+              s.bias ? concat(" bias ", s.bias->dtype, " broadcast ", s.bias->broadcast) : "",
+              " key starts [", join(s.key_starts, ", "), "] query lengths [",
+              join(s.query_lengths, ", "), "]"));
   Run run(stream, scenario);
   run.check_forward();
   if (scenario.backward) run.check_backward();

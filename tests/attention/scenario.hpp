@@ -15,10 +15,21 @@ enum class MaskScope { shared, batch, heads, both };
 /// Whether query block `row` keeps key block `column`.
 using KeepsBlock = std::function<bool(std::int64_t row, std::int64_t column)>;
 
-/// A call on random data. Keys and values outside every window, or every kept block, hold NaN.
+/// It hides some keys, and all those of one query.
+struct BiasScenario {
+  DType dtype;
+  /// Bit n is set if axis n of [batch, heads, queries, keys] has one element. Leading ones are left
+  /// out.
+  int broadcast = 0;
+  Placement placement = Placement::dense;
+};
+
+/// A call on random data. Padding holds NaN, and so do keys and values outside every window, or
+/// every kept block.
 struct AttentionScenario {
   DType dtype = DType::f32;
   std::int64_t d = 64;
+  std::int64_t value_d = d;
   std::int64_t batch = 1;
   std::int64_t key_heads = 1;
   std::int64_t group = 1;
@@ -48,6 +59,12 @@ struct AttentionScenario {
   /// With `block`, a mask's function in place of the random blocks. It has blocks of every kind.
   bool mask_mod = false;
   bool repeatable = false;
+  std::optional<BiasScenario> bias{};
+  double dropout = 0;
+  bool sinks = false;
+  std::vector<std::int32_t> key_starts{};
+  std::vector<std::int32_t> query_lengths{};
+  bool batch_invariant = false;
 };
 
 /// Compares both passes with float64, under every candidate.

@@ -11,29 +11,37 @@
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "tests/attention/call.hpp"
+#include "tests/attention/paged_scenario.hpp"
 #include "tests/attention/scenario.hpp"
+#include "tests/support/deployment.hpp"
 
 using namespace structjit;
 using namespace structjit::testing;
 
 namespace {
 
-Problem parse(std::string_view fields) {
-  return problem_from_json(concat(R"({"op":"attention",)", fields, "}"), operations());
+Problem parse(std::string_view fields, std::string_view op = "attention") {
+  return problem_from_json(concat(R"({"op":")", op, R"(",)", fields, "}"), operations());
 }
 
-/// The first choice of each pass agrees with the trial's reference.
-void check_trial(const Stream& stream, std::string_view fields) {
+/// The first choice agrees with the trial's reference.
+void check_trial(const Stream& stream, const Problem& problem) {
   const StreamState& state = StreamState::of(stream);
   const DeviceScope scope(*state.backend, state.native_queue);
-  for (const char* backward : {"false", "true"}) {
-    const Problem problem = parse(concat(fields, R"(,"backward":)", backward));
-    INFO(to_json(problem));
-    const Problem bucket = bucket_of(problem);
-    const Config first = problem.operation->candidates(bucket, state.backend->target()).front();
-    Bench bench(stream, problem, CacheState::warm);
-    CHECK(bench.check(build(state, state.session(), bucket, first).value()) == "");
-  }
+  INFO(to_json(problem));
+  const Problem bucket = bucket_of(problem);
+  const Config first = problem.operation->candidates(bucket, state.backend->target()).front();
+  Bench bench(stream, problem, CacheState::warm);
+  CHECK(bench.check(build(state, state.session(), bucket, first).value()) == "");
+}
+
+void check_trial(const Stream& stream, std::string_view fields) {
+  for (const char* backward : {"false", "true"})
+    check_trial(stream, parse(concat(fields, R"(,"backward":)", backward)));
+}
+
+void check_paged_trial(const Stream& stream, std::string_view fields) {
+  check_trial(stream, parse(fields, "paged_attention"));
 }
 
 int most_shared_bytes(const Problem& bucket, const Target& target) {
@@ -64,6 +72,66 @@ DEVICE_TEST("attention: a trial agrees with every option") {
       stream,
       R"("dtype":"f16","head_dim":64,"band":"causal","mask":"blocks32","softcap":true,"alibi":true,
                          "batch":2,"key_heads":2,"group":2,"queries":150,"keys":230,"visible":100)");
+}
+
+DEVICE_TEST("attention: a trial agrees with a bias, dropout, sinks, padding and a value width") {
+  const auto fields =
+      R"("dtype":"f16","head_dim":64,"value_dim":32,"bias":"data","bias_gradient":true,
+      "dropout":true,"sinks":true,"padding":true,"batch":2,"key_heads":2,"group":2,)";
+  check_trial(stream, concat(fields, R"("queries":150,"keys":230)"));
+  check_trial(
+      stream,
+      concat(fields, R"("band":"causal","lengths":"key_lengths","queries":200,"keys":136)"));
+}
+
+DEVICE_TEST("attention: trials agree with a boolean bias, a float one, and batch invariance") {
+  const auto fields = R"("dtype":"f16","head_dim":64,"batch":2,"group":2,"queries":150,)";
+  check_trial(stream, parse(concat(fields, R"("keys":230,"bias":"bool")")));
+  check_trial(
+      stream,
+      parse(concat(fields, R"("keys":230,"bias":"f32","bias_gradient":true,"backward":true)")));
+  check_trial(stream,
+              parse(concat(fields, R"("keys":2300,"band":"causal","batch_invariant":true)")));
+}
+
+DEVICE_TEST("paged attention: trials agree for decodes and mixed batches") {
+  for (const char* fields :
+       {R"("page_run":16,"lengths":"key_lengths","batch":17,"queries":256,"keys":2100)",
+        R"("page_run":1,"lengths":"key_lengths","band":"window","visible":70,"batch":2,"keys":301)",
+        R"("page_run":16,"lengths":"packed","band":"causal","batch":5,"queries":300,"keys":700)",
+        R"("page_run":16,"lengths":"packed","band":"causal","batch":5,"queries":300,"keys":20)",
+        R"("page_run":16,"lengths":"packed","batch":9,"queries":4,"keys":100)",
+        R"("page_run":16,"lengths":"packed","batch":0,"queries":0,"keys":0)"}) {
+    check_paged_trial(stream,
+                      concat(R"("dtype":"f16","head_dim":64,"key_heads":2,"group":4,)", fields));
+  }
+}
+
+DEVICE_TEST("paged attention: trials agree with FP8, latent keys and the score's options") {
+  const auto fields =
+      R"("dtype":"bf16","lengths":"key_lengths","band":"causal","batch":3,"keys":500,)";
+  check_paged_trial(
+      stream,
+      concat(
+          fields,
+          R"("head_dim":128,"page_run":16,"group":4,"fp8":true,"sinks":true,"softcap":true,"alibi":true)"));
+  check_paged_trial(
+      stream,
+      concat(fields, R"("head_dim":576,"value_dim":512,"page_run":64,"group":16,"latent":true)"));
+}
+
+DEVICE_TEST("paged attention: recorded, tuned, preseeded, and run with no compiler") {
+  const auto serve = [](std::int64_t group, const PagedScenario::Sequences& sequences) {
+    return [=](const Stream& on) {
+      PagedCall call(on, {.key_heads = 2, .group = group, .sequences = sequences});
+      call.run(on);
+      call.check();
+    };
+  };
+  const Stats before = stats();
+  check_deployment(stream, 1, serve(4, {{70, 200}, {1, 300}, {2, 9}}),
+                   serve(1, {{1, 1500}, {0, 0}, {1, 1}, {20, 20}, {3, 40}}));
+  CHECK(stats().fallbacks > before.fallbacks);
 }
 
 DEVICE_TEST("attention: recorded, tuned, preseeded, and run with no compiler") {

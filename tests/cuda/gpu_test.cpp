@@ -4,6 +4,7 @@
 
 #include "runtime/cuda/driver.hpp"
 #include "tests/attention/call.hpp"
+#include "tests/attention/paged_scenario.hpp"
 #include "tests/support/counting_scan.hpp"
 #include "tests/support/testing.hpp"
 
@@ -122,4 +123,41 @@ TEST_CASE("cuda: calls work in the caller's own context, and leave it current on
   }
   CHECK(current_context() == own);
   DRIVER(cuCtxDestroy, 4000, own);
+}
+
+TEST_CASE("paged attention: one graph serves batches of any lengths on gpu") {
+  const auto stream = stream_or_skip(DeviceKind::cuda);
+  if (!stream) return;
+  using Sequences = PagedScenario::Sequences;
+  Sequences decodes;
+  for (int n = 0; n < 18; ++n) decodes.emplace_back(1, n == 3 ? 3000 : 37 * n + 100);
+  const auto changed = [&](const Sequences& first) {
+    Sequences all(decodes.size(), {1, 50});
+    std::ranges::copy(first, all.begin());
+    return all;
+  };
+  for (const bool offsets : {false, true}) {
+    PagedCall call(*stream, {.key_heads = 2,
+                             .group = 4,
+                             .sequences = decodes,
+                             .offsets = offsets,
+                             .spare_tokens = offsets ? 200 : 0});
+    auto* handle = static_cast<CUstream>(stream->native_handle());
+    CUgraph graph = nullptr;
+    CUgraphExec replay = nullptr;
+    DRIVER(cuStreamBeginCapture, 10010, handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    call.run(*stream);
+    DRIVER(cuStreamEndCapture, 10000, handle, &graph);
+    DRIVER(cuGraphInstantiateWithFlags, 11040, &replay, graph, 0);
+    std::vector steps{decodes, changed({{1, 2900}, {1, 0}, {1, 2100}}), changed({})};
+    if (offsets) steps.push_back(changed({{130, 130}, {0, 0}, {40, 2500}, {16, 1500}, {17, 17}}));
+    steps.push_back(decodes);
+    for (const Sequences& step : steps) {
+      call.load(step);
+      DRIVER(cuGraphLaunch, 10000, replay, handle);
+      call.check();
+    }
+    DRIVER(cuGraphExecDestroy, 10000, replay);
+    DRIVER(cuGraphDestroy, 10000, graph);
+  }
 }
