@@ -1,6 +1,7 @@
 """An attention workload's extents and mask, and its reference."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from structjit import BlockMask
+from structjit import BlockMask, attention
 from suite.rows import DTYPES, TIMES
 
 #: The reference forms the scores of this many queries at a time.
 REFERENCE_ROWS = 2048
+
+DOCUMENTS = 5210, 733, 2950, 8101, 311, 1777, 4096, 1203, 3333, 129, 2600, 2325
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,15 @@ class Shape:
     #: Each block of queries keeps the share `density` of the blocks of keys, at random.
     block: int | None = None
     density: float = 1
-    #: Makes it a step of decoding: one query, and this many heads of keys.
     key_heads: int | None = None
+    #: There is one query, at the last key.
+    decodes: bool = False
+    value_d: int | None = None
+    #: With `causal`: the lengths of the sequences that are packed into the one of the batch.
+    documents: tuple[int, ...] = ()
+    dropout: float = 0
+    #: A bias of [1, heads, length, length], which has no gradient.
+    has_bias: bool = False
     device: str = "cuda"
     #: By default bf16 on a GPU, and f32 on the CPU.
     type_name: str | None = None
@@ -39,23 +49,36 @@ class Shape:
 
     def __str__(self) -> str:
         extents = TIMES.join(map(str, (self.batch, self.heads, self.length, self.d)))
-        if self.key_heads:
+        if self.decodes:
             return f"one query on {self.key_heads} key heads, {extents}"
+        if self.documents:
+            return f"{len(self.documents)} packed causal sequences, {extents}"
         if self.block:
             return f"{self.density:.1%} of the blocks of {self.block}, {extents}"
         if self.window:
             return f"causal window of {self.window}, {extents}"
-        return f"{'causal' if self.causal else 'dense'} {extents}"
+        options = {
+            f"{self.key_heads} key heads": self.key_heads,
+            f"values of {self.value_d}": self.value_d,
+            f"dropout {self.dropout}": self.dropout,
+            "with a bias": self.has_bias,
+            f"{self.type_name}": self.type_name,
+        }
+        given = (text for text, is_given in options.items() if is_given)
+        return ", ".join((f"{'causal' if self.causal else 'dense'} {extents}", *given))
 
     def make_inputs(self, device: str) -> tuple[Tensor, ...]:
-        queries = self.batch, self.heads, 1 if self.key_heads else self.length, self.d
+        queries = self.batch, self.heads, 1 if self.decodes else self.length, self.d
         keys = self.batch, self.key_heads or self.heads, self.length, self.d
-        return tuple(torch.randn(s, dtype=self.dtype, device=device) for s in (queries, keys, keys))
+        shapes = queries, keys, (*keys[:3], self.value_d or self.d)
+        return tuple(torch.randn(shape, dtype=self.dtype, device=device) for shape in shapes)
 
     def pairs(self) -> int:
         """How many scores each head needs."""
         if self.block:
             return self.length * self.block * _blocks_per_row(self, self.block)
+        if self.documents:
+            return sum(n * (n + 1) // 2 for n in self.documents)
         if self.causal:
             window = self.window or self.length
             return self.length * window - window * (window - 1) // 2
@@ -64,6 +87,9 @@ class Shape:
     def sees(self, query: Tensor, key: Tensor) -> Tensor:
         if self.block:
             return kept_blocks(self)[query // self.block, key // self.block]
+        if self.documents:
+            starts = offsets(self)[torch.bucketize(query, offsets(self), right=True) - 1]
+            return (starts <= key) & (key <= query)
         if self.window:
             return (key <= query) & (query - key < self.window)
         return key <= query if self.causal else key >= 0
@@ -79,8 +105,13 @@ class Shape:
 
         def some_rows(q: Tensor, queries: Tensor) -> Tensor:
             scores = (q / math.sqrt(self.d)) @ k.mT
+            if self.has_bias:
+                scores = scores + self.first_and_last_heads(bias(self))[:, :, queries]
             unseen = ~self.sees(queries[:, None], positions)
-            return scores.masked_fill(unseen, -math.inf).softmax(-1) @ v
+            weights = scores.masked_fill(unseen, -math.inf).softmax(-1)
+            if self.dropout:
+                weights = weights * kept_weights(self)[:, :, queries] / (1 - self.dropout)
+            return weights @ v
 
         queries = positions[-q.shape[2] :]
         parts = zip(q.split(REFERENCE_ROWS, 2), queries.split(REFERENCE_ROWS), strict=True)
@@ -102,3 +133,34 @@ def kept_blocks(shape: Shape) -> Tensor:
 @functools.cache
 def block_mask(shape: Shape) -> BlockMask | None:
     return BlockMask.from_blocks(kept_blocks(shape).cpu(), shape.block) if shape.block else None
+
+
+@functools.cache
+def offsets(shape: Shape) -> Tensor:
+    starts = [0, *itertools.accumulate(shape.documents)]
+    return torch.tensor(starts, dtype=torch.int32, device=shape.device)
+
+
+@functools.lru_cache(1)
+def bias(shape: Shape) -> Tensor:
+    generator = torch.Generator(shape.device).manual_seed(0)
+    extents = 1, shape.heads, shape.length, shape.length
+    return torch.randn(extents, dtype=shape.dtype, device=shape.device, generator=generator)
+
+
+def attend_with_dropout(shape: Shape, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Every call drops the same weights."""
+    (torch.cuda if q.is_cuda else torch).manual_seed(0)
+    return attention(q, k, v, causal=shape.causal, dropout=shape.dropout)
+
+
+@functools.lru_cache(1)
+def kept_weights(shape: Shape) -> Tensor:
+    """In the first and the last head. Equal scores and one-hot values show them."""
+    zeros = torch.zeros_like(shape.make_inputs(shape.device)[0])
+    one_hot = torch.eye(shape.length, dtype=shape.dtype, device=shape.device)
+    runs = (
+        attend_with_dropout(shape, zeros, zeros, columns.expand_as(zeros))
+        for columns in one_hot.split(shape.d, 1)
+    )
+    return torch.cat([shape.first_and_last_heads(run) != 0 for run in runs], -1)

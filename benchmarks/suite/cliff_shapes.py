@@ -189,7 +189,7 @@ def _attention(dice: Dice) -> Workload:
             sized(length),
             sized(length, causal=True),
             sized(length, causal=True, window=length // dice.randint(2, 16)),
-            sized(length, key_heads=dice.choice([1, heads])),
+            sized(length, key_heads=dice.choice([1, heads]), decodes=True),
             sized((length // block + 2 | 1) * block, block=block, density=0.25),
         ]
     )

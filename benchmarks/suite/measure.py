@@ -169,7 +169,8 @@ def _working_peers(
         try:
             function = peer.load()
             for half, functions in enumerate(working):
-                check(function, half, PEER_ERROR_BOUND)
+                if peer.is_checked:
+                    check(function, half, PEER_ERROR_BOUND)
                 functions[peer.name] = function
         except ImportError as error:
             absent_peers[peer.name] = str(error)

@@ -34,6 +34,8 @@ class Peer:
     load: Callable[[], Function]
     #: It runs only with --all-peers.
     on_request: bool = False
+    #: False if its results are random in a way of its own.
+    is_checked: bool = True
 
 
 @dataclass(frozen=True)

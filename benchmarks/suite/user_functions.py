@@ -13,10 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from structjit import BlockMask, attention
 from suite.attention_peers import FLEX, compiled_flex
-from suite.attention_shapes import REFERENCE_ROWS, Shape
+from suite.attention_shapes import DOCUMENTS, REFERENCE_ROWS, Shape
 from suite.rows import TIMES, Function, Pass, Peer, Row, Workload
-
-DOCUMENTS = 5210, 733, 2950, 8101, 311, 1777, 4096, 1203, 3333, 129, 2600, 2325
 
 Mod = Callable[..., Tensor]
 

@@ -131,6 +131,8 @@ struct TileOrder {
   i64 stacks;
   /// The stacks that are under way together. Their K and V should fit in the L2 cache.
   i64 section_stacks;
+  /// The first stack of the last section, which may be larger. It is a multiple of those.
+  i64 last_section;
 
   [[nodiscard]] constexpr i64 blocks() const { return stacks * tiles * splits; }
 };
@@ -215,6 +217,8 @@ struct AttentionArguments {
   HeadTensor split_out;
   HeadTensor split_lse;
   int splits;
+  /// In the dK/dV kernel, each KV head stands for this many, which divide its group between them.
+  int replicas;
   WorkList work;
   const AttentionFunctions* functions;  ///< The host's copy, or null.
 };
@@ -273,6 +277,30 @@ struct CopyRowsArguments {
   static constexpr int kMost = 5;
   u32 first_blocks[kMost];  ///< The grid's size, for one that is unused.
   RowCopy copies[kMost];
+};
+
+/// Adds up the gradients of each KV head's replicas.
+struct SumReplicasArguments {
+  HeadTensor from[2];  ///< Of the keys, and of the values.
+  HeadTensor to[2];
+  TokenAxis keys;
+  TileOrder order;
+  int replicas;
+};
+
+/// Fills the tokens of a packed batch that are in no sequence.
+struct FillUnusedArguments {
+  static constexpr int kTokens = 16;  ///< Of a block.
+
+  struct Part {
+    HeadTensor tensor;
+    TokenAxis axis;
+    int heads;
+    int width;
+    bool is_lse;  ///< Then it gets -inf, and otherwise 0.
+  };
+  Part parts[3];
+  i64 batch;
 };
 
 /// FlexAttention's lists: [batch, heads, query blocks] counts, and that many rows of indices.

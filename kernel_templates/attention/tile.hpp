@@ -38,9 +38,11 @@ struct Band {
   /// The mask is aligned to the bottom right: the last row stands at the last column.
   int diagonal(int row) const { return row + (columns - rows); }
 
+  /// Unless `kPadded`, the compiler may take it that there is no left padding.
+  template <bool kPadded = true>
   Interval seen_by(int row) const {
-    return Interval{diagonal(row) - left, diagonal(row) + right + 1}.within(
-        {first_column, row < first_row ? 0 : columns});
+    const Interval all{kPadded ? first_column : 0, kPadded && row < first_row ? 0 : columns};
+    return Interval{diagonal(row) - left, diagonal(row) + right + 1}.within(all);
   }
   Interval seen_by_any(Interval some) const {
     some.begin = largest(some.begin, first_row);
@@ -127,8 +129,9 @@ struct TilePlace {
     split = static_cast<int>(block % static_cast<Index>(order.splits));
     block /= static_cast<Index>(order.splits);
     const auto full = static_cast<Index>(order.section_stacks);
-    const Index first_stack = block / (full * order.tiles) * full;
-    const Index stacks = smallest(full, static_cast<Index>(order.stacks) - first_stack);
+    const auto last = static_cast<Index>(order.last_section);
+    const Index first_stack = smallest(block / (full * order.tiles) * full, last);
+    const Index stacks = first_stack == last ? static_cast<Index>(order.stacks) - last : full;
     const Index in_section = block - first_stack * order.tiles;
     const Index stack = first_stack + in_section % stacks;
     tile = static_cast<int>(in_section / stacks);

@@ -86,8 +86,7 @@ class Selection {
       fail(ErrorCode::cache_miss, "the JIT is off, and no kernel is bundled or cached for ",
            to_json(problem_), " on ", target_.architecture, "; ", join(advice, "; "));
     }
-    if (problem_.operation->bytes_moved(problem_) < kLeastBytesWorthTuning)
-      session_.tuned_sizes().add_small(problem_, chosen->config, target_.model);
+    session_.tuned_sizes().add_served(problem_, *chosen->plan, target_.model);
     log(LogLevel::info, to_json(problem_), " on ", state_.device, " takes ",
         to_string(chosen->config), chosen->is_substitute ? ", as a fallback" : "");
     return std::move(*chosen);
@@ -206,10 +205,14 @@ class Selection {
   /// winner is taken if that search would have tried it, and otherwise the first choice stays.
   bool adopt_neighbour() {
     if (ranked_.size() == 1 || exhaustive() || needs_trial() || !is_worth_tuning()) return false;
-    const auto winner =
-        session_.tuned_sizes().winner_near(problem_, ranked_.front(), target_.model);
-    if (winner) rank_first(*winner, kQuickCandidates);
-    return winner.has_value();
+    TunedSizes& sizes = session_.tuned_sizes();
+    // Such a call would wait for nothing else, and a search takes as long as thousands like it.
+    const bool first_is_loaded = sizes.has_loaded(
+        problem_, *bucket_.operation->plan(bucket_, ranked_.front(), target_), target_.model);
+    const auto nearest = sizes.nearest(problem_, ranked_.front(), target_.model);
+    if (!nearest || (nearest->is_outgrown && !first_is_loaded)) return first_is_loaded;
+    rank_first(nearest->winner, kQuickCandidates);
+    return true;
   }
 
   void search() {

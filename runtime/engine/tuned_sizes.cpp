@@ -45,15 +45,36 @@ void TunedSizes::add(const cache::Record& record) {
   remember(record);
 }
 
-void TunedSizes::add_small(const Problem& problem, const Config& config,
-                           std::string_view device_model) {
+void TunedSizes::add_served(const Problem& problem, const Plan& plan,
+                            std::string_view device_model) {
   const GatedLock lock(mutex_);
-  small_sizes_.push_back({problem, config, std::string(device_model)});
+  for (const KernelInstance& kernel : plan.kernels()) {
+    if (!is_served(problem, kernel, device_model))
+      served_.push_back({problem, kernel.source, std::string(device_model)});
+  }
 }
 
-std::optional<std::string> TunedSizes::winner_near(const Problem& problem,
-                                                   const Config& first_choice,
-                                                   std::string_view device_model) {
+bool TunedSizes::has_loaded(const Problem& problem, const Plan& plan,
+                            std::string_view device_model) {
+  const GatedLock lock(mutex_);
+  // A Plan of nothing but children has no kernel to show that it has run.
+  return !plan.kernels().empty() &&
+         std::ranges::all_of(plan.kernels(), [&](const KernelInstance& kernel) {
+           return is_served(problem, kernel, device_model);
+         });
+}
+
+bool TunedSizes::is_served(const Problem& problem, const KernelInstance& kernel,
+                           std::string_view device_model) const {
+  return std::ranges::any_of(served_, [&](const ServedKernel& served) {
+    return distance(problem, served.problem) && served.source == kernel.source &&
+           served.device_model == device_model;
+  });
+}
+
+std::optional<TunedSizes::Nearest> TunedSizes::nearest(const Problem& problem,
+                                                       const Config& first_choice,
+                                                       std::string_view device_model) {
   const GatedLock lock(mutex_);
   if (!std::exchange(has_read_store_, true)) {
     for (const cache::StoredFile& file : store_.list(cache::Shelf::records)) {
@@ -73,17 +94,8 @@ std::optional<std::string> TunedSizes::winner_near(const Problem& problem,
     if (const std::pair own(*away, record.config); !nearest || own < *nearest) nearest = own;
     most_bytes = std::max(most_bytes, operation.bytes_moved(tuned));
   }
-  const double bytes = operation.bytes_moved(problem);
-  if (nearest)
-    return bytes < kFarLarger * most_bytes ? std::optional(nearest->second) : std::nullopt;
-
-  // This call would wait for nothing else, and a search takes as long as thousands like it.
-  const bool is_loaded = std::ranges::any_of(small_sizes_, [&](const SmallSize& small) {
-    return distance(problem, small.problem) && small.config == first_choice &&
-           small.device_model == device_model &&
-           bytes < kFarLarger * operation.bytes_moved(small.problem);
-  });
-  return is_loaded ? std::optional(to_string(first_choice)) : std::nullopt;
+  if (!nearest) return {};
+  return Nearest{nearest->second, operation.bytes_moved(problem) >= kFarLarger * most_bytes};
 }
 
 void TunedSizes::remember(const cache::Record& record) {

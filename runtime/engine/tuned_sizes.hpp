@@ -8,6 +8,7 @@
 #include "cache/record.hpp"
 #include "cache/store.hpp"
 #include "runtime/engine/config.hpp"
+#include "runtime/engine/plan.hpp"
 #include "runtime/engine/problem.hpp"
 
 namespace structjit {
@@ -19,15 +20,21 @@ class TunedSizes {
   explicit TunedSizes(cache::Store& store) : store_(store) {}
 
   void add(const cache::Record& record);
-  /// A size that is too small to tune, and whose Config this process has loaded.
-  void add_small(const Problem& problem, const Config& config, std::string_view device_model);
+  /// A size that this process serves, and so has loaded the kernels of.
+  void add_served(const Problem& problem, const Plan& plan, std::string_view device_model);
 
-  /// The winner at the nearest size that differs from `problem` only in its counts, and raced a
-  /// kernel of the kind of `first_choice`. Failing that, `first_choice` if a small size has it
-  /// loaded. Nothing if a search of its own could pay: there is no such size, or `problem` is far
-  /// larger than all of them.
-  std::optional<std::string> winner_near(const Problem& problem, const Config& first_choice,
-                                         std::string_view device_model);
+  struct Nearest {
+    std::string winner;
+    /// `problem` is so much larger than every tuned size that a search of its own could pay.
+    bool is_outgrown;
+  };
+  /// Of the sizes that differ from `problem` only in their counts, and raced a kernel of the kind
+  /// of `first_choice`.
+  std::optional<Nearest> nearest(const Problem& problem, const Config& first_choice,
+                                 std::string_view device_model);
+
+  /// Whether sizes that differ from `problem` only in their counts have loaded all of these.
+  bool has_loaded(const Problem& problem, const Plan& plan, std::string_view device_model);
 
  private:
   struct Size {
@@ -35,19 +42,21 @@ class TunedSizes {
     cache::Record record;
   };
 
-  struct SmallSize {
+  struct ServedKernel {
     Problem problem;
-    Config config;
+    std::string source;
     std::string device_model;
   };
 
   void remember(const cache::Record& record);
+  [[nodiscard]] bool is_served(const Problem& problem, const KernelInstance& kernel,
+                               std::string_view device_model) const;
 
   cache::Store& store_;
   std::mutex mutex_;
   bool has_read_store_ = false;
   std::vector<Size> sizes_;
-  std::vector<SmallSize> small_sizes_;
+  std::vector<ServedKernel> served_;
 };
 
 }  // namespace structjit

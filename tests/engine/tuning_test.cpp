@@ -97,7 +97,7 @@ DEVICE_TEST("tuning: one search serves the next sizes, with no cache on disk") {
     CHECK(tunable_scan(stream, length).count(own).tunings == 0);
 }
 
-DEVICE_TEST("tuning: a kernel that a small size loaded serves on, until a size is far larger") {
+DEVICE_TEST("tuning: a kernel that a small size loaded serves every other, with no search") {
   const TemporaryFolder cache;
   const Stream untuned = stream.with_settings(cache.fresh_settings(TuneMode::off));
   CountingScan small = tunable_scan(stream, 140000);
@@ -108,7 +108,7 @@ DEVICE_TEST("tuning: a kernel that a small size loaded serves on, until a size i
   CHECK(small.count(own).tunings == 0);
   const Stats stats = larger.count(own);
   CHECK(stats.tunings + stats.compiles == 0);
-  CHECK(tunable_scan(stream, 32 * std::int64_t{140000}).count(own).tunings == 1);
+  CHECK(larger.count(stream.with_settings(cache.fresh_settings(TuneMode::quick))).tunings == 1);
 }
 
 DEVICE_TEST("tuning: it is skipped when off, deterministic or small") {

@@ -8,7 +8,7 @@ import torch
 from publish import family_section
 from structjit import BlockMask
 from structjit._schema import OPERATIONS
-from suite import attention, attention_shapes, timing
+from suite import attention, attention_shapes, paged_attention, timing
 from suite.attention_peers import FLASH, PYTORCH, flex_mask
 from suite.attention_shapes import Shape
 from suite.measure import WrongResultError, measure_row
@@ -40,9 +40,38 @@ def test_every_kind_of_workload_is_right_and_timed(cpu):
         attention.workload(WINDOW, PYTORCH),
     )
     assert [len(each["rates"]) for each in both["workloads"]] == [2, 2, 2]
-    decoding = attention.workload(replace(DENSE, key_heads=2), FLASH)
+    decoding = attention.workload(replace(DENSE, key_heads=2, decodes=True), FLASH)
     forward = measure((1,), decoding, on_two_cores(attention.workload(DENSE)))
     assert [each["unit"] for each in forward["workloads"]] == ["GB/s", "GFLOP/s"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"documents": (100, 156)},
+        {"value_d": 8, "key_heads": 2},
+        {"dropout": 0.25},
+        {"has_bias": True},
+    ],
+    ids=str,
+)
+def test_the_reference_follows_each_option(cpu, options):
+    own = attention.workload(replace(DENSE, causal=True, **options))
+    (result,) = measure((1, 1), replace(own, yardstick=own.ours))["workloads"]
+    assert result["error"] < 1e-5
+
+
+def test_every_paged_workload_is_right(cpu):
+    step = paged_attention.Step((40, 64), heads=4, key_heads=2, d=16, device="cpu")
+    row = measure(
+        (1,),
+        paged_attention.against_unpaged(replace(step, keys=(64, 64))),
+        paged_attention.in_fp8(step),
+        paged_attention.against_two_calls(replace(step, prompts=1)),
+        paged_attention.latent(replace(step, key_heads=1, d=32, latent_d=16)),
+        paged_attention.invariant(step),
+    )
+    assert all(each["error"] < 1e-5 for each in row["workloads"])
 
 
 def test_the_sampled_check_sees_a_wrong_last_head(cpu):

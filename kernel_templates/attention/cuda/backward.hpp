@@ -45,11 +45,13 @@ class AttentionBackward {
         kKvResident ? Tile::of_keys(arguments, place) : Tile::of_queries(arguments, place);
     const SequenceTokens& resident = kKvResident ? tile.keys : tile.queries;
     if (tile.tokens.begin >= resident.room) return;
+    const int replicas = kKvResident ? arguments.replicas : 1;
     Warp::template load_resident<Keys>(resident_keys(), tile, resident,
-                                       kKvResident ? arguments.k : arguments.q);
+                                       kKvResident ? arguments.k : arguments.q, replicas);
     if constexpr (Config::kGradResident) {
       Warp::template load_resident<Values>(resident_values(), tile, resident,
-                                           kKvResident ? arguments.v : arguments.grad_out);
+                                           kKvResident ? arguments.v : arguments.grad_out,
+                                           replicas);
     }
     cp_async_commit();
 
@@ -170,7 +172,8 @@ class AttentionBackward {
     Warp::multiply(scores, resident_keys(), streamed_keys(stage));
     Warp::post_share(scores, shares(0));
     if constexpr (Config::kGradResident) {
-      Warp::multiply(gradients, resident_values(), streamed_values(stage));
+      Warp::template multiply<typename Warp::Product>(gradients, resident_values(),
+                                                      streamed_values(stage));
       Warp::post_share(gradients, shares(1));
     } else {
       Warp::clear(gradients);

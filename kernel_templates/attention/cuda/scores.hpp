@@ -142,7 +142,8 @@ class FragmentScores {
 #pragma unroll
     for (int i = 0; i < fragment.kCount; ++i) {
       const auto [origin, offset] = column_of<kColumns>(step, i);
-      if (!band_.seen_by(tokens_[i / 2 % 2]).from(origin).holds(offset)) fragment.at[i] = value;
+      if (!band_.seen_by<Config::kPadding>(tokens_[i / 2 % 2]).from(origin).holds(offset))
+        fragment.at[i] = value;
     }
   }
 

@@ -3,6 +3,7 @@
 #include "attention/cuda/epilogue.hpp"
 #include "attention/walk.hpp"
 #include "kit/gemm/warp_mma.hpp"
+#include "kit/gemm/warp_tf32.hpp"
 #include "kit/ptx/memory.hpp"
 
 namespace structjit::kernels {
@@ -39,7 +40,10 @@ struct Line {
 template <class Config>
 struct WarpTile {
   using Data = typename Config::Data;
-  using Product = Conditional<Config::kTensorCores, WarpMma, WarpFma>;
+  using Product =
+      Conditional<Config::kTensorCores, Conditional<kIs16Bit<Data>, WarpMma, WarpTf32>, WarpFma>;
+  /// Every kernel must round a float32 score alike, or a large one would spoil its weight.
+  using ScoreProduct = Conditional<kIs16Bit<Data>, Product, WarpFma>;
   using Steps = Walk<Config::kStep, Config::kBlock,
                      Config::kInvariant ? Origin::first_column : Origin::first_seen>;
   using Step = typename Steps::Step;
@@ -70,11 +74,11 @@ struct WarpTile {
     for (AccFragment<kColumns>& fragment : fragments) fragment.clear();
   }
 
-  /// S = Q K^T, over the warp's slice of the head dimension.
-  template <class Resident, class Streamed>
+  /// S = Q K^T, or dP = dO V^T, over the warp's slice of the head dimension.
+  template <class By = ScoreProduct, class Resident, class Streamed>
   static void multiply(Scores& scores, Resident rows, Streamed tokens) {
     clear(scores);
-    Product::multiply(scores, own_slice<true>(rows), first_row(0), own_slice<true>(tokens), 0);
+    By::multiply(scores, own_slice<true>(rows), first_row(0), own_slice<true>(tokens), 0);
   }
 
   // A barrier stands between these two. Every slice adds the shares in the same order.
@@ -108,13 +112,15 @@ struct WarpTile {
     Product::multiply(sums, weights, own_slice<false>(tokens), 0, 0);
   }
 
-  /// Starts to copy the resident tile of a tensor.
+  /// Starts to copy the resident tile of a tensor, each of whose heads stands for `replicas`.
   template <class Tiles>
   static void load_resident(typename Tiles::Resident smem, const Tile& tile,
-                            const SequenceTokens& sequence, const HeadTensor& tensor) {
+                            const SequenceTokens& sequence, const HeadTensor& tensor,
+                            int replicas = 1) {
     load_lines<Tiles>(smem, [&](int line) {
       const auto [head, token] = tile.row(line);
-      return Line<Data>{sequence.row<const Data>(tensor, head, token), token < tile.tokens.end};
+      return Line<Data>{sequence.row<const Data>(tensor, head / replicas, token),
+                        token < tile.tokens.end};
     });
   }
 

@@ -81,6 +81,14 @@ void mma_m16n8k16(float* acc, const OperandFragment& a, const u32* b) {
 #undef STRUCTJIT_MMA
 }
 
+/// The same in TF32, with K = 8. It reads the upper 19 bits of each float.
+inline void mma_m16n8k8(float* acc, const u32* a, const u32* b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
 /// The same in float64, with K = 4. A lane has two elements of A and one of B.
 inline void mma_m16n8k4(double* acc, double upper, double lower, double column) {
 #if __CUDA_ARCH__ >= 900

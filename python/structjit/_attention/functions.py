@@ -206,6 +206,8 @@ def attention(
     seed = None
     if dropout is not None and (rate := number("dropout", dropout)) != 0:
         rare["dropout"], seed = rate, draw_seed(q)
+    if offsets is not None:
+        rare["fill_unused"] = True
     if batch_invariant:
         rare["batch_invariant"] = True
     if repeatable:

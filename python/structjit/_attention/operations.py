@@ -22,7 +22,7 @@ from structjit._splits import Split
 
 
 def empty_results(
-    framework: Framework, options: Options, q: Array, v: Array, offsets: Array, is_biased: bool
+    framework: Framework, options: Options, q: Array, v: Array, is_biased: bool
 ) -> Arrays:
     """With a function or an added bias, `lse` has a last axis for what rounding took from it."""
     if v.shape[-1:] in (q.shape[-1:], ()):
@@ -35,11 +35,6 @@ def empty_results(
         rows = rows[::-1] if q.ndim == 3 else rows
         has_remainders = is_biased or options.get("score_mod")
         lse = framework.empty_of("float32", q, (*rows, 2) if has_remainders else rows)
-    # The library does not write the tokens that are in no sequence.
-    if offsets is not None:
-        framework.fill(out, 0)
-        if lse is not None:
-            framework.fill(lse, -math.inf)
     return out, lse
 
 
@@ -48,17 +43,14 @@ def is_added(bias: Array | None) -> bool:
 
 
 def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
-    q, _, v, _, _, offsets, _, _, bias, *_ = inputs
-    return empty_results(framework, options, q, v, offsets, is_added(bias))
+    q, _, v, _, _, _, _, _, bias, *_ = inputs
+    return empty_results(framework, options, q, v, is_added(bias))
 
 
 def _gradients(framework: Framework, options: Options, *inputs: Array) -> Arrays:
-    _, _, q, k, v, _, _, offsets, _, _, bias, sinks, *_ = inputs
+    _, _, q, k, v, _, _, _, _, _, bias, sinks, *_ = inputs
     pairs = (q, "with_grad_q"), (k, "with_grad_k"), (v, "with_grad_v")
     grads = tuple([framework.empty_like(like) if options[flag] else None for like, flag in pairs])
-    for grad in () if offsets is None else grads:
-        if grad is not None:
-            framework.fill(grad, 0)
     pairs_of_scores = (bias, "with_grad_bias"), (sinks, "with_grad_sinks")
     return grads + tuple(
         [

@@ -20,8 +20,8 @@ def _as_pages(dtype: Any, pages: Array, *tensors: Array) -> Arrays:
 
 
 def _results(framework: Framework, options: Options, *inputs: Array) -> Arrays:
-    q, _, v_pages, _, _, offsets, *_ = inputs
-    return empty_results(framework, options, q, v_pages, offsets, is_biased=False)
+    q, _, v_pages, *_ = inputs
+    return empty_results(framework, options, q, v_pages, is_biased=False)
 
 
 def _autocast(dtype: Any, q: Array, k_pages: Array, *others: Array) -> Arrays:
@@ -195,6 +195,7 @@ def paged_attention(
         k_scale=None if k_scale is None else number("k_scale", k_scale),
         v_scale=None if v_scale is None else number("v_scale", v_scale),
         batch_invariant=bool(batch_invariant),
+        fill_unused=True,
         with_lse=bool(return_lse),
         **({} if bound is None else bound.options("score_mod")),
     )

@@ -45,6 +45,7 @@ constexpr std::array kParameters{input("q").gradient(),
                                  integer("max_key_length").optional(),
                                  real("dropout").by_default(0),
                                  flag("batch_invariant").by_default(false),
+                                 flag("fill_unused").by_default(false),
                                  flag("repeatable").by_default(false).backward_only()};
 
 using Arguments = Args<kParameters>;
@@ -197,7 +198,7 @@ void describe_tensors(const Arguments& args, const Extents& extents, AttentionCa
 }
 
 void describe_masks(const Arguments& args, const Extents& extents, AttentionCall& call) {
-  auto& [problem, arguments, functions, bias_gradient] = call;
+  auto& [problem, arguments, functions, bias_gradient, fills_unused] = call;
   const auto layout = args.unpack<BlockMaskLayout>("mask_layout");
   if (layout.has_value() != static_cast<bool>(args["mask_lists"]))
     fail(ErrorCode::invalid_argument,
@@ -229,7 +230,7 @@ void describe_masks(const Arguments& args, const Extents& extents, AttentionCall
 }
 
 void describe_bias(const Arguments& args, const Extents& extents, AttentionCall& call) {
-  auto& [problem, arguments, functions, bias_gradient] = call;
+  auto& [problem, arguments, functions, bias_gradient, fills_unused] = call;
   const auto& [bias, gradient] = args.with_gradient("bias");
   if (extents.is_packed)
     fail(ErrorCode::invalid_argument, "a packed batch takes no bias; give it a score_mod instead");
@@ -304,6 +305,7 @@ AttentionCall describe(const Call& given) {
   if (call.problem.backward) call.problem.sinks = args.has("grad_sinks");
   if (args.has("bias")) describe_bias(args, extents, call);
   describe_dropout(args, call);
+  call.fills_unused = extents.is_packed && args.get<bool>("fill_unused");
   return call;
 }
 

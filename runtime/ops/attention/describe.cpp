@@ -92,7 +92,7 @@ void describe_extents(const Argument& q, std::int64_t key_heads, std::int64_t va
 
 void describe_functions(const Call& given, std::size_t score_slot,
                         std::optional<std::size_t> mask_slot, AttentionCall& call) {
-  auto& [problem, arguments, functions, bias_gradient] = call;
+  auto& [problem, arguments, functions, bias_gradient, fills_unused] = call;
   check_batch_fits_int(call);
   functions = std::make_unique<AttentionCall::Functions>();
   common::BoundFunction mask_mod;

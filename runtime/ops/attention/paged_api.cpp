@@ -30,7 +30,8 @@ constexpr std::array kParameters{input("q"),
                                  real("softcap").by_default(0),
                                  real("k_scale").by_default(1),
                                  real("v_scale").by_default(1),
-                                 flag("batch_invariant").by_default(false)};
+                                 flag("batch_invariant").by_default(false),
+                                 flag("fill_unused").by_default(false)};
 
 using Arguments = Args<kParameters>;
 
@@ -196,6 +197,7 @@ AttentionCall describe_paged(const Call& given) {
        args.get<double>("softcap"), args["alibi_slopes"], args["sinks"]},
       call);
   arguments.out_scale = static_cast<float>(scale_of(args, "v_scale", args.get<double>("v_scale")));
+  call.fills_unused = offsets && args.get<bool>("fill_unused");
   return call;
 }
 

@@ -29,22 +29,28 @@ bool is_of_distance(const UserCode& code) {
 
 /// Each group of heads has `group_stacks` stacks, which meet two rows for each of `tokens_met`.
 void arrange(TileOrder& order, const AttentionProblem& bucket, const AttentionArguments& arguments,
-             int group_stacks, std::int64_t tokens_met, std::int64_t cache_bytes) {
+             int group_stacks, std::int64_t tokens_met, const TileLimits& limits) {
   order.sequence_stacks = arguments.heads / arguments.group * group_stacks;
   order.stacks = arguments.batch * order.sequence_stacks;
   // Only causal tiles, and those of a mask's function, have lengths that are likely to differ.
   // Others go head by head, which spreads the reading of memory evenly.
   if (bucket.band != BandKind::causal && bucket.mask_mod == nullptr) {
     order.section_stacks = group_stacks;
+    order.last_section = order.stacks;
     return;
   }
   const std::int64_t group_bytes =
       tokens_met * (bucket.head_dim + bucket.value_dim()) * size_of(bucket.dtype());
   const std::int64_t groups = std::max<std::int64_t>(order.stacks / group_stacks, 1);
-  const std::int64_t fitting = std::max<std::int64_t>(
-      cache_bytes / std::max<std::int64_t>(group_bytes, 1), bucket.mask_mod != nullptr ? 4 : 1);
-  // Sections of equal size, since a small last one would start its longest tiles late.
-  order.section_stacks = ceil_div(groups, ceil_div(groups, fitting)) * group_stacks;
+  const std::int64_t fitting =
+      std::max<std::int64_t>(limits.cache_bytes / std::max<std::int64_t>(group_bytes, 1),
+                             bucket.mask_mod != nullptr ? 4 : 1);
+  order.section_stacks = std::min(groups, fitting) * group_stacks;
+  // The last section's longest tiles must be over before the device runs out of others.
+  const std::int64_t last_stacks =
+      ceil_div(5 * limits.resident_blocks / 2, std::max(order.tiles, 1));
+  order.last_section = std::max<std::int64_t>(order.stacks - last_stacks, 0) /
+                       order.section_stacks * order.section_stacks;
 }
 
 }  // namespace
@@ -62,6 +68,13 @@ KernelSource row_source_for(const AttentionProblem& bucket) {
 AttentionPlan::AttentionPlan(const AttentionProblem& bucket, const Target& target)
     : bucket_(bucket),
       has_capture_gradients_(bucket.backward && common::has_gradients(bucket.score_mod)) {
+  if (bucket.lengths == Lengths::packed) {
+    fill_unused_ =
+        add(KernelSource()
+                .type("Data", bucket.dtype())
+                .instantiate("attention/fill_unused.hpp", "FillUnused", "attention_fill",
+                             target.kind == DeviceKind::cuda ? kernels::kRowKernelThreads : 0));
+  }
   if (!has_capture_gradients_ && !bucket.has_bias_gradient()) return;
   sums_ = {bucket.dtype(), bucket.repeatable, target};
   round_sums_ = add(sums_.rounding_kernel());
@@ -76,6 +89,7 @@ KernelSource AttentionPlan::source() const {
       .flag("kHasBias", bucket_.bias != BiasKind::none)
       .type("Bias", bucket_.bias_dtype())
       .flag("kBiasGradient", bucket_.has_bias_gradient())
+      .flag("kPadding", bucket_.padding)
       .flag("kDropout", bucket_.dropout)
       .flag("kInvariant", bucket_.batch_invariant)
       .flag("kPaged", bucket_.is_paged())
@@ -89,6 +103,7 @@ KernelSource AttentionPlan::source() const {
 
 void AttentionPlan::issue(const void* operands, Launcher& launcher) const {
   const auto& call = *static_cast<const AttentionCall*>(operands);
+  if (call.fills_unused) fill_unused(call.arguments, launcher);
   if (!has_capture_gradients_ && !call.bias_gradient) {
     issue_kernels(call.arguments, launcher);
     return;
@@ -109,6 +124,26 @@ void AttentionPlan::issue(const void* operands, Launcher& launcher) const {
   if (call.bias_gradient) CaptureSums::round(*call.bias_gradient, bias_sums, round_sums_, launcher);
 }
 
+void AttentionPlan::fill_unused(const AttentionArguments& call, Launcher& launcher) const {
+  using kernels::FillUnusedArguments;
+  const int key_heads = call.heads / std::max(call.group, 1);
+  const FillUnusedArguments arguments =
+      bucket_.backward
+          ? FillUnusedArguments{{{call.grad_q, call.queries, call.heads, call.key_width, false},
+                                 {call.grad_k, call.keys, key_heads, call.key_width, false},
+                                 {call.grad_v, call.keys, key_heads, call.value_width, false}},
+                                call.batch}
+          : FillUnusedArguments{
+                {{call.out, call.queries, call.heads, call.value_width, false},
+                 {call.lse, call.queries, call.heads, bucket_.has_remainders() ? 2 : 1, true},
+                 {}},
+                call.batch};
+  constexpr std::int64_t kBlocksPerTask = 256;
+  const int tokens = std::max(call.queries.extent, bucket_.backward ? call.keys.extent : 0);
+  launcher.launch(fill_unused_, {ceil_div(tokens, FillUnusedArguments::kTokens), kBlocksPerTask},
+                  &arguments);
+}
+
 TileOrder order_queries(const AttentionProblem& bucket, const AttentionArguments& arguments,
                         TileLimits limits) {
   const int group = arguments.group;
@@ -124,7 +159,7 @@ TileOrder order_queries(const AttentionProblem& bucket, const AttentionArguments
     const TileOrder order = cut(bucket, limits.rows, heads, length);
     if (tiles(order) < tiles(best)) best = order;
   }
-  arrange(best, bucket, arguments, group / best.heads, arguments.keys.longest, limits.cache_bytes);
+  arrange(best, bucket, arguments, group / best.heads, arguments.keys.longest, limits);
   return best;
 }
 
@@ -132,7 +167,7 @@ TileOrder order_keys(const AttentionProblem& bucket, const AttentionArguments& a
                      TileLimits limits) {
   TileOrder order = cut(bucket, limits.rows, 1, arguments.keys.longest);
   arrange(order, bucket, arguments, 1, std::int64_t{arguments.group} * arguments.queries.longest,
-          limits.cache_bytes);
+          limits);
   return order;
 }
 

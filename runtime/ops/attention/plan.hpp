@@ -35,10 +35,13 @@ class AttentionPlan : public Plan {
   }
 
  private:
+  void fill_unused(const kernels::AttentionArguments& call, Launcher& launcher) const;
+
   AttentionProblem bucket_;
   bool has_capture_gradients_;
   common::CaptureSums sums_;
   std::size_t round_sums_ = 0;
+  std::size_t fill_unused_ = 0;
 };
 
 /// Calls `launch` with the arguments of a kernel that was made from AttentionPlan::source.
@@ -58,6 +61,7 @@ struct TileLimits {
   int heads;
   /// How many bytes of what the tiles meet should be in use at once.
   std::int64_t cache_bytes;
+  std::int64_t resident_blocks = 0;  ///< On a GPU, about how many run at once.
 };
 
 /// Cuts the queries into as few tiles as it can, none of which spans two rows of a block mask. The

@@ -174,6 +174,7 @@ struct AttentionCall {
   };
   std::unique_ptr<Functions> functions;  ///< Null if it has none.
   std::optional<kernels::RoundSumsArguments> bias_gradient;
+  bool fills_unused;  ///< The results of packed tokens that are in no sequence.
 };
 
 inline constexpr KernelSource::Signature kScoreMod{

@@ -22,6 +22,10 @@ class BackwardConsumer {
   static constexpr bool kGradResident = Config::kGradResident;
   static constexpr bool kGradValues = Config::kGradValues;
   static constexpr bool kAccumulatesDq = Config::kAccumulatesDq;
+  /// If there are registers for P in both forms, the tensor cores make dV while dS is computed.
+  static constexpr bool kEarlyDv =
+      kGradValues && !Config::kSoftcap && !Config::kHasScoreMod &&
+      2 * (Pipe::kKeyDim + Pipe::kValueDim) + 5 * Pipe::kStep <= 4 * 208;
 
  public:
   BackwardConsumer(const WarpgroupArgumentsOf<Config>& arguments, int warp)
@@ -94,7 +98,8 @@ class BackwardConsumer {
     wgmma_commit_group();
   }
 
-  void gemm_dv(const Scores& weights) {
+  void gemm_dv(Scores weights, ShownElements kept) {
+    kept.apply(weights, 0);
     Rounded rounded;
     to_a_fragments<Data>(rounded, weights);
     gemm_rs(grad_values_, rounded, pipe_.v_or_do_tile());
@@ -143,9 +148,11 @@ class BackwardConsumer {
     if (info.masked) scoring(tile, info).apply_mask(weights, info.step, 0);
     fence_operand(weights);
 
+    if constexpr (kEarlyDv) gemm_dv(weights, kept);
+
     Rounded rounded;
     if constexpr (kGradResident) {
-      wgmma_wait_group<0>();
+      wgmma_wait_group<kEarlyDv ? 1 : 0>();
       fence_operand(gradients);
       if constexpr (Config::kDropout) drop_gradients(gradients, kept, call_.out_scale);
       if constexpr (kKvResident) scatter(dots, weights, gradients, tile, info);
@@ -156,8 +163,7 @@ class BackwardConsumer {
     }
     typename DqAccumulator<Config>::DqFragment dq;
     if constexpr (kAccumulatesDq) dq_.store_ds(rounded, place_.row());
-    kept.apply(weights, 0);
-    if constexpr (kGradValues) gemm_dv(weights);
+    if constexpr (kGradValues && !kEarlyDv) gemm_dv(weights, kept);
     if constexpr (kAccumulatesDq) dq_.start(dq, pipe_.resident_keys());
     if constexpr (kGradResident) gemm_rs(grad_resident_, rounded, pipe_.k_or_q_tile());
 

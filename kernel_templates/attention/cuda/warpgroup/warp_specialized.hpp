@@ -93,7 +93,8 @@ class Producer {
     const Interval clean = Config::kAccumulatesDq
                                ? tile.band.transposed().seen_by_any({0, tile.band.columns})
                                : Interval{0, kMaxTokens};
-    const ResidentLoader loader(given_, tile, tile.first_head, clean, tile.tokens.end);
+    const int head = kKvResident ? tile.first_head / call_.replicas : tile.first_head;
+    const ResidentLoader loader(given_, tile, head, clean, tile.tokens.end);
     const int first[] = {tile.tokens.begin};
     const bool by_tma = loader.template suits_tma<Pipe::kRows>(first);
     pipe_.tiles.producer_acquire();

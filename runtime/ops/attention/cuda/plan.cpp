@@ -78,7 +78,8 @@ kernels::TileOrder order_rows(std::int64_t batch, int heads, const TokenAxis& ax
           .splits = 1,
           .sequence_stacks = heads,
           .stacks = batch * heads,
-          .section_stacks = 1};
+          .section_stacks = 1,
+          .last_section = batch * heads};
 }
 
 CudaPlan::CudaPlan(const AttentionProblem& bucket, const Config& config, const Target& target)
@@ -104,6 +105,10 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Config& config, const T
   if (bucket.backward) {
     preprocess_ = add_row_kernel(row_source_for(bucket), "attention/cuda/preprocess.hpp",
                                  "BackwardPreprocess", "attention_terms");
+    if (bucket.group > 1) {
+      sum_replicas_ = add_row_kernel(row_source_for(bucket), "attention/cuda/sum_replicas.hpp",
+                                     "SumReplicas", "attention_sum");
+    }
     if (!bucket.sinks) return;
     sink_gradient_ = add(row_source_for(bucket).instantiate(
         "attention/cuda/sinks.hpp", "SinkGradient", "attention_sinks", kernels::kSinkThreads));
@@ -120,9 +125,8 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Config& config, const T
                                      "attention_schedule", kernels::ScheduleArguments::kThreads));
   }
   if (is_mixed(bucket)) {
-    const WarpShape shape = WarpShape::in(config, "short_");
-    short_ = add(shape.instantiate(bucket, config, source(), "attention_short"));
-    short_rows_ = shape.rows();
+    short_shape_ = WarpShape::in(config, "short_");
+    short_ = add(short_shape_.instantiate(bucket, config, source(), "attention_short"));
     short_split_ = config["short_split"];
   }
 }
@@ -162,9 +166,6 @@ void CudaPlan::issue_kernels(const AttentionArguments& given, Launcher& launcher
     arguments.*tensor.member =
         scratch_rows(launcher, given.batch, tensor.heads(given), tensor.axis(given),
                      tensor.padded_width(given), size_of(bucket().dtype()));
-    // While the scratch is only being counted it is null, which would mean an absent tensor.
-    if (void*& data = (arguments.*tensor.member).data; data == nullptr)
-      data = (given.*tensor.member).data;
     (tensor.is_output ? after : before).add(tensor.copy(given, arguments));
   }
   before.launch(launcher, copy_);
@@ -197,8 +198,7 @@ void CudaPlan::issue_forward(AttentionArguments& arguments, Launcher& launcher) 
 
 void CudaPlan::issue_scheduled(AttentionArguments& arguments, Launcher& launcher) const {
   const Consumer own{forward_limits(), multiprocessors_ * split_};
-  const Consumer of_short{{short_rows_, short_rows_, cache_bytes()},
-                          multiprocessors_ * short_split_};
+  const Consumer of_short{limits_of(short_shape_), multiprocessors_ * short_split_};
   const bool mixed = is_mixed(bucket());
   const Schedule schedule(bucket(), arguments, mixed ? of_short : own,
                           mixed ? std::optional(own) : std::nullopt, launcher);
@@ -213,6 +213,35 @@ void CudaPlan::issue_scheduled(AttentionArguments& arguments, Launcher& launcher
   const std::int64_t rows = std::int64_t{arguments.work.capacity} * arguments.heads;
   launcher.launch(merge_, {std::min(ceil_div(rows, kernels::kMergeRows), 4 * multiprocessors_)},
                   &arguments);
+}
+
+void CudaPlan::launch_keys(AttentionArguments arguments, const TileLimits& limits,
+                           Launcher& launcher,
+                           const std::function<void(const AttentionArguments&)>& launch) const {
+  arguments.order = order_keys(bucket(), arguments, limits);
+  const int replicas = arguments.replicas = count_replicas(arguments, limits.resident_blocks);
+  if (replicas == 1) {
+    launch(arguments);
+    return;
+  }
+  const int key_heads = arguments.heads / arguments.group;
+  kernels::SumReplicasArguments sum{
+      {},
+      {arguments.grad_k, arguments.grad_v},
+      arguments.keys,
+      order_rows(arguments.batch, key_heads, arguments.keys, kernels::kCopyRows),
+      replicas};
+  const auto replace = [&](HeadTensor& gradient, std::int64_t width) {
+    if (gradient.data == nullptr) return gradient;
+    return gradient = scratch_rows(launcher, arguments.batch, key_heads * replicas, arguments.keys,
+                                   width, size_of(bucket().dtype()));
+  };
+  sum.from[0] = replace(arguments.grad_k, bucket().head_dim);
+  sum.from[1] = replace(arguments.grad_v, bucket().value_dim());
+  arguments.group /= replicas;
+  arguments.order = order_keys(bucket(), arguments, limits);
+  launch(arguments);
+  launcher.launch(sum_replicas_, {sum.order.blocks()}, &sum);
 }
 
 void CudaPlan::preprocess(const AttentionArguments& arguments, Launcher& launcher) const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -80,8 +81,19 @@ class CudaPlan : public AttentionPlan {
   static void launch_tiles(std::size_t kernel, const kernels::AttentionArguments& arguments,
                            Launcher& launcher);
 
-  /// For TileLimits. It is about half of the L2 cache.
-  [[nodiscard]] std::int64_t cache_bytes() const { return multiprocessors_ * (192 << 10); }
+  /// Sets the order of a dK/dV kernel, and calls `launch`. With few KV heads it gets replicas of
+  /// them, whose gradients are summed afterwards.
+  void launch_keys(kernels::AttentionArguments arguments, const TileLimits& limits,
+                   Launcher& launcher,
+                   const std::function<void(const kernels::AttentionArguments&)>& launch) const;
+
+  /// They keep to about half of the L2 cache. `blocks` run on each multiprocessor.
+  [[nodiscard]] TileLimits limits_of(int rows, int heads, int blocks) const {
+    return {rows, heads, multiprocessors_ * (192 << 10), multiprocessors_ * blocks};
+  }
+  [[nodiscard]] TileLimits limits_of(WarpShape shape) const {
+    return limits_of(shape.rows(), shape.rows(), 2);
+  }
   [[nodiscard]] std::int64_t multiprocessors() const { return multiprocessors_; }
 
  private:
@@ -95,7 +107,7 @@ class CudaPlan : public AttentionPlan {
   /// With 0 they never are.
   int split_;
   int short_split_ = 0;
-  int short_rows_ = 0;
+  WarpShape short_shape_{};
   std::size_t copy_ = 0;
   std::size_t preprocess_ = 0;
   std::size_t merge_ = 0;
@@ -103,6 +115,7 @@ class CudaPlan : public AttentionPlan {
   std::size_t short_ = 0;
   std::size_t clear_padding_ = 0;
   std::size_t sink_gradient_ = 0;
+  std::size_t sum_replicas_ = 0;
 };
 
 std::unique_ptr<const Plan> warp_plan(const AttentionProblem& bucket, const Config& config,

@@ -141,13 +141,25 @@ class WarpPolicy {
     return static_cast<int>(ceil_div(widest(bucket_), depth));
   }
 
+  /// For float32, "mma" is 3xTF32. Only the data-centre GPUs run TF32 more than three times as
+  /// fast.
+  [[nodiscard]] std::vector<const char*> float_kernels(bool is_compute_bound) const {
+    if (is_16_bit(bucket_.dtype()) || tier_of(target_) == Tier::portable || !is_compute_bound)
+      return {"fma"};
+    const std::string& name = target_.architecture;
+    if (name == "sm_80" || name.starts_with("sm_90") || name.starts_with("sm_10"))
+      return {"mma", "fma"};
+    return {"fma"};
+  }
+
   // Multiply-adds wait for shared memory, and two strips share what they read of it. Slices leave
   // a warp the registers for that.
   void offer_fma_forward() {
     const WarpShape shape = widest(bucket_) <= 64
                                 ? WarpShape{4, prefers_large_tiles() ? 2 : 1, 32, 1}
                                 : WarpShape{2, 2, 32, 1, slices_of(64)};
-    offer_forward("fma", shape, query_rows() <= 32 ? 8 : 2);
+    for (const char* kernel : float_kernels(query_rows() > 32))
+      offer_forward(kernel, shape, query_rows() <= 32 ? 8 : 2);
   }
 
   /// The tier, the step and the slices decide the bits, so they follow from the type and the widths
@@ -181,7 +193,9 @@ class WarpPolicy {
   }
 
   void offer_fma_backward() {
-    const auto offer_fma = [&](WarpShape shape) { offer_backward("fma", shape, shape); };
+    const auto offer_fma = [&](WarpShape shape) {
+      for (const char* kernel : float_kernels(true)) offer_backward(kernel, shape, shape);
+    };
     // The backward never splits a tile's walk, so a small call needs small tiles.
     if (load(32) < 0.5) offer_fma({1, 1, 32, 2, slices_of(widest(bucket_) <= 64 ? 16 : 32)});
     if (widest(bucket_) > 64) {

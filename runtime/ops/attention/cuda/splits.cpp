@@ -58,6 +58,19 @@ void split_keys(const AttentionProblem& bucket, std::int64_t blocks, AttentionAr
   arguments.split_lse.stride = splits;
 }
 
+int count_replicas(const AttentionArguments& arguments, std::int64_t resident_blocks) {
+  // With fewer, the sum would cost as much as is saved.
+  constexpr std::int64_t kLeastQueries = 512;
+  const std::int64_t tiles = arguments.order.blocks();
+  const int group = arguments.group;
+  int replicas = 1;
+  for (int more = 2; more <= group && tiles * replicas < 2 * resident_blocks; ++more) {
+    if (std::int64_t{group} / more * arguments.queries.longest < kLeastQueries) break;
+    if (group % more == 0) replicas = more;
+  }
+  return replicas;
+}
+
 Schedule::Schedule(const AttentionProblem& bucket, const AttentionArguments& call,
                    const Consumer& of_short, const std::optional<Consumer>& of_long,
                    Launcher& launcher)

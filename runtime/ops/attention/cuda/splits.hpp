@@ -6,13 +6,16 @@
 
 #include "runtime/ops/attention/plan.hpp"
 
-// How a forward pass spreads over a GPU: by splits that the host counts, or by a schedule that is
-// made on the device.
+// How a call with few tiles, or uneven ones, spreads over a GPU: by splits and replicas that the
+// host counts, or by a schedule that is made on the device.
 namespace structjit::ops::attention {
 
 /// Sets `order.splits` so that there are about `blocks`, and takes scratch for the splits.
 void split_keys(const AttentionProblem& bucket, std::int64_t blocks,
                 kernels::AttentionArguments& arguments, Launcher& launcher);
+
+/// See AttentionArguments::replicas. `arguments.order` is that of the keys.
+int count_replicas(const kernels::AttentionArguments& arguments, std::int64_t resident_blocks);
 
 /// A kernel that takes its tiles from a Schedule.
 struct Consumer {

@@ -80,9 +80,6 @@ class WarpPlan final : public CudaPlan {
   }
 
  private:
-  [[nodiscard]] TileLimits limits_of(WarpShape shape) const {
-    return {shape.rows(), shape.rows(), cache_bytes()};
-  }
   [[nodiscard]] TileLimits forward_limits() const override { return limits_of(query_shape_); }
 
   void forward(const AttentionArguments& arguments, Launcher& launcher) const override {
@@ -90,20 +87,18 @@ class WarpPlan final : public CudaPlan {
   }
 
   void backward(AttentionArguments& arguments, Launcher& launcher) const override {
-    const auto launch = [&](std::size_t kernel) { launch_tiles(kernel, arguments, launcher); };
     arguments.order = order_queries(bucket(), arguments, limits_of(query_shape_));
     if (arguments.grad_q.data != nullptr) {
-      launch(of_queries_);
+      launch_tiles(of_queries_, arguments, launcher);
     } else {
       preprocess(arguments, launcher);
     }
-    arguments.order = order_keys(bucket(), arguments, limits_of(key_shape_));
-    if (of_values_ == of_keys_) {
-      if (needs_key_kernel(arguments) || arguments.grad_v.data != nullptr) launch(of_keys_);
-    } else {
-      if (needs_key_kernel(arguments)) launch(of_keys_);
-      if (arguments.grad_v.data != nullptr) launch(of_values_);
-    }
+    const bool of_values = arguments.grad_v.data != nullptr;
+    const bool of_keys = needs_key_kernel(arguments) || (of_values && of_values_ == of_keys_);
+    launch_keys(arguments, limits_of(key_shape_), launcher, [&](const AttentionArguments& own) {
+      if (of_keys) launch_tiles(of_keys_, own, launcher);
+      if (of_values && of_values_ != of_keys_) launch_tiles(of_values_, own, launcher);
+    });
   }
 
   WarpShape query_shape_;

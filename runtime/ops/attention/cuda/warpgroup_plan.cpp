@@ -112,7 +112,7 @@ class WarpgroupPlan final : public CudaPlan {
   }
 
   [[nodiscard]] TileLimits limits_of(const Pass& pass) const {
-    return {pass.shape.rows(), 1, cache_bytes()};
+    return CudaPlan::limits_of(pass.shape.rows(), 1, pass.shape.blocks);
   }
 
   [[nodiscard]] TileLimits forward_limits() const override { return limits_of(of_queries_); }
@@ -132,14 +132,14 @@ class WarpgroupPlan final : public CudaPlan {
     } else {
       preprocess(arguments, launcher);
     }
-    const auto launch_keys = [&](const Pass& pass) {
-      arguments.order = order_keys(bucket(), arguments, limits_of(pass));
-      launch(pass, arguments, {}, launcher);
-    };
     const bool apart = of_keys_.kind == WarpgroupPass::keys;
-    if (needs_key_kernel(arguments) || (!apart && arguments.grad_v.data != nullptr))
-      launch_keys(of_keys_);
-    if (apart && arguments.grad_v.data != nullptr) launch_keys(of_values_);
+    const bool of_values = arguments.grad_v.data != nullptr;
+    const bool of_keys = needs_key_kernel(arguments) || (of_values && !apart);
+    // Both passes have as many rows.
+    launch_keys(arguments, limits_of(of_keys_), launcher, [&](const AttentionArguments& own) {
+      if (of_keys) launch(of_keys_, own, {}, launcher);
+      if (of_values && apart) launch(of_values_, own, {}, launcher);
+    });
   }
 
   void backward_summed(AttentionArguments& arguments, Launcher& launcher) const {
@@ -155,8 +155,8 @@ class WarpgroupPlan final : public CudaPlan {
     // The sums of a query take as much of the cache as its two rows of input.
     TileLimits limits = limits_of(of_keys_);
     limits.cache_bytes /= 2;
-    arguments.order = order_keys(bucket(), arguments, limits);
-    launch(of_keys_, arguments, sums, launcher);
+    launch_keys(arguments, limits, launcher,
+                [&](const AttentionArguments& own) { launch(of_keys_, own, sums, launcher); });
     if (arguments.grad_q.data == nullptr) return;
     arguments.order =
         order_rows(arguments.batch, arguments.heads, arguments.queries, kernels::kDqAccumRows);
@@ -188,7 +188,9 @@ class WarpgroupPlan final : public CudaPlan {
     const auto describe = [&](const HeadTensor& tensor, bool of_keys, bool of_values) {
       std::array<std::int64_t, 4> extents{of_values ? bucket().value_dim() : bucket().head_dim,
                                           call.queries.extent, call.heads, call.batch};
-      if (of_keys) extents = {extents[0], call.keys.extent, call.heads / call.group, call.batch};
+      if (of_keys)
+        extents = {extents[0], call.keys.extent,
+                   call.heads / call.group / (kv_resident ? call.replicas : 1), call.batch};
       if (of_keys && bucket().is_paged()) {
         extents[1] = call.page_table.page_size;
         extents[3] = call.page_table.pool_pages;
@@ -249,9 +251,6 @@ class WarpgroupPlan final : public CudaPlan {
       arguments.tile_counter = static_cast<kernels::u32*>(launcher.scratch(sizeof(kernels::u32)));
       launcher.fill(arguments.tile_counter, 0, sizeof(kernels::u32));
     }
-    // With few tiles for each block, starting the longest first matters more than the cache.
-    if (bucket().band == BandKind::causal && tiles <= 4 * resident)
-      arguments.attention.order.section_stacks = call.order.stacks;
     // Too many tiles to number become too many blocks, which the Launcher reports.
     launcher.launch(pass.kernel,
                     {tiles > std::numeric_limits<int>::max() ? tiles : std::min(tiles, resident)},
