@@ -145,7 +145,7 @@ DEVICE_TEST("append_to_pages: bad arguments") {
   const TensorView<void>& whole = pages.view();
   refuses(invalid_argument, "k_pages overlaps itself",
           {whole.device(), DType::f16, whole.data(), whole.shape(), {0, 8, 8, 1}}, k);
-  refuses(unsupported_layout, "cannot be written in place",
+  refuses(unsupported_layout, "cannot be used in place",
           {whole.device(),
            DType::f16,
            static_cast<char*>(whole.data()) + 1,

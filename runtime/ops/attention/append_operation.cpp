@@ -1,6 +1,7 @@
 // append_to_pages: writes new tokens' keys and values into a paged KV cache.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -138,7 +139,7 @@ AppendArguments::Pool pool_of(const Argument& pages, const Argument& rows, std::
   const double scale = given.value_or(1);
   if (scale != 1 && (!pages || pages.dtype != DType::e4m3))
     fail(ErrorCode::invalid_argument, name, " is ", scale, ", but only pages of e4m3 have a scale");
-  if (!(scale >= Limits::min() && scale <= Limits::max())) {
+  if (std::isnan(scale) || scale < Limits::min() || scale > Limits::max()) {
     fail(ErrorCode::invalid_argument, name, " is ", scale,
          ", but must be positive, and in the normal range of a float");
   }
