@@ -183,7 +183,7 @@ class Schema:
         )
         # Captures have been admitted, and may hold integers.
         self._admitted = [own for own in self.arrays if self.inputs[own[0]].type == "tensor"]
-        self._also_holds: dict[str, str] = dict(forward._also_holds if forward else also_holds)
+        self.also_holds: dict[str, str] = dict(forward.also_holds if forward else also_holds)
         self.pools = [*pools, *(p.name for p in self.inputs if p.role == "in_place")]
         self.written = [index for index, p in enumerate(self.inputs) if p.role == "in_place"]
         of_functions = [p for p in own if p.type in ("str", "SymInt[]", "float[]")]
@@ -196,7 +196,7 @@ class Schema:
         admitted = list(inputs)
         for index, name, optional in self._admitted:
             if not optional or inputs[index] is not None:
-                also = self._also_holds.get(name, "")
+                also = self.also_holds.get(name, "")
                 admitted[index] = framework.admit(name, inputs[index], inputs[0], also)
                 if name in self.pools:
                     framework.check_in_place(name, inputs[index], index in self.written)

@@ -1,6 +1,7 @@
 """What models ask of attention: a bias, dropout, sinks, padding and widths, against float64."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -123,6 +124,21 @@ def test_dropout_when_it_is_recomputed_or_compiled(device, way):
         torch.autograd.grad(weights, identity, grad)[0], exact(weights).mT @ exact(grad)
     )
     assert not weights.equal(run(q, k, identity, dropout=0.5))
+
+
+def test_checkpointing_with_a_boolean_bias_or_captured_integers(device):
+    seen, documents = torch.rand(70, 70, device=device) < 0.5, torch.arange(70, device=device) // 30
+    mask = BlockMask.from_function(lambda b, h, i, j: documents[i] == documents[j], 1, 1, 70, 70)
+    for options, bias in (
+        ({"bias": seen}, seen),
+        ({"mask": mask}, documents[:, None] == documents),
+    ):
+
+        def call(q, k, v, options=options, **unused):
+            own = partial(attention, return_lse=True, **options)
+            return checkpoint(own, q, k, v, use_reentrant=False)
+
+        check_both_passes(*random_inputs(device), call=call, bias=bias)
 
 
 def test_dropout_follows_the_randomness_of_vmap(device):

@@ -18,6 +18,7 @@ from torch.compiler import is_compiling
 
 from structjit import _native
 from structjit._arrays import borrow_stream
+from structjit._places import type_name
 from structjit._schema import OPERATIONS, SHORTCUTS, Arrays, Options, Schema
 from structjit._torch.gradients import Gradient
 from structjit._torch.operators import Operator, has_dtensor, mark_written, on_shards
@@ -81,14 +82,25 @@ def _compute_in_python(operation: Schema, inputs: Arrays, options: Options) -> A
 
 def _needs_dispatcher(operation: Schema, inputs: Arrays) -> bool:
     """The other kinds of tensor cannot be misread, only refused, so they are looked for late."""
-    tensors = (inputs[index] for index, _, _ in operation.arrays)
-    return inputs[0].is_meta or not all(own is None or _has_plain_memory(own) for own in tensors)
+    given = [(index, name) for index, name, _ in operation.arrays if inputs[index] is not None]
+    return inputs[0].is_meta or not all(
+        _has_plain_memory(inputs[index]) and _has_its_type(operation, index, name, inputs[index])
+        for index, name in given
+    )
+
+
+def _has_its_type(operation: Schema, index: int, name: str, tensor: torch.Tensor) -> bool:
+    """A call on these must not run twice: checkpointing stops one early by raising."""
+    return (
+        tensor.dtype in DTYPES
+        or operation.inputs[index].type == "capture"
+        or type_name(tensor.dtype) == operation.also_holds.get(name)
+    )
 
 
 def _has_plain_memory(tensor: torch.Tensor) -> bool:
     return (
-        tensor.dtype in DTYPES
-        and (tensor.is_cuda or tensor.is_cpu)
+        (tensor.is_cuda or tensor.is_cpu)
         and tensor.layout is strided
         and not (tensor.is_nested or tensor._is_zerotensor())
         and _has_storage(tensor)
