@@ -1,6 +1,5 @@
 """`torch.nn.attention.flex_attention`, on structjit's kernels, with PyTorch's own masks."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -137,16 +136,13 @@ def flex_attention(
         raise ValueError(f"query has d = {query.shape[-1]}, but key has {key.shape[-1]}")
 
     mask = None if block_mask is None else _mask_for(block_mask, query, key)
-    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    width, depth = value.shape[-1], -(-max(query.shape[-1], value.shape[-1]) // 8) * 8
 
     def fitted(tensor: Tensor) -> Tensor:
-        tensor = tensor if tensor.shape[-1] == depth else pad(tensor, (0, depth - tensor.shape[-1]))
         return tensor if len(tensor) == len(query) else tensor.expand(len(query), -1, -1, -1)
 
     wants_lse = return_lse or (return_aux is not None and return_aux.lse)
     results: Any = structjit.attention(
-        fitted(query),
+        query,
         fitted(key),
         fitted(value),
         mask=mask,
@@ -155,7 +151,6 @@ def flex_attention(
         return_lse=wants_lse,
     )
     out, lse = results if wants_lse else (results, None)
-    out = out if width == depth else out[..., :width]
     if return_aux is not None:
         return out, _theirs.AuxOutput(lse=lse, max_scores=None)
     return (out, lse) if return_lse else out

@@ -1,0 +1,228 @@
+"""FlashAttention-2's `flash_attn` functions, on structjit's kernels.
+
+Tensors are [batch, length, heads, d], or [tokens, heads, d] with `cu_seqlens`.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import structjit
+
+__all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
+
+#: A slot that no pool has.
+_NO_SLOT = 2**31 - 1
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Any:
+    """With `return_attn_probs` it returns (out, lse, None)."""
+    _check_axes(4, q=q, k=k, v=v)
+    _check_no_probabilities(return_attn_probs, dropout_p)
+    results: Any = structjit.attention(
+        q.transpose(1, 2),
+        k.transpose(1, 2),
+        v.transpose(1, 2),
+        dropout=dropout_p,
+        repeatable=deterministic,
+        return_lse=return_attn_probs,
+        **_options(softmax_scale, causal, window_size, softcap, alibi_slopes),
+    )
+    if return_attn_probs:
+        return _by_token(results[0]), results[1], None
+    return _by_token(results)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+) -> Any:
+    """With `block_table`, `k` and `v` are pages, and there is neither dropout nor a gradient."""
+    _check_no_probabilities(return_attn_probs, dropout_p)
+    options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    options["return_lse"] = return_attn_probs
+    if block_table is None:
+        results = structjit.attention(
+            q,
+            k,
+            v,
+            offsets=(cu_seqlens_q, cu_seqlens_k),
+            max_length=(max_seqlen_q, max_seqlen_k),
+            dropout=dropout_p,
+            repeatable=deterministic,
+            **options,
+        )
+    elif dropout_p != 0:
+        raise NotImplementedError("there is no dropout with a block_table")
+    else:
+        results = structjit.paged_attention(
+            q, k, v, block_table, cu_seqlens_k.diff(), query_offsets=cu_seqlens_q, **options
+        )
+    if return_attn_probs:
+        return results[0].contiguous(), results[1], None
+    return results.contiguous()
+
+
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    alibi_slopes: Tensor | None = None,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
+) -> Any:
+    """Writes `k` and `v` into the cache from `cache_seqlens` on, and attends over all its keys.
+
+    The caller advances `cache_seqlens`. `num_splits` is 0, or 1 for `batch_invariant`.
+    """
+    _check_axes(4, q=q, k_cache=k_cache, v_cache=v_cache, k=k, v=v)
+    if sum(own is not None for own in (cache_batch_idx, cache_leftpad, block_table)) > 1:
+        raise NotImplementedError("give only one of cache_batch_idx, cache_leftpad and block_table")
+    if num_splits not in (0, 1):
+        raise NotImplementedError(
+            f"num_splits is {num_splits}, but must be 0, for a tuned choice, or 1"
+        )
+    if (k is None) != (v is None) or (rotary_cos is None) != (rotary_sin is None):
+        raise ValueError("k and v must come together, and so must rotary_cos and rotary_sin")
+    if k is not None and cache_seqlens is None:
+        raise ValueError("k and v need cache_seqlens, which says where they go")
+    if k is None and rotary_cos is not None:
+        raise ValueError("rotary_cos is given, but there are no new keys to rotate")
+    batch, queries = q.shape[:2]
+    # An unpaged cache is a pool with one page for each sequence.
+    table = block_table if cache_batch_idx is None else cache_batch_idx[:, None]
+    if table is None and len(k_cache) < batch:
+        raise ValueError(f"q has {batch} sequences, but k_cache has only {len(k_cache)}")
+    if cache_seqlens is None:
+        cache_seqlens = k_cache.shape[1] * (1 if table is None else table.shape[1])
+    lengths = cache_seqlens
+    if not isinstance(lengths, Tensor):
+        lengths = torch.full((batch,), lengths, dtype=torch.int32, device=q.device)
+
+    if k is not None and v is not None:
+        positions = lengths[:, None] + torch.arange(k.shape[1], device=q.device)
+        if rotary_cos is not None and rotary_sin is not None:
+            # With no mask that orders them, all the queries stand at the first new position.
+            steps = queries if causal or tuple(window_size) != (-1, -1) else 1
+            of_queries = lengths[:, None] + torch.arange(steps, device=q.device)
+            q = _rotated(q, rotary_cos[of_queries], rotary_sin[of_queries], rotary_interleaved)
+            k = _rotated(k, rotary_cos[positions], rotary_sin[positions], rotary_interleaved)
+        slots = _slots(positions, table, k_cache.shape[1]).flatten()
+        structjit.append_to_pages(k_cache, v_cache, k.flatten(0, 1), v.flatten(0, 1), slots)
+        lengths = lengths + k.shape[1]
+
+    options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    options |= {"batch_invariant": num_splits == 1, "return_lse": True}
+    if table is None:
+        by_head = (tensor[:batch].transpose(1, 2) for tensor in (q, k_cache, v_cache))
+        out, lse = structjit.attention(
+            *by_head, key_starts=cache_leftpad, key_lengths=lengths, **options
+        )
+        out = _by_token(out)
+    else:
+        if queries != 1:
+            options["query_offsets"] = queries * torch.arange(
+                batch + 1, dtype=torch.int32, device=q.device
+            )
+        out, lse = structjit.paged_attention(
+            q.flatten(0, 1), k_cache, v_cache, table, lengths, **options
+        )
+        out = out.unflatten(0, (batch, queries)).contiguous()
+        lse = lse.unflatten(1, (batch, queries)).transpose(0, 1)
+    return (out, lse.contiguous()) if return_softmax_lse else out
+
+
+def _options(
+    scale: float | None,
+    causal: bool,
+    window: tuple[int, int],
+    softcap: float,
+    slopes: Tensor | None,
+) -> dict[str, Any]:
+    return {
+        "scale": scale,
+        "causal": causal,
+        "window": window,
+        "softcap": softcap,
+        "alibi_slopes": slopes,
+    }
+
+
+def _check_axes(count: int, **tensors: Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.ndim != count:
+            raise ValueError(f"{name} has shape {list(tensor.shape)}, but needs {count} axes")
+
+
+def _check_no_probabilities(are_asked_for: bool, dropout_p: float) -> None:
+    """FlashAttention too returns them only with dropout."""
+    if are_asked_for and dropout_p != 0:
+        raise NotImplementedError("return_attn_probs cannot return the weights under dropout")
+
+
+def _by_token(out: Tensor) -> Tensor:
+    return out.transpose(1, 2).contiguous()
+
+
+def _slots(positions: Tensor, table: Tensor | None, page_size: int) -> Tensor:
+    """A position past its sequence's pages must not land in another's, so it gets no slot."""
+    if table is None:
+        table = torch.arange(len(positions), device=positions.device)[:, None]
+    columns = positions // page_size
+    nearest = columns.clamp(0, table.shape[1] - 1)
+    pages = table.gather(1, nearest).long()
+    is_valid = (columns == nearest) & (pages >= 0)
+    return torch.where(is_valid, pages * page_size + positions % page_size, _NO_SLOT)
+
+
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    """`cos` and `sin` are [batch, length or 1, pairs]. The channels after the pairs stay."""
+    pairs = cos.shape[-1]
+    if 2 * pairs > x.shape[-1]:
+        raise ValueError(f"rotary_cos has {pairs} pairs, but a head has {x.shape[-1]} channels")
+    axis = -1 if interleaved else -2
+    parts = x[..., : 2 * pairs].float().unflatten(-1, (pairs, 2) if interleaved else (2, pairs))
+    first, second = parts.unbind(axis)
+    cos, sin = cos[:, :, None], sin[:, :, None]
+    turned = torch.stack([first * cos - second * sin, first * sin + second * cos], axis)
+    return torch.cat([turned.flatten(-2).to(x.dtype), x[..., 2 * pairs :]], -1)
