@@ -13,90 +13,23 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
-from transformers import (
-    AttentionInterface,
-    AttentionMaskInterface,
-    AutoModelForCausalLM,
-    AutoTokenizer,
-)
-from transformers.masking_utils import causal_mask_function
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
+import structjit.transformers  # noqa: F401 (it registers attn_implementation="structjit")
 from structjit import BlockMask, attention
 
 MODEL = "distilbert/distilgpt2"
-NAME = "structjit"
 
 
-def attend(
-    pattern: dict[str, Any],
-    module: torch.nn.Module,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    is_token: Tensor | None,
-    *,
-    scaling: float | None = None,
-    dropout: float = 0,
-    output_attentions: bool = False,
-    **unused: Any,
-) -> tuple[Tensor, None]:
-    """`is_token` is [batch, keys], and false for padding. Gives [batch, queries, heads, d]."""
-    if dropout:
-        raise ValueError("structjit's attention has no dropout; set attn_pdrop to 0")
-    if output_attentions:
-        raise ValueError("the weights are never formed, so there are no attentions to return")
-    if is_token is not None and is_token.ndim != 2:
-        raise ValueError("attention_mask must be [batch, keys]")
-    options = {"causal": True, "scale": scaling, **pattern}
-    if is_token is None:
-        return attention(q, k, v, **options).transpose(1, 2), None
+def use_pattern(model: Any, **pattern: Any) -> None:
+    """Puts a `window` or a `mask` in place of the model's own. It suits only whole passages."""
 
-    # Without its padding, which may be on either side, the batch is a packed one.
-    q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
-    is_query = is_token[:, -q.shape[1] :]
-    out = torch.zeros_like(q)
-    out[is_query] = attention(
-        q[is_query],
-        k[is_token],
-        v[is_token],
-        offsets=(offsets_of(is_query), offsets_of(is_token)),
-        max_length=(q.shape[1], k.shape[1]),
-        **options,
-    )
-    return out, None
+    def attend(_: Any, q: Tensor, k: Tensor, v: Tensor, *rest: Any, **options: Any) -> Any:
+        out = attention(q, k, v, causal=True, scale=options["scaling"], **pattern)
+        return out.transpose(1, 2), None
 
-
-def padding_of(
-    q_length: int,
-    kv_length: int,
-    q_offset: int | Tensor,
-    mask_function: Any,
-    attention_mask: Tensor | None,
-    **unused: Any,
-) -> Tensor | None:
-    """What `attend` takes as `is_token`. It refuses any mask but causal with padding."""
-    if mask_function is not causal_mask_function:
-        raise ValueError("this example takes only a causal mask, and no packed position_ids")
-    # A static cache has unwritten keys after the queries, and counts its tokens in a tensor.
-    if isinstance(q_offset, Tensor) or q_offset + q_length != kv_length:
-        raise ValueError("this example takes only a cache that grows, and no static one")
-    if attention_mask is not None and attention_mask.shape[1] != kv_length:
-        raise ValueError(f"attention_mask must cover all {kv_length} tokens, cached ones too")
-    return None if attention_mask is None or attention_mask.all() else attention_mask
-
-
-def offsets_of(is_token: Tensor) -> Tensor:
-    return pad(is_token.sum(1).cumsum(0), (1, 0))
-
-
-def use_structjit(model: Any, **pattern: Any) -> None:
-    """`pattern` is a `window` or a `mask`, or nothing for the model's own causal attention."""
-    if model.config.model_type != "gpt2" or model.config.add_cross_attention:
-        raise ValueError("this example takes only GPT-2 models, with no cross-attention")
-    AttentionInterface.register(NAME, partial(attend, pattern))
-    AttentionMaskInterface.register(NAME, padding_of)
-    model.set_attn_implementation(NAME)
+    AttentionInterface.register("sparse", attend)
+    model.set_attn_implementation("sparse")
 
 
 def load(name: str = MODEL) -> tuple[Any, Any]:
@@ -128,7 +61,7 @@ def clock(device: torch.device) -> float:
 
 @torch.no_grad()
 def score(model: Any, passages: Tensor, **pattern: Any) -> Score:
-    use_structjit(model, **pattern)
+    use_pattern(model, **pattern)
     heads = model.config.n_head
     x = torch.randn(1, heads, passages.shape[1], model.config.n_embd // heads, device=model.device)
     layer = partial(attention, x, x, x, causal=True, **pattern)
@@ -147,7 +80,7 @@ def score(model: Any, passages: Tensor, **pattern: Any) -> Score:
 def logit_error(model: Any, tokens: Tensor) -> float:
     model.set_attn_implementation("eager")
     expected = model(tokens).logits
-    use_structjit(model)
+    model.set_attn_implementation("structjit")
     return float((model(tokens).logits - expected).double().norm() / expected.double().norm())
 
 
@@ -163,10 +96,8 @@ def main(command_line: list[str] | None = None) -> None:
         parser.error(f"cannot read {arguments.text}: {error}")
 
     model, tokenizer = load(arguments.model)
-    try:
-        use_structjit(model)
-    except ValueError as error:
-        parser.error(str(error))
+    if model.config.model_type != "gpt2":
+        parser.error(f"{arguments.model} is not a GPT-2 model")
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     tokens = torch.tensor(tokenizer(text, verbose=False).input_ids, device=model.device)
     length = min(len(tokens), model.config.n_positions)

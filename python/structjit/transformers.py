@@ -1,4 +1,7 @@
-"""Models of Hugging Face's transformers that hold structjit's layers."""
+"""Models of Hugging Face's transformers on structjit's attention, or with its layers.
+
+Importing this registers `attn_implementation="structjit"`.
+"""
 
 import os
 import re
@@ -6,8 +9,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, PreTrainedModel
+from transformers import AttentionInterface, AttentionMaskInterface, AutoConfig, PreTrainedModel
 
+from structjit._attention import hugging_face
 from structjit.nn._compress.layers import (
     OPTIONS,
     VERSION,
@@ -20,6 +24,9 @@ from structjit.nn._compress.layers import (
 )
 
 __all__ = ["describe", "from_pretrained"]
+
+AttentionInterface.register("structjit", hugging_face.attend)
+AttentionMaskInterface.register("structjit", hugging_face.make_mask)
 
 _HUB_OPTIONS = (
     "cache_dir",

@@ -29,7 +29,7 @@ def models(pretrained, device):
     """Ours, the stock one, and their tokenizer."""
     model, tokenizer = pretrained
     ours, stock = copy.deepcopy(model).to(device), copy.deepcopy(model).to(device, torch.float64)
-    attend_gpt2.use_structjit(ours)
+    ours.set_attn_implementation("structjit")
     with torch.no_grad():
         yield ours, stock, tokenizer
 
@@ -42,28 +42,16 @@ def test_the_logits_of_a_padded_batch(models):
         assert_accurate(ours(**batch).logits[is_token], stock(**batch).logits[is_token])
 
 
-def test_generation_with_a_cache(models):
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generation_with_a_cache(models, cache):
     ours, stock, tokenizer = models
     options = {"max_new_tokens": 6, "output_logits": True, "return_dict_in_generate": True}
+    options |= {"cache_implementation": cache, "disable_compile": True}
     for prompts in (PROMPTS[:1], PROMPTS):
         batch = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
         result, expected = (m.generate(**batch.to(m.device), **options) for m in (ours, stock))
         assert result.sequences.equal(expected.sequences)
         assert_accurate(torch.stack(result.logits), torch.stack(expected.logits))
-
-
-def test_what_it_cannot_do_is_refused(models):
-    ours, _, tokenizer = models
-    tokens = tokenizer(PROMPTS[1], return_tensors="pt").input_ids.to(ours.device)
-    with pytest.raises(ValueError, match="no static one"):
-        ours.generate(tokens, max_new_tokens=2, cache_implementation="static", disable_compile=True)
-    packed = torch.arange(tokens.numel(), device=ours.device)[None] % 5
-    with pytest.raises(ValueError, match="no packed position_ids"):
-        ours(tokens, position_ids=packed, use_cache=False)
-    with torch.device("meta"):
-        bert = transformers.BertModel(transformers.BertConfig(num_hidden_layers=1))
-    with pytest.raises(ValueError, match="only GPT-2 models"):
-        attend_gpt2.use_structjit(bert)
 
 
 def test_the_command_scores_each_mask(pretrained, cpu, tmp_path, capsys):

@@ -37,6 +37,11 @@ def tiny_gpt2():
     return {"model": transformers.GPT2LMHeadModel(config), "batches": [torch.randint(50, (2, 9))]}
 
 
+def saved_gpt2():
+    tiny_gpt2()["model"].save_pretrained("gpt2")
+    return {"path": "gpt2", "prompt": torch.randint(50, (1, 3))}
+
+
 SCRIPTS = {
     "README.md": Script(lambda: {"x": randn(2, 5, 4), "c": torch.rand(4)}, {"y": (2, 5, 4)}),
     "attention.md": Script(
@@ -63,6 +68,7 @@ SCRIPTS = {
         {"y": (2, 1024), "power": (513,)},
     ),
     "migrating.md": Script(),
+    "transformers.md": Script(saved_gpt2, {"tokens": (1, 11)}),
     "monarch.md": Script(
         lambda: {
             "x": randn(3, 16),
