@@ -136,6 +136,9 @@ TEST_CASE("paged attention: one graph serves batches of any lengths on gpu") {
     std::ranges::copy(first, all.begin());
     return all;
   };
+  CUcontext primary = nullptr;
+  DRIVER(cuDevicePrimaryCtxRetain, 7000, &primary, 0);
+  DRIVER(cuCtxPushCurrent, 4000, primary);
   for (const bool offsets : {false, true}) {
     PagedCall call(*stream, {.key_heads = 2,
                              .group = 4,
@@ -160,4 +163,5 @@ TEST_CASE("paged attention: one graph serves batches of any lengths on gpu") {
     DRIVER(cuGraphExecDestroy, 10000, replay);
     DRIVER(cuGraphDestroy, 10000, graph);
   }
+  DRIVER(cuCtxPopCurrent, 4000, &primary);
 }

@@ -17,6 +17,16 @@ Finished run_example(const std::string& command, const TemporaryFolder& cache) {
       .wait();
 }
 
+/// With an empty cache.
+Finished run_in(const TemporaryFolder& folder, const std::string& variables,
+                const std::string& command) {
+  const TemporaryFolder cache;
+  return Process(concat("cd ", folder.path().string(),
+                        " && STRUCTJIT_TUNE=off STRUCTJIT_CACHE_DIR=", cache.path().string(), " ",
+                        variables, " ", own_folder().string(), "/structjit", command))
+      .wait();
+}
+
 void check_envelope(const std::string& argument) {
   const TemporaryFolder cache;
   for (const char* source : {", 0 read from the cache", " 0 kernel(s) compiled"}) {
@@ -53,11 +63,7 @@ TEST_CASE("examples: a butterfly learns to reverse its input") {
 DEVICE_TEST("examples: attention with functions is recorded, preseeded and run with no JIT") {
   const TemporaryFolder folder;
   const auto run = [&](const std::string& variables, const std::string& command) {
-    const TemporaryFolder cache;
-    return Process(concat("cd ", folder.path().string(),
-                          " && STRUCTJIT_TUNE=off STRUCTJIT_CACHE_DIR=", cache.path().string(), " ",
-                          variables, " ", own_folder().string(), "/structjit", command))
-        .wait();
+    return run_in(folder, variables, command);
   };
   const std::string device = to_string(stream.device());
   const std::string program =
@@ -84,6 +90,25 @@ DEVICE_TEST("examples: attention with functions is recorded, preseeded and run w
   const Finished deployed = run("STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=bundle", program);
   CHECK_MESSAGE(deployed.status == 0, deployed.output);
   CHECK(deployed.output.find("0 kernels compiled") != std::string::npos);
+}
+
+DEVICE_TEST("examples: a changing batch is served from pages, from a bundle with no JIT") {
+  const TemporaryFolder folder;
+  const bool is_cpu = stream.device() == Device::cpu();
+  const std::string program = concat("_serve_pages ", is_cpu ? "cpu" : "cuda");
+  const Finished first = run_in(folder, "STRUCTJIT_RECORD=workload.json", program);
+  REQUIRE_MESSAGE(first.status == 0, first.output);
+
+  const Target target = named_targets_for(StreamState::of(stream).backend->target()).front();
+  const Finished preseeded =
+      run_in(folder, "", " preseed workload.json --output bundle --target " + target.architecture);
+  REQUIRE_MESSAGE(preseeded.status == 0, preseeded.output);
+
+  const Finished deployed = run_in(folder, "STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=bundle", program);
+  INFO(deployed.output);
+  CHECK(deployed.status == 0);
+  CHECK(deployed.output.find(" 0 kernels compiled") != std::string::npos);
+  CHECK((deployed.output.find("one graph") == std::string::npos) == is_cpu);
 }
 
 TEST_CASE("examples: the envelope of a generated signal, cached on the second run") {
