@@ -37,7 +37,9 @@ BY_HEAD = structjit.BlockMask.from_blocks(torch.tensor([1, 0, 0, 1]).bool().view
 
 
 def with_bias(q, k, v, bias, sinks):
-    return BIASED(q, k, v, bias=bias, sinks=sinks, key_starts=9 - LENGTHS, query_lengths=LENGTHS)
+    padding = {"key_starts": LENGTHS // 3, "query_lengths": LENGTHS}
+    out, lse = BIASED(q, k, v, bias=bias, sinks=sinks, **padding)
+    return out, lse.exp()
 
 
 def scan(x, c, initial):

@@ -84,6 +84,11 @@ def _finite_stock_masks(monkeypatch):
     )
 
 
+@pytest.fixture(autouse=True)
+def _convolutions_in_float32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
 def ours_and_stock(name, device, **changes):
     kind, options = getattr(transformers, MODELS[name][0]), MODELS[name][1] | changes
     ours = kind(kind.config_class(**options, attn_implementation="structjit")).eval()
