@@ -40,9 +40,9 @@ Vector<u16, N> bfloat_from_float(Vector<float, N> value) {
 template <int N>
 Vector<float, N> float_from_float8(Vector<u8, N> bits) {
   using Bits = Vector<u16, N>;
-  const Bits wide = __builtin_convertvector(bits, Bits);
-  const Bits size = wide & 0x7f;
-  const Bits half = size == 0x7f ? Bits(0x7e00) : (wide & 0x80) << 8 | size << 7;
+  const Bits wide = __builtin_convertvector(bit_cast<Vector<signed char, N>>(bits), Bits) << 7;
+  // The exponent's top bit is now a copy of the sign. Only a NaN carries into it, and keeps it set.
+  const Bits half = wide ^ ((wide + 0x80) & 0x4000);
   return 256.0F * float_from_half<N>(half);
 }
 
@@ -63,7 +63,8 @@ inline float float_from_half(u16 bits) { return float_from_half<1>(bits)[0]; }
 inline u16 half_from_float(float value) { return half_from_float<1>(value)[0]; }
 inline float float_from_bfloat(u16 bits) { return float_from_bfloat<1>(bits)[0]; }
 inline u16 bfloat_from_float(float value) { return bfloat_from_float<1>(value)[0]; }
-inline float float_from_float8(u8 bits) { return float_from_float8<1>(bits)[0]; }
+// With one lane, LLVM 19 crashes for AArch64.
+inline float float_from_float8(u8 bits) { return float_from_float8<4>(bits)[0]; }
 inline u8 float8_from_float(float value) { return float8_from_float<1>(value)[0]; }
 
 /// Fused where the host can. Products in separate statements never are.
