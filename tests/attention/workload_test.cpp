@@ -177,13 +177,27 @@ TEST_CASE("attention: the kernels for narrower vectors agree with the host's") {
   if (!stream) return;
   const auto results = [&](const Settings& settings) {
     const auto wavy = [](std::int64_t row) { return std::sin(static_cast<float>(row)) / 2; };
+    std::vector<float> wave(170);
+    for (std::int64_t key = 0; float& value : wave) value = wavy(key++);
+    const Buffer<float> bias(*stream, {170}, wave);
+    const Buffer<float> sinks(*stream, {2}, std::vector{1.F, 4.F});
+    const Buffer<std::int64_t> seed(*stream, {1}, std::vector<std::int64_t>{8});
+    PagedCall paged(
+        *stream,
+        {.d = 48, .value_d = 32, .group = 2, .sequences = {{1, 2100}, {40, 70}}, .fp8 = true});
+    paged.run(stream->with_settings(settings));
+    paged.check();
     Values all;
     for (const std::int64_t queries : {150, 2}) {
       RowsCall<float> call(stream->with_settings(settings), {1, 2, queries, 24}, 170, wavy);
       call.q = call.filled(call.q.shape(), wavy);
       call.k = call.filled(call.k.shape(), wavy);
-      call.forward(call.stream, {.causal = true});
-      call.backward(call.stream, {.causal = true});
+      const AttentionOptions options{.causal = true,
+                                     .bias = bias.view().untyped(),
+                                     .dropout = {{0.2, seed.view()}},
+                                     .sinks = sinks.view()};
+      call.forward(call.stream, options);
+      call.backward(call.stream, options);
       for (const Buffer<float>* result : {&call.out, &call.grad_q, &call.grad_k, &call.grad_v}) {
         for (const float value : result->download(*stream)) all.emplace_back(value);
       }
