@@ -68,6 +68,7 @@ class WarpPolicy {
     while (shape.rows() > std::max<std::int64_t>(rows, 16)) halve_rows();
     // Latent values hold their keys' stage while the next is loaded.
     const int least_stages = bucket_.latent ? 2 : 1;
+    shape.stages = std::max(shape.stages, least_stages);
     const int least_step = bucket_.batch_invariant ? shape.step : this->least_step();
     while (shape.shared_bytes(bucket_) > target_.shared_memory_limit) {
       const bool keeps_step = shape.step <= std::max(least_step, 32);
@@ -178,7 +179,7 @@ class WarpPolicy {
       offer_shape(2, 2, 8);
     } else {
       offer_shape(d <= 128 ? 4 : 2, 2, 2);
-      offer_shape(d <= 128 ? 4 : 2, bucket_.latent ? 2 : 1, 2);
+      offer_shape(d <= 128 ? 4 : 2, 1, 2);
     }
   }
 
