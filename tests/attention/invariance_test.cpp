@@ -56,8 +56,11 @@ class Prompt {
     std::int32_t room = 0;
     for (const auto [begin, end] : chunks) room = std::max(room, end - begin);
     constexpr std::int32_t kKeyRoom = kTokens + 200;
-    std::vector<std::int32_t> places, key_places, starts, ends,
-        lengths;  // NOLINT(readability-isolate-declaration)
+    std::vector<std::int32_t> places;
+    std::vector<std::int32_t> key_places;
+    std::vector<std::int32_t> starts;
+    std::vector<std::int32_t> ends;
+    std::vector<std::int32_t> lengths;
     for (std::int32_t n = 0; const auto [begin, end] : chunks) {
       starts.push_back((n + 1) * 37 % 200);
       ends.push_back(starts.back() + end);
@@ -102,7 +105,8 @@ class Prompt {
     const std::vector<std::int32_t> places = offsets_of(chunks);
     const std::int64_t batch = std::ssize(chunks);
     std::vector<std::int32_t> pages(batch * kPages);
-    for (std::int32_t i = 0; std::int32_t& page : pages) page = i++ % kPages;
+    for (std::int32_t i = 0; std::int32_t& page : pages)
+      page = static_cast<std::int32_t>(i++ % kPages);
     std::vector<std::int32_t> ends;
     for (const Chunk chunk : chunks) ends.push_back(chunk.end);
     const Buffer<T> q = gather(q_, chunks, places, places.back());

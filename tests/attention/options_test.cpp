@@ -154,6 +154,9 @@ void check_mixtures(const Stream& stream, const AttentionScenario& base, int rou
   const auto up_to = [&](std::int64_t most) {
     return static_cast<std::int32_t>(random() % (most + 1));
   };
+  const auto most_of = [&](std::int64_t count) {
+    return static_cast<std::int32_t>(count - up_to(count / 2));
+  };
   for (int round = 0; round < rounds; ++round) {
     AttentionScenario s = base;
     s.batch = 2 + up_to(1);
@@ -170,9 +173,9 @@ void check_mixtures(const Stream& stream, const AttentionScenario& base, int rou
     s.packed.clear();
     for (std::int64_t n = 0; n < s.batch; ++n) {
       if (!base.packed.empty()) s.packed.emplace_back(s.queries - up_to(100), s.keys - up_to(100));
-      s.key_lengths.push_back(s.keys - up_to(s.keys / 2));
+      s.key_lengths.push_back(most_of(s.keys));
       if (round % 4 != 1) s.key_starts.push_back(up_to(s.keys / 2));
-      if (round % 4 != 2) s.query_lengths.push_back(s.queries - up_to(s.queries / 2));
+      if (round % 4 != 2) s.query_lengths.push_back(most_of(s.queries));
     }
     check_attention(stream, s);
   }
@@ -243,9 +246,9 @@ DEVICE_TEST("attention: dropout has its rate, and no pattern") {
   constexpr std::int64_t kKeys = 128;
   constexpr std::int64_t kQueries = 512;
   RowsCall<bf16> call(stream, {2, 2, kQueries, kKeys}, kKeys, [](std::int64_t) { return 0; });
-  std::vector<bf16> identity;
-  for (std::int64_t i = 0; i < 4 * kKeys * kKeys; ++i)
-    identity.emplace_back(i / kKeys % kKeys == i % kKeys ? 1.F : 0.F);
+  std::vector identity(call.v.size(), bf16(0.F));
+  for (std::int64_t row = 0; row < 4 * kKeys; ++row)
+    identity[row * kKeys + row % kKeys] = bf16(1.F);
   call.v.upload(stream, identity);
   const auto kept_with = [&](double rate, std::int64_t seed) {
     const Buffer<std::int64_t> own(stream, {1}, std::vector{seed});

@@ -28,8 +28,8 @@ std::int64_t most_keys(const Sequences& sequences) {
 
 }  // namespace
 
-PagedCall::PagedCall(const Stream& stream, const PagedScenario& scenario)
-    : s_(scenario),
+PagedCall::PagedCall(const Stream& stream, PagedScenario scenario)
+    : s_(std::move(scenario)),
       batch_(std::ssize(s_.sequences)),
       heads_(s_.key_heads * s_.group),
       tokens_(sum_over(s_.sequences, [](int queries, int) { return queries; }) + s_.spare_tokens),
@@ -86,6 +86,17 @@ double* PagedCall::row_of(const Pool& pool, std::int64_t n, std::int64_t head, s
                         head * pool.strides[2]];
 }
 
+void PagedCall::draw_key(std::int64_t n, std::int64_t key) {
+  std::uniform_real_distribution<double> uniform(s_.fp8 ? -40 : -1, s_.fp8 ? 40 : 1);
+  for (std::int64_t head = 0; head < s_.key_heads; ++head) {
+    for (const Pool* pool : {&k_, &v_}) {
+      double* row = row_of(*pool, n, head, key);
+      for (std::int64_t c = 0; row != nullptr && c < pool->shape[3]; ++c)
+        row[c * pool->strides[3]] = uniform(random_);
+    }
+  }
+}
+
 void PagedCall::draw_pages(const Sequences& sequences) {
   const std::array<double, 4> garbage{-1, static_cast<double>(pool_pages_), 0x1p31 - 1, -0x1p31};
   for (double& entry : table_.values) entry = garbage[random_() % garbage.size()];
@@ -93,7 +104,6 @@ void PagedCall::draw_pages(const Sequences& sequences) {
   std::vector<std::int32_t> free(pool_pages_);
   std::iota(free.begin(), free.end(), 0);
   std::ranges::shuffle(free, random_);
-  std::uniform_real_distribution<double> uniform(s_.fp8 ? -40 : -1, s_.fp8 ? 40 : 1);
   std::optional<double> prefix;
   for (std::int64_t n = 0; n < batch_; ++n) {
     const auto [queries, keys] = sequences[n];
@@ -108,13 +118,7 @@ void PagedCall::draw_pages(const Sequences& sequences) {
       if (entry == 0 && first == 0 && keys >= s_.page_size)
         page = prefix.emplace(prefix.value_or(page));
     }
-    for (std::int64_t i = first * s_.key_heads; i < keys * s_.key_heads; ++i) {
-      for (const Pool* pool : {&k_, &v_}) {
-        if (double* row = row_of(*pool, n, i % s_.key_heads, i / s_.key_heads))
-          for (std::int64_t c = 0; c < pool->shape[3]; ++c)
-            row[c * pool->strides[3]] = uniform(random_);
-      }
-    }
+    for (std::int64_t key = first; key < keys; ++key) draw_key(n, key);
   }
   table_.write();
   pools_.write();

@@ -47,7 +47,7 @@ struct PagedScenario {
 
 class PagedCall {
  public:
-  PagedCall(const Stream& stream, const PagedScenario& scenario);
+  PagedCall(const Stream& stream, PagedScenario scenario);
 
   /// Puts another batch in the same memory. It may be no larger than the scenario's.
   void load(const PagedScenario::Sequences& sequences);
@@ -69,6 +69,7 @@ class PagedCall {
   [[nodiscard]] TensorView<const void> view_of(const Pool& pool) const;
   /// Null in a page that is lost.
   double* row_of(const Pool& pool, std::int64_t n, std::int64_t head, std::int64_t key);
+  void draw_key(std::int64_t n, std::int64_t key);
   void draw_pages(const PagedScenario::Sequences& sequences);
   void follow_query(std::int64_t n, std::int64_t head, std::int64_t token, std::int64_t position);
 

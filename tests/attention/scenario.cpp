@@ -174,12 +174,14 @@ class Run {
     bias_.write();
   }
 
-  [[nodiscard]] double dropout_factor(std::int64_t n, int head, int query, int key) const {
+  [[nodiscard]] double dropout_factor(std::int64_t n, std::int64_t head, std::int64_t query,
+                                      std::int64_t key) const {
     using kernels::TokenHash;
     if (s_.dropout == 0) return 1;
-    const bool is_kept = kernels::is_kept({nullptr, static_cast<kernels::u32>(s_.dropout * 0x1p32)},
-                                          TokenHash::of_queries(kDropoutSeed, n, head)(query),
-                                          TokenHash::of_keys(kDropoutSeed)(key));
+    const bool is_kept = kernels::is_kept(
+        {nullptr, static_cast<kernels::u32>(s_.dropout * 0x1p32)},
+        TokenHash::of_queries(kDropoutSeed, n, static_cast<int>(head))(static_cast<int>(query)),
+        TokenHash::of_keys(kDropoutSeed)(static_cast<int>(key)));
     return is_kept ? 1 / (1 - s_.dropout) : 0;
   }
 

@@ -75,7 +75,7 @@ DEVICE_TEST("attention: a trial agrees with every option") {
 }
 
 DEVICE_TEST("attention: a trial agrees with a bias, dropout, sinks, padding and a value width") {
-  const auto fields =
+  const char* fields =
       R"("dtype":"f16","head_dim":64,"value_dim":32,"bias":"data","bias_gradient":true,
       "dropout":true,"sinks":true,"padding":true,"batch":2,"key_heads":2,"group":2,)";
   check_trial(stream, concat(fields, R"("queries":150,"keys":230)"));
@@ -85,7 +85,7 @@ DEVICE_TEST("attention: a trial agrees with a bias, dropout, sinks, padding and 
 }
 
 DEVICE_TEST("attention: trials agree with a boolean bias, a float one, and batch invariance") {
-  const auto fields = R"("dtype":"f16","head_dim":64,"batch":2,"group":2,"queries":150,)";
+  const char* fields = R"("dtype":"f16","head_dim":64,"batch":2,"group":2,"queries":150,)";
   check_trial(stream, parse(concat(fields, R"("keys":230,"bias":"bool")")));
   check_trial(
       stream,
@@ -108,7 +108,7 @@ DEVICE_TEST("paged attention: trials agree for decodes and mixed batches") {
 }
 
 DEVICE_TEST("paged attention: trials agree with FP8, latent keys and the score's options") {
-  const auto fields =
+  const char* fields =
       R"("dtype":"bf16","lengths":"key_lengths","band":"causal","batch":3,"keys":500,)";
   check_paged_trial(
       stream,

@@ -22,6 +22,8 @@ inline Problem plain_problem(const Operation& operation, std::int64_t count) {
   Problem problem{&operation};
   for (const Field& field : operation.fields()) {
     problem.values.push_back(std::min<std::int64_t>(field.largest, 64));
+    // Its lengths are never equal.
+    if (operation.name() == "paged_attention" && field.name == "lengths") problem.values.back() = 1;
     // It has nothing to do without a function.
     if (operation.name() == "apply_epilogue" && field.kind == Field::Kind::code) {
       problem.values.back() =
