@@ -137,6 +137,11 @@ struct TileOrder {
   [[nodiscard]] constexpr i64 blocks() const { return stacks * tiles * splits; }
 };
 
+/// The last section's longest tiles must be over before the device runs out of others.
+constexpr int stacks_in_last_section(int resident_blocks, int tiles) {
+  return (5 * resident_blocks / 2 + tiles - 1) / largest(tiles, 1);
+}
+
 /// Split-KV: one of the `parts` blocks that share the keys of a tile.
 struct Split {
   int part;

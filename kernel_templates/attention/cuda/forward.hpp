@@ -109,7 +109,9 @@ class AttentionForward {
     const float factor = FragmentScores<Config>::factor(arguments_);
 #pragma unroll
     for (int m = 0; m < kFragments; ++m) {
-      scale_rows(acc_o_[m], softmax_[m].update(scores[m], factor));
+      const auto raised = softmax_[m].raise(scores[m], factor);
+      softmax_[m].weigh(scores[m], raised);
+      scale_rows(acc_o_[m], raised.decay);
       if constexpr (Config::kDropout)
         scoring_[m].template find_kept<Config::kStep>(step).apply(scores[m], 0);
     }

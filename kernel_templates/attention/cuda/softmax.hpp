@@ -16,6 +16,15 @@ void scale_rows(AccFragment<kColumns>& fragment, RowPair factors) {
     fragment.at[i] = __fmul_rn(fragment.at[i], factors.at[i / 2 % 2]);
 }
 
+/// The runs of 16 columns in which some lane of a warp shows an element. Each is one A fragment.
+struct ShownRuns {
+  static constexpr int kElements = 8;  ///< Of a lane.
+  u32 bits;
+
+  static ShownRuns of(ShownElements shown) { return {warp_or(shown.rows[0] | shown.rows[1])}; }
+  bool has(int first) const { return (bits & ((1U << kElements / 2) - 1) << first / 2) != 0; }
+};
+
 struct SoftmaxResult {
   RowPair normalisers;  ///< 0 for a row that saw no key.
   RowPair lse;
@@ -77,57 +86,57 @@ class SoftmaxMerge {
 /// steps.
 template <class Data>
 class OnlineSoftmax {
- public:
-  /// Turns logits into weights. Returns the factors for all that was summed before.
-  template <int kColumns>
-  RowPair update(AccFragment<kColumns>& logits, float factor) {
-    RowPair decay;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const auto element = [&](int n) -> float& { return logits.at[n / 2 * 4 + half * 2 + n % 2]; };
-      float maxima[] = {row_max_[half], element(0)};
-#pragma unroll
-      for (int n = 1; n < kColumns / 4; ++n) maxima[n % 2] = fmaxf(maxima[n % 2], element(n));
-      const Exponential weight_of = raise_maximum(half, fmaxf(maxima[0], maxima[1]), factor, decay);
-#pragma unroll
-      for (int n = 0; n < kColumns / 4; ++n) row_sum_[half] += element(n) = weight_of(element(n));
+  struct Exponential {
+    float multiplier;
+    float offset;  ///< After the product for 16-bit data, and otherwise before it.
+
+    float operator()(float logit) const {
+      return exp2_approx(kIs16Bit<Data> ? fmaf(logit, multiplier, offset)
+                                        : (logit + offset) * multiplier);
     }
-    return decay;
+  };
+
+ public:
+  /// The first half of a step: the factors for all that was summed before, and how each row's
+  /// logits become weights.
+  struct Raised {
+    RowPair decay;
+    Exponential weight_of[2];
+  };
+
+  template <int kColumns>
+  Raised raise(const AccFragment<kColumns>& logits, float factor) {
+    float maxima[2][2] = {{row_max_[0], logits.at[0]}, {row_max_[1], logits.at[2]}};
+#pragma unroll
+    for (int i = 1; i < logits.kCount; ++i)
+      maxima[i / 2 % 2][i % 2] = fmaxf(maxima[i / 2 % 2][i % 2], logits.at[i]);
+    return raise_to({fmaxf(maxima[0][0], maxima[0][1]), fmaxf(maxima[1][0], maxima[1][1])}, factor);
   }
 
-  /// The same under a mask's function. It passes over runs of columns that the whole warp hides.
+  /// The same under a mask's function. It passes over the runs that the whole warp hides.
   template <int kColumns>
-  RowPair update_shown(AccFragment<kColumns>& logits, float factor, ShownElements shown) {
-    constexpr int kRun = 8;  // Of a lane's elements.
-    const u32 any = warp_or(shown.rows[0] | shown.rows[1]);
-    const auto is_hidden = [&](int first) {
-      return (any & ((1U << kRun / 2) - 1) << first / 2) == 0;
-    };
-    float maxima[] = {row_max_[0], row_max_[1]};
+  Raised raise_shown(AccFragment<kColumns>& logits, float factor, ShownElements shown,
+                     ShownRuns runs) {
+    RowPair maxima{row_max_[0], row_max_[1]};
 #pragma unroll
-    for (int first = 0; first < logits.kCount; first += kRun) {
-      if (is_hidden(first)) continue;
+    for (int first = 0; first < logits.kCount; first += ShownRuns::kElements) {
+      if (!runs.has(first)) continue;
 #pragma unroll
-      for (int i = first; i < first + kRun; ++i) {
+      for (int i = first; i < first + ShownRuns::kElements; ++i) {
         if (!shown.has(i)) logits.at[i] = -infinity();
-        maxima[i / 2 % 2] = fmaxf(maxima[i / 2 % 2], logits.at[i]);
+        maxima.at[i / 2 % 2] = fmaxf(maxima.at[i / 2 % 2], logits.at[i]);
       }
     }
-    RowPair decay;
-    const Exponential weight_of[] = {raise_maximum(0, maxima[0], factor, decay),
-                                     raise_maximum(1, maxima[1], factor, decay)};
+    return raise_to(maxima, factor);
+  }
+
+  /// The second half: it turns `count` logits, from the `first`, into weights.
+  template <int kColumns>
+  void weigh(AccFragment<kColumns>& logits, const Raised& raised, int first = 0,
+             int count = kColumns / 2) {
 #pragma unroll
-    for (int first = 0; first < logits.kCount; first += kRun) {
-      if (is_hidden(first)) {
-#pragma unroll
-        for (int i = first; i < first + kRun; ++i) logits.at[i] = 0;
-      } else {
-#pragma unroll
-        for (int i = first; i < first + kRun; ++i)
-          row_sum_[i / 2 % 2] += logits.at[i] = weight_of[i / 2 % 2](logits.at[i]);
-      }
-    }
-    return decay;
+    for (int i = first; i < first + count; ++i)
+      row_sum_[i / 2 % 2] += logits.at[i] = raised.weight_of[i / 2 % 2](logits.at[i]);
   }
 
   /// If one key dominates a row, the log-sum-exp is exactly its rounded score.
@@ -153,27 +162,24 @@ class OnlineSoftmax {
   }
 
  private:
-  struct Exponential {
-    float multiplier;
-    float offset;  ///< After the product for 16-bit data, and otherwise before it.
-
-    float operator()(float logit) const {
-      return exp2_approx(kIs16Bit<Data> ? fmaf(logit, multiplier, offset)
-                                        : (logit + offset) * multiplier);
+  /// `maxima` are this lane's, and cover the steps before. It also rescales the rows' sums.
+  Raised raise_to(RowPair maxima, float factor) {
+#pragma unroll
+    for (int bit = 1; bit <= 2; bit *= 2) {
+      const RowPair other = shuffle_xor(maxima, bit);
+      maxima = {fmaxf(maxima.at[0], other.at[0]), fmaxf(maxima.at[1], other.at[1])};
     }
-  };
-
-  /// `row_max` is this lane's, and covers the steps before. It also rescales the row's sum.
-  Exponential raise_maximum(int half, float row_max, float factor, RowPair& decay) {
-    row_max = fmaxf(row_max, shuffle_xor(row_max, 1));
-    row_max = fmaxf(row_max, shuffle_xor(row_max, 2));
-    const float base = row_max == -infinity() ? 0 : row_max;
-    decay.at[half] = exp2_approx((row_max_[half] - base) * factor);
-    row_max_[half] = row_max;
-    row_sum_[half] = __fmul_rn(row_sum_[half], decay.at[half]);
-    if constexpr (!kIs16Bit<Data>) return {factor, -base};
-    const float multiplier = safe_factor(base, factor);
-    return {multiplier, __fmul_rn(-base, multiplier)};
+    Raised raised;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float base = maxima.at[half] == -infinity() ? 0 : maxima.at[half];
+      raised.decay.at[half] = exp2_approx((row_max_[half] - base) * factor);
+      row_max_[half] = maxima.at[half];
+      row_sum_[half] = __fmul_rn(row_sum_[half], raised.decay.at[half]);
+      const float multiplier = kIs16Bit<Data> ? safe_factor(base, factor) : factor;
+      raised.weight_of[half] = {multiplier, kIs16Bit<Data> ? __fmul_rn(-base, multiplier) : -base};
+    }
+    return raised;
   }
 
   /// The maximum's own exponent is what rounding took from `base * factor`, and past 2^24 that

@@ -152,5 +152,7 @@ class _Direction(nn.Module):
 
 
 def _complex(real: Tensor, imaginary: Tensor) -> Tensor:
-    """`torch.complex` and `torch.polar` take no DTensors."""
+    """`torch.complex` is faster, but takes no DTensors."""
+    if type(real) is Tensor:
+        return torch.complex(real, imaginary)
     return torch.view_as_complex(torch.stack([real, imaginary], -1))

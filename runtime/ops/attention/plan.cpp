@@ -43,12 +43,11 @@ void arrange(TileOrder& order, const AttentionProblem& bucket, const AttentionAr
       tokens_met * (bucket.head_dim + bucket.value_dim()) * size_of(bucket.dtype());
   const std::int64_t groups = std::max<std::int64_t>(order.stacks / group_stacks, 1);
   const std::int64_t fitting =
-      std::max<std::int64_t>(limits.cache_bytes / std::max<std::int64_t>(group_bytes, 1),
-                             bucket.mask_mod != nullptr ? 4 : 1);
+      std::max<std::int64_t>(limits.cache_bytes / std::max<std::int64_t>(group_bytes, 1), 1);
   order.section_stacks = std::min(groups, fitting) * group_stacks;
-  // The last section's longest tiles must be over before the device runs out of others.
-  const std::int64_t last_stacks =
-      ceil_div(5 * limits.resident_blocks / 2, std::max(order.tiles, 1));
+  const std::int64_t last_stacks = std::max(
+      kernels::stacks_in_last_section(static_cast<int>(limits.resident_blocks), order.tiles),
+      bucket.mask_mod != nullptr ? 4 * group_stacks : 0);
   order.last_section = std::max<std::int64_t>(order.stacks - last_stacks, 0) /
                        order.section_stacks * order.section_stacks;
 }

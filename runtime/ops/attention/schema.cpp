@@ -17,6 +17,8 @@ double bytes_moved(const AttentionProblem& problem) {
 void check(const AttentionProblem& bucket) {
   if (bucket.mask_mod != nullptr && bucket.mask == MaskKind::none)
     fail(ErrorCode::invalid_argument, "attention has a mask_mod, but no block mask");
+  if (bucket.bias != BiasKind::none && bucket.lengths == Lengths::packed)
+    fail(ErrorCode::invalid_argument, "a packed batch takes no bias");
   if (bucket.batch_invariant && (bucket.backward || bucket.mask != MaskKind::none))
     fail(ErrorCode::invalid_argument, "only a forward pass with no block mask is batch_invariant");
 }
@@ -24,6 +26,8 @@ void check(const AttentionProblem& bucket) {
 void check_paged(const AttentionProblem& bucket) {
   if (bucket.lengths == Lengths::equal)
     fail(ErrorCode::invalid_argument, "the lengths of paged_attention are key_lengths or packed");
+  if (bucket.fp8 && (bucket.head_dim % 16 != 0 || bucket.value_dim() % 16 != 0))
+    fail(ErrorCode::invalid_argument, "the widths of FP8 pages must be multiples of 16");
   if (bucket.latent ? bucket.value_dim() > bucket.head_dim
                     : std::max(bucket.head_dim, bucket.value_dim()) > kLargestHeadDim) {
     fail(ErrorCode::invalid_argument, "paged_attention has widths over ", kLargestHeadDim,

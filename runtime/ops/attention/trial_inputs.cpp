@@ -187,8 +187,8 @@ void make_up_results(Reference& call, Trial& trial) {
   call.grad_out = trial.input(call.problem.dtype(), rows * call.problem.value_dim(), draw_data);
   int part = 0;
   const auto above_every_score = [&](std::mt19937_64& random) {
-    const bool is_remainder = part++ % parts == 1;
-    return (is_remainder ? between(0, 0.5) : between(7, 8))(random);
+    // A real remainder of so small a number is too small to matter.
+    return part++ % parts == 1 ? 0 : between(7, 8)(random);
   };
   call.lse = trial.input(DType::f32, rows * parts, above_every_score, Trial::kPrimePeriod * parts);
   // With a mean of 0, the terms of a sink's gradient would cancel.

@@ -11,7 +11,7 @@ inline constexpr int kWarpgroupBookkeepingBytes = 1536;
 
 /// The queries that a block of ConvertDq takes.
 inline constexpr int kDqAccumRows = 16;
-inline constexpr int kDqAccumColumns = 16;
+inline constexpr int kDqAccumColumns = 8;
 
 /// `Attention` is AttentionArguments or ArgumentsWithFunctions.
 template <class Attention>
@@ -25,8 +25,8 @@ struct WarpgroupArguments {
   /// The dynamic tile scheduler's count of the tiles taken after each block's first. If it is null
   /// the schedule is static, and a block takes every gridDim-th tile.
   u32* tile_counter;
-  /// dQ in float, as blocks of `kDqAccumColumns` that lie `stride` apart. In a block, columns 2i,
-  /// 2i+1, 2i+8 and 2i+9 are adjacent, as in an accumulator fragment.
+  /// dQ in float, as blocks of `kDqAccumColumns` that lie `stride` apart. A warp's part of one is
+  /// contiguous as its accumulator fragment holds it.
   HeadTensor dq_accum;
 };
 

@@ -22,10 +22,15 @@ class BackwardConsumer {
   static constexpr bool kGradResident = Config::kGradResident;
   static constexpr bool kGradValues = Config::kGradValues;
   static constexpr bool kAccumulatesDq = Config::kAccumulatesDq;
-  /// If there are registers for P in both forms, the tensor cores make dV while dS is computed.
+  static constexpr bool kHasSpareRegisters =
+      !Config::kSoftcap && !Config::kHasScoreMod &&
+      2 * (Pipe::kKeyDim + (kGradValues ? Pipe::kValueDim : 0)) + 5 * Pipe::kStep <= 4 * 208;
+  /// The GEMMs keep shared memory so busy that a load takes hundreds of cycles. So a step reads its
+  /// LSEs and deltas before it needs them.
+  static constexpr bool kPreloads = kKvResident && kHasSpareRegisters;
+  /// The tensor cores then make dV while dS is computed.
   static constexpr bool kEarlyDv =
-      kGradValues && !Config::kSoftcap && !Config::kHasScoreMod &&
-      2 * (Pipe::kKeyDim + Pipe::kValueDim) + 5 * Pipe::kStep <= 4 * 208;
+      kGradValues && kHasSpareRegisters && !Config::kHasBias && !Config::kDropout;
 
  public:
   BackwardConsumer(const WarpgroupArgumentsOf<Config>& arguments, int warp)
@@ -66,17 +71,37 @@ class BackwardConsumer {
   void find_lse_delta(const Tile& tile) {
     const int rows[] = {place_.row() + Scores::row_of(0), place_.row() + Scores::row_of(2)};
     BackwardPreprocess<Config>::find(call_, tile, rows, lse_delta_);
+    has_huge_lse_ = FragmentScores<Config>::template needs_exact_scores<2>(
+        [&](int i) { return lse_delta_[i].lse; });
   }
 
-  /// Those of the query that element `i` belongs to.
-  LseDelta lse_delta_of(int i) const {
-    if constexpr (!kKvResident) return lse_delta_[i / 2 % 2];
-    const auto term = [&](const float* values) {
-      const float2 pair = *reinterpret_cast<const float2*>(values + Scores::column_of(i / 2 * 2));
+  /// The LSEs, or the deltas, of the queries of a lane's elements.
+  class QueryNumbers {
+   public:
+    /// `streamed` has those of a step's columns, and the other two those of a lane's own rows.
+    QueryNumbers(const float* streamed, float upper, float lower)
+        : streamed_(streamed), rows_{upper, lower} {
+#pragma unroll
+      for (int n = 0; n < Scores::kCount / 4; ++n) {
+        if constexpr (kPreloads) pairs_[n] = read_pair(n);
+      }
+    }
+
+    float operator()(int i) const {
+      if constexpr (!kKvResident) return rows_[i / 2 % 2];
+      const float2 pair = kPreloads ? pairs_[i / 4] : read_pair(i / 4);
       return i % 2 == 0 ? pair.x : pair.y;
-    };
-    return {term(pipe_.lse_delta().lse), term(pipe_.lse_delta().delta)};
-  }
+    }
+
+   private:
+    float2 read_pair(int n) const {
+      return *reinterpret_cast<const float2*>(streamed_ + Scores::column_of(4 * n));
+    }
+
+    const float* streamed_;
+    float rows_[2];
+    float2 pairs_[Scores::kCount / 4];
+  };
 
   FragmentScores<Config> scoring(const Tile& tile, const StepInfo& info) const {
     return {call_, tile, place_.row(), kKvResident ? info.query_head : -1};
@@ -109,17 +134,13 @@ class BackwardConsumer {
     Scores weights;
     Scores gradients;
     pipe_.k_or_q.consumer_wait();
+    const StepInfo info = pipe_.step_info();
+    const QueryNumbers lse_of(pipe_.lse_delta().lse, lse_delta_[0].lse, lse_delta_[1].lse);
     gemm_ss(weights, pipe_.resident_keys(), pipe_.k_or_q_tile());
     pipe_.v_or_do.consumer_wait();
     if constexpr (kGradResident) gemm_ss(gradients, pipe_.resident_values(), pipe_.v_or_do_tile());
 
-    const StepInfo info = pipe_.step_info();
-    const bool exactly =
-        FragmentScores<Config>::template needs_exact_scores<kKvResident ? Pipe::kStep / kWarpThreads
-                                                                        : 2>([&](int i) {
-          return kKvResident ? pipe_.lse_delta().lse[i * kWarpThreads + lane_index()]
-                             : lse_delta_[i].lse;
-        });
+    const bool exactly = kKvResident ? info.has_huge_lse != 0 : has_huge_lse_;
     ShownElements shown;
     if constexpr (Config::kHasMaskMod) {
       if (info.is_partial())
@@ -141,13 +162,12 @@ class BackwardConsumer {
     } else if constexpr (Config::kHasBias) {
       scoring(tile, info).add_bias(weights, info.step);
     }
-    scoring(tile, info).to_weights(weights, info.step, exactly, [&](int i) {
-      return lse_delta_of(i).lse;
-    });
+    scoring(tile, info).to_weights(weights, info.step, exactly, lse_of);
     if (partial) shown.apply(weights, 0);
     if (info.masked) scoring(tile, info).apply_mask(weights, info.step, 0);
     fence_operand(weights);
 
+    const QueryNumbers delta_of(pipe_.lse_delta().delta, lse_delta_[0].delta, lse_delta_[1].delta);
     if constexpr (kEarlyDv) gemm_dv(weights, kept);
 
     Rounded rounded;
@@ -155,8 +175,8 @@ class BackwardConsumer {
       wgmma_wait_group<kEarlyDv ? 1 : 0>();
       fence_operand(gradients);
       if constexpr (Config::kDropout) drop_gradients(gradients, kept, call_.out_scale);
-      if constexpr (kKvResident) scatter(dots, weights, gradients, tile, info);
-      to_score_gradients(gradients, weights, slopes, [&](int i) { return lse_delta_of(i).delta; });
+      if constexpr (kKvResident) scatter(dots, weights, gradients, delta_of, tile, info);
+      to_score_gradients(gradients, weights, slopes, delta_of);
       if (partial) shown.apply(gradients, 0);
       if (info.masked) mask_gradients(gradients, tile, info);
       to_a_fragments<Data>(rounded, gradients);
@@ -177,11 +197,9 @@ class BackwardConsumer {
   }
 
   /// Adds to the gradients of the bias and of the captures.
-  void scatter(const Scores& dots, const Scores& weights, const Scores& gradients, const Tile& tile,
-               const StepInfo& info) {
-    const auto of_logit = [&](int i) {
-      return weights.at[i] * (gradients.at[i] - lse_delta_of(i).delta);
-    };
+  void scatter(const Scores& dots, const Scores& weights, const Scores& gradients,
+               const QueryNumbers& delta_of, const Tile& tile, const StepInfo& info) {
+    const auto of_logit = [&](int i) { return weights.at[i] * (gradients.at[i] - delta_of(i)); };
     const FragmentScores<Config> own = scoring(tile, info);
     if constexpr (Config::kBiasGradient) own.scatter_bias(weights, info.step, of_logit);
     if constexpr (decltype(capture_gradients_)::kIsNeeded) {
@@ -209,7 +227,8 @@ class BackwardConsumer {
   WarpPlace place_;
   DqAccumulator<Config> dq_;
   Pipe pipe_;
-  LseDelta lse_delta_[2];
+  LseDelta lse_delta_[2] = {};
+  bool has_huge_lse_ = false;
   AccFragment<Pipe::kKeyDim> grad_resident_;
   AccFragment<Pipe::kValueDim> grad_values_;
   ScoreGradients<Config, kKvResident && kGradResident> capture_gradients_;

@@ -48,14 +48,12 @@ class DqAccumulator {
   void post(DqFragment& dq, const Label& label) const {
     fence_operand(dq);
     collected().arrive_and_wait();
-    float4* own = shared_pointer<float4>(dq_buffer()) +
+    float2* own = shared_pointer<float2>(dq_buffer()) +
                   threadIdx.x % kWarpgroupThreads / kWarpThreads * 2 * kWarpThreads + lane_index();
 #pragma unroll
-    for (int n = 0; n < 2 * kBlocks; ++n) {
-      const float* sums = dq.at + n / 2 * 8 + n % 2 * 2;
-      own[n / 2 * kBlockBytes / sizeof(float4) + n % 2 * kWarpThreads] = {sums[0], sums[1], sums[4],
-                                                                          sums[5]};
-    }
+    for (int n = 0; n < 2 * kBlocks; ++n)
+      own[n / 2 * kBlockBytes / sizeof(float2) + n % 2 * kWarpThreads] = {dq.at[2 * n],
+                                                                          dq.at[2 * n + 1]};
     send(label);
   }
 
@@ -107,13 +105,13 @@ class DqAccumulator {
   u32 parity_ = 0;
 };
 
-/// The backward postprocess: it scales `dq_accum` and rounds it to dQ. A thread takes 16 columns of
+/// The backward postprocess: it scales `dq_accum` and rounds it to dQ. A thread takes 8 columns of
 /// one query.
 template <class Config>
 struct ConvertDq {
   using Arguments = WarpgroupArgumentsOf<Config>;
   using Data = typename Config::Data;
-  static constexpr int kThreadsInRow = (Config::kHeadDim + kDqAccumColumns - 1) / kDqAccumColumns;
+  static constexpr int kThreadsInRow = Config::kHeadDim / kDqAccumColumns;
   static constexpr int kThreads = kDqAccumRows * kThreadsInRow;
 
   static void run(const Arguments& arguments) {
@@ -132,16 +130,11 @@ struct ConvertDq {
     Pack<float, kDqAccumColumns> sums;
     sums.load(queries.row<const float>(arguments.dq_accum, place.first_head, token) +
               column / kDqAccumColumns * arguments.dq_accum.stride);
+    Pack<Data, kDqAccumColumns> rounded;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (column + 8 * half >= Config::kHeadDim) break;
-      Pack<Data, 8> rounded;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        rounded.set(i, narrow<Data>(sums.get(i / 2 * 4 + 2 * half + i % 2) * call.scale));
-      }
-      rounded.store(queries.row<Data>(call.grad_q, place.first_head, token) + column + 8 * half);
-    }
+    for (int i = 0; i < kDqAccumColumns; ++i)
+      rounded.set(i, narrow<Data>(sums.get(i) * call.scale));
+    rounded.store(queries.row<Data>(call.grad_q, place.first_head, token) + column);
   }
 };
 

@@ -61,6 +61,7 @@ struct Pipeline {
     typename Steps::Step step;
     int masked;  ///< By the Band, or by padding.
     int query_head;
+    int has_huge_lse;  ///< In the dK/dV kernel.
 
     static constexpr bool is_partial() { return false; }
   };

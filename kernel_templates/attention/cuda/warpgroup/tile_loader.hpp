@@ -15,6 +15,9 @@ template <class Config, bool kKeys>
 class TileLoader {
   using Data = typename Config::Data;
   static constexpr bool kPaged = Config::kPaged && kKeys;
+  /// The map of a packed tensor starts `extent()` tokens early, and its last axis moves on by one
+  /// token. So any sequence can be made to end where the map does.
+  static constexpr bool kRagged = Config::kVarlen && !kPaged;
 
  public:
   /// Tokens outside `clean` may hold NaN, or be another sequence's, and must arrive as zeros.
@@ -29,10 +32,10 @@ class TileLoader {
         clean_(clean),
         end_(end) {}
 
-  /// TMA gives zeros only past the end of the whole tensor.
+  /// TMA gives zeros only past the end of its map.
   template <int kTokens, int kPieces>
   bool suits_tma(const int (&first)[kPieces]) const {
-    const bool ends_tensor = !kPaged && start_ + clean_.end >= extent();
+    const bool ends_tensor = kRagged || (!kPaged && start_ + clean_.end >= extent());
     bool suits = arguments_.has_maps;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
@@ -56,7 +59,9 @@ class TileLoader {
     }
     if (!elect_one()) return;
     // A map has an extent of 1 along an axis that is broadcast.
-    const int batch = tensor(which).batch_stride != 0 ? batch_ : 0;
+    const int end = smallest(clean_.end, sequence_.room);
+    const int batch = kRagged ? start_ + end : tensor(which).batch_stride != 0 ? batch_ : 0;
+    const int start = kRagged ? extent() - end : start_;
     const int head = tensor(which).head_stride != 0 ? head_ : 0;
 #pragma unroll
     for (int i = 0; i < kPieces * Smem::kLength; i += Smem::kChunk) {
@@ -64,7 +69,7 @@ class TileLoader {
       const int index = i % Smem::kLength;
       tma_load(smem.unswizzled(piece * (Smem::kLines / kPieces), index),
                arguments_.maps[kKeys][which], batch, head,
-               first[piece] < end_ ? start_ + first[piece] : extent(), index, full);
+               first[piece] < end_ ? start + first[piece] : extent(), index, full);
     }
   }
 

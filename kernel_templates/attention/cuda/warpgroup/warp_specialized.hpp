@@ -1,13 +1,15 @@
 #pragma once
 
+#include "attention/cuda/scores.hpp"
 #include "attention/cuda/warpgroup/dq_accumulator.hpp"
 #include "attention/cuda/warpgroup/pipeline.hpp"
 #include "attention/cuda/warpgroup/tile_loader.hpp"
+#include "attention/cuda/warpgroup/tile_scheduler.hpp"
 #include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 
-/// The producer warp, which is also the tile scheduler. It picks a block's tiles, walks their block
+/// The producer warp. It picks a block's tiles, walks their block
 /// lists and fills the Pipeline. The consumers see only a stream of steps.
 template <class Config>
 class Producer {
@@ -15,7 +17,6 @@ class Producer {
   using Steps = typename Pipe::Steps;
   using StepInfo = typename Pipe::StepInfo;
   static constexpr bool kKvResident = Config::kKvResident;
-  static constexpr bool kMayOutgrowGrid = Config::kVarlen && !Config::kScheduled;
   using ResidentLoader = TileLoader<Config, kKvResident>;
   using StreamedLoader = TileLoader<Config, !kKvResident>;
 
@@ -24,35 +25,25 @@ class Producer {
       : given_(arguments), call_(arguments.attention) {}
 
   void run() {
-    const u32 count = Config::kScheduled ? *call_.work.count * call_.order.sequence_stacks
-                                         : static_cast<u32>(call_.order.blocks());
+    TileScheduler<Config> scheduler(call_);
     u32 number = 0;
-    int tiles_passed = 0;  // See TilePlace::has_next.
-    for (u32 index = blockIdx.x; index < count;) {
+    for (u32 index = blockIdx.x;;) {
       // The next tile's index is on its way while this tile is loaded.
       u32 taken = index;
-      const auto fetch_next_tile = [&] {
-        if (given_.tile_counter != nullptr && lane_index() == 0)
-          taken = atomicAdd(given_.tile_counter, 1);
-      };
-      if constexpr (!kMayOutgrowGrid) fetch_next_tile();
-      TilePlace place = Config::kScheduled ? TilePlace(call_.order, call_.work, index)
-                                           : TilePlace(call_.order, index);
-      place.tile += tiles_passed;
-      const Tile tile = kKvResident ? Tile::of_keys(call_, place) : Tile::of_queries(call_, place);
-      const int room = (kKvResident ? tile.keys : tile.queries).room;
-      if constexpr (kMayOutgrowGrid) {
-        tiles_passed = place.has_next(call_.order, room) ? tiles_passed + call_.order.tiles : 0;
-        if (tiles_passed == 0) fetch_next_tile();
-      }
-      if (tile.tokens.begin < room) {
-        // The tile is read from shared memory from here on, since this warp has few registers.
-        typename Pipe::TileInfo& info = pipe_.tile_info(number++);
+      if (given_.tile_counter != nullptr && lane_index() == 0)
+        taken = atomicAdd(given_.tile_counter, 1);
+      // The tile is read from shared memory from here on, since this warp has few registers.
+      typename Pipe::TileInfo& info = pipe_.tile_info(number);
+      const bool exists = scheduler.with_place(index, [&](const TilePlace& place) {
+        const Tile tile =
+            kKvResident ? Tile::of_keys(call_, place) : Tile::of_queries(call_, place);
         if (lane_index() == 0) info = {tile, place.own_split(), 0};
-        __syncwarp();
-        produce_tile(info);
-      }
-      index = shuffle_from(taken, 0) + (tiles_passed == 0 ? gridDim.x : 0);
+      });
+      if (!exists) break;
+      __syncwarp();
+      produce_tile(info);
+      ++number;
+      index = shuffle_from(taken, 0) + gridDim.x;
     }
     pipe_.tiles.producer_acquire();
     if (lane_index() == 0) pipe_.tile_info(number).steps = 0;
@@ -127,7 +118,7 @@ class Producer {
           __ballot_sync(kWholeWarp, loader.template suits_tma<Steps::kPieceTokens>(own.first));
 #pragma unroll 1
       for (int lane = 0; lane < smallest(count - first, kWarpThreads); ++lane) {
-        StepInfo info;
+        StepInfo info{};
         info.step = shuffle_from(own, lane);
         info.masked = masked >> lane & 1;
         info.query_head = query_head;
@@ -190,6 +181,10 @@ class Producer {
       pipe_.lse_delta().lse[line + lane_index()] = lse_delta[line / kWarpThreads].lse;
       pipe_.lse_delta().delta[line + lane_index()] = lse_delta[line / kWarpThreads].delta;
     }
+    const bool is_huge =
+        FragmentScores<Config>::template needs_exact_scores<Pipe::kStep / kWarpThreads>(
+            [&](int i) { return lse_delta[i].lse; });
+    if (lane_index() == 0) pipe_.step_info().has_huge_lse = is_huge;
   }
 
   /// The producer commit. `bytes` come by TMA, which may report them before the mbarrier expects

@@ -17,10 +17,10 @@ kernels::TileOrder order_rows(std::int64_t batch, int heads, const kernels::Toke
                               int rows);
 
 /// Whether a kernel on the device lists the tiles. Then sequences of any lengths keep every
-/// multiprocessor busy, at the cost of one more launch.
+/// multiprocessor busy, at the cost of one more launch. Few or short decodes cannot be so uneven.
 inline bool is_scheduled(const AttentionProblem& bucket) {
-  return bucket.is_paged() &&
-         (bucket.lengths == Lengths::packed || bucket.batch_invariant || bucket.batch >= 16);
+  return bucket.is_paged() && (bucket.lengths == Lengths::packed || bucket.batch_invariant ||
+                               (bucket.batch >= 16 && bucket.keys > 2048));
 }
 
 /// Whether prompts and decodes may come together. Sequences of few queries then have a kernel of
@@ -87,9 +87,9 @@ class CudaPlan : public AttentionPlan {
                    Launcher& launcher,
                    const std::function<void(const kernels::AttentionArguments&)>& launch) const;
 
-  /// They keep to about half of the L2 cache. `blocks` run on each multiprocessor.
+  /// They keep to about a quarter of the L2 cache. `blocks` run on each multiprocessor.
   [[nodiscard]] TileLimits limits_of(int rows, int heads, int blocks) const {
-    return {rows, heads, multiprocessors_ * (192 << 10), multiprocessors_ * blocks};
+    return {rows, heads, multiprocessors_ * (96 << 10), multiprocessors_ * blocks};
   }
   [[nodiscard]] TileLimits limits_of(WarpShape shape) const {
     return limits_of(shape.rows(), shape.rows(), 2);

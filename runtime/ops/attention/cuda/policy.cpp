@@ -115,8 +115,10 @@ class WarpPolicy {
       return;
     }
     if (query_rows() <= 32 && bucket_.fp8) {
-      // Widening takes many warps, and slices would add to the traffic of shared memory.
-      for (const int split : {5, 20}) offer_forward("mma", {2, 1, 32, 3}, split);
+      // Widening takes many warps, so the steps are short and the splits many.
+      offer_forward("mma", {2, 1, 32, 3, d >= 64 ? 2 : 1}, 16);
+      offer_forward("mma", {2, 1, 32, 2}, 16);
+      offer_forward("mma", {2, 1, 32, 3, d >= 64 ? 2 : 1}, 8);
       return;
     }
     if (query_rows() <= 32) {
@@ -128,6 +130,8 @@ class WarpPolicy {
       const bool equal = bucket_.lengths == Lengths::equal;
       for (const int split : {equal ? 2 : scheduled_ ? 8 : 16, 4, equal ? 16 : 2})
         offer_forward("mma", narrow, split);
+      // Smaller steps start sooner after their pages are looked up.
+      if (bucket_.is_paged() && d <= 128) offer_forward("mma", {2, 1, 32, 4}, scheduled_ ? 12 : 3);
       return;
     }
     const WarpShape small{4, 1, 64, d <= 64 ? 2 : 1};

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "attention/cuda/warpgroup/arguments.hpp"
@@ -61,8 +62,7 @@ class WarpgroupPlan final : public CudaPlan {
       of_keys_ = add_pass(WarpgroupPass::all_gradients, config, "key_", "attention_backward");
       round_ = add(row_source_for(bucket).instantiate(
           "attention/cuda/warpgroup/dq_accumulator.hpp", "ConvertDq", "attention_backward_round",
-          kernels::kDqAccumRows *
-              static_cast<int>(ceil_div(bucket.head_dim, kernels::kDqAccumColumns))));
+          kernels::kDqAccumRows * static_cast<int>(bucket.head_dim / kernels::kDqAccumColumns)));
     }
   }
 
@@ -185,7 +185,7 @@ class WarpgroupPlan final : public CudaPlan {
     const bool kv_resident = pass.kind >= WarpgroupPass::values;
     const int run = bucket().is_paged() ? static_cast<int>(bucket().page_run) : bucket().block();
     const int piece = run == 0 ? pass.shape.step : std::min(pass.shape.step, run);
-    const auto describe = [&](const HeadTensor& tensor, bool of_keys, bool of_values) {
+    const auto describe = [&](HeadTensor tensor, bool of_keys, bool of_values) {
       std::array<std::int64_t, 4> extents{of_values ? bucket().value_dim() : bucket().head_dim,
                                           call.queries.extent, call.heads, call.batch};
       if (of_keys)
@@ -196,6 +196,15 @@ class WarpgroupPlan final : public CudaPlan {
         extents[3] = call.page_table.pool_pages;
       }
       if (tensor.data == nullptr || (extents[1] > 1 && tensor.token_stride == 0)) return false;
+      if (bucket().lengths == Lengths::packed && !(of_keys && bucket().is_paged())) {
+        // See TileLoader::kRagged.
+        if (tensor.token_stride == 0) return false;
+        tensor.data =
+            std::bit_cast<void*>(std::bit_cast<std::intptr_t>(tensor.data) -
+                                 extents[1] * tensor.token_stride * size_of(bucket().dtype()));
+        tensor.batch_stride = tensor.token_stride;
+        extents[3] = extents[1] + 1;
+      }
       const int dim =
           of_values ? padded_value_dim(bucket()) : pass.shape.padded_dim(bucket(), pass.kind);
       launcher.describe(box_of(tensor, extents, dim % 64 == 0 ? 64 : 32,
