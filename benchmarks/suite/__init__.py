@@ -7,6 +7,7 @@ from suite import (
     eager,
     fft,
     ldr,
+    llama,
     monarch,
     paged_attention,
     scan,
@@ -32,6 +33,7 @@ FAMILIES = {
     "paged_attention": paged_attention.ROWS,
     "user_functions": user_functions.ROWS + scan.USER_ROWS,
     "eager": eager.ROWS,
+    "llama": llama.ROWS,
     "cpu_layers": eager.CPU_LAYERS,
     "host_time": eager.HOST_TIME,
 }

@@ -8,7 +8,7 @@ import torch
 from publish import family_section
 from structjit import BlockMask
 from structjit._schema import OPERATIONS
-from suite import attention, attention_shapes, paged_attention, timing
+from suite import attention, attention_shapes, llama, paged_attention, timing
 from suite.attention_peers import FLASH, PYTORCH, flex_mask
 from suite.attention_shapes import Shape
 from suite.measure import WrongResultError, measure_row
@@ -48,7 +48,7 @@ def test_every_kind_of_workload_is_right_and_timed(cpu):
 @pytest.mark.parametrize(
     "options",
     [
-        {"documents": (100, 156)},
+        {"batch": 1, "documents": (100, 156)},
         {"value_d": 8, "key_heads": 2},
         {"dropout": 0.25},
         {"has_bias": True},
@@ -72,6 +72,15 @@ def test_every_paged_workload_is_right(cpu):
         paged_attention.invariant(step),
     )
     assert all(each["error"] < 1e-5 for each in row["workloads"])
+
+
+def test_llamas_layers_are_right_on_both_sides(cpu, monkeypatch):
+    monkeypatch.setattr(timing, "CLOCK_ROUNDS", 1)
+    size = llama.Size(heads=4, key_heads=2, d=16, hidden=32, device="cpu")
+    for floors, own in ((0, 0), llama.training(size, 2, 40)), ((0,), llama.decoding(size, (5, 32))):
+        sides = [own, replace(own, ours=own.yardstick)]
+        row = measure_row(Row("L0", "cpu", floors, sides, by_the_clock=True), "llama", {})
+        assert all(each["error"] < 1e-5 for each in row["workloads"])
 
 
 def test_the_sampled_check_sees_a_wrong_last_head(cpu):

@@ -68,6 +68,7 @@ SCRIPTS = {
         {"y": (2, 1024), "power": (513,)},
     ),
     "migrating.md": Script(),
+    "serving.md": Script(shapes={"out": (21, 8, 64)}),
     "transformers.md": Script(saved_gpt2, {"tokens": (1, 11)}),
     "monarch.md": Script(
         lambda: {
