@@ -15,8 +15,8 @@ template <class Config, bool kKeys>
 class TileLoader {
   using Data = typename Config::Data;
   static constexpr bool kPaged = Config::kPaged && kKeys;
-  /// The map of a packed tensor starts `extent()` tokens early, and its last axis moves on by one
-  /// token. So any sequence can be made to end where the map does.
+  /// The map of a packed tensor is one box long, and its last axis slides that along the tokens. So
+  /// any sequence can be made to end where the map does.
   static constexpr bool kRagged = Config::kVarlen && !kPaged;
 
  public:
@@ -35,12 +35,13 @@ class TileLoader {
   /// TMA gives zeros only past the end of its map.
   template <int kTokens, int kPieces>
   bool suits_tma(const int (&first)[kPieces]) const {
-    const bool ends_tensor = kRagged || (!kPaged && start_ + clean_.end >= extent());
     bool suits = arguments_.has_maps;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      suits &= first[i] >= end_ ||
-               (first[i] >= clean_.begin && (ends_tensor || first[i] + kTokens <= clean_.end));
+      const bool ends_well = kRagged ? start_ + first[i] >= overhang(first[i], kTokens)
+                                     : first[i] + kTokens <= clean_.end ||
+                                           (!kPaged && start_ + clean_.end >= extent());
+      suits &= first[i] >= end_ || (first[i] >= clean_.begin && ends_well);
     }
     return suits;
   }
@@ -55,25 +56,38 @@ class TileLoader {
     }
     if constexpr (kPaged) {
       load_pages(smem, which, first[0], full);
-      return;
+    } else if (elect_one()) {
+      load_pieces(smem, which, first, full);
     }
-    if (!elect_one()) return;
+    // Unless ptxas sees the warp converge here, it keeps nothing in uniform registers. The producer
+    // then spills, and that makes the consumers spill too.
+    __syncwarp();
+  }
+
+ private:
+  template <class Smem, int kPieces>
+  void load_pieces(Smem smem, int which, const int (&first)[kPieces], Mbarrier full) const {
     // A map has an extent of 1 along an axis that is broadcast.
-    const int end = smallest(clean_.end, sequence_.room);
-    const int batch = kRagged ? start_ + end : tensor(which).batch_stride != 0 ? batch_ : 0;
-    const int start = kRagged ? extent() - end : start_;
+    const int batch = tensor(which).batch_stride != 0 ? batch_ : 0;
     const int head = tensor(which).head_stride != 0 ? head_ : 0;
 #pragma unroll
     for (int i = 0; i < kPieces * Smem::kLength; i += Smem::kChunk) {
       const int piece = i / Smem::kLength;
       const int index = i % Smem::kLength;
-      tma_load(smem.unswizzled(piece * (Smem::kLines / kPieces), index),
-               arguments_.maps[kKeys][which], batch, head,
-               first[piece] < end_ ? start + first[piece] : extent(), index, full);
+      constexpr int kTokens = Smem::kLines / kPieces;
+      const int token = start_ + first[piece];
+      const int past = overhang(first[piece], kTokens);
+      const int line = first[piece] >= end_ ? extent() : kRagged ? past : token;
+      tma_load(smem.unswizzled(piece * kTokens, index), arguments_.maps[kKeys][which],
+               kRagged ? token - past : batch, head, line, index, full);
     }
   }
 
- private:
+  /// How many of a box's tokens lie past the clean ones.
+  int overhang(int first, int tokens) const {
+    return largest(first + tokens - smallest(clean_.end, sequence_.room), 0);
+  }
+
   int extent() const {
     return (kKeys ? arguments_.attention.keys : arguments_.attention.queries).extent;
   }
@@ -130,8 +144,8 @@ class TileLoader {
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
 #pragma unroll 1
-      for (int line = lane_index() / kLanesInLine; line < kTokens;
-           line += kWarpThreads / kLanesInLine) {
+      for (int lines = 0; lines < kTokens; lines += kWarpThreads / kLanesInLine) {
+        const int line = lines + lane_index() / kLanesInLine;
         const Data* row = row_of(tensor(which), first[piece] + line);
 #pragma unroll
         for (int start = 0; start < Smem::kLength; start += kLanesInLine * kPack) {

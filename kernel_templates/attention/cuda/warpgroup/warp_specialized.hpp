@@ -17,6 +17,9 @@ class Producer {
   using Steps = typename Pipe::Steps;
   using StepInfo = typename Pipe::StepInfo;
   static constexpr bool kKvResident = Config::kKvResident;
+  /// The next tile is claimed this many steps before the end, which hides the wait for it. Any
+  /// sooner, and it would be held back while other blocks leave its head behind, or run dry.
+  static constexpr int kTicketLead = 2;
   using ResidentLoader = TileLoader<Config, kKvResident>;
   using StreamedLoader = TileLoader<Config, !kKvResident>;
 
@@ -28,10 +31,7 @@ class Producer {
     TileScheduler<Config> scheduler(call_);
     u32 number = 0;
     for (u32 index = blockIdx.x;;) {
-      // The next tile's index is on its way while this tile is loaded.
-      u32 taken = index;
-      if (given_.tile_counter != nullptr && lane_index() == 0)
-        taken = atomicAdd(given_.tile_counter, 1);
+      next_ = index;
       // The tile is read from shared memory from here on, since this warp has few registers.
       typename Pipe::TileInfo& info = pipe_.tile_info(number);
       const bool exists = scheduler.with_place(index, [&](const TilePlace& place) {
@@ -43,7 +43,7 @@ class Producer {
       __syncwarp();
       produce_tile(info);
       ++number;
-      index = shuffle_from(taken, 0) + gridDim.x;
+      index = shuffle_from(next_, 0) + gridDim.x;
     }
     pipe_.tiles.producer_acquire();
     if (lane_index() == 0) pipe_.tile_info(number).steps = 0;
@@ -69,12 +69,17 @@ class Producer {
     Steps steps = walk(info, first_head);
     total += steps.steps();
     if (lane_index() == 0) info.steps = largest(total, 1);
+    steps_before_ticket_ = largest(total - kTicketLead, 0);
     commit(pipe_.tiles, bytes);
 
 #pragma unroll 1
-    for (int i = 0; i < streamed_heads(); ++i) {
-      if (i > 0) steps = walk(info, first_head + i);
-      produce_steps(info.tile, first_head + i, steps, total == 0 && i == 0);
+    for (int head = first_head, first = 0;;) {
+      const int left = total == 0 ? 1 : steps.steps() - first;
+      produce_steps(info.tile, head, steps, first, smallest(left, kWarpThreads), total == 0);
+      first = left > kWarpThreads ? first + kWarpThreads : 0;
+      if (first == 0 && (total == 0 || ++head == first_head + streamed_heads())) return;
+      // It is made again so that it holds no registers meanwhile.
+      steps = walk(info, head);
     }
   }
 
@@ -95,41 +100,41 @@ class Producer {
     return by_tma ? Pipe::kResidentBytes : 0;
   }
 
+  /// A lone warp is bound by latency, so each lane prepares one of `count` steps.
+  ///
   /// A tile `is_empty` if the mask hides all its columns. It gets one fully masked step past the
   /// end, so that its epilogue writes zeros.
-  void produce_steps(const Tile& tile, int query_head, const Steps& steps, bool is_empty) {
+  void produce_steps(const Tile& tile, int query_head, const Steps& steps, int first, int count,
+                     bool is_empty) {
     const StreamedLoader loader(
         given_, tile, kKvResident || call_.group == 1 ? query_head : query_head / call_.group,
         tile.band.seen_by_any({0, tile.band.rows}), steps.readable().end);
     const bool has_padding = (Config::kAccumulatesDq || Config::kHasScoreMod) &&
                              tile.tokens.end - tile.tokens.begin < Pipe::kRows;
-    const int count = is_empty ? 1 : steps.steps();
-    // A lone warp is bound by latency, so each lane prepares one of the next 32 steps.
-#pragma unroll 1
-    for (int first = 0; first < count; first += kWarpThreads) {
-      typename Steps::Step own;
+    typename Steps::Step own;
 #pragma unroll
-      for (int i = 0; i < Steps::kPieces; ++i) own.first[i] = tile.band.columns;
-      if (!is_empty) own = steps[smallest<int>(first + lane_index(), count - 1)];
-      const auto pieces =
-          PartialPieces<Steps::kPieces>::of(PartialLine<Config>(call_, tile, query_head), own);
-      const u32 masked = __ballot_sync(kWholeWarp, is_empty || has_padding || steps.is_masked(own));
-      const u32 by_tma =
-          __ballot_sync(kWholeWarp, loader.template suits_tma<Steps::kPieceTokens>(own.first));
+    for (int i = 0; i < Steps::kPieces; ++i) own.first[i] = tile.band.columns;
+    if (!is_empty && lane_index() < count) own = steps[first + lane_index()];
+    const auto pieces =
+        PartialPieces<Steps::kPieces>::of(PartialLine<Config>(call_, tile, query_head), own);
+    const u32 masked = __ballot_sync(kWholeWarp, is_empty || has_padding || steps.is_masked(own));
+    const u32 by_tma =
+        __ballot_sync(kWholeWarp, loader.template suits_tma<Steps::kPieceTokens>(own.first));
 #pragma unroll 1
-      for (int lane = 0; lane < smallest(count - first, kWarpThreads); ++lane) {
-        StepInfo info{};
-        info.step = shuffle_from(own, lane);
-        info.masked = masked >> lane & 1;
-        info.query_head = query_head;
-        if constexpr (Config::kHasMaskMod) info.pieces = shuffle_from(pieces, lane);
-        produce_step(tile, loader, info, by_tma >> lane & 1);
-      }
+    for (int lane = 0; lane < count; ++lane) {
+      StepInfo info{};
+      info.step = shuffle_from(own, lane);
+      info.masked = masked >> lane & 1;
+      info.query_head = query_head;
+      if constexpr (Config::kHasMaskMod) info.pieces = shuffle_from(pieces, lane);
+      produce_step(tile, loader, info, by_tma >> lane & 1);
     }
   }
 
   void produce_step(const Tile& tile, const StreamedLoader& loader, const StepInfo& info,
                     bool by_tma) {
+    if (steps_before_ticket_-- == 0 && given_.tile_counter != nullptr && lane_index() == 0)
+      next_ = atomicAdd(given_.tile_counter, 1);
     int bytes = by_tma ? Pipe::StreamedKeys::kBytes : 0;
     pipe_.k_or_q.producer_acquire();
     loader.load(pipe_.k_or_q_tile(), 0, info.step.first, by_tma, pipe_.k_or_q.full());
@@ -164,6 +169,7 @@ class Producer {
                  (key + index) * int{sizeof(typename Config::Bias)} / 2, pipe_.k_or_q.full());
       }
     }
+    __syncwarp();
     return BiasTile::kBytes;
   }
 
@@ -199,6 +205,8 @@ class Producer {
   const WarpgroupArgumentsOf<Config>& given_;
   const AttentionArguments& call_;
   Pipe pipe_;
+  u32 next_;  ///< The next tile's index, less the size of the grid.
+  int steps_before_ticket_;
 };
 
 /// A persistent, warp-specialised block. Each consumer warpgroup runs a `Consumer` on 64 rows, and

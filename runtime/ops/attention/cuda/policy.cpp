@@ -206,6 +206,10 @@ class WarpPolicy {
     if (widest(bucket_) > 64) {
       offer_fma({1, 2, 32, 1, slices_of(32)});
     } else {
+      if (load(kLargestTile) >= 2 && float_kernels(true).size() > 1) {
+        // Two strips share the splitting of what they read.
+        offer_backward("mma", {4, 2, 16, 2}, {4, 2, 16, 2});
+      }
       offer_fma({load(64) < 2 ? 2 : 4, 1, 32, 2});
     }
   }

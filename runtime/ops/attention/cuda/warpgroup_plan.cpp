@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <bit>
 #include <limits>
+#include <utility>
 
 #include "attention/cuda/warpgroup/arguments.hpp"
 #include "core/arithmetic.hpp"
@@ -196,19 +196,16 @@ class WarpgroupPlan final : public CudaPlan {
         extents[3] = call.page_table.pool_pages;
       }
       if (tensor.data == nullptr || (extents[1] > 1 && tensor.token_stride == 0)) return false;
+      const int lines = of_keys == kv_resident ? pass.shape.rows() : piece;
       if (bucket().lengths == Lengths::packed && !(of_keys && bucket().is_paged())) {
         // See TileLoader::kRagged.
-        if (tensor.token_stride == 0) return false;
-        tensor.data =
-            std::bit_cast<void*>(std::bit_cast<std::intptr_t>(tensor.data) -
-                                 extents[1] * tensor.token_stride * size_of(bucket().dtype()));
+        if (extents[1] < lines) return false;
         tensor.batch_stride = tensor.token_stride;
-        extents[3] = extents[1] + 1;
+        extents[3] = std::exchange(extents[1], lines) - lines + 1;
       }
       const int dim =
           of_values ? padded_value_dim(bucket()) : pass.shape.padded_dim(bucket(), pass.kind);
-      launcher.describe(box_of(tensor, extents, dim % 64 == 0 ? 64 : 32,
-                               of_keys == kv_resident ? pass.shape.rows() : piece),
+      launcher.describe(box_of(tensor, extents, dim % 64 == 0 ? 64 : 32, lines),
                         maps[of_keys ? 1 : 0][of_values ? 1 : 0]);
       return true;
     };
