@@ -134,6 +134,13 @@ def test_prompts_chunks_and_decodes_in_one_call_on_fp8_pages(device, compiled):
     assert_results(results, cache.expected(q, sinks=exact(sinks), **options))
 
 
+@pytest.mark.parametrize("size", [1e-15, 1e15])
+def test_fp8_pages_leave_bfloat16_queries_their_range(device, size):
+    cache, q = Cache(device, [70, 200], dtype=FP8), queries_of(device, 2) * size
+    results = cache.attend(q, scale=0.2 / size, return_lse=True)
+    assert_results(results, cache.expected(q, scale=0.2 / size))
+
+
 def test_latent_attention(device):
     cache, q = Cache(device, [90, 17], widths=(576, 512)), queries_of(device, 2, 576)
     cache.pools[1] = cache.pools[0][..., :512]

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attention/cuda/epilogue.hpp"
+#include "attention/cuda/half_queries.hpp"
 #include "attention/cuda/kv_stream.hpp"
 #include "kit/cuda/entry.hpp"
 
@@ -17,6 +18,7 @@ class AttentionForward {
   using Keys = typename Warp::Keys;
   using Values = typename Warp::Values;
   static constexpr int kFragments = Config::kFragments;
+  static constexpr bool kConvertsQ = !kSame<OperandOf<Config>, Data>;
 
  public:
   using Arguments = ArgumentsOf<Config>;
@@ -46,7 +48,8 @@ class AttentionForward {
 
   void run_tile(Split split) {
     const typename Keys::Resident q_tile{dynamic_shared() + Warp::kSharesBytes};
-    Warp::template load_resident<Keys>(q_tile, tile_, tile_.queries, arguments_.q);
+    if constexpr (!kConvertsQ)
+      Warp::template load_resident<Keys>(q_tile, tile_, tile_.queries, arguments_.q);
 
     typename Warp::Steps steps(tile_, arguments_.by_query, tile_.first_head);
     if (split.parts > 1) {
@@ -61,6 +64,7 @@ class AttentionForward {
 #pragma unroll
     for (int m = 0; m < kFragments; ++m) {
       scoring_[m] = {arguments_, tile_, Warp::first_row(m)};
+      if constexpr (kConvertsQ) q_units_[m] = load_q_as_half<Config>(q_tile, arguments_, tile_, m);
       if constexpr (Config::kInvariant) merges_[m] = {arguments_, tile_, place_of(m)};
     }
 
@@ -88,6 +92,7 @@ class AttentionForward {
   void to_weights(typename Warp::Scores& scores, const typename Warp::Step& step, bool masked) {
 #pragma unroll
     for (int m = 0; m < kFragments; ++m) {
+      if constexpr (kConvertsQ) scale_rows(scores[m], q_units_[m]);
       scoring_[m].template to_logits<true>(scores[m], step);
       if constexpr (Config::kHasBias) scoring_[m].add_bias(scores[m], step);
     }
@@ -111,7 +116,10 @@ class AttentionForward {
     for (int m = 0; m < kFragments; ++m) {
       const auto raised = softmax_[m].raise(scores[m], factor);
       softmax_[m].weigh(scores[m], raised);
-      scale_rows(acc_o_[m], raised.decay);
+      // A decode has few rows, so most of its steps raise no maximum.
+      const auto [upper, lower] = raised.decay.at;
+      if (Config::kWarps * kFragments > 1 || __any_sync(kWholeWarp, upper != 1 || lower != 1))
+        scale_rows(acc_o_[m], raised.decay);
       if constexpr (Config::kDropout)
         scoring_[m].template find_kept<Config::kStep>(step).apply(scores[m], 0);
     }
@@ -139,6 +147,7 @@ class AttentionForward {
   const Arguments& arguments_;
   const Tile& tile_;
   FragmentScores<Config> scoring_[kFragments];
+  RowPair q_units_[kFragments];
   OnlineSoftmax<Data> softmax_[kFragments];
   typename Values::Sums acc_o_;
   // With batch invariance, the segments that are finished.

@@ -71,7 +71,7 @@ class PagedSteps {
 template <class Config>
 class KvStream {
   using Warp = WarpTile<Config>;
-  using Data = typename Config::Data;
+  using Data = OperandOf<Config>;
   using Keys = typename Warp::Keys;
   using Values = typename Warp::Values;
   using Walked = typename Warp::Steps;
@@ -211,14 +211,12 @@ class KvStream {
     u32 wide[4];
 #pragma unroll
     for (int pair = 0; pair < 8 / sizeof(Data); ++pair) {
-      const u32 halves = halves_from_float8(u16(words[pair / 2] >> pair % 2 * 16));
-      const u32 low = __float_as_uint(float_from_half(u16(halves)));
-      const u32 high = __float_as_uint(float_from_half(u16(halves >> 16)));
+      const u32 halves = halves_from_float8(words[pair / 2], pair % 2 == 1);
       if constexpr (kIs16Bit<Data>) {
-        wide[pair] = kSame<Data, Half> ? halves : __byte_perm(low, high, 0x7632);
+        wide[pair] = halves;
       } else {
-        wide[2 * pair] = low;
-        wide[2 * pair + 1] = high;
+        wide[2 * pair] = __float_as_uint(float_from_half(u16(halves)));
+        wide[2 * pair + 1] = __float_as_uint(float_from_half(u16(halves >> 16)));
       }
     }
     return {wide[0], wide[1], wide[2], wide[3]};

@@ -8,10 +8,16 @@
 
 namespace structjit::kernels {
 
+/// What the products take. One instruction widens two FP8 numbers to f16, and bf16 would need four.
+template <class Config>
+using OperandOf =
+    Conditional<kSame<typename Config::Stored, Float8> && kSame<typename Config::Data, BFloat>,
+                Half, typename Config::Data>;
+
 /// The shared-memory tiles and the sums of tensors that are `kTensorWidth` wide.
 template <class Config, int kTensorWidth>
 struct HeadTiles {
-  using Data = typename Config::Data;
+  using Data = OperandOf<Config>;
   static constexpr int kWidth = kTensorWidth;
   static constexpr int kSliceDepth = slice_depth(kWidth, Config::kSlices);
   /// The width, padded with zeros.

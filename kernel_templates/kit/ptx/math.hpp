@@ -30,8 +30,12 @@ inline u16 bfloat_from_float(float value) {
 #endif
 }
 
-/// Two at once, and exactly.
-inline u32 halves_from_float8(u16 pair) {
+/// The lower two of a word's four, or the upper two. Nothing is rounded.
+inline u32 halves_from_float8(u32 word, bool upper = false) {
+  // ptxas folds this into the conversion, but not a shift.
+  u16 pairs[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(pairs[0]), "=h"(pairs[1]) : "r"(word));
+  const u16 pair = pairs[upper];
   u32 halves = 0;
 #if __CUDA_ARCH__ >= 890
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));

@@ -296,7 +296,10 @@ class WarpgroupPolicy {
     Config config{"wgmma", {{"tickets", dynamic_scheduler()}}};
     add_shape(config, "query_", WarpgroupPass::queries, warpgroups, query_step, query_blocks);
     add_shape(config, "key_", key_pass_for(bucket_), warpgroups, key_step, key_blocks);
-    if (wide_) add_shape(config, "value_", WarpgroupPass::values, warpgroups, key_step, key_blocks);
+    if (wide_) {
+      const int step = warpgroups == 2 && bucket_.value_dim() <= 128 ? 128 : key_step;
+      add_shape(config, "value_", WarpgroupPass::values, warpgroups, step, key_blocks);
+    }
     configs_.push_back(config);
   }
 
