@@ -166,6 +166,6 @@ def decoding(size: Size, lengths: tuple[int, ...]) -> Workload:
 
 
 ROWS = [
-    Row("L1", "cuda", (0, 0), [training(Size(), 1, 8192)], by_the_clock=True),
-    Row("L2", "cuda", (0,), [decoding(Size(), tuple(range(256, 8193, 256)))], by_the_clock=True),
+    Row("LL1", "cuda", (0, 0), [training(Size(), 1, 8192)], by_the_clock=True),
+    Row("LL2", "cuda", (0,), [decoding(Size(), tuple(range(256, 8193, 256)))], by_the_clock=True),
 ]

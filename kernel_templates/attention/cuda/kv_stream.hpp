@@ -193,17 +193,23 @@ class KvStream {
   static void widen_stage(typename Tiles::Streamed to, u32 from) {
     // Half the lanes write their two halves the other way round, or they would share banks.
     const bool swaps = kIs16Bit<Data> && (Warp::thread() & 4) != 0;
-    for_each_stored<Tiles>(
-        [](int) { return 0; },
-        [&](int, int line, int index) {
-          const auto [a, b, c, d] = *shared_pointer<uint4>(from + line * Tiles::kDepth + index);
-          const u32 words[] = {swaps ? c : a, swaps ? d : b, swaps ? a : c, swaps ? b : d};
+    const auto no_source = [](int) { return 0; };
+    // All the loads come first, since the compiler cannot move one past a store.
+    uint4 stored[Config::kStep * Tiles::kDepth / 16 / Warp::kThreads + Tiles::kDepth / 16];
+    int count = 0;
+    for_each_stored<Tiles>(no_source, [&](int, int line, int index) {
+      stored[count++] = *shared_pointer<uint4>(from + line * Tiles::kDepth + index);
+    });
+    count = 0;
+    for_each_stored<Tiles>(no_source, [&](int, int line, int index) {
+      const auto [a, b, c, d] = stored[count++];
+      const u32 words[] = {swaps ? c : a, swaps ? d : b, swaps ? a : c, swaps ? b : d};
 #pragma unroll
-          for (int part = 0; part < sizeof(Data); ++part) {
-            *shared_pointer<uint4>(to.at(line, index + (part ^ swaps) * 16 / sizeof(Data))) =
-                widened(words + part * 4 / sizeof(Data));
-          }
-        });
+      for (int part = 0; part < sizeof(Data); ++part) {
+        *shared_pointer<uint4>(to.at(line, index + (part ^ swaps) * 16 / sizeof(Data))) =
+            widened(words + part * 4 / sizeof(Data));
+      }
+    });
   }
 
   /// The 16 bytes of Data that the first FP8 elements of `words` make. Nothing is rounded.

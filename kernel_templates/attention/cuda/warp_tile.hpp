@@ -185,7 +185,8 @@ struct WarpTile {
   /// A slice is a whole number of chunks, so it is a SmemTile too.
   template <bool kKMajor, class Smem>
   static auto own_slice(Smem smem) {
-    using Slice = SmemTile<Data, Smem::kLines, Smem::kLength / kSlices, Smem::kChunk>;
+    using Slice =
+        SmemTile<typename Smem::Element, Smem::kLines, Smem::kLength / kSlices, Smem::kChunk>;
     return SmemOperand<Slice, kKMajor>{{smem.address + slice() * Slice::kBytes}};
   }
 
@@ -215,7 +216,8 @@ class StepQueue {
     ++number_;
 #pragma unroll
     for (int ahead = 0; ahead < kAhead; ++ahead) queue_[ahead] = queue_[ahead + 1];
-    if (has(kAhead)) queue_[kAhead] = steps_[number_ + kAhead];
+    // A condition would make the loop wait for this load.
+    queue_[kAhead] = steps_[smallest(number_ + kAhead, count_ - 1)];
   }
 
  private:

@@ -134,10 +134,11 @@ class BackwardConsumer {
     Scores weights;
     Scores gradients;
     pipe_.k_or_q.consumer_wait();
+    if constexpr (kPreloads) pipe_.v_or_do.consumer_wait();  // Or it would queue behind the loads.
     const StepInfo info = pipe_.step_info();
     const QueryNumbers lse_of(pipe_.lse_delta().lse, lse_delta_[0].lse, lse_delta_[1].lse);
     gemm_ss(weights, pipe_.resident_keys(), pipe_.k_or_q_tile());
-    pipe_.v_or_do.consumer_wait();
+    if constexpr (!kPreloads) pipe_.v_or_do.consumer_wait();
     if constexpr (kGradResident) gemm_ss(gradients, pipe_.resident_values(), pipe_.v_or_do_tile());
 
     const bool exactly = kKvResident ? info.has_huge_lse != 0 : has_huge_lse_;
@@ -177,7 +178,7 @@ class BackwardConsumer {
       if constexpr (Config::kDropout) drop_gradients(gradients, kept, call_.out_scale);
       if constexpr (kKvResident) scatter(dots, weights, gradients, delta_of, tile, info);
       to_score_gradients(gradients, weights, slopes, delta_of);
-      if (partial) shown.apply(gradients, 0);
+      if (Config::kHasScoreMod && partial) shown.apply(gradients, 0);  // A slope may be NaN.
       if (info.masked) mask_gradients(gradients, tile, info);
       to_a_fragments<Data>(rounded, gradients);
     }

@@ -7,12 +7,12 @@
 namespace structjit::kernels {
 
 /// FlashAttention-3's forward pass, with its ping-pong schedule and intra-warpgroup overlap. Each
-/// round issues S = Q K^T for one step and O += P V for the step before, and finds the maxima of S
-/// while the second GEMM runs. Here the rounds also go straight on from one tile to the next, so a
-/// short tile pays for no prologue or drain.
+/// round issues S = Q K^T for one step and O += P V for the step before, and starts the softmax of
+/// S while the second GEMM runs. Here the rounds also go straight on from one tile to the next, so
+/// a short tile pays for no prologue or drain.
 ///
-/// A round's own latency, and not the tensor cores, bounds the speed. So the rounding of P and the
-/// rescaling of O have no branch between them and the exponentials, in whose shadow they run.
+/// A round's own latency, and not the tensor cores, bounds the speed. So some exponentials are left
+/// until that GEMM is over, and the rounding of P and the rescaling of O run in their shadow.
 ///
 /// ptxas would serialise all the wgmmas if one were under a condition. So the block's first P V and
 /// its last Q K^T run on meaningless data, and are dropped.
@@ -27,6 +27,8 @@ class ForwardConsumer {
   static constexpr bool kQInRegisters = Config::kWarpgroups == 2 && Pipe::kKeyDim <= 128 &&
                                         Pipe::kValueDim <= 128 && !Config::kHasScoreMod &&
                                         !Config::kHasBias && !Config::kDropout;
+  static constexpr int kEarlyElements = Scores::kCount / 2;
+  static constexpr ShownRuns kAllRuns{~0U};
 
  public:
   ForwardConsumer(const WarpgroupArgumentsOf<Config>& arguments, int warp)
@@ -80,9 +82,15 @@ class ForwardConsumer {
         if (--steps_left == 0) pipe_.release(pipe_.tiles);
         to_logits(scores, info, tile);
         if constexpr (Config::kBiasTiles) pipe_.release(pipe_.k_or_q);
-        if (is_partial) runs = ShownRuns::of(shown);
-        raised = is_partial ? softmax.raise_shown(scores, factor, shown, runs)
-                            : softmax.raise(scores, factor);
+        if (is_partial) {
+          runs = ShownRuns::of(shown);
+          raised = softmax.raise_shown(scores, factor, shown, runs);
+          weigh_early(scores, softmax, raised, runs);
+        } else {
+          raised = softmax.raise(scores, factor);
+          weigh_early(scores, softmax, raised, kAllRuns);
+        }
+        fence_operand(scores);
       }
 
       wgmma_wait_group<0>();
@@ -97,7 +105,7 @@ class ForwardConsumer {
       if (is_partial) {
         to_weights(scores, softmax, raised, kept, runs);
       } else {
-        to_weights(scores, softmax, raised, kept, ShownRuns{~0U});
+        to_weights(scores, softmax, raised, kept, kAllRuns);
       }
       has_acc_o = !is_new_tile;
       has_weights = true;
@@ -133,6 +141,14 @@ class ForwardConsumer {
     wgmma_commit_group();
   }
 
+  static void weigh_early(Scores& logits, Softmax& softmax, const typename Softmax::Raised& raised,
+                          ShownRuns runs) {
+#pragma unroll
+    for (int first = 0; first < kEarlyElements; first += ShownRuns::kElements) {
+      if (runs.has(first)) softmax.weigh(logits, raised, first, ShownRuns::kElements);
+    }
+  }
+
   /// It rescales O too. At a tile's first step that means nothing, and the next GEMM overwrites it.
   void to_weights(Scores& logits, Softmax& softmax, const typename Softmax::Raised& raised,
                   ShownElements kept, ShownRuns runs) {
@@ -141,7 +157,7 @@ class ForwardConsumer {
     for (int first = 0; first < logits.kCount; first += ShownRuns::kElements) {
       OperandFragment& weights = weights_[first / ShownRuns::kElements] = {};
       if (!runs.has(first)) continue;
-      softmax.weigh(logits, raised, first, ShownRuns::kElements);
+      if (first >= kEarlyElements) softmax.weigh(logits, raised, first, ShownRuns::kElements);
 #pragma unroll
       for (int i = first; i < first + ShownRuns::kElements; ++i) {
         if (!kept.has(i)) logits.at[i] = 0;
