@@ -4,6 +4,7 @@ from suite import (
     attention,
     block_sparse,
     butterfly,
+    causal_conv,
     eager,
     fft,
     ldr,
@@ -17,6 +18,7 @@ from suite import (
 
 FAMILIES = {
     "scan": scan.ROWS,
+    "causal_conv": causal_conv.ROWS,
     "butterfly": butterfly.ROWS,
     "fft": fft.ROWS,
     "fft_studies": fft.STUDIES,

@@ -6,6 +6,7 @@
 #include <structjit/block_sparse.hpp>
 #include <structjit/buffer.hpp>
 #include <structjit/butterfly.hpp>
+#include <structjit/causal_conv.hpp>
 #include <structjit/deploy.hpp>
 #include <structjit/device.hpp>
 #include <structjit/diagnostics.hpp>
@@ -21,6 +22,7 @@
 #include <structjit/paged_attention.hpp>
 #include <structjit/pages.hpp>
 #include <structjit/scan.hpp>
+#include <structjit/selective_scan.hpp>
 #include <structjit/settings.hpp>
 #include <structjit/stream.hpp>
 #include <structjit/tensor.hpp>

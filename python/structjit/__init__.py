@@ -17,6 +17,7 @@ from structjit._attention.pages import append_to_pages, paged_attention
 from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.products import sampled_product, spmm, spmv
 from structjit._butterfly import butterfly_multiply, diag_mult, hadamard_transform
+from structjit._causal_conv import causal_conv1d, causal_conv1d_step
 from structjit._fft.convolution import (
     FilterSpectrum,
     circulant_multiply,
@@ -52,6 +53,7 @@ from structjit._monarch import blockdiag_butterfly_multiply, blockdiag_multiply,
 from structjit._native import Error
 from structjit._runtime import configure, set_log_level, settings, stats
 from structjit._scan import linear_recurrence
+from structjit._selective_scan import selective_scan, selective_scan_step
 from structjit._user.function import UserFunction
 from structjit._user.kernel import Kernel
 
@@ -70,6 +72,8 @@ __all__ = [
     "blockdiag_butterfly_multiply",
     "blockdiag_multiply",
     "butterfly_multiply",
+    "causal_conv1d",
+    "causal_conv1d_step",
     "circulant_multiply",
     "configure",
     "dct",
@@ -108,6 +112,8 @@ __all__ = [
     "rfftn",
     "sampled_product",
     "scipy_backend",
+    "selective_scan",
+    "selective_scan_step",
     "set_log_level",
     "settings",
     "spmm",

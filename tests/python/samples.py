@@ -100,6 +100,30 @@ def scan_with_decays_from_a_kernel(x):
     )
 
 
+def packed_convolution(x, weight, bias, initial):
+    """A step has no gradient, so it makes a constant."""
+    ones = torch.ones(2, 2, 4, device=x.device)
+    constant = structjit.causal_conv1d_step(ones, ones[0] / 8, ones[0].T.clone())[0]
+    options = {
+        "initial": initial,
+        "offsets": torch.arange(3, device=x.device),
+        "return_final": True,
+    }
+    return structjit.causal_conv1d(
+        x, weight, bias + constant.to(bias), activation="silu", **options
+    )
+
+
+def gated_selective_scan(u, delta, rates, b, c, skip, z, bias, initial):
+    """A step has no gradient, so it makes a constant."""
+    ones = torch.ones(2, 2, device=u.device)
+    constant = structjit.selective_scan_step(ones.repeat(2, 1, 1), *[ones / 4] * 5)[0]
+    options = {"z": z, "delta_bias": bias, "initial": initial, "return_final": True}
+    return structjit.selective_scan(
+        u, delta, -rates, b, c, skip + constant.to(skip), delta_softplus=True, **options
+    )
+
+
 def butterfly_with_bias(twiddle, x, bias):
     return structjit.butterfly_multiply(twiddle, x, False, 5, bias=bias)
 
@@ -271,6 +295,16 @@ SAMPLES = {
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
     "associative scan": Sample(affine_scan, lambda size: [(3, size), (3, size)], (0, 1)),
+    "causal convolution": attention_sample(
+        packed_convolution, lambda size: [(1, size, 4), (4, 3), (4,), (2, 2, 4)]
+    ),
+    "selective scan": attention_sample(
+        gated_selective_scan,
+        lambda size: [
+            *[(1, size, 2), (1, size, 2), (2, 3), (1, size, 3), (1, size, 3)],
+            *[(2,), (1, size, 2), (2,), (1, 2, 3)],
+        ],
+    ),
     "kernel": Sample(scan_with_decays_from_a_kernel, lambda size: [(size, 4)]),
     "butterfly": Sample(
         butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 5)]

@@ -89,6 +89,11 @@ inline float exp2_approx(float x) {
   return x;
 }
 
+inline float reciprocal_approx(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 /// Unlike fmaxf, it keeps a NaN.
 inline float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800

@@ -1,0 +1,116 @@
+#pragma once
+
+#include "kit/channelwise/arguments.hpp"
+#include "kit/numbers.hpp"
+#ifdef __CUDACC__
+#include "kit/cuda/entry.hpp"
+#else
+#include "kit/cpu/access.hpp"
+#include "kit/cpu/entry.hpp"
+#endif
+
+namespace structjit::kernels::channelwise {
+
+/// Up to N adjacent channels as the lanes of a Vector, in operands of any strides. A GPU thread
+/// has all N, or none.
+template <class Data, int N>
+struct Channels {
+  using Value = Vector<float, N>;
+
+  i64 first;
+  int count;
+
+  Channels(i64 first_channel, i64 end)
+      : first(first_channel), count(static_cast<int>(clamp<i64>(end - first_channel, 0, N))) {}
+
+  /// The channels run along `axis`, from `offset`. What is absent reads as 0.
+  Value read(const Operand& from, int axis, i64 offset = 0) const {
+    Value value[1];
+    read_each(from, axis, offset, 0, value);
+    return value[0];
+  }
+
+  /// The same for several that lie `apart`, with all their loads in flight at once.
+  template <int kValues>
+  void read_each(const Operand& from, int axis, i64 offset, i64 apart,
+                 Value (&values)[kValues]) const {
+#pragma unroll
+    for (Value& value : values) value = Value(0.0F);
+    if (from.data == nullptr || count == 0) return;
+    const i64 stride = from.strides[axis];
+    const auto read_as = [&](const auto* data) {
+#pragma unroll
+      for (int i = 0; i < kValues; ++i)
+        values[i] = gather(data + offset + first * stride + i * apart, stride);
+    };
+    if (kIs16Bit<Data> && from.wide) {
+      read_as(static_cast<const float*>(from.data));
+    } else {
+      read_as(static_cast<const Data*>(from.data));
+    }
+  }
+
+  /// An absent operand is passed over.
+  void write(const Operand& to, int axis, i64 offset, Value value) const {
+    if (to.data == nullptr || count == 0) return;
+    const i64 stride = to.strides[axis];
+    if (kIs16Bit<Data> && to.wide) {
+      scatter(static_cast<float*>(to.data) + offset + first * stride, stride, value);
+    } else {
+      scatter(static_cast<Data*>(to.data) + offset + first * stride, stride, value);
+    }
+  }
+
+#ifdef __CUDACC__
+  template <class T>
+  Value gather(const T* from, i64 stride) const {
+    return Value::of([&](int i) { return widen(from[i * stride]); });
+  }
+
+  template <class T>
+  void scatter(T* to, i64 stride, Value value) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) to[i * stride] = narrow<T>(value[i]);
+  }
+#else
+  template <class T>
+  Value gather(const T* from, i64 stride) const {
+    if (count == N && stride == 1) return load_lanes<N>(from);
+    T staged[N];
+    stage(staged, 1, N, from, stride, count, T{});
+    return load_lanes<N>(staged);
+  }
+
+  template <class T>
+  void scatter(T* to, i64 stride, Value value) const {
+    if (count == N && stride == 1) return store_lanes<N>(to, value);
+    T staged[N];
+    store_lanes<N>(staged, value);
+    unstage(staged, 1, to, stride, count);
+  }
+#endif
+};
+
+template <int N>
+Vector<float, N> sigmoid(Vector<float, N> x) {
+#ifdef __CUDACC__
+  // It takes four instructions, since it flushes subnormals.
+  return Vector<float, N>::of(
+      [&](int i) { return reciprocal_approx(1 + exp2_approx(-1.4426950408889634F * x[i])); });
+#else
+  return logistic(x);
+#endif
+}
+
+template <class Value>
+Value silu(Value x) {
+  return x * sigmoid(x);
+}
+
+template <class Value>
+Value silu_slope(Value x) {
+  const Value gate = sigmoid(x);
+  return multiply_add(x * gate, Value(1.0F) - gate, gate);
+}
+
+}  // namespace structjit::kernels::channelwise

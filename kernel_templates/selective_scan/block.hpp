@@ -1,0 +1,87 @@
+#pragma once
+
+#include "kit/channelwise/channels.hpp"
+#include "selective_scan/arguments.hpp"
+
+// What both back ends share: a block's part of the work, and the step size.
+namespace structjit::kernels::selective_scan {
+
+/// Blocks are numbered through the channels first.
+template <int kStates>
+struct Block {
+  const Arguments& arguments;
+  i64 columns;
+  i64 index;  ///< Of its sequence.
+  i64 column;
+  i64 group;
+  i64 first_channel;
+  i64 end_channel;
+  channelwise::Sequence own;
+  i64 state;
+
+  Block(const Arguments& given, i64 number)
+      : arguments(given),
+        columns(given.channel_blocks()),
+        index(number / columns),
+        column(number % columns),
+        group(column / given.group_blocks()),
+        first_channel(group * given.group_channels +
+                      column % given.group_blocks() * kBlockChannels),
+        end_channel(smallest(first_channel + kBlockChannels, (group + 1) * given.group_channels)),
+        own(given.sequences.at(index)),
+        state(given.sequences.state_of(index)) {}
+
+  i64 chunks() const { return (own.end - own.begin + kChunk - 1) / kChunk; }
+  i64 start_of(i64 chunk) const { return own.begin + chunk * kChunk; }
+  int steps_in(i64 chunk) const {
+    return static_cast<int>(smallest<i64>(own.end - start_of(chunk), kChunk));
+  }
+  i64 token(i64 step) const { return own.row * arguments.sequences.length + step; }
+
+  /// Each sequence has room for one partial chunk.
+  float* checkpoint(i64 chunk) const {
+    const i64 slot = token(own.begin) / kChunk + index + chunk;
+    return arguments.checkpoints + (slot * columns + column) * (kStates * kBlockChannels);
+  }
+
+  float* token_partials(i64 step) const {
+    return arguments.token_partials + (token(step) * columns + column) * (2 * kStates);
+  }
+
+  /// Visits the steps whose results are 0: those of a padding slot, and those before the first
+  /// sequence of a varlen batch or after the last.
+  template <class Visit>
+  void for_each_unused_step(const Visit& visit) const {
+    const channelwise::Sequences& all = arguments.sequences;
+    const i64 before = state < 0 ? all.length : index == 0 ? own.begin : 0;
+    const i64 after = index == all.count - 1 ? all.length - own.end : 0;
+#pragma unroll 1
+    for (i64 i = 0; i < before + after; ++i) visit(i < before ? i : own.end + i - before);
+  }
+};
+
+/// A rate of -inf would make NaN of a step of 0, and of its own gradient.
+template <class Real>
+Real finite_rate(Real rate) {
+  const Real lowest(-0x1.fffffep127F);
+  return rate < lowest ? lowest : rate;
+}
+
+/// max(x, 0) + log(1 + e), with e = exp(-|x|). The logarithm is 2 atanh(e / (2 + e)), whose series
+/// keeps the relative accuracy of a small step.
+template <class Real>
+Real softplus(Real x) {
+#ifdef __CUDACC__
+  const Real e = exp2_approx(-1.4426950408889634F * fabsf(x));
+  const Real s = e * reciprocal_approx(2.0F + e);
+#else
+  const Real e = exponential(-magnitude(x));
+  const Real s = e / (2.0F + e);
+#endif
+  Real series(2.0F / 13);
+#pragma unroll
+  for (int term = 11; term > 0; term -= 2) series = series * (s * s) + 2.0F / term;
+  return series * s + (x > 0.0F ? x : Real(0.0F));
+}
+
+}  // namespace structjit::kernels::selective_scan

@@ -1,0 +1,1 @@
+"""The operators that mamba-ssm has in Triton."""
