@@ -2,11 +2,11 @@
 
 #include "runtime/engine/registry.hpp"
 
-#define STRUCTJIT_FAMILIES(X)                                                          \
-  X(scan)                                                                              \
-  X(causal_conv)                                                                       \
-  X(selective_scan) X(butterfly) X(block_sparse) X(attention) X(fft) X(ldr) X(monarch) \
-      X(user_kernel) X(common)
+#define STRUCTJIT_FAMILIES(X) \
+  X(scan)                     \
+  X(causal_conv)              \
+  X(selective_scan)           \
+  X(butterfly) X(block_sparse) X(attention) X(fft) X(ldr) X(monarch) X(user_kernel) X(common)
 
 #define STRUCTJIT_DECLARE(name) \
   namespace name {              \

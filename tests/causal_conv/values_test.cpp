@@ -170,5 +170,18 @@ DEVICE_TEST("causal_conv: steps in a pool continue their slots, and leave the ot
   }
 }
 
+DEVICE_TEST("causal_conv: typed views, with the state passed on in place") {
+  using Floats = std::vector<float>;
+  const Buffer<float> x(stream, {1, 1, 1}, Floats{2});
+  const Buffer<float> weight(stream, {1, 3}, Floats{100, 10, 1});
+  Buffer<float> state(stream, {1, 2, 1}, Floats{4, 3});
+  Buffer<float> y(stream.device(), x.shape());
+  causal_conv1d(stream, x.view(), weight.view(), y.view(),
+                {.initial = state.view(), .final_state = state.view()});
+  CHECK(y.download(stream) == Floats{432});
+  causal_conv1d_step(stream, state.view(), x.view(), weight.view(), y.view());
+  CHECK(y.download(stream) == Floats{322});
+}
+
 }  // namespace
 }  // namespace structjit::testing

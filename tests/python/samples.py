@@ -101,27 +101,22 @@ def scan_with_decays_from_a_kernel(x):
 
 
 def packed_convolution(x, weight, bias, initial):
-    """A step has no gradient, so it makes a constant."""
-    ones = torch.ones(2, 2, 4, device=x.device)
-    constant = structjit.causal_conv1d_step(ones, ones[0] / 8, ones[0].T.clone())[0]
-    options = {
-        "initial": initial,
-        "offsets": torch.arange(3, device=x.device),
-        "return_final": True,
-    }
-    return structjit.causal_conv1d(
-        x, weight, bias + constant.to(bias), activation="silu", **options
-    )
+    options = {"initial": initial, "offsets": torch.arange(3, device=x.device)}
+    return structjit.causal_conv1d(x, weight, bias, activation="silu", return_final=True, **options)
 
 
 def gated_selective_scan(u, delta, rates, b, c, skip, z, bias, initial):
-    """A step has no gradient, so it makes a constant."""
-    ones = torch.ones(2, 2, device=u.device)
-    constant = structjit.selective_scan_step(ones.repeat(2, 1, 1), *[ones / 4] * 5)[0]
-    options = {"z": z, "delta_bias": bias, "initial": initial, "return_final": True}
-    return structjit.selective_scan(
-        u, delta, -rates, b, c, skip + constant.to(skip), delta_softplus=True, **options
-    )
+    """Its steps are short, so that finite differences in the rates are accurate."""
+    options = {"z": z, "delta_bias": bias - 2, "initial": initial, "return_final": True}
+    return structjit.selective_scan(u, delta, -rates, b, c, skip, delta_softplus=True, **options)
+
+
+def scan_with_decays_from_steps(x):
+    """Steps on a pool have no gradient, so they make a constant."""
+    own = torch.linspace(0.2, 0.6, 4, device=x.device).view(2, 2)
+    u = structjit.causal_conv1d_step(own.repeat(2, 1, 1), own, own)
+    y = structjit.selective_scan_step(own.repeat(2, 1, 1), u, own, -own, own, own)
+    return structjit.linear_recurrence(x, y.flatten().to(x.dtype))
 
 
 def butterfly_with_bias(twiddle, x, bias):
@@ -305,6 +300,7 @@ SAMPLES = {
             *[(2,), (1, size, 2), (2,), (1, 2, 3)],
         ],
     ),
+    "steps": Sample(scan_with_decays_from_steps, lambda size: [(size, 4)]),
     "kernel": Sample(scan_with_decays_from_a_kernel, lambda size: [(size, 4)]),
     "butterfly": Sample(
         butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 5)]

@@ -236,5 +236,21 @@ DEVICE_TEST("selective_scan: a step in a pool continues its slots, and leaves th
   Scenario(stream, {.shape = {4, 1, 74}, .groups = 2}).check_step();
 }
 
+DEVICE_TEST("selective_scan: typed views, with the state passed on in place") {
+  using Floats = std::vector<float>;
+  const Buffer<float> ones(stream, {1, 3, 1}, Floats{1, 1, 1});
+  const Buffer<float> rate(stream, {1, 1}, Floats{0});
+  Buffer<float> state(stream, {1, 1, 1}, Floats{10});
+  Buffer<float> result(stream.device(), ones.shape());
+  const SelectiveScanInputs<float> inputs{ones.view(), ones.view(), rate.view(), ones.view(),
+                                          ones.view()};
+  selective_scan(stream, inputs, result.view(),
+                 {.initial = state.view(), .final_state = state.view()});
+  CHECK(result.download(stream) == Floats{11, 12, 13});
+  CHECK(state.download(stream) == Floats{13});
+  selective_scan_backward(stream, ones.view(), inputs, {.u = result.view()});
+  CHECK(result.download(stream) == Floats{3, 2, 1});
+}
+
 }  // namespace
 }  // namespace structjit::testing
