@@ -12,6 +12,8 @@ inline constexpr int kBlockThreads = 128;
 /// Where time is innermost, a GPU block takes this many channels, and each warp a part of its span.
 inline constexpr int kTileChannels = 32;
 inline constexpr int kTileWarps = kBlockThreads / kTileChannels;
+/// The longest span on the CPU.
+inline constexpr int kCpuSpan = 128;
 
 /// Data is [batch, time, channels], and states are [sequences, history, channels].
 struct Arguments {

@@ -28,6 +28,7 @@ class Scan {
     i64 start;
     int steps;
     Value u[kChunk];
+    Value delta[kChunk];  ///< With its bias.
     Value dt[kChunk];
     Value y[kChunk];
     float b[kStates][kChunk];
@@ -44,11 +45,11 @@ class Scan {
       rates_[n] = finite_rate(channels_.read(arguments.a, 0, arguments.a.offset(0, n)));
   }
 
-  Value read(const Operand& from, i64 step) const {
-    return channels_.read(from, 2, from.offset(block_.own.row, step));
+  void read(const Operand& from, const Chunk& chunk, Value* steps) const {
+    channels_.read_steps(from, block_.own.row, chunk.start, chunk.steps, steps);
   }
-  void write(const Operand& to, i64 step, Value value) const {
-    channels_.write(to, 2, to.offset(block_.own.row, step), value);
+  void write(const Operand& to, const Chunk& chunk, const Value* steps) const {
+    channels_.write_steps(to, block_.own.row, chunk.start, chunk.steps, steps);
   }
   void read_state(const Operand& from, Value* state) const {
     for (int n = 0; n < arguments_.states; ++n)
@@ -60,10 +61,13 @@ class Scan {
 
   void clear_unused_steps() const {
     block_.for_each_unused_step([&](i64 step) {
-      write(arguments_.result, step, Value(0.0F));
+      const auto clear = [&](const Operand& to) {
+        channels_.write(to, 2, to.offset(block_.own.row, step), Value(0.0F));
+      };
+      clear(arguments_.result);
       if constexpr (Config::kBackward) {
-        write(arguments_.grad_delta, step, Value(0.0F));
-        write(arguments_.grad_z, step, Value(0.0F));
+        clear(arguments_.grad_delta);
+        clear(arguments_.grad_z);
         __builtin_memset(block_.token_partials(step), 0, 2 * kStates * sizeof(float));
       }
     });
@@ -72,11 +76,12 @@ class Scan {
   void load(i64 number, Chunk& chunk) const {
     chunk.start = block_.start_of(number);
     chunk.steps = block_.steps_in(number);
+    read(arguments_.u, chunk, chunk.u);
+    read(arguments_.delta, chunk, chunk.delta);
     for (int i = 0; i < chunk.steps; ++i) {
       const i64 step = chunk.start + i;
-      const Value raw = read(arguments_.delta, step) + bias_;
-      chunk.dt[i] = arguments_.softplus ? softplus(raw) : raw;
-      chunk.u[i] = read(arguments_.u, step);
+      chunk.delta[i] += bias_;
+      chunk.dt[i] = arguments_.softplus ? softplus(chunk.delta[i]) : chunk.delta[i];
       chunk.y[i] = arguments_.d.data != nullptr ? skip_ * chunk.u[i] : Value(0.0F);
       const auto element = [&](const Operand& of, int n) {
         const i64 offset = of.offset(block_.own.row, step, block_.group) + n * of.strides[3];
@@ -109,10 +114,12 @@ class Scan {
         }
         state[n] = h;
       }
-      for (int i = 0; i < chunk.steps && !Config::kBackward; ++i) {
-        const i64 step = chunk.start + i;
-        if (arguments_.z.data != nullptr) chunk.y[i] *= channelwise::silu(read(arguments_.z, step));
-        write(arguments_.result, step, chunk.y[i]);
+      if constexpr (!Config::kBackward) {
+        Value z[kChunk];
+        read(arguments_.z, chunk, z);
+        for (int i = 0; i < chunk.steps && arguments_.z.data != nullptr; ++i)
+          chunk.y[i] *= channelwise::silu(z[i]);
+        write(arguments_.result, chunk, chunk.y);
       }
     }
     if constexpr (!Config::kBackward)
@@ -139,11 +146,12 @@ class Scan {
       Value grad_y[kChunk];  // Before the gate.
       Value grad_dt[kChunk]{};
       Value grad_input[kChunk]{};  // Of dt * u.
-      for (int i = 0; i < chunk.steps; ++i) {
-        grad_y[i] = read(arguments_.grad_y, chunk.start + i);
-        if (arguments_.z.data != nullptr)
-          grad_y[i] *= channelwise::silu(read(arguments_.z, chunk.start + i));
-      }
+      Value z[kChunk];
+      Value grad_z[kChunk];  // At first, that of the gated output.
+      read(arguments_.z, chunk, z);
+      read(arguments_.grad_y, chunk, grad_z);
+      for (int i = 0; i < chunk.steps; ++i)
+        grad_y[i] = arguments_.z.data != nullptr ? grad_z[i] * channelwise::silu(z[i]) : grad_z[i];
 
       for (int n = 0; n < states; ++n) {
         Value decay[kChunk];
@@ -175,19 +183,20 @@ class Scan {
 
       Value grad_skip(0.0F);
       Value grad_bias(0.0F);
+      Value grad_u[kChunk];
+      Value grad_delta[kChunk];
       for (int i = 0; i < chunk.steps; ++i) {
-        const i64 step = chunk.start + i;
-        Value grad_delta = grad_dt[i] + grad_input[i] * chunk.u[i];
-        if (arguments_.softplus) grad_delta *= logistic(read(arguments_.delta, step) + bias_);
-        write(arguments_.grad_delta, step, grad_delta);
-        write(arguments_.result, step, grad_input[i] * chunk.dt[i] + skip_ * grad_y[i]);
-        if (arguments_.grad_z.data != nullptr) {
-          const Value slope = channelwise::silu_slope(read(arguments_.z, step));
-          write(arguments_.grad_z, step, read(arguments_.grad_y, step) * chunk.y[i] * slope);
-        }
+        grad_u[i] = grad_input[i] * chunk.dt[i] + skip_ * grad_y[i];
+        grad_delta[i] = grad_dt[i] + grad_input[i] * chunk.u[i];
+        if (arguments_.softplus) grad_delta[i] *= logistic(chunk.delta[i]);
+        if (arguments_.grad_z.data != nullptr)
+          grad_z[i] *= chunk.y[i] * channelwise::silu_slope(z[i]);
         grad_skip += grad_y[i] * chunk.u[i];
-        grad_bias += grad_delta;
+        grad_bias += grad_delta[i];
       }
+      write(arguments_.result, chunk, grad_u);
+      write(arguments_.grad_delta, chunk, grad_delta);
+      write(arguments_.grad_z, chunk, grad_z);
       sums[states] += grad_skip;
       sums[states + 1] += grad_bias;
     }

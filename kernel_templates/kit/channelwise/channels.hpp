@@ -88,6 +88,50 @@ struct Channels {
     store_lanes<N>(staged, value);
     unstage(staged, 1, to, stride, count);
   }
+
+  /// Steps of data from `start`. Where time is innermost they move as transposed squares.
+  [[gnu::noinline]] void read_steps(const Operand& from, i64 row, i64 start, int steps,
+                                    Value* to) const {
+    const int squared = steps_in_squares(from, steps);
+    for (int lane = 0; lane < N; lane += kSide) {
+      for (int step = 0; step < squared; step += kSide) {
+        const Data* corner =
+            static_cast<const Data*>(from.data) + from.offset(row, start + step, first + lane);
+        move_square(reinterpret_cast<float*>(to + step) + lane, N, corner, from.strides[2]);
+      }
+    }
+    for (int i = squared; i < steps; ++i) to[i] = read(from, 2, from.offset(row, start + i));
+  }
+
+  [[gnu::noinline]] void write_steps(const Operand& to, i64 row, i64 start, int steps,
+                                     const Value* from) const {
+    const int squared = steps_in_squares(to, steps);
+    for (int lane = 0; lane < N; lane += kSide) {
+      for (int step = 0; step < squared; step += kSide) {
+        Data* corner = static_cast<Data*>(to.data) + to.offset(row, start + step, first + lane);
+        move_square(corner, to.strides[2], reinterpret_cast<const float*>(from + step) + lane, N);
+      }
+    }
+    for (int i = squared; i < steps; ++i) write(to, 2, to.offset(row, start + i), from[i]);
+  }
+
+ private:
+  static constexpr int kSide = 8;
+  static_assert(N % kSide == 0);
+
+  int steps_in_squares(const Operand& data, int steps) const {
+    return data.data != nullptr && data.strides[1] == 1 && count == N ? steps / kSide * kSide : 0;
+  }
+
+  template <class To, class From>
+  static void move_square(To* to, i64 to_stride, const From* from, i64 from_stride) {
+    Vector<float, kSide> square[kSide];
+#pragma unroll
+    for (int i = 0; i < kSide; ++i) square[i] = load_lanes<kSide>(from + i * from_stride);
+    transpose<kSide>(square);
+#pragma unroll
+    for (int i = 0; i < kSide; ++i) store_lanes<kSide>(to + i * to_stride, square[i]);
+  }
 #endif
 };
 

@@ -27,7 +27,7 @@ class ConvPlan final : public Plan {
   ConvPlan(const ConvProblem& bucket, const Config& config, const Target& target)
       : bucket_(bucket),
         is_gpu_(target.kind == DeviceKind::cuda),
-        is_tiled_(config.kernel == "tiles"),
+        blocks_share_tiles_(is_gpu_ && config.kernel == "tiles"),
         state_lanes_(is_gpu_ ? 1 : kCpuLanes) {
     const int threads = is_gpu_ ? kBlockThreads : 0;
     const bool is_step = bucket.pass == Pass::step;
@@ -46,13 +46,14 @@ class ConvPlan final : public Plan {
                       .instantiate("causal_conv/states.hpp", "causal_conv::States",
                                    concat(name, is_step ? "_step" : "_states"), threads));
     if (is_step) return;
-    lanes_ = is_tiled_ ? 1 : config["lanes"];
-    span_ = config["span"];
+    lanes_ = blocks_share_tiles_ ? 1 : config["lanes"];
+    span_ = is_gpu_ ? config["span"] : kernels::causal_conv::kCpuSpan;
     walk_ = add(source()
                     .number("kLanes", lanes_)
                     .number("kDepth", config["depth"])
                     .instantiate(is_gpu_ ? "causal_conv/cuda.hpp" : "causal_conv/cpu.hpp",
-                                 is_tiled_ ? "causal_conv::ConvolveTiles" : "causal_conv::Convolve",
+                                 config.kernel == "tiles" ? "causal_conv::ConvolveTiles"
+                                                          : "causal_conv::Convolve",
                                  name, threads));
     if (is_backward) sum_ = add(strided_sum_kernel(bucket.dtype(), target));
   }
@@ -80,25 +81,25 @@ class ConvPlan final : public Plan {
   void walk(const Operands& operands, Launcher& launcher) const {
     Arguments arguments = operands.arguments;
     const std::int64_t channels = arguments.channels;
-    arguments.packs = ceil_div(channels, is_tiled_ ? kTileChannels : lanes_);
+    arguments.packs = ceil_div(channels, blocks_share_tiles_ ? kTileChannels : lanes_);
     const auto cut = [&](std::int64_t span) {
       arguments.span = span;
       arguments.spans = ceil_div(arguments.sequences.length, span);
       return arguments.sequences.rows * arguments.spans * arguments.packs;
     };
-    const std::int64_t shortest = is_tiled_ ? 128 : 16;
+    const std::int64_t shortest = blocks_share_tiles_ ? 128 : 16;
     std::int64_t walks = cut(span_);
     while (is_gpu_ && arguments.span > shortest &&
-           walks * (is_tiled_ ? kBlockThreads : 1) < kEnoughThreads)
+           walks * (blocks_share_tiles_ ? kBlockThreads : 1) < kEnoughThreads)
       walks = cut(arguments.span / 2);
 
-    const std::int64_t parts = walks / arguments.packs * (is_tiled_ ? kTileWarps : 1);
+    const std::int64_t parts = walks / arguments.packs * (blocks_share_tiles_ ? kTileWarps : 1);
     const std::int64_t part_size = (bucket_.taps + 1) * channels;
     const bool sums = operands.grad_weight.data != nullptr || operands.grad_bias.data != nullptr;
     auto* partials = static_cast<float*>(
         sums ? launcher.scratch(parts * part_size * size_of(DType::f32)) : nullptr);
     arguments.partials = {{partials, {part_size, channels, 1}}, true};
-    launcher.launch(walk_, is_tiled_ ? Grid{walks} : grid_of(walks, span_), &arguments);
+    launcher.launch(walk_, blocks_share_tiles_ ? Grid{walks} : grid_of(walks, span_), &arguments);
 
     const auto sum = [&](const channelwise::Operand& to, std::int64_t first, std::int64_t taps) {
       if (to.data == nullptr) return;
@@ -113,7 +114,7 @@ class ConvPlan final : public Plan {
 
   ConvProblem bucket_;
   bool is_gpu_;
-  bool is_tiled_;
+  bool blocks_share_tiles_;
   int state_lanes_;
   int lanes_ = 1;
   int span_ = 1;
@@ -132,7 +133,9 @@ Config walks(int lanes, int depth, int span) {
 // are added in an order that follows from the span and the lanes, so that pass has one choice.
 std::vector<Config> candidates(const ConvProblem& bucket, const Target& target) {
   if (bucket.pass == Pass::step) return {{"steps"}};
-  if (target.kind == DeviceKind::cpu) return {walks(kCpuLanes, 1, 128)};
+  if (target.kind == DeviceKind::cpu) {
+    return {{bucket.time_last ? "tiles" : "walks", {{"lanes", kCpuLanes}, {"depth", 1}}}};
+  }
   if (bucket.time_last) return {{"tiles", {{"depth", 4}, {"span", 1024}}}};
   const bool is_backward = bucket.pass == Pass::backward;
   if (bucket.unaligned) return {walks(1, 8, is_backward ? 128 : 64)};
