@@ -16,94 +16,110 @@ struct Case {
   std::vector<std::int32_t> offsets{};
 };
 
-/// Both passes against a plain loop, under every Config, and twice for the same bits.
-void check(const Stream& stream, const Case& own) {
-  INFO(concat(own.dtype, " ", own.shape, ", taps ", own.taps, ", offsets ", own.offsets.size()));
-  const std::int64_t channels = own.shape[2];
-  const std::int64_t halo = own.taps - 1;
-  const auto sequences = rows_and_ranges(own.shape[0], own.shape[1], own.offsets);
-  const DType other = own.wide ? DType::f32 : own.dtype;
-  const auto data = [&] {
-    return Mirrored(stream, own.dtype, own.shape, own.placement, own.time_last);
-  };
-  const auto small = [&](const Dims& shape) {
-    return Mirrored(stream, other, shape, own.placement);
-  };
-  const Dims state_shape{std::ssize(sequences), halo, channels};
-  Mirrored x = data();
-  Mirrored y = data();
-  Mirrored grad_x = data();
-  Mirrored grad_y = data();
-  Mirrored weight = small({channels, own.taps});
-  Mirrored grad_weight = small({channels, own.taps});
-  Mirrored bias = small({channels});
-  Mirrored grad_bias = small({channels});
-  Mirrored initial = small(state_shape);
-  Mirrored grad_initial = small(state_shape);
-  Mirrored final_state = small(state_shape);
-  Mirrored grad_final = small(state_shape);
-  std::mt19937_64 random(own.shape[1]);
-  for (Mirrored* input : {&x, &grad_y, &weight}) input->draw(random);
-  for (Mirrored* input : {&bias, &initial, &grad_final})
-    if (own.extras) input->draw(random);
-
-  for (std::int64_t s = 0; s < std::ssize(sequences); ++s) {
-    const auto [row, begin, end] = sequences[s];
-    for (std::int64_t c = 0; c < channels; ++c) {
-      const auto at = [&](Mirrored& steps, Mirrored& before, std::int64_t t) -> double& {
-        return t < begin ? before(s, halo + t - begin, c) : steps(row, t, c);
-      };
-      for (std::int64_t t = begin; t < end; ++t) {
-        double sum = bias(c);
-        for (int i = 0; i <= halo; ++i) sum += weight(c, i) * at(x, initial, t - halo + i);
-        y(row, t, c) = own.silu ? exact_silu(sum) : sum;
-        const double gradient = grad_y(row, t, c) * (own.silu ? exact_silu_slope(sum) : 1);
-        grad_bias(c) += gradient;
-        for (int i = 0; i <= halo; ++i) {
-          grad_weight(c, i) += gradient * at(x, initial, t - halo + i);
-          at(grad_x, grad_initial, t - halo + i) += gradient * weight(c, i);
-        }
-      }
-      for (int i = 0; i < halo; ++i) {
-        final_state(s, i, c) = at(x, initial, end - halo + i);
-        at(grad_x, grad_initial, end - halo + i) += grad_final(s, i, c);
-      }
+/// A call's tensors, and its results by a plain loop.
+class Scenario {
+ public:
+  Scenario(const Stream& stream, const Case& own) : stream_(stream), own_(own) {
+    std::mt19937_64 random(own.shape[1]);
+    for (Mirrored* input : {&x_, &grad_y_, &weight_}) input->draw(random);
+    for (Mirrored* input : {&bias_, &initial_, &grad_final_})
+      if (own.extras) input->draw(random);
+    for (std::int64_t s = 0; s < std::ssize(sequences_); ++s) {
+      for (std::int64_t channel = 0; channel < channels_; ++channel) solve(s, channel);
     }
   }
 
-  const DeviceIndices offsets(stream, own.offsets);
-  const auto in = [&](const Mirrored& tensor) {
-    return own.extras ? StateView<const void>(tensor.input()) : StateView<const void>();
-  };
-  const auto out = [&](const Mirrored& tensor) {
-    return own.extras ? StateView<void>(tensor.view()) : StateView<void>();
-  };
-  const auto forward = [&](const Stream& on) {
-    causal_conv1d(on, x.input(), weight.input(), y.view(),
-                  {in(bias), own.silu, in(initial), offsets.view(), out(final_state)});
-  };
-  const auto backward = [&](const Stream& on) {
-    causal_conv1d_backward(on, grad_y.input(), x.input(), weight.input(), grad_x.view(),
-                           {in(bias), own.silu, in(initial), offsets.view(), in(grad_final),
-                            grad_weight.view(), out(grad_bias), out(grad_initial)});
-  };
-  for_each_candidate(stream, forward, [&](const Stream& on) {
-    for (Mirrored* output : {&y, &final_state}) output->poison();
-    forward(on);
-    y.check("y");
-    if (own.extras) final_state.check("final_state");
-  });
-  for_each_candidate(stream, backward, [&](const Stream& on) {
-    for (Mirrored* output : {&grad_x, &grad_weight, &grad_bias, &grad_initial}) output->poison();
-    backward(on);
-    grad_x.check("grad_x");
-    grad_weight.check("grad_weight");
-    if (own.extras) grad_bias.check("grad_bias");
-    if (own.extras) grad_initial.check("grad_initial");
-    const Values first = grad_weight.read();
-    backward(on);
-    CHECK((grad_weight.read() == first));
-  });
+  void check_forward() {
+    const auto call = [&](const Stream& on) {
+      causal_conv1d(on, x_.input(), weight_.input(), y_.view(),
+                    {in(bias_), own_.silu, in(initial_), offsets_.view(), out(final_)});
+    };
+    for_each_candidate(stream_, call, [&](const Stream& on) {
+      for (Mirrored* output : {&y_, &final_}) output->poison();
+      call(on);
+      y_.check("y");
+      if (own_.extras) final_.check("final_state");
+    });
+  }
+
+  void check_backward() {
+    const auto call = [&](const Stream& on) {
+      causal_conv1d_backward(on, grad_y_.input(), x_.input(), weight_.input(), grad_x_.view(),
+                             {in(bias_), own_.silu, in(initial_), offsets_.view(), in(grad_final_),
+                              grad_weight_.view(), out(grad_bias_), out(grad_initial_)});
+    };
+    for_each_candidate(stream_, call, [&](const Stream& on) {
+      for (Mirrored* output : {&grad_x_, &grad_weight_, &grad_bias_, &grad_initial_})
+        output->poison();
+      call(on);
+      grad_x_.check("grad_x");
+      grad_weight_.check("grad_weight");
+      if (own_.extras) grad_bias_.check("grad_bias");
+      if (own_.extras) grad_initial_.check("grad_initial");
+      const Values first = grad_weight_.read();
+      call(on);
+      CHECK((grad_weight_.read() == first));
+    });
+  }
+
+ private:
+  void solve(std::int64_t s, std::int64_t c) {
+    const auto [row, begin, end] = sequences_[s];
+    const std::int64_t halo = own_.taps - 1;
+    const auto at = [&](Mirrored& steps, Mirrored& before, std::int64_t t) -> double& {
+      return t < begin ? before(s, halo + t - begin, c) : steps(row, t, c);
+    };
+    for (std::int64_t t = begin; t < end; ++t) {
+      double sum = bias_(c);
+      for (int i = 0; i <= halo; ++i) sum += weight_(c, i) * at(x_, initial_, t - halo + i);
+      y_(row, t, c) = own_.silu ? exact_silu(sum) : sum;
+      const double gradient = grad_y_(row, t, c) * (own_.silu ? exact_silu_slope(sum) : 1);
+      grad_bias_(c) += gradient;
+      for (int i = 0; i <= halo; ++i) {
+        grad_weight_(c, i) += gradient * at(x_, initial_, t - halo + i);
+        at(grad_x_, grad_initial_, t - halo + i) += gradient * weight_(c, i);
+      }
+    }
+    for (int i = 0; i < halo; ++i) {
+      final_(s, i, c) = at(x_, initial_, end - halo + i);
+      at(grad_x_, grad_initial_, end - halo + i) += grad_final_(s, i, c);
+    }
+  }
+
+  [[nodiscard]] StateView<const void> in(const Mirrored& tensor) const {
+    return own_.extras ? StateView<const void>(tensor.input()) : StateView<const void>();
+  }
+  [[nodiscard]] StateView<void> out(const Mirrored& tensor) const {
+    return own_.extras ? StateView<void>(tensor.view()) : StateView<void>();
+  }
+
+  [[nodiscard]] Mirrored data() const {
+    return {stream_, own_.dtype, own_.shape, own_.placement, own_.time_last};
+  }
+  [[nodiscard]] Mirrored other(const Dims& shape) const {
+    return {stream_, own_.wide ? DType::f32 : own_.dtype, shape, own_.placement};
+  }
+  [[nodiscard]] Mirrored state() const {
+    return other({std::ssize(sequences_), own_.taps - 1, channels_});
+  }
+
+  Stream stream_;
+  Case own_;
+  std::int64_t channels_ = own_.shape[2];
+  std::vector<std::array<std::int64_t, 3>> sequences_ =
+      rows_and_ranges(own_.shape[0], own_.shape[1], own_.offsets);
+  DeviceIndices offsets_{stream_, own_.offsets};
+  Mirrored x_ = data(), y_ = data(), grad_x_ = data(), grad_y_ = data();
+  Mirrored weight_ = other({channels_, own_.taps}), grad_weight_ = other({channels_, own_.taps});
+  Mirrored bias_ = other({channels_}), grad_bias_ = other({channels_});
+  Mirrored initial_ = state(), final_ = state(), grad_initial_ = state(), grad_final_ = state();
+};
+
+void check(const Stream& stream, const Case& own) {
+  INFO(concat(own.dtype, " ", own.shape, ", taps ", own.taps, ", offsets ", own.offsets.size()));
+  Scenario scenario(stream, own);
+  scenario.check_forward();
+  scenario.check_backward();
 }
 
 DEVICE_TEST("causal_conv: lengths on both sides of every span and tile") {

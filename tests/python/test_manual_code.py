@@ -67,6 +67,8 @@ SCRIPTS = {
         lambda: {"x": np.ones((2, 1024), np.complex64), "signal": randn(2048).numpy()},
         {"y": (2, 1024), "power": (513,)},
     ),
+    "causal-conv.md": Script(shapes={"y": (2, 100, 64), "state": (2, 3, 64), "y_next": (2, 64)}),
+    "selective-scan.md": Script(shapes={"state": (2, 64, 16), "y_next": (2, 64)}),
     "migrating.md": Script(),
     "serving.md": Script(shapes={"out": (21, 8, 64)}),
     "transformers.md": Script(saved_gpt2, {"tokens": (1, 11)}),

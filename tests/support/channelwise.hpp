@@ -39,9 +39,9 @@ class Mirrored {
     return reinterpret_cast<double*>(&values_.at(at))[0];
   }
 
-  void check(std::string_view name, std::optional<DType> accuracy = {}) const {
+  void check(std::string_view name) const {
     INFO(name);
-    CHECK(error_of(tensor_.read(), values_) <= tolerance_of(accuracy.value_or(view().dtype())));
+    CHECK(error_of(tensor_.read(), values_) <= tolerance_of(view_.dtype()));
   }
 
   [[nodiscard]] Values read() const { return tensor_.read(); }

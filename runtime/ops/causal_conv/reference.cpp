@@ -21,10 +21,7 @@ std::shared_ptr<const void> set_up_trial(const ConvProblem& problem, Trial& tria
   const std::int64_t elements = tokens * channels;
 
   const auto data = [&](const void* address) {
-    channelwise::Operand operand = channelwise::dense_operand(address, dtype, {length, channels});
-    if (problem.time_last) operand.strides[1] = 1;
-    if (problem.time_last) operand.strides[2] = length;
-    return operand;
+    return channelwise::dense_data(address, dtype, length, channels, problem.time_last);
   };
   const auto state = [&](const void* address) {
     return channelwise::dense_operand(address, dtype, {taps, channels});

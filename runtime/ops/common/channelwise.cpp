@@ -62,6 +62,14 @@ Operand dense_operand(const void* data, DType dtype, const Dims& inner) {
   return operand;
 }
 
+Operand dense_data(const void* data, DType dtype, std::int64_t length, std::int64_t channels,
+                   bool time_last) {
+  if (!time_last) return dense_operand(data, dtype, {length, channels});
+  Operand operand = dense_operand(data, dtype, {channels, length});
+  std::swap(operand.strides[1], operand.strides[2]);
+  return operand;
+}
+
 Sequences sequences_of(const Argument& data, const Argument& offsets) {
   Sequences sequences{};
   sequences.count = sequences.rows = data.extent(0);

@@ -35,6 +35,9 @@ Operand operand_of(const Argument& tensor);
 Operand with_axis(Operand operand, int axis);
 /// Row-major. `inner` has the extents of all but the first.
 Operand dense_operand(const void* data, DType dtype, const Dims& inner);
+/// Dense [batch, time, channels], in either order of the last two.
+Operand dense_data(const void* data, DType dtype, std::int64_t length, std::int64_t channels,
+                   bool time_last);
 
 /// Both check the shape of the indices, which may be absent.
 Sequences sequences_of(const Argument& data, const Argument& offsets);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "runtime/engine/trial.hpp"
@@ -22,10 +23,7 @@ std::shared_ptr<const void> set_up_trial(const ScanProblem& problem, Trial& tria
   const std::int64_t elements = rows * length * kChannels;
 
   const auto data = [&](const void* address) {
-    channelwise::Operand operand = dense_operand(address, dtype, {length, kChannels});
-    if (problem.time_last) operand.strides[1] = 1;
-    if (problem.time_last) operand.strides[2] = length;
-    return operand;
+    return channelwise::dense_data(address, dtype, length, kChannels, problem.time_last);
   };
   const Trial::Input u = trial.input(dtype, elements, draw_data);
   const Trial::Input delta = trial.input(dtype, elements, draw_data);
@@ -59,18 +57,19 @@ std::shared_ptr<const void> set_up_trial(const ScanProblem& problem, Trial& tria
     const std::int64_t row = sequence / kChannels;
     const std::int64_t channel = sequence % kChannels;
     std::vector<double> state(static_cast<std::size_t>(states));
+    double previous_dt = 0;
     for (std::int64_t i = 0; i < length; ++i) {
       const std::int64_t step = problem.backward ? length - 1 - i : i;
       const std::int64_t at = arguments.u.offset(row, step, channel);
       const double dt = std::log1p(std::exp(delta[at].real()));
+      const double term = source[at].real() * (problem.backward ? 1 : dt);
+      // Taken from the end, a step decays with the dt of the one before.
+      const double decay_dt = problem.backward ? std::exchange(previous_dt, dt) : dt;
       double sum = 0;
       for (std::int64_t n = 0; double& h : state) {
-        const double decay = std::exp(dt * a[channel * states + n].real());
-        const std::int64_t own = arguments.b.offset(row, step) + n++;
-        h = (problem.backward ? h : decay * h) +
-            (problem.backward ? 1 : dt) * source[at].real() * into[own].real();
+        const std::int64_t own = arguments.b.offset(row, step) + n;
+        h = std::exp(decay_dt * a[channel * states + n++].real()) * h + term * into[own].real();
         sum += h * out_of[own].real();
-        if (problem.backward) h *= decay;
       }
       result.expected.emplace_back(at, problem.backward ? dt * sum : sum);
     }
