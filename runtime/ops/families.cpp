@@ -4,6 +4,8 @@
 
 #define STRUCTJIT_FAMILIES(X) \
   X(scan)                     \
+  X(causal_conv)              \
+  X(selective_scan)           \
   X(butterfly) X(block_sparse) X(attention) X(fft) X(ldr) X(monarch) X(user_kernel) X(common)
 
 #define STRUCTJIT_DECLARE(name) \

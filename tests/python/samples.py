@@ -100,6 +100,25 @@ def scan_with_decays_from_a_kernel(x):
     )
 
 
+def packed_convolution(x, weight, bias, initial):
+    options = {"initial": initial, "offsets": torch.arange(3, device=x.device)}
+    return structjit.causal_conv1d(x, weight, bias, activation="silu", return_final=True, **options)
+
+
+def gated_selective_scan(u, delta, rates, b, c, skip, z, bias, initial):
+    """Its steps are short, so that finite differences in the rates are accurate."""
+    options = {"z": z, "delta_bias": bias - 2, "initial": initial, "return_final": True}
+    return structjit.selective_scan(u, delta, -rates, b, c, skip, delta_softplus=True, **options)
+
+
+def scan_with_decays_from_steps(x):
+    """Steps on a pool have no gradient, so they make a constant."""
+    own = torch.linspace(0.2, 0.6, 4, device=x.device).view(2, 2)
+    u = structjit.causal_conv1d_step(own.repeat(2, 1, 1), own, own)
+    y = structjit.selective_scan_step(own.repeat(2, 1, 1), u, own, -own, own, own)
+    return structjit.linear_recurrence(x, y.flatten().to(x.dtype))
+
+
 def butterfly_with_bias(twiddle, x, bias):
     return structjit.butterfly_multiply(twiddle, x, False, 5, bias=bias)
 
@@ -271,6 +290,17 @@ SAMPLES = {
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
     "associative scan": Sample(affine_scan, lambda size: [(3, size), (3, size)], (0, 1)),
+    "causal convolution": attention_sample(
+        packed_convolution, lambda size: [(1, size, 4), (4, 3), (4,), (2, 2, 4)]
+    ),
+    "selective scan": attention_sample(
+        gated_selective_scan,
+        lambda size: [
+            *[(1, size, 2), (1, size, 2), (2, 3), (1, size, 3), (1, size, 3)],
+            *[(2,), (1, size, 2), (2,), (1, 2, 3)],
+        ],
+    ),
+    "steps": Sample(scan_with_decays_from_steps, lambda size: [(size, 4)]),
     "kernel": Sample(scan_with_decays_from_a_kernel, lambda size: [(size, 4)]),
     "butterfly": Sample(
         butterfly_with_bias, lambda size: [(2, 1, 3, 4, 2, 2), (size, 1, 6), (2, 5)]
