@@ -130,8 +130,10 @@ def _band_of(function: MaskFunction, size: int | None) -> tuple[Options | None, 
         if given == _traced(plain):
             return band, False
     positions, sequences = (torch.empty(1, 1, dtype=torch.int64) for _ in range(2))
+    # Early releases of transformers 5 do not count from each sequence's start.
+    remap = getattr(masks, "remap_positions_for_packed_sequence", None)
     for plain, band in known:
-        within = masks.remap_positions_for_packed_sequence(plain, positions)
+        within = plain if remap is None else remap(plain, positions)
         if given == _traced(
             masks.and_masks(within, masks.packed_sequence_mask_function(sequences))
         ):

@@ -74,7 +74,11 @@ def welch(
     if signal.shape[axis] == 0:
         return 0 * signal.real, 0 * signal.real
     named, weights, nperseg = _window_of(window, nperseg, signal.shape[axis])
-    if weights is not None:
+    if isinstance(weights, np.ndarray) and getattr(signal, "is_cuda", False):
+        from structjit._torch.constants import on_gpu
+
+        weights = on_gpu(weights, precise_type(signal, False), signal)
+    elif weights is not None:
         weights = converted(weights, precise_type(signal, False), signal)
     if twiddle is not None:
         twiddle = converted(as_array("twiddle", twiddle), precise_type(signal, True), signal)

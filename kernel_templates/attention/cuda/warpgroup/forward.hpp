@@ -27,7 +27,8 @@ class ForwardConsumer {
   static constexpr bool kQInRegisters = Config::kWarpgroups == 2 && Pipe::kKeyDim <= 128 &&
                                         Pipe::kValueDim <= 128 && !Config::kHasScoreMod &&
                                         !Config::kHasBias && !Config::kDropout;
-  static constexpr int kEarlyElements = Scores::kCount / 2;
+  /// With narrow values, P V is over as soon as the maxima are found.
+  static constexpr int kEarlyElements = Pipe::kValueDim <= 64 ? 0 : Scores::kCount / 2;
   static constexpr ShownRuns kAllRuns{~0U};
 
  public:

@@ -19,7 +19,7 @@ class Producer {
   static constexpr bool kKvResident = Config::kKvResident;
   /// The next tile is claimed this many steps before the end, which hides the wait for it. Any
   /// sooner, and it would be held back while other blocks leave its head behind, or run dry.
-  static constexpr int kTicketLead = 2;
+  static constexpr int kTicketLead = 6;
   using ResidentLoader = TileLoader<Config, kKvResident>;
   using StreamedLoader = TileLoader<Config, !kKvResident>;
 
