@@ -1,5 +1,6 @@
 """Numbers and real arrays, where a call takes an option or an array of another type."""
 
+import math
 import operator
 from typing import Any
 
@@ -30,7 +31,12 @@ def number(name: str, value: Any) -> float:
                 f"{name} is a tensor that needs a derivative, but it is an option and has none;"
                 " detach it, or apply it to the call's tensors yourself"
             )
-    return float(value)
+    if not isinstance(value, (float, int)) and math.prod(getattr(value, "shape", ())) != 1:
+        raise TypeError(f"{name} has shape {list(value.shape)}, but must be one number")
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise wrong_kind(name, value, "a real number") from None
 
 
 def as_operand(value: Any, like: Array) -> Array:

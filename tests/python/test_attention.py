@@ -247,6 +247,7 @@ def test_bad_arguments_are_named(cpu):
         ({"v": v[:, :, 1:]}, ValueError, "v has shape"),
         ({"mask": BlockMask.local(200, 0)}, ValueError, "4 by 4 blocks of 64, but 70 queries"),
         ({"mask": torch.ones(70, 70)}, TypeError, "mask .* must be a structjit.BlockMask"),
+        ({"mask": torch.ones(70, 70).bool()}, TypeError, "boolean or additive array as bias="),
         ({"window": 5}, TypeError, "window is 5, but must be a pair"),
         ({"window": (1.5, 0)}, TypeError, r"window\[0\] has type float"),
         ({"window": (-2, 0)}, ValueError, "-1 for no bound"),

@@ -108,11 +108,97 @@ def test_a_full_cache_does_not_spill_into_the_next_sequence(device):
     q, k, *caches = tensors(device, *[(1, 1, 2, 16)] * 2, *[(2, 8, 2, 16)] * 2)
     before = caches[0].clone()
     if device == "cpu":
-        with pytest.raises(ValueError, match="has only 16 slots"):
+        with pytest.raises(ValueError, match=r"cache_seqlens\[0\] is 8 and k adds 1"):
             flash_attn_with_kvcache(q, *caches, k, k, cache_seqlens=8)
     else:
         flash_attn_with_kvcache(q, *caches, k, k, cache_seqlens=8)
     assert caches[0].equal(before)
+
+
+def step(device, kind):
+    """The arguments of a good call, in which a sequence has room for 8 tokens."""
+    cache = (4, 4 if kind == "block_table" else 8, 2, 16)
+    given = tensors(device, (2, 1, 4, 16), cache, cache, *[(2, 1, 2, 16)] * 2)
+    call = dict(zip(("q", "k_cache", "v_cache", "k", "v"), given, strict=True))
+    tables = {"cache_batch_idx": [3, 1], "cache_leftpad": [2, 0], "block_table": [[2, 0], [1, 3]]}
+    if kind in tables:
+        call[kind] = torch.tensor(tables[kind], device=device)
+    return call | {"cache_seqlens": torch.tensor([5, 2], device=device)}
+
+
+def assert_refused(call, message):
+    before = {name: call[name].clone() for name in ("k_cache", "v_cache")}
+    with pytest.raises((TypeError, ValueError), match=message):
+        flash_attn_with_kvcache(**call)
+    assert all(call[name].equal(cache) for name, cache in before.items())
+
+
+KINDS = ["plain", "cache_batch_idx", "cache_leftpad", "block_table"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_refused_step_leaves_the_cache_alone(device, kind):
+    call = step(device, kind)
+    q, k, lengths = call["q"], call["k"], call["cache_seqlens"]
+    for change, message in (
+        ({"q": q[:, :, :3]}, "q has 3 heads"),
+        ({"q": q.float()}, "bfloat16|bf16"),
+        ({"q": q[..., :8]}, "head dimension of q"),
+        ({"softcap": -1.0}, "softcap is -1"),
+        ({"softmax_scale": math.nan}, "scale is"),
+        ({"alibi_slopes": torch.ones(3, device=device)}, "alibi_slopes"),
+        ({"alibi_slopes": torch.ones(3, 4, device=device)}, "alibi_slopes"),
+        ({"window_size": (-2, 0)}, "window is"),
+        ({"window_size": (1, 2, 3)}, "window is"),
+        ({"k": k[:1], "v": k[:1]}, "k has shape"),
+        ({"v": k.transpose(0, 1)}, "v has shape"),
+        ({"cache_seqlens": lengths[:1]}, "cache_seqlens has shape"),
+        ({"cache_seqlens": lengths.float()}, "cache_seqlens holds float32"),
+        ({"cache_seqlens": 2.5}, "cache_seqlens has type float"),
+    ):
+        assert_refused(call | change, message)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_bad_lengths_are_named_on_the_cpu(cpu, kind):
+    call, rotary = step(cpu, kind), torch.ones(5, 4)
+    for change, message in (
+        ({"cache_seqlens": torch.tensor([2, 8])}, r"cache_seqlens\[1\] is 8 and k adds 1"),
+        ({"cache_seqlens": torch.tensor([2, -1])}, r"cache_seqlens\[1\] is -1"),
+        ({"cache_seqlens": torch.tensor([99, 2]), "k": None, "v": None}, "is 99, .* only 8 tokens"),
+        ({"rotary_cos": rotary, "rotary_sin": rotary}, "rotary_cos has 5 positions, but needs 6"),
+        ({"rotary_cos": rotary, "rotary_sin": rotary[:3]}, "rotary_sin has shape"),
+    ):
+        assert_refused(call | change, message)
+
+
+@pytest.mark.parametrize("bad", [-1, 4])
+def test_bad_pages_are_named_on_the_cpu(cpu, bad):
+    call = step(cpu, "cache_batch_idx")
+    call["cache_batch_idx"][1] = bad
+    assert_refused(call, rf"cache_batch_idx\[1\] is {bad}, but k_cache has 4 sequences")
+    for row, column in (0, 0), (0, 1), (1, 0):
+        call = step(cpu, "block_table")
+        call["block_table"][row, column] = bad
+        assert_refused(call, rf"block_table\[{row}, {column}\] is {bad}, but k_cache has 4 pages")
+
+
+def test_pages_that_a_step_does_not_touch_may_be_anything(device):
+    call = step(device, "block_table") | {"window_size": (1, 0)}
+    expected = flash_attn_with_kvcache(**call)
+    call["block_table"][0, 0] = call["block_table"][1, 1] = -1
+    assert flash_attn_with_kvcache(**call).equal(expected)
+    if device == "cpu":
+        assert_refused(call | {"window_size": (2, 0)}, r"block_table\[0, 0\] is -1")
+
+
+@pytest.mark.parametrize("kind", ["plain", "block_table"])
+def test_a_step_compiles_whole(device, kind):
+    call = step(device, kind)
+    copies = {name: tensor.clone() for name, tensor in call.items()}
+    compiled = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend="aot_eager")
+    assert compiled(**copies).equal(flash_attn_with_kvcache(**call))
+    assert copies["k_cache"].equal(call["k_cache"])
 
 
 def test_what_it_cannot_do_is_refused(cpu):

@@ -541,6 +541,17 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("name", OPTIONS)
+def test_an_option_that_is_not_one_number_is_named(cpu, name):
+    for value, fault in (
+        (torch.ones(2), r"has shape \[2\], but must be one number"),
+        (torch.ones(0).numpy(), r"has shape \[0\], but must be one number"),
+        ([1.0, 2.0], "has type list, but must be a real number"),
+    ):
+        with pytest.raises(TypeError, match=f"{name.split()[0]} {fault}"):
+            OPTIONS[name](torch.randn(1, 1, 4, 8), value)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
 def test_an_option_that_needs_a_derivative_is_an_error(device, name):
     call, value = partial(OPTIONS[name], torch.randn(1, 1, 4, 8, device=device)), torch.tensor(0.25)
     assert call(value).equal(call(0.25))

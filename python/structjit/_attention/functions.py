@@ -167,7 +167,8 @@ def attention(
     max_queries = max_keys = None
     if mask is not None:
         if not isinstance(mask, BlockMask):
-            raise wrong_kind("mask", mask, "a structjit.BlockMask; see its from_ methods")
+            hint = "see its from_ methods, or pass a boolean or additive array as bias="
+            raise wrong_kind("mask", mask, f"a structjit.BlockMask; {hint}")
         (lists, mask_mod), layout = mask._parts_for(q), mask._layout
     if window is not None:
         left, right = window_sides(window)

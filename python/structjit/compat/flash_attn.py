@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 import structjit
+from structjit._attention.arguments import int32_array, window_sides
+from structjit._promotion import integer
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
 
@@ -128,36 +130,62 @@ def flash_attn_with_kvcache(
         raise ValueError("k and v need cache_seqlens, which says where they go")
     if k is None and rotary_cos is not None:
         raise ValueError("rotary_cos is given, but there are no new keys to rotate")
+    _check_axes(2, rotary_cos=rotary_cos, rotary_sin=rotary_sin, block_table=block_table)
+    _check_axes(1, cache_batch_idx=cache_batch_idx, cache_leftpad=cache_leftpad)
+    _check_same_extents(2, k=k, v=v)
+    _check_same_extents(2, rotary_cos=rotary_cos, rotary_sin=rotary_sin)
+    _check_same_extents(1, q=q, k=k)
     batch, queries = q.shape[:2]
-    # An unpaged cache is a pool with one page for each sequence.
-    table = block_table if cache_batch_idx is None else cache_batch_idx[:, None]
-    if table is None and len(k_cache) < batch:
-        raise ValueError(f"q has {batch} sequences, but k_cache has only {len(k_cache)}")
-    if cache_seqlens is None:
-        cache_seqlens = k_cache.shape[1] * (1 if table is None else table.shape[1])
-    lengths = cache_seqlens
-    if not isinstance(lengths, Tensor):
-        lengths = torch.full((batch,), lengths, dtype=torch.int32, device=q.device)
+    new = 0 if k is None else k.shape[1]
 
+    # An unpaged cache is a pool with one page for each sequence.
+    table = None
+    if block_table is not None:
+        table = _for_each_sequence("block_table", block_table, q)
+    elif cache_batch_idx is not None:
+        table = _for_each_sequence("cache_batch_idx", cache_batch_idx, q)[:, None]
+    elif len(k_cache) < batch:
+        raise ValueError(f"q has {batch} sequences, but k_cache has only {len(k_cache)}")
+    if cache_leftpad is not None:
+        cache_leftpad = _for_each_sequence("cache_leftpad", cache_leftpad, q)
+    room = k_cache.shape[1] * (1 if table is None else table.shape[1])
+    if isinstance(cache_seqlens, Tensor):
+        _check_axes(1, cache_seqlens=cache_seqlens)
+        lengths = _for_each_sequence("cache_seqlens", cache_seqlens, q)
+    else:
+        length = room if cache_seqlens is None else integer("cache_seqlens", cache_seqlens)
+        lengths = torch.full((batch,), length, dtype=torch.int32, device=q.device)
+
+    window = window_sides(window_size)
+    # With no mask that orders them, all the queries stand at the first new position.
+    steps = queries if causal or window != (-1, -1) else 1
+    # Reading the numbers would wait for a GPU, or break a compiled graph.
+    if q.device.type == "cpu" and not torch.compiler.is_compiling():
+        _check_lengths(lengths, new, room)
+        if rotary_cos is not None:
+            _check_rotary_rows(lengths, max(new, steps), len(rotary_cos))
+        if table is not None:
+            before = room if window[0] < 0 else min(max(queries + window[0] - new, 0), room)
+            _check_pages(table, lengths - before, lengths + new, k_cache, block_table is not None)
+
+    options = _options(softmax_scale, causal, window, softcap, alibi_slopes)
+    options |= {"batch_invariant": num_splits == 1, "return_lse": True}
+    if table is None:
+        options["key_starts"] = cache_leftpad
     if k is not None and v is not None:
-        positions = lengths[:, None] + torch.arange(k.shape[1], device=q.device)
+        positions = lengths[:, None] + torch.arange(new, device=q.device)
         if rotary_cos is not None and rotary_sin is not None:
-            # With no mask that orders them, all the queries stand at the first new position.
-            steps = queries if causal or tuple(window_size) != (-1, -1) else 1
             of_queries = lengths[:, None] + torch.arange(steps, device=q.device)
             q = _rotated(q, rotary_cos[of_queries], rotary_sin[of_queries], rotary_interleaved)
             k = _rotated(k, rotary_cos[positions], rotary_sin[positions], rotary_interleaved)
+        _check_attention(q, k_cache, v_cache, table, lengths, options)
         slots = _slots(positions, table, k_cache.shape[1]).flatten()
         structjit.append_to_pages(k_cache, v_cache, k.flatten(0, 1), v.flatten(0, 1), slots)
-        lengths = lengths + k.shape[1]
+        lengths = lengths + new
 
-    options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    options |= {"batch_invariant": num_splits == 1, "return_lse": True}
     if table is None:
         by_head = (tensor[:batch].transpose(1, 2) for tensor in (q, k_cache, v_cache))
-        out, lse = structjit.attention(
-            *by_head, key_starts=cache_leftpad, key_lengths=lengths, **options
-        )
+        out, lse = structjit.attention(*by_head, key_lengths=lengths, **options)
         out = _by_token(out)
     else:
         if queries != 1:
@@ -192,6 +220,79 @@ def _check_axes(count: int, **tensors: Tensor | None) -> None:
     for name, tensor in tensors.items():
         if tensor is not None and tensor.ndim != count:
             raise ValueError(f"{name} has shape {list(tensor.shape)}, but needs {count} axes")
+
+
+def _check_same_extents(count: int, **pair: Tensor | None) -> None:
+    (first_name, first), (name, tensor) = pair.items()
+    if first is not None and tensor is not None and tensor.shape[:count] != first.shape[:count]:
+        raise ValueError(
+            f"{name} has shape {list(tensor.shape)}, but must start with"
+            f" {list(first.shape[:count])}, as {first_name} does"
+        )
+
+
+def _for_each_sequence(name: str, numbers: Tensor, q: Tensor) -> Tensor:
+    _check_same_extents(1, q=q, **{name: numbers})
+    narrowed: Tensor = int32_array(name, numbers, q)
+    return narrowed
+
+
+def _check_lengths(lengths: Tensor, new: int, room: int) -> None:
+    for sequence, length in enumerate(lengths.tolist()):
+        if length < 0:
+            raise ValueError(f"cache_seqlens[{sequence}] is {length}, but must be at least 0")
+        if length + new > room:
+            added = f" and k adds {new}" if new else ""
+            raise ValueError(
+                f"cache_seqlens[{sequence}] is {length}{added}, but the cache has room for only"
+                f" {room} tokens of a sequence"
+            )
+
+
+def _check_rotary_rows(lengths: Tensor, steps: int, rows: int) -> None:
+    for sequence, length in enumerate(lengths.tolist()):
+        if length + steps > rows:
+            raise ValueError(
+                f"rotary_cos has {rows} positions, but needs {length + steps}, since"
+                f" cache_seqlens[{sequence}] is {length}"
+            )
+
+
+def _check_pages(table: Tensor, starts: Tensor, ends: Tensor, pool: Tensor, is_paged: bool) -> None:
+    """Only the entries for the tokens from `starts` up to `ends` have to be pages."""
+    edges = pool.shape[1] * torch.arange(table.shape[1] + 1, device=table.device)
+    is_used = (edges[1:] > starts[:, None]) & (edges[:-1] < ends[:, None])
+    faults = (is_used & ((table < 0) | (table >= len(pool)))).nonzero()
+    if len(faults):
+        row, column = faults[0].tolist()
+        entry = f"block_table[{row}, {column}]" if is_paged else f"cache_batch_idx[{row}]"
+        raise ValueError(
+            f"{entry} is {int(table[row, column])}, but k_cache has {len(pool)}"
+            f" {'pages' if is_paged else 'sequences'}"
+        )
+
+
+def _check_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    table: Tensor | None,
+    lengths: Tensor,
+    options: dict[str, Any],
+) -> None:
+    """Attention of no queries, which refuses what the real call would and launches nothing."""
+    batch, empty = len(q), q[:, :0]
+    if table is None:
+        # Autocast would copy a float32 cache.
+        keys = 0 if torch.is_autocast_enabled(q.device.type) else None
+        by_head = (tensor[:batch, :keys].transpose(1, 2) for tensor in (empty, k_cache, v_cache))
+        structjit.attention(*by_head, key_lengths=lengths, **options)
+    elif batch > 0:
+        # Any equal offsets leave every sequence empty, and a view needs no kernel to fill it.
+        offsets = lengths[:1].expand(batch + 1)
+        structjit.paged_attention(
+            empty.flatten(0, 1), k_cache, v_cache, table, lengths, query_offsets=offsets, **options
+        )
 
 
 def _check_no_probabilities(are_asked_for: bool, dropout_p: float) -> None:
