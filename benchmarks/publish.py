@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from suite import FAMILIES
 from suite.charts import draw_chart, draw_density_chart, draw_overview
 from suite.results import (
     Results,
@@ -80,7 +81,9 @@ def latest_rows(runs: Sequence[Results], device: str) -> list[tuple[Results, Row
         for row in run["rows"]
         if row["device"] == device
     }
-    return list(latest.values())
+    ids = [(family, row.id) for family, rows in FAMILIES.items() for row in rows]
+    places = {key: place for place, key in enumerate(ids)}
+    return [latest[key] for key in sorted(latest, key=lambda key: places.get(key, len(ids)))]
 
 
 def family_section(runs: Sequence[Results], family: str, device: str, folder: Path) -> str:
