@@ -72,7 +72,8 @@ def _plain(seen: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """One group of heads at a time, so that few scores exist at once."""
 
     def of_group(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return (q @ k.mT / q.shape[-1] ** 0.5).masked_fill(~seen, -torch.inf).softmax(-1) @ v
+        scores: Tensor = q @ k.mT / q.shape[-1] ** 0.5
+        return scores.masked_fill(~seen, -torch.inf).softmax(-1) @ v
 
     groups = zip(q.chunk(k.shape[1], 1), k.split(1, 1), v.split(1, 1), strict=True)
     return torch.cat([checkpoint(of_group, *group, use_reentrant=False) for group in groups], 1)

@@ -19,9 +19,10 @@ struct PagedCache {
   TensorView<const std::int32_t> page_table;
   /// [batch]. They include the tokens of this call's queries.
   TensorView<const std::int32_t> key_lengths;
-  /// What FP8 keys and values are multiplied by.
+  /// What FP8 keys are multiplied by.
   double k_scale = 1;
-  double v_scale = 1;
+  /// The same for the values. By default it is 1, or `k_scale` in latent attention.
+  std::optional<double> v_scale{};
 };
 
 /// Those without a comment are as in AttentionOptions.

@@ -189,6 +189,7 @@ DEVICE_TEST("paged attention: whatever lengths and offsets hold, nothing outside
     std::vector<std::int32_t> values(element_count(shape));
     for (std::int32_t& value : values)
       value = static_cast<std::int32_t>(is_wild && random() % 4 == 0 ? random() : random() % end);
+    if (!is_wild) std::ranges::sort(values);
     return Buffer<std::int32_t>(stream, shape, values);
   };
   TestTensor q(stream, DType::f16, {100, 4, 64});
@@ -198,9 +199,9 @@ DEVICE_TEST("paged attention: whatever lengths and offsets hold, nothing outside
     input->write(random_values(input->size(), random));
   TestTensor out(stream, DType::f16, {100, 4, 64});
   for (int round = 0; round < 20; ++round) {
-    // A CPU refuses lengths and pages that are out of range.
+    // A CPU refuses lengths, offsets and pages that are out of range.
     const std::array given{numbers({20, 8}, 9, on_gpu), numbers({20}, 129, on_gpu),
-                           numbers({21}, 101, true)};
+                           numbers({21}, 101, on_gpu)};
     const auto call = [&](const Stream& on) {
       detail::call(on, "paged_attention",
                    {{"q", q.input()},
@@ -273,6 +274,10 @@ DEVICE_TEST("paged attention: bad arguments are explained, and nothing is writte
     const Buffer<std::int32_t> longer(stream, {2}, std::vector{1, 49});
     check({"key_lengths[1] is 49", "0 to 48"},
           [&](PagedCache& cache) { cache.key_lengths = longer.view(); });
+    const Buffer<std::int32_t> past(stream, {3}, std::vector{0, 1, 9});
+    check({"query_offsets[2] is 9", "2 tokens"}, as_is, {.query_offsets = past.view()});
+    const Buffer<std::int32_t> falling(stream, {3}, std::vector{0, 2, 1});
+    check({"query_offsets[2] is 1", "must not fall"}, as_is, {.query_offsets = falling.view()});
   }
   CHECK(
       std::ranges::all_of(out.download(stream), [](f16 x) { return static_cast<float>(x) == 7; }));

@@ -147,6 +147,16 @@ def test_latent_attention(device):
     assert_results(cache.attend(q, scale=0.07, return_lse=True), cache.expected(q, scale=0.07))
 
 
+def test_latent_values_in_fp8_have_the_scale_of_the_keys(device):
+    pool = torch.zeros(1, 16, 1, 32, device=device).to(torch.float8_e4m3fn)
+    k, q = torch.randn(9, 1, 32, device=device), torch.randn(1, 2, 32, device=device)
+    structjit.append_to_pages(pool, None, k, None, torch.arange(9, device=device), k_scale=0.05)
+    table, lengths = torch.tensor([[0]], device=device), torch.tensor([9], device=device)
+    out = structjit.paged_attention(q, pool, pool[..., :16], table, lengths, k_scale=0.05)
+    keys = pool[0, :9, 0].double() * 0.05
+    assert_accurate(out, exact((q.double() @ keys.T / 32**0.5).softmax(-1) @ keys[:, :16]))
+
+
 def test_a_score_mod_gets_the_query_s_position_among_the_keys(device):
     cache, q, slopes = Cache(device, [90, 17]), queries_of(device, 2), torch.rand(4, device=device)
     results = cache.attend(

@@ -169,7 +169,7 @@ def paged_attention(
             token. Tokens in no sequence get 0.
         score_mod: Its i is the query's position among the keys.
         k_scale: What FP8 keys are multiplied by. It is 1 by default.
-        v_scale: The same for the values.
+        v_scale: The same for the values. In latent attention it is `k_scale` by default.
 
     Returns:
         out, of [tokens, heads, d of the values]; or (out, lse) with `return_lse`. lse is float32,

@@ -262,7 +262,7 @@ void describe_bias(const Arguments& args, const Extents& extents, AttentionCall&
 
 void describe_dropout(const Arguments& args, AttentionCall& call) {
   const auto rate = args.get<double>("dropout");
-  if (!(rate >= 0 && rate <= 1))
+  if (std::isnan(rate) || rate < 0 || rate > 1)
     fail(ErrorCode::invalid_argument, "dropout is ", rate, ", but must be from 0 to 1");
   const Argument& seed = args["dropout_seed"];
   if (seed) {

@@ -137,7 +137,9 @@ AppendArguments::Pool pool_of(const Argument& pages, const Argument& rows, std::
                               std::optional<double> given) {
   using Limits = std::numeric_limits<float>;
   const double scale = given.value_or(1);
-  if (scale != 1 && (!pages || pages.dtype != DType::e4m3))
+  if (scale != 1 && !pages)
+    fail(ErrorCode::invalid_argument, name, " is ", scale, ", but there are no values to append");
+  if (scale != 1 && pages.dtype != DType::e4m3)
     fail(ErrorCode::invalid_argument, name, " is ", scale, ", but only pages of e4m3 have a scale");
   if (std::isnan(scale) || scale < Limits::min() || scale > Limits::max()) {
     fail(ErrorCode::invalid_argument, name, " is ", scale,

@@ -29,7 +29,7 @@ constexpr std::array kParameters{input("q"),
                                  real("scale").optional(),
                                  real("softcap").by_default(0),
                                  real("k_scale").by_default(1),
-                                 real("v_scale").by_default(1),
+                                 real("v_scale").optional(),
                                  flag("batch_invariant").by_default(false),
                                  flag("fill_unused").by_default(false)};
 
@@ -106,11 +106,24 @@ HeadTensor pool_of(const Argument& pool) {
 }
 
 double scale_of(const Arguments& args, const char* name, double scale) {
-  if (!(scale >= std::numeric_limits<float>::min() && scale <= std::numeric_limits<float>::max()))
+  using Limits = std::numeric_limits<float>;
+  if (std::isnan(scale) || scale < Limits::min() || scale > Limits::max())
     fail(ErrorCode::invalid_argument, name, " is ", scale, ", but must be positive and finite");
   if (scale != 1 && args["k_pages"].dtype != DType::e4m3)
     fail(ErrorCode::invalid_argument, name, " is ", scale, ", but the pages are not of e4m3");
   return scale;
+}
+
+void check_offsets(const Argument& offsets, std::int64_t tokens) {
+  int least = 0;
+  for (std::int64_t i = 0; i < offsets.extent(0); ++i) {
+    const int offset = static_cast<const int*>(offsets.data)[i * stride_of(offsets, 0)];
+    if (offset < least || offset > tokens) {
+      fail(ErrorCode::invalid_argument, "query_offsets[", i, "] is ", offset,
+           ", but the offsets must not fall, and must be from 0 to the ", tokens, " tokens of q");
+    }
+    least = offset;
+  }
 }
 
 /// Only the entries that some query reads have to be pages.
@@ -142,7 +155,12 @@ void check_page_numbers(const kernels::AttentionArguments& call) {
 
 void run(const Call& call) {
   const AttentionCall described = describe_paged(call);
-  if (call.stream().device().kind == DeviceKind::cpu) check_page_numbers(described.arguments);
+  if (call.stream().device().kind == DeviceKind::cpu) {
+    const Arguments args(call);
+    if (args.has("query_offsets") && call.writes())
+      check_offsets(args["query_offsets"], args["q"].extent(0));
+    check_page_numbers(described.arguments);
+  }
   if (call.writes()) execute(call.stream(), kPagedAttention.erase(described.problem), &described);
 }
 
@@ -192,11 +210,13 @@ AttentionCall describe_paged(const Call& given) {
   if (args.has("score_mod")) describe_functions(given, Arguments::slot("score_mod"), {}, call);
   describe_band(args.get<std::int64_t>("window_left"), args.get<std::int64_t>("window_right"),
                 args.get<bool>("causal"), call);
-  describe_scores(
-      {args.find<double>("scale"), scale_of(args, "k_scale", args.get<double>("k_scale")),
-       args.get<double>("softcap"), args["alibi_slopes"], args["sinks"]},
-      call);
-  arguments.out_scale = static_cast<float>(scale_of(args, "v_scale", args.get<double>("v_scale")));
+  const double k_scale = scale_of(args, "k_scale", args.get<double>("k_scale"));
+  // Latent values are the keys' own bytes.
+  const double v_scale = args.find<double>("v_scale").value_or(problem.latent ? k_scale : 1);
+  describe_scores({args.find<double>("scale"), k_scale, args.get<double>("softcap"),
+                   args["alibi_slopes"], args["sinks"]},
+                  call);
+  arguments.out_scale = static_cast<float>(scale_of(args, "v_scale", v_scale));
   call.fills_unused = offsets && args.get<bool>("fill_unused");
   return call;
 }

@@ -38,7 +38,7 @@ class AttentionTrial {
   AttentionTrial(const AttentionProblem& problem, Trial& trial)
       : trial_(trial),
         given_(problem),
-        score_mod_("score_mod", problem.score_mod, trial),
+        score_mod_("score_mod", problem.score_mod, trial, problem.queries + problem.keys),
         mask_mod_("mask_mod", problem.mask_mod, trial),
         call_(make_up_inputs(problem, trial)) {}
 

@@ -165,7 +165,8 @@ void CaptureSums::round(const BoundFunction& function, const kernels::Captures& 
     round(gradient, captures.tensors[number++].sums, kernel, launcher);
 }
 
-MadeUpFunction::MadeUpFunction(const char* parameter, const UserCode* code, Trial& trial)
+MadeUpFunction::MadeUpFunction(const char* parameter, const UserCode* code, Trial& trial,
+                               std::int64_t positions)
     : parameter_(parameter), gradient_parameter_(concat(Schema::kGradientPrefix, parameter)) {
   if (code == nullptr) return;
   parts_.push_back(detail::Arg::text("code", texts_.emplace_back(code->body()).c_str()));
@@ -175,10 +176,11 @@ MadeUpFunction::MadeUpFunction(const char* parameter, const UserCode* code, Tria
     if (capture.kind == Capture::Kind::real) parts_.emplace_back(name, 1.0);
     if (capture.kind != Capture::Kind::tensor) continue;
 
-    // A long last axis, since it is usually a position. No value is 0, which might be a divisor.
+    // No value is 0, which might be a divisor.
+    const std::int64_t length = std::max<std::int64_t>(capture.rank <= 2 ? positions : 0, 4096);
     Dims shape;
     for (int axis = 0; axis < capture.rank; ++axis)
-      shape.push_back(axis + 1 < capture.rank ? 16 : 4096);
+      shape.push_back(axis + 1 < capture.rank ? 16 : length);
     const std::int64_t count = element_count(shape);
     const Trial::Input values = trial.input(capture.dtype, count, [&](std::mt19937_64& random) {
       return is_index(capture.dtype) ? 1 : (2 + draw_data(random).real()) / 1024;

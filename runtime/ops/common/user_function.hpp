@@ -63,8 +63,10 @@ class CaptureSums {
 /// then takes its reference from Trial::run_first_choice.
 class MadeUpFunction {
  public:
-  /// `parameter` is the function's name in its Schema.
-  MadeUpFunction(const char* parameter, const UserCode* code, Trial& trial);
+  /// `parameter` is the function's name in its Schema. A tensor's last axis is usually a position,
+  /// so it has room for `positions`: past its end, gradients would contend for one element.
+  MadeUpFunction(const char* parameter, const UserCode* code, Trial& trial,
+                 std::int64_t positions = 0);
 
   /// What a Call takes: the function and, if it has any, its gradients. They live as long as this.
   [[nodiscard]] std::array<detail::Arg, 2> args() const;

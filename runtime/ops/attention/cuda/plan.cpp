@@ -126,7 +126,7 @@ CudaPlan::CudaPlan(const AttentionProblem& bucket, const Config& config, const T
   }
   if (is_mixed(bucket)) {
     short_shape_ = WarpShape::in(config, "short_");
-    short_ = add(short_shape_.instantiate(bucket, config, source(), "attention_short"));
+    short_ = add(short_shape_.instantiate(bucket, config, cuda_source(), "attention_short"));
     short_split_ = config["short_split"];
   }
 }

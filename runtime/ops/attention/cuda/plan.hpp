@@ -70,8 +70,8 @@ class CudaPlan : public AttentionPlan {
   virtual void backward(kernels::AttentionArguments& arguments, Launcher& launcher) const = 0;
   [[nodiscard]] virtual TileLimits forward_limits() const = 0;
 
-  [[nodiscard]] KernelSource source() const {
-    return AttentionPlan::source().flag("kScheduled", is_scheduled(bucket()));
+  [[nodiscard]] KernelSource cuda_source() const {
+    return source().flag("kScheduled", is_scheduled(bucket()));
   }
 
   /// Fills in `lse_delta`, for a backward pass with no dQ kernel.

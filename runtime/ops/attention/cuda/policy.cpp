@@ -107,6 +107,27 @@ class WarpPolicy {
            {"key_", fit(of_keys, key_rows())}});
   }
 
+  void offer_few_rows(std::int64_t d) {
+    const int slices = d >= 64 ? 2 : 1;
+    if (bucket_.fp8) {
+      // Widening takes many warps, so the steps are short and the splits many.
+      offer_forward("mma", {2, 1, 32, 3, slices}, 16);
+      offer_forward("mma", {2, 1, 32, 2}, 16);
+      offer_forward("mma", {2, 1, 32, 3, slices}, 8);
+      return;
+    }
+    // With few warps, it is many stages that keep memory busy. Small blocks of a mask, whose keys
+    // come from the cache, rather need many warps.
+    const WarpShape narrow = bucket_.queries <= 32 && d <= 128 ? WarpShape{2, 1, 64, 3, slices}
+                                                               : WarpShape{2, 1, 32, 2, 1};
+    // Sequences of unequal length balance better in more parts.
+    const bool equal = bucket_.lengths == Lengths::equal;
+    for (const int split : {equal ? 2 : scheduled_ ? 8 : 16, 4, equal ? 16 : 2})
+      offer_forward("mma", narrow, split);
+    // Smaller steps start sooner after their pages are looked up.
+    if (bucket_.is_paged() && d <= 128) offer_forward("mma", {2, 1, 32, 4}, scheduled_ ? 12 : 3);
+  }
+
   void offer_mma_forward() {
     const std::int64_t d = widest(bucket_);
     if (d > kLargestHeadDim) {
@@ -114,24 +135,8 @@ class WarpPolicy {
       offer_forward("mma", {4, 1, 32, 5, slices_of(192)}, 1);
       return;
     }
-    if (query_rows() <= 32 && bucket_.fp8) {
-      // Widening takes many warps, so the steps are short and the splits many.
-      offer_forward("mma", {2, 1, 32, 3, d >= 64 ? 2 : 1}, 16);
-      offer_forward("mma", {2, 1, 32, 2}, 16);
-      offer_forward("mma", {2, 1, 32, 3, d >= 64 ? 2 : 1}, 8);
-      return;
-    }
     if (query_rows() <= 32) {
-      // With few warps, it is many stages that keep memory busy. Small blocks of a mask, whose keys
-      // come from the cache, rather need many warps.
-      const int stages = bucket_.queries <= 32 && d <= 128 ? 3 : 2;
-      const WarpShape narrow{2, 1, stages == 3 ? 64 : 32, stages, stages == 3 && d >= 64 ? 2 : 1};
-      // Sequences of unequal length balance better in more parts.
-      const bool equal = bucket_.lengths == Lengths::equal;
-      for (const int split : {equal ? 2 : scheduled_ ? 8 : 16, 4, equal ? 16 : 2})
-        offer_forward("mma", narrow, split);
-      // Smaller steps start sooner after their pages are looked up.
-      if (bucket_.is_paged() && d <= 128) offer_forward("mma", {2, 1, 32, 4}, scheduled_ ? 12 : 3);
+      offer_few_rows(d);
       return;
     }
     const WarpShape small{4, 1, 64, d <= 64 ? 2 : 1};
@@ -387,6 +392,7 @@ std::vector<Config> cuda_candidates(const AttentionProblem& bucket, const Target
   };
   const std::vector<Config> of_long = candidates_of_one_kernel(prompts, target, true);
   std::vector<Config> configs;
+  configs.reserve(of_long.size() + 1);
   for (const Config& config : of_long)
     configs.push_back(joined(config, config.kernel == "fma" ? of_short.back() : of_short.front()));
   if (of_short.size() > 2) configs.insert(configs.begin() + 1, joined(of_long[0], of_short[1]));

@@ -58,14 +58,14 @@ class WarpPlan final : public CudaPlan {
         query_shape_(WarpShape::in(config, bucket.backward ? "query_" : "")),
         key_shape_(bucket.backward ? WarpShape::in(config, "key_") : WarpShape{}) {
     if (!bucket.backward) {
-      of_queries_ = add(query_shape_.instantiate(bucket, config, source(), "attention"));
+      of_queries_ = add(query_shape_.instantiate(bucket, config, cuda_source(), "attention"));
       return;
     }
     const auto add_backward = [&](bool kv_resident, bool resident, bool values,
                                   std::string_view name) {
       return add((kv_resident ? key_shape_ : query_shape_)
                      .instantiate(bucket, config,
-                                  source()
+                                  cuda_source()
                                       .flag("kKvResident", kv_resident)
                                       .flag("kGradResident", resident)
                                       .flag("kGradValues", values),

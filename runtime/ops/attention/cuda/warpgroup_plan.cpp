@@ -85,7 +85,7 @@ class WarpgroupPlan final : public CudaPlan {
     // A lone warpgroup has no one to trade registers with.
     const int producer_registers = shape.warpgroups == 1 ? 0 : shape.warpgroups == 2 ? 40 : 32;
     KernelInstance kernel =
-        source()
+        cuda_source()
             .flag("kBackward", !forward)
             .flag("kKvResident", kind >= WarpgroupPass::values)
             .flag("kAccumulatesDq", kind == WarpgroupPass::all_gradients)
@@ -179,6 +179,16 @@ class WarpgroupPlan final : public CudaPlan {
     return box;
   }
 
+  /// Columns, tokens, heads and sequences. A pool's pages stand for sequences.
+  [[nodiscard]] std::array<std::int64_t, 4> extents_of(const AttentionArguments& call, bool of_keys,
+                                                       bool of_values, bool kv_resident) const {
+    const std::int64_t width = of_values ? bucket().value_dim() : bucket().head_dim;
+    if (!of_keys) return {width, call.queries.extent, call.heads, call.batch};
+    const std::int64_t heads = call.heads / call.group / (kv_resident ? call.replicas : 1);
+    if (!bucket().is_paged()) return {width, call.keys.extent, heads, call.batch};
+    return {width, call.page_table.page_size, heads, call.page_table.pool_pages};
+  }
+
   /// Returns false if TMA cannot describe one of them.
   bool describe_tensors(const Pass& pass, const AttentionArguments& call,
                         kernels::TensorMap (&maps)[2][2], Launcher& launcher) const {
@@ -186,15 +196,7 @@ class WarpgroupPlan final : public CudaPlan {
     const int run = bucket().is_paged() ? static_cast<int>(bucket().page_run) : bucket().block();
     const int piece = run == 0 ? pass.shape.step : std::min(pass.shape.step, run);
     const auto describe = [&](HeadTensor tensor, bool of_keys, bool of_values) {
-      std::array<std::int64_t, 4> extents{of_values ? bucket().value_dim() : bucket().head_dim,
-                                          call.queries.extent, call.heads, call.batch};
-      if (of_keys)
-        extents = {extents[0], call.keys.extent,
-                   call.heads / call.group / (kv_resident ? call.replicas : 1), call.batch};
-      if (of_keys && bucket().is_paged()) {
-        extents[1] = call.page_table.page_size;
-        extents[3] = call.page_table.pool_pages;
-      }
+      auto extents = extents_of(call, of_keys, of_values, kv_resident);
       if (tensor.data == nullptr || (extents[1] > 1 && tensor.token_stride == 0)) return false;
       const int lines = of_keys == kv_resident ? pass.shape.rows() : piece;
       if (bucket().lengths == Lengths::packed && !(of_keys && bucket().is_paged())) {
