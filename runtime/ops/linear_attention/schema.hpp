@@ -1,0 +1,67 @@
+#pragma once
+
+#include "linear_attention/arguments.hpp"
+#include "runtime/engine/operation.hpp"
+#include "runtime/ops/common/channelwise.hpp"
+
+// linear_attention and ssd are one Operation, and their step calls another.
+namespace structjit::ops::linear_attention {
+
+using channelwise::Operand;
+using kernels::linear_attention::Arguments;
+
+/// A log decay that is absent, or constant, counts as one for each head.
+enum class Decay { head, channel };
+inline constexpr std::array<std::string_view, 2> kDecayNames{"head", "channel"};
+
+struct ChunkProblem {
+  channelwise::DataType type;
+  bool backward;
+  Decay decay;
+  bool delta;
+  bool split;  ///< Time is cut into segments that run side by side: see splits_time.
+  std::int64_t key_dim;
+  std::int64_t value_dim;
+  std::int64_t heads;   ///< Of the values, in all the sequences.
+  std::int64_t length;  ///< The sequences' mean.
+
+  [[nodiscard]] DType dtype() const { return channelwise::dtype_of_data(type); }
+};
+
+inline constexpr std::tuple kChunkFields{
+    choice_field("dtype", &ChunkProblem::type, channelwise::kDataTypeNames),
+    flag_field("backward", &ChunkProblem::backward),
+    choice_field("decay", &ChunkProblem::decay, kDecayNames),
+    flag_field("delta", &ChunkProblem::delta),
+    flag_field("split", &ChunkProblem::split),
+    multiple_field("key_dim", &ChunkProblem::key_dim, kernels::linear_attention::kWidthStep,
+                   kernels::linear_attention::kMostWidth),
+    count_field("value_dim", &ChunkProblem::value_dim),
+    count_field("heads", &ChunkProblem::heads),
+    count_field("length", &ChunkProblem::length)};
+
+/// What a Plan takes: the kernels' arguments, and the gradients that are sums over the tokens.
+struct Operands {
+  Arguments arguments;
+  Operand grad_constant_decay;  ///< [heads].
+  Operand grad_rates;
+  Operand grad_step_bias;
+  Operand grad_skip;  ///< Strided like Arguments::skip.
+};
+
+extern const OperationOf<ChunkProblem, kChunkFields> kLinearAttention;
+
+std::shared_ptr<const void> set_up_trial(const ChunkProblem& problem, Trial& trial);
+
+namespace cuda {
+
+/// Whether the heads are too few to fill a GPU. It depends on the shapes alone, as the bits do.
+bool splits_time(const Arguments& arguments);
+
+std::vector<Config> candidates(const ChunkProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> plan(const ChunkProblem& bucket, const Config& config,
+                                 const Target& target);
+
+}  // namespace cuda
+
+}  // namespace structjit::ops::linear_attention
