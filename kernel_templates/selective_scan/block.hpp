@@ -3,8 +3,11 @@
 #include "kit/channelwise/channels.hpp"
 #include "selective_scan/arguments.hpp"
 
-// What both back ends share: a block's part of the work, and the step size.
+// What both back ends share: a block's part of the work.
 namespace structjit::kernels::selective_scan {
+
+using channelwise::finite_rate;
+using channelwise::softplus;
 
 /// Blocks are numbered through the channels first.
 template <int kStates>
@@ -59,29 +62,5 @@ struct Block {
     for (i64 i = 0; i < before + after; ++i) visit(i < before ? i : own.end + i - before);
   }
 };
-
-/// A rate of -inf would make NaN of a step of 0, and of its own gradient.
-template <class Real>
-Real finite_rate(Real rate) {
-  const Real lowest(-0x1.fffffep127F);
-  return rate < lowest ? lowest : rate;
-}
-
-/// max(x, 0) + log(1 + e), with e = exp(-|x|). The logarithm is 2 atanh(e / (2 + e)), whose series
-/// keeps the relative accuracy of a small step.
-template <class Real>
-Real softplus(Real x) {
-#ifdef __CUDACC__
-  const Real e = exp2_approx(-1.4426950408889634F * fabsf(x));
-  const Real s = e * reciprocal_approx(2.0F + e);
-#else
-  const Real e = exponential(-magnitude(x));
-  const Real s = e / (2.0F + e);
-#endif
-  Real series(2.0F / 13);
-#pragma unroll
-  for (int term = 11; term > 0; term -= 2) series = series * (s * s) + 2.0F / term;
-  return series * s + (x > 0.0F ? x : Real(0.0F));
-}
 
 }  // namespace structjit::kernels::selective_scan
