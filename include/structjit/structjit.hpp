@@ -17,6 +17,7 @@
 #include <structjit/fftn.hpp>
 #include <structjit/ldr.hpp>
 #include <structjit/learned_fft.hpp>
+#include <structjit/linear_attention.hpp>
 #include <structjit/merge_attention.hpp>
 #include <structjit/monarch.hpp>
 #include <structjit/paged_attention.hpp>

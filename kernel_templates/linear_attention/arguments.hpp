@@ -63,4 +63,14 @@ struct Arguments {
   [[nodiscard]] constexpr int group() const { return heads / key_heads; }
 };
 
+/// A call of length 1. `initial` and `final_state` have the same strides, and may be one pool.
+struct StepArguments : Arguments {
+  bool delta;
+};
+
+/// On a GPU a block of the step takes all the keys, and this many bytes' worth of columns.
+inline constexpr int kStepColumnBytes = 128;
+inline constexpr int kStepThreads = 128;
+inline constexpr int kPackBytes = 16;
+
 }  // namespace structjit::kernels::linear_attention

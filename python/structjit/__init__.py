@@ -49,6 +49,7 @@ from structjit._ldr import (
     toeplitz_krylov_transpose_multiply,
 )
 from structjit._learned import LearnedButterfly, factorize_butterfly, learn_butterfly, learn_fft
+from structjit._linear_attention import linear_attention, linear_attention_step, ssd, ssd_step
 from structjit._monarch import blockdiag_butterfly_multiply, blockdiag_multiply, project_to_monarch
 from structjit._native import Error
 from structjit._runtime import configure, set_log_level, settings, stats
@@ -102,6 +103,8 @@ __all__ = [
     "krylov_transpose_multiply",
     "learn_butterfly",
     "learn_fft",
+    "linear_attention",
+    "linear_attention_step",
     "linear_recurrence",
     "local_attention",
     "merge_attention",
@@ -118,6 +121,8 @@ __all__ = [
     "settings",
     "spmm",
     "spmv",
+    "ssd",
+    "ssd_step",
     "stats",
     "toeplitz_krylov_multiply",
     "toeplitz_krylov_transpose_multiply",

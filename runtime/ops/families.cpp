@@ -6,6 +6,7 @@
   X(scan)                     \
   X(causal_conv)              \
   X(selective_scan)           \
+  X(linear_attention)         \
   X(butterfly) X(block_sparse) X(attention) X(fft) X(ldr) X(monarch) X(user_kernel) X(common)
 
 #define STRUCTJIT_DECLARE(name) \

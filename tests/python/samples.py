@@ -111,12 +111,33 @@ def gated_selective_scan(u, delta, rates, b, c, skip, z, bias, initial):
     return structjit.selective_scan(u, delta, -rates, b, c, skip, delta_softplus=True, **options)
 
 
+def widened(narrow):
+    """Widths start at 16, and finite differences take a call for each element."""
+    return narrow.repeat_interleave(16 // narrow.shape[-1], -1) / 4
+
+
+def gated_delta_rule(q, k, v, log_decay, beta):
+    q, k, v = map(widened, (q, k, v))
+    y = structjit.linear_attention(q, k, v, log_decay=-log_decay, beta=beta, delta=True)
+    return y[..., :2]
+
+
+def gated_ssd(x, dt, rates, b, c, skip, z, initial):
+    x, b, c, z = map(widened, (x, b, c, z))
+    options = {"z": z, "initial": initial.expand(-1, -1, 16, 16), "return_final": True}
+    y, final = structjit.ssd(x, dt, -rates, b, c, skip, dt_softplus=True, **options)
+    return y[..., :2], final[..., :2, 0]
+
+
 def scan_with_decays_from_steps(x):
     """Steps on a pool have no gradient, so they make a constant."""
     own = torch.linspace(0.2, 0.6, 4, device=x.device).view(2, 2)
     u = structjit.causal_conv1d_step(own.repeat(2, 1, 1), own, own)
     y = structjit.selective_scan_step(own.repeat(2, 1, 1), u, own, -own, own, own)
-    return structjit.linear_recurrence(x, y.flatten().to(x.dtype))
+    head, pool = widened(y)[None], own.new_zeros(1, 2, 16, 16)
+    head = structjit.linear_attention_step(pool, head, head, head, normalize_qk=True)
+    head = structjit.ssd_step(pool, head, own[:1], -own[0], head, head)
+    return structjit.linear_recurrence(x, (y + head[0, :, :2]).flatten().to(x.dtype))
 
 
 def butterfly_with_bias(twiddle, x, bias):
@@ -298,6 +319,16 @@ SAMPLES = {
         lambda size: [
             *[(1, size, 2), (1, size, 2), (2, 3), (1, size, 3), (1, size, 3)],
             *[(2,), (1, size, 2), (2,), (1, 2, 3)],
+        ],
+    ),
+    "linear attention": attention_sample(
+        gated_delta_rule, lambda size: [*[(1, size, 1, 2)] * 3, (1, size, 1), (1, size, 1)]
+    ),
+    "ssd": attention_sample(
+        gated_ssd,
+        lambda size: [
+            *[(1, size, 2, 1), (1, size, 2), (2,), (1, size, 1, 2), (1, size, 1, 2)],
+            *[(2,), (1, size, 2, 1), (1, 2, 1, 1)],
         ],
     ),
     "steps": Sample(scan_with_decays_from_steps, lambda size: [(size, 4)]),

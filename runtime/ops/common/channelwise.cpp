@@ -113,12 +113,12 @@ void check_indices(const Launcher& launcher, const Sequences& sequences) {
   if (sequences.slots != nullptr) check_slots(sequences);
 }
 
-Problem fallback(const Problem& bucket) {
+Problem fallback_clearing(const Problem& bucket, std::string_view flag) {
   Problem next = usual_fallback(bucket);
   if (next != bucket) return next;
   const std::span<const Field> fields = bucket.operation->fields();
   for (std::size_t i = 0; i < fields.size(); ++i) {
-    if (fields[i].name == "time_last") next.values[i] = 0;
+    if (fields[i].name == flag) next.values[i] = 0;
   }
   return next;
 }

@@ -52,7 +52,8 @@ inline bool is_time_last(const Operand& data) {
   return data.strides[1] == 1 && data.strides[2] != 1;
 }
 
-/// As usual_fallback, and then clears "time_last", since the other kernels take any strides.
-Problem fallback(const Problem& bucket);
+/// As usual_fallback, and then clears a flag whose kernels are only faster.
+Problem fallback_clearing(const Problem& bucket, std::string_view flag);
+inline Problem fallback(const Problem& bucket) { return fallback_clearing(bucket, "time_last"); }
 
 }  // namespace structjit::ops::channelwise

@@ -108,7 +108,11 @@ bool needs_copy(const Call& call, const Call::Tensor& tensor) {
   bool is_dense = true;
   for (int axis = 0; axis < dense.size(); ++axis)
     is_dense &= tensor.shape[axis] == 1 || tensor.strides[axis] == dense[axis];
-  return tensor.argument.has_elements() && (!is_dense || is_misaligned(tensor.argument));
+  // A GPU's kernels may insist on loads of 16 bytes.
+  const bool splits_loads = tensor.argument.device.kind == DeviceKind::cuda &&
+                            reinterpret_cast<std::uintptr_t>(tensor.argument.data) % 16 != 0;
+  return tensor.argument.has_elements() &&
+         (!is_dense || splits_loads || is_misaligned(tensor.argument));
 }
 
 void run_on_copies(Call& call) {

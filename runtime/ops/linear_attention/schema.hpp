@@ -9,6 +9,7 @@ namespace structjit::ops::linear_attention {
 
 using channelwise::Operand;
 using kernels::linear_attention::Arguments;
+using kernels::linear_attention::StepArguments;
 
 /// A log decay that is absent, or constant, counts as one for each head.
 enum class Decay { head, channel };
@@ -49,9 +50,51 @@ struct Operands {
   Operand grad_skip;  ///< Strided like Arguments::skip.
 };
 
+/// Its Plans take StepArguments.
+struct StepProblem {
+  channelwise::DataType type;
+  bool wide_state;  ///< The pool holds floats.
+  bool keys_last;   ///< K is innermost in the pool, rather than V.
+  bool unaligned;   ///< The pool does not lie in whole packs of 16 bytes along that axis.
+  std::int64_t key_dim;
+  std::int64_t value_dim;
+  std::int64_t heads;  ///< Of the values, in all the rows.
+
+  [[nodiscard]] DType dtype() const { return channelwise::dtype_of_data(type); }
+  [[nodiscard]] DType state_dtype() const { return wide_state ? DType::f32 : dtype(); }
+};
+
+inline constexpr std::tuple kStepFields{
+    choice_field("dtype", &StepProblem::type, channelwise::kDataTypeNames),
+    flag_field("wide_state", &StepProblem::wide_state),
+    flag_field("keys_last", &StepProblem::keys_last),
+    flag_field("unaligned", &StepProblem::unaligned),
+    multiple_field("key_dim", &StepProblem::key_dim, kernels::linear_attention::kWidthStep,
+                   kernels::linear_attention::kMostWidth),
+    count_field("value_dim", &StepProblem::value_dim),
+    count_field("heads", &StepProblem::heads)};
+
 extern const OperationOf<ChunkProblem, kChunkFields> kLinearAttention;
+extern const OperationOf<StepProblem, kStepFields> kStep;
 
 std::shared_ptr<const void> set_up_trial(const ChunkProblem& problem, Trial& trial);
+std::shared_ptr<const void> set_up_trial(const StepProblem& problem, Trial& trial);
+
+namespace step {
+
+std::vector<Config> candidates(const StepProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> plan(const StepProblem& bucket, const Config& config,
+                                 const Target& target);
+
+}  // namespace step
+
+namespace cpu {
+
+std::vector<Config> candidates(const ChunkProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> plan(const ChunkProblem& bucket, const Config& config,
+                                 const Target& target);
+
+}  // namespace cpu
 
 namespace cuda {
 

@@ -1,3 +1,4 @@
+#include "core/text.hpp"
 #include "runtime/ops/linear_attention/schema.hpp"
 
 namespace structjit::ops::linear_attention::cuda {
