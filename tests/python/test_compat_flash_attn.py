@@ -126,10 +126,10 @@ def step(device, kind):
     return call | {"cache_seqlens": torch.tensor([5, 2], device=device)}
 
 
-def assert_refused(call, message):
+def assert_refused(call, message, function=flash_attn_with_kvcache):
     before = {name: call[name].clone() for name in ("k_cache", "v_cache")}
     with pytest.raises((TypeError, ValueError), match=message):
-        flash_attn_with_kvcache(**call)
+        function(**call)
     assert all(call[name].equal(cache) for name, cache in before.items())
 
 
@@ -193,12 +193,32 @@ def test_pages_that_a_step_does_not_touch_may_be_anything(device):
 
 
 @pytest.mark.parametrize("kind", ["plain", "block_table"])
-def test_a_step_compiles_whole(device, kind):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_step_compiles_whole(device, kind, dynamic):
+    torch.compiler.reset()
     call = step(device, kind)
     copies = {name: tensor.clone() for name, tensor in call.items()}
-    compiled = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(
+        flash_attn_with_kvcache, fullgraph=True, backend="aot_eager", dynamic=dynamic
+    )
     assert compiled(**copies).equal(flash_attn_with_kvcache(**call))
     assert copies["k_cache"].equal(call["k_cache"])
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("kind", ["plain", "block_table"])
+def test_a_refused_step_leaves_the_cache_alone_when_compiled(device, kind, backend):
+    call, rotary = step(device, kind), torch.ones(6, 4)
+    changes = [({"q": call["q"][:, :, :3]}, "q has 3 heads"), ({"softcap": -1.0}, "softcap is -1")]
+    if device == "cpu" and kind == "block_table":
+        changes[1] = {kind: torch.tensor([[4, 0], [1, 3]])}, r"block_table\[0, 0\] is 4"
+    if device == "cpu" and backend == "aot_eager":
+        longer = {"q": call["q"].repeat(1, 2, 1, 1), "causal": True}
+        changes.append((longer | {"rotary_cos": rotary, "rotary_sin": rotary}, "but needs 7"))
+    for change, message in changes:
+        torch.compiler.reset()
+        compiled = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend=backend)
+        assert_refused(call | change, message, compiled)
 
 
 def test_what_it_cannot_do_is_refused(cpu):

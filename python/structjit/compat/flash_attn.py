@@ -3,6 +3,7 @@
 Tensors are [batch, length, heads, d], or [tokens, heads, d] with `cu_seqlens`.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -159,26 +160,27 @@ def flash_attn_with_kvcache(
     window = window_sides(window_size)
     # With no mask that orders them, all the queries stand at the first new position.
     steps = queries if causal or window != (-1, -1) else 1
-    # Reading the numbers would wait for a GPU, or break a compiled graph.
-    if q.device.type == "cpu" and not torch.compiler.is_compiling():
-        _check_lengths(lengths, new, room)
-        if rotary_cos is not None:
-            _check_rotary_rows(lengths, max(new, steps), len(rotary_cos))
-        if table is not None:
-            before = room if window[0] < 0 else min(max(queries + window[0] - new, 0), room)
-            _check_pages(table, lengths - before, lengths + new, k_cache, block_table is not None)
-
+    before = room if window[0] < 0 else queries + window[0] - new
+    rows = None if rotary_cos is None else rotary_cos.shape[0]
+    numbers = lengths, table, block_table is not None, k_cache.shape, room, new, steps, before, rows
     options = _options(softmax_scale, causal, window, softcap, alibi_slopes)
     options |= {"batch_invariant": num_splits == 1, "return_lse": True}
     if table is None:
         options["key_starts"] = cache_leftpad
+    if not torch.compiler.is_compiling():
+        _check_numbers(*numbers)
+        if k is not None:
+            _check_attention(q, k_cache, v_cache, table, lengths, options)
+    elif k is not None:
+        checked = _check_attention(q, k_cache, v_cache, table, lengths, options)
+        lengths = _checked_lengths(checked, *numbers)
+
     if k is not None and v is not None:
         positions = lengths[:, None] + torch.arange(new, device=q.device)
         if rotary_cos is not None and rotary_sin is not None:
             of_queries = lengths[:, None] + torch.arange(steps, device=q.device)
             q = _rotated(q, rotary_cos[of_queries], rotary_sin[of_queries], rotary_interleaved)
             k = _rotated(k, rotary_cos[positions], rotary_sin[positions], rotary_interleaved)
-        _check_attention(q, k_cache, v_cache, table, lengths, options)
         slots = _slots(positions, table, k_cache.shape[1]).flatten()
         structjit.append_to_pages(k_cache, v_cache, k.flatten(0, 1), v.flatten(0, 1), slots)
         lengths = lengths + new
@@ -237,6 +239,42 @@ def _for_each_sequence(name: str, numbers: Tensor, q: Tensor) -> Tensor:
     return narrowed
 
 
+def _check_numbers(
+    lengths: Tensor,
+    table: Tensor | None,
+    is_paged: bool,
+    pool: Sequence[int],
+    room: int,
+    new: int,
+    steps: int,
+    before: int,
+    rotary_rows: int | None,
+) -> None:
+    """Only on the CPU, since reading them would wait for a GPU. Queries see `before` old keys."""
+    if lengths.device.type != "cpu":
+        return
+    _check_lengths(lengths, new, room)
+    if rotary_rows is not None:
+        _check_rotary_rows(lengths, max(new, steps), rotary_rows)
+    if table is not None:
+        _check_pages(table, lengths - min(max(before, 0), room), lengths + new, pool, is_paged)
+
+
+@torch.library.custom_op(
+    "structjit::checked_cache_lengths",
+    mutates_args=(),
+    schema="(Tensor checked, Tensor lengths, Tensor? table, bool is_paged, SymInt[] pool,"
+    " SymInt room, SymInt new, SymInt steps, SymInt before, SymInt? rotary_rows) -> Tensor",
+)
+def _checked_lengths(checked: Tensor, lengths: Tensor, *numbers: Any) -> Tensor:
+    """The write depends on its result, so a compiler can neither drop nor delay the checks."""
+    _check_numbers(lengths, *numbers)
+    return lengths.clone()
+
+
+_checked_lengths.register_fake(lambda checked, lengths, *numbers: lengths.clone())
+
+
 def _check_lengths(lengths: Tensor, new: int, room: int) -> None:
     for sequence, length in enumerate(lengths.tolist()):
         if length < 0:
@@ -258,16 +296,18 @@ def _check_rotary_rows(lengths: Tensor, steps: int, rows: int) -> None:
             )
 
 
-def _check_pages(table: Tensor, starts: Tensor, ends: Tensor, pool: Tensor, is_paged: bool) -> None:
+def _check_pages(
+    table: Tensor, starts: Tensor, ends: Tensor, pool: Sequence[int], is_paged: bool
+) -> None:
     """Only the entries for the tokens from `starts` up to `ends` have to be pages."""
-    edges = pool.shape[1] * torch.arange(table.shape[1] + 1, device=table.device)
+    edges = pool[1] * torch.arange(table.shape[1] + 1, device=table.device)
     is_used = (edges[1:] > starts[:, None]) & (edges[:-1] < ends[:, None])
-    faults = (is_used & ((table < 0) | (table >= len(pool)))).nonzero()
+    faults = (is_used & ((table < 0) | (table >= pool[0]))).nonzero()
     if len(faults):
         row, column = faults[0].tolist()
         entry = f"block_table[{row}, {column}]" if is_paged else f"cache_batch_idx[{row}]"
         raise ValueError(
-            f"{entry} is {int(table[row, column])}, but k_cache has {len(pool)}"
+            f"{entry} is {int(table[row, column])}, but k_cache has {pool[0]}"
             f" {'pages' if is_paged else 'sequences'}"
         )
 
@@ -279,20 +319,23 @@ def _check_attention(
     table: Tensor | None,
     lengths: Tensor,
     options: dict[str, Any],
-) -> None:
+) -> Tensor:
     """Attention of no queries, which refuses what the real call would and launches nothing."""
     batch, empty = len(q), q[:, :0]
+    results: Any = [empty]
     if table is None:
         # Autocast would copy a float32 cache.
         keys = 0 if torch.is_autocast_enabled(q.device.type) else None
         by_head = (tensor[:batch, :keys].transpose(1, 2) for tensor in (empty, k_cache, v_cache))
-        structjit.attention(*by_head, key_lengths=lengths, **options)
+        results = structjit.attention(*by_head, key_lengths=lengths, **options)
     elif batch > 0:
         # Any equal offsets leave every sequence empty, and a view needs no kernel to fill it.
         offsets = lengths[:1].expand(batch + 1)
-        structjit.paged_attention(
+        results = structjit.paged_attention(
             empty.flatten(0, 1), k_cache, v_cache, table, lengths, query_offsets=offsets, **options
         )
+    out: Tensor = results[0].detach()
+    return out
 
 
 def _check_no_probabilities(are_asked_for: bool, dropout_p: float) -> None:
