@@ -13,12 +13,15 @@ from suite import (
     paged_attention,
     scan,
     sequence_layers,
+    state_space,
     user_functions,
 )
 
 FAMILIES = {
     "scan": scan.ROWS,
     "causal_conv": causal_conv.ROWS,
+    "state_space": state_space.ROWS,
+    "state_space_steps": state_space.STEPS,
     "butterfly": butterfly.ROWS,
     "fft": fft.ROWS,
     "fft_studies": fft.STUDIES,

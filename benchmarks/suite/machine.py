@@ -10,7 +10,15 @@ import torch
 
 import structjit
 
-PACKAGES = ("torch", "triton", "accelerated-scan", "torch-structured", "pyfftw")
+PACKAGES = (
+    "torch",
+    "triton",
+    "accelerated-scan",
+    "torch-structured",
+    "pyfftw",
+    "fla-core",
+    "mamba-ssm",
+)
 
 
 def why_unusable(device: str) -> str | None:

@@ -89,7 +89,9 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
 
     preparers = _BY_THE_CLOCK if row.by_the_clock else _BY_THE_PASS
     times = []
-    for prepare, half, rivals in zip(preparers, passes, peers, strict=False):
+    description = workload.description
+    for prepare, half, rivals, pass_name in zip(preparers, passes, peers, PASS_NAMES, strict=False):
+        stored = {}
         functions = {_OURS: workload.ours} | rivals
         calls = {name: prepare(function, sets) for name, function in functions.items()}
         if callable(workload.yardstick):
@@ -98,9 +100,18 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
             calls[_YARDSTICK] = prepare_yardstick(workload.yardstick, sets)
             yardsticks = [_YARDSTICK]
         elif not (yardsticks := [name for name in workload.yardstick if name in rivals]):
-            raise UnavailableError(f"its yardstick, {' or '.join(workload.yardstick)}, is absent")
+            absent = f"its yardstick, {' or '.join(workload.yardstick)}, is absent"
+            if half.stand_in is None:
+                raise UnavailableError(absent)
+            description += f"; {pass_name} against {half.stand_in.name}"
+            yardsticks = [_YARDSTICK]
+            if half.stand_in.load is None:
+                stored[_YARDSTICK] = half.stand_in.microseconds
+            else:
+                calls[_YARDSTICK] = prepare(half.stand_in.load(), sets)
         with torch.set_grad_enabled(prepare is not _inference_calls):
             times.append(time_side_by_side(row.device, calls, workload.timing, row.by_the_clock))
+        times[-1] |= stored
         for name, function in functions.items():
             if row.by_the_clock and isinstance(function, Stack):
                 times[-1][name] /= function.depth
@@ -112,7 +123,7 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
         works = list(accumulate(works))
     scale = WORK_PER_MICROSECOND[workload.unit]
     result = WorkloadResult(
-        description=workload.description,
+        description=description,
         error=error,
         microseconds=[t[_OURS] for t in times],
         yardstick_microseconds=[t[_YARDSTICK] for t in times],
@@ -130,6 +141,7 @@ class _Check:
 
     def __init__(self, workload: Workload, inputs: Sequence[Tensor], backward: bool) -> None:
         self._inputs, self._part = inputs, workload.checked_part
+        self._in_place = workload.in_place
         wide = [self._part(t).to(torch.promote_types(t.dtype, torch.float64)) for t in inputs]
         self._result = workload.reference(*wide)
         if backward:
@@ -140,7 +152,8 @@ class _Check:
     def __call__(self, function: Function, half: int, bound: float) -> float:
         """Returns the worst relative error of the forward (0) or the backward (1) pass."""
         if half == 0:
-            result = function(*self._inputs).detach()
+            inputs = [t.clone() for t in self._inputs] if self._in_place else self._inputs
+            result = function(*inputs).detach()
             return relative_error(self._part(result), self._result, bound)
         gradients = map(self._part, _backward(function, self._inputs, self._grad)())
         pairs = zip(gradients, self._gradients, strict=True)
@@ -180,13 +193,15 @@ def _working_peers(
 
 
 def _backward(
-    function: Function, inputs: Sequence[Tensor], grad: Tensor | None = None
+    function: Function, inputs: Sequence[Tensor], grad: Tensor | None = None, unused: bool = False
 ) -> Callable[[], Sequence[Tensor]]:
     """Runs the forward pass, and returns the backward one."""
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
     result = function(*leaves)
     grad = torch.randn_like(result) if grad is None else grad.to(result.dtype)
-    return partial(torch.autograd.grad, result, leaves, grad, retain_graph=True)
+    return partial(
+        torch.autograd.grad, result, leaves, grad, retain_graph=True, allow_unused=unused
+    )
 
 
 def _forward_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Calls:
@@ -194,7 +209,8 @@ def _forward_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Call
 
 
 def _backward_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Calls:
-    return [_backward(function, inputs) for inputs in sets]
+    # A stand-in may have no use for an input.
+    return [_backward(function, inputs, unused=True) for inputs in sets]
 
 
 def _inference_calls(function: Function, sets: Sequence[Sequence[Tensor]]) -> Calls:

@@ -62,6 +62,15 @@ class Stack:
 
 
 @dataclass(frozen=True)
+class StandIn:
+    """Other work that is timed, or else a stored time. The workload's description then names it."""
+
+    name: str
+    load: Callable[[], Function] | None = None
+    microseconds: float = 0
+
+
+@dataclass(frozen=True)
 class Pass:
     """The forward or the backward half of a workload."""
 
@@ -69,6 +78,8 @@ class Pass:
     work: float
     #: The yardstick is this many forward calls of its function. None means its own backward pass.
     yardsticks: float | None = 1
+    #: The yardstick, if it is to be a peer and none of them does this pass.
+    stand_in: StandIn | None = None
 
 
 class Timing(Enum):
@@ -99,6 +110,8 @@ class Workload:
     #: The share of the yardstick's work that it does. A chart then shows time against that.
     density: float | None = None
     timing: Timing = Timing.ROUNDS
+    #: A call changes its inputs, so each check has its own copies.
+    in_place: bool = False
 
 
 @dataclass(frozen=True)
