@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <type_traits>
 
@@ -39,6 +40,9 @@ struct LinearRecurrenceOptions {
   StateView<const T> initial{};
   /// Receives the state after the last step. It may be the same view as `initial`.
   StateView<T> final_state{};
+  /// [sequences + 1]. They cut the axis of time, alike in every row; steps in no sequence get 0.
+  /// The states then have a first axis of sequences.
+  std::optional<TensorView<const std::int32_t>> offsets{};
 };
 
 template <class T>
@@ -52,6 +56,8 @@ struct LinearRecurrenceBackwardOptions {
   StateView<const T> grad_final{};
   /// Receives the gradient of each sequence's initial state. It may be `grad_final`.
   StateView<T> grad_initial{};
+  /// As in the forward call.
+  std::optional<TensorView<const std::int32_t>> offsets{};
 };
 
 namespace detail {
@@ -61,6 +67,7 @@ void recurrence_backward(const Stream& stream, const Options& options,
                          std::initializer_list<Arg> tensors) {
   call(stream, "linear_recurrence_backward",
        {{"initial", options.initial.get()},
+        {"offsets", options.offsets},
         {"reverse", options.reverse},
         {"axis", options.axis},
         {"log_coefficients", options.log_coefficients},
@@ -83,6 +90,7 @@ void linear_recurrence(const Stream& stream, const TensorView<X>& x, const Tenso
                {{"x", x},
                 {"c", c},
                 {"initial", options.initial.get()},
+                {"offsets", options.offsets},
                 {"y", y},
                 {"final_state", options.final_state.get()},
                 {"reverse", options.reverse},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/basics.hpp"
+#include "kit/channelwise/arguments.hpp"
 
 // What the host passes to the scan kernels. The library includes this file too.
 //
@@ -53,7 +54,16 @@ struct ScanArguments {
   int phase_mask;
   /// Where the pieces of a split sequence meet.
   void* exchange;
+
+  /// With offsets, each of its `rows` is cut alike. The pieces are then the outermost batch axis,
+  /// along which only the states have strides.
+  channelwise::Sequences varlen;
+  bool descending;
 };
+
+/// The grid that clears the steps in no sequence, whose number only the device knows.
+inline constexpr int kFillBlocks = 256;
+inline constexpr int kFillThreads = 256;
 
 /// How `c` is read, and where its gradient goes.
 enum class Coefficients {

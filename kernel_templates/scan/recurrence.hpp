@@ -56,6 +56,20 @@ class SequenceIn {
 
 using Sequence = SequenceIn<kMaxBatchAxes>;
 
+/// Where a sequence lies in its row, counted in the order of the scan.
+struct StepRange {
+  i64 begin;
+  i64 end;
+
+  template <bool kVarlen>
+  static StepRange of(const ScanArguments& arguments, i64 number) {
+    if constexpr (!kVarlen) return {0, arguments.length};
+    const auto [row, begin, end] = arguments.varlen.at(number / arguments.varlen.rows);
+    if (arguments.descending) return {arguments.length - end, arguments.length - begin};
+    return {begin, end};
+  }
+};
+
 /// The mathematics of `kWidth` sequences side by side, for both back ends.
 ///
 /// Forward, the state is y. Backward, it is e[t] = conj(c[t]) * grad_x[t], and then

@@ -80,6 +80,12 @@ def scan_with_state(x, c, initial):
     )
 
 
+def packed_scan(x, c, initial):
+    """The first step is in no sequence."""
+    offsets = torch.arange(1, 6, 2, device=x.device).clamp(max=x.shape[-1])
+    return structjit.linear_recurrence(x, c, initial=initial, offsets=offsets, return_final=True)
+
+
 def affine_scan(c, x):
     return structjit.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (c, x))
 
@@ -310,6 +316,7 @@ SAMPLES = {
     "pages": attention_sample(attention_over_pages, lambda size: [(1, size, 1, 8)]),
     "scan": Sample(structjit.linear_recurrence, lambda size: [(3, size), (3, size)]),
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
+    "packed scan": Sample(packed_scan, lambda size: [(3, size), (3, size), (2, 3)]),
     "associative scan": Sample(affine_scan, lambda size: [(3, size), (3, size)], (0, 1)),
     "causal convolution": attention_sample(
         packed_convolution, lambda size: [(1, size, 4), (4, 3), (4,), (2, 2, 4)]

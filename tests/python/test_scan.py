@@ -1,5 +1,6 @@
 """The linear recurrence's values and gradients."""
 
+import itertools
 import math
 import random
 
@@ -172,3 +173,69 @@ def test_bad_shapes_and_axes_are_named(arrays, changes, error, message):
         linear_recurrence(
             **{k: arrays.random(v) if isinstance(v, tuple) else v for k, v in given.items()}
         )
+
+
+OFFSETS = [1, 1, 2, 6, 6, 9]
+
+
+def one_by_one(x, c, initial, **options):
+    """Time is the middle axis, of 10 steps."""
+    y, finals = torch.zeros_like(x), []
+    for index, (begin, end) in enumerate(itertools.pairwise(OFFSETS)):
+        state = None if initial is None else initial[index]
+        if begin < end:
+            own = x[:, begin:end], c[:, begin:end]
+            y[:, begin:end], state = plain_recurrence(*own, axis=1, initial=state, **options)
+        finals.append(torch.zeros_like(x[:, 0]) if state is None else state)
+    return y, torch.stack(finals)
+
+
+def test_packed_sequences_of_each_kind_of_array(arrays):
+    x, c, initial = (arrays.random(shape) for shape in ((2, 10, 3), (2, 10, 3), (5, 2, 3)))
+    offsets = arrays.make(np.array(OFFSETS))
+    results = linear_recurrence(x, c, axis=1, initial=initial, offsets=offsets, return_final=True)
+    for result, expected in zip(results, one_by_one(*map(exact, (x, c, initial))), strict=True):
+        assert_accurate(result, expected)
+
+
+@pytest.mark.parametrize(("reverse", "with_initial"), [(False, False), (True, True)])
+def test_packed_sequences_have_every_derivative(device, reverse, with_initial):
+    shapes = [(2, 10, 3), (1, 10, 3), (5, 2, 3)][: 2 + with_initial]
+    inputs = [-torch.rand(own, dtype=torch.float64, device=device) for own in shapes]
+    options = {"reverse": reverse, "log_coefficients": reverse}
+    offsets = torch.tensor(OFFSETS, device=device)
+
+    def packed(x, c, initial=None):
+        return linear_recurrence(
+            x, c, axis=1, initial=initial, offsets=offsets, return_final=True, **options
+        )
+
+    def derivatives(function):
+        def loss(*own):
+            return sum(result.sin().sum() for result in function(*own))
+
+        gradient = torch.func.grad(loss, tuple(range(len(inputs))))
+        first, second = torch.func.jvp(gradient, tuple(inputs), tuple(t.cos() for t in inputs))
+        return *first, *second
+
+    expected = derivatives(lambda x, c, initial=None: one_by_one(x, c, initial, **options))
+    for result, own in zip(derivatives(packed), expected, strict=True):
+        assert_accurate(result, own)
+
+
+def test_bad_packed_arguments_are_named(cpu):
+    x, offsets = torch.ones(3, 4), torch.tensor([0, 1, 4])
+    for change, message in (
+        ({"offsets": offsets[:1]}, r"needs \[sequences \+ 1\]"),
+        ({"offsets": offsets.flip(0)}, r"offsets\[1\] is 1, but must be from 4"),
+        ({"offsets": offsets.float()}, "offsets holds float32"),
+        ({"initial": torch.ones(3, 2)}, "initial .* the sequences, and then"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            linear_recurrence(x, x, **{"offsets": offsets} | change)
+
+
+def test_packed_sequences_with_many_batch_axes(cpu):
+    x, c = torch.rand(2, 10, 3, 2, 3), torch.rand(2, 10, 1, 2, 1)
+    y = linear_recurrence(x, c, axis=1, offsets=torch.tensor(OFFSETS))
+    assert_accurate(y, one_by_one(exact(x), exact(c), None)[0])

@@ -17,6 +17,7 @@ struct PlainRecurrence {
   bool log;
   Values c;        ///< One for each element.
   Values initial;  ///< One for each sequence, or none.
+  std::vector<std::int32_t> offsets{};
 
   struct Forward {
     Values y;
@@ -28,9 +29,21 @@ struct PlainRecurrence {
     Values grad_initial;
   };
 
+  [[nodiscard]] std::int64_t sequences() const {
+    return outer * inner * (offsets.empty() ? 1 : std::ssize(offsets) - 1);
+  }
+
+  [[nodiscard]] std::int64_t edge(std::int64_t sequence, int side) const {
+    return offsets.empty() ? side * length : offsets[sequence / (outer * inner) + side];
+  }
+
+  [[nodiscard]] std::int64_t steps(std::int64_t sequence) const {
+    return edge(sequence, 1) - edge(sequence, 0);
+  }
+
   [[nodiscard]] std::int64_t at(std::int64_t sequence, std::int64_t step) const {
-    const std::int64_t time = reverse ? length - 1 - step : step;
-    return (sequence / inner * length + time) * inner + sequence % inner;
+    const std::int64_t time = reverse ? edge(sequence, 1) - 1 - step : edge(sequence, 0) + step;
+    return (sequence / inner % outer * length + time) * inner + sequence % inner;
   }
 
   template <class Number>
@@ -40,10 +53,10 @@ struct PlainRecurrence {
 
   template <class Number = Exact>
   [[nodiscard]] Forward forward(const Values& x) const {
-    Forward result{Values(x.size()), Values(outer * inner)};
-    for (std::int64_t sequence = 0; sequence < outer * inner; ++sequence) {
+    Forward result{Values(x.size()), Values(sequences())};
+    for (std::int64_t sequence = 0; sequence < sequences(); ++sequence) {
       Number state = initial.empty() ? Number() : Number(initial[sequence]);
-      for (std::int64_t step = 0; step < length; ++step) {
+      for (std::int64_t step = 0; step < steps(sequence); ++step) {
         const std::int64_t i = at(sequence, step);
         state =
             step == 0 && initial.empty() ? Number(x[i]) : factor<Number>(i) * state + Number(x[i]);
@@ -57,10 +70,10 @@ struct PlainRecurrence {
   template <class Number = Exact>
   [[nodiscard]] Backward backward(const Values& grad_y, const Values& y,
                                   const Values& grad_final) const {
-    Backward result{Values(y.size()), Values(y.size()), Values(outer * inner)};
-    for (std::int64_t sequence = 0; sequence < outer * inner; ++sequence) {
+    Backward result{Values(y.size()), Values(y.size()), Values(sequences())};
+    for (std::int64_t sequence = 0; sequence < sequences(); ++sequence) {
       Number from_later = grad_final.empty() ? Number() : Number(grad_final[sequence]);
-      for (std::int64_t step = length - 1; step >= 0; --step) {
+      for (std::int64_t step = steps(sequence) - 1; step >= 0; --step) {
         const std::int64_t i = at(sequence, step);
         const Number grad_x = Number(grad_y[i]) + from_later;
         result.grad_x[i] = grad_x;

@@ -2,6 +2,7 @@
 
 #include "core/tensor_checks.hpp"
 #include "tests/scan/reference.hpp"
+#include "tests/support/channelwise.hpp"
 #include "tests/support/testing.hpp"
 
 namespace structjit::testing {
@@ -14,8 +15,10 @@ Values gather(const Values& values, const std::vector<std::int64_t>& indices) {
   return result;
 }
 
-Dims without_axis(const Dims& shape, int axis) {
+Dims state_shape(const Scenario& scenario, int axis) {
+  const Dims& shape = scenario.shape;
   Dims result;
+  if (!scenario.offsets.empty()) result.push_back(std::ssize(scenario.offsets) - 1);
   for (int other = 0; other < shape.size(); ++other) {
     if (other != axis) result.push_back(shape[other]);
   }
@@ -28,13 +31,13 @@ class ScenarioRun {
       : stream_(stream),
         s_(scenario),
         axis_((s_.axis + s_.shape.size()) % s_.shape.size()),
-        batch_(without_axis(s_.shape, axis_)),
+        batch_(state_shape(s_, axis_)),
         c_(coefficient_tensor()),
         y_(data_tensor()),
         initial_(stream, side_dtype(), s_.state_shape.value_or(batch_)),
         c_indices_(broadcast_indices(c_.view().shape(), s_.shape)),
         state_indices_(broadcast_indices(initial_.view().shape(), batch_)) {
-    plain_ = {1, s_.shape[axis_], 1, s_.reverse, s_.log, {}, {}};
+    plain_ = {1, s_.shape[axis_], 1, s_.reverse, s_.log, {}, {}, s_.offsets};
     for (int axis = 0; axis < s_.shape.size(); ++axis) {
       if (axis != axis_) (axis < axis_ ? plain_.outer : plain_.inner) *= s_.shape[axis];
     }
@@ -54,6 +57,7 @@ class ScenarioRun {
                    {{"x", s_.in_place ? y_.input() : x.input()},
                     {"c", c_.input()},
                     {"initial", if_states(initial_.input())},
+                    {"offsets", offsets_.view()},
                     {"y", y_.view()},
                     {"final_state", if_states(final_state.view())},
                     {"reverse", s_.reverse},
@@ -87,6 +91,7 @@ class ScenarioRun {
       detail::call(stream, "linear_recurrence_backward",
                    {{"c", c_.input()},
                     {"initial", if_states(initial_.input())},
+                    {"offsets", offsets_.view()},
                     {"y", y_.input()},
                     {"reverse", s_.reverse},
                     {"axis", s_.axis},
@@ -175,6 +180,7 @@ class ScenarioRun {
   TestTensor initial_;
   std::vector<std::int64_t> c_indices_;
   std::vector<std::int64_t> state_indices_;
+  DeviceIndices offsets_{stream_, s_.offsets};
   PlainRecurrence plain_{};
   Values y_values_;
   std::mt19937_64 random_{7};
@@ -186,7 +192,7 @@ void check_scenario(const Stream& stream, const Scenario& scenario) {
   INFO(concat(scenario.dtype, " ", scenario.shape, " axis ", scenario.axis, " c ",
               scenario.c_shape.value_or(scenario.shape), " placement ",
               static_cast<int>(scenario.placement), scenario.states ? " with states" : "",
-              scenario.in_place ? " in place" : ""));
+              scenario.in_place ? " in place" : "", ", offsets ", scenario.offsets.size()));
   ScenarioRun run(stream, scenario);
   run.check_forward();
   if (scenario.backward) run.check_backward();

@@ -18,6 +18,7 @@ struct Scenario {
   bool log = false;
   bool states = false;  ///< With an initial state, a final state and their gradients.
   std::optional<Dims> state_shape{};
+  std::vector<std::int32_t> offsets{};
   bool in_place = false;
   bool grad_c = true;
   Placement placement = Placement::dense;

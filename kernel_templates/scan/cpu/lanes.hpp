@@ -23,10 +23,16 @@ struct Piece {
   i64 number;  ///< Of the sequence.
   i64 segment;
 
-  i64 first_step() const { return segment * Config::kSegment; }
+  i64 first_step(const ScanArguments& arguments) const {
+    return StepRange::of<Config::kVarlen>(arguments, number).begin + segment * Config::kSegment;
+  }
+  /// To the end of the sequence.
+  i64 steps_left(const ScanArguments& arguments) const {
+    return StepRange::of<Config::kVarlen>(arguments, number).end - first_step(arguments);
+  }
   bool is_last(const ScanArguments& arguments) const { return segment == arguments.pieces - 1; }
   i64 steps(const ScanArguments& arguments) const {
-    return is_last(arguments) ? arguments.length - first_step() : Config::kSegment;
+    return is_last(arguments) ? steps_left(arguments) : Config::kSegment;
   }
   Exchange& exchange(const ScanArguments& arguments) const {
     return static_cast<Exchange*>(arguments.exchange)[number * arguments.pieces + segment];
@@ -62,7 +68,7 @@ class ChannelLanes {
               row_segment % arguments.pieces};
     count_ = smallest<i64>(arguments.extents[0] - channel, kWidth);
     steps_ = first_.steps(arguments);
-    readable_ = arguments.length - first_.first_step();
+    readable_ = first_.steps_left(arguments);
   }
 
   int count() const { return count_; }
@@ -71,7 +77,7 @@ class ChannelLanes {
   template <class T>
   Cursor<T> cursor(const ScanArguments& arguments, const ScanOperand& operand) const {
     T* start = Sequence(arguments, first_.number).template start<T>(operand);
-    return {start + first_.first_step() * operand.time_stride, operand.time_stride,
+    return {start + first_.first_step(arguments) * operand.time_stride, operand.time_stride,
             operand.strides[0]};
   }
 
@@ -154,7 +160,7 @@ class RowLanes {
       if (Config::kSegment > 0)
         pieces_[lane] = {number / arguments.pieces, number % arguments.pieces};
       steps_[lane] = pieces_[lane].steps(arguments);
-      readable_[lane] = arguments.length - pieces_[lane].first_step();
+      readable_[lane] = pieces_[lane].steps_left(arguments);
     }
   }
 
@@ -166,7 +172,7 @@ class RowLanes {
     Cursor<T> result{.stride = operand.time_stride};
     for (int lane = 0; lane < kWidth; ++lane) {
       result.starts[lane] = Sequence(arguments, pieces_[lane].number).template start<T>(operand) +
-                            pieces_[lane].first_step() * operand.time_stride;
+                            pieces_[lane].first_step(arguments) * operand.time_stride;
     }
     return result;
   }

@@ -33,7 +33,7 @@ class Reader {
     constant_factor_ = Value(0);
     for_each_lane([&](int lane, Piece<Config> piece, const Sequence& sequence) {
       steps_ = largest(steps_, piece.steps(arguments));
-      sequence_end_ = smallest(sequence_end_, arguments.length - piece.first_step());
+      sequence_end_ = smallest(sequence_end_, piece.steps_left(arguments));
       if constexpr (Math::kConstant) {
         set_lane(constant_factor_, lane, widen(*sequence.start<Coefficient>(arguments.c)));
       }
@@ -61,7 +61,7 @@ class Reader {
     if (first + kSpan < sequence_end_) [[likely]]
       return;
     for (int lane = 0; lane < lanes_.count(); ++lane) {
-      const i64 left = arguments_->length - lanes_.piece(lane).first_step() - first;
+      const i64 left = lanes_.piece(lane).steps_left(*arguments_) - first;
       if (left <= kSpan) visit(lane, static_cast<int>(largest<i64>(left, 0)));
     }
   }
@@ -281,6 +281,7 @@ using Summarize = TileLoop<Config, SummaryPass<Config>>;
 /// A block is one sequence.
 template <class Config>
 class Chain {
+  static_assert(!Config::kVarlen);
   using Math = Recurrence<Config, 1>;
   using Data = typename Math::Data;
   using Value = typename Math::Value;
@@ -321,7 +322,8 @@ class Chain {
     const auto* inputs = sequence.start<Data>(arguments.input);
     const auto* stored = sequence.start<typename Math::Coefficient>(arguments.c);
     const bool skips_first = !Config::kBackward && arguments.entering.data == nullptr;
-    for (i64 step = piece.first_step(); step < piece.first_step() + Config::kSegment; ++step) {
+    const i64 first = piece.first_step(arguments);
+    for (i64 step = first; step < first + Config::kSegment; ++step) {
       const Value factor = Math::factor(as_value(widen(stored[step * arguments.c.time_stride])));
       state = Math::advance(state, step == 0 && skips_first ? Value(0) : factor,
                             as_value(widen(inputs[step * arguments.input.time_stride])));

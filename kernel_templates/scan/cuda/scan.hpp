@@ -37,8 +37,12 @@ class Unit {
       : arguments_(arguments),
         exists_(Tile::kUnits == 1 || number * Config::kWidth < arguments.sequences),
         sequence_(arguments, exists_ ? number * Config::kWidth : 0) {
+    if constexpr (Config::kVarlen) {
+      range_ = StepRange::of<true>(arguments, exists_ ? number * Config::kWidth : 0);
+    }
     if constexpr (Config::kPacked && Config::kTimeLast) {
-      const i64 offset = sequence_.offset(arguments.output.strides);
+      i64 offset = sequence_.offset(arguments.output.strides);
+      if constexpr (Config::kVarlen) offset += Config::kDescending ? -range_.begin : range_.begin;
       lead_ = (Config::kDescending ? -(offset + arguments.length) : offset) & arguments.phase_mask;
     }
     if constexpr (Math::kConstant) {
@@ -49,8 +53,13 @@ class Unit {
   }
 
   Window window(i64 tile) const {
-    return Window::at(tile * Tile::kTileSteps + Tile::first_step() - lead_,
-                      exists_ ? arguments_.length : 0);
+    return Window::at(tile * Tile::kTileSteps + Tile::first_step() - lead_, exists_ ? length() : 0);
+  }
+
+  /// The same in all threads that exchange data, which must all ask.
+  bool has_tile(i64 tile) const {
+    if constexpr (!Config::kVarlen) return tile < arguments_.pieces;
+    return Tile::vote(exists_ && tile * Tile::kTileSteps - lead_ < length());
   }
 
   Value read(const ScanState& state) const {
@@ -162,9 +171,12 @@ class Unit {
   }
 
  private:
+  i64 length() const { return Config::kVarlen ? range_.end - range_.begin : arguments_.length; }
+
   template <class T>
   T* start(const ScanOperand& operand) const {
-    return sequence_.template start<T>(operand);
+    T* row = sequence_.template start<T>(operand);
+    return Config::kVarlen ? row + range_.begin * operand.time_stride : row;
   }
 
   template <class Read>
@@ -190,7 +202,8 @@ class Unit {
   const ScanArguments& arguments_;
   bool exists_;
   SequenceIn<Config::kAxes> sequence_;
-  int lead_ = 0;  ///< Empty steps before the first, which bring packs onto aligned addresses.
+  StepRange range_;  ///< Only with offsets.
+  int lead_ = 0;     ///< Empty steps before the first, which bring packs onto aligned addresses.
   Value constant_factor_;
   CompensatedSum<Value> gradient_sum_;
 };
@@ -206,6 +219,7 @@ class Scan {
   using Run = typename Math::Run;
   using Steps = typename Unit<Config>::Steps;
 
+  static_assert(!(Config::kVarlen && Config::kSplit));
   static constexpr int kChunks = Config::kChunks;
   static constexpr bool kSumsGradient = Config::kGradC && Math::kConstant;
   using TileScan = BlockScan<Config, kChunks>;
@@ -234,7 +248,7 @@ class Scan {
     Unit<Config> unit(arguments, i64{blockIdx.x} * Tile::kUnits + Tile::unit());
     Value state = unit.read(arguments.entering);
 #pragma unroll 1
-    for (i64 tile = 0; tile < arguments.pieces; ++tile) {
+    for (i64 tile = 0; unit.has_tile(tile); ++tile) {
       const Window window = unit.window(tile);
       const Steps steps = unit.load(window);
       const TileScan scan = summarize(storage[tile & 1], steps, state);

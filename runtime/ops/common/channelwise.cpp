@@ -70,15 +70,18 @@ Operand dense_data(const void* data, DType dtype, std::int64_t length, std::int6
   return operand;
 }
 
+void check_offsets_shape(const Argument& offsets) {
+  if (!offsets || (offsets.rank() == 1 && offsets.extent(0) >= 2)) return;
+  fail(ErrorCode::invalid_argument, "offsets has shape ", *offsets.shape,
+       ", but needs [sequences + 1], for one sequence or more");
+}
+
 Sequences sequences_of(const Argument& data, const Argument& offsets) {
   Sequences sequences{};
   sequences.count = sequences.rows = data.extent(0);
   sequences.length = data.extent(1);
   if (!offsets) return sequences;
-  if (offsets.rank() != 1 || offsets.extent(0) < 2) {
-    fail(ErrorCode::invalid_argument, "offsets has shape ", *offsets.shape,
-         ", but needs [sequences + 1], for one sequence or more");
-  }
+  check_offsets_shape(offsets);
   if (sequences.rows != 1) {
     fail(ErrorCode::invalid_argument, data.name, " has shape ", *data.shape,
          ", but with offsets its batch must be 1");

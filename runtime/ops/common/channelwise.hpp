@@ -39,6 +39,9 @@ Operand dense_operand(const void* data, DType dtype, const Dims& inner);
 Operand dense_data(const void* data, DType dtype, std::int64_t length, std::int64_t channels,
                    bool time_last);
 
+/// They may be absent.
+void check_offsets_shape(const Argument& offsets);
+
 /// Both check the shape of the indices, which may be absent.
 Sequences sequences_of(const Argument& data, const Argument& offsets);
 Sequences steps_of(const Argument& data, std::int64_t length, const Argument& pool,

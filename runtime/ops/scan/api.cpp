@@ -1,4 +1,5 @@
 #include "runtime/engine/call.hpp"
+#include "runtime/ops/common/channelwise.hpp"
 #include "runtime/ops/scan/associative/schema.hpp"
 #include "runtime/ops/scan/call.hpp"
 
@@ -15,6 +16,7 @@ constexpr std::array kParameters{
         .optional()
         .loose_gradient()
         .gradient_may_be("grad_final_state"),
+    indices("offsets").optional(),
     output("y").shaped_like("x").may_be("x c").gradient().saved_for("c"),
     output("final_state").of(Holds::data_or_wide).optional().may_be("initial").loose_gradient(),
     flag("reverse").by_default(false),
@@ -23,26 +25,31 @@ constexpr std::array kParameters{
 
 void run(const Call& call) {
   const Args<kParameters> args(call);
-  const Tensors tensors =
+  Tensors tensors =
       !args.is_backward()
           ? Tensors{args["x"], args["c"], args["y"], args["initial"], args["final_state"]}
           : Tensors{args["grad_y"],       args["c"],
                     args["grad_x"],       args["grad_final_state"],
                     args["grad_initial"], args["grad_c"] ? args["y"] : Argument(),
                     args["initial"],      args["grad_c"]};
+  tensors.offsets = args["offsets"];
+  channelwise::check_offsets_shape(tensors.offsets);
 
   const Dims& shape = *tensors.input.shape;
   const int axis = check_axis(args.get<int>("axis"), tensors.input);
   check_broadcasts(tensors.c, shape, "the shape of the data");
   if (tensors.entering || tensors.leaving || tensors.initial || args["final_state"]) {
     Dims batch;
+    if (tensors.offsets) batch.push_back(tensors.offsets.extent(0) - 1);
     for (int other = 0; other < shape.size(); ++other)
       if (other != axis) batch.push_back(shape[other]);
-    constexpr std::string_view kBatchShape = "the shape of the data without the scanned axis";
-    check_broadcasts(tensors.entering, batch, kBatchShape);
-    check_broadcasts(tensors.initial, batch, kBatchShape);
-    check_shape(tensors.leaving, batch, kBatchShape);
-    check_shape(args["final_state"], batch, kBatchShape);
+    const std::string_view meaning =
+        tensors.offsets ? "the sequences, and then the shape of the data without the scanned axis"
+                        : "the shape of the data without the scanned axis";
+    check_broadcasts(tensors.entering, batch, meaning);
+    check_broadcasts(tensors.initial, batch, meaning);
+    check_shape(tensors.leaving, batch, meaning);
+    check_shape(args["final_state"], batch, meaning);
   }
   if (!call.writes()) return;
   const auto [problem, arguments] = describe(

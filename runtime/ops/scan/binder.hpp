@@ -61,6 +61,20 @@ class Binder {
     arguments_.extents[arguments_.axes++] = shape_[axis];
   }
 
+  /// Appends the axis of packed sequences, which is the states' first and which the data lacks.
+  void add_varlen_axis(std::int64_t count) {
+    if (arguments_.axes == kernels::kMaxBatchAxes) {
+      fail(ErrorCode::unsupported_layout, "with offsets, at most ", kernels::kMaxBatchAxes - 1,
+           " batch axes may fail to merge; make the tensors contiguous and of one shape");
+    }
+    for (const Bound& bound : std::span(bound_.data(), count_)) {
+      bound.strides[arguments_.axes] =
+          bound.lacks_time ? broadcast_stride(*bound.tensor, 0, shape_.size()) : 0;
+    }
+    arguments_.extents[arguments_.axes++] = count;
+    arguments_.sequences *= count;
+  }
+
  private:
   struct Bound {
     const Argument* tensor;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/arithmetic.hpp"
 #include "runtime/ops/scan/binder.hpp"
 
 namespace structjit::ops::scan {
@@ -83,11 +84,26 @@ ScanCall describe(const Tensors& tensors, Mode mode) {
   const bool time_last =
       arguments.axes == 0 || (arguments.length > 1 && std::abs(arguments.output.time_stride) <
                                                           std::abs(arguments.output.strides[0]));
+  problem.length = arguments.length;
+  if (const Argument& offsets = tensors.offsets) {
+    const std::int64_t count = offsets.extent(0) - 1;
+    arguments.varlen = {.count = count,
+                        .rows = arguments.sequences,
+                        .length = arguments.length,
+                        .offsets = static_cast<const int*>(offsets.data),
+                        .offset_stride = (*offsets.strides)[0],
+                        .slots = nullptr,
+                        .slot_stride = 0,
+                        .capacity = 0};
+    arguments.descending = problem.descending();
+    binder.add_varlen_axis(count);
+    problem.varlen = true;
+    problem.length = ceil_div(arguments.length, count);
+  }
   arguments.axes = std::max(arguments.axes, 1);
   problem.layout = time_last ? Layout::time_last : Layout::channels_last;
   problem.nested = arguments.axes > problem.usual_axes();
   problem.sequences = arguments.sequences;
-  problem.length = arguments.length;
   problem.channels = time_last ? 1 : arguments.extents[0];
   problem.unaligned = !is_packable(tensors.input, arguments.input, call) ||
                       !is_packable(tensors.output, arguments.output, call) ||

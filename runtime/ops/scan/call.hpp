@@ -15,6 +15,7 @@ struct Tensors {
   Argument y{};
   Argument initial{};
   Argument grad_c{};
+  Argument offsets{};
 };
 
 struct Mode {

@@ -26,8 +26,11 @@ class RecurrencePlan : public Plan {
   virtual void scan(kernels::ScanArguments& arguments, Launcher& launcher) const = 0;
 
  private:
+  void scan_and_fill(kernels::ScanArguments& arguments, Launcher& launcher) const;
+
   RecurrenceProblem bucket_;
   std::optional<StridedSum> sum_;
+  std::optional<std::size_t> fill_unused_;
 };
 
 }  // namespace structjit::ops::scan

@@ -36,6 +36,7 @@ Extents extents_for(const RecurrenceProblem& problem, std::int64_t limit) {
           : round_up(std::clamp<std::int64_t>(problem.channels, 2, limit / 2), multiple);
   Extents extents{std::max<std::int64_t>(problem.sequences / channels, 1),
                   std::max<std::int64_t>(problem.length, 2), channels};
+  if (problem.varlen) extents = {ceil_div(extents.rows, 2), 2 * extents.length, channels};
   // Shrink whichever is larger, since the smaller one is what sets the regime.
   while (extents.sequences() > limit / extents.length) {
     const bool by_rows = extents.rows > 1 && extents.sequences() > extents.length;
@@ -70,6 +71,11 @@ class RecurrenceTrial {
       y_ = trial.input(problem.dtype, count, draw_data);
       grad_c_ = &trial.output("grad_c", problem.c_dtype(), c_count);
     }
+    if (problem.varlen) {
+      const auto length = static_cast<std::int32_t>(extents_.length);
+      cut_ = std::max(length / 2 - length / 16, 1);
+      offsets_ = trial.indices(std::array{0, cut_, length});
+    }
     const std::int64_t sampled = std::min(kReferenceSteps / extents_.length, kSampledSequences);
     for (const std::int64_t sequence : spread(sampled, extents_.sequences())) follow(sequence);
   }
@@ -90,6 +96,8 @@ class RecurrenceTrial {
       tensors.y = {"y", &y};
       tensors.grad_c = {"grad_c", &grad_c};
     }
+    const auto offsets = view(offsets_, DType::i32, {3});
+    if (problem_.varlen) tensors.offsets = {"offsets", &offsets};
     return describe(tensors, {problem_.backward, problem_.reverse, problem_.log_coefficients, 1})
         .arguments;
   }
@@ -107,15 +115,17 @@ class RecurrenceTrial {
     const std::set<std::int64_t> sampled = spread(kSampledSteps, length);
     auto next_sample = sampled.begin();
     std::int64_t at = extents_.offset(sequence, problem_.descending() ? length - 1 : 0);
+    const std::int64_t restart = problem_.descending() ? length - cut_ : cut_;
     Exact value = 0;
     Exact previous_c = 0;
     Exact gradient_sum = 0;
     for (std::int64_t step = 0; step < length; ++step, at += stride) {
       const Exact c = coefficient(sequence, at);
+      if (step == restart) value = 0;
       value = (problem_.backward ? std::conj(previous_c) : c) * value + input_[at];
       previous_c = c;
       Exact gradient = 0;
-      if (grad_c_ != nullptr && step + 1 < length) {
+      if (grad_c_ != nullptr && step + 1 < length && step + 1 != restart) {
         gradient = std::conj(y_[at + stride] * (problem_.log_coefficients ? c : 1.0)) * value;
         gradient_sum += gradient;
       }
@@ -134,6 +144,9 @@ class RecurrenceTrial {
   Trial::Input input_{};
   Trial::Input c_{};
   Trial::Input y_{};
+  /// With offsets, each row has two sequences, and the second begins here.
+  std::int32_t cut_ = 0;
+  const std::int32_t* offsets_ = nullptr;
   Trial::Output* output_ = nullptr;
   Trial::Output* grad_c_ = nullptr;
 };

@@ -32,6 +32,8 @@ struct RecurrenceProblem {
   bool unaligned;
   /// It has more batch axes than usual, once those that can be merged are.
   bool nested;
+  /// Offsets cut the rows. `sequences` then counts the pieces, and `length` is their mean.
+  bool varlen;
   std::int64_t sequences;
   std::int64_t length;
   /// How many sequences lie side by side in memory. 1 if time is last.
@@ -46,8 +48,8 @@ struct RecurrenceProblem {
   }
   /// The scan runs from the last step to the first.
   [[nodiscard]] bool descending() const { return reverse != backward; }
-  /// Rows, and channels where they are last.
-  [[nodiscard]] int usual_axes() const { return time_last() ? 1 : 2; }
+  /// Rows, channels where they are last, and the pieces between offsets.
+  [[nodiscard]] int usual_axes() const { return (time_last() ? 1 : 2) + (varlen ? 1 : 0); }
   /// The elements in 16 bytes.
   [[nodiscard]] int pack() const { return 16 / size_of(dtype); }
 };
@@ -63,6 +65,7 @@ inline constexpr std::tuple kRecurrenceFields{
     choice_field("coefficients", &RecurrenceProblem::coefficients, kCoefficientsNames),
     flag_field("unaligned", &RecurrenceProblem::unaligned),
     flag_field("nested", &RecurrenceProblem::nested),
+    flag_field("varlen", &RecurrenceProblem::varlen),
     count_field("sequences", &RecurrenceProblem::sequences),
     count_field("length", &RecurrenceProblem::length),
     count_field("channels", &RecurrenceProblem::channels)};

@@ -49,7 +49,8 @@ std::vector<Config> row_candidates(const RecurrenceProblem& bucket, const Target
   std::vector<Config> configs{rows(first, 0, bypass)};
   if (wide != narrow) configs.push_back(rows(wide + narrow - first, 0, bypass));
   if (large) configs.push_back(rows(first, 0, !bypass));
-  if (bucket.length > 4 * kRowSegment && bucket.sequences < kEnoughBlocks * first) {
+  if (!bucket.varlen && bucket.length > 4 * kRowSegment &&
+      bucket.sequences < kEnoughBlocks * first) {
     configs.insert(configs.begin() + (bucket.sequences < first ? 0 : 1),
                    rows(wide, kRowSegment, bypass));
   }
@@ -70,7 +71,7 @@ std::vector<Config> channel_candidates(const RecurrenceProblem& bucket, int widt
   const int strip = blocks(512) >= kEnoughBlocks ? 512 : 128;
   std::vector<Config> configs{channels(strip, 0)};
   if (bucket.channels > 128) configs.push_back(channels(512 + 128 - strip, 0));
-  if (bucket.length > 4 * kChannelSegment && blocks(strip) < kEnoughBlocks) {
+  if (!bucket.varlen && bucket.length > 4 * kChannelSegment && blocks(strip) < kEnoughBlocks) {
     configs.insert(configs.begin() + (blocks(strip) == 1 ? 0 : 1), channels(512, kChannelSegment));
   }
   return configs;

@@ -59,6 +59,8 @@ class Policy {
   }
 
   void offer_split(const Tile& tile, int reach, int prefetch) {
+    // Its grid needs each sequence's length, which with offsets only the device knows.
+    if (bucket_.varlen) return;
     offer("split", tile, {{"reach", reach}, {"prefetch", prefetch}});
   }
 
@@ -77,7 +79,7 @@ class Policy {
     const int span = bucket_.unaligned || bucket_.pack() == 1 ? 2 : std::max(bucket_.pack(), 4);
     const int chunks = (is_heavy() ? 1 : 2) * (bucket_.unaligned ? 2 : 1);
     const bool is_long = bucket_.length > 2 * row_tile(512, chunks, span).steps();
-    if (is_long && bucket_.sequences <= 2 * multiprocessors_) {
+    if (is_long && !bucket_.varlen && bucket_.sequences <= 2 * multiprocessors_) {
       offer_for_few_long_rows(chunks, span);
     } else if (is_long && bucket_.sequences <= 8 * multiprocessors_) {
       offer_for_long_rows(chunks, span);
@@ -148,7 +150,7 @@ class Policy {
       offer_split(tile, tile.threads * (blocks < 16 ? 2 : 1), blocks < 16 ? 0 : 256);
     };
 
-    if (is_long && blocks < multiprocessors_) {
+    if (is_long && !bucket_.varlen && blocks < multiprocessors_) {
       if (is_cramped) offer_split_of(channel_tile(pack / 2, 8, 16));
       // A small call waits for its chain of tiles, and narrow ones take more steps each.
       const bool is_small = bucket_.sequences <= (1 << 22) / bucket_.length;
