@@ -45,6 +45,8 @@ class Mirrored {
   }
 
   [[nodiscard]] Values read() const { return tensor_.read(); }
+  [[nodiscard]] const Values& expected() const { return values_; }
+  Values& expected() { return values_; }
   [[nodiscard]] const TensorView<void>& view() const { return view_; }
   [[nodiscard]] TensorView<const void> input() const { return view_; }
 

@@ -53,18 +53,12 @@ float read_key(const Operand& from, i64 offset, bool normalize, float* to) {
   return factor;
 }
 
-template <class Data, int kWidth>
-void read_channel_decay(const Operand& from, i64 offset, float* to) {
-  read_line<Data>(from, 3, offset, kWidth, to);
-  for (int i = 0; i < kWidth; i += kWidthStep) store_run(to + i, exponential(load_run(to + i)));
-}
-
 /// One head's, for up to 16 steps as lanes.
 template <class Data>
 struct Gates {
   Run beta;
-  Run decay;  ///< Not that of a decay by channel.
-  Run slope;  ///< Of beta by the raw step size.
+  Run log_decay;  ///< Not that of a decay by channel.
+  Run slope;      ///< Of beta by the raw step size.
   float rate;
 
   void read(const Arguments& arguments, i64 row, i64 start, i64 end, int head) {
@@ -77,7 +71,7 @@ struct Gates {
     const StepSize& size = arguments.step_size;
     beta = arguments.beta.data != nullptr ? steps(arguments.beta) : Run(1.0F);
     if (size.rates.data == nullptr) {
-      decay = exponential(steps(arguments.log_decay));
+      log_decay = steps(arguments.log_decay);
       return;
     }
     const Run raw = beta + constant(size.bias);
@@ -86,7 +80,7 @@ struct Gates {
     beta = beta > size.most ? Run(size.most) : beta;
     slope = beta != unlimited ? Run(0.0F) : size.softplus ? logistic(raw) : Run(1.0F);
     rate = channelwise::finite_rate(constant(size.rates));
-    decay = exponential(beta * rate);
+    log_decay = beta * rate;
   }
 };
 

@@ -13,6 +13,18 @@ namespace structjit::kernels::linear_attention::cpu {
 inline constexpr int kTileColumns = 4;
 using Columns = Vector<float, kTileColumns>;
 
+/// e^g. Rounding a slow, steady decay would err the same way at every step, so what it takes from
+/// one step goes to the next in `carry`.
+template <int N>
+Vector<float, N> compensated_decay(Vector<float, N> g, Vector<float, N>& carry) {
+  const auto series = 0.5F + g * (1.0F / 6 + g * (1.0F / 24 + g * (1.0F / 120)));
+  const auto less_one = g + (g * g * series + carry);
+  const auto decay = 1.0F + less_one;
+  const auto is_slow = magnitude(g) < 0.0625F;
+  carry = is_slow ? less_one - (decay - 1.0F) : Vector<float, N>(0.0F);
+  return is_slow ? decay : exponential(g);
+}
+
 /// Some columns of one head's state, through one sequence.
 struct Panel {
   const Arguments& arguments;
@@ -81,7 +93,7 @@ struct alignas(kCacheLineBytes) Chunk {
 
   float q[kChunk][kKeys];
   float k[kChunk][kKeys];
-  float decays[Config::kByChannel ? kChunk : 1][kKeys];
+  float decays[kChunk][Config::kByChannel ? kKeys : 1];
   float v[kChunk][kPanel];
   Gates<Data> gates;
   float q_factor[kChunk];
@@ -106,7 +118,17 @@ struct alignas(kCacheLineBytes) Chunk {
       read_line<Data>(arguments.v, 3, panel.offset(arguments.v, start + t), panel.columns, v[t]);
       if constexpr (Config::kByChannel) {
         const Operand& from = arguments.log_decay;
-        read_channel_decay<Data, kKeys>(from, from.offset(row, start + t, panel.head), decays[t]);
+        read_line<Data>(from, 3, from.offset(row, start + t, panel.head), kKeys, decays[t]);
+      } else {
+        decays[t][0] = gates.log_decay[t];
+      }
+    }
+    constexpr int kWidth = Config::kByChannel ? kLanes : 1;
+    for (int i = 0; i < (Config::kByChannel ? kKeys : 1); i += kWidth) {
+      Vector<float, kWidth> carry(0.0F);
+      for (int t = 0; t < steps; ++t) {
+        float* own = decays[t] + i;
+        store_lanes<kWidth>(own, compensated_decay(load_lanes<kWidth>(own), carry));
       }
     }
   }
@@ -122,7 +144,7 @@ struct alignas(kCacheLineBytes) Chunk {
     if constexpr (Config::kByChannel) {
       return [row = decays[t]](int i) { return load(row + i); };
     } else {
-      return [all = Value(gates.decay[t])](int /*i*/) { return all; };
+      return [all = Value(decays[t][0])](int /*i*/) { return all; };
     }
   }
 
@@ -146,7 +168,7 @@ struct alignas(kCacheLineBytes) Chunk {
     }
 #pragma unroll
     for (int c = 0; c < kTileColumns * (kSets - 1); ++c) sums[0][c] += sums[kSets - 1][c];
-    return values - (Config::kByChannel ? 1 : gates.decay[t]) * sums_of(sums[0]);
+    return values - (Config::kByChannel ? 1 : decays[t][0]) * sums_of(sums[0]);
   }
 
   /// Takes a tile through step `t`. With `kReadOut` it returns S^T q.

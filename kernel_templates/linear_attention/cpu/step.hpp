@@ -43,9 +43,12 @@ class Step {
     beta_ = gates.beta[0];
     const Operand& log_decay = arguments.log_decay;
     if (log_decay.strides[3] != 0) {
-      read_channel_decay<Data, kKeys>(log_decay, log_decay.offset(row, 0, head), decay_);
+      read_line<Data>(log_decay, 3, log_decay.offset(row, 0, head), kKeys, decay_);
+      for (int i = 0; i < kKeys; i += kWidthStep)
+        store_run(decay_ + i, exponential(load_run(decay_ + i)));
     } else {
-      for (float& decay : decay_) decay = gates.decay[0];
+      const float all = exponential(gates.log_decay)[0];
+      for (float& decay : decay_) decay = all;
     }
   }
 
