@@ -76,8 +76,9 @@ template <class Real, int N>
   if constexpr (N == 2) {
     return Vector<Real, 4>{a[0], b[0], c[0], d[0]} + Vector<Real, 4>{a[1], b[1], c[1], d[1]};
   } else {
+    // Within each four lanes, which for floats is one instruction in AVX2.
     const auto join = [](auto x, auto y) {
-      return zip<0>(x, y, IndicesBelow<N>()) + zip<1>(x, y, IndicesBelow<N>());
+      return zip<0, 1, 4>(x, y, IndicesBelow<N>()) + zip<1, 1, 4>(x, y, IndicesBelow<N>());
     };
     const auto fold = [](auto self, auto sums) {
       if constexpr (sizeof(sums) == 4 * sizeof(Real)) {

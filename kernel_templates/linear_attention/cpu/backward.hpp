@@ -66,6 +66,7 @@ class Backward {
     for (i64 number = 0; number + 1 < panel_.chunks(); ++number) {
       chunk_.read(panel_, number, false);
       for (int tile = 0; tile < panel_.tiles(); ++tile) {
+        Chunk::prefetch(panel_, number + 1, tile);
         Tile& state = history_[0];
         read_first_state(number, tile, state);
         for (int t = 0; t < kChunk; ++t)
@@ -85,6 +86,7 @@ class Backward {
       read_output_gradient();
       __builtin_memset(&terms_, 0, sizeof(terms_));
       for (int tile = 0; tile < panel_.tiles(); ++tile) {
+        Chunk::prefetch(panel_, number - 1, tile);
         read_first_state(number, tile, history_[0]);
         if (arguments_.grad_z.data != nullptr) {
           recompute<true>(tile);
@@ -139,10 +141,10 @@ class Backward {
       Value grad_query = Chunk::load(terms_.q[t] + i);
 #pragma unroll
       for (int c = 0; c < kTileColumns; ++c) {
-        const Value own = query * grad_out[c] + Chunk::load(grad.at[c] + i);
-        Chunk::store(grad.at[c] + i, own);
+        const Value own = query * grad_out[c] + Chunk::load(grad.at(i, c));
+        Chunk::store(grad.at(i, c), own);
         sums[c] += key * own;
-        grad_query += Chunk::load(history_[t + 1].at[c] + i) * grad_out[c];
+        grad_query += Chunk::load(history_[t + 1].at(i, c)) * grad_out[c];
       }
       Chunk::store(terms_.q[t] + i, grad_query);
     }
@@ -170,15 +172,15 @@ class Backward {
       Value grad_decay(0.0F);
 #pragma unroll
       for (int c = 0; c < kTileColumns; ++c) {
-        const Value before = Chunk::load(history_[t].at[c] + i);
-        Value own = Chunk::load(grad.at[c] + i);
+        const Value before = Chunk::load(history_[t].at(i, c));
+        Value own = Chunk::load(grad.at(i, c));
         grad_key += own * update[c];
         if constexpr (Config::kDelta) {
           through_prediction += before * grad_error[c];
           own -= key * grad_error[c];
         }
         own *= decay;
-        Chunk::store(grad.at[c] + i, own);
+        Chunk::store(grad.at(i, c), own);
         grad_decay += own * before;
       }
       if constexpr (Config::kDelta) grad_key -= decay * through_prediction;

@@ -24,11 +24,18 @@ struct Forward {
     alignas(kCacheLineBytes) float read_out[kChunk][kPanel];
     for (i64 number = 0; number < panel.chunks(); ++number) {
       chunk.read(panel, number, true);
-      for (int tile = 0; tile < panel.tiles(); ++tile) {
-        Tile<Config>& own = state[tile];
+      // Two tiles take turns, so that neither waits for the delta rule's sum across lanes.
+      for (int tile = 0; tile < panel.tiles(); tile += 2) {
+        for (int i = 0; i < 2; ++i) Chunk<Config>::prefetch(panel, number + 1, tile + i);
         for (int t = 0; t < chunk.steps; ++t) {
-          const Columns sums = chunk.template advance<true>(t, chunk.error(t, tile, own), own, own);
-          store_lanes<kTileColumns>(read_out[t] + tile * kTileColumns, sums);
+          const Columns errors[2]{chunk.error(t, tile, state[tile]),
+                                  chunk.error(t, tile + 1, state[tile + 1])};
+#pragma unroll
+          for (int i = 0; i < 2; ++i) {
+            Tile<Config>& own = state[tile + i];
+            store_lanes<kTileColumns>(read_out[t] + (tile + i) * kTileColumns,
+                                      chunk.template advance<true>(t, errors[i], own, own));
+          }
         }
       }
       for (int t = 0; t < chunk.steps; ++t) {

@@ -61,17 +61,35 @@ struct Panel {
   }
 };
 
+/// Its columns take turns, a vector each, so that a pass over it stores to adjacent addresses.
 template <class Config>
 struct alignas(kCacheLineBytes) Tile {
-  float at[kTileColumns][Config::kKeys];
+  static constexpr int kKeys = Config::kKeys;
+  static constexpr int kLanes = Config::kLanes;
 
-  void read(const Operand& from, const Panel& panel, int tile) {
-    for (int c = 0; c < kTileColumns; ++c)
-      read_line<float>(from, 2, offset(from, panel, tile, c), Config::kKeys, at[c]);
+  float elements[kKeys * kTileColumns];
+
+  /// `key` is a multiple of kLanes.
+  float* at(int key, int column) { return elements + key * kTileColumns + column * kLanes; }
+  const float* at(int key, int column) const {
+    return elements + key * kTileColumns + column * kLanes;
   }
-  void write(const Operand& to, const Panel& panel, int tile) const {
-    for (int c = 0; c < kTileColumns; ++c)
-      write_line<float>(to, 2, offset(to, panel, tile, c), Config::kKeys, at[c]);
+
+  [[gnu::noinline]] void read(const Operand& from, const Panel& panel, int tile) {
+    for (int c = 0; c < kTileColumns; ++c) {
+      float line[kKeys];
+      read_line<float>(from, 2, offset(from, panel, tile, c), kKeys, line);
+      for (int i = 0; i < kKeys; i += kLanes)
+        store_lanes<kLanes>(at(i, c), load_lanes<kLanes>(line + i));
+    }
+  }
+  [[gnu::noinline]] void write(const Operand& to, const Panel& panel, int tile) const {
+    for (int c = 0; c < kTileColumns; ++c) {
+      float line[kKeys];
+      for (int i = 0; i < kKeys; i += kLanes)
+        store_lanes<kLanes>(line + i, load_lanes<kLanes>(at(i, c)));
+      write_line<float>(to, 2, offset(to, panel, tile, c), kKeys, line);
+    }
   }
 
  private:
@@ -133,6 +151,31 @@ struct alignas(kCacheLineBytes) Chunk {
     }
   }
 
+  /// A head's rows lie far apart, where the hardware does not look ahead. Each of a chunk's tiles
+  /// asks for its share of those of the chunk `number`.
+  static void prefetch(const Panel& panel, i64 number, int tile) {
+    const Arguments& arguments = panel.arguments;
+    const auto row = [&](const Operand& from, i64 offset, int width) {
+      if (from.data == nullptr || from.strides[3] != 1) return;
+      const int size = from.wide ? sizeof(float) : sizeof(Data);
+      const char* first = static_cast<const char*>(from.data) + offset * size;
+      for (int at = 0; at < width * size; at += kCacheLineBytes)
+        __builtin_prefetch(first + at, 0, 2);
+    };
+    const int key_head = panel.head / arguments.group();
+    for (int t = tile; t < kChunk; t += panel.tiles()) {
+      const i64 step = panel.own.begin + number * kChunk + t;
+      if (step < panel.own.begin || step >= panel.own.end) return;
+      row(arguments.q, arguments.q.offset(panel.own.row, step, key_head), kKeys);
+      row(arguments.k, arguments.k.offset(panel.own.row, step, key_head), kKeys);
+      row(arguments.log_decay, arguments.log_decay.offset(panel.own.row, step, panel.head), kKeys);
+      row(arguments.v, panel.offset(arguments.v, step), panel.columns);
+      row(arguments.z, panel.offset(arguments.z, step), panel.columns);
+      const Operand& result = arguments.y.data != nullptr ? arguments.y : arguments.grad_y;
+      row(result, panel.offset(result, step), panel.columns);
+    }
+  }
+
   static Value load(const float* from) { return load_lanes<kLanes>(from); }
   static void store(float* to, Value value) { store_lanes<kLanes>(to, value); }
   static Columns sums_of(const Value (&terms)[kTileColumns]) {
@@ -163,7 +206,7 @@ struct alignas(kCacheLineBytes) Chunk {
         Value key = load(k[t] + at);
         if constexpr (Config::kByChannel) key *= load(decays[t] + at);
 #pragma unroll
-        for (int c = 0; c < kTileColumns; ++c) sums[set][c] += key * load(state.at[c] + at);
+        for (int c = 0; c < kTileColumns; ++c) sums[set][c] += key * load(state.at(at, c));
       }
     }
 #pragma unroll
@@ -184,9 +227,9 @@ struct alignas(kCacheLineBytes) Chunk {
       const Value query = kReadOut ? load(q[t] + i) : Value(0.0F);
 #pragma unroll
       for (int c = 0; c < kTileColumns; ++c) {
-        const Value decayed = decay * load(from.at[c] + i);
+        const Value decayed = decay * load(from.at(i, c));
         const Value state = key * update[c] + decayed;
-        store(to.at[c] + i, state);
+        store(to.at(i, c), state);
         if constexpr (kReadOut) sums[c] += query * state;
       }
     }
