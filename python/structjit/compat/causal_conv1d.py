@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-import structjit
+from structjit._causal_conv import causal_conv1d, causal_conv1d_step
 
 __all__ = ["causal_conv1d_fn", "causal_conv1d_update"]
 
@@ -50,14 +50,14 @@ def causal_conv1d_fn(
                 f"seq_idx has shape {list(seq_idx.shape)}, but needs {list(data.shape[:2])}"
             )
         rows, offsets = data.flatten(0, 1)[None], _offsets_of(seq_idx)
-        y = structjit.causal_conv1d(rows, weight, bias, activation=activation, offsets=offsets)
+        y = causal_conv1d(rows, weight, bias, activation=activation, offsets=offsets)
         return y.reshape(data.shape).transpose(1, 2)
 
     initial = None if initial_states is None else _swapped("initial_states", initial_states)
     if not return_final_states:
-        y = structjit.causal_conv1d(data, weight, bias, activation=activation, initial=initial)
+        y = causal_conv1d(data, weight, bias, activation=activation, initial=initial)
         return y.transpose(1, 2)
-    y, final = structjit.causal_conv1d(
+    y, final = causal_conv1d(
         data, weight, bias, activation=activation, initial=initial, return_final=True
     )
     final = final.transpose(1, 2)
@@ -82,7 +82,7 @@ def causal_conv1d_update(
     if cache_seqlens is not None:
         raise NotImplementedError("cache_seqlens makes the state a ring, but it can only shift")
     with torch.no_grad():
-        y = structjit.causal_conv1d_step(
+        y = causal_conv1d_step(
             _swapped("conv_state", conv_state),
             x if x.ndim == 2 else _swapped("x", x),
             weight,

@@ -1,20 +1,11 @@
 """Mamba's selective scan, whose data is [batch, channels, time], and its step."""
 
-import functools
 import math
 
-import torch
 from torch import Tensor
 
-import structjit
-
-
-def _widest(*tensors: Tensor | None) -> torch.dtype:
-    return functools.reduce(torch.promote_types, (t.dtype for t in tensors if t is not None))
-
-
-def _float(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.float()
+from structjit._selective_scan import selective_scan, selective_scan_step
+from structjit.compat._types import as_float, widest
 
 
 def _by_groups(name: str, projection: Tensor, u: Tensor) -> Tensor:
@@ -40,51 +31,66 @@ def selective_scan_fn(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`structjit.selective_scan`. B and C are [batch, states, time], [batch, groups, states, time]
     or [channels, states]."""
+    y, last = scan(u, delta, A, B, C, D, z, delta_bias, delta_softplus, None)
+    return (y, last) if return_last_state else y
+
+
+def scan(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None,
+    z: Tensor | None,
+    delta_bias: Tensor | None,
+    delta_softplus: bool,
+    initial: Tensor | None,
+) -> tuple[Tensor, Tensor]:
     if A.is_complex():
         raise NotImplementedError("A is complex, but must be real; linear_recurrence takes that")
     if u.ndim != 3:
         raise ValueError(f"u has shape {list(u.shape)}, but needs [batch, channels, time]")
-    dtype = _widest(u, delta, B, C, z)
+    dtype = widest(u, delta, B, C, z)
     B, C = _by_groups("B", B.to(dtype), u), _by_groups("C", C.to(dtype), u)
     if B.shape[2] != C.shape[2]:
         groups = math.lcm(B.shape[2], C.shape[2])
         B, C = (own.repeat_interleave(groups // own.shape[2], 2) for own in (B, C))
-    y, last = structjit.selective_scan(
+    y, last = selective_scan(
         u.to(dtype).mT,
         delta.to(dtype).mT,
         A.float(),
         B,
         C,
-        _float(D),
+        as_float(D),
         z=None if z is None else z.to(dtype).mT,
-        delta_bias=_float(delta_bias),
+        delta_bias=as_float(delta_bias),
         delta_softplus=delta_softplus,
+        initial=as_float(initial),
         return_final=True,
     )
-    y = y.mT.to(u.dtype)
-    return (y, last) if return_last_state else y
+    return y.mT.to(u.dtype), last
 
 
-@torch.no_grad()
-def selective_state_update(
+def step_by_channel(
     state: Tensor,
     x: Tensor,
     dt: Tensor,
     A: Tensor,
     B: Tensor,
     C: Tensor,
-    D: Tensor | None = None,
-    z: Tensor | None = None,
-    dt_bias: Tensor | None = None,
-    dt_softplus: bool = False,
-    state_batch_indices: Tensor | None = None,
+    D: Tensor | None,
+    z: Tensor | None,
+    dt_bias: Tensor | None,
+    dt_softplus: bool,
+    state_batch_indices: Tensor | None,
 ) -> Tensor:
     """`structjit.selective_scan_step`. The channels may be two axes, [heads, head width]."""
-    dtype = _widest(x, dt, B, C, z)
+    dtype = widest(x, dt, B, C, z)
     if state.ndim == 4:
         # Unlike flatten, this never writes to a copy.
         state = state.view(state.shape[0], state.shape[1] * state.shape[2], state.shape[3])
-    y = structjit.selective_scan_step(
+    y = selective_scan_step(
         state,
         x.to(dtype).flatten(1),
         dt.to(dtype).flatten(1),

@@ -1,3 +1,3 @@
-from structjit.compat.mamba_ssm._mamba1 import selective_state_update
+from structjit.compat.mamba_ssm._mamba2 import selective_state_update
 
 __all__ = ["selective_state_update"]

@@ -1,0 +1,1 @@
+"""The functions of flash-linear-attention (FLA), in the modules where it has them."""

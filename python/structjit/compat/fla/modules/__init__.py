@@ -1,0 +1,1 @@
+"""The modules of FLA that are not linear attention."""
