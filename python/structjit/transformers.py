@@ -1,4 +1,4 @@
-"""Models of Hugging Face's transformers on structjit's attention, or with its layers.
+"""Models of Hugging Face's transformers on structjit's kernels, or with its layers.
 
 Importing this registers `attn_implementation="structjit"`.
 """
@@ -12,6 +12,7 @@ from torch import nn
 from transformers import AttentionInterface, AttentionMaskInterface, AutoConfig, PreTrainedModel
 
 from structjit._attention import hugging_face
+from structjit._transformers.model import apply
 from structjit.nn._compress.layers import (
     OPTIONS,
     VERSION,
@@ -23,7 +24,7 @@ from structjit.nn._compress.layers import (
     replace,
 )
 
-__all__ = ["describe", "from_pretrained"]
+__all__ = ["apply", "describe", "from_pretrained"]
 
 AttentionInterface.register("structjit", hugging_face.attend)
 AttentionMaskInterface.register("structjit", hugging_face.make_mask)

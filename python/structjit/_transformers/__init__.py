@@ -1,0 +1,1 @@
+"""Puts the layers of a model of transformers on structjit."""
