@@ -9,6 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import min_gru
+import recall
 from samples import LAYER_INPUT, LAYERS
 from support import assert_accurate, finish, start_python
 
@@ -126,3 +127,7 @@ def test_sharded_by_fsdp2(cpu, tmp_path):
 
 def test_the_example_learns_to_remember(device):
     assert min_gru.train(device, steps=150) > 0.95
+
+
+def test_the_gated_delta_example_learns_to_overwrite(device):
+    assert recall.train(device, steps=150) > 0.95
