@@ -22,6 +22,9 @@ target_link_libraries(structjit_power_iteration PRIVATE structjit::structjit)
 add_executable(structjit_serve_pages serve_pages.cpp)
 target_link_libraries(structjit_serve_pages PRIVATE structjit::structjit ${CMAKE_DL_LIBS})
 
+add_executable(structjit_stream_mamba2 stream_mamba2.cpp)
+target_link_libraries(structjit_stream_mamba2 PRIVATE structjit::structjit)
+
 # A command of its own, since the CUDA language would take on the project's warning flags.
 find_program(STRUCTJIT_NVCC nvcc HINTS ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda
              PATH_SUFFIXES bin)

@@ -32,7 +32,7 @@ set_source_files_properties(manual/headers_test.cpp PROPERTIES COMPILE_DEFINITIO
 add_dependencies(structjit_tests structjit_actor structjit_envelope structjit_fit_butterfly
                  structjit_model structjit_moving_average structjit_planted_worker structjit_tool)
 add_dependencies(structjit_tests structjit_documents structjit_power_iteration structjit_serve_pages
-                 structjit_smooth)
+                 structjit_smooth structjit_stream_mamba2)
 doctest_discover_tests(structjit_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
 
 if(structjit_has_cuda)

@@ -6,23 +6,17 @@
 #include <type_traits>
 
 #include <structjit/call.hpp>
+#include <structjit/scan.hpp>
 #include <structjit/selective_scan.hpp>
 
-// Recurrences with a matrix for each head. Widths are multiples of 16, up to 256.
+// Recurrences with a matrix for each head. Widths are multiples of 16, up to 256. The log decay,
+// beta and dt are T or, beside 16-bit data, float.
 //
 // linear_attention, with a log decay g and a state S of K by V:
 //   S = exp(g) S,   e = v - delta S^T k,   S += beta k e^T,   y = scale S^T q.
 // ssd, which is Mamba-2's scan, with a state h of P by N:
 //   h = exp(dt A) h + dt x B^T,   y = (h C + D x) silu(z).
 namespace structjit {
-
-/// A view of T or of floats. Any such TensorView converts to it.
-template <class T>
-struct GateView : TensorView<T>::Untyped {
-  template <detail::HoldsOrWidens<std::remove_const_t<T>> Held>
-    requires(std::is_const_v<T> || !std::is_const_v<Held>)
-  GateView(const TensorView<Held>& view) : TensorView<T>::Untyped(view.untyped()) {}
-};
 
 /// In a step call there is no axis of time.
 template <class T>
@@ -31,8 +25,8 @@ struct LinearAttentionInputs {
   TensorView<const T> k;  ///< Like q. Each head serves a run of adjacent value heads.
   TensorView<const T> v;  ///< [batch, time, value heads, V].
   /// [value heads], [batch, time, value heads] or [batch, time, value heads, K].
-  std::optional<GateView<const T>> log_decay{};
-  std::optional<GateView<const T>> beta{};  ///< [batch, time, value heads].
+  StateView<const T> log_decay{};
+  StateView<const T> beta{};  ///< [batch, time, value heads].
   bool delta = false;
   std::optional<double> scale{};  ///< 1 / sqrt(K) by default.
   /// First divides each query and key by sqrt(the sum of its squares + 1e-6).
@@ -45,8 +39,8 @@ struct LinearAttentionGradients {
   std::optional<TensorView<T>> q{};
   std::optional<TensorView<T>> k{};
   std::optional<TensorView<T>> v{};
-  std::optional<GateView<T>> log_decay{};
-  std::optional<GateView<T>> beta{};
+  StateView<T> log_decay{};
+  StateView<T> beta{};
   std::optional<TensorView<detail::FloatBeside<T>>> initial{};
 };
 
@@ -56,7 +50,7 @@ struct SsdInputs {
   using Floats = TensorView<const detail::FloatBeside<T>>;
 
   TensorView<const T> x;      ///< [batch, time, heads, P].
-  GateView<const T> dt;       ///< [batch, time, heads].
+  StateView<const T> dt;      ///< [batch, time, heads].
   Floats a;                   ///< [heads].
   TensorView<const T> b;      ///< [batch, time, groups, N], for runs of adjacent heads.
   TensorView<const T> c;      ///< Like b.
@@ -74,7 +68,7 @@ struct SsdGradients {
   using Floats = TensorView<detail::FloatBeside<T>>;
 
   std::optional<TensorView<T>> x{};
-  std::optional<GateView<T>> dt{};
+  StateView<T> dt{};
   std::optional<Floats> a{};
   std::optional<TensorView<T>> b{};
   std::optional<TensorView<T>> c{};
@@ -118,8 +112,8 @@ void call_linear_attention(const Stream& stream, const char* operation,
        {{"q", inputs.q},
         {"k", inputs.k},
         {"v", inputs.v},
-        {"log_decay", inputs.log_decay},
-        {"beta", inputs.beta},
+        {"log_decay", inputs.log_decay.get()},
+        {"beta", inputs.beta.get()},
         Arg::group(others),
         {"delta", inputs.delta},
         {"scale", inputs.scale},
@@ -131,7 +125,7 @@ void call_ssd(const Stream& stream, const char* operation, const SsdInputs<T>& i
               std::initializer_list<Arg> others) {
   call(stream, operation,
        {{"x", inputs.x},
-        {"dt", inputs.dt},
+        {"dt", inputs.dt.get()},
         {"A", inputs.a},
         {"B", inputs.b},
         {"C", inputs.c},
@@ -171,8 +165,8 @@ void linear_attention_backward(
                                  {"grad_q", gradients.q},
                                  {"grad_k", gradients.k},
                                  {"grad_v", gradients.v},
-                                 {"grad_log_decay", gradients.log_decay},
-                                 {"grad_beta", gradients.beta},
+                                 {"grad_log_decay", gradients.log_decay.get()},
+                                 {"grad_beta", gradients.beta.get()},
                                  {"grad_initial", gradients.initial},
                                  {"grad_y", grad_y},
                                  {"grad_final_state", options.grad_final}});
@@ -209,7 +203,7 @@ void ssd_backward(const Stream& stream, const TensorView<GradY>& grad_y,
                    {{"initial", options.initial},
                     {"offsets", options.offsets},
                     {"grad_x", gradients.x},
-                    {"grad_dt", gradients.dt},
+                    {"grad_dt", gradients.dt.get()},
                     {"grad_A", gradients.a},
                     {"grad_B", gradients.b},
                     {"grad_C", gradients.c},

@@ -111,6 +111,13 @@ DEVICE_TEST("examples: a changing batch is served from pages, from a bundle with
   CHECK((deployed.output.find("one graph") == std::string::npos) == is_cpu);
 }
 
+DEVICE_TEST("examples: tokens stream through a Mamba-2 layer as if they came at once") {
+  const Finished finished =
+      run_example(concat("stream_mamba2 ", stream.device() == Device::cpu() ? "cpu" : "cuda"),
+                  TemporaryFolder());
+  CHECK_MESSAGE(finished.status == 0, finished.output);
+}
+
 TEST_CASE("examples: the envelope of a generated signal, cached on the second run") {
   if (stream_or_skip(best_device().kind)) check_envelope("");
 }

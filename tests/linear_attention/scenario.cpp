@@ -48,6 +48,11 @@ std::optional<View> given_if(bool is_given, const View& view) {
   return is_given ? std::optional(view) : std::nullopt;
 }
 
+template <class T>
+StateView<T> gate_of(const std::optional<TensorView<void>>& view) {
+  return view ? StateView<T>(*view) : StateView<T>();
+}
+
 /// A GPU's policy offers only the target's own tier, though it can run those before it.
 std::vector<Stream> streams_for(const Stream& stream,
                                 const std::function<void(const Stream&)>& call,
@@ -341,8 +346,8 @@ LinearAttentionInputs<void> Scenario::attention_inputs(const Select& in_time) co
   return {in_time(q),
           in_time(k),
           in_time(v),
-          given_if(own_.variant.gate != Gate::none, decay),
-          given_if(own_.extras, in_time(beta)),
+          gate_of<const void>(given_if(own_.variant.gate != Gate::none, decay)),
+          gate_of<const void>(given_if(own_.extras, in_time(beta))),
           own_.variant.delta,
           given_if(own_.extras, scale()),
           normalizes()};
@@ -388,13 +393,14 @@ void Scenario::backward(const Stream& on, const std::vector<std::string>& names)
                                                      given_if(own_.extras, grad_final.input())};
   if (is_ssd()) {
     ssd_backward(on, grad_y.input(), ssd_inputs(whole),
-                 {of("v"), of("beta"), of("log_decay"), of("k"), of("q"), of("skip"), of("z"),
-                  of("bias"), of("initial")},
+                 {of("v"), gate_of<void>(of("beta")), of("log_decay"), of("k"), of("q"), of("skip"),
+                  of("z"), of("bias"), of("initial")},
                  options);
   } else {
-    linear_attention_backward(
-        on, grad_y.input(), attention_inputs(whole),
-        {of("q"), of("k"), of("v"), of("log_decay"), of("beta"), of("initial")}, options);
+    linear_attention_backward(on, grad_y.input(), attention_inputs(whole),
+                              {of("q"), of("k"), of("v"), gate_of<void>(of("log_decay")),
+                               gate_of<void>(of("beta")), of("initial")},
+                              options);
   }
 }
 

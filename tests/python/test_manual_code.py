@@ -69,6 +69,9 @@ SCRIPTS = {
     ),
     "causal-conv.md": Script(shapes={"y": (2, 100, 64), "state": (2, 3, 64), "y_next": (2, 64)}),
     "selective-scan.md": Script(shapes={"state": (2, 64, 16), "y_next": (2, 64)}),
+    "linear-attention.md": Script(
+        shapes={"state": (2, 4, 64, 32), "y_next": (2, 4, 32), "h": (2, 4, 32, 64)}
+    ),
     "migrating.md": Script(),
     "serving.md": Script(shapes={"out": (21, 8, 64)}),
     "transformers.md": Script(saved_gpt2, {"tokens": (1, 11)}),
