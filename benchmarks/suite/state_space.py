@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -50,8 +49,8 @@ def imported(module: str, name: str) -> Any:
 
 
 def in_transformers(model: str, name: str) -> Any:
-    """Without the wrapper that would hand the call to FLA or mamba-ssm."""
-    return inspect.unwrap(imported(f"transformers.models.{model}.modeling_{model}", name))
+    """On CPU tensors it runs its PyTorch code, even if FLA or mamba-ssm is installed."""
+    return imported(f"transformers.models.{model}.modeling_{model}", name)
 
 
 def on_the_cpu(workload: Workload, load: Callable[[], Function]) -> Workload:
