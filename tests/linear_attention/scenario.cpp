@@ -158,16 +158,16 @@ class Scenario::Head {
       Step& step = steps_[n];
       Row& state = states_[n + 1];
       for (std::int64_t i = 0; i < keys_; ++i) state[i] = step.decay[i] * states_[n][i];
-      const double v = all_.v(row_, step.t, head_, column);
-      step.error = all_.own_.variant.delta ? v - dot(step.k.value, state) : v;
+      const double value = all_.v(row_, step.t, head_, column);
+      step.error = all_.own_.variant.delta ? value - dot(step.k.value, state) : value;
       for (std::int64_t i = 0; i < keys_; ++i) state[i] += step.k.value[i] * step.beta * step.error;
-      double& y = all_.y(row_, step.t, head_, column) = all_.scale() * dot(step.q.value, state);
+      double& out = all_.y(row_, step.t, head_, column) = all_.scale() * dot(step.q.value, state);
       if (!all_.is_gated()) continue;
-      const double z = all_.z(row_, step.t, head_, column);
-      y += all_.skip_at(all_.skip, head_, column) * v;
+      const double gate = all_.z(row_, step.t, head_, column);
+      out += all_.skip_at(all_.skip, head_, column) * value;
       all_.grad_z(row_, step.t, head_, column) =
-          all_.grad_y(row_, step.t, head_, column) * y * exact_silu_slope(z);
-      y *= exact_silu(z);
+          all_.grad_y(row_, step.t, head_, column) * out * exact_silu_slope(gate);
+      out *= exact_silu(gate);
     }
     for (std::int64_t i = 0; i < keys_; ++i)
       all_.state_at(all_.final_state, index_, head_, i, column) = states_.back()[i];
@@ -180,10 +180,10 @@ class Scenario::Head {
     for (std::size_t n = steps_.size(); n-- > 0;) {
       Step& step = steps_[n];
       double grad_out = all_.grad_y(row_, step.t, head_, column);
-      double& grad_v = all_.grad_v(row_, step.t, head_, column);
+      double& grad_value = all_.grad_v(row_, step.t, head_, column);
       if (all_.is_gated()) {
         grad_out *= exact_silu(all_.z(row_, step.t, head_, column));
-        grad_v = grad_out * all_.skip_at(all_.skip, head_, column);
+        grad_value = grad_out * all_.skip_at(all_.skip, head_, column);
         all_.skip_at(all_.grad_skip, head_, column) +=
             grad_out * all_.v(row_, step.t, head_, column);
       }
@@ -194,7 +194,7 @@ class Scenario::Head {
       }
       const double grad_update = dot(step.k.value, grad);
       step.grad_beta += grad_update * step.error;
-      grad_v += step.beta * grad_update;
+      grad_value += step.beta * grad_update;
       const double grad_predicted = all_.own_.variant.delta ? -step.beta * grad_update : 0;
       for (std::int64_t i = 0; i < keys_; ++i) {
         const double decayed = step.decay[i] * states_[n][i];
@@ -216,14 +216,14 @@ class Scenario::Head {
     };
     add_key(step.q, all_.grad_q);
     add_key(step.k, all_.grad_k);
-    double grad_beta = step.grad_beta;
+    double grad_step = step.grad_beta;
     for (std::int64_t i = 0; i < keys_; ++i) {
       all_.decay_at(all_.grad_log_decay, row_, step.t, head_, i) +=
           step.grad_log_decay[i] * (all_.is_ssd() ? step.beta : 1);
-      if (all_.is_ssd()) grad_beta += step.grad_log_decay[i] * all_.log_decay(head_);
+      if (all_.is_ssd()) grad_step += step.grad_log_decay[i] * all_.log_decay(head_);
     }
-    all_.grad_beta(row_, step.t, head_) = grad_beta * step.beta_slope;
-    all_.grad_bias(head_) += grad_beta * step.beta_slope;
+    all_.grad_beta(row_, step.t, head_) = grad_step * step.beta_slope;
+    all_.grad_bias(head_) += grad_step * step.beta_slope;
   }
 
   Scenario& all_;

@@ -235,6 +235,7 @@ class ChunkTrial {
   void for_each_head(const Visit& visit) const {
     for (const std::int64_t head : spread(2, arguments_.sequences.rows * arguments_.heads)) {
       std::vector<Inputs::Token> tokens;
+      tokens.reserve(static_cast<std::size_t>(arguments_.sequences.length));
       for (std::int64_t t = 0; t < arguments_.sequences.length; ++t)
         tokens.push_back(inputs_.token(head, t));
       visit(tokens);
