@@ -3,10 +3,11 @@
 import math
 from typing import Any, Literal, overload
 
-from structjit._arrays import Array, ArrayT, Framework
+from structjit._arrays import Array, ArrayT, Framework, wrong_kind
 from structjit._attention.arguments import int32_array
 from structjit._causal_conv import sequences_in
 from structjit._operation import Operation
+from structjit._promotion import number
 from structjit._schema import Arrays, Batch, Options, Tensors
 
 
@@ -97,7 +98,7 @@ def linear_attention(
         *(q, k, v, log_decay, beta, initial),
         None if offsets is None else int32_array("offsets", offsets, q),
         delta=bool(delta),
-        scale=None if scale is None else float(scale),
+        scale=None if scale is None else number("scale", scale),
         normalize_qk=bool(normalize_qk),
         with_final_state=bool(return_final),
     )
@@ -133,7 +134,7 @@ def linear_attention_step(
         *(state, q, k, v, log_decay, beta),
         None if slots is None else int32_array("slots", slots, state),
         delta=bool(delta),
-        scale=None if scale is None else float(scale),
+        scale=None if scale is None else number("scale", scale),
         normalize_qk=bool(normalize_qk),
     )
     return y
@@ -273,13 +274,15 @@ def ssd_step(
 
 
 def _step_size(softplus: bool, limit: tuple[float, float]) -> Options:
+    if not hasattr(limit, "__len__"):
+        raise wrong_kind("dt_limit", limit, "a pair of numbers")
     if len(limit) != 2:
         raise ValueError(f"dt_limit has {len(limit)} numbers, but needs the least and the most")
-    least, most = limit
+    least, most = number("dt_limit[0]", limit[0]), number("dt_limit[1]", limit[1])
     return {
         "dt_softplus": bool(softplus),
-        "dt_min": float(least),
-        "dt_max": None if most == math.inf else float(most),
+        "dt_min": least,
+        "dt_max": None if most == math.inf else most,
     }
 
 

@@ -132,6 +132,19 @@ def test_compat_passes_states_on_to_its_update(device):
         causal_conv1d_update(x[:, 0], pool, weight, cache_seqlens=torch.zeros(2))
 
 
+def test_compat_takes_a_negative_seq_idx_as_padding(device):
+    x, weight, bias, initial = (own.requires_grad_() for own in inputs(device, length=6))
+    seq_idx = torch.tensor([[-1, 0, 0, 0, -1, -1]] * 2, device=device)
+    y = causal_conv1d_fn(x.mT, weight, bias, seq_idx, activation="silu").mT
+    doubles = [exact(own).requires_grad_() for own in (x, weight, bias)]
+    inner = plain(doubles[0][:, 1:4], *doubles[1:], 0 * exact(initial))[0]
+    expected = torch.nn.functional.pad(inner, (0, 0, 1, 2))
+    assert_accurate(y, expected)
+    gradients = torch.autograd.grad(y.sum(), (x, weight, bias))
+    for own, other in zip(gradients, torch.autograd.grad(expected.sum(), doubles), strict=True):
+        assert_accurate(own, other)
+
+
 def test_compat_starts_a_sequence_where_seq_idx_changes_and_in_each_row(device):
     x, weight, bias, initial = inputs(device, length=6)
     seq_idx = torch.tensor([[0, 0, 0, 1, 2, 2], [2, 2, 2, 2, 2, 5]], device=device)

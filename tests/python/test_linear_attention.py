@@ -237,3 +237,9 @@ def test_bad_shapes_are_named(cpu, name, shapes, message):
 def test_bad_limits_are_named(cpu, limit):
     with pytest.raises(ValueError, match="limit"):
         structjit.ssd(**Variant("ssd").inputs(cpu), dt_limit=limit)
+
+
+@pytest.mark.parametrize("limit", [None, 1.0, (0.0, None)])
+def test_limits_that_are_not_numbers_are_named(cpu, limit):
+    with pytest.raises(TypeError, match=r"dt_limit.* has type"):
+        structjit.ssd(**Variant("ssd").inputs(cpu), dt_limit=limit)

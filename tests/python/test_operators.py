@@ -532,12 +532,27 @@ def test_deterministic_algorithms_turn_tuning_off(device, tmp_path):
     assert structjit.stats()["tunings"] == tunings + 1
 
 
+def ssd_inputs(x):
+    wide = torch.cat([x, x], -1)
+    return wide, x[..., 0], -x.new_ones(x.shape[-2]), wide, wide
+
+
 OPTIONS = {
     "scale": lambda x, value: structjit.attention(x, x, x, scale=value),
     "softcap": lambda x, value: structjit.attention(x, x, x, softcap=value),
     "f": lambda x, value: structjit.toeplitz_krylov_multiply(x[0, 0], x[0], value),
     "scale of hadamard": lambda x, value: structjit.hadamard_transform(x, scale=value),
     "fs": lambda x, value: structjit.welch(x, fs=value, nperseg=8)[1],
+    "scale of linear_attention": lambda x, value: structjit.linear_attention(
+        *[x.repeat(1, 1, 1, 2)] * 3, scale=value
+    ),
+    "scale of linear_attention_step": lambda x, value: structjit.linear_attention_step(
+        x.new_ones(1, 4, 16, 16), *[x[0].repeat(1, 1, 2)] * 3, scale=value
+    ),
+    r"dt_limit\[0\]": lambda x, value: structjit.ssd(*ssd_inputs(x), dt_limit=(value, 1.0)),
+    r"dt_limit\[1\]": lambda x, value: structjit.ssd_step(
+        x.new_ones(1, 4, 16, 16), *ssd_inputs(x[0]), dt_limit=(0.0, value)
+    ),
 }
 
 

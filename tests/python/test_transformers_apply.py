@@ -191,10 +191,39 @@ def test_packed_sequences_stay_apart(cpu, name, marks):
     assert_close(ours(torch.cat(parts, 1), **given).logits, expected)
 
 
-def test_mambas_scan_cannot_be_packed(cpu):
-    mixer = ours_and_stock("Mamba", cpu)[0].backbone.layers[0].mixer
-    with pytest.raises(NotImplementedError, match="where packed sequences start"):
-        mixer(torch.ones(1, 4, 32), cu_seq_lens_q=torch.tensor([0, 1, 4]))
+@pytest.mark.parametrize("marks", ["seq_idx", "cu_seq_lens_q"])
+@pytest.mark.parametrize(
+    ("name", "changes", "reason"),
+    [
+        ("Mamba", {}, "does not tell the Mamba scan of .*0.mixer where they start"),
+        ("Mamba", {"conv_kernel": 9}, "the convolution of .* was left"),
+        ("Mamba2", {"state_size": 24}, "the Mamba-2 scan of .* was left"),
+        ("Qwen3Next", {"linear_conv_kernel_dim": 9}, "the convolution of .* was left"),
+    ],
+)
+def test_packed_sequences_that_would_mix_are_refused(cpu, name, changes, reason, marks):
+    model, tokens = build(name, **changes), torch.tensor([[3, 4, 5, 6]])
+    expected, layer = model(tokens).logits, apply(model)[0].layer
+    given = {marks: torch.tensor([[0, 1, 1, 1]] if marks == "seq_idx" else [0, 1, 4])}
+    for own in model, pickle.loads(pickle.dumps(model)):
+        for call, x in (
+            (own, tokens),
+            (own.base_model, tokens),
+            (own.get_submodule(layer), torch.ones(1, 4, 32)),
+        ):
+            with pytest.raises(NotImplementedError, match=f"{marks} marks packed .*{reason}"):
+                call(x, **given)
+        assert_close(own(tokens, **{marks: None}).logits, expected)
+
+
+def test_inklings_convolutions_cannot_be_packed(cpu):
+    config = transformers.InklingTextConfig(
+        **HYBRID, num_hidden_layers=1, mlp_layer_types=["dense"], swa_num_attention_heads=16
+    )
+    model = transformers.InklingForCausalLM(config)
+    apply(model)
+    with pytest.raises(NotImplementedError, match="does not tell the convolution of"):
+        model(torch.tensor([[3, 4, 5]]), seq_idx=torch.tensor([[0, 1, 1]]))
 
 
 def test_another_activation(cpu):
@@ -249,13 +278,20 @@ def test_copies_and_pickles_stay_on_structjit(cpu, tmp_path):
     """)
 
 
-def test_it_compiles_whole(cpu):
-    ours, stock = ours_and_stock("Qwen3Next", cpu)
+@pytest.mark.parametrize(
+    ("name", "operators"),
+    [
+        ("Qwen3Next", {"linear_attention", "attention_with_functions"}),
+        ("Mamba", {"selective_scan"}),
+    ],
+)
+def test_it_compiles_whole(cpu, name, operators):
+    ours, stock = ours_and_stock(name, cpu)
     tokens, logits = inputs_of()["input_ids"], []
     compiled = torch.compile(ours, fullgraph=True, backend="eager")
     compiled(tokens, use_cache=False)
     used = operators_in(lambda: logits.append(compiled(tokens, use_cache=False).logits))
-    assert used >= {"causal_conv1d", "linear_attention", "attention_with_functions"}
+    assert used >= {"causal_conv1d", *operators}
     assert_close(logits[0], stock(tokens).logits)
 
 

@@ -3,6 +3,7 @@
 They are also passed the whole model's keywords, of which only those for packing concern them.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,10 +18,25 @@ from structjit.compat.fla._recurrence import Results, recurrence
 from structjit.compat.mamba_ssm import _mamba1, _mamba2
 
 _FUSED_ACTIVATIONS = (None, "silu", "swish")
+_OFFSETS = ("cu_seqlens", "cu_seq_lens_q")
+
+
+@dataclasses.dataclass(frozen=True)
+class RefusePacking:
+    """A forward pre-hook, for where packed sequences would run into each other."""
+
+    reason: str
+
+    def __call__(self, module: Any, arguments: Any, keywords: dict[str, Any]) -> None:
+        for name in (*_OFFSETS, "seq_idx"):
+            if keywords.get(name) is not None:
+                raise NotImplementedError(
+                    f"{name} marks packed sequences, but {self.reason}; pad them instead"
+                )
 
 
 def _offsets(keywords: dict[str, Any], like: Tensor) -> Tensor | None:
-    for name in ("cu_seqlens", "cu_seq_lens_q"):
+    for name in _OFFSETS:
         if keywords.get(name) is not None:
             offsets: Tensor = keywords[name].to(like.device)
             return offsets
@@ -89,14 +105,6 @@ def convolution(
     )
     result: Tensor = y if is_fused else ACT2FN[activation](y)
     return result
-
-
-def unpacked_convolution(x: Tensor, *others: Any, **keywords: Any) -> Tensor:
-    if _seq_idx(keywords, x) is not None:
-        raise NotImplementedError(
-            "transformers does not tell Mamba's scan where packed sequences start; pad them instead"
-        )
-    return convolution(x, *others, **keywords)
 
 
 def convolution_step(

@@ -121,12 +121,10 @@ def _kinds_in(classes: Iterable[type]) -> list[str]:
     return [kind for kind, own in _KINDS.items() if next(iter(own.functions)) in names]
 
 
-def _replacements(cls: type, kinds: tuple[str, ...]) -> dict[str, Replacement]:
+def _replacements(kinds: tuple[str, ...]) -> dict[str, Replacement]:
     functions: dict[str, Any] = dict.fromkeys(_WHOLE_LAYERS, kernels.whole_layer)
     for kind in kinds:
         functions |= _KINDS[kind].functions
-    if _CONVOLUTION in kinds and _MAMBA1 in _kinds_in([cls]):
-        functions["causal_conv1d_fn"] = kernels.unpacked_convolution
     replacements: dict[str, Replacement] = {
         name: functools.partial(lambda own, stock: own, own) for name, own in functions.items()
     }
@@ -146,7 +144,7 @@ def _subclass(stock: type, kinds: tuple[str, ...]) -> type:
 
     members = {"__module__": __name__, "__reduce_ex__": reduce, "_stock_class": stock}
     if _kinds_in([stock]):
-        members |= rebound_methods(stock, _replacements(stock, kinds))
+        members |= rebound_methods(stock, _replacements(kinds))
     # A class that calls `super().forward` then finds the copy first.
     bases = [_subclass(base, kinds) for base in stock.__bases__ if _kinds_in(base.__mro__)]
     return type(stock.__name__, (stock, *bases), members)
@@ -189,6 +187,29 @@ def _replace_in(name: str, layer: nn.Module) -> list[Part]:
         if (slot := _forward_slot(layer)) in vars(layer):
             setattr(layer, slot, type(layer).forward.__get__(layer))
     return parts
+
+
+def _why_not_packed(layer: nn.Module, parts: list[Part]) -> str | None:
+    """For the parts of one layer. One that is left whole behaves as the stock code does."""
+    if all(part.reason for part in parts):
+        return None
+    for part in parts:
+        if part.kind == _MAMBA1 or type(layer).__name__ == "InklingShortConvolution":
+            return f"transformers does not tell the {part.kind} of {part.layer} where they start"
+        if part.reason:
+            return f"the {part.kind} of {part.layer} was left on the stock code, which may mix them"
+    return None
+
+
+def _refuse_packing(model: nn.Module, name: str, reason: str) -> None:
+    """In the layer and the models around it, since a block may drop the keywords on their way."""
+    path = name.split(".")
+    for depth in range(len(path) + 1):
+        module = model.get_submodule(".".join(path[:depth]))
+        hooks = module._forward_pre_hooks.values()
+        is_guarded = any(isinstance(own, kernels.RefusePacking) for own in hooks)
+        if not is_guarded and (depth == len(path) or isinstance(module, PreTrainedModel)):
+            module.register_forward_pre_hook(kernels.RefusePacking(reason), with_kwargs=True)
 
 
 def _uses_interface(layer: nn.Module) -> bool:
@@ -249,5 +270,8 @@ def apply(model: PreTrainedModel) -> Report:
     places: dict[str, int] = {}
     for name, layer in model.named_modules():
         places[name] = len(places)
-        parts += _replace_in(name, layer)
+        own = _replace_in(name, layer)
+        if reason := _why_not_packed(layer, own):
+            _refuse_packing(model, name, reason)
+        parts += own
     return Report(sorted(parts, key=lambda part: places[part.layer]))

@@ -38,7 +38,7 @@ def causal_conv1d_fn(
     activation: str | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`structjit.causal_conv1d`. States are [batch, channels, taps - 1], and a sequence starts
-    wherever `seq_idx`, of [batch, time], changes."""
+    wherever `seq_idx`, of [batch, time], changes. Where it is negative is padding, which gets 0."""
     if final_states_out is not None and not return_final_states:
         raise ValueError("final_states_out is given, but return_final_states is not")
     data, activation = _swapped("x", x), _activation(activation)
@@ -51,7 +51,7 @@ def causal_conv1d_fn(
             )
         rows, offsets = data.flatten(0, 1)[None], _offsets_of(seq_idx)
         y = causal_conv1d(rows, weight, bias, activation=activation, offsets=offsets)
-        return y.reshape(data.shape).transpose(1, 2)
+        return y.reshape(data.shape).masked_fill(seq_idx[..., None] < 0, 0).transpose(1, 2)
 
     initial = None if initial_states is None else _swapped("initial_states", initial_states)
     if not return_final_states:
