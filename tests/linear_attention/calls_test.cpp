@@ -60,6 +60,7 @@ DEVICE_TEST("linear_attention: bad arguments are named, and nothing is written")
   refuses({"log_decay", "each key channel"}, {good.q, good.k, good.v, tensor({1, 3, 2}).input()});
   refuses({"beta", "f16"}, {good.q, good.k, good.v, {}, tensor({1, 3, 4}, DType::f16).input()}, {},
           ErrorCode::invalid_type);
+  refuses({"scale", "finite"}, {.q = good.q, .k = good.k, .v = good.v, .scale = NAN});
   const TestTensor state = tensor({1, 4, 64, 32}, DType::f32);
   refuses({"initial", "width of k, width of v"}, good,
           {.initial = tensor({1, 4, 32, 64}, DType::f32).input()});

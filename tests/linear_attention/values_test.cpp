@@ -1,5 +1,8 @@
 // Every type, key width and variant is a kernel to compile, so most cases share bf16 and 64 keys.
 
+#include <cmath>
+#include <numbers>
+
 #include "runtime/engine/stream_state.hpp"
 #include "tests/linear_attention/scenario.hpp"
 
@@ -149,6 +152,23 @@ DEVICE_TEST("linear_attention: the delta rule with one key at every step returns
       }
     });
     CHECK(error_of(scenario.y.expected(), scenario.v.expected()) < 1e-12);
+    scenario.check_forward();
+    scenario.check_backward({"q", "k", "v"});
+  }
+}
+
+DEVICE_TEST("linear_attention: so it does with a key whose length is 1 only to within rounding") {
+  for (const Gate gate : {Gate::none, Gate::channel}) {
+    const Case own{.variant = {gate, true}, .length = 256, .heads = 1, .extras = false};
+    Scenario scenario(stream, own, [&](Scenario& inputs) {
+      std::ranges::fill(inputs.log_decay.expected(), 0);
+      for (std::int64_t i = 0; i < own.length * own.keys; ++i) {
+        // Over a whole turn, the squares of a cosine average one half.
+        const double angle = 2 * std::numbers::pi * static_cast<double>(i % own.keys) / 64 + 1;
+        inputs.k.expected()[i] = std::cos(angle) / std::sqrt(32);
+        inputs.q.expected()[i] = 8.0 * inputs.k.expected()[i];
+      }
+    });
     scenario.check_forward();
     scenario.check_backward({"q", "k", "v"});
   }

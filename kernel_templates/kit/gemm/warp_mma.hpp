@@ -14,17 +14,22 @@ namespace structjit::kernels {
 
 /// By mma.sync: sm_80 and later, and 16-bit types. An A in registers is rounded first.
 struct WarpMma {
-  /// For B, words 0 and 1 are the fragment of the first 8 columns, and words 2 and 3 that of the
-  /// rest.
+  /// What this lane gives to ldmatrix or stmatrix.
   template <bool kIsB, class Side>
-  static OperandFragment load(const Side& side, int mn, int k) {
+  static u32 line_address(const Side& side, int mn, int k) {
     const u32 line = lane_index() % 8;
     const u32 minor = lane_index() / 8 % 2 * 8;
     const u32 major = lane_index() / 16 * 8;
     const u32 own_mn = mn + (kIsB ? major : minor);
     const u32 own_k = k + (kIsB ? minor : major);
-    return ldmatrix_x4<!Side::kKMajor>(Side::kKMajor ? side.at(own_mn + line, own_k)
-                                                     : side.at(own_mn, own_k + line));
+    return Side::kKMajor ? side.at(own_mn + line, own_k) : side.at(own_mn, own_k + line);
+  }
+
+  /// For B, words 0 and 1 are the fragment of the first 8 columns, and words 2 and 3 that of the
+  /// rest.
+  template <bool kIsB, class Side>
+  static OperandFragment load(const Side& side, int mn, int k) {
+    return ldmatrix_x4<!Side::kKMajor>(line_address<kIsB>(side, mn, k));
   }
 
   /// Adds 16 of K.

@@ -55,12 +55,20 @@ OperandFragment ldmatrix_x4(u32 line_address) {
   return fragment;
 }
 
-inline void stmatrix_x4(u32 line_address, const OperandFragment& fragment) {
+template <bool kTransposed = false>
+void stmatrix_x4(u32 line_address, const OperandFragment& fragment) {
   const auto& [a, b, c, d] = fragment.words;
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :
-               : "r"(line_address), "r"(a), "r"(b), "r"(c), "r"(d)
-               : "memory");
+  if constexpr (kTransposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(line_address), "r"(a), "r"(b), "r"(c), "r"(d)
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(line_address), "r"(a), "r"(b), "r"(c), "r"(d)
+                 : "memory");
+  }
 }
 
 /// Transposes the 8 by 8 elements of which each lane holds a pair.

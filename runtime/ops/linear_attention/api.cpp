@@ -68,11 +68,16 @@ struct Layout {
   bool has_time;
   bool keys_last;  ///< States are [sequences, heads, V, K], as Mamba-2 has them.
 
+  [[nodiscard]] std::string_view axes_of(const Argument& tensor) const {
+    if (keys_last && &tensor == &keys)
+      return has_time ? "[batch, time, groups, width]" : "[batch, groups, width]";
+    return has_time ? "[batch, time, heads, width]" : "[batch, heads, width]";
+  }
+
   void read_extents(Arguments& arguments) const {
     const int rank = has_time ? 4 : 3;
     for (const Argument* own : {&values, &keys}) {
-      check_rank(*own, rank, rank,
-                 has_time ? "[batch, time, heads, width]" : "[batch, heads, width]");
+      check_rank(*own, rank, rank, axes_of(*own));
       check_width(*own);
     }
     const std::int64_t heads = values.extent(-2);
@@ -140,6 +145,8 @@ Decay read_attention(const Args<kOwn>& args, const Layout& layout, Arguments& ar
   check_shape(args["beta"], layout.gate_shape(), "that of v without its width");
   arguments.scale = static_cast<float>(
       args.template find<double>("scale").value_or(1 / std::sqrt(arguments.key_width)));
+  if (!std::isfinite(arguments.scale))
+    fail(ErrorCode::invalid_argument, "scale is ", arguments.scale, ", but must be finite");
   arguments.normalize = args.template get<bool>("normalize_qk");
   arguments.q = layout.rows(args["q"]);
   arguments.k = layout.rows(args["k"]);
@@ -212,12 +219,14 @@ void issue_chunks(const Call& call, const Layout& layout, Decay decay, bool delt
   arguments.y = layout.rows(args["y"]);
   arguments.grad_y = layout.rows(args["grad_y"]);
   if (!call.writes()) return;
+  const bool is_on_gpu = call.stream().device().kind == DeviceKind::cuda;
   const ChunkProblem problem{
       channelwise::data_type_of(call.dtype()),
       args.is_backward(),
       decay,
       delta,
-      call.stream().device().kind == DeviceKind::cuda && cuda::splits_time(arguments),
+      is_on_gpu && arguments.z.data != nullptr,
+      is_on_gpu && cuda::splits_time(arguments),
       arguments.key_width,
       arguments.value_width,
       sequences.count * arguments.heads,

@@ -20,6 +20,7 @@ struct ChunkProblem {
   bool backward;
   Decay decay;
   bool delta;
+  bool gated;  ///< A GPU's call may have a z.
   bool split;  ///< Time is cut into segments that run side by side: see splits_time.
   std::int64_t key_dim;
   std::int64_t value_dim;
@@ -34,6 +35,7 @@ inline constexpr std::tuple kChunkFields{
     flag_field("backward", &ChunkProblem::backward),
     choice_field("decay", &ChunkProblem::decay, kDecayNames),
     flag_field("delta", &ChunkProblem::delta),
+    flag_field("gated", &ChunkProblem::gated),
     flag_field("split", &ChunkProblem::split),
     multiple_field("key_dim", &ChunkProblem::key_dim, kernels::linear_attention::kWidthStep,
                    kernels::linear_attention::kMostWidth),
