@@ -227,6 +227,12 @@ class Selection {
       log(LogLevel::info, "not tuning ", to_json(problem_), ": ", error.what());
       return;
     }
+    // The losers are loaded too, and one may be another size's first choice.
+    for (std::size_t i = 0; i < candidates.size(); ++i) {
+      if (record.attempts[i].seconds == 0) continue;
+      session_.tuned_sizes().add_served(
+          problem_, *bucket_.operation->plan(bucket_, candidates[i], target_), target_.model);
+    }
     if (rank_first(record.config)) {
       record.exhaustive = exhaustive();
       session_.tuned_sizes().add(record);
