@@ -49,6 +49,18 @@ DEVICE_TEST("monarch: 32 blocks of 32") {
 DEVICE_TEST("monarch: 64 blocks of 64") {
   check(stream, {DType::f16, 19, {64, 64, 64}, {64, 64, 64}});
 }
+DEVICE_TEST("monarch: square blocks of two sizes") {
+  check(stream, {DType::f16, 41, {16, 32, 32}, {32, 16, 16}});
+  check(stream, {DType::bf16, 41, {64, 32, 32}, {32, 64, 64}});
+}
+DEVICE_TEST("monarch: many rows of square blocks") {
+  check(stream, {DType::f16, many_rows(stream, 6403), {32, 32, 32}, {32, 32, 32}});
+  check(stream, {DType::bf16, many_rows(stream, 1403), {64, 64, 64}, {64, 64, 64}});
+}
+DEVICE_TEST("monarch: square blocks in every placement, and with no rows") {
+  check_placements(stream, {DType::bf16, 19, {16, 16, 16}, {16, 16, 16}});
+  check(stream, {DType::bf16, 0, {16, 16, 16}, {16, 16, 16}});
+}
 DEVICE_TEST("monarch: 4 large blocks") {
   check(stream, {DType::bf16, many_rows(stream, 1100), {4, 136, 144}, {4, 264, 136}});
 }

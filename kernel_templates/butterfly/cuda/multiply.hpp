@@ -7,7 +7,7 @@
 #include "kit/cuda/pack.hpp"
 #include "kit/epilogue/user_epilogue.hpp"
 #include "kit/ptx/memory.hpp"
-#include "kit/tile/exchange.hpp"
+#include "kit/tile/cluster_exchange.hpp"
 
 namespace structjit::kernels {
 
@@ -18,6 +18,10 @@ struct Worker {
   using Element = Wide<typename Config::Twiddle>;
   using Arithmetic = Radix<Value, Config::kRadixBits, Config::kBase4>;
   static constexpr int kHeld = 1 << Config::kRadixBits;
+  static constexpr int kCluster = Tile<Config>::kCluster;
+  template <int kBuffers>
+  using Mover =
+      ClusterExchange<Value, Config::kRadixBits, Tile<Config>::kThreads, kCluster, kBuffers>;
 
   static constexpr Schedule schedule(bool reversed = false) {
     return {Config::kTileBits, Config::kRadixBits, Tile<Config>::kLowestBit, Config::kStages,
@@ -31,8 +35,8 @@ struct Worker {
   u32 stack;
   u32 first_part;  ///< That of the block's team 0.
 
-  explicit Worker(const ButterflyArguments& arguments) : tile(blockIdx.x) {
-    const u32 rest = blockIdx.x / Tile<Config>::kCount;
+  explicit Worker(const ButterflyArguments& arguments) : tile(blockIdx.x / kCluster) {
+    const u32 rest = blockIdx.x / kCluster / Tile<Config>::kCount;
     const u32 stacks = arguments.stacks;
     stack = rest % stacks;
     first_part = rest / stacks * Config::kTeams;
@@ -219,19 +223,21 @@ class Forward {
   using Work = Worker<Config>;
   using Value = typename Work::Value;
   using Values = Value[Work::kHeld];
-  using Mover = Exchange<Value, Config::kRadixBits, Tile<Config>::kThreads>;
+  using Mover = typename Work::template Mover<1>;
   static_assert(!(Config::kAllBlocks && Config::kResident));
 
  public:
   using Arguments = ArgumentsOf<Config, ButterflyArguments>;
   static constexpr int kThreads = Tile<Config>::kThreads;
   static constexpr int kOccupancy = Config::kOccupancy;
+  static constexpr int kCluster = Work::kCluster;
 
   static void run(const Arguments& arguments) {
     const Work worker(arguments);
     RowReader<Config, typename Config::Input, Work::kFirstLow> reader(arguments, worker,
                                                                       arguments.input);
     ThreadTwiddles<Config> twiddles(arguments, worker);
+    Mover mover;
 #pragma unroll 1
     for (i64 row = worker.first_row(); row < arguments.rows; row += worker.row_step(arguments)) {
       Values values;
@@ -239,12 +245,12 @@ class Forward {
       // Each block starts in the layout in which the one before it ends.
 #pragma unroll 1
       for (i64 block = 0;; block += 2) {
-        take_block(Work::schedule(), twiddles, block, values);
+        take_block(Work::schedule(), twiddles, block, mover, values);
         if (!Config::kAllBlocks || block + 1 == arguments.blocks) {
           write<Work::kLastLow>(arguments, worker, row, values);
           break;
         }
-        take_block(Work::schedule(true), twiddles, block + 1, values);
+        take_block(Work::schedule(true), twiddles, block + 1, mover, values);
         if (block + 2 == arguments.blocks) {
           write<Work::kFirstLow>(arguments, worker, row, values);
           break;
@@ -256,11 +262,11 @@ class Forward {
 
  private:
   static void take_block(Schedule schedule, ThreadTwiddles<Config>& twiddles, i64 block,
-                         Values& values) {
+                         Mover& mover, Values& values) {
 #pragma unroll
     for (int round = 0; round < Work::kRounds; ++round) {
       const auto matrix_of = twiddles.of_round(schedule, round, block);
-      if (round > 0) Mover::move(values, schedule[round - 1].low, schedule[round].low);
+      if (round > 0) mover.move(values, schedule[round - 1].low, schedule[round].low);
       Work::Arithmetic::forward(schedule[round], values, matrix_of);
     }
   }
@@ -300,21 +306,24 @@ class Forward {
 
 /// The backward of one pass. It takes the input forward again in registers, and the gradient back.
 /// Each thread sums its own matrices' gradients over all its rows, so there are no atomics.
+///
+/// If kRecalls, each move has a buffer of its own, where a round's inputs wait for the way back.
 template <class Config>
 class Backward {
   using Work = Worker<Config>;
   using Value = typename Work::Value;
   using Element = typename Work::Element;
   using Values = Value[Work::kHeld];
-  using Mover = Exchange<Value, Config::kRadixBits, Tile<Config>::kThreads>;
   using Arithmetic = typename Work::Arithmetic;
   using Sum = Lanes<Element, 1>;
   static constexpr int kRounds = Work::kRounds;
+  using Mover = typename Work::template Mover<Config::kRecalls ? kRounds - 1 : 1>;
 
  public:
   using Arguments = ButterflyArguments;
   static constexpr int kThreads = Tile<Config>::kThreads;
   static constexpr int kOccupancy = Config::kOccupancy;
+  static constexpr int kCluster = Work::kCluster;
 
   static void run(const Arguments& arguments) {
     const Work worker(arguments);
@@ -323,6 +332,7 @@ class Backward {
     RowReader<Config, typename Config::Output, Work::kLastLow> grad_outputs(arguments, worker,
                                                                             arguments.grad_output);
     ThreadTwiddles<Config> twiddles(arguments, worker);
+    Mover mover;
     Sums sums{};
 #pragma unroll 1
     for (i64 row = worker.first_row(); row < arguments.rows; row += worker.row_step(arguments)) {
@@ -338,11 +348,11 @@ class Backward {
       }
 
       if constexpr (Config::kGradTwiddle) {
-        go_forward(twiddles, entering);
+        go_forward(twiddles, mover, entering);
       } else if (kRounds > 1) {
         Mover::wait(Work::kFirstLow, Work::kLastLow);
       }
-      go_back(twiddles, entering, gradients, sums);
+      go_back(twiddles, mover, entering, gradients, sums);
       if (arguments.grad_input.data != nullptr) {
         RowFragment<Config, typename Config::GradInput, Work::kFirstLow>().set(gradients).store(
             worker, arguments.grad_input, row, arguments.rows);
@@ -358,9 +368,12 @@ class Backward {
     Sum bias[Work::kHeld];
   };
 
+  static constexpr int buffer_before(int round) { return Config::kRecalls ? round - 1 : 0; }
+
   static Sum one_row(const Value& value, int lane) { return broadcast<Sum>(get_lane(value, lane)); }
 
-  static void go_forward(ThreadTwiddles<Config>& twiddles, Values (&entering)[kRounds]) {
+  static void go_forward(ThreadTwiddles<Config>& twiddles, Mover& mover,
+                         Values (&entering)[kRounds]) {
     constexpr Schedule kSchedule = Work::schedule();
 #pragma unroll
     for (int round = 1; round < kRounds; ++round) {
@@ -368,11 +381,12 @@ class Backward {
       for (int i = 0; i < Work::kHeld; ++i) entering[round][i] = entering[round - 1][i];
       Arithmetic::forward(kSchedule[round - 1], entering[round],
                           twiddles.of_round(kSchedule, round - 1));
-      Mover::move(entering[round], kSchedule[round - 1].low, kSchedule[round].low);
+      mover.move(entering[round], kSchedule[round - 1].low, kSchedule[round].low,
+                 buffer_before(round));
     }
   }
 
-  static void go_back(ThreadTwiddles<Config>& twiddles, const Values (&entering)[kRounds],
+  static void go_back(ThreadTwiddles<Config>& twiddles, Mover& mover, Values (&entering)[kRounds],
                       Values& gradients, Sums& sums) {
     constexpr Schedule kSchedule = Work::schedule();
 #pragma unroll
@@ -385,8 +399,14 @@ class Backward {
         }
       };
       const auto matrix_of = twiddles.of_round(kSchedule, round);
-      if (round + 1 < kRounds)
-        Mover::move(gradients, kSchedule[round + 1].low, kSchedule[round].low);
+      if (round + 1 < kRounds) {
+        mover.move(gradients, kSchedule[round + 1].low, kSchedule[round].low,
+                   buffer_before(round + 1));
+        if (Config::kRecalls && round > 0) {
+          mover.recall(entering[round], kSchedule[round - 1].low, kSchedule[round].low,
+                       buffer_before(round));
+        }
+      }
       Arithmetic::backward(kSchedule[round], entering[round], gradients, matrix_of, add);
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kit/basics.hpp"
+#include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 
@@ -9,11 +9,12 @@ namespace structjit::kernels {
 /// A row has 2^kSizeBits positions. One pass over memory takes kStages stages, on their bits from
 /// kShift up, so it falls into independent tiles. A tile has those bits and, to fill its kTileBits,
 /// the lowest others, which keep its accesses to memory adjacent. A block has kTeams teams, which
-/// work on the same tile of different rows.
+/// work on the same tile of different rows. Or else a team is a whole cluster.
 template <class Config>
 class Tile {
  public:
-  static constexpr int kTeamThreads = 1 << (Config::kTileBits - Config::kRadixBits);
+  static constexpr int kCluster = kClusterOf<Config>;
+  static constexpr int kTeamThreads = (1 << (Config::kTileBits - Config::kRadixBits)) / kCluster;
   static constexpr int kThreads = kTeamThreads * Config::kTeams;
   static constexpr int kCount = 1 << (Config::kSizeBits - Config::kTileBits);
 
@@ -30,7 +31,8 @@ class Tile {
 
   /// In the layout `low` of an Exchange, a thread's `i`th position is first(low) + offset(low, i).
   int first(int low) const {
-    const int thread = Config::kTeams == 1 ? threadIdx.x : threadIdx.x % kTeamThreads;
+    const int thread = Config::kTeams == 1 ? blockIdx.x % kCluster * kTeamThreads + threadIdx.x
+                                           : threadIdx.x % kTeamThreads;
     return origin_ | spread(insert_zero_bits(thread, low, Config::kRadixBits));
   }
   /// The same, but hidden from the compiler, which would otherwise hold registers through a whole

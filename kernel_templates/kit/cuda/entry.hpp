@@ -25,6 +25,12 @@ template <class Body>
 inline constexpr int kOccupancyOf<Body> =
     smallest<int>(Body::kOccupancy, most_resident_blocks(Body::kThreads));
 
+template <class Config>
+inline constexpr int kClusterOf = 1;
+template <class Config>
+  requires requires { Config::kCluster; }
+inline constexpr int kClusterOf<Config> = Config::kCluster;
+
 }  // namespace structjit::kernels
 
 /// Defines an entry point. `Body` supplies `Arguments`, `kThreads`, `run` and perhaps `kOccupancy`.

@@ -9,6 +9,11 @@ inline void cluster_sync() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
+/// The two halves of a cluster barrier that orders no writes, so it does not wait for those to
+/// global memory.
+inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
 /// A named barrier, for `kThreads` of a block's threads. __syncthreads has number 0.
 template <int kThreads>
 struct NamedBarrier {
@@ -76,6 +81,29 @@ struct Mbarrier {
 
 inline void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/// Writes 4, 8 or 16 bytes to the shared memory of a block of the cluster. They count among the
+/// transaction bytes of that block's mbarrier.
+template <class Words>
+void store_remote(u32 address, u32 block, const Words& value, Mbarrier barrier) {
+#define STRUCTJIT_ST_ASYNC(vector, words, ...)                                                \
+  asm volatile(                                                                               \
+      "{ .reg .b32 to, counter;\n"                                                            \
+      "mapa.shared::cluster.u32 to, %0, %2;\nmapa.shared::cluster.u32 counter, %1, %2;\n"     \
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" vector ".b32 [to], " words \
+      ", [counter]; }" ::"r"(address),                                                        \
+      "r"(barrier.address), "r"(block), __VA_ARGS__                                           \
+      : "memory")
+  if constexpr (sizeof(Words) == 16) {
+    STRUCTJIT_ST_ASYNC(".v4", "{%3, %4, %5, %6}", "r"(value.x), "r"(value.y), "r"(value.z),
+                       "r"(value.w));
+  } else if constexpr (sizeof(Words) == 8) {
+    STRUCTJIT_ST_ASYNC(".v2", "{%3, %4}", "r"(value.x), "r"(value.y));
+  } else {
+    STRUCTJIT_ST_ASYNC("", "%3", "r"(value));
+  }
+#undef STRUCTJIT_ST_ASYNC
 }
 
 }  // namespace structjit::kernels

@@ -33,6 +33,9 @@ class ButterflyPlan : public Plan {
       const kernels::ButterflyArguments& arguments) const = 0;
   virtual void multiply(kernels::ButterflyArguments& arguments,
                         const kernels::EpilogueArguments* epilogue, Launcher& launcher) const = 0;
+  /// If so, `twiddle_sums` is the gradient itself.
+  [[nodiscard]] virtual bool writes_grad_twiddle_directly(const ButterflyCall& call,
+                                                          std::int64_t parts) const;
 
  private:
   /// The places that the kernels write their terms to.
@@ -40,12 +43,18 @@ class ButterflyPlan : public Plan {
                    Launcher& launcher) const;
   void sum_terms(const ButterflyCall& call, const kernels::ButterflyArguments& arguments,
                  Launcher& launcher) const;
-  [[nodiscard]] bool writes_grad_twiddle_directly(const ButterflyCall& call,
-                                                  std::int64_t parts) const;
 
   ButterflyProblem bucket_;
   StridedSum data_sum_{};
   StridedSum twiddle_sum_{};
 };
+
+/// The shared memory of a block, under the GPU's Configs named "passes" and "cluster".
+int exchange_bytes(const ButterflyProblem& bucket, const Config& config);
+
+/// The GPU's Configs named "square", which not every bucket has, and their Plan.
+std::vector<Config> dense_candidates(const ButterflyProblem& bucket, const Target& target);
+std::unique_ptr<const Plan> dense_plan(const ButterflyProblem& bucket, const Config& config,
+                                       const Target& target);
 
 }  // namespace structjit::ops::butterfly

@@ -50,12 +50,17 @@ Config multistage_gemm_config(const JobShape& job, Tier tier, const Target& targ
            {"warp_columns", warp_area / warp_rows}}};
 }
 
+int resident_clusters(int blocks, const Target& target) {
+  constexpr int kMostGpcs = 8;  // Each has an even number of multiprocessors.
+  return std::max((target.multiprocessors - kMostGpcs * std::max(blocks - 2, 0)) / blocks, 1);
+}
+
 Tiling::Tiling(DType dtype, int tile, const Job& job, const Config& config, const Target& target)
     : dtype_(dtype),
       tile_(tile),
       job_(job),
       config_(config),
-      uses_wgmma_(config.kernel == "wgmma"),
+      uses_wgmma_(config.kernel != "mma" && config.kernel != "fma"),
       tensor_cores_(config.kernel != "fma"),
       columns_(config["columns"]),
       depth_(config["depth"]),

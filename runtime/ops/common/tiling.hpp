@@ -26,6 +26,10 @@ struct JobShape {
 Config warpgroup_gemm_config(const JobShape& job, int blocks, int cluster, const Target& target);
 Config multistage_gemm_config(const JobShape& job, Tier tier, const Target& target);
 
+/// How many clusters surely run at once, with one block on each multiprocessor. A cluster lies
+/// within one GPC, and GPCs differ in size from card to card.
+int resident_clusters(int blocks, const Target& target);
+
 class Tiling {
  public:
   /// How an operand lies, as in kernels::SmemOperandOf.

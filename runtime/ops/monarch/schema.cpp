@@ -28,6 +28,7 @@ std::vector<Config> cpu_candidates(const BlockProblem& /*bucket*/, const Target&
 std::unique_ptr<const Plan> cuda_plan(const BlockProblem& bucket, const Config& config,
                                       const Target& target) {
   if (config.kernel == "strided") return strided_plan(bucket, config, target);
+  if (config.kernel == "square") return square_plan(bucket, config, target);
   if (config.kernel == "wide_rows") return wide_rows_plan(bucket, config, target);
   if (config.kernel == "few_rows" || config.kernel == "vectors")
     return few_rows_plan(bucket, config, target);

@@ -33,9 +33,13 @@ class CudaPlan final : public ButterflyPlan {
         tile_bits_(ranges_ == 1 ? size_bits_ : config["tile"]),
         all_blocks_(!bucket.backward && ranges_ == 1 && bucket.blocks != Blocks::one &&
                     config["resident"] == 0),
+        cluster_(config.kernel == "cluster" ? config["cluster"] : 1),
+        recalls_(config.kernel == "cluster" && bucket.has_grad_twiddle()),
         teams_(config["teams"]),
         rows_for_part_(std::int64_t{config["rows"]} * config["groups"]),
-        grid_(std::int64_t{config["occupancy"]} * target.multiprocessors),
+        grid_(config.kernel == "cluster"
+                  ? config["clusters"]
+                  : std::int64_t{config["occupancy"]} * target.multiprocessors),
         kernels_(static_cast<std::size_t>(16 * ranges_)) {
     // Four and five blocks between them have every kind of pass that more can have.
     const int fewest = bucket.blocks == Blocks::many ? 4 : static_cast<int>(bucket.blocks) + 1;
@@ -78,7 +82,7 @@ class CudaPlan final : public ButterflyPlan {
     const auto type = [&](bool outermost) {
       return outermost ? problem.dtype : problem.wide_dtype();
     };
-    const int threads = teams_ << (tile_bits_ - config["radix"]);
+    const int threads = (teams_ << (tile_bits_ - config["radix"])) / cluster_;
     KernelSource source = common::with_epilogue({}, pass.last ? problem.epilogue : nullptr);
     source.type("Input", type(pass.first))
         .type("Output", type(pass.last))
@@ -96,17 +100,18 @@ class CudaPlan final : public ButterflyPlan {
         .number("kRows", config["rows"])
         .number("kTeams", teams_)
         .number("kPrefetch", config["prefetch"])
-        .number("kOccupancy", config["occupancy"]);
+        .number("kOccupancy", config["occupancy"])
+        .cluster(cluster_);
     KernelInstance kernel =
         backward ? source.type("GradInput", type(pass.first && !problem.shared_input))
                        .flag("kGradTwiddle", problem.has_grad_twiddle())
+                       .flag("kRecalls", recalls_)
                        .instantiate("butterfly/cuda/multiply.hpp", "Backward",
                                     "butterfly_multiply_backward", threads)
                  : source.flag("kAllBlocks", all_blocks_)
                        .instantiate("butterfly/cuda/multiply.hpp", "Forward", "butterfly_multiply",
                                     threads);
-    kernel.dynamic_shared_bytes = (teams_ * config["rows"] * size_of(problem.wide_dtype()))
-                                  << tile_bits_;
+    kernel.dynamic_shared_bytes = exchange_bytes(problem, config);
     return kernel;
   }
 
@@ -135,7 +140,7 @@ class CudaPlan final : public ButterflyPlan {
     advance(arguments.twiddle_sums, bucket().wide_dtype());
     if (!pass.last) arguments.bias = arguments.bias_sums = {};
     common::launch(launcher, kernels_[slot_of(pass, backward)],
-                   {blocks_for_part(arguments) * (arguments.parts / teams_)}, arguments,
+                   {blocks_for_part(arguments) * (arguments.parts / teams_) * cluster_}, arguments,
                    pass.last ? epilogue : nullptr);
   }
 
@@ -209,6 +214,8 @@ class CudaPlan final : public ButterflyPlan {
   int ranges_;
   int tile_bits_;
   bool all_blocks_;
+  int cluster_;
+  bool recalls_;
   int teams_;
   std::int64_t rows_for_part_;
   std::int64_t grid_;
@@ -217,8 +224,19 @@ class CudaPlan final : public ButterflyPlan {
 
 }  // namespace
 
+int exchange_bytes(const ButterflyProblem& bucket, const Config& config) {
+  constexpr int kBarrierBytes = 16;
+  const int bytes = (config["teams"] * config["rows"] * size_of(bucket.wide_dtype()))
+                    << config["tile"];
+  if (config.kernel != "cluster") return bytes;
+  const auto moves = static_cast<int>(ceil_div(config["stages"], config["radix"])) - 1;
+  const int buffers = (bucket.has_grad_twiddle() ? moves : 1) + (config["cluster"] > 1 ? 2 : 0);
+  return buffers * bytes / config["cluster"] + kBarrierBytes;
+}
+
 std::unique_ptr<const Plan> cuda_plan(const ButterflyProblem& bucket, const Config& config,
                                       const Target& target) {
+  if (config.kernel == "square") return dense_plan(bucket, config, target);
   return std::make_unique<CudaPlan>(bucket, config, target);
 }
 

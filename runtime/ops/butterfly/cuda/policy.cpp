@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "runtime/ops/butterfly/schema.hpp"
+#include "runtime/ops/butterfly/plan.hpp"
+#include "runtime/ops/common/tiling.hpp"
 
 // The Configs of the GPU kernels.
 //
@@ -134,10 +135,39 @@ class Policy {
   std::vector<Config> configs_;
 };
 
+std::vector<Config> cluster_candidates(const ButterflyProblem& bucket, const Target& target) {
+  const int bits = bucket.size_bits();
+  const int words = size_of(bucket.wide_dtype()) / 4;
+  if (tier_of(target) != Tier::wgmma || bucket.rows * bucket.stacks < 512) return {};
+  const auto with = [&](int radix, int rows, int prefetch) {
+    const int cluster = 1 << (bits - radix - 8);
+    return Config{"cluster",
+                  {{"stages", bits},
+                   {"tile", bits},
+                   {"radix", radix},
+                   {"rows", rows},
+                   {"teams", 1},
+                   {"resident", 1},
+                   {"prefetch", prefetch},
+                   {"occupancy", 1},
+                   {"groups", 2},
+                   {"cluster", cluster},
+                   {"clusters", resident_clusters(cluster, target)}}};
+  };
+  if (bucket.blocks != Blocks::one || bucket.base4) return {};
+  if (words == 1 && (bits == 11 || bits == 12))
+    return {with(2, bucket.has_grad_twiddle() ? 2 : 4, 2)};
+  if (words == 2 && (bits == 9 || bits == 10)) return {with(1, 2, 2)};
+  return {};
+}
+
 }  // namespace
 
 std::vector<Config> cuda_candidates(const ButterflyProblem& bucket, const Target& target) {
-  return Policy(bucket, target).take();
+  std::vector<Config> configs = dense_candidates(bucket, target);
+  for (Config& config : cluster_candidates(bucket, target)) configs.push_back(std::move(config));
+  for (Config& config : Policy(bucket, target).take()) configs.push_back(std::move(config));
+  return configs;
 }
 
 }  // namespace structjit::ops::butterfly

@@ -16,6 +16,7 @@
 //                    `occupancy` blocks stay on each multiprocessor.
 //   sliced           The same for a backward pass that takes one factor at a time, and at most
 //                    `features` of each row.
+//   square           See square_kernel.hpp.
 //   wide_rows        A block of `threads` keeps `rows` whole rows of a wider type on chip.
 //   fma, mma, wgmma  Batched products, in jobs of at most `rows` by `columns`. With `interleaves`,
 //                    the second factor stores straight to the result.
@@ -166,6 +167,7 @@ class BlockPolicy {
 
   void offer_whole_rows() {
     if (!bucket_.monarch || !has_small_blocks()) return;
+    for (const Config& config : square_candidates(bucket_, target_)) offer(config);
     if (has(Tier::mma)) offer_row_tiles();
     if (!is_16_bit(bucket_.dtype) && !bucket_.backward) offer_wide_rows();
   }

@@ -1,0 +1,246 @@
+#pragma once
+
+#include "kit/cuda/entry.hpp"
+#include "kit/cuda/pack.hpp"
+#include "kit/epilogue/user_epilogue.hpp"
+#include "monarch/cuda/square_factor.hpp"
+
+namespace structjit::kernels {
+
+/// Either pass of a SquareProgram in one pass over memory, on sm_90. The weights and their
+/// gradients stay on chip, shared out over a cluster, and only the middle crosses between its
+/// thread blocks.
+///
+/// A turn has one barrier. It sends one tile to the middle, multiplies the middle of the tile
+/// before, stores the result of the one before that, and loads a later tile in that one's place.
+template <class Config>
+class Square {
+  using Data = typename Config::Data;
+  using First = SquareFactor<Config, true>;
+  using Second = SquareFactor<Config, false>;
+  static constexpr bool kBackward = Config::kProgram.backward != 0;
+  static constexpr u32 kRows = Config::kProgram.rows;
+  static constexpr u32 kStages = Config::kProgram.stages;
+  static constexpr u32 kTileBytes = Config::kProgram.tile_bytes();
+  static constexpr u32 kFactorThreads = Config::kProgram.factor_threads();
+  static constexpr u32 kVectors = First::kVectors;
+  static_assert(kStages >= 3 && kFactorThreads == 2 * kVectors && (!kBackward || kRows == 16));
+
+ public:
+  using Arguments = ArgumentsOf<Config, SquareArguments>;
+  static constexpr int kThreads = Config::kProgram.threads();
+  static constexpr int kOccupancy = Config::kOccupancy;
+  static constexpr int kCluster = Config::kProgram.cluster;
+
+  static void run(const Arguments& arguments) {
+    const Square own(arguments);
+    if constexpr (!kBackward) {
+      own.forward();
+    } else if (warp_index() < kFactorThreads / kWarpThreads) {
+      own.template backward<true>(arguments.first);
+    } else {
+      own.template backward<false>(arguments.second);
+    }
+  }
+
+ private:
+  explicit Square(const Arguments& arguments)
+      : arguments_(arguments),
+        stack_(blockIdx.x / kCluster % arguments.stacks),
+        worker_(blockIdx.x / kCluster / arguments.stacks),
+        tiles_(((arguments.rows + kRows - 1) / kRows + arguments.workers - 1 - worker_) /
+               arguments.workers) {
+    if constexpr (kCluster > 1) {
+      if (threadIdx.x < 2) landed(threadIdx.x).initialise(1);
+      fence_mbarrier_init();
+      cluster_sync();
+    }
+  }
+
+  void forward() const {
+    constexpr u32 kSteps = Config::kProgram.first_size / 16;
+    First::start_weights(arguments_.first.weights, stack_);
+    cp_async_commit();
+    fill_stages<true>(arguments_.first.data);
+
+    float bias[8][2];
+    arguments_.wide_bias ? read_bias<float>(bias) : read_bias<Data>(bias);
+
+    cp_async_wait<kStages - 2>();
+    __syncthreads();
+    OperandFragment weights[8][kSteps];
+#pragma unroll
+    for (u32 i = 0; i < 8 * kSteps; ++i)
+      weights[i / kSteps][i % kSteps] = First::template load_weights<false>(i / kSteps, i % kSteps);
+    __syncthreads();
+    Second::start_weights(arguments_.second.weights, stack_);
+    cp_async_commit();
+
+    walk<true, Second>(
+        arguments_.first.data, [&](u32 block, u32 step) { return weights[block][step]; },
+        [&](u32 tile, u32 buffer) {
+#pragma unroll
+          for (u32 top = 0; top < kRows; top += 8) Second::finish(tile, top, buffer, bias);
+        });
+  }
+
+  template <class T>
+  void read_bias(float (&bias)[8][2]) const {
+    const Rows& given = arguments_.bias;
+    const T* own = static_cast<const T*>(given.data) + stack_ * given.stack_stride;
+    T values[16];
+#pragma unroll
+    for (u32 i = 0; i < 16; ++i) {
+      const u32 feature = Second::own_feature(i / 2, i % 2);
+      values[i] = feature < given.size ? own[feature * given.stride] : narrow<T>(0);
+    }
+#pragma unroll
+    for (u32 i = 0; i < 16; ++i) bias[i / 2][i % 2] = widen(values[i]);
+  }
+
+  template <bool kFirst>
+  void backward(const SquareArguments::Factor& given) const {
+    using Factor = SquareFactor<Config, kFirst>;
+    Factor::start_weights(given.weights, stack_);
+    fill_stages<kFirst>(given.data);
+    typename Factor::Gradient gradient;
+    walk<kFirst, Conditional<kFirst, First, void>>(
+        given.data,
+        [](u32 block, u32 step) { return Factor::template load_weights<!kFirst>(block, step); },
+        [&](u32 tile, u32 buffer) {
+          gradient.add(tile, buffer);
+          if constexpr (kFirst) {
+            __syncwarp();
+#pragma unroll 1
+            for (u32 top = 0; top < kRows; top += 8) First::finish(tile, top, buffer, {});
+          }
+        });
+
+    constexpr u64 kWeights = Config::kProgram.features() *
+                             (kFirst ? Config::kProgram.first_size : Config::kProgram.second_size);
+    if (given.partials != nullptr)
+      gradient.write_weights(given.partials + blockIdx.x / kCluster * kWeights);
+    if (const Rows& sums = arguments_.bias; !kFirst && sums.data != nullptr) {
+      gradient.write_rows(
+          static_cast<float*>(sums.data) + worker_ * sums.row_stride + stack_ * sums.stack_stride,
+          sums.size);
+    }
+  }
+
+  template <bool kFirst>
+  void fill_stages(const Rows& data) const {
+#pragma unroll 1
+    for (u32 turn = 0; turn < kStages - 2; ++turn) load<kFirst>(data, turn);
+  }
+
+  /// `use_middle(tile, buffer)` leaves a result in the tile, in the layout of `Finisher`, unless
+  /// that is void.
+  template <bool kFirst, class Finisher, class WeightsOf, class UseMiddle>
+  void walk(const Rows& data, const WeightsOf& weights_of, const UseMiddle& use_middle) const {
+#pragma unroll 1
+    for (u32 turn = 0; turn < tiles_ + 2; ++turn) {
+      cp_async_wait<kStages - 3>();
+      if (!kBackward && turn == 1) cp_async_wait<1>();  // The second factor's weights.
+      if constexpr (kCluster > 1) cluster_arrive();
+      NamedBarrier<kThreads>{1}.arrive_and_wait();
+      if constexpr (!kSame<Finisher, void>) {
+        if (turn >= 2) store<Finisher>(turn - 2);
+      }
+      load<kFirst>(data, turn + kStages - 2);
+      if constexpr (kCluster > 1) cluster_wait();
+
+      if (turn < tiles_) {
+        if constexpr (kCluster > 1) {
+          constexpr int kBytes = kTileBytes / kCluster * (kCluster - 1) * (kBackward ? 2 : 1);
+          if (threadIdx.x == 0) landed(turn % 2).arrive_expect_tx(kBytes);
+        }
+#pragma unroll kBackward ? 1 : 2
+        for (u32 top = 0; top < kRows; top += 8) {
+          SquareFactor<Config, kFirst>::send(stage<kFirst>(turn), top, turn % 2, landed(turn % 2),
+                                             weights_of);
+        }
+      }
+      if (const u32 before = turn - 1; before < tiles_) {
+        if constexpr (kCluster > 1) landed(before % 2).wait(before / 2 % 2);
+        use_middle(stage<kFirst>(before), before % 2);
+      }
+    }
+  }
+
+  static Mbarrier landed(u32 buffer) {
+    constexpr u32 kOffset = Config::kProgram.barriers_offset();
+    return {dynamic_shared() + kOffset + buffer * Mbarrier::kBytes};
+  }
+
+  template <bool kFirst>
+  static u32 stage(u32 turn) {
+    constexpr u32 kOffset = Config::kProgram.stages_offset(kFirst);
+    return dynamic_shared() + kOffset + turn % kStages * kTileBytes;
+  }
+
+  i64 top_of(u32 turn) const { return (worker_ + i64{turn} * arguments_.workers) * kRows; }
+
+  /// A thread has the same places in a stage when it loads as when it stores, so no barrier comes
+  /// between. It calls `visit(offset in the stage, address, row, feature, whether it exists)`.
+  template <class Factor, class Visit>
+  void for_each_vector(const Rows& tensor, u32 turn, const Visit& visit) const {
+    const u32 thread = threadIdx.x % kFactorThreads;
+    const i64 top = top_of(turn);
+    const u32 rows = smallest<i64>(arguments_.rows - top, kRows);
+    const u32 features = tensor.size;
+    Data* line = static_cast<Data*>(tensor.data) + stack_ * tensor.stack_stride +
+                 (top + thread / kVectors) * tensor.row_stride;
+#pragma unroll
+    for (u32 pair = 0; pair < kRows / 2; ++pair, line += 2 * tensor.row_stride) {
+      const u32 row = 2 * pair + thread / kVectors;
+      const u32 feature = Factor::first_feature(Factor::swizzled(row, thread % kVectors));
+      visit((pair * kFactorThreads + thread) * 16, line + feature, top + row, feature,
+            row < rows && feature < features);
+    }
+  }
+
+  template <bool kFirst>
+  void load(const Rows& data, u32 turn) const {
+    if (turn < tiles_) {
+      for_each_vector<SquareFactor<Config, kFirst>>(
+          data, turn, [&](u32 offset, const Data* from, u32, u32, bool exists) {
+            cp_async_16(stage<kFirst>(turn) + offset, from, exists);
+          });
+    }
+    cp_async_commit();
+    if constexpr (Config::kPrefetches) {
+      const u32 thread = threadIdx.x % kFactorThreads;
+      const i64 row = top_of(turn + 1) + thread / (kVectors / 8);
+      const u32 feature = (blockIdx.x % kCluster * kVectors + thread % (kVectors / 8) * 8) * 8;
+      if (thread < kRows * kVectors / 8 && row < arguments_.rows && feature < data.size) {
+        prefetch_to_l2(static_cast<const Data*>(data.data) + stack_ * data.stack_stride +
+                       row * data.row_stride + feature);
+      }
+    }
+  }
+
+  template <class Finisher>
+  void store(u32 turn) const {
+    for_each_vector<Finisher>(
+        arguments_.result, turn, [&](u32 offset, Data* to, u32 row, u32 feature, bool exists) {
+          auto pack =
+              bit_cast<Pack<Data, 8>>(uint4(*shared_pointer<uint4>(stage<true>(turn) + offset)));
+          if constexpr (kHasEpilogue<Config>) {
+#pragma unroll
+            for (int i = 0; i < 8; ++i) {
+              pack.set(i, narrow<Data>(apply_epilogue<Config>(arguments_, widen(pack.get(i)),
+                                                              row * arguments_.stacks + stack_,
+                                                              feature + i)));
+            }
+          }
+          if (exists) pack.store(to);
+        });
+  }
+
+  const Arguments& arguments_;
+  u32 stack_;
+  u32 worker_;
+  u32 tiles_;
+};
+
+}  // namespace structjit::kernels
