@@ -98,10 +98,31 @@ struct PatternCheck {
 /// A job is one run by one slab of the dense columns. The jobs of `band` adjacent slabs come
 /// together, run by run, so that what they read stays in the cache.
 struct SlabbedSpmm {
+  struct Place {
+    int index;
+    int slab;
+  };
+
   SpmmArguments spmm;
   int slabs;
   int band;
+
+  [[nodiscard]] constexpr Place place_of(u32 job, u32 jobs_in_slab) const {
+    const u32 jobs_in_band = jobs_in_slab * static_cast<u32>(band);
+    const auto first_slab = static_cast<int>(job / jobs_in_band) * band;
+    const auto width = static_cast<u32>(smallest(band, slabs - first_slab));
+    return {static_cast<int>(job % jobs_in_band / width),
+            first_slab + static_cast<int>(job % jobs_in_band % width)};
+  }
 };
+
+/// Runs in groups of this many are in an order that lets SharedRows share tiles of `b`.
+inline constexpr int kSharingRuns = 4;
+
+/// A stage of SharedRows, with its two mbarriers and the word that describes its step.
+constexpr int shared_stage_bytes(int tile, int runs, int columns, int depth) {
+  return 2 * (runs * tile + columns) * depth + 20;
+}
 
 /// A job is one group by one part of the depth. With several parts, each leaves its own float sums.
 struct PartedSampling {

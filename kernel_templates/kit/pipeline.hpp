@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/ptx/barrier.hpp"
+#include "kit/ptx/warp.hpp"
 #include "kit/ptx/wgmma.hpp"
 
 // How the warps of a warp-specialised kernel take turns.
@@ -36,6 +37,16 @@ struct MbarrierPipeline {
     parity ^= 1;
   }
 };
+
+/// A consumer warp arrives at a stage's empty barrier, in every block that multicasts to the stage.
+template <int kCluster>
+void release_stage(Mbarrier empty) {
+  if constexpr (kCluster == 1) {
+    empty.arrive_if(lane_index() == 0);
+  } else if (lane_index() < kCluster) {
+    empty.arrive_remote(lane_index());
+  }
+}
 
 /// FlashAttention-3's ping-pong schedule: the warpgroups of a block issue their wgmmas in turn, so
 /// the tensor cores work for one while the others do their softmax. Each takes one named barrier,

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <bitset>
 #include <cstring>
+#include <deque>
 #include <numeric>
 #include <utility>
 
@@ -109,6 +111,36 @@ std::vector<Run> cut_long_rows(std::vector<Run>& rows, const PatternSummary& sum
   return pieces;
 }
 
+/// Fills each group of kSharingRuns with the nearby rows that share the most columns with it. The
+/// long rows stay where they are, and the others stay roughly longest first.
+void group_by_columns(std::vector<Run>& rows, const std::vector<Link>& links,
+                      std::int64_t long_rows) {
+  constexpr std::size_t kWindow = 64;
+  using Columns = std::bitset<512>;  // Wider matrices wrap round, which only blurs the choice.
+  std::deque<std::pair<Run, Columns>> window;
+  auto unseen = rows.begin() + long_rows;
+  Columns of_group;
+  for (auto place = unseen; place != rows.end(); ++place) {
+    for (; window.size() < kWindow && unseen != rows.end() && unseen->count > 0; ++unseen) {
+      Columns& own = window.emplace_back(*unseen, Columns()).second;
+      for (const Link& link :
+           std::span(links.begin() + unseen->first, links.begin() + unseen->first + unseen->count))
+        own.set(static_cast<std::size_t>(link.column) % own.size());
+    }
+    if (window.empty()) return;
+    auto best = window.begin();
+    if ((place - rows.begin()) % kernels::kSharingRuns == 0) {
+      of_group.reset();
+    } else {
+      best = std::ranges::max_element(
+          window, {}, [&](const auto& row) { return (row.second & of_group).count(); });
+    }
+    *place = best->first;
+    of_group |= best->second;
+    window.erase(best);
+  }
+}
+
 template <class Item>
 void append_words(std::vector<std::int32_t>& words, const std::vector<Item>& items) {
   if (items.empty()) return;
@@ -158,6 +190,12 @@ Schedule make_schedule(const TileList& list) {
   summary.groups = std::ssize(groups);
   const std::vector<Run> row_pieces = cut_long_rows(rows, summary, summary.sides[0]);
   const std::vector<Run> column_pieces = cut_long_rows(columns, summary, summary.sides[1]);
+  const std::vector<Link> row_links = links_to(list.block_columns, by_row);
+  const std::vector<Link> column_links = links_to(list.block_rows, by_column);
+  if (list.tile == 32 || list.tile == 64) {
+    group_by_columns(rows, row_links, summary.sides[0].long_rows);
+    group_by_columns(columns, column_links, summary.sides[1].long_rows);
+  }
 
   std::vector<std::int32_t> words;
   words.reserve(static_cast<std::size_t>(ScheduleView::word_count(summary)));
@@ -166,8 +204,8 @@ Schedule make_schedule(const TileList& list) {
   append_words(words, column_pieces);
   append_words(words, columns);
   append_words(words, groups);
-  append_words(words, links_to(list.block_columns, by_row));
-  append_words(words, links_to(list.block_rows, by_column));
+  append_words(words, row_links);
+  append_words(words, column_links);
   return {summary, std::move(words)};
 }
 

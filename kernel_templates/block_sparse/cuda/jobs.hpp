@@ -1,7 +1,6 @@
 #pragma once
 
-#include "block_sparse/epilogue.hpp"
-#include "kit/epilogue/store_accumulator.hpp"
+#include "block_sparse/cuda/store.hpp"
 #include "kit/gemm/job.hpp"
 
 // SpMM and SDDMM over whole tiles, as jobs of the GEMMs in kit/gemm.
@@ -21,11 +20,9 @@ class SpmmJob : public PlainJob {
   using OperandB = SmemOperandOf<Data, Config::kColumns, kTileK, Config::kColumnMajor>;
 
   SpmmJob(const Product& product, u32 job) {
-    const u32 jobs_in_band = product.spmm.runs.count * product.band;
-    const u32 first_slab = job / jobs_in_band * product.band;
-    const u32 slabs = smallest<u32>(product.band, product.slabs - first_slab);
-    index_ = job % jobs_in_band / slabs;
-    column_ = (first_slab + job % jobs_in_band % slabs) * Config::kColumns;
+    const SlabbedSpmm::Place place = product.place_of(job, product.spmm.runs.count);
+    index_ = place.index;
+    column_ = place.slab * Config::kColumns;
     run_ = product.spmm.runs[index_];
   }
 
@@ -54,48 +51,10 @@ class SpmmJob : public PlainJob {
   /// The epilogue. The fragment starts at (`row`, `column`) of the job's result.
   template <int kWidth>
   void store(const Product& product, AccFragment<kWidth>& acc, int row, int column) const {
-    const SpmmArguments& spmm = product.spmm;
-    column += column_;
-    if (index_ < spmm.runs.piece_count) {
-      store_accumulator<float, false>(acc, spmm.partials, index_ * kTile + row, column);
-      return;
-    }
-    row += run_.row * kTile;
-    constexpr int kAtOnce = smallest(kWidth, 32);
-#pragma unroll
-    for (int first = 0; first < kWidth; first += kAtOnce) {
-      if (is_past_epilogue<Config>(product, row, column + first)) continue;
-      AccFragment<kAtOnce> part = acc.template columns_from<kAtOnce>(first);
-#pragma unroll
-      for (int i = 0; i < part.kCount; ++i) {
-        const int down = row + part.row_of(i);
-        const int across = column + first + part.column_of(i);
-        const float value = finish<Config>(part.at[i], spmm.bias, down, across);
-        part.at[i] = apply_epilogue<Config>(product, value, down, across);
-      }
-      if constexpr (Config::kStoresSingly) {
-        store_singly(part, spmm.c, row, column + first);
-      } else {
-        store_accumulator<Data, Config::kColumnMajor>(part, spmm.c, row, column + first);
-      }
-    }
+    SpmmStore<Config>::write(product, acc, index_, run_.row, row, column_ + column);
   }
 
  private:
-  /// For a matrix of any strides and alignment.
-  template <int kWidth>
-  static void store_singly(const AccFragment<kWidth>& fragment, const Matrix& to, int top,
-                           int left) {
-#pragma unroll
-    for (int i = 0; i < fragment.kCount; ++i) {
-      const int row = top + fragment.row_of(i);
-      const int column = left + fragment.column_of(i);
-      if (row >= static_cast<int>(to.rows) || column >= static_cast<int>(to.columns)) continue;
-      static_cast<Data*>(to.data)[row * to.row_stride + column * to.column_stride] =
-          narrow<Data>(fragment.at[i]);
-    }
-  }
-
   int index_;
   int column_;
   Run run_;

@@ -21,6 +21,12 @@ struct PlainJob {
   static int pieces() { return 1; }
 };
 
+/// The static tile scheduler of a persistent kernel. Jobs may come longest first, so dealing them
+/// out forward and backward in turn evens out the blocks.
+inline u32 dealt_job(u32 round) {
+  return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+}
+
 /// Where a tile starts in global memory.
 struct Coord {
   int line;

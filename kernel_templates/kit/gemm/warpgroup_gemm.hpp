@@ -31,12 +31,8 @@ struct WarpgroupGemm {
   static constexpr int kMostLinesInBox = 256;
   static_assert(kCluster == 1 || !Job::kBatched);
 
-  /// The static tile scheduler. Jobs may come longest first, so dealing them out forward and
-  /// backward in turn evens out the blocks.
   static u32 scheduled_job(u32 round) {
-    const u32 deal = round / Job::kSeries;
-    const u32 series = deal * gridDim.x + (deal % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-    return series * Job::kSeries + round % Job::kSeries;
+    return dealt_job(round / Job::kSeries) * Job::kSeries + round % Job::kSeries;
   }
 
   static void load(u32 to, const TensorMap& map, Coord from, int line, int index, Mbarrier full) {
@@ -99,14 +95,6 @@ struct WarpgroupGemm {
     }
   }
 
-  static void release(Mbarrier empty) {
-    if constexpr (kCluster == 1) {
-      empty.arrive_if(lane_index() == 0);
-    } else if (lane_index() < kCluster) {
-      empty.arrive_remote(lane_index());
-    }
-  }
-
   static void consume(const Arguments& arguments, Job job, Mainloop pipeline, int warp) {
     const int warpgroup = warp / 4;
     const int row = warpgroup / kWarpgroupsAcross * kWgmmaM;
@@ -124,12 +112,12 @@ struct WarpgroupGemm {
         wgmma(acc, Memory::a(pipeline.stage), row, Memory::b(pipeline.stage), column);
         wgmma_commit_group();
         wgmma_wait_group<1>();
-        if (step > 0) release(in_use);
+        if (step > 0) release_stage<kCluster>(in_use);
         in_use = pipeline.empty();
       }
       wgmma_wait_group<0>();
       fence_operand(acc);
-      if (job.steps() > 0) release(in_use);
+      if (job.steps() > 0) release_stage<kCluster>(in_use);
       const int own_row = row + warp % 4 * kMmaM;
       if (own_row < Config::kTile) job.store(arguments.product, acc, own_row, column);
       job = next;

@@ -37,7 +37,12 @@ T shuffle_xor(const T& value, int mask) {
   return move_words(value, [=](u32 word) { return __shfl_xor_sync(kWholeWarp, word, mask); });
 }
 
-/// It needs sm_80.
+// These two need sm_80.
+inline u32 warp_min(u32 value) {
+  asm volatile("redux.sync.min.u32 %0, %0, 0xffffffff;" : "+r"(value));
+  return value;
+}
+
 inline u32 warp_or(u32 bits) {
   asm volatile("redux.sync.or.b32 %0, %0, 0xffffffff;" : "+r"(bits));
   return bits;

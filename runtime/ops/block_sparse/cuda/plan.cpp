@@ -157,19 +157,36 @@ class TilePlan final : public SpmmPlan {
                  {bucket.column_major, config["columns"]}},
                 config, target),
         band_(config["band"] * tiling_.cluster()),
-        kernel_(add(tiling_.instantiate(source()
-                                            .flag("kColumnMajor", bucket.column_major)
-                                            .flag("kStoresSingly", stores_singly()),
-                                        kSpmmName))) {}
+        runs_in_job_(config.kernel == "shared" ? config["runs"] : 1),
+        kernel_(add(instantiate(config))) {}
 
  private:
+  [[nodiscard]] KernelInstance instantiate(const Config& config) const {
+    KernelSource own = source();
+    own.flag("kColumnMajor", bucket_.column_major).flag("kStoresSingly", stores_singly());
+    if (config.kernel != "shared") return tiling_.instantiate(own, kSpmmName);
+    KernelInstance kernel = own.number("kColumns", tiling_.columns())
+                                .number("kTileK", tiling_.depth())
+                                .number("kStages", config["stages"])
+                                .number("kRuns", runs_in_job_)
+                                .number("kWarpgroups", config["warpgroups"])
+                                .cluster(tiling_.cluster())
+                                .instantiate("block_sparse/cuda/shared_rows.hpp", "SharedRows",
+                                             kSpmmName, 128 * config["warpgroups"] + 32);
+    kernel.dynamic_shared_bytes =
+        config["stages"] * kernels::shared_stage_bytes(tiling_.tile(), runs_in_job_,
+                                                       tiling_.columns(), tiling_.depth());
+    return kernel;
+  }
+
   [[nodiscard]] std::int64_t slabs_of(const Matrix& c) const {
     return round_up(ceil_div(c.columns, tiling_.columns()), tiling_.cluster());
   }
 
   [[nodiscard]] Timing estimate(const SpmmOperands& given) const override {
-    return by_tiles(given, tiling_.seconds_per_depth() * static_cast<double>(bucket_.tile),
-                    slabs_of(given.arguments.c), processors_);
+    const auto depth = static_cast<double>(bucket_.tile * runs_in_job_);
+    return by_tiles(given, tiling_.seconds_per_depth() * depth, slabs_of(given.arguments.c),
+                    processors_ * runs_in_job_);
   }
 
   void multiply(Launcher& launcher, const SpmmArguments& spmm,
@@ -178,7 +195,7 @@ class TilePlan final : public SpmmPlan {
     const auto launch = [&]<class Product>(const Product& product) {
       kernels::TiledArguments<Product> arguments{
           {}, {}, stacked(spmm.values, given.tiles), lines_of(spmm.b), product, 0};
-      tiling_.launch(launcher, kernel_, std::int64_t{spmm.runs.count} * slabs, arguments);
+      tiling_.launch(launcher, kernel_, ceil_div(spmm.runs.count, runs_in_job_) * slabs, arguments);
     };
     const kernels::SlabbedSpmm plain{spmm, slabs, std::min(band_, slabs)};
     if (given.epilogue == nullptr) {
@@ -190,6 +207,7 @@ class TilePlan final : public SpmmPlan {
 
   Tiling tiling_;
   int band_;
+  int runs_in_job_;
   std::size_t kernel_;
 };
 

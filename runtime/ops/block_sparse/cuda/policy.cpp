@@ -90,6 +90,17 @@ std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& tar
   const bool has_many_slabs = bucket.dense_columns / slabs >= 1024;
 
   TileOffers offers(bucket.dtype(), tile, target);
+  if (offers.has(Tier::wgmma) && (tile == 32 || tile == 64) && slab >= 64) {
+    const int sharers = 128 / tile;
+    offers.configs.push_back({"shared",
+                              {{"columns", 256},
+                               {"depth", 32},
+                               {"stages", 8},
+                               {"runs", sharers},
+                               {"warpgroups", 2},
+                               {"cluster", tile / 32},
+                               {"resident", 1}}});
+  }
   const int columns = std::min(slab, 256);
   const int narrow_blocks = tile == 128 ? 1 : 3;
   if (slab > 64 && waits_for_one_row(bucket, target))
