@@ -5,6 +5,7 @@ Importing this registers `attn_implementation="structjit"`.
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -59,12 +60,20 @@ def from_pretrained(auto_class: Any, path: str | os.PathLike[str], **options: An
     if refused := sorted(options.keys() & fixed):
         raise TypeError(f"from_pretrained does not take {', '.join(refused)}")
     stock = _model_class(auto_class, path, options)
+    left_out: list[str] = []
 
     def construct(model: Any, *arguments: Any, **keywords: Any) -> None:
         stock.__init__(model, *arguments, **keywords)
         try:
-            replace(model, _described_layers(model))
-            markers = {re.escape(f"{name}.weight") + "$" for name in _compressed(model)}
+            entries = _description(model.config)
+            left_out.extend(_other_heads(model, entries))
+            if left_out:
+                entries = {name: entry for name, entry in entries.items() if name not in left_out}
+                model.config.structjit = {"version": VERSION, "layers": entries}
+            replace(model, _build_layers(model, entries))
+            # The keys of a base model's checkpoint lack the prefix.
+            names = (name.removeprefix(f"{model.base_model_prefix}.") for name in entries)
+            markers = {rf"(^|\.){re.escape(name)}\.weight$" for name in names}
             ignored = model._keys_to_ignore_on_load_unexpected or ()
             model._keys_to_ignore_on_load_unexpected = {*ignored, *markers}
         except (TypeError, ValueError) as error:
@@ -76,7 +85,7 @@ def from_pretrained(auto_class: Any, path: str | os.PathLike[str], **options: An
     loader: Any = type(stock.__name__, (stock,), members | {"__init__": construct})
     model, outcome = loader.from_pretrained(path, **options, **fixed)
     model.__class__ = stock
-    _check_weights(model, outcome, path)
+    _check_weights(model, outcome, left_out, path)
     describe(model)
     return model
 
@@ -92,16 +101,29 @@ def _model_class(auto_class: Any, path: str | os.PathLike[str], options: dict[st
         return type(auto_class.from_config(config, trust_remote_code=hub.get("trust_remote_code")))
 
 
-def _described_layers(model: Any) -> dict[nn.Module, nn.Module]:
-    description = getattr(model.config, "structjit", {"version": VERSION, "layers": {}})
+def _description(config: Any) -> dict[str, Any]:
+    description = getattr(config, "structjit", {"version": VERSION, "layers": {}})
     if not isinstance(description, dict) or "version" not in description:
         raise ValueError("it must be an object with a version")
     if description["version"] != VERSION:
         raise ValueError(f"its version is {description['version']!r}, but this reads {VERSION}")
     if description.keys() != {"version", "layers"} or not isinstance(description["layers"], dict):
         raise ValueError('it must hold just "version" and an object "layers"')
+    return description["layers"]
+
+
+def _other_heads(model: Any, names: Iterable[str]) -> list[str]:
+    """The layers of a head that this class lacks. transformers drops a dense one likewise."""
+    saved_as = model.config.architectures or ()
+    if not model.base_model_prefix or (type(model).__name__ in saved_as and not prefix_of(model)):
+        return []
+    own = dict(model.named_modules(prefix=prefix_of(model).rstrip(".")))
+    return [n for n in names if n not in own and not n.startswith(f"{model.base_model_prefix}.")]
+
+
+def _build_layers(model: Any, entries: dict[str, Any]) -> dict[nn.Module, nn.Module]:
     modules, layers = dict(model.named_modules(prefix=prefix_of(model).rstrip("."))), {}
-    for name, entry in description["layers"].items():
+    for name, entry in entries.items():
         if name not in modules or not is_dense(dense := modules[name]):
             raise ValueError(f"{type(model).__name__} has no linear layer {name!r}")
         if f"{name.removeprefix(prefix_of(model))}.weight" in model.all_tied_weights_keys:
@@ -123,7 +145,9 @@ def _compressed(model: nn.Module) -> set[str]:
     return {name for name, module in model.named_modules() if "_structure" in vars(module)}
 
 
-def _check_weights(model: nn.Module, outcome: dict[str, Any], path: str | os.PathLike[str]) -> None:
+def _check_weights(
+    model: nn.Module, outcome: dict[str, Any], left_out: list[str], path: str | os.PathLike[str]
+) -> None:
     """transformers would leave such layers random, with only a line in its log."""
     ours = _compressed(model)
     faults = [f"{key} has another shape" for key, *_ in outcome["mismatched_keys"]]
@@ -131,7 +155,7 @@ def _check_weights(model: nn.Module, outcome: dict[str, Any], path: str | os.Pat
     faults += [
         f"{key} belongs to a layer that is not described"
         for key in outcome["unexpected_keys"]
-        if key.endswith(_STRUCTURED_KEYS)
+        if key.endswith(_STRUCTURED_KEYS) and key.rpartition(".")[0] not in left_out
     ]
     if faults:
         raise ValueError(f"the weights in {path} do not fit its config: {min(faults)}")

@@ -74,6 +74,19 @@ def test_the_kept_weights_solve_the_least_squares_problem(device, bias, tile):
     assert_accurate(model[0](samples), torch.stack(expected, 1))
 
 
+def test_the_table_says_when_the_samples_are_too_few_for_its_error(device):
+    few, many = (force(mlp(device), samples=[correlated(device, rows)]) for rows in (20, 400))
+    assert "error understated: 20 sample rows for 70 inputs" in str(few)
+    assert [row.note for row in many] == [None] * len(many)
+
+
+def test_text_as_samples_and_a_list_of_targets_are_refused(device):
+    with pytest.raises(TypeError, match="samples holds text"):
+        force(mlp(device), samples=["a sentence"])
+    with pytest.raises(ValueError, match="join several names"):
+        force(mlp(device), targets=["0", "2"])
+
+
 def test_the_samples_choose_the_tiles(device):
     """The largest weights meet inputs that are constant, or that other inputs repeat."""
     model, x = nn.Sequential(nn.Linear(64, 16)).to(device), torch.randn(900, 64, device=device)

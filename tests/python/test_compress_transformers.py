@@ -47,6 +47,31 @@ def assert_same(loaded, model):
     assert loaded(tokens)[0].equal(model(tokens)[0])
 
 
+@pytest.mark.parametrize("family", ["llama", "bert"])
+@pytest.mark.parametrize("auto_class", [AutoModel, transformers.AutoModelForTokenClassification])
+def test_another_class_leaves_out_a_compressed_head(family, auto_class, tmp_path):
+    model, tokens = tiny(family), torch.randint(50, (2, 9))
+    replaced = [row.name for row in force(model) if row.reason is None]
+    assert not all(name.startswith(model.base_model_prefix) for name in replaced)
+    model.save_pretrained(tmp_path / "whole")
+    other = from_pretrained(auto_class, tmp_path / "whole")
+    assert other.base_model(tokens)[0].equal(model.base_model(tokens)[0])
+    other.save_pretrained(tmp_path / "other")
+    assert_same(from_pretrained(auto_class, tmp_path / "other"), other)
+
+
+def test_a_base_model_loads_under_a_new_head_with_no_unexpected_key(tmp_path, monkeypatch):
+    base = AutoModel.from_config(tiny("llama").config).eval()
+    force(base)
+    base.save_pretrained(tmp_path)
+    outcomes = []
+    monkeypatch.setattr(
+        "structjit.transformers._check_weights", lambda _, outcome, *rest: outcomes.append(outcome)
+    )
+    assert_same(from_pretrained(AutoModelForCausalLM, tmp_path).model, base)
+    assert not outcomes[0]["unexpected_keys"]
+
+
 def test_conv1d_is_replaced_and_the_tied_head_is_not(device):
     model, tokens = tiny().to(device), torch.randint(50, (4, 30), device=device)
     expected = model.double()(tokens).logits

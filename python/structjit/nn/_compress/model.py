@@ -59,7 +59,8 @@ def compress(
 
     Returns:
         A list that prints as a table. Each chosen layer's row has its `name`, `dense_parameters`,
-        `parameters`, `error`, `speedup`, and the `reason` why it stays dense or None.
+        `parameters`, `error`, `speedup`, the `reason` why it stays dense or None, and a `note`
+        if its samples were too few for `error` to hold on other inputs.
     """
     structure = Structure(kind, options)
     for name, count in (("rows", rows), ("steps", steps), ("max_memory", max_memory)):
@@ -112,6 +113,8 @@ def _listed(samples: Iterable[Any] | None) -> list[Any]:
         raise TypeError("samples must be a list of batches; put a single batch in a list")
     if not (batches := list(samples)):
         raise ValueError("samples is empty")
+    if any(isinstance(batch, str) for batch in batches):
+        raise TypeError('samples holds text; pass [tokenizer(text, return_tensors="pt"), ...]')
     return batches
 
 
@@ -122,9 +125,13 @@ def _choose(
         raise TypeError(f"model has type {type(model).__name__}, but must be an nn.Module")
     if is_dense(model):
         raise ValueError("a bare layer cannot be replaced in place; put it in an nn.Sequential")
+    if not isinstance(targets, str | re.Pattern | None):
+        raise ValueError(
+            f"targets is {targets!r}, not a regular expression; join several names with '|'"
+        )
     try:
         pattern = re.compile("" if targets is None else targets)
-    except (re.error, TypeError) as error:
+    except re.error as error:
         raise ValueError(f"targets is {targets!r}, not a regular expression: {error}") from None
     dense = {layer: names for layer, names in names_of(model).items() if is_dense(layer)}
     if not dense:
@@ -187,6 +194,9 @@ def _fit(
     except ValueError as error:
         raise ValueError(f"cannot compress {row.name}: {error}") from None
     row.parameters = _size(layer)
+    # A fit can match a few rows almost exactly, however much it loses on all others.
+    if inputs is not None and inputs.count < 2 * len(inputs.sum):
+        row.note = f"error understated: {inputs.count:,} sample rows for {len(inputs.sum):,} inputs"
     return layer
 
 

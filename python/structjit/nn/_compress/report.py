@@ -22,6 +22,8 @@ class LayerReport:
     speedup: float | None = None
     #: Why the layer stays dense. It is None if the layer was replaced.
     reason: str | None = None
+    #: Says so if the samples were too few for `error` to hold on other inputs.
+    note: str | None = None
 
 
 class Report(list[LayerReport]):
@@ -35,9 +37,9 @@ class Report(list[LayerReport]):
         for row in (*self, total):
             error = "" if row.error is None else f"{row.error:.3f}"
             speedup = "" if row.speedup is None else f"{row.speedup:.2f}"
-            note = f"  stays dense: {row.reason}" if row.reason else ""
+            note = f"stays dense: {row.reason}" if row.reason else row.note or ""
             sizes = f"{row.dense_parameters:15,}{row.parameters:15,}"
-            lines.append(f"{row.name:{width}}{sizes}{error:>8}{speedup:>9}{note}".rstrip())
+            lines.append(f"{row.name:{width}}{sizes}{error:>8}{speedup:>9}  {note}".rstrip())
         return "\n".join(lines)
 
 
