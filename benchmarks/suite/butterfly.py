@@ -3,7 +3,7 @@
 import importlib
 import statistics
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,18 +11,7 @@ from torch import Tensor
 import structjit
 from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Workload
 
-#: The CUDA kernels of HazyResearch/butterfly at batch 64, in microseconds forward and backward, on
-#: an H100 that copied 2**25 floats in COPY_MICROSECONDS. No wheel has them, so their time here is
-#: derived from that copy's.
-HAZY_MICROSECONDS = {
-    ("f32", 256): (3.7, 15.5),
-    ("f32", 1024): (6.6, 12.9),
-    ("f32", 2048): (10.2, 16.8),
-    ("c64", 256): (5.4, 15.4),
-    ("c64", 1024): (7.3, 19.9),
-    ("c64", 2048): (11.4, 28.1),
-}
-COPY_MICROSECONDS = 90
+PEER = "torch-structured"
 
 
 def plain_butterfly(twiddle: Tensor, x: Tensor) -> Tensor:
@@ -49,9 +38,7 @@ def torch_structured(name: str) -> Function:
     return lambda twiddle, x: function(twiddle, x, True, x.shape[-1])
 
 
-@cache
-def large_array() -> Tensor:
-    return torch.randn(2**25, device="cuda")
+BUTTERFLY_PEER = Peer(PEER, partial(torch_structured, "butterfly_multiply"))
 
 
 def butterfly(type_name: str, batch: int, n: int, device: str = "cuda") -> Workload:
@@ -64,7 +51,6 @@ def butterfly(type_name: str, batch: int, n: int, device: str = "cuda") -> Workl
     data_bytes = batch * n * dtype.itemsize
     # Its kernels take these two types only.
     has_peer = device == "cuda" and type_name in ("f32", "c64")
-    peer = Peer("torch-structured", partial(torch_structured, "butterfly_multiply"))
     return Workload(
         description=f"{type_name} {batch}{TIMES}{n}",
         make_inputs=make_inputs,
@@ -72,24 +58,24 @@ def butterfly(type_name: str, batch: int, n: int, device: str = "cuda") -> Workl
         reference=plain_butterfly,
         yardstick=lambda twiddle, x: x.clone(),
         passes=[Pass(2 * data_bytes), Pass(3 * data_bytes, yardsticks=1.5)],
-        peers=[peer] if has_peer else [],
+        peers=[BUTTERFLY_PEER] if has_peer else [],
     )
 
 
-def against_hazy(type_name: str, n: int) -> Workload:
-    workload = butterfly(type_name, 64, n)
-    times = zip(workload.passes, HAZY_MICROSECONDS[type_name, n], strict=True)
+def small_batch(type_name: str, n: int, device: str = "cuda") -> Workload:
+    """A shape of torch-structured's own table. A copy of so little would time only its launch."""
+    workload = butterfly(type_name, 64, n, device)
     return replace(
         workload,
-        description=f"{workload.description}, derived yardstick",
-        yardstick=lambda twiddle, x: large_array().clone(),
-        passes=[Pass(half.work, time / COPY_MICROSECONDS) for half, time in times],
+        yardstick=[PEER],
+        passes=[Pass(half.work, None) for half in workload.passes],
+        peers=[BUTTERFLY_PEER],
     )
 
 
 def hadamard(type_name: str, n: int, values: int = 2**25) -> Workload:
     dtype, batch = DTYPES[type_name], values // n
-    peer = Peer("torch-structured", partial(torch_structured, "hadamard_transform"))
+    peer = Peer(PEER, partial(torch_structured, "hadamard_transform"))
     return Workload(
         description=f"Hadamard {type_name} {batch}{TIMES}{n}",
         make_inputs=lambda device: (torch.randn(batch, n, dtype=dtype, device=device),),
@@ -110,8 +96,8 @@ ROWS = [
     Row(
         "B6",
         "cuda",
-        (1.3, 1.3),
-        [against_hazy(type_name, n) for type_name, n in HAZY_MICROSECONDS],
+        (3.2, 5.4),
+        [small_batch(type_name, n) for type_name in ("f32", "c64") for n in (256, 1024, 2048)],
         statistics.geometric_mean,
     ),
     Row("H1", "cuda", (0.95,), [hadamard("f32", n) for n in (128, 1024, 4096)]),

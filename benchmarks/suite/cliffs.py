@@ -45,12 +45,9 @@ def losses(rows: Sequence[RowResult]) -> list[str]:
 def _measure(row: Row, absent_peers: dict[str, str]) -> RowResult:
     """One timed call is enough to show a win. A loss is timed again, as a table's row is."""
     (workload,) = row.workloads
-    if workload.timing is Timing.ROUNDS:
-        once = replace(row, workloads=[replace(workload, timing=Timing.ONCE)])
-        result = measure_row(once, _FAMILY, absent_peers)
-        if min(result["ratios"]) >= 1:
-            return result
-    return measure_row(row, _FAMILY, absent_peers)
+    once = replace(row, workloads=[replace(workload, timing=Timing.ONCE)])
+    result = measure_row(once, _FAMILY, absent_peers)
+    return result if min(result["ratios"]) >= 1 else measure_row(row, _FAMILY, absent_peers)
 
 
 def _summary(row: RowResult) -> str:

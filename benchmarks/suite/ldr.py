@@ -82,12 +82,6 @@ def plain_product(kind: str, layer: Any, weights: dict[str, Tensor], x: Tensor) 
     return y.flip(-1) if kind == "h" else y
 
 
-def timing_of(kind: str) -> Timing:
-    if kind in LEFT_TO_PYTORCH:
-        return Timing.ROUNDS  # The two sides differ by less than single calls do.
-    return Timing.CLOCK_ONCE if kind in BY_THE_CLOCK else Timing.ONCE
-
-
 def workload(
     kind: str, n: int, device: str = "cuda", batch: int = BATCH, type_name: str = "f32"
 ) -> Workload:
@@ -124,7 +118,8 @@ def workload(
         yardstick=[PEER],
         passes=[Pass(2 * data_bytes, None), Pass(3 * data_bytes, None)],
         peers=[Peer(PEER, lambda: function_of(their_layer(kind, n, device, dtype)))],
-        timing=timing_of(kind),
+        timing=Timing.ROUNDS if kind in LEFT_TO_PYTORCH else Timing.SHORT_ROUNDS,
+        profiled=kind not in BY_THE_CLOCK,
     )
     if kind in BROKEN_IN_PEER:
         return replace(result, description=result.description + STAND_IN_NOTE, yardstick=stand_in)

@@ -38,7 +38,7 @@ class WrongResultError(Exception):
 
 def measure_row(row: Row, family: str, absent_peers: dict[str, str]) -> RowResult:
     """Notes in `absent_peers` why a peer was left out."""
-    with _threads(row.threads):
+    with _threads(row.threads), _tuning(row.tuned):
         workloads = [_measure(row, workload, absent_peers) for workload in row.workloads]
     ratios = [
         row.combine([w["yardstick_microseconds"][i] / w["microseconds"][i] for w in workloads])
@@ -70,6 +70,19 @@ def _threads(count: int | None) -> Iterator[None]:
     finally:
         torch.set_num_threads(theirs)
         structjit.configure(num_threads=ours)
+
+
+@contextmanager
+def _tuning(allowed: bool) -> Iterator[None]:
+    if allowed:
+        yield
+        return
+    usual = structjit.settings()["tune"]
+    structjit.configure(tune="off")
+    try:
+        yield
+    finally:
+        structjit.configure(tune=usual)
 
 
 def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> WorkloadResult:
@@ -110,7 +123,11 @@ def _measure(row: Row, workload: Workload, absent_peers: dict[str, str]) -> Work
             else:
                 calls[_YARDSTICK] = prepare(half.stand_in.load(), sets)
         with torch.set_grad_enabled(prepare is not _inference_calls):
-            times.append(time_side_by_side(row.device, calls, workload.timing, row.by_the_clock))
+            times.append(
+                time_side_by_side(
+                    row.device, calls, workload.timing, row.by_the_clock, workload.profiled
+                )
+            )
         times[-1] |= stored
         for name, function in functions.items():
             if row.by_the_clock and isinstance(function, Stack):

@@ -83,13 +83,13 @@ class Pass:
 
 
 class Timing(Enum):
-    """The last two are for peers that launch hundreds of kernels. They use one set of inputs."""
+    """The last two use one set of inputs, and warm up before each call that is timed."""
 
     ROUNDS = auto()
-    #: One call, after one to warm up.
+    #: Rounds of one call, for peers that launch hundreds of kernels.
+    SHORT_ROUNDS = auto()
+    #: One call: enough to screen a shape, but not to publish.
     ONCE = auto()
-    #: The same, but by the clock on a GPU too, so the time between its kernels counts.
-    CLOCK_ONCE = auto()
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,8 @@ class Workload:
     #: The share of the yardstick's work that it does. A chart then shows time against that.
     density: float | None = None
     timing: Timing = Timing.ROUNDS
+    #: If False it is timed by the clock on a GPU too, so the time between its kernels counts.
+    profiled: bool = True
     #: A call changes its inputs, so each check has its own copies.
     in_place: bool = False
 
@@ -131,6 +133,8 @@ class Row:
     by_the_clock: bool = False
     #: CPU threads for every side, in place of the usual number.
     threads: int | None = None
+    #: If False, tuning is off and the policy's first choice is timed.
+    tuned: bool = True
 
     def __post_init__(self) -> None:
         if self.goals and len(self.goals) != len(self.floors):

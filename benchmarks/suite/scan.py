@@ -2,14 +2,18 @@
 
 import importlib
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 import structjit
 from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Workload
+from suite.timing import return_freed_memory
 
 TRITON_BLOCK = 2048
 
@@ -106,6 +110,26 @@ def row(
     return Row(row_id, device, floors, [workload])
 
 
+def untuned_in_numpy(row_id: str, shape: tuple[int, ...], floor: float, goal: float) -> Row:
+    """What a NumPy user first sees: no tuning, and each result in pages that are new."""
+
+    def on_arrays(function: Callable[..., object]) -> Function:
+        def call(x: Tensor, c: Tensor) -> Tensor:
+            return_freed_memory()
+            return torch.from_numpy(function(x.numpy(), c.numpy()))
+
+        return call
+
+    (usual,) = row(row_id, "f32", shape, (floor,), device="cpu").workloads
+    workload = replace(
+        usual,
+        description=f"{usual.description}, untuned, against NumPy",
+        ours=on_arrays(structjit.linear_recurrence),
+        yardstick=on_arrays(np.add),
+    )
+    return Row(row_id, "cpu", (floor,), [workload], goals=(goal,), tuned=False)
+
+
 ROWS = [
     row("S1", "f32", (512, 65536), (0.93, 0.93)),
     row("S2", "f32", (12288, 4096), (0.98, 0.97)),
@@ -116,6 +140,7 @@ ROWS = [
     row("S7", "c64", (4096, 4096), (0.90, 0.85)),
     row("S8", "f32", (8, 4096, 1536), (0.80, 0.75), axis=1),
     row("C1", "f32", (512, 65536), (0.90,), device="cpu"),
+    untuned_in_numpy("C7", (512, 65536), 0.9, 1.3),
 ]
 
 

@@ -101,7 +101,7 @@ def workload(
         yardstick=[PEER],
         passes=[Pass(2 * data_bytes, None), Pass(3 * data_bytes, None)],
         peers=[Peer(PEER, lambda: function_of(make_theirs().to(device)))],
-        timing=Timing.ONCE,
+        timing=Timing.SHORT_ROUNDS,
     )
 
 

@@ -16,6 +16,7 @@ Calls = Sequence[Callable[[], object]]
 
 ROUNDS = {"cuda": 3, "cpu": 9}
 CALLS_PER_ROUND = {"cuda": 16, "cpu": 2}
+SHORT_ROUNDS = 5
 #: By the clock, on either device. The wait at the end of a round is spread over its calls.
 CLOCK_ROUNDS = 15
 CLOCK_CALLS_PER_ROUND = 100
@@ -36,11 +37,17 @@ def keep_freed_memory() -> None:
     mallopt(_M_TRIM_THRESHOLD, -1)
 
 
+def return_freed_memory() -> None:
+    """Undoes that for the next allocation, which then faults its pages in as a user's would."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def time_side_by_side(
     device: str,
     contenders: Mapping[str, Calls],
     timing: Timing = Timing.ROUNDS,
     by_the_clock: bool = False,
+    profiled: bool = True,
 ) -> dict[str, float]:
     """Each contender's microseconds per call: the median of rounds that they take in turn."""
     if by_the_clock:
@@ -50,8 +57,8 @@ def time_side_by_side(
     elif timing is Timing.ROUNDS:
         rounds, count = ROUNDS[device], CALLS_PER_ROUND[device]
     else:
-        rounds, count = 1, 1
-    profiled = device == "cuda" and not by_the_clock and timing is not Timing.CLOCK_ONCE
+        rounds, count = SHORT_ROUNDS if timing is Timing.SHORT_ROUNDS else 1, 1
+    profiled = profiled and device == "cuda" and not by_the_clock
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, calls in contenders.items():

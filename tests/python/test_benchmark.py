@@ -7,11 +7,12 @@ import shutil
 import pytest
 import torch
 
+import structjit
 from publish import publish
-from suite import FAMILIES, results, scan
+from suite import FAMILIES, butterfly, results, scan, timing
 from suite.charts import forward_speedups
 from suite.measure import WrongResultError, measure_row
-from suite.rows import Peer
+from suite.rows import Peer, Row
 from support import ROOT, assert_accurate, finish, plain_recurrence, start_python
 
 RUN = ROOT / "benchmarks" / "run.py"
@@ -67,6 +68,34 @@ def test_a_row_is_measured_beside_its_peers_and_published(cpu, tmp_path):
     assert "commit abc on Z80" in text
     assert ("old" in text, "kept" in text) == (False, True)
     assert "fastest peer" in (tmp_path / "scan-cpu.svg").read_text()
+
+
+def test_an_untuned_row_turns_tuning_off_for_itself_alone(cpu, monkeypatch):
+    monkeypatch.setattr(timing, "SETTLE_SECONDS", 0)
+    real, modes = structjit.linear_recurrence, set()
+
+    def watched(x, c, **options):
+        modes.add((type(x).__name__, structjit.settings()["tune"]))
+        return real(x, c, **options)
+
+    monkeypatch.setattr(structjit, "linear_recurrence", watched)
+    usual = structjit.settings()["tune"]
+    structjit.configure(tune="quick")
+    try:
+        measure_row(scan.untuned_in_numpy("C0", (4, 64), 0.9, 1.3), "scan", {})
+        assert structjit.settings()["tune"] == "quick"
+    finally:
+        structjit.configure(tune=usual)
+    assert modes == {("ndarray", "off")}
+
+
+@pytest.mark.parametrize("type_name", ["f32", "c64"])
+def test_small_butterflies_race_the_installed_peer(cpu, type_name, monkeypatch):
+    pytest.importorskip("torch_structured")
+    monkeypatch.setattr(timing, "SETTLE_SECONDS", 0)
+    row = Row("B0", cpu, (0, 0), [butterfly.small_batch(type_name, 16, cpu)])
+    (workload,) = measure_row(row, "butterfly", {})["workloads"]
+    assert workload["yardstick_microseconds"] == workload["peer_microseconds"][butterfly.PEER]
 
 
 def test_the_command_saves_its_results(cpu, tmp_path):
