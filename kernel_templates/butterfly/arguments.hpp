@@ -51,6 +51,9 @@ struct ButterflyArguments {
 /// the L1 cache.
 constexpr i64 slot_of_position(i64 position) { return position + (position >> 6) * 2; }
 
+/// Likewise between rows, where vectors run along them.
+constexpr i64 pitch_of_row(i64 vectors) { return vectors + 4; }
+
 struct HadamardArguments {
   i64 rows;
   Rows input;

@@ -130,6 +130,44 @@ DEVICE_TEST("butterfly: singular twiddles, and only some gradients") {
   check_butterfly(stream, {.bits = 14, .rows = 2, .blocks = 2, .grad_twiddle = false});
 }
 
+DEVICE_TEST("butterfly: fewer rows than a vector has lanes") {
+  for (std::int64_t rows = 1; rows <= 9; ++rows) {
+    check_butterfly(stream, {.bits = 6, .rows = rows, .blocks = 3, .bias_shape = Dims{64}});
+  }
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f64, DType::c64, DType::c128}) {
+    check_butterfly(stream, {.dtype = dtype,
+                             .bits = 7,
+                             .rows = 2,
+                             .stacks = 3,
+                             .blocks = 2,
+                             .increasing = false,
+                             .input_size = 75,
+                             .output_size = 101,
+                             .shared_input = true,
+                             .bias_shape = Dims{3, 101},
+                             .wide = dtype == DType::bf16});
+  }
+}
+
+DEVICE_TEST("butterfly: few rows in every placement, and with only some gradients") {
+  for (const Placement placement : {Placement::padded, Placement::offset, Placement::transposed,
+                                    Placement::flipped, Placement::sparse}) {
+    check_butterfly(stream, {.bits = 6,
+                             .rows = 3,
+                             .stacks = 2,
+                             .bias_shape = Dims{2, 1},
+                             .in_place = true,
+                             .placement = placement,
+                             .twiddle_placement = Placement::offset});
+  }
+  for (const auto& [input, output] : {std::pair{70, 33}, {1, 1}, {0, 5}, {64, 0}}) {
+    check_butterfly(stream, {.bits = 6, .rows = 3, .input_size = input, .output_size = output});
+  }
+  check_butterfly(stream, {.bits = 6, .rows = 0, .bias_shape = Dims{64}});
+  check_butterfly(stream, {.bits = 6, .rows = 3, .singular = true, .grad_x = false});
+  check_butterfly(stream, {.bits = 16, .rows = 11, .bias_shape = Dims{}, .grad_twiddle = false});
+}
+
 DEVICE_TEST("butterfly: a constant gradient over many rows and stacks") {
   constexpr std::int64_t kRows = 1 << 18;
   constexpr std::int64_t kStacks = 2048;

@@ -33,24 +33,24 @@ class RowGroup {
   template <class T>
   void load(const Rows& tensor, Positions<Lanes<T, kRows>> values) const {
     const int whole = in_whole_squares(tensor);
-    load_squares(start<T>(tensor, 0), tensor.row_stride, whole, values);
+    load_squares(start<T>(tensor, 0), tensor.row_stride, count_, whole, values);
     for (int position = whole; position < kSize; position += kRows) {
       T staged[kRows][kRows];
-      for (int row = 0; row < kRows; ++row) {
+      for (int row = 0; row < count_; ++row) {
         stage(staged[row], 1, kRows, start<T>(tensor, position) + row * tensor.row_stride,
-              tensor.stride, row < count_ ? tensor.size - position : 0, narrow<T>(Wide<T>(0)));
+              tensor.stride, tensor.size - position, narrow<T>(Wide<T>(0)));
       }
-      load_squares(staged[0], kRows, kRows, values.along_with(position));
+      load_squares(staged[0], kRows, count_, kRows, values.along_with(position));
     }
   }
 
   template <class T>
   void store(const Rows& tensor, Positions<Lanes<T, kRows>> values) const {
     const int whole = in_whole_squares(tensor);
-    store_squares(start<T>(tensor, 0), tensor.row_stride, whole, values);
+    store_squares(start<T>(tensor, 0), tensor.row_stride, count_, whole, values);
     for (int position = whole; position < tensor.size; position += kRows) {
       T staged[kRows][kRows];
-      store_squares(staged[0], kRows, kRows, values.along_with(position));
+      store_squares(staged[0], kRows, count_, kRows, values.along_with(position));
       for (int row = 0; row < count_; ++row) {
         unstage(staged[row], 1, start<T>(tensor, position) + row * tensor.row_stride, tensor.stride,
                 smallest<i64>(tensor.size - position, kRows));
@@ -76,17 +76,19 @@ class RowGroup {
 
   /// The leading positions that need no staging.
   int in_whole_squares(const Rows& tensor) const {
-    return count_ == kRows && tensor.stride == 1 ? tensor.size / kRows * kRows : 0;
+    return tensor.stride == 1 ? tensor.size / kRows * kRows : 0;
   }
 
   template <class T>
-  [[gnu::noinline]] static void load_squares(const T* source, i64 row_stride, int positions,
-                                             Positions<Lanes<T, kRows>> values) {
+  [[gnu::noinline]] static void load_squares(const T* source, i64 row_stride, int rows,
+                                             int positions, Positions<Lanes<T, kRows>> values) {
     for (int position = 0; position < positions; position += kRows) {
       Lanes<T, kRows> square[kRows];
 #pragma unroll
-      for (int row = 0; row < kRows; ++row)
-        square[row] = load_lanes<kRows>(source + row * row_stride + position);
+      for (int row = 0; row < kRows; ++row) {
+        square[row] = row < rows ? load_lanes<kRows>(source + row * row_stride + position)
+                                 : Lanes<T, kRows>(0);
+      }
       transpose<kRows>(square);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) values.along_with(position)[i] = square[i];
@@ -94,7 +96,7 @@ class RowGroup {
   }
 
   template <class T>
-  [[gnu::noinline]] static void store_squares(T* target, i64 row_stride, int positions,
+  [[gnu::noinline]] static void store_squares(T* target, i64 row_stride, int rows, int positions,
                                               Positions<Lanes<T, kRows>> values) {
     for (int position = 0; position < positions; position += kRows) {
       Lanes<T, kRows> square[kRows];
@@ -102,8 +104,9 @@ class RowGroup {
       for (int i = 0; i < kRows; ++i) square[i] = values.along_with(position)[i];
       transpose<kRows>(square);
 #pragma unroll
-      for (int row = 0; row < kRows; ++row)
-        store_lanes<kRows>(target + row * row_stride + position, square[row]);
+      for (int row = 0; row < kRows; ++row) {
+        if (row < rows) store_lanes<kRows>(target + row * row_stride + position, square[row]);
+      }
     }
   }
 

@@ -20,33 +20,45 @@ class CpuPlan final : public ButterflyPlan {
  public:
   CpuPlan(const ButterflyProblem& bucket, const Config& config, const Target& target)
       : ButterflyPlan(bucket, target),
+        along_rows_(config.kernel == "few_rows"),
         rows_(config["rows"]),
+        width_(along_rows_ ? config["width"] : rows_),
         groups_(config["groups"]),
-        rounds_(
-            std::max<std::int64_t>(ceil_div(bucket.size_bits(), std::max(config["radix"], 1)), 1)) {
+        radix_(along_rows_ ? 1 : config["radix"]),
+        rounds_(std::max<std::int64_t>(ceil_div(bucket.size_bits(), std::max(radix_, 1)), 1)) {
     KernelSource source = common::with_epilogue({}, bucket.epilogue);
     source.type("Data", bucket.dtype)
         .type("Twiddle", bucket.twiddle_dtype())
-        .flag("kBase4", bucket.has_dense_steps())
         .flag("kDecreasing", bucket.decreasing)
-        .flag("kSeveralBlocks", bucket.blocks != Blocks::one)
         .number("kSizeBits", bucket.size_bits())
-        .number("kRadixBits", config["radix"])
         .number("kRows", rows_);
-    kernel_ =
-        add(bucket.backward
-                ? source.type("GradInput", bucket.shared_input ? bucket.wide_dtype() : bucket.dtype)
-                      .flag("kGradTwiddle", bucket.has_grad_twiddle())
-                      .instantiate("butterfly/cpu/multiply.hpp", "Backward",
-                                   "butterfly_multiply_backward")
-                : source.number("kPrefetch", config["prefetch"])
-                      .instantiate("butterfly/cpu/multiply.hpp", "Forward", "butterfly_multiply"));
+    if (bucket.backward) {
+      source.type("GradInput", bucket.shared_input ? bucket.wide_dtype() : bucket.dtype)
+          .flag("kGradTwiddle", bucket.has_grad_twiddle());
+    }
+    const char* name = bucket.backward ? "butterfly_multiply_backward" : "butterfly_multiply";
+    if (along_rows_) {
+      kernel_ = add(source.number("kWidth", width_)
+                        .instantiate("butterfly/cpu/few_rows.hpp",
+                                     bucket.backward ? "FewRowsBackward" : "FewRowsForward", name));
+    } else {
+      kernel_ = add(source.flag("kBase4", bucket.has_dense_steps())
+                        .flag("kSeveralBlocks", bucket.blocks != Blocks::one)
+                        .number("kRadixBits", radix_)
+                        .number("kPrefetch", config["prefetch"])
+                        .instantiate("butterfly/cpu/multiply.hpp",
+                                     bucket.backward ? "Backward" : "Forward", name));
+    }
   }
 
  private:
   /// In vectors.
   [[nodiscard]] std::int64_t work_size(const ButterflyArguments& arguments) const {
     const std::int64_t arrays = 1 + (bucket().has_grad_twiddle() ? arguments.blocks * rounds_ : 0);
+    if (along_rows_) {
+      return arrays * std::clamp<std::int64_t>(arguments.rows, 1, rows_) *
+             kernels::pitch_of_row(bucket().size / width_);
+    }
     return arrays * kernels::slot_of_position(std::max(bucket().size, rows_));
   }
 
@@ -55,7 +67,7 @@ class CpuPlan final : public ButterflyPlan {
     const std::int64_t sums =
         bucket().has_grad_twiddle() ? arguments.blocks * 2 * size * bucket().size_bits() : 0;
     const std::int64_t bytes =
-        (work_size(arguments) * rows_ + sums) * size_of(bucket().wide_dtype());
+        (work_size(arguments) * width_ + sums) * size_of(bucket().wide_dtype());
     const std::int64_t workers = std::min(kMostWorkers, kMostWorkerBytes / bytes);
     const std::int64_t rows_for_part = std::max(rows_ * groups_, kLeastElementsForWorker / size);
     return std::max<std::int64_t>(
@@ -69,7 +81,7 @@ class CpuPlan final : public ButterflyPlan {
     const int bytes = size_of(bucket().wide_dtype());
     const std::int64_t workers = arguments.parts * arguments.stacks;
     arguments.work_size = work_size(arguments);
-    arguments.work = accumulators(launcher, workers * arguments.work_size * rows_);
+    arguments.work = accumulators(launcher, workers * arguments.work_size * width_);
     launcher.fill(arguments.twiddle_sums.data, 0,
                   arguments.parts * arguments.twiddle_sums_part_stride * bytes);
     launcher.fill(arguments.bias_sums.data, 0,
@@ -80,8 +92,11 @@ class CpuPlan final : public ButterflyPlan {
                    arguments, epilogue);
   }
 
+  bool along_rows_;
   std::int64_t rows_;
+  std::int64_t width_;
   std::int64_t groups_;
+  int radix_;
   std::int64_t rounds_;
   std::size_t kernel_ = 0;
 };

@@ -2,8 +2,10 @@
 
 #include "runtime/ops/butterfly/schema.hpp"
 
-// The Configs of the CPU kernels. A vector holds one position of `rows` rows, a round takes `radix`
-// stages, and a worker takes at least `groups` vectors of rows.
+// The Configs of the CPU kernels. A worker takes at least `groups` groups of `rows` rows.
+//
+//   rounds     A vector holds one position of a group, and a round takes `radix` stages.
+//   few_rows   A vector holds `width` adjacent positions of one row.
 namespace structjit::ops::butterfly {
 
 std::vector<Config> cpu_candidates(const ButterflyProblem& bucket, const Target& target) {
@@ -29,6 +31,21 @@ std::vector<Config> cpu_candidates(const ButterflyProblem& bucket, const Target&
   if (rows > 4) offer(rows / 2, radix, large);
   if (large) offer(rows, 2, true);
   if (large) offer(rows, radix, false);
+
+  // Its backward pass keeps the input of every stage, which is too much for many long rows.
+  const bool keeps_much = bucket.has_grad_twiddle() && bucket.rows > 2 && fitting < lanes;
+  // Once those inputs leave the L2 cache, only a single row still gains.
+  const bool spills = bucket.has_grad_twiddle() && bucket.rows > 1 &&
+                      bucket.rows > fitting / (bucket.size_bits() + 1);
+  const bool idles_lanes = std::min(bucket.rows, fitting) < lanes;
+  if ((idles_lanes || bucket.rows == lanes) && bucket.size >= 64 && !bucket.has_dense_steps() &&
+      !keeps_much) {
+    configs.insert(configs.begin() + (idles_lanes && !spills ? 0 : 1),
+                   {"few_rows",
+                    {{"rows", fitting < 8 ? 4 : 8},
+                     {"width", std::max(static_cast<int>(lanes), 4)},
+                     {"groups", bucket.has_grad_twiddle() ? 8 : 1}}});
+  }
   return configs;
 }
 
