@@ -118,6 +118,21 @@ DEVICE_TEST("scan: in place, and with no gradient for c") {
                  {.shape = {3, 70001}, .c_shape = Dims{3, 1}, .states = true, .grad_c = false});
 }
 
+DEVICE_TEST("scan: rows that compete for a set of the cache") {
+  for (const DType dtype : {DType::f32, DType::f16, DType::c64}) {
+    for (const bool reverse : {false, true}) {
+      const std::int64_t length = reverse ? 4097 : 4096;
+      check_scenario(stream,
+                     {.dtype = dtype, .shape = {19, length}, .reverse = reverse, .states = true});
+      check_scenario(stream,
+                     {.dtype = dtype, .shape = {19, length}, .reverse = reverse, .in_place = true});
+    }
+  }
+  check_scenario(stream, {.shape = {19, 2048}, .c_shape = Dims{19, 1}, .states = true});
+  check_scenario(stream, {.shape = {19, 2048}, .c_shape = Dims{2048}, .log = true});
+  check_scenario(stream, {.shape = {19, 4096}, .offsets = {0, 1900, 1900, 4090}});
+}
+
 DEVICE_TEST("scan: empty tensors") {
   for (const Dims& shape : {Dims{0}, Dims{3, 0}, Dims{0, 5}, Dims{0, 0}, Dims{2, 0, 4}}) {
     for (int axis = 0; axis < shape.size(); ++axis) {

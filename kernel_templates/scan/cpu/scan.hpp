@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/cpu/entry.hpp"
+#include "scan/cpu/interior.hpp"
 #include "scan/cpu/lanes.hpp"
 #include "scan/recurrence.hpp"
 
@@ -45,6 +46,14 @@ class Reader {
   const LanesOf<Config>& lanes() const { return lanes_; }
   /// Of the longest piece.
   i64 steps() const { return steps_; }
+  /// The steps that every piece has. The gradient of c also reads the step after each.
+  i64 common_steps() const {
+    const i64 steps = sequence_end_ - Config::kGradC;
+    return Config::kSegment > 0 ? smallest<i64>(steps, Config::kSegment) : steps;
+  }
+  const Cursor<Data>& inputs() const { return inputs_; }
+  const Cursor<Coefficient>& coefficients() const { return coefficients_; }
+  Value constant_factor() const { return constant_factor_; }
 
   /// Calls `visit(lane, piece, sequence)`.
   template <class Visit>
@@ -97,7 +106,7 @@ class Reader {
 };
 
 /// A kernel that takes every vector of a block through its tiles. A `Pass` is made from a Reader,
-/// and has `take_tile(first)` and `finish()`.
+/// and has `take_tile(first)` and `finish()`. One of rows may have `take_interior()` too.
 template <class Config, class Pass>
 struct TileLoop {
   using Arguments = ScanArguments;
@@ -113,6 +122,9 @@ struct TileLoop {
     }
     for (i64 first = 0; first < steps; first += Config::kSpan) {
       for (int vector = 0; vector < vectors; ++vector) passes[vector].take_tile(first);
+      if constexpr (requires { passes[0].take_interior(); }) {
+        if (first == 0) first += passes[0].take_interior();
+      }
     }
     for (int vector = 0; vector < vectors; ++vector) passes[vector].finish();
   }
@@ -129,6 +141,11 @@ class ScanPass {
   template <class T>
   using Cursor = typename Reader<Config>::template Cursor<T>;
   static constexpr int kSpan = Config::kSpan;
+  static constexpr int kWidth = Config::kWidth;
+  using Inputs = Streams<Config, Data>;
+  using Factors = Streams<Config, typename Math::Coefficient>;
+  using Gradients = Streams<Config, Gradient>;
+  static constexpr bool kSumsGradient = Config::kGradC && Math::kConstant;
 
  public:
   ScanPass() = default;
@@ -158,11 +175,34 @@ class ScanPass {
     if constexpr (Config::kGradC) take_gradients(first, factors, values);
   }
 
+  /// Takes the interior after the first tile, and returns its steps. Stores past the cache must
+  /// fill a line at a time, so they keep to tiles. So does bf16, which measures faster there.
+  i64 take_interior()
+    requires(Config::kStrip == 0 && !Config::kBypassCache && !kSame<Data, BFloat>)
+  {
+    const i64 end = reader_.common_steps() / kSpan * kSpan;
+    bool adjacent = Inputs::are_adjacent(reader_.inputs()) && Inputs::are_adjacent(outputs_);
+    if constexpr (!Math::kConstant) adjacent &= Factors::are_adjacent(reader_.coefficients());
+    if constexpr (Config::kGradC) {
+      adjacent &=
+          Inputs::are_adjacent(y_) && (kSumsGradient || Gradients::are_adjacent(gradients_));
+    }
+    if (!adjacent || end <= kSpan) return 0;
+    // A stagger adds steps, which must be few beside the others.
+    const bool staggered =
+        end >= kWidth * (kWidth - 1) * kStagger && Inputs::need_stagger(outputs_);
+#pragma nounroll
+    for (int number = 0; number < Stretch<kWidth>::count(staggered); ++number) {
+      take_stretch(Stretch<kWidth>(kSpan, end, staggered, number));
+    }
+    return end - kSpan;
+  }
+
   void finish() const {
     const ScanArguments& arguments = reader_.arguments();
     reader_.for_each_lane([&](int lane, Piece<Config> piece, const Sequence& sequence) {
       if (piece.is_last(arguments)) sequence.write<Data>(arguments.leaving, get_lane(state_, lane));
-      if constexpr (Config::kGradC && Math::kConstant) {
+      if constexpr (kSumsGradient) {
         sequence.start<Gradient>(arguments.grad_c)[piece.segment * arguments.grad_c.time_stride] =
             get_lane(gradient_sum_.total(), lane);
       }
@@ -171,6 +211,62 @@ class ScanPass {
   }
 
  private:
+  [[gnu::always_inline]] void take_stretch(const Stretch<kWidth>& stretch) {
+    static_assert(kStagger % kSpan == 0);
+    Data spare_outputs[kStagger];
+    Gradient spare_gradients[kStagger];
+    const Inputs inputs(reader_.inputs(), stretch);
+    const Factors coefficients(reader_.coefficients(), stretch);
+    const Inputs outputs(outputs_, stretch, &spare_outputs);
+    const Inputs y = Config::kGradC ? Inputs(y_, stretch) : Inputs();
+    const Gradients gradients =
+        Config::kGradC ? Gradients(gradients_, stretch, &spare_gradients) : Gradients();
+    const Value constant_factor = reader_.constant_factor();
+    Value state = state_;
+    auto gradient_sum = gradient_sum_;
+    for (i64 first = 0; first < stretch.steps; first += kSpan) {
+      inputs.prefetch(first);
+      if constexpr (!Math::kConstant) coefficients.prefetch(first);
+      if constexpr (Config::kGradC) y.prefetch(first);
+      Value sum(0);
+#pragma nounroll
+      for (i64 step = first; step < first + kSpan; step += kWidth) {
+        Value factors[kWidth];
+        Value values[kWidth];
+        if constexpr (!Math::kConstant) coefficients.load(step, factors);
+        inputs.load(step, values);
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) {
+          factors[i] = Math::kConstant ? constant_factor : Math::factor(factors[i]);
+          values[i] = Math::emit(state, factors[i], values[i]);
+        }
+        outputs.store(step, values);
+        if constexpr (Config::kGradC) {
+          Value terms[kWidth];
+          y.load(step + 1, terms);
+#pragma unroll
+          for (int i = 0; i < kWidth; ++i) {
+            terms[i] = Math::coefficient_gradient(terms[i], factors[i], values[i]);
+            sum = sum + terms[i];
+          }
+          if constexpr (!kSumsGradient) gradients.store(step, terms);
+        }
+      }
+      if constexpr (kSumsGradient) {
+#pragma unroll
+        for (int lane = 0; lane < kWidth; ++lane) {
+          if (stretch.idle[lane]) set_lane(sum, lane, Wide<Data>(0));
+        }
+        gradient_sum.add(sum);
+      }
+    }
+    if constexpr (kSumsGradient) gradient_sum_ = gradient_sum;
+#pragma unroll
+    for (int lane = 0; lane < kWidth; ++lane) {
+      if (!stretch.idle[lane]) set_lane(state_, lane, get_lane(state, lane));
+    }
+  }
+
   [[gnu::always_inline]] void take_gradients(i64 first, const Tile& factors, const Tile& grad_x) {
     const ScanArguments& arguments = reader_.arguments();
     Tile terms;

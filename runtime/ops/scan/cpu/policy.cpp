@@ -44,7 +44,9 @@ std::vector<Config> row_candidates(const RecurrenceProblem& bucket, const Target
   const int first = computes_much ? wide : narrow;
   const bool large = bucket.sequences * size_of(bucket.dtype) >= kBypassBytes / bucket.length;
   // Storing past the cache gains on Xeons with AVX-512, but halves the backward's speed on Zen 3.
-  const bool bypass = large && target.vector_bytes == kCacheLineBytes;
+  // AMD's later cores have AVX-512 too, so the width alone does not tell them apart.
+  const bool bypass =
+      large && target.vector_bytes == kCacheLineBytes && target.model.starts_with("Intel");
 
   std::vector<Config> configs{rows(first, 0, bypass)};
   if (wide != narrow) configs.push_back(rows(wide + narrow - first, 0, bypass));
