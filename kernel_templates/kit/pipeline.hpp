@@ -21,9 +21,9 @@ struct MbarrierPipeline {
   Mbarrier full() const { return {barriers + stage * Mbarrier::kBytes}; }
   Mbarrier empty() const { return {barriers + (kStages + stage) * Mbarrier::kBytes}; }
 
-  void initialise(int consumer_arrivals) const {
+  void initialise(int consumer_arrivals, int producer_arrivals = 1) const {
     for (MbarrierPipeline pipeline = *this; pipeline.parity == 0; pipeline.advance()) {
-      pipeline.full().initialise(1);
+      pipeline.full().initialise(producer_arrivals);
       pipeline.empty().initialise(consumer_arrivals);
     }
   }

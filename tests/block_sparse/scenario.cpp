@@ -1,5 +1,8 @@
 #include "tests/block_sparse/scenario.hpp"
 
+#include "runtime/engine/stream_state.hpp"
+#include "runtime/ops/block_sparse/schema.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -130,6 +133,21 @@ Values RandomMatrix::times(const Values& b, std::int64_t n, bool transpose) cons
       c[row * n + j] += values[index].real() * b[column * n + j].real();
   });
   return c;
+}
+
+std::optional<Stream> sharing_or_skip(const Stream& stream, const Scenario& scenario) {
+  using ops::block_sparse::kSpmm;
+  ops::block_sparse::SpmmProblem large{};
+  large.precision = ops::block_sparse::Precision::f16;
+  large.tile = scenario.tile;
+  large.rows = large.inner = large.dense_columns = large.tiles = 1 << 13;
+  large.longest_row = large.fill = 1;
+  for (const Config& config :
+       kSpmm.candidates(kSpmm.erase(large), backend_of(stream.device()).target())) {
+    if (config.kernel == "shared") return with_config(stream, config, &kSpmm);
+  }
+  skip("that kernel needs wgmma");
+  return {};
 }
 
 void check_spmm(const Stream& stream, const Scenario& scenario) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <random>
 
 #include "tests/support/test_tensor.hpp"
@@ -55,6 +56,9 @@ struct RandomMatrix {
   TestTensor tensor;
   Values values;
 };
+
+/// A stream that takes the Config "shared", which the policy keeps for large products.
+std::optional<Stream> sharing_or_skip(const Stream& stream, const Scenario& scenario);
 
 /// Each checks every candidate against float64, and that it gives the same bits twice.
 void check_spmm(const Stream& stream, const Scenario& scenario);

@@ -10,7 +10,7 @@ namespace {
 
 /// The fewest for which those kernels are offered, and a last tile that is not full.
 std::int64_t rows_for(const Stream& stream, int bits) {
-  return stream.device().kind == DeviceKind::cuda ? (1 << (21 - bits)) + 5 : 21;
+  return stream.device().kind == DeviceKind::cuda ? (1 << (20 - bits)) + 5 : 21;
 }
 
 void check_both_orders(const Stream& stream, DType dtype, int bits) {
@@ -57,7 +57,11 @@ DEVICE_TEST("butterfly: a cluster for 4096 floats") { check_both_orders(stream, 
 DEVICE_TEST("butterfly: a cluster for complex numbers") {
   check_both_orders(stream, DType::c64, 10);
 }
-DEVICE_TEST("butterfly: a cluster for doubles") { check_both_orders(stream, DType::f64, 9); }
+DEVICE_TEST("butterfly: a cluster for doubles") { check_both_orders(stream, DType::f64, 10); }
+
+DEVICE_TEST("butterfly: a cluster for each of three blocks") {
+  check_butterfly(stream, {.bits = 11, .rows = rows_for(stream, 11), .blocks = 3});
+}
 
 DEVICE_TEST("butterfly: a cluster for stacks, strides and only some gradients") {
   check_butterfly(stream, {.dtype = DType::f16,

@@ -241,6 +241,12 @@ DEVICE_TEST("epilogue: sparse tiles by columns") {
   check_sparse(stream, {.tile = 16, .n = 21, .first = Placement::transposed});
 }
 
+DEVICE_TEST("epilogue: block rows that share the dense operand") {
+  const sparse::Scenario scenario{.dtype = DType::f16, .n = 77};
+  if (const auto sharing = sparse::sharing_or_skip(stream, scenario))
+    check_sparse(*sharing, scenario);
+}
+
 DEVICE_TEST("epilogue: sparse rows") {
   check_sparse(stream, {.dtype = DType::f16, .tile = 1, .n = 37, .route = SparseRoute::rows});
 }
@@ -253,6 +259,10 @@ DEVICE_TEST("epilogue: a butterfly of two blocks") {
 
 DEVICE_TEST("epilogue: a butterfly of several passes") {
   check_butterfly(stream, DType::f32, 3, 15, 1);
+}
+
+DEVICE_TEST("epilogue: a butterfly of so many rows that a GPU takes dense blocks, or a cluster") {
+  check_butterfly(stream, DType::bf16, stream.device().kind == DeviceKind::cuda ? 131 : 5, 12, 1);
 }
 
 DEVICE_TEST("epilogue: a Monarch matrix") {

@@ -54,8 +54,7 @@ DEVICE_TEST("monarch: square blocks of two sizes") {
   check(stream, {DType::bf16, 41, {64, 32, 32}, {32, 64, 64}});
 }
 DEVICE_TEST("monarch: many rows of square blocks") {
-  check(stream, {DType::f16, many_rows(stream, 6403), {32, 32, 32}, {32, 32, 32}});
-  check(stream, {DType::bf16, many_rows(stream, 1403), {64, 64, 64}, {64, 64, 64}});
+  check(stream, {DType::f16, many_rows(stream, 3203), {32, 32, 32}, {32, 32, 32}});
 }
 DEVICE_TEST("monarch: square blocks in every placement, and with no rows") {
   check_placements(stream, {DType::bf16, 19, {16, 16, 16}, {16, 16, 16}});

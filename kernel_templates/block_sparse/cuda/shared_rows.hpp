@@ -9,12 +9,13 @@
 
 namespace structjit::kernels {
 
-/// SpMM by wgmma, where a job is kRuns adjacent runs by one slab of the dense columns. The producer
-/// warp merges the runs' links, so a tile of `b` that several of them need leaves the L2 cache
-/// once. The blocks of a cluster take adjacent slabs, and each multicasts a share of the sparse
-/// tiles.
+/// SpMM by wgmma, where a job is kRuns adjacent runs by one slab of the dense columns. It steps
+/// through the block columns that any of them has, so a tile of `b` that several need leaves the L2
+/// cache once. The blocks of a cluster take adjacent slabs, and each multicasts a share of the
+/// sparse tiles.
 ///
-/// Each run has its own accumulators, and skips the steps that it has no tile for. A tile of 32
+/// Each run has a producer warp, which also loads a share of `b`: one warp could not keep up.
+/// It has its own accumulators too, and skips the steps that it has no tile for. A tile of 32
 /// would waste half of wgmma's 64 rows, so it is operand B, and the product is transposed.
 template <class Config>
 class SharedRows {
@@ -31,27 +32,30 @@ class SharedRows {
   using Dense = SmemOperandOf<Data, kColumns, kTileK, Config::kColumnMajor>;
   static constexpr int kStageBytes = Dense::Storage::kBytes + kRuns * Sparse::Storage::kBytes;
 
-  /// A step has a bit for each run that takes part, and this one if it ends its job.
-  static constexpr u32 kLast = 1U << 31;
   static constexpr u32 kNoColumn = ~0U;
+  /// The byte that a run's producer leaves for its consumers at each step.
+  static constexpr u32 kHasTile = 1;
+  static constexpr u32 kEndsJob = 2;
 
  public:
   using Arguments = TiledArguments<ArgumentsOf<Config, SlabbedSpmm>>;
-  static constexpr int kThreads = (kConsumerWarps + 1) * kWarpThreads;
+  static constexpr int kThreads = (kConsumerWarps + kRuns) * kWarpThreads;
   static constexpr int kOccupancy = 1;
   static constexpr int kCluster = Config::kCluster;
 
   static void run(const Arguments& arguments) {
     const int warp = warp_index();
-    Mainloop pipeline{dynamic_shared() + Config::kStages * kStageBytes};
+    // The shuffle keeps the address in a register. It would be read from a special one at each
+    // step.
+    Mainloop pipeline{shuffle_from(dynamic_shared(), 0) + Config::kStages * kStageBytes};
     if (threadIdx.x == 0) {
-      pipeline.initialise(kConsumerWarps * kCluster);
+      pipeline.initialise(kConsumerWarps * kCluster, kRuns);
       fence_mbarrier_init();
     }
     kCluster == 1 ? __syncthreads() : cluster_sync();
-    if (warp == kConsumerWarps) {
+    if (warp >= kConsumerWarps) {
       for (u32 round = 0; dealt_job(round) < arguments.jobs; ++round)
-        produce(arguments, dealt_job(round), pipeline);
+        produce(arguments, dealt_job(round), pipeline, warp - kConsumerWarps);
     } else {
       for (u32 round = 0; dealt_job(round) < arguments.jobs; ++round)
         consume(arguments, dealt_job(round), pipeline, warp);
@@ -61,25 +65,31 @@ class SharedRows {
   }
 
  private:
-  /// Each lane has the next of every 32nd link of a run.
-  struct Cursor {
+  /// A run's next links, one in each lane.
+  struct Window {
     int next;
     int end;
-    Link link;
+    u32 column;
+    int slot;
 
-    void fetch(const Link* links) {
-      link = next < end ? links[next] : Link{static_cast<int>(kNoColumn), 0};
+    void fill(const Link* links) {
+      const int own = next + lane_index();
+      const Link link = own < end ? links[own] : Link{static_cast<int>(kNoColumn), 0};
+      column = link.column;
+      slot = link.slot;
       next += kWarpThreads;
     }
   };
 
-  static Dense dense_in(u32 stage) { return {{dynamic_shared() + stage * kStageBytes}}; }
-  static Sparse sparse_in(u32 stage, int run) {
-    return {
-        {dense_in(stage).smem.address + Dense::Storage::kBytes + run * Sparse::Storage::kBytes}};
+  static Dense dense_in(const Mainloop& pipeline) {
+    return {{pipeline.barriers - (Config::kStages - pipeline.stage) * kStageBytes}};
   }
-  static volatile u32& step_in(const Mainloop& pipeline) {
-    return *shared_pointer<u32>(pipeline.barriers + Mainloop::kBytes + 4 * pipeline.stage);
+  static Sparse sparse_in(const Mainloop& pipeline, int run) {
+    return {
+        {dense_in(pipeline).smem.address + Dense::Storage::kBytes + run * Sparse::Storage::kBytes}};
+  }
+  static u32 flags_in(const Mainloop& pipeline) {
+    return pipeline.barriers + Mainloop::kBytes + 4 * pipeline.stage;
   }
 
   static SlabbedSpmm::Place place_of(const Arguments& arguments, u32 job) {
@@ -90,68 +100,83 @@ class SharedRows {
     return index < runs.count ? runs[index] : Run{};
   }
 
-  static u32 first_column(const Cursor (&cursors)[kRuns]) {
+  static u32 first_column(const Window (&windows)[kRuns]) {
     u32 column = kNoColumn;
 #pragma unroll
-    for (const Cursor& cursor : cursors) column = smallest<u32>(column, cursor.link.column);
+    for (const Window& window : windows) column = smallest(column, window.column);
     return warp_min(column);
   }
 
-  static void produce(const Arguments& arguments, u32 job, Mainloop& pipeline) {
-    const SpmmArguments& spmm = arguments.product.spmm;
-    const SlabbedSpmm::Place place = place_of(arguments, job);
-    Cursor cursors[kRuns];
+  /// Drops the links of this column.
+  static void pass(Window (&windows)[kRuns], u32 column, const Link* links) {
+    u32 emptied = 0;
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
-      const Run run = run_at(spmm.runs, place.index * kRuns + i);
-      cursors[i] = {run.first + static_cast<int>(lane_index()), run.first + run.count};
+      const bool meets = windows[i].column == column;
+      emptied |= u32{meets && windows[i].next < windows[i].end} << i;
+      if (meets) windows[i].column = kNoColumn;
+    }
+    emptied = shuffle_from(emptied, kWarpThreads - 1);
+    if (emptied == 0) return;
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) {
+      if ((emptied >> i & 1) != 0) windows[i].fill(links);
+    }
+  }
+
+  static void produce(const Arguments& arguments, u32 job, Mainloop& pipeline, int own) {
+    const SpmmArguments& spmm = arguments.product.spmm;
+    const SlabbedSpmm::Place place = place_of(arguments, job);
+    Window windows[kRuns];  // Its own run's is the first.
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) {
+      const Run run = run_at(spmm.runs, place.index * kRuns + (own ^ i));
+      windows[i] = {run.first, run.first + run.count};
     }
 #pragma unroll
-    for (Cursor& cursor : cursors) cursor.fetch(spmm.links);
+    for (Window& window : windows) window.fill(spmm.links);
 
-    u32 following = first_column(cursors);
+    // A job with no tiles takes one turn, to tell its consumers.
+    u32 following = first_column(windows);
     do {
       const u32 column = following;
-      u32 runs = 0;
-      u32 slots[kRuns];
-#pragma unroll
-      for (int i = 0; i < kRuns; ++i) {
-        const bool meets = cursors[i].link.column == column && column != kNoColumn;
-        runs |= u32{meets} << i;
-        slots[i] = warp_or(meets ? cursors[i].link.slot : 0);
-        if (meets) cursors[i].fetch(spmm.links);
-      }
-      runs = warp_or(runs);
-      following = first_column(cursors);
+      const u32 slot = warp_min(windows[0].column == column ? windows[0].slot : kNoColumn);
+      const bool has_tile = slot != kNoColumn && column != kNoColumn;
+      pass(windows, column, spmm.links);
+      following = first_column(windows);
 #pragma unroll
       for (int k = 0; k < kTile; k += kTileK, pipeline.advance()) {
         pipeline.producer_acquire();
         if (!elect_one()) continue;
-        step_in(pipeline) = runs | (following == kNoColumn && k + kTileK == kTile ? kLast : 0);
-        pipeline.full().arrive_expect_tx(
-            runs == 0 ? 0 : Dense::Storage::kBytes + __popc(runs) * Sparse::Storage::kBytes);
-        if (runs != 0) load_dense(arguments, pipeline, place.slab, column * kTile + k);
-#pragma unroll
-        for (int i = 0; i < kRuns; ++i) {
-          if ((runs >> i & 1) != 0) load_sparse(arguments, pipeline, i, slots[i], k);
-        }
+        const bool ends = following == kNoColumn && k + kTileK == kTile;
+        *shared_pointer<u8>(flags_in(pipeline) + own) = has_tile * kHasTile | ends * kEndsJob;
+        pipeline.full().arrive_expect_tx(column == kNoColumn
+                                             ? 0
+                                             : Dense::Storage::kBytes / kRuns +
+                                                   has_tile * Sparse::Storage::kBytes);
+        if (column != kNoColumn)
+          load_dense(arguments, pipeline, own, place.slab, column * kTile + k);
+        if (has_tile) load_sparse(arguments, pipeline, own, slot, k);
       }
     } while (following != kNoColumn);
   }
 
-  static void load_dense(const Arguments& arguments, const Mainloop& pipeline, int slab, int k) {
-    const auto smem = dense_in(pipeline.stage).smem;
-    const Coord from = coord_of<Dense>(slab * kColumns, k);
+  static void load_dense(const Arguments& arguments, const Mainloop& pipeline, int share, int slab,
+                         int k) {
+    constexpr int kShare = kColumns / kRuns;
+    const auto smem = dense_in(pipeline).smem;
 #pragma unroll
-    for (int index = 0; index < smem.kLength; index += smem.kChunk) {
-      tma_load(smem.unswizzled(0, index), arguments.right_map, from.line, from.index + index,
+    for (int first = 0; first < kShare; first += Dense::kKMajor ? kShare : smem.kChunk) {
+      const Coord to = coord_of<Dense>(share * kShare + first, 0);
+      const Coord from = coord_of<Dense>(slab * kColumns + share * kShare + first, k);
+      tma_load(smem.unswizzled(to.line, to.index), arguments.right_map, from.line, from.index,
                pipeline.full());
     }
   }
 
   static void load_sparse(const Arguments& arguments, const Mainloop& pipeline, int run, int slot,
                           int k) {
-    const auto smem = sparse_in(pipeline.stage, run).smem;
+    const auto smem = sparse_in(pipeline, run).smem;
     const Coord within = coord_of<Sparse>(0, k);
     const int line = blockIdx.x % kCluster * (smem.kLines / kCluster);
     const int from = slot * kTile + within.line + line;
@@ -174,13 +199,13 @@ class SharedRows {
     for (int i = 0; i < kOwnRuns; ++i) block_rows[i] = run_at(runs, first_index + i).row;
 
     AccFragment<kFlipped ? kTile : kColumns> acc[kOwnRuns][kFragments] = {};
-    for (u32 step = 0; (step & kLast) == 0; pipeline.advance()) {
+    for (u32 flags = 0; (flags & kEndsJob) == 0; pipeline.advance()) {
       pipeline.consumer_wait();
-      step = shuffle_from<u32>(u32{step_in(pipeline)}, 0);
+      flags = shuffle_from(*shared_pointer<u32>(flags_in(pipeline)), 0);
 #pragma unroll
       for (int i = 0; i < kOwnRuns; ++i) {
-        if ((step >> (first_run + i) & 1) != 0)
-          multiply(acc[i], sparse_in(pipeline.stage, first_run + i), dense_in(pipeline.stage));
+        if ((flags >> 8 * (first_run + i) & kHasTile) != 0)
+          multiply(acc[i], sparse_in(pipeline, first_run + i), dense_in(pipeline));
       }
       release_stage<kCluster>(pipeline.empty());
     }

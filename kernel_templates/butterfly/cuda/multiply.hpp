@@ -318,6 +318,7 @@ class Backward {
   using Sum = Lanes<Element, 1>;
   static constexpr int kRounds = Work::kRounds;
   using Mover = typename Work::template Mover<Config::kRecalls ? kRounds - 1 : 1>;
+  static constexpr bool kOverlaps = Config::kRecalls && Work::kCluster > 1 && !Config::kDecreasing;
 
  public:
   using Arguments = ButterflyArguments;
@@ -347,16 +348,21 @@ class Backward {
           sums.bias[i] = sums.bias[i] + one_row(gradients[i], lane);
       }
 
-      if constexpr (Config::kGradTwiddle) {
-        go_forward(twiddles, mover, entering);
+      const auto store = [&](const Values& values) {
+        if (arguments.grad_input.data == nullptr) return;
+        RowFragment<Config, typename Config::GradInput, Work::kFirstLow>().set(values).store(
+            worker, arguments.grad_input, row, arguments.rows);
+      };
+      if constexpr (kOverlaps) {
+        go_round_last(twiddles, mover, entering, gradients, sums, store);
+        continue;
+      } else if constexpr (Config::kGradTwiddle) {
+        go_forward<kRounds - 1>(twiddles, mover, entering);
       } else if (kRounds > 1) {
         Mover::wait(Work::kFirstLow, Work::kLastLow);
       }
-      go_back(twiddles, mover, entering, gradients, sums);
-      if (arguments.grad_input.data != nullptr) {
-        RowFragment<Config, typename Config::GradInput, Work::kFirstLow>().set(gradients).store(
-            worker, arguments.grad_input, row, arguments.rows);
-      }
+      go_back<kRounds - 1>(twiddles, mover, entering, gradients, sums);
+      store(gradients);
     }
     if (Config::kGradTwiddle) write_twiddle_sums(arguments, worker, sums);
     if (arguments.bias_sums.data != nullptr) write_bias_sums(arguments.bias_sums, worker, sums);
@@ -372,34 +378,44 @@ class Backward {
 
   static Sum one_row(const Value& value, int lane) { return broadcast<Sum>(get_lane(value, lane)); }
 
+  static void take_forward(ThreadTwiddles<Config>& twiddles, int round,
+                           Values (&entering)[kRounds]) {
+#pragma unroll
+    for (int i = 0; i < Work::kHeld; ++i) entering[round + 1][i] = entering[round][i];
+    Arithmetic::forward(Work::schedule()[round], entering[round + 1],
+                        twiddles.of_round(Work::schedule(), round));
+  }
+
+  static auto adder(Sums& sums, int round) {
+    return [&sums, round](int stage, int pair, const Value(&g)[4], const Value(&a)[4]) {
+#pragma unroll
+      for (int i = 0; i < 4 * Config::kRows; ++i) {
+        Sum& sum = sums.twiddle[round][stage][pair][i % 4];
+        sum = multiply_add(one_row(g[i % 4], i / 4), one_row(a[i % 4], i / 4), sum);
+      }
+    };
+  }
+
+  template <int kLast>
   static void go_forward(ThreadTwiddles<Config>& twiddles, Mover& mover,
                          Values (&entering)[kRounds]) {
     constexpr Schedule kSchedule = Work::schedule();
 #pragma unroll
-    for (int round = 1; round < kRounds; ++round) {
-#pragma unroll
-      for (int i = 0; i < Work::kHeld; ++i) entering[round][i] = entering[round - 1][i];
-      Arithmetic::forward(kSchedule[round - 1], entering[round],
-                          twiddles.of_round(kSchedule, round - 1));
+    for (int round = 1; round <= kLast; ++round) {
+      take_forward(twiddles, round - 1, entering);
       mover.move(entering[round], kSchedule[round - 1].low, kSchedule[round].low,
                  buffer_before(round));
     }
   }
 
+  template <int kLast>
   static void go_back(ThreadTwiddles<Config>& twiddles, Mover& mover, Values (&entering)[kRounds],
                       Values& gradients, Sums& sums) {
     constexpr Schedule kSchedule = Work::schedule();
 #pragma unroll
-    for (int round = kRounds - 1; round >= 0; --round) {
-      const auto add = [&](int stage, int pair, const Value(&g)[4], const Value(&a)[4]) {
-#pragma unroll
-        for (int i = 0; i < 4 * Config::kRows; ++i) {
-          Sum& sum = sums.twiddle[round][stage][pair][i % 4];
-          sum = multiply_add(one_row(g[i % 4], i / 4), one_row(a[i % 4], i / 4), sum);
-        }
-      };
+    for (int round = kLast; round >= 0; --round) {
       const auto matrix_of = twiddles.of_round(kSchedule, round);
-      if (round + 1 < kRounds) {
+      if (round < kLast) {
         mover.move(gradients, kSchedule[round + 1].low, kSchedule[round].low,
                    buffer_before(round + 1));
         if (Config::kRecalls && round > 0) {
@@ -407,8 +423,35 @@ class Backward {
                        buffer_before(round));
         }
       }
-      Arithmetic::backward(kSchedule[round], entering[round], gradients, matrix_of, add);
+      Arithmetic::backward(kSchedule[round], entering[round], gradients, matrix_of,
+                           adder(sums, round));
     }
+  }
+
+  /// The last round lies across the cluster. Its gradients come back while the other rounds go
+  /// forward, and its inputs go there while those rounds go back.
+  template <class Store>
+  static void go_round_last(ThreadTwiddles<Config>& twiddles, Mover& mover,
+                            Values (&entering)[kRounds], Values& given, Sums& sums,
+                            const Store& store) {
+    constexpr Schedule kSchedule = Work::schedule();
+    constexpr int kLast = kRounds - 1;
+    Values gradients;
+#pragma unroll
+    for (int i = 0; i < Work::kHeld; ++i) gradients[i] = given[i];
+    Arithmetic::backward(kSchedule[kLast], entering[kLast], gradients,
+                         twiddles.of_round(kSchedule, kLast),
+                         [](int, int, const Value(&)[4], const Value(&)[4]) {});
+    mover.send(gradients, kSchedule[kLast].low, kSchedule[kLast - 1].low);
+    go_forward<kLast - 1>(twiddles, mover, entering);
+    take_forward(twiddles, kLast - 1, entering);
+    mover.receive(gradients);
+    mover.send(entering[kLast], kSchedule[kLast - 1].low, kSchedule[kLast].low);
+    go_back<kLast - 1>(twiddles, mover, entering, gradients, sums);
+    store(gradients);
+    mover.receive(entering[kLast]);
+    Arithmetic::backward(kSchedule[kLast], entering[kLast], given,
+                         twiddles.of_round(kSchedule, kLast), adder(sums, kLast));
   }
 
   static void write_twiddle_sums(const Arguments& arguments, const Work& worker, const Sums& sums) {

@@ -31,12 +31,38 @@ class ClusterExchange {
 
   void move(Value (&values)[kHeld], int from, int to, int buffer = 0) {
     if constexpr (kCluster > 1) {
-      if (crosses(from, to)) return move_across(values, from, to);
+      if (crosses(from, to)) {
+        send(values, from, to);
+        return receive(values);
+      }
     }
     Local::move(values, from, to, buffer);
   }
 
-  /// Reads again what such a move delivered, if it was the last of its kind.
+  /// The two halves of a move across the cluster. They must alternate.
+  void send(const Value (&values)[kHeld], int from, int to) const {
+    const u32 buffer = moves_ % 2;
+    if (threadIdx.x == 0) landed(buffer).arrive_expect_tx(kBytes);
+    const int own = blockIdx.x % kCluster * kThreads + threadIdx.x % kThreads;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      const u32 number = insert_zero_bits(own, from, kRadixBits) | i << from;
+      const u32 taker = number >> (to + kRadixBits) << to | number % (1 << to);
+      const auto parts = bit_cast<typename Local::Parts>(values[i]);
+#pragma unroll
+      for (int part = 0; part < Local::kParts; ++part) {
+        store_remote(place(buffer, taker % kThreads, (number >> to) % kHeld, part),
+                     taker / kThreads, parts.at[part], landed(buffer));
+      }
+    }
+  }
+
+  void receive(Value (&values)[kHeld]) {
+    landed(moves_ % 2).wait(moves_ / 2 % 2);
+    collect(values, moves_++ % 2);
+  }
+
+  /// Reads again what a move delivered, if it was the last of its kind.
   void recall(Value (&values)[kHeld], int from, int to, int buffer) const {
     if (crosses(from, to)) {
       collect(values, (moves_ - 1) % 2);
@@ -68,25 +94,6 @@ class ClusterExchange {
     Local::gather(values, [=](int i, int part) {
       return shared_pointer<Part>(place(buffer, threadIdx.x, i, part));
     });
-  }
-
-  void move_across(Value (&values)[kHeld], int from, int to) {
-    const u32 buffer = moves_ % 2;
-    if (threadIdx.x == 0) landed(buffer).arrive_expect_tx(kBytes);
-    const int own = blockIdx.x % kCluster * kThreads + threadIdx.x % kThreads;
-#pragma unroll
-    for (int i = 0; i < kHeld; ++i) {
-      const u32 number = insert_zero_bits(own, from, kRadixBits) | i << from;
-      const u32 taker = number >> (to + kRadixBits) << to | number % (1 << to);
-      const auto parts = bit_cast<typename Local::Parts>(values[i]);
-#pragma unroll
-      for (int part = 0; part < Local::kParts; ++part) {
-        store_remote(place(buffer, taker % kThreads, (number >> to) % kHeld, part),
-                     taker / kThreads, parts.at[part], landed(buffer));
-      }
-    }
-    landed(buffer).wait(moves_++ / 2 % 2);
-    collect(values, buffer);
   }
 
   u32 moves_ = 0;

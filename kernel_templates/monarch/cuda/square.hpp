@@ -19,12 +19,12 @@ class Square {
   using First = SquareFactor<Config, true>;
   using Second = SquareFactor<Config, false>;
   static constexpr bool kBackward = Config::kProgram.backward != 0;
-  static constexpr u32 kRows = Config::kProgram.rows;
+  static constexpr u32 kRows = Config::kProgram.rows();
   static constexpr u32 kStages = Config::kProgram.stages;
   static constexpr u32 kTileBytes = Config::kProgram.tile_bytes();
   static constexpr u32 kFactorThreads = Config::kProgram.factor_threads();
   static constexpr u32 kVectors = First::kVectors;
-  static_assert(kStages >= 3 && kFactorThreads == 2 * kVectors && (!kBackward || kRows == 16));
+  static_assert(kStages >= 3 && kFactorThreads == 2 * kVectors);
 
  public:
   using Arguments = ArgumentsOf<Config, SquareArguments>;
@@ -63,8 +63,7 @@ class Square {
     cp_async_commit();
     fill_stages<true>(arguments_.first.data);
 
-    float bias[8][2];
-    arguments_.wide_bias ? read_bias<float>(bias) : read_bias<Data>(bias);
+    const typename Second::Bias bias(arguments_.bias, stack_, arguments_.wide_bias);
 
     cp_async_wait<kStages - 2>();
     __syncthreads();
@@ -78,24 +77,7 @@ class Square {
 
     walk<true, Second>(
         arguments_.first.data, [&](u32 block, u32 step) { return weights[block][step]; },
-        [&](u32 tile, u32 buffer) {
-#pragma unroll
-          for (u32 top = 0; top < kRows; top += 8) Second::finish(tile, top, buffer, bias);
-        });
-  }
-
-  template <class T>
-  void read_bias(float (&bias)[8][2]) const {
-    const Rows& given = arguments_.bias;
-    const T* own = static_cast<const T*>(given.data) + stack_ * given.stack_stride;
-    T values[16];
-#pragma unroll
-    for (u32 i = 0; i < 16; ++i) {
-      const u32 feature = Second::own_feature(i / 2, i % 2);
-      values[i] = feature < given.size ? own[feature * given.stride] : narrow<T>(0);
-    }
-#pragma unroll
-    for (u32 i = 0; i < 16; ++i) bias[i / 2][i % 2] = widen(values[i]);
+        [&](u32 tile, u32 buffer) { Second::finish(tile, 0, buffer, bias); });
   }
 
   template <bool kFirst>
@@ -154,7 +136,7 @@ class Square {
           constexpr int kBytes = kTileBytes / kCluster * (kCluster - 1) * (kBackward ? 2 : 1);
           if (threadIdx.x == 0) landed(turn % 2).arrive_expect_tx(kBytes);
         }
-#pragma unroll kBackward ? 1 : 2
+#pragma unroll 1
         for (u32 top = 0; top < kRows; top += 8) {
           SquareFactor<Config, kFirst>::send(stage<kFirst>(turn), top, turn % 2, landed(turn % 2),
                                              weights_of);
@@ -208,7 +190,8 @@ class Square {
           });
     }
     cp_async_commit();
-    if constexpr (Config::kPrefetches) {
+    // Large weights leave too few stages to keep the memory busy.
+    if constexpr (!kBackward && kStages <= 4) {
       const u32 thread = threadIdx.x % kFactorThreads;
       const i64 row = top_of(turn + 1) + thread / (kVectors / 8);
       const u32 feature = (blockIdx.x % kCluster * kVectors + thread % (kVectors / 8) * 8) * 8;

@@ -15,9 +15,10 @@ struct SquareProgram {
   int backward;
 
   int cluster;  ///< Each thread block has an equal share of both factors' blocks.
-  int rows;     ///< In a tile.
   int stages;   ///< Three of them are in use, and the others are being loaded.
 
+  /// In a tile. They are N of mma.sync, and K of a gradient's.
+  [[nodiscard]] constexpr int rows() const { return 8 << backward; }
   [[nodiscard]] constexpr int features() const { return first_size * second_size; }
   [[nodiscard]] constexpr int own_features() const { return features() / cluster; }
 
@@ -27,7 +28,7 @@ struct SquareProgram {
 
   // Shared memory holds weights, stages, two buffers of the middle, and two mbarriers. Going
   // forward the factors share the first two, and the first factor's weights move to registers.
-  [[nodiscard]] constexpr int tile_bytes() const { return 2 * rows * own_features(); }
+  [[nodiscard]] constexpr int tile_bytes() const { return 2 * rows() * own_features(); }
   [[nodiscard]] constexpr int weights_offset(bool first) const {
     return first ? 0 : backward * 2 * own_features() * first_size;
   }

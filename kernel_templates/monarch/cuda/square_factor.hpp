@@ -48,12 +48,6 @@ class SquareFactor {
     return vector / kGroups * kAllBlocks + (rank() * kGroups + vector % kGroups) * 8;
   }
 
-  /// The outer feature that a lane has in the upper or lower half of the strip.
-  static u32 own_feature(u32 block, u32 half) {
-    block += rank() * kBlocks + 8 * group();
-    return kInterleaved ? own_index(half) * kAllBlocks + block : block * kSize + own_index(half);
-  }
-
   static void start_weights(const Matrices& all, u32 stack) {
     constexpr u32 kInLine = kSize / 8;
     const Data* first = static_cast<const Data*>(all.data) +
@@ -115,16 +109,51 @@ class SquareFactor {
     }
   }
 
-  /// Multiplies 8 rows of the middle, and writes the warp's part of an outer tile.
-  static void finish(u32 tile, u32 top, u32 buffer, const float (&bias)[8][2]) {
-    Sums sums;
+  /// The four lanes of a quad have the same 16 features, so each keeps a quarter of their bias.
+  class Bias {
+   public:
+    Bias() = default;
+    Bias(const Rows& given, u32 stack, bool wide) : exists_(given.size > 0) {
+      wide ? read<float>(given, stack) : read<Data>(given, stack);
+    }
+
+    void add_to(Sums& sums) const {
+      if (!exists_) return;
 #pragma unroll
-    for (u32 i = 0; i < 32; ++i) sums[i / 4][i % 4] = bias[i / 4][i % 4 / 2];
+      for (u32 i = 0; i < 16; ++i) {
+        const float bias = shuffle_from(own_[i % 4], lane_index() / 4 * 4 + i / 4);
+        sums[i / 2][i % 2 * 2] += bias;
+        sums[i / 2][i % 2 * 2 + 1] += bias;
+      }
+    }
+
+   private:
+    template <class T>
+    void read(const Rows& given, u32 stack) {
+      const T* all = static_cast<const T*>(given.data) + stack * given.stack_stride;
+      T values[4] = {};
+#pragma unroll
+      for (u32 i = 0; i < 4; ++i) {
+        const u32 feature = own_feature(lane_index() % 4 * 2 + i / 2, i % 2);
+        if (feature < given.size) values[i] = all[feature * given.stride];
+      }
+#pragma unroll
+      for (u32 i = 0; i < 4; ++i) own_[i] = widen(values[i]);
+    }
+
+    bool exists_ = false;
+    float own_[4] = {};
+  };
+
+  /// Multiplies 8 rows of the middle, and writes the warp's part of an outer tile.
+  static void finish(u32 tile, u32 top, u32 buffer, const Bias& bias) {
+    Sums sums{};
     multiply(
         sums, [](u32 block, u32 step) { return load_weights<kFirst>(block, step); },
         [&](u32 block, u32 vector) {
           return in_middle(buffer, top + lane_index() % 8, 8 * group() + block, vector);
         });
+    bias.add_to(sums);
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) {
       if constexpr (kInterleaved) {
@@ -219,6 +248,12 @@ class SquareFactor {
   // Where a lane's accumulators lie: within a block, and among the 8 rows.
   static u32 own_index(u32 half) { return 16 * strip() + 8 * half + lane_index() / 4; }
   static u32 own_row(u32 i) { return lane_index() % 4 * 2 + i % 2; }
+
+  /// The outer feature that a lane has in the upper or lower half of the strip.
+  static u32 own_feature(u32 block, u32 half) {
+    block += rank() * kBlocks + 8 * group();
+    return kInterleaved ? own_index(half) * kAllBlocks + block : block * kSize + own_index(half);
+  }
 
   /// Interleaved, a vector has one feature of each of the group's blocks.
   static u32 in_tile(u32 tile, u32 row, u32 index) {

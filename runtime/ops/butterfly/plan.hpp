@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "core/arithmetic.hpp"
 #include "runtime/ops/butterfly/schema.hpp"
 #include "runtime/ops/common/strided_sum.hpp"
@@ -52,8 +54,8 @@ class ButterflyPlan : public Plan {
 /// The shared memory of a block, under the GPU's Configs named "passes" and "cluster".
 int exchange_bytes(const ButterflyProblem& bucket, const Config& config);
 
-/// The GPU's Configs named "square", which not every bucket has, and their Plan.
-std::vector<Config> dense_candidates(const ButterflyProblem& bucket, const Target& target);
+/// The GPU's Config named "square", which not every bucket has, and its Plan.
+std::optional<Config> dense_candidate(const ButterflyProblem& bucket, const Target& target);
 std::unique_ptr<const Plan> dense_plan(const ButterflyProblem& bucket, const Config& config,
                                        const Target& target);
 

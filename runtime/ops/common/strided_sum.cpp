@@ -49,7 +49,13 @@ void share_among_threads(SumArguments& stage) {
   if (stage.narrow_terms &&
       stage.summed.size <= kernels::kSumThreads / kFewestSideBySide * kTermsPerThread)
     sums_side_by_side = std::min(sums_side_by_side, kFewestSideBySide);
-  stage.sharers = static_cast<int>(std::min(ceil_power_of_two(ceil_div(stage.summed.size, 8)),
+  // Finding its place costs a thread as much as many terms, so a full GPU gains nothing from more.
+  constexpr std::int64_t kFillingThreads = 1 << 17;
+  const std::int64_t terms =
+      stage.sharers_adjacent
+          ? 8
+          : std::clamp<std::int64_t>(stage.summed.size * stage.kept.size / kFillingThreads, 8, 32);
+  stage.sharers = static_cast<int>(std::min(ceil_power_of_two(ceil_div(stage.summed.size, terms)),
                                             kernels::kSumThreads / sums_side_by_side));
 }
 

@@ -117,8 +117,8 @@ std::unique_ptr<const Plan> strided_plan(const BlockProblem& bucket, const Confi
 /// For "fused" and "sliced".
 std::unique_ptr<const Plan> row_tile_plan(const BlockProblem& bucket, const Config& config,
                                           const Target& target);
-/// There are none unless all the blocks are square.
-std::vector<Config> square_candidates(const BlockProblem& bucket, const Target& target);
+/// There is none unless all the blocks are square.
+std::optional<Config> square_candidate(const BlockProblem& bucket, const Target& target);
 std::unique_ptr<const Plan> square_plan(const BlockProblem& bucket, const Config& config,
                                         const Target& target);
 std::unique_ptr<const Plan> wide_rows_plan(const BlockProblem& bucket, const Config& config,

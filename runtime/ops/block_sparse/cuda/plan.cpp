@@ -150,14 +150,14 @@ class TilePlan final : public SpmmPlan {
  public:
   TilePlan(const SpmmProblem& bucket, const Config& config, const Target& target)
       : SpmmPlan(bucket, bucket.column_major, target),
+        runs_in_job_(config.kernel == "shared" ? config["runs"] : 1),
         tiling_(bucket.dtype(), static_cast<int>(bucket.tile),
                 {"block_sparse/cuda/jobs.hpp",
                  "SpmmJob",
                  {!bucket.transposed, static_cast<int>(bucket.tile)},
-                 {bucket.column_major, config["columns"]}},
+                 {bucket.column_major, config["columns"] / runs_in_job_}},
                 config, target),
         band_(config["band"] * tiling_.cluster()),
-        runs_in_job_(config.kernel == "shared" ? config["runs"] : 1),
         kernel_(add(instantiate(config))) {}
 
  private:
@@ -165,14 +165,15 @@ class TilePlan final : public SpmmPlan {
     KernelSource own = source();
     own.flag("kColumnMajor", bucket_.column_major).flag("kStoresSingly", stores_singly());
     if (config.kernel != "shared") return tiling_.instantiate(own, kSpmmName);
-    KernelInstance kernel = own.number("kColumns", tiling_.columns())
-                                .number("kTileK", tiling_.depth())
-                                .number("kStages", config["stages"])
-                                .number("kRuns", runs_in_job_)
-                                .number("kWarpgroups", config["warpgroups"])
-                                .cluster(tiling_.cluster())
-                                .instantiate("block_sparse/cuda/shared_rows.hpp", "SharedRows",
-                                             kSpmmName, 128 * config["warpgroups"] + 32);
+    KernelInstance kernel =
+        own.number("kColumns", tiling_.columns())
+            .number("kTileK", tiling_.depth())
+            .number("kStages", config["stages"])
+            .number("kRuns", runs_in_job_)
+            .number("kWarpgroups", config["warpgroups"])
+            .cluster(tiling_.cluster())
+            .instantiate("block_sparse/cuda/shared_rows.hpp", "SharedRows", kSpmmName,
+                         128 * config["warpgroups"] + 32 * runs_in_job_);
     kernel.dynamic_shared_bytes =
         config["stages"] * kernels::shared_stage_bytes(tiling_.tile(), runs_in_job_,
                                                        tiling_.columns(), tiling_.depth());
@@ -205,9 +206,9 @@ class TilePlan final : public SpmmPlan {
     }
   }
 
+  int runs_in_job_;
   Tiling tiling_;
   int band_;
-  int runs_in_job_;
   std::size_t kernel_;
 };
 

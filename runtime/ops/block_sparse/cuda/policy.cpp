@@ -8,6 +8,7 @@
 // The Configs of the sparse kernels on a GPU.
 //
 //   fma, mma, wgmma  See runtime/ops/common/tiling.hpp, and kernels::SlabbedSpmm for `band`.
+//   shared           As wgmma, but a job is `runs` block rows, on `warpgroups` warpgroups.
 //   vector           A block makes `slice` results.
 //   rows             A team of `column_lanes` by `entry_lanes` makes a slab of one row.
 //   entries          `lanes` make one entry of the sampled product.
@@ -78,6 +79,30 @@ void offer_multiply_adds(TileOffers& offers, int tile, int slab) {
   if (is_alone && tile == 128) offers.by_warps(Tier::portable, std::min(slab, 128), 32);
 }
 
+/// It needs a job for each multiprocessor, and gains with the share of tiles that are kept.
+void offer_shared_rows(const SpmmProblem& bucket, const Target& target,
+                       std::vector<Config>& configs) {
+  constexpr int kColumns = 256;
+  const auto tile = static_cast<int>(bucket.tile);
+  const int runs = 128 / tile;
+  const std::int64_t block_rows = ceil_div(bucket.rows, tile);
+  const int cluster = tile / 32;
+  if (bucket.dense_columns < kColumns * cluster ||
+      block_rows / runs < ceil_div(target.multiprocessors, bucket.dense_columns / kColumns))
+    return;
+  const bool is_dense = bucket.tiles / block_rows >= ceil_div(bucket.inner, tile) / 8;
+  configs.insert(configs.begin() + (is_dense ? 0 : 1),
+                 {"shared",
+                  {{"columns", kColumns},
+                   {"depth", tile},
+                   {"stages", target.shared_memory_limit /
+                                  kernels::shared_stage_bytes(tile, runs, kColumns, tile)},
+                   {"runs", runs},
+                   {"warpgroups", runs},
+                   {"cluster", cluster},
+                   {"resident", 1}}});
+}
+
 std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& target) {
   const auto tile = static_cast<int>(bucket.tile);
   // The widest slab that leaves a job for most multiprocessors. Stream-K cuts long rows in pieces.
@@ -90,17 +115,6 @@ std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& tar
   const bool has_many_slabs = bucket.dense_columns / slabs >= 1024;
 
   TileOffers offers(bucket.dtype(), tile, target);
-  if (offers.has(Tier::wgmma) && (tile == 32 || tile == 64) && slab >= 64) {
-    const int sharers = 128 / tile;
-    offers.configs.push_back({"shared",
-                              {{"columns", 256},
-                               {"depth", 32},
-                               {"stages", 8},
-                               {"runs", sharers},
-                               {"warpgroups", 2},
-                               {"cluster", tile / 32},
-                               {"resident", 1}}});
-  }
   const int columns = std::min(slab, 256);
   const int narrow_blocks = tile == 128 ? 1 : 3;
   if (slab > 64 && waits_for_one_row(bucket, target))
@@ -120,6 +134,8 @@ std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& tar
   }
   offers.by_warps(Tier::mma, std::min(slab, tile == 128 ? 128 : 256), std::min(tile, 32));
   offer_multiply_adds(offers, tile, slab);
+  if (offers.has(Tier::wgmma) && (tile == 32 || tile == 64))
+    offer_shared_rows(bucket, target, offers.configs);
   for (Config& config : offers.configs)
     config.parameters["band"] = band_for(bucket, config["columns"]);
   return offers.configs;

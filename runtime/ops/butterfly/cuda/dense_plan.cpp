@@ -91,13 +91,13 @@ class DensePlan final : public ButterflyPlan {
 
 }  // namespace
 
-std::vector<Config> dense_candidates(const ButterflyProblem& bucket, const Target& target) {
+std::optional<Config> dense_candidate(const ButterflyProblem& bucket, const Target& target) {
   // The weights and the middle are rounded to the data's type, and only bf16 has float's range.
   // Several blocks would round too often.
   const bool suits = bucket.dtype == DType::bf16 && bucket.blocks == Blocks::one && !bucket.base4 &&
                      !bucket.unaligned && !bucket.shared_input &&
                      bucket.backward == bucket.has_grad_twiddle();
-  return suits ? monarch::square_configs(shape_of(bucket), target) : std::vector<Config>();
+  return suits ? monarch::square_config(shape_of(bucket), target) : std::nullopt;
 }
 
 std::unique_ptr<const Plan> dense_plan(const ButterflyProblem& bucket, const Config& config,

@@ -15,6 +15,9 @@
 //   prefetch    See RowReader.
 //   occupancy   The blocks on each multiprocessor, which is also all that are launched.
 //   groups      A team takes at least this many groups of rows.
+//
+// Those are of "passes". In "cluster" a team is `cluster` blocks, and `clusters` are launched. For
+// "square", see runtime/ops/monarch/cuda/square_kernel.hpp.
 namespace structjit::ops::butterfly {
 namespace {
 
@@ -135,38 +138,46 @@ class Policy {
   std::vector<Config> configs_;
 };
 
-std::vector<Config> cluster_candidates(const ButterflyProblem& bucket, const Target& target) {
+/// One pass, for twiddles or gradients that outgrow the registers of one multiprocessor.
+std::optional<Config> cluster_candidate(const ButterflyProblem& bucket, const Target& target) {
+  constexpr int kThreadBits = 8;  // So that each thread has 255 registers.
   const int bits = bucket.size_bits();
   const int words = size_of(bucket.wide_dtype()) / 4;
-  if (tier_of(target) != Tier::wgmma || bucket.rows * bucket.stacks < 512) return {};
-  const auto with = [&](int radix, int rows, int prefetch) {
-    const int cluster = 1 << (bits - radix - 8);
-    return Config{"cluster",
-                  {{"stages", bits},
-                   {"tile", bits},
-                   {"radix", radix},
-                   {"rows", rows},
-                   {"teams", 1},
-                   {"resident", 1},
-                   {"prefetch", prefetch},
-                   {"occupancy", 1},
-                   {"groups", 2},
-                   {"cluster", cluster},
-                   {"clusters", resident_clusters(cluster, target)}}};
-  };
-  if (bucket.blocks != Blocks::one || bucket.base4) return {};
-  if (words == 1 && (bits == 11 || bits == 12))
-    return {with(2, bucket.has_grad_twiddle() ? 2 : 4, 2)};
-  if (words == 2 && (bits == 9 || bits == 10)) return {with(1, 2, 2)};
-  return {};
+  const bool sums = bucket.has_grad_twiddle();
+  const bool suits = sums ? (words == 1 && (bits == 11 || bits == 12)) || (words == 2 && bits == 10)
+                          : words == 1 && bits == 12 && bucket.blocks == Blocks::one;
+  if (!suits || bucket.base4 || tier_of(target) != Tier::wgmma) return {};
+  const int radix = sums ? 3 - words : 3;
+  const int cluster = 1 << (bits - radix - kThreadBits);
+  return Config{"cluster",
+                {{"stages", bits},
+                 {"tile", bits},
+                 {"radix", radix},
+                 {"rows", 4},
+                 {"teams", 1},
+                 {"resident", 1},
+                 {"prefetch", 2},
+                 {"occupancy", 1},
+                 {"groups", 1},
+                 {"cluster", cluster},
+                 {"clusters", resident_clusters(cluster, target)}}};
 }
 
 }  // namespace
 
 std::vector<Config> cuda_candidates(const ButterflyProblem& bucket, const Target& target) {
-  std::vector<Config> configs = dense_candidates(bucket, target);
-  for (Config& config : cluster_candidates(bucket, target)) configs.push_back(std::move(config));
-  for (Config& config : Policy(bucket, target).take()) configs.push_back(std::move(config));
+  std::vector<Config> configs = Policy(bucket, target).take();
+  // Both of the others take some microseconds to get their weights on chip.
+  const double elements = static_cast<double>(bucket.rows) * static_cast<double>(bucket.stacks) *
+                          static_cast<double>(bucket.size);
+  if (elements < 1 << 21) return configs;
+  const auto offer = [&](const std::optional<Config>& config, bool first) {
+    if (config) configs.insert(configs.begin() + (first ? 0 : 1), *config);
+  };
+  offer(cluster_candidate(bucket, target),
+        bucket.has_grad_twiddle() || (!is_16_bit(bucket.dtype) && elements >= 1 << 23));
+  offer(dense_candidate(bucket, target),
+        bucket.backward ? elements >= 1 << 23 : elements >= 1 << 24 && bucket.size >= 1024);
   return configs;
 }
 

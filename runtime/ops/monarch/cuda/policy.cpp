@@ -167,7 +167,7 @@ class BlockPolicy {
 
   void offer_whole_rows() {
     if (!bucket_.monarch || !has_small_blocks()) return;
-    for (const Config& config : square_candidates(bucket_, target_)) offer(config);
+    if (const auto square = square_candidate(bucket_, target_)) offer(*square);
     if (has(Tier::mma)) offer_row_tiles();
     if (!is_16_bit(bucket_.dtype) && !bucket_.backward) offer_wide_rows();
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <optional>
 
 #include "monarch/cuda/square_arguments.hpp"
 #include "runtime/engine/config.hpp"
@@ -9,9 +9,8 @@
 
 // The host's side of kernels::Square, which also serves the butterfly. Its Config is:
 //
-//   square   `clusters` clusters of `cluster` blocks take tiles of `rows` rows through `stages`
-//            buffers. `occupancy` blocks stay on each multiprocessor. With `prefetches`, one more
-//            tile is on its way to the L2 cache.
+//   square   `clusters` clusters of `cluster` blocks take tiles of rows through `stages` buffers.
+//            `occupancy` blocks stay on each multiprocessor.
 namespace structjit::ops::monarch {
 
 struct SquareShape {
@@ -22,8 +21,8 @@ struct SquareShape {
   bool backward;
 };
 
-/// Best first. There are none unless the weights, and any gradients, fit on a cluster.
-std::vector<Config> square_configs(const SquareShape& shape, const Target& target);
+/// There is none unless the weights, and any gradients, fit on a cluster.
+std::optional<Config> square_config(const SquareShape& shape, const Target& target);
 
 class SquareKernel {
  public:
@@ -42,7 +41,6 @@ class SquareKernel {
   kernels::SquareProgram program_;
   int clusters_;
   int occupancy_;
-  bool prefetches_;
 };
 
 }  // namespace structjit::ops::monarch

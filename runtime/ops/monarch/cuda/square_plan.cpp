@@ -81,11 +81,11 @@ class SquarePlan final : public Plan {
 
 }  // namespace
 
-std::vector<Config> square_candidates(const BlockProblem& bucket, const Target& target) {
+std::optional<Config> square_candidate(const BlockProblem& bucket, const Target& target) {
   const bool is_square = bucket.monarch && bucket.outputs == bucket.inputs &&
                          bucket.second_blocks == bucket.outputs &&
                          bucket.second_outputs == bucket.blocks;
-  return is_square ? square_configs(shape_of(bucket), target) : std::vector<Config>();
+  return is_square ? square_config(shape_of(bucket), target) : std::nullopt;
 }
 
 std::unique_ptr<const Plan> square_plan(const BlockProblem& bucket, const Config& config,
