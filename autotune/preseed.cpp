@@ -25,6 +25,23 @@ std::vector<Problem> problems_of(const cache::Bundle& bundle) {
   return read_workload_to_run(bundle.workload_path(), settings());
 }
 
+/// The best target of each device of this machine.
+std::vector<Target> native_targets() {
+  std::vector<Target> targets;
+  for (const Device device : devices()) {
+    const Target& own = backend_of(device).target();
+    const std::vector<Target> runs = named_targets_for(own);
+    if (runs.empty()) {
+      fail(ErrorCode::unavailable, "no bundle can be built for ", device, ", which is ",
+           own.architecture, "; name the other devices' targets");
+    }
+    targets.push_back(runs.front());
+  }
+  if (targets.empty())
+    fail(ErrorCode::unavailable, "the target is native, but no device is usable");
+  return targets;
+}
+
 /// What a bundle is built from.
 struct Inputs {
   std::vector<Problem> problems;
@@ -32,8 +49,10 @@ struct Inputs {
   Records records;
 
   void add_target(const std::string& name) {
-    const Target target = named_target(lower_case(name));
-    targets.emplace(target.architecture, target);
+    const std::string given = lower_case(name);
+    for (const Target& target :
+         given == "native" ? native_targets() : std::vector{named_target(given)})
+      targets.emplace(target.architecture, target);
   }
 
   /// Returns whether the bundle had anything that these lacked.
@@ -91,7 +110,8 @@ Inputs read_inputs(const std::string& workload, const PreseedOptions& options) {
   inputs.problems = without_repeats(inputs.problems);
   if (inputs.problems.empty()) fail(ErrorCode::invalid_argument, "the workload has no problems");
   if (inputs.targets.empty()) {
-    fail(ErrorCode::invalid_argument, "no target was named; name one such as sm_90 or x86-64-v3");
+    fail(ErrorCode::invalid_argument,
+         "no target was named; name one such as sm_90, x86-64-v3 or native");
   }
   return inputs;
 }

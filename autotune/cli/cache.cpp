@@ -190,8 +190,7 @@ Difference difference_between(const cache::KernelFacts& held, const cache::Kerne
 
 class Explainer {
  public:
-  Explainer(Session& session, const Target& device)
-      : session_(session), device_(device), sources_(session.bundles().sources_for(device)) {
+  Explainer(Session& session, const Target& device) : session_(session), device_(device) {
     for (const CachedFile& own : inspect(session.store())) {
       if (own.shelf == cache::Shelf::kernels) kernels_.emplace(own.file.path, own.kernel);
     }
@@ -207,7 +206,8 @@ class Explainer {
   [[nodiscard]] Explanation explain(const Problem& problem) const {
     const Problem bucket = bucket_of(problem);
     const std::string json = to_minimal_json(problem);
-    const BundledChoices bundled(sources_, device_, bucket);
+    const auto sources = session_.bundles().sources_for(device_, bucket, session_.settings());
+    const BundledChoices bundled(sources, device_, bucket);
     const auto substitutes =
         session_.settings().deterministic ? bundled.substitutes() : std::vector<BundledChoice>();
     for (const auto& choices : {bundled.recorded(), bundled.first_choices(), substitutes}) {
@@ -225,11 +225,15 @@ class Explainer {
     const auto cached = session_.store().folder_of(cache::Shelf::kernels);
     Lines reasons = absent_kernels(bucket, config, device_, cached);
     if (reasons.empty()) return {json, true, to_string(config), {"in the cache"}};
-    if (!sources_.empty()) {
+    if (!sources.empty()) {
       // Whoever has a bundle for this device wants to know why that one does not serve.
-      const auto& [bundle, target] = sources_.front();
+      const auto& [bundle, target] = sources.front();
       reasons = absent_kernels(bucket, bucket.operation->candidates(bucket, target).front(), target,
                                bundle->path_of(cache::Shelf::kernels, ""));
+    }
+    if (sources.size() < session_.bundles().sources_for(device_).size()) {
+      reasons.push_back(concat("with the JIT on, a bundle's generic code gives way; add --target ",
+                               named_targets_for(device_).front().architecture));
     }
     std::ranges::copy(session_.bundles().mismatches(device_), std::back_inserter(reasons));
     if (!bundled.substitutes().empty())
@@ -281,7 +285,6 @@ class Explainer {
 
   Session& session_;
   const Target& device_;
-  std::vector<BundleSource> sources_;
   /// All that the cache and the bundles have. A file that cannot be read has no facts.
   std::map<std::filesystem::path, std::optional<cache::KernelFacts>> kernels_;
 };

@@ -96,7 +96,11 @@ Status preseed(const Arguments& arguments) {
   print_line(concat(arguments.output, ": ", counted(built.problems, "problem"), ", ",
                     counted(built.records_used, "tuning record"), ", ",
                     counted(built.kernels, "kernel"), ", ", bytes_text(built.bytes)));
-  print_line(concat("It needs structjit ", version(),
+  const cache::Bundle bundle(arguments.output);
+  std::vector<std::string> targets;
+  for (const cache::BundledTarget& target : bundle.manifest().targets)
+    targets.push_back(target.name);
+  print_line(concat("It has code for ", join(targets, ", "), ". It needs structjit ", version(),
                     built.minimum_driver.empty() ? "" : ", and on a GPU at least ",
                     built.minimum_driver));
   if (built.records_passed_over > 0) {

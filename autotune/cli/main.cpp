@@ -109,7 +109,7 @@ class CommandLine {
         app_, "preseed", preseed, "Build a bundle of kernels, with no need for the devices",
         "structjit preseed workload.json --target sm_90 --records records.json --output bundle");
     command.add_option("workload", given_.workload, "The workload file, or a bundle to build on");
-    add_repeated(command, "--target", given_.targets, "sm_90, x86-64-v3 and so on");
+    add_repeated(command, "--target", given_.targets, "sm_90, x86-64-v3 and so on, or native");
     add_repeated(command, "--records", given_.records, "A records file");
     add_repeated(command, "--add", given_.problems, "One more entry for the workload, as JSON");
     command.add_option("--output", given_.output, "The bundle's folder")->required();

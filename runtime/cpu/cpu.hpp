@@ -14,7 +14,7 @@ namespace structjit::cpu {
 /// Memory and copies work at once. The module that holds LLVM is opened when code is first needed.
 Backend& backend();
 
-/// "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
+/// "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4-bf16" or "aarch64".
 Target named_target(std::string_view architecture);
 /// Those whose code a CPU runs, best first.
 std::vector<Target> named_targets_for(const Target& device);

@@ -24,11 +24,16 @@ constexpr auto kV3Features = std::to_array<std::string_view>(
     {"+avx", "+avx2", "+bmi", "+bmi2", "+f16c", "+fma", "+lzcnt", "+movbe", "+xsave"});
 constexpr auto kV4Features = std::to_array<std::string_view>(
     {"+avx512bw", "+avx512cd", "+avx512dq", "+avx512f", "+avx512vl"});
+constexpr auto kBfloatFeatures = std::to_array<std::string_view>({"+avx512bf16"});
 
-constexpr std::array<Architecture, 4> kArchitectures{
+/// No level of the psABI has AVX-512 BF16, so this name is ours.
+constexpr std::string_view kWithBfloat = "x86-64-v4-bf16";
+
+constexpr std::array<Architecture, 5> kArchitectures{
     {{"x86-64-v2", "x86_64-unknown-linux-gnu", 16, kV2Features},
      {"x86-64-v3", "x86_64-unknown-linux-gnu", 32, kV3Features},
      {"x86-64-v4", "x86_64-unknown-linux-gnu", 64, kV4Features},
+     {kWithBfloat, "x86_64-unknown-linux-gnu", 64, kBfloatFeatures},
      {"aarch64", "aarch64-unknown-linux-gnu", 16, {}}}};
 
 std::string_view family_of(std::string_view triple) { return triple.substr(0, triple.find('-')); }
@@ -52,14 +57,15 @@ Target named_target(std::string_view architecture) {
   if (known == kArchitectures.end()) {
     std::vector<std::string_view> names(kArchitectures.size());
     std::ranges::transform(kArchitectures, names.begin(), &Architecture::name);
-    fail(ErrorCode::invalid_argument, "the CPU target is \"", architecture,
-         "\", but must be one of ", join(names, ", "));
+    fail(ErrorCode::invalid_argument, "the target is \"", architecture, "\", but must be one of ",
+         join(names, ", "), ", or a GPU such as sm_90");
   }
   Target target{.architecture = std::string(known->name),
                 .model = std::string(known->name),
                 .triple = std::string(known->triple),
                 .vector_bytes = known->vector_bytes};
   if (architecture == "aarch64") target.features = {"+neon"};
+  if (architecture == kWithBfloat) target.features = {"+avx512bf16"};
   return target;
 }
 
@@ -96,6 +102,7 @@ std::vector<std::string> compile_flags(const Target& target) {
   // LLVM calls the baseline of Arm "generic", and knows no x86 by that name.
   std::string cpu = target.architecture == "aarch64" ? "generic" : target.architecture;
   if (cpu == "generic" && target.triple.starts_with("x86_64")) cpu = "x86-64";
+  if (cpu == kWithBfloat) cpu = "x86-64-v4";
   std::vector<std::string> flags{
       "-triple", target.triple, "-target-cpu", cpu, "-std=c++20", "-O2", "-ffreestanding",
       "-nostdsysteminc", "-nobuiltininc", "-nostdinc++", "-fno-rtti", "-fno-threadsafe-statics",

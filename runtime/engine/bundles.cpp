@@ -37,6 +37,14 @@ std::string why_unfit(const cache::Bundle& bundle, const Target& device) {
   return reason;
 }
 
+std::vector<std::string> first_choice_sources(const Problem& bucket, const Target& target) {
+  const Operation& operation = *bucket.operation;
+  const auto plan = operation.plan(bucket, operation.candidates(bucket, target).front(), target);
+  std::vector<std::string> sources;
+  for (const KernelInstance& kernel : plan->kernels()) sources.push_back(kernel.source);
+  return sources;
+}
+
 std::string shell_word(std::string_view text) {
   std::string word = "'";
   for (const char letter : text) word += letter == '\'' ? "'\\''" : std::string(1, letter);
@@ -65,6 +73,21 @@ std::vector<BundleSource> Bundles::sources_for(const Target& device) const {
       if (bundled != nullptr && driver_runs(*bundled, device)) sources.push_back({&bundle, target});
     }
   }
+  return sources;
+}
+
+std::vector<BundleSource> Bundles::sources_for(const Target& device, const Problem& bucket,
+                                               const Settings& settings) const {
+  std::vector<BundleSource> sources = sources_for(device);
+  if (sources.empty() || device.kind != DeviceKind::cpu || !settings.jit || settings.deterministic)
+    return sources;
+  const Target best = named_targets_for(device).front();
+  std::erase_if(sources, [&](const BundleSource& source) {
+    const Target& target = source.target;
+    return target.architecture != best.architecture &&
+           (target.vector_bytes < best.vector_bytes ||
+            first_choice_sources(bucket, target) != first_choice_sources(bucket, best));
+  });
   return sources;
 }
 

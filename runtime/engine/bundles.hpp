@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <structjit/settings.hpp>
+
 #include "cache/bundle.hpp"
 #include "runtime/engine/config.hpp"
 #include "runtime/engine/problem.hpp"
@@ -28,6 +30,9 @@ class Bundles {
 
   /// Those whose code the device runs: the best target first, and then in the order of the folders.
   [[nodiscard]] std::vector<BundleSource> sources_for(const Target& device) const;
+  /// Those that serve a bucket. A CPU's generic code gives way where the JIT would do better.
+  [[nodiscard]] std::vector<BundleSource> sources_for(const Target& device, const Problem& bucket,
+                                                      const Settings& settings) const;
 
   /// Says what keeps each bundle from serving the device as it was meant to.
   [[nodiscard]] std::vector<std::string> mismatches(const Target& device) const;

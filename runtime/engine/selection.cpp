@@ -72,7 +72,7 @@ class Selection {
         problem_(problem),
         bucket_(bucket_of(problem)),
         record_key_(record_key(problem, target_.model)),
-        bundled_(session.bundles().sources_for(target_), target_, bucket_),
+        bundled_(session.bundles().sources_for(target_, bucket_, settings_), target_, bucket_),
         ranked_(problem.operation->candidates(bucket_, target_)) {
     // Nothing that an earlier process left in the cache may change a deterministic result.
     if (settings_.deterministic) ranked_.resize(1);

@@ -1,5 +1,6 @@
 #include "cache/bundle.hpp"
 #include "autotune/records.hpp"
+#include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/stream_state.hpp"
@@ -114,6 +115,36 @@ TEST_CASE("preseed: building twice gives the same bytes, which anyone can read")
         build("b", "--target aarch64 --target sm_90a"));
   for (const auto& file : fs::recursive_directory_iterator(folder.path())) {
     CHECK(file.status().permissions() == static_cast<fs::perms>(file.is_directory() ? 0755 : 0644));
+  }
+}
+
+TEST_CASE("preseed: each architecture is built, unless NVRTC is too old for it") {
+  const Target oldest = named_target("sm_75");
+  if (!compiler_or_skip(oldest)) return;
+  if (compile(compile_job({"nothing", ""}, oldest), oldest, settings().nvrtc_library)
+          .compiler_version < 13000) {
+    skip("some of these need NVRTC 13");
+    return;
+  }
+  const TemporaryFolder folder;
+  PreseedOptions options{.targets = {"sm_87", "sm_88", "sm_103", "sm_110", "sm_121"},
+                         .problems = {R"({"op": "strided_copy"})"}};
+  preseed("", folder.path(), options);
+  const cache::Bundle bundle(folder.path());
+  std::set<std::string> built;
+  for (const std::string& key : bundle.keys(cache::Shelf::kernels)) {
+    const cache::Entry entry = bundle.read(cache::Shelf::kernels, key).value();
+    CHECK(entry.payload.starts_with("\177ELF"));
+    built.insert(cache::kernel_facts_from_json(entry.metadata).value().target);
+  }
+  CHECK(built == std::set(options.targets.begin(), options.targets.end()));
+
+  const auto build = [&] { preseed("", folder.path() / "other", options); };
+  options.targets = {"sm_990"};
+  check_error(ErrorCode::unavailable, {"cannot compile for sm_990"}, build);
+  for (const char* name : {"sm_", "sm_91", "sm_120a", "sm_0120"}) {
+    options.targets = {name};
+    check_error(ErrorCode::invalid_argument, {name, "sm_110"}, build);
   }
 }
 
@@ -300,12 +331,18 @@ TEST_CASE("bundles: format 1 opens, and all its mismatches are reported at once"
 TEST_CASE("bundles: a device runs the targets at or below its own") {
   const auto gpu = [](const char* name) { return names_for({DeviceKind::cuda, name}); };
   CHECK(gpu("sm_89") == "sm_89 sm_86 sm_80");
-  CHECK(gpu("sm_87") == "sm_86 sm_80");
+  CHECK(gpu("sm_87") == "sm_87");
+  CHECK(gpu("sm_101") == "sm_101");
+  CHECK(gpu("sm_110") == "sm_110");
+  CHECK(gpu("sm_121") == "sm_121 sm_120");
+  CHECK(gpu("sm_131") == "sm_131 sm_130");
   CHECK(gpu("sm_90a") == "sm_90a");
-  CHECK(gpu("sm_103") == "sm_100");
+  CHECK(gpu("sm_103") == "sm_103 sm_100");
   CHECK(gpu("sm_91").empty());
 
   CHECK(names_for(named_target("x86-64-v3")) == "x86-64-v3 x86-64-v2");
+  CHECK(names_for(named_target("x86-64-v4")) == "x86-64-v4 x86-64-v3 x86-64-v2");
+  CHECK(multiplies_pairs(named_target("x86-64-v4-bf16"), DType::bf16));
   CHECK(names_for({.model = "Graviton", .triple = "aarch64-linux-gnu"}) == "aarch64");
   // A hypervisor may hide AVX2 and leave the rest.
   CHECK(names_for({.triple = "x86_64-pc-linux-gnu",
@@ -325,4 +362,42 @@ TEST_CASE("bundles: a CPU takes the best target that it runs") {
                      folder.path().string(), "/bundle")) +
              " 2>&1 | grep -m1 loaded",
          0, {concat("loaded linear_recurrence for ", best_target(*stream))});
+}
+
+TEST_CASE("bundles: with the JIT on, a CPU's generic code gives way to its own") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  if (!best_target(*stream).starts_with("x86-64-v") || best_target(*stream) == "x86-64-v2") {
+    skip("this CPU runs only one target");
+    return;
+  }
+  const TemporaryFolder folder;
+  const auto compiles_with = [&](const std::string& target, bool jit, bool deterministic) {
+    const fs::path bundle = folder.path() / target;
+    if (!fs::exists(bundle)) preseed("", bundle, {.targets = {target}, .problems = {kSmallScan}});
+    const Settings settings{.jit = jit, .deterministic = deterministic, .bundles = {bundle}};
+    return CountingScan(*stream, 4, 100).count(stream->with_settings(settings)).compiles;
+  };
+  CHECK(compiles_with("x86-64-v2", true, false) == 1);
+  CHECK(compiles_with("x86-64-v2", false, false) == 0);
+  CHECK(compiles_with("x86-64-v2", true, true) == 0);
+  CHECK(compiles_with(best_target(*stream), true, false) == 0);
+  expect(tool(concat("cache explain --device cpu '", kSmallScan, "'"), "",
+              concat("STRUCTJIT_BUNDLES=", folder.path().string(), "/x86-64-v2")),
+         1, {"generic code gives way", "--target " + best_target(*stream)});
+}
+
+TEST_CASE("bundles: code for AVX-512 gives way only where bf16 instructions change the kernels") {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "bundle.json",
+             to_json(cache::Manifest{std::string(version()), {{"x86-64-v4", "LLVM"}}, {}, {}}));
+  const Bundles bundles({folder.path()});
+  const auto serves = [&](std::string_view dtype) {
+    const Problem bucket = problem_from_json(
+        concat(R"({"op": "spmm", "tile": 32, "dense_columns": 512, "dtype": ")", dtype, "\"}"),
+        operations());
+    return !bundles.sources_for(named_target("x86-64-v4-bf16"), bucket, {}).empty();
+  };
+  CHECK(serves("f32"));
+  CHECK_FALSE(serves("bf16"));
 }

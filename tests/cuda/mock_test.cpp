@@ -6,6 +6,7 @@
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/stream_state.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
 
@@ -78,6 +79,7 @@ TEST_CASE("mock driver: a GPU that is newer than NVRTC gets the best code that b
   CHECK(cuda::best_known_architecture("sm_90a", kKnown) == "sm_90a");
   CHECK(cuda::best_known_architecture("sm_121", kKnown) == "sm_120");
   CHECK(cuda::best_known_architecture("sm_103", kKnown) == "sm_100");
+  CHECK(cuda::best_known_architecture("sm_87", kKnown) == "compute_80");
   CHECK(cuda::best_known_architecture("sm_130", kKnown) == "compute_120");
   if (!compiler_or_skip(named_target("sm_80"))) return;
   const Mock mock;
@@ -165,4 +167,24 @@ TEST_CASE("mock driver: a bundled kernel that needs more shared memory than a ca
   };
   expect(warm(""), 0, {"1 problem ready"});
   expect(warm("MOCK_MINOR=6 MOCK_SHARED=101376"), 1, {"miss: ", "--target sm_86"});
+}
+
+TEST_CASE("mock driver: native names this machine's devices, and a Jetson needs its own code") {
+  if (!stream_or_skip(DeviceKind::cpu) || !compiler_or_skip(named_target("sm_87"))) return;
+  const TemporaryFolder folder;
+  const auto on_card = [&](const std::string& arguments, const char* card) {
+    return tool(arguments, "",
+                concat(card, " STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=", folder.path().string(),
+                       " LD_LIBRARY_PATH=", own_folder().string(), "/mock"));
+  };
+  const std::string preseed =
+      concat(R"(preseed --add '{"op": "diag_mult"}' --target Native --replace --output )",
+             folder.path().string());
+  const std::string cpu = named_targets_for(backend_of(Device::cpu()).target()).at(0).architecture;
+  expect(on_card(preseed, ""), 0, {"sm_80", cpu});
+  expect(on_card("warm --device cpu", ""), 0, {"1 problem ready"});
+  expect(on_card("warm --device cuda", "MOCK_MINOR=7"), 1, {"none that sm_87 runs"});
+  expect(on_card(preseed, "MOCK_MINOR=7"), 0, {"sm_87"});
+  expect(on_card("warm --device cuda", "MOCK_MINOR=7"), 0, {"1 problem ready"});
+  expect(on_card("warm --device cuda", "MOCK_MINOR=9"), 1, {"none that sm_89 runs"});
 }

@@ -135,9 +135,11 @@ void check_target(std::string_view architecture) {
 TEST_CASE("targets: every candidate compiles for sm_75") { check_target("sm_75"); }
 TEST_CASE("targets: every candidate compiles for sm_80") { check_target("sm_80"); }
 TEST_CASE("targets: every candidate compiles for sm_86") { check_target("sm_86"); }
+TEST_CASE("targets: every candidate compiles for sm_87") { check_target("sm_87"); }
 TEST_CASE("targets: every candidate compiles for sm_89") { check_target("sm_89"); }
 TEST_CASE("targets: every candidate compiles for sm_90a") { check_target("sm_90a"); }
 TEST_CASE("targets: every candidate compiles for sm_100") { check_target("sm_100"); }
+TEST_CASE("targets: every candidate compiles for sm_110") { check_target("sm_110"); }
 TEST_CASE("targets: every candidate compiles for sm_120") { check_target("sm_120"); }
 TEST_CASE("targets: every candidate compiles for x86-64-v2") { check_target("x86-64-v2"); }
 TEST_CASE("targets: every candidate compiles for x86-64-v4") { check_target("x86-64-v4"); }
