@@ -1,13 +1,16 @@
+#include "autotune/preseed.hpp"
+
 #include <fcntl.h>
 
 #include <algorithm>
+#include <mutex>
 #include <set>
-
-#include <structjit/deploy.hpp>
 
 #include "autotune/records.hpp"
 #include "cache/document.hpp"
 #include "core/host_limits.hpp"
+#include "core/locks.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
@@ -131,7 +134,8 @@ using Binaries = std::map<std::string, Binary>;
 class Builder {
  public:
   /// It compiles what `binaries` lacks, and adds that there.
-  Builder(const Inputs& inputs, Binaries& binaries) : inputs_(inputs), binaries_(binaries) {
+  Builder(const Inputs& inputs, Binaries& binaries, const PreseedProgress& progress)
+      : inputs_(inputs), binaries_(binaries), progress_(progress) {
     contents_.library_version = version();
     contents_.workload = to_workload(inputs.problems);
     for (const auto& [key, record] : inputs.records) models_.insert(record.device_model);
@@ -193,11 +197,17 @@ class Builder {
     std::ranges::transform(kernels, binaries.begin(), [&](const KernelInstance& kernel) {
       return &binaries_[key_of(compile_job(kernel, target))];
     });
+    std::mutex mutex;
+    std::size_t done = 0;
+    progress_(target.architecture, done, kernels.size());
     run_on_all_cores(kernels.size(), [&](std::size_t i) {
-      if (!binaries[i]->bytes.empty()) return;
-      *binaries[i] = cache::within(concat(kernels[i].name, " for ", target.architecture), [&] {
-        return compile(compile_job(kernels[i], target), target, nvrtc_library);
-      });
+      if (binaries[i]->bytes.empty()) {
+        *binaries[i] = cache::within(concat(kernels[i].name, " for ", target.architecture), [&] {
+          return compile(compile_job(kernels[i], target), target, nvrtc_library);
+        });
+      }
+      const GatedLock lock(mutex);
+      progress_(target.architecture, ++done, kernels.size());
     });
     for (std::size_t i = 0; i < kernels.size(); ++i) {
       const CompileJob job = compile_job(kernels[i], target);
@@ -213,6 +223,7 @@ class Builder {
 
   const Inputs& inputs_;
   Binaries& binaries_;
+  const PreseedProgress& progress_;
   std::set<std::string> models_;
   cache::BundleContents contents_;
 };
@@ -233,6 +244,15 @@ PreseedResult result_of(const Inputs& inputs, const cache::BundleContents& conte
 
 PreseedResult preseed(const std::string& workload, const std::string& output,
                       const PreseedOptions& options) {
+  return preseed_with_progress(
+      workload, output, options, [](std::string_view target, std::size_t done, std::size_t total) {
+        log(LogLevel::info, "preseeding ", target, ": ", done, " of ", counted(total, "kernel"));
+      });
+}
+
+PreseedResult preseed_with_progress(const std::string& workload, const std::string& output,
+                                    const PreseedOptions& options,
+                                    const PreseedProgress& progress) {
   Inputs inputs = read_inputs(workload, options);
   std::error_code absent;
   const bool adds = std::filesystem::equivalent(workload, output, absent);
@@ -245,7 +265,7 @@ PreseedResult preseed(const std::string& workload, const std::string& output,
   // Compiling may take minutes, so the folder is locked only afterwards. If another process has
   // added to it by then, its additions are compiled too.
   for (Binaries binaries;;) {
-    const Builder builder(inputs, binaries);
+    const Builder builder(inputs, binaries, progress);
     const cache::BundleWriter writer(output);
     if (adds && inputs.add(cache::Bundle(output))) continue;
     check_output();

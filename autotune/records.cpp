@@ -5,6 +5,7 @@
 #include "cache/document.hpp"
 #include "cache/files.hpp"
 #include "core/digest.hpp"
+#include "runtime/engine/bundles.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 
@@ -95,8 +96,8 @@ Records bundled_records(const cache::Bundle& bundle) {
   for (const std::string& key : bundle.keys(cache::Shelf::records)) {
     const auto record = cache::record_in(bundle.read(cache::Shelf::records, key));
     if (!record) {
-      fail(ErrorCode::invalid_argument, bundle.path_of(cache::Shelf::records, key).string(),
-           " is missing or damaged; build from the workload file and the records files instead");
+      fail(ErrorCode::invalid_argument,
+           fault_of(bundle, bundle.path_of(cache::Shelf::records, key)));
     }
     merge(records, *record);
   }

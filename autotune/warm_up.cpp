@@ -20,11 +20,11 @@ std::vector<const cache::Bundle*> bundles_of(const std::vector<BundleSource>& so
   return bundles;
 }
 
-std::vector<Problem> problems_of(const std::vector<const cache::Bundle*>& bundles) {
+std::vector<Problem> problems_of(const std::vector<const cache::Bundle*>& bundles,
+                                 std::vector<std::string>& faults) {
   std::vector<Problem> problems;
   for (const cache::Bundle* bundle : bundles) {
-    std::ranges::copy(read_workload(bundle->workload_path(), operations()),
-                      std::back_inserter(problems));
+    std::ranges::copy(bundled_problems(*bundle, faults), std::back_inserter(problems));
   }
   return without_repeats(problems);
 }
@@ -43,13 +43,13 @@ WarmUpReport warm_up(const Stream& stream, const std::string& workload) {
   }
   for (const cache::Bundle* bundle : bundles_of(sources)) {
     for (const std::filesystem::path& path : bundle->damaged_files()) {
-      report.mismatches.push_back(concat(path.string(), " is missing or damaged"));
+      report.mismatches.push_back(fault_of(*bundle, path));
     }
   }
 
   const DeviceScope scope(*state.backend, state.native_queue);
   for (const Problem& problem : workload.empty()
-                                    ? problems_of(bundles_of(sources))
+                                    ? problems_of(bundles_of(sources), report.mismatches)
                                     : read_workload_to_run(workload, session.settings())) {
     try {
       if (executable_for(stream, problem).is_substitute)

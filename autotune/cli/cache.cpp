@@ -262,10 +262,18 @@ class Explainer {
       if (found == kernels_.end()) {
         reasons.push_back(nearest_to(facts_of(kernel, job, target, {})));
       } else if (!found->second) {
-        reasons.push_back(concat(kernel.name, ": ", found->first.string(), " is damaged"));
+        reasons.push_back(concat(kernel.name, ": ", fault_at(found->first)));
       }
     }
     return reasons;
+  }
+
+  [[nodiscard]] std::string fault_at(const std::filesystem::path& path) const {
+    for (const cache::Bundle& bundle : session_.bundles().opened()) {
+      if (path == bundle.path_of(cache::Shelf::kernels, path.filename()))
+        return fault_of(bundle, path);
+    }
+    return path.string() + " is damaged";
   }
 
   [[nodiscard]] std::string nearest_to(const cache::KernelFacts& wanted) const {
@@ -364,9 +372,10 @@ Status cache_verify(const Arguments& arguments) {
         concat(own.file.path.string(), " is damaged; `structjit cache prune` removes it"));
   }
   for (const cache::Bundle& bundle : bundles.opened()) {
-    checked += bundle.manifest().kernels.size() + bundle.manifest().records.size();
+    checked += bundle.manifest().kernels.size() + bundle.manifest().records.size() + 1;
+    bundled_problems(bundle, faults);
     for (const std::filesystem::path& path : bundle.damaged_files()) {
-      faults.push_back(concat(path.string(), " is missing or damaged; build the bundle again"));
+      faults.push_back(fault_of(bundle, path));
     }
   }
   if (arguments.json) {

@@ -32,6 +32,7 @@ struct Arguments {
   std::string target;
   std::string output;
   bool replace = false;
+  bool strict = false;
   std::vector<std::string> records;
   std::vector<std::string> problems;
   std::vector<std::string> targets;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <cmath>
 #include <csignal>
 #include <nlohmann/json.hpp>
@@ -7,6 +8,7 @@
 #include <structjit/diagnostics.hpp>
 
 #include "autotune/cli/commands.hpp"
+#include "autotune/preseed.hpp"
 #include "autotune/records.hpp"
 #include "autotune/tuning_run.hpp"
 #include "cache/document.hpp"
@@ -40,6 +42,15 @@ void print_progress(const TuneResult& result, std::size_t done, std::size_t tota
   print_note(concat("[", done, "/", total, "] ", name_of(result.state), " ", problem_text(result),
                     result.config.empty() ? "" : ": ", result.config));
   for (const std::string& fault : result.faults) print_note("  " + fault);
+}
+
+/// The start and the end of each target, and a line a second between them.
+void print_compiled(std::string_view target, std::size_t done, std::size_t total) {
+  static std::chrono::steady_clock::time_point last;
+  const auto now = std::chrono::steady_clock::now();
+  if (done > 0 && done < total && now - last < std::chrono::seconds(1)) return;
+  last = now;
+  print_note(concat("[", done, "/", total, "] kernels compiled for ", target));
 }
 
 void print_results(const std::vector<TuneResult>& results) {
@@ -90,9 +101,10 @@ Status tune(const Arguments& arguments) {
 }
 
 Status preseed(const Arguments& arguments) {
-  const PreseedResult built = structjit::preseed(
+  const PreseedResult built = preseed_with_progress(
       arguments.workload, arguments.output,
-      {arguments.targets, arguments.records, arguments.problems, arguments.replace});
+      {arguments.targets, arguments.records, arguments.problems, arguments.replace},
+      print_compiled);
   print_line(concat(arguments.output, ": ", counted(built.problems, "problem"), ", ",
                     counted(built.records_used, "tuning record"), ", ",
                     counted(built.kernels, "kernel"), ", ", bytes_text(built.bytes)));
@@ -128,7 +140,8 @@ Status warm(const Arguments& arguments) {
     print_line(concat(counted(report.ready, "problem"), " ready on ", device, ", after ",
                       counted(stats().compiles, "compile")));
   }
-  return report.ok() ? Status::success : Status::failure;
+  const bool passes = report.ok() && (!arguments.strict || report.fallbacks.empty());
+  return passes ? Status::success : Status::failure;
 }
 
 Status merge(const Arguments& arguments) {

@@ -125,6 +125,7 @@ class CommandLine {
     add_allow_code(command);
     command.add_option("workload", given_.workload,
                        "The workload file; by default the bundles' own");
+    command.add_flag("--strict", given_.strict, "Fail if a problem would run on a fallback");
     add_device(command);
     add_json(command);
   }

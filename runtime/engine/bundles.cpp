@@ -1,15 +1,24 @@
 #include "runtime/engine/bundles.hpp"
 
-#include <algorithm>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <set>
+
+#include "cache/files.hpp"
 #include "cache/record.hpp"
 #include "core/log.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
+#include "runtime/engine/workload.hpp"
 
 namespace structjit {
 namespace {
+
+constexpr std::string_view kFromSources =
+    "preseed it from its workload and records files, with --replace";
 
 const cache::BundledTarget* find_target(const cache::Bundle& bundle, const Target& target) {
   const std::vector<cache::BundledTarget>& listed = bundle.manifest().targets;
@@ -51,14 +60,59 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
+std::string why_not_open(const std::filesystem::path& folder, const Error& error) {
+  constexpr std::string_view kCure =
+      "; correct STRUCTJIT_BUNDLES, or build it with structjit preseed";
+  std::error_code unknown;
+  const auto is_absent = [&](const std::filesystem::path& path) {
+    return !std::filesystem::exists(path, unknown) && !unknown;
+  };
+  if (is_absent(folder)) return concat("there is no such folder", kCure);
+  if (is_absent(folder / "bundle.json"))
+    return concat("it is not a folder with a bundle.json", kCure);
+  if (unknown || access((folder / "bundle.json").c_str(), R_OK) != 0) return error.what();
+  return concat(error.what(), "; copy the bundle again, or remove it and preseed it afresh");
+}
+
 }  // namespace
+
+std::string fault_of(const cache::Bundle& bundle, const std::filesystem::path& file) {
+  const int error = access(file.c_str(), R_OK) == 0 ? 0 : errno;
+  const bool is_missing = error == ENOENT || error == ENOTDIR;
+  if (error != 0 && !is_missing)
+    return concat(file.string(), " cannot be read: ", std::generic_category().message(error));
+  if (cache::has_newer_format(cache::read_file(file).value_or("")))
+    return concat(file.string(), " has a later format; a newer structjit is needed");
+  // Only kernels can be made again from the rest of a bundle.
+  const std::string folder = shell_word(bundle.folder().string());
+  const bool is_kernel = file == bundle.path_of(cache::Shelf::kernels, file.filename());
+  return concat(file.string(), is_missing ? " is missing" : " is damaged",
+                "; copy the bundle again, or ",
+                is_kernel ? concat("run: structjit preseed ", folder, " --output ", folder)
+                          : std::string(kFromSources));
+}
+
+std::vector<Problem> bundled_problems(const cache::Bundle& bundle,
+                                      std::vector<std::string>& faults) {
+  try {
+    return read_workload(bundle.workload_path(), operations());
+  } catch (const FileError&) {
+    faults.push_back(fault_of(bundle, bundle.workload_path()));
+  } catch (const Error& error) {
+    // It has no checksum, and may be sound but name an operation that this program lacks.
+    faults.push_back(
+        concat(error.what(), "; if it is damaged, copy the bundle again, or ", kFromSources));
+  }
+  return {};
+}
 
 Bundles::Bundles(const std::vector<std::string>& folders) {
   for (const std::string& folder : folders) {
     try {
       opened_.emplace_back(folder);
     } catch (const Error& error) {
-      failures_.push_back(concat("the bundle ", folder, " does not open: ", error.what()));
+      failures_.push_back(
+          concat("the bundle ", folder, " does not open: ", why_not_open(folder, error)));
       log(LogLevel::warning, failures_.back());
     }
   }
@@ -128,8 +182,11 @@ std::string Bundles::remedy_for(const Problem& problem, const Target& device) co
 std::vector<BundledChoice> BundledChoices::recorded() const {
   std::vector<BundledChoice> choices;
   for (const BundleSource& source : sources_) {
-    const auto record = cache::record_in(
-        source.bundle->read(cache::Shelf::records, record_key(bucket_, device_.model)));
+    const std::string key = record_key(bucket_, device_.model);
+    const auto record = cache::record_in(source.bundle->read(cache::Shelf::records, key));
+    if (!record && source.bundle->keys(cache::Shelf::records).contains(key))
+      log(LogLevel::warning,
+          fault_of(*source.bundle, source.bundle->path_of(cache::Shelf::records, key)));
     if (!record) continue;
     const auto config =
         offered_config(bucket_, source.target, record->multiprocessors, record->config);
@@ -163,6 +220,22 @@ std::vector<BundledChoice> BundledChoices::candidates_of(const Problem& bucket) 
     }
   }
   return choices;
+}
+
+std::vector<std::string> BundledChoices::faults() const {
+  std::set<std::string> found;
+  for (const auto& choices : {recorded(), substitutes()}) {
+    for (const auto& [source, bucket, config] : choices) {
+      const auto plan = bucket.operation->plan(bucket, config, source.target);
+      for (const KernelInstance& kernel : plan->kernels()) {
+        const std::string key = key_of(compile_job(kernel, source.target));
+        if (!source.bundle->read(cache::Shelf::kernels, key))
+          found.insert(
+              fault_of(*source.bundle, source.bundle->path_of(cache::Shelf::kernels, key)));
+      }
+    }
+  }
+  return {found.begin(), found.end()};
 }
 
 void BundledChoices::add_if_listed(std::vector<BundledChoice>& choices,

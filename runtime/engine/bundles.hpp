@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -45,6 +46,13 @@ class Bundles {
   std::vector<std::string> failures_;
 };
 
+/// Says what is wrong with a bundle's file that could not be read, and how to mend it.
+std::string fault_of(const cache::Bundle& bundle, const std::filesystem::path& file);
+
+/// The Problems that a bundle was built for. If their file cannot be read, it adds to `faults`.
+std::vector<Problem> bundled_problems(const cache::Bundle& bundle,
+                                      std::vector<std::string>& faults);
+
 /// A Config all of whose kernels a bundle lists.
 struct BundledChoice {
   BundleSource source;
@@ -68,6 +76,9 @@ class BundledChoices {
   [[nodiscard]] std::vector<BundledChoice> substitutes() const;
   /// Every candidate of one bucket.
   [[nodiscard]] std::vector<BundledChoice> candidates_of(const Problem& bucket) const;
+
+  /// The fault of each file that these need, and that cannot be read.
+  [[nodiscard]] std::vector<std::string> faults() const;
 
  private:
   void add_if_listed(std::vector<BundledChoice>& choices, const BundledChoice& choice) const;

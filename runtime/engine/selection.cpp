@@ -80,12 +80,8 @@ class Selection {
 
   Executable choose() {
     std::optional<Executable> chosen = settings_.deterministic ? take_fixed() : take_fastest();
-    if (!chosen) {
-      std::vector<std::string> advice = session_.bundles().mismatches(target_);
-      advice.push_back(session_.bundles().remedy_for(problem_, target_));
-      fail(ErrorCode::cache_miss, "the JIT is off, and no kernel is bundled or cached for ",
-           to_json(problem_), " on ", target_.architecture, "; ", join(advice, "; "));
-    }
+    if (!chosen) fail_as_miss();
+    if (chosen->is_substitute) warn_of_substitute();
     session_.tuned_sizes().add_served(problem_, *chosen->plan, target_.model);
     log(LogLevel::info, to_json(problem_), " on ", state_.device, " takes ",
         to_string(chosen->config), chosen->is_substitute ? ", as a fallback" : "");
@@ -102,6 +98,26 @@ class Selection {
   }
 
  private:
+  [[noreturn]] void fail_as_miss() const {
+    if (const std::vector<std::string> faults = bundled_.faults(); !faults.empty()) {
+      fail(ErrorCode::cache_miss, "the JIT is off, and the bundled kernels do not load for ",
+           to_json(problem_), ": ", faults.front());
+    }
+    std::vector<std::string> advice = session_.bundles().mismatches(target_);
+    advice.push_back(session_.bundles().remedy_for(problem_, target_));
+    fail(ErrorCode::cache_miss, "the JIT is off, and no kernel is bundled or cached for ",
+         to_json(problem_), " on ", target_.architecture, "; ", join(advice, "; "));
+  }
+
+  /// A service meets many sizes, so those of one kind of call share a warning.
+  void warn_of_substitute() const {
+    session_.warn_once(concat(state_.device, to_json(bucket_.operation->fallback(bucket_))), [&] {
+      return concat(to_minimal_json(problem_), " runs on a fallback on ", state_.device,
+                    ", which may be many times slower; ",
+                    session_.bundles().remedy_for(problem_, target_));
+    });
+  }
+
   /// The bundles alone decide, so the JIT, the cache and a damaged file change no bit of a result.
   std::optional<Executable> take_fixed() {
     const auto first_of = [](const std::vector<BundledChoice>& choices) {

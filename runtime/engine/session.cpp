@@ -117,7 +117,8 @@ std::optional<LoadedKernel> KernelLibrary::load_bundled(Backend& backend,
   std::optional<cache::Entry> entry = source.bundle->read(cache::Shelf::kernels, key);
   const std::optional<Binary> binary = entry ? binary_from_entry(std::move(*entry)) : std::nullopt;
   if (!binary) {
-    log(LogLevel::warning, path, " is missing or damaged; build the bundle again");
+    const GatedLock lock(mutex_);
+    if (unreadable_.insert(path).second) log(LogLevel::warning, fault_of(*source.bundle, path));
     return {};
   }
   LoadedKernel loaded;
@@ -175,6 +176,11 @@ Session::Session(Settings settings, Forced forced)
 
 const Bundles& Session::bundles() {
   return bundles_.get([this] { return Bundles(bundle_folders_); });
+}
+
+void Session::warn_once(const std::string& topic, const std::function<std::string()>& message) {
+  const GatedLock lock(warnings_mutex_);
+  if (warned_.insert(topic).second) log(LogLevel::warning, message());
 }
 
 void Session::record(const Problem& problem) const {

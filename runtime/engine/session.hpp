@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -53,6 +55,7 @@ class KernelLibrary {
   cache::Store& store_;
   std::mutex mutex_;
   std::map<std::pair<Backend*, std::string>, LoadedKernel> loaded_;
+  std::set<std::string> unreadable_;  ///< Bundled files, each of which has had its warning.
 };
 
 /// What a test or a benchmark puts in the place of selection: see with_config and with_fallback.
@@ -79,6 +82,9 @@ class Session {
   /// They are opened on first use.
   [[nodiscard]] const Bundles& bundles();
 
+  /// Logs a warning, unless there has been one on that topic.
+  void warn_once(const std::string& topic, const std::function<std::string()>& message);
+
   /// Adds a Problem to the workload file, if the Settings name one.
   void record(const Problem& problem) const;
 
@@ -93,6 +99,8 @@ class Session {
   KernelLibrary kernels_;
   ExecutableTable executables_;
   TunedSizes tuned_sizes_{store_};
+  std::mutex warnings_mutex_;
+  std::set<std::string> warned_;
 };
 
 /// Throws an Error that names a setting that makes no sense.

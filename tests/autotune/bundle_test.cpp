@@ -300,12 +300,17 @@ DEVICE_TEST("bundles: a damaged kernel is reported at start-up, and never loaded
     write_file(bundle / "kernels" / path, bytes);
   }
   const std::uint64_t loaded = stats().bundle_hits;
+  const Warnings warnings;
   const WarmUpReport report = warm_up(deployed(stream, folder, bundle));
   CHECK(report.mismatches.size() == kernels);
-  CHECK(report.misses.size() == 1);
+  CHECK(std::set(warnings.messages.begin(), warnings.messages.end()).size() ==
+        warnings.messages.size());
+  REQUIRE(report.misses.size() == 1);
+  CHECK(report.misses[0].find(" is damaged; copy the bundle again") != std::string::npos);
+  CHECK(report.misses[0].find("--add") == std::string::npos);
   CHECK(stats().bundle_hits == loaded);
   expect(tool("cache verify", "", "STRUCTJIT_BUNDLES=" + bundle.string()), 1,
-         {"build the bundle again"});
+         {" is damaged; copy the bundle again"});
 
   Settings with_jit = folder.fresh_settings();
   with_jit.bundles = {bundle};
@@ -325,7 +330,8 @@ TEST_CASE("bundles: format 1 opens, and all its mismatches are reported at once"
   expect(
       tool("warm --device cpu", "", concat("STRUCTJIT_BUNDLES=absent::", bundle.folder().string())),
       1,
-      {"absent does not open", "built by structjit 0.0.1", "has code for sm_90a, but none that"});
+      {"absent does not open: there is no such folder", "built by structjit 0.0.1",
+       "has code for sm_90a, but none that"});
 }
 
 TEST_CASE("bundles: a device runs the targets at or below its own") {
@@ -400,4 +406,84 @@ TEST_CASE("bundles: code for AVX-512 gives way only where bf16 instructions chan
   };
   CHECK(serves("f32"));
   CHECK_FALSE(serves("bf16"));
+}
+
+TEST_CASE("bundles: each lost file is named as missing or damaged, and its cure works") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const TemporaryFolder folder;
+  const fs::path bundle = folder.path() / "bundle";
+  const Problem bucket = bucket_of(problem_from_json(kSmallScan, operations()));
+  const Config first =
+      bucket.operation->candidates(bucket, named_target(best_target(*stream))).at(0);
+  const cache::Record record{device_info(Device::cpu()).model, kSmallScan, to_string(first)};
+  const fs::path records = folder.path() / "records.json";
+  write_file(records, cache::to_records_file({&record, 1}));
+  const std::string from_sources =
+      tool(concat("preseed --add '", kSmallScan, "' --replace --target ", best_target(*stream),
+                  " --records ", records.string(), " --output ", bundle.string()),
+           "");
+  expect(from_sources, 0, {"[0/", "kernels compiled for " + best_target(*stream)});
+  const auto whole = files_under(bundle);
+  const auto faults = [&] {
+    return join(warm_up(deployed(*stream, folder, bundle)).mismatches, "\n");
+  };
+  const auto any_of = [&](const char* shelf) {
+    return fs::directory_iterator(bundle / shelf)->path();
+  };
+
+  const fs::path kernel = any_of("kernels");
+  fs::remove(kernel);
+  const std::string message = faults();
+  CHECK(message.starts_with(kernel.string() + " is missing; "));
+  expect(tool(message.substr(message.find("preseed '")), ""), 0);
+  CHECK(files_under(bundle) == whole);
+
+  write_file(any_of("records"), "");
+  {
+    const Warnings warnings;
+    CountingScan(*stream, 4, 100).count(deployed(*stream, folder, bundle));
+    CHECK(join(warnings.messages, "").starts_with(any_of("records").string() + " is damaged; "));
+  }
+  fs::remove(bundle / "workload.json");
+  CHECK(faults().find("workload.json is missing; ") != std::string::npos);
+  write_file(bundle / "workload.json", "{");
+  expect(tool("cache verify", "", "STRUCTJIT_BUNDLES=" + bundle.string()), 1,
+         {"workload.json: it is not JSON", "with --replace", "2 faults"});
+  expect(from_sources, 0);
+  CHECK(files_under(bundle) == whole);
+
+  write_file(bundle / "bundle.json", "{");
+  CHECK(faults().ends_with("remove it and preseed it afresh"));
+  fs::remove(bundle / "bundle.json");
+  CHECK(faults().find("not a folder with a bundle.json") != std::string::npos);
+}
+
+DEVICE_TEST(
+    "bundles: a fallback and an absent bundle each cost one warning, and fail a strict warm") {
+  const TemporaryFolder folder;
+  const fs::path bundle = folder.path() / "bundle";
+  preseed("", bundle, {.targets = {best_target(stream)}, .problems = {kSmallScan}});
+  const fs::path workload = folder.path() / "workload.json";
+  write_file(workload, R"({"problems": [{"op": "linear_recurrence", "unaligned": true,
+                           "coefficients": "strided", "length": 2, "sequences": [1, 2]}]})");
+  Settings settings = folder.fresh_settings();
+  settings.jit = false;
+  settings.bundles = {folder.path() / "typo", bundle};
+  const Warnings warnings;
+  CHECK(warm_up(stream.with_settings(settings), workload).fallbacks.size() == 2);
+  REQUIRE(warnings.messages.size() == 2);
+  CHECK(warnings.messages[0].find("typo does not open: there is no such folder") !=
+        std::string::npos);
+
+  const auto warm = [&](const std::string& words) {
+    return tool(concat("warm --device ", stream.device(), " ", words), "",
+                "STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=" + bundle.string());
+  };
+  expect(warm("--strict"), 0);
+  expect(warm(workload), 0, {"warning: ", "runs on a fallback"});
+  expect(warm("--strict " + workload.string()), 1, {"fallback: "});
+  const std::string& message = warnings.messages[1];
+  expect(tool(message.substr(message.find("preseed '")), ""), 0, {"2 problems"});
+  expect(warm("--strict " + workload.string()), 0);
 }

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include <structjit/deploy.hpp>
+
+namespace structjit {
+
+/// Called before a target's first compile and after each, on one thread at a time.
+using PreseedProgress =
+    std::function<void(std::string_view target, std::size_t done, std::size_t total)>;
+
+PreseedResult preseed_with_progress(const std::string& workload, const std::string& output,
+                                    const PreseedOptions& options, const PreseedProgress& progress);
+
+}  // namespace structjit
