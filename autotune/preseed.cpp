@@ -25,7 +25,7 @@ namespace {
 /// A build that was killed leaves a bundle with no targets, and perhaps no workload.
 std::vector<Problem> problems_of(const cache::Bundle& bundle) {
   if (bundle.manifest().targets.empty()) return {};
-  return read_workload_to_run(bundle.workload_path(), settings());
+  return read_workload_to_run(bundle.workload_path(), settings()).problems;
 }
 
 /// The best target of each device of this machine.
@@ -104,7 +104,7 @@ Inputs read_inputs(const std::string& workload, const PreseedOptions& options) {
   if (std::error_code error; std::filesystem::is_directory(workload, error)) {
     between_writes(workload, [&] { inputs.add(cache::Bundle(workload)); });
   } else if (!workload.empty()) {
-    inputs.problems = read_workload_to_run(workload, settings());
+    inputs.problems = read_workload_to_run(workload, settings()).problems;
   }
   for (const std::string& entry : options.problems) {
     std::ranges::copy(parse_workload_entry(entry, operations()),
@@ -138,6 +138,10 @@ class Builder {
       : inputs_(inputs), binaries_(binaries), progress_(progress) {
     contents_.library_version = version();
     contents_.workload = to_workload(inputs.problems);
+    if (contents_.workload.size() > kMaxWorkloadBytes) {
+      fail(ErrorCode::invalid_argument, "the bundle's workload would be past the limit of ",
+           kMaxWorkloadBytes >> 20, " MiB; build several bundles");
+    }
     for (const auto& [key, record] : inputs.records) models_.insert(record.device_model);
     for (const auto& [name, target] : inputs.targets) add_target(target);
   }
@@ -163,10 +167,14 @@ class Builder {
     const auto add_first_choice = [&](const Problem& bucket) {
       add(bucket, bucket.operation->candidates(bucket, target).front());
     };
+    std::set<std::pair<const Operation*, std::vector<std::int64_t>>> fallbacks;
     for (const Problem& problem : problems()) {
       const Problem bucket = bucket_of(problem);
       add_first_choice(bucket);
-      std::ranges::for_each(fallbacks_of(bucket), add_first_choice);
+      for (const Problem& fallback : fallbacks_of(bucket)) {
+        if (fallbacks.emplace(fallback.operation, fallback.values).second)
+          add_first_choice(fallback);
+      }
       for (const Config& config : take_records(bucket, target)) add(bucket, config);
     }
     std::vector<KernelInstance> kernels;

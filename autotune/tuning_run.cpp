@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <ranges>
 
 #include <structjit/diagnostics.hpp>
 
@@ -42,9 +43,10 @@ std::optional<double> speed_beside(double other_seconds, const TuneResult& resul
   return other_seconds / result.best_seconds;
 }
 
-Json describe(const TunedProblem& problem) {
+Json describe(const TunedProblem& problem, std::uint64_t calls) {
   const auto& [result, record] = problem;
   return {{"problem", Json::parse(result.problem)},
+          {"calls", calls},
           {"state", name_of(result.state)},
           {"gain", cache::or_null(gain_of(result))},
           {"share_of_limit", cache::or_null(share_of_limit(result))},
@@ -67,13 +69,14 @@ TunedProblem tuned_problem(TuneResult::State state, const cache::Record& record)
 
 /// Throws an Error, and leaves it alone, if the file exists and is not a report.
 void write_report(const std::filesystem::path& path, const Target& device,
-                  std::span<const TunedProblem> problems) {
+                  std::span<const TunedProblem> problems, std::span<const std::uint64_t> calls) {
   Json report{{"format", kFormat},
               {"library_version", version()},
               {"device_model", device.model},
               {"architecture", device.architecture},
               {"results", Json::array()}};
-  for (const TunedProblem& problem : problems) report["results"].push_back(describe(problem));
+  for (std::size_t i = 0; i < problems.size(); ++i)
+    report["results"].push_back(describe(problems[i], calls[i]));
   cache::update_user_file(path, kMaxReportBytes, [&](std::string_view earlier) {
     cache::within(concat(path.string(), " will not be written over as a report"), [&] {
       if (earlier.empty()) return;
@@ -102,6 +105,8 @@ struct Job {
   Problem problem;
   std::vector<Config> candidates;
   std::optional<cache::Record> earlier;
+  double weight = 0;       ///< The share of the program's time that its search can shorten.
+  double weight_left = 0;  ///< With those of the jobs after it.
 };
 
 autotune::Outcome search(RemoteBench& bench, const Job& job, autotune::Deadline deadline) {
@@ -134,8 +139,9 @@ autotune::Outcome search(RemoteBench& bench, const Job& job, autotune::Deadline 
 
 class TuningRun {
  public:
-  TuningRun(Device device, std::span<const Problem> problems, const TuneOptions& options)
+  TuningRun(Device device, const Workload& workload, const TuneOptions& options)
       : options_(options),
+        calls_(workload.calls),
         end_(after(Seconds(options.budget_seconds))),
         target_(backend_of(device).target()),
         store_(default_session().store()),
@@ -147,7 +153,8 @@ class TuningRun {
     report();
     const Records filed = options.output.empty() ? Records() : merge_into_file(options.output, {});
     Records resumed;
-    for (const Problem& problem : problems) {
+    const std::vector<double> shares = shares_of_time(workload);
+    for (const Problem& problem : workload.problems) {
       Job job{results_.size(), problem, problem.operation->candidates(bucket_of(problem), target_),
               earlier_record(problem, filed)};
       if (!options.again && is_finished(job)) {
@@ -155,9 +162,14 @@ class TuningRun {
         merge(resumed, *job.earlier);
       } else {
         results_.push_back({{to_json(problem)}});
+        if (job.candidates.size() > 1) job.weight = shares[job.position];
         jobs_.push_back(std::move(job));
       }
     }
+    std::ranges::sort(jobs_, {},
+                      [](const Job& job) { return std::pair(-job.weight, job.position); });
+    double weight_left = 0;
+    for (Job& job : std::views::reverse(jobs_)) job.weight_left = weight_left += job.weight;
     if (!options.output.empty()) merge_into_file(options.output, resumed);
   }
 
@@ -193,7 +205,7 @@ class TuningRun {
       if (done % group == 0) compile_ahead(left, std::min(group, left.size()));
       const Job& job = left.front();
       try {
-        results_[job.position] = tune(job, after(share_of(1, left.size())));
+        results_[job.position] = tune(job, after(share_of(1, left)));
       } catch (const Error& error) {
         if (error.code() == ErrorCode::unavailable) throw;
         results_[job.position] = {
@@ -207,9 +219,15 @@ class TuningRun {
   }
 
   /// The time for the next `count` of the `left` jobs.
-  [[nodiscard]] Seconds share_of(std::size_t count, std::size_t left) const {
+  [[nodiscard]] Seconds share_of(std::size_t count, std::span<const Job> left) const {
     const Seconds remaining = end_ - Clock::now();
-    return std::min(remaining, std::max<Seconds>(remaining / left, kLeastShare) * count);
+    Seconds share{};
+    for (const Job& job : left.first(count)) {
+      const Seconds own = job.weight > 0 ? remaining * (job.weight / left.front().weight_left)
+                                         : remaining / left.size();
+      share += std::max(own, kLeastShare);
+    }
+    return std::min(remaining, share);
   }
 
   /// One Problem has too few candidates to keep the cores busy, so several are compiled together.
@@ -218,7 +236,7 @@ class TuningRun {
     for (const Job& job : left.first(count)) {
       for (const Config& config : job.candidates) candidates.emplace_back(job.problem, config);
     }
-    bench_.compile(candidates, share_of(count, left.size()) * 2 / 3);
+    bench_.compile(candidates, share_of(count, left) * 2 / 3);
   }
 
   TunedProblem tune(const Job& job, autotune::Deadline deadline) {
@@ -243,10 +261,11 @@ class TuningRun {
   }
 
   void report() const {
-    if (!options_.report.empty()) write_report(options_.report, target_, results_);
+    if (!options_.report.empty()) write_report(options_.report, target_, results_, calls_);
   }
 
   const TuneOptions& options_;
+  std::span<const std::uint64_t> calls_;
   Clock::time_point end_;
   const Target& target_;
   cache::Store& store_;
@@ -270,10 +289,22 @@ std::optional<double> share_of_limit(const TuneResult& result) {
   return speed_beside(result.copy_seconds, result);
 }
 
-std::vector<TuneResult> tune_problems(Device device, std::span<const Problem> problems,
+std::vector<double> shares_of_time(const Workload& workload) {
+  const bool is_counted = std::ranges::any_of(workload.calls, [](auto calls) { return calls > 0; });
+  std::vector<double> shares;
+  double total = 0;
+  for (const Problem& problem : workload.problems) {
+    const double calls = is_counted ? static_cast<double>(workload.calls[shares.size()]) : 1;
+    total += shares.emplace_back(calls * std::max(problem.operation->bytes_moved(problem), 1.0));
+  }
+  for (double& share : shares) share /= total;
+  return shares;
+}
+
+std::vector<TuneResult> tune_problems(Device device, const Workload& workload,
                                       const TuneOptions& options) {
   check_seconds("budget", options.budget_seconds);
-  return TuningRun(device, problems, options).run();
+  return TuningRun(device, workload, options).run();
 }
 
 std::vector<TuneResult> tune_workload(Device device, const std::string& workload,

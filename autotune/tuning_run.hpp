@@ -1,13 +1,12 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string_view>
 #include <vector>
 
 #include <structjit/deploy.hpp>
 
-#include "runtime/engine/problem.hpp"
+#include "runtime/engine/workload.hpp"
 
 namespace structjit {
 
@@ -18,8 +17,12 @@ std::string_view name_of(TuneResult::State state);
 std::optional<double> gain_of(const TuneResult& result);
 std::optional<double> share_of_limit(const TuneResult& result);
 
+/// Each Problem's estimated share of the time: its calls times the bytes that one moves. If no
+/// calls were counted, each has one.
+std::vector<double> shares_of_time(const Workload& workload);
+
 /// tune_workload, for Problems that have been read. The worker must know their operations.
-std::vector<TuneResult> tune_problems(Device device, std::span<const Problem> problems,
+std::vector<TuneResult> tune_problems(Device device, const Workload& workload,
                                       const TuneOptions& options);
 
 }  // namespace structjit

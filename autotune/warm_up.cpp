@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <set>
 
 #include <structjit/deploy.hpp>
 
+#include "core/float_mode.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/operation.hpp"
@@ -11,6 +13,10 @@
 
 namespace structjit {
 namespace {
+
+/// The others only have their kernels loaded. Most are never called, and a fuller table would slow
+/// those that are.
+constexpr std::size_t kMostInTable = 16384;
 
 std::vector<const cache::Bundle*> bundles_of(const std::vector<BundleSource>& sources) {
   std::vector<const cache::Bundle*> bundles;
@@ -47,17 +53,22 @@ WarmUpReport warm_up(const Stream& stream, const std::string& workload) {
     }
   }
 
+  const FloatModeScope default_mode;
   const DeviceScope scope(*state.backend, state.native_queue);
+  std::set<std::pair<const Operation*, std::vector<std::int64_t>>> fallbacks;
   for (const Problem& problem : workload.empty()
                                     ? problems_of(bundles_of(sources), report.mismatches)
-                                    : read_workload_to_run(workload, session.settings())) {
+                                    : read_workload_to_run(workload, session.settings()).problems) {
     try {
-      if (executable_for(stream, problem).is_substitute)
-        report.fallbacks.push_back(to_json(problem));
+      const bool is_substitute = report.ready < kMostInTable
+                                     ? executable_for(stream, problem).is_substitute
+                                     : select(stream, session, problem).is_substitute;
+      if (is_substitute) report.fallbacks.push_back(to_json(problem));
       // Loading can stall a GPU, so what an unrecorded call would take is loaded now as well.
       const BundledChoices choices(sources, device, bucket_of(problem));
       for (const Problem& fallback : fallbacks_of(bucket_of(problem))) {
-        build_first(state, session, choices.candidates_of(fallback));
+        if (fallbacks.emplace(fallback.operation, fallback.values).second)
+          build_first(state, session, choices.candidates_of(fallback));
       }
       ++report.ready;
     } catch (const Error& error) {

@@ -3,7 +3,9 @@
 #include <chrono>
 #include <cmath>
 #include <csignal>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include <structjit/diagnostics.hpp>
 
@@ -29,9 +31,11 @@ std::string gain_text(const TuneResult& result) {
   return gain ? concat(rounded(100 * (*gain - 1)), "%") : "-";
 }
 
+std::string percent(double share) { return concat(std::lround(100 * share), "%"); }
+
 std::string share_text(const TuneResult& result) {
   const std::optional<double> share = share_of_limit(result);
-  return share ? concat(std::lround(100 * *share), "%") : "-";
+  return share ? percent(*share) : "-";
 }
 
 std::string problem_text(const TuneResult& result) {
@@ -53,14 +57,42 @@ void print_compiled(std::string_view target, std::size_t done, std::size_t total
   print_note(concat("[", done, "/", total, "] kernels compiled for ", target));
 }
 
-void print_results(const std::vector<TuneResult>& results) {
-  std::vector<Row> rows{{"first choice", "best", "gain", "of limit", "state", "problem"}};
-  for (const TuneResult& result : results) {
-    rows.push_back({time_text(result.first_seconds), time_text(result.best_seconds),
+/// Those of the problems reached that matter most, and then a line on them all.
+void print_results(const Workload& workload, const std::vector<TuneResult>& results) {
+  constexpr std::size_t kMostRows = 10;
+  const std::vector<double> shares = shares_of_time(workload);
+  std::vector<std::size_t> order(results.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](std::size_t i) { return results[i].state == State::not_reached; });
+  std::ranges::sort(order, {}, [&](std::size_t i) { return std::pair(-shares[i], i); });
+  order.resize(std::min(order.size(), kMostRows));
+
+  std::vector<Row> rows{
+      {"calls", "of traffic", "first choice", "best", "gain", "of limit", "state", "problem"}};
+  for (const std::size_t i : order) {
+    const TuneResult& result = results[i];
+    rows.push_back({workload.calls[i] > 0 ? concat(workload.calls[i]) : "-", percent(shares[i]),
+                    time_text(result.first_seconds), time_text(result.best_seconds),
                     gain_text(result), share_text(result), std::string(name_of(result.state)),
                     problem_text(result)});
   }
   print_table(rows);
+  if (results.size() > order.size())
+    print_line(concat("and ", results.size() - order.size(), " more, which --report lists"));
+
+  std::map<State, std::size_t> counts;
+  double finished = 0;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    ++counts[results[i].state];
+    if (results[i].state == State::tuned || results[i].state == State::resumed)
+      finished += shares[i];
+  }
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [state, count] : counts) parts.push_back(concat(count, " ", name_of(state)));
+  print_line(concat(counted(results.size(), "problem"), parts.empty() ? "" : ": ",
+                    join(parts, ", "), ". Those that are finished have ", percent(finished),
+                    " of the memory traffic"));
 }
 
 }  // namespace
@@ -88,8 +120,9 @@ Status tune(const Arguments& arguments) {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { was_interrupted = 1; });
 
   print_note(concat("Tuning on ", device, ", ", device_info(device).model));
-  const std::vector<TuneResult> results = tune_workload(device, arguments.workload, options);
-  print_results(results);
+  const Workload workload = read_workload_to_run(arguments.workload, settings());
+  const std::vector<TuneResult> results = tune_problems(device, workload, options);
+  print_results(workload, results);
   const auto count = [&](State state) {
     return static_cast<std::size_t>(std::ranges::count(results, state, &TuneResult::state));
   };

@@ -71,7 +71,8 @@ Status run_sweep(const Arguments& arguments) {
   const bool is_study = arguments.workload.empty();
   sweep::check(arguments.study);
   const std::vector<Problem> problems =
-      is_study ? std::vector<Problem>() : read_workload_to_run(arguments.workload, settings());
+      is_study ? std::vector<Problem>()
+               : read_workload_to_run(arguments.workload, settings()).problems;
   const std::vector<Device> devices = devices_named(arguments.devices);
   if (!arguments.output.empty()) report::add_to_report(arguments.output, {});
 

@@ -1,6 +1,7 @@
 #include "runtime/engine/engine.hpp"
 
 #include "core/float_mode.hpp"
+#include "runtime/engine/recording.hpp"
 #include "runtime/engine/rehearsals.hpp"
 #include "runtime/engine/scratch.hpp"
 #include "runtime/engine/selection.hpp"
@@ -24,8 +25,9 @@ void serve(const Stream& stream, Session& session, std::span<const Problem> prob
   for (const Problem& problem : problems) session.record(problem);
   if (problems.size() > 1) compile_ahead(stream, session, problems);
   for (const Problem& problem : problems) {
-    session.executables().insert(stream.device(), bucket_of(problem),
-                                 select(stream, session, problem));
+    Executable chosen = select(stream, session, problem);
+    session.count_calls(problem, chosen);
+    session.executables().insert(stream.device(), bucket_of(problem), std::move(chosen));
   }
 }
 
@@ -96,6 +98,7 @@ void execute_rehearsed_once(const Call& call, const Issue& issue) {
 }
 
 std::size_t run_candidate(const Stream& stream, const Executable& candidate, const void* operands) {
+  const UncountedScope uncounted;
   return run(stream, [&](Launcher& launcher) { launcher.run(candidate, operands); });
 }
 

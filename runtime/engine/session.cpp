@@ -7,7 +7,7 @@
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/compilation.hpp"
-#include "runtime/engine/workload.hpp"
+#include "runtime/engine/recording.hpp"
 
 namespace structjit {
 namespace {
@@ -185,6 +185,11 @@ void Session::warn_once(const std::string& topic, const std::function<std::strin
 
 void Session::record(const Problem& problem) const {
   if (!record_file_.empty()) record_problem(record_file_, problem);
+}
+
+void Session::count_calls(const Problem& problem, Executable& executable) const {
+  if (!record_file_.empty())
+    executable.plan = counting(std::move(executable.plan), record_file_, problem);
 }
 
 Session& session_for(Settings settings, const Forced& forced) {

@@ -87,6 +87,8 @@ class Session {
 
   /// Adds a Problem to the workload file, if the Settings name one.
   void record(const Problem& problem) const;
+  /// Likewise has its calls counted there.
+  void count_calls(const Problem& problem, Executable& executable) const;
 
  private:
   Settings settings_;

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "cache/document.hpp"
 #include "cache/files.hpp"
+#include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/operation.hpp"
 
@@ -17,6 +20,15 @@ namespace {
 using cache::Json;
 
 constexpr int kFormat = 1;
+constexpr const char* kCalls = "calls";
+
+using BucketKey = std::pair<const Operation*, decltype(Problem::values)>;
+
+BucketKey key_of(const Problem& problem) { return {problem.operation, bucket_of(problem).values}; }
+
+std::uint64_t saturating_sum(std::uint64_t a, std::uint64_t b) {
+  return a + std::min(b, std::numeric_limits<std::uint64_t>::max() - a);
+}
 
 void check_problem_count(std::size_t count) {
   if (count <= kMaxWorkloadProblems) return;
@@ -68,7 +80,9 @@ class Entry {
       fail(ErrorCode::invalid_argument, excerpt(cache::to_text(json)), " is not an object");
     }
     operation_ = cache::text_at(json, "op");
+    if (json.contains(kCalls)) calls_ = cache::total_at(json, kCalls);
     for (const auto& item : json.items()) {
+      if (item.key() == kCalls) continue;
       const std::string place = concat("the field \"", excerpt(item.key()), "\"");
       fields_.emplace_back(item.key(),
                            cache::within(place, [&] { return values_of(item.value()); }));
@@ -79,24 +93,64 @@ class Entry {
 
   [[nodiscard]] const std::string& operation() const { return operation_; }
   [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::uint64_t calls() const { return calls_; }
 
   /// The first field varies fastest.
-  void add_to(std::vector<Problem>& problems, Operations operations) const {
-    for (std::size_t combination = 0; combination < size_; ++combination) {
-      Json object;
-      std::size_t rest = combination;
-      for (const auto& [name, values] : fields_) {
-        object[name] = values[rest % values.size()];
-        rest /= values.size();
-      }
-      problems.push_back(problem_from_json(cache::to_text(object), operations));
+  [[nodiscard]] std::vector<Problem> problems(Operations operations) const {
+    std::vector<Problem> problems(size_, first(operations));
+    std::size_t period = 1;
+    for (const auto& [field, values] : lists(*problems.front().operation)) {
+      for (std::size_t i = 0; i < size_; ++i)
+        problems[i].values[field] = values[i / period % values.size()];
+      period *= values.size();
     }
+    return problems;
+  }
+
+  /// It does not write out the combinations, which may be many.
+  [[nodiscard]] bool covers(const Problem& bucket) const {
+    if (operation_ != bucket.operation->name()) return false;
+    Problem nearest = first({&bucket.operation, 1});
+    for (const auto& [field, values] : lists(*bucket.operation)) {
+      const bool rounds = bucket.operation->fields()[field].kind == Field::Kind::count;
+      for (const std::int64_t value : values) {
+        if ((rounds ? ceil_power_of_two(value) : value) == bucket.values[field])
+          nearest.values[field] = value;
+      }
+    }
+    return bucket_of(nearest) == bucket;
   }
 
  private:
+  [[nodiscard]] Problem first(Operations operations) const {
+    Json object;
+    for (const auto& [name, values] : fields_) object[name] = values.front();
+    return problem_from_json(cache::to_text(object), operations);
+  }
+
+  /// The position and the values of each field that has several.
+  [[nodiscard]] std::vector<std::pair<std::size_t, std::vector<std::int64_t>>> lists(
+      const Operation& operation) const {
+    const std::array known{&operation};
+    const std::span<const Field> fields = operation.fields();
+    std::vector<std::pair<std::size_t, std::vector<std::int64_t>>> found;
+    for (const auto& [name, values] : fields_) {
+      if (values.size() == 1) continue;
+      auto& [field, numbers] = found.emplace_back();
+      field =
+          static_cast<std::size_t>(std::ranges::find(fields, name, &Field::name) - fields.begin());
+      for (const Json& value : values) {
+        const Json alone{{"op", operation_}, {name, value}};
+        numbers.push_back(problem_from_json(cache::to_text(alone), known).values[field]);
+      }
+    }
+    return found;
+  }
+
   std::string operation_;
   std::vector<std::pair<std::string, std::vector<Json>>> fields_;
   std::size_t size_ = 1;
+  std::uint64_t calls_ = 0;
 };
 
 /// The length of the comment or string that `text` starts with, or else 1.
@@ -158,12 +212,106 @@ std::string with_last_item(std::string_view text, std::string_view item) {
                 text.substr(comments_end));
 }
 
+/// The number after "calls" in each entry of a text that is known to parse. Empty if there is none.
+std::vector<std::string_view> texts_of_calls(std::string_view text) {
+  std::vector<std::string_view> found;
+  std::string_view last_string;
+  bool is_next = false;
+  int objects = 0;  // That are open: the document, an entry, a range.
+  for (std::size_t at = 0; at < text.size(); at += token_length(text.substr(at))) {
+    const char first = text[at];
+    objects += first == '{' ? 1 : 0;
+    if (first == '{' && objects == 2) found.emplace_back();
+    if (first == '}') --objects;
+    if (first == '"') last_string = text.substr(at + 1, token_length(text.substr(at)) - 2);
+    if (first == ':') is_next = objects == 2 && lower_case(last_string) == kCalls;
+    if (is_next && (first == '-' || (first >= '0' && first <= '9'))) {
+      found.back() = text.substr(at, text.find_first_not_of("0123456789.eE+-", at) - at);
+      is_next = false;
+    }
+  }
+  return found;
+}
+
+std::string entry_of(const Problem& problem, std::uint64_t calls) {
+  Json entry = Json::parse(to_minimal_json(problem));
+  entry[kCalls] = calls;
+  return cache::to_text(entry);
+}
+
+std::string empty_workload() { return cache::list_document(kFormat, "problems", {}); }
+
+/// Every combination of some values of each field.
+struct Product {
+  const Operation* operation;
+  std::vector<std::vector<std::int64_t>> values;
+};
+
+/// Joins those that are alike in all but one field.
+void join_along(std::size_t field, std::vector<Product>& products) {
+  std::map<std::pair<const Operation*, std::vector<std::int64_t>>, std::size_t> places;
+  std::vector<Product> joined;
+  for (Product& product : products) {
+    std::vector<std::int64_t> others;
+    for (std::size_t i = 0; i < product.values.size(); ++i) {
+      // A list cannot say "no code".
+      if (i == field && product.operation->fields()[i].kind != Field::Kind::code) continue;
+      others.push_back(std::ssize(product.values[i]));
+      others.insert(others.end(), product.values[i].begin(), product.values[i].end());
+    }
+    const auto [place, is_new] =
+        places.try_emplace({product.operation, std::move(others)}, joined.size());
+    if (is_new) {
+      joined.push_back(std::move(product));
+    } else if (field < product.values.size() &&
+               product.values[field] != joined[place->second].values[field]) {
+      std::ranges::copy(product.values[field],
+                        std::back_inserter(joined[place->second].values[field]));
+    }
+  }
+  products = std::move(joined);
+}
+
+std::string entry_of(const Product& product) {
+  Problem problem{product.operation};
+  for (const auto& values : product.values) problem.values.push_back(values.front());
+  const Json first = Json::parse(to_minimal_json(problem));
+  Json entry{{"op", product.operation->name()}};
+  for (std::size_t i = 0; const Field& field : product.operation->fields()) {
+    const std::string name(field.name);
+    if (product.values[i].size() > 1) {
+      for (const std::int64_t value : product.values[i]) {
+        problem.values[i] = value;
+        entry[name].push_back(Json::parse(to_json(problem)).at(name));
+      }
+    } else if (first.contains(name)) {
+      entry[name] = first[name];
+    }
+    ++i;
+  }
+  return cache::to_text(entry);
+}
+
 }  // namespace
 
+Workload parse_with_calls(std::string_view text, Operations operations) {
+  Workload workload;
+  std::map<BucketKey, std::size_t> places;
+  for_each_entry(text, [&](const Entry& entry) {
+    for (Problem& problem : entry.problems(operations)) {
+      const auto [place, is_new] = places.try_emplace(key_of(problem), places.size());
+      if (is_new) {
+        workload.problems.push_back(std::move(problem));
+        workload.calls.push_back(0);
+      }
+      workload.calls[place->second] = saturating_sum(workload.calls[place->second], entry.calls());
+    }
+  });
+  return workload;
+}
+
 std::vector<Problem> parse_workload(std::string_view text, Operations operations) {
-  std::vector<Problem> problems;
-  for_each_entry(text, [&](const Entry& entry) { entry.add_to(problems, operations); });
-  return without_repeats(problems);
+  return parse_with_calls(text, operations).problems;
 }
 
 std::vector<Problem> read_workload(const std::filesystem::path& path, Operations operations) {
@@ -171,65 +319,102 @@ std::vector<Problem> read_workload(const std::filesystem::path& path, Operations
   return cache::within(path.string(), [&] { return parse_workload(text, operations); });
 }
 
-std::vector<Problem> read_workload_to_run(const std::filesystem::path& path,
-                                          const Settings& settings) {
-  std::vector<Problem> problems = read_workload(path, operations());
-  if (!settings.allow_code && std::ranges::any_of(problems, has_code)) {
+Workload read_workload_to_run(const std::filesystem::path& path, const Settings& settings) {
+  const std::string text = cache::read_user_file(path, kMaxWorkloadBytes);
+  Workload workload =
+      cache::within(path.string(), [&] { return parse_with_calls(text, operations()); });
+  if (!settings.allow_code && std::ranges::any_of(workload.problems, has_code)) {
     fail(ErrorCode::invalid_argument, path.string(),
          " holds C++ code, which would be compiled and run; if you trust it, give --allow-code or "
          "set STRUCTJIT_ALLOW_CODE=on");
   }
-  return problems;
+  return workload;
 }
 
 std::vector<Problem> parse_workload_entry(std::string_view text, Operations operations) {
-  std::vector<Problem> problems;
-  cache::within(excerpt(text),
-                [&] { Entry(parse_in_lower_case(text)).add_to(problems, operations); });
-  return without_repeats(problems);
+  return without_repeats(cache::within(
+      excerpt(text), [&] { return Entry(parse_in_lower_case(text)).problems(operations); }));
 }
 
 std::vector<Problem> without_repeats(std::span<const Problem> problems) {
-  std::set<std::pair<std::string_view, decltype(Problem::values)>> buckets;
+  std::set<BucketKey> buckets;
   std::vector<Problem> kept;
   for (const Problem& problem : problems) {
-    if (buckets.emplace(problem.operation->name(), bucket_of(problem).values).second) {
-      kept.push_back(problem);
-    }
+    if (buckets.insert(key_of(problem)).second) kept.push_back(problem);
   }
   check_problem_count(kept.size());
   return kept;
 }
 
 std::string to_workload(std::span<const Problem> problems) {
-  std::vector<std::string> lines(problems.size());
-  std::ranges::transform(problems, lines.begin(), to_minimal_json);
+  std::vector<Product> products;
+  std::set<std::size_t> varying;
+  std::map<const Operation*, const Problem*> firsts;
+  for (const Problem& problem : problems) {
+    const Problem& first = *firsts.try_emplace(problem.operation, &problem).first->second;
+    Product& product = products.emplace_back(Product{problem.operation, {}});
+    for (std::size_t i = 0; i < problem.values.size(); ++i) {
+      product.values.push_back({problem.values[i]});
+      if (problem.values[i] != first.values[i]) varying.insert(i);
+    }
+  }
+  for (const std::size_t field : varying) join_along(field, products);
+  std::vector<std::string> lines(products.size());
+  std::ranges::transform(products, lines.begin(), [](const Product& own) { return entry_of(own); });
   return cache::list_document(kFormat, "problems", lines);
 }
 
 std::string with_problem(std::string_view text, const Problem& problem) {
-  if (text.empty()) return to_workload({&problem, 1});
+  if (text.empty()) return with_problem(empty_workload(), problem);
   // The engine knows only this operation, so the others' entries are just counted.
-  std::vector<Problem> alike;
-  const std::size_t count = for_each_entry(text, [&](const Entry& entry) {
-    if (entry.operation() == problem.operation->name())
-      entry.add_to(alike, {&problem.operation, 1});
-  });
-  if (std::ranges::find(alike, bucket_of(problem), bucket_of) != alike.end()) {
-    return std::string(text);
-  }
+  const Problem bucket = bucket_of(problem);
+  bool is_covered = false;
+  const std::size_t count =
+      for_each_entry(text, [&](const Entry& entry) { is_covered |= entry.covers(bucket); });
+  if (is_covered) return std::string(text);
   check_problem_count(count + 1);
-  return with_last_item(text, to_minimal_json(problem));
+  return with_last_item(text, entry_of(problem, 0));
 }
 
-void record_problem(const std::filesystem::path& path, const Problem& problem) {
-  cache::within("could not record a problem", [&] {
-    cache::update_user_file(path, kMaxWorkloadBytes, [&](std::string_view text) {
-      std::string edited =
-          cache::within(path.string(), [&] { return with_problem(text, problem); });
-      return edited == text ? std::nullopt : std::optional(std::move(edited));
-    });
+std::string with_calls(std::string_view text, const Workload& more) {
+  if (text.empty()) return with_calls(empty_workload(), more);
+  std::map<BucketKey, std::uint64_t> pending;
+  std::map<std::string_view, const Operation*> known;
+  for (std::size_t i = 0; const Problem& problem : more.problems) {
+    pending[key_of(problem)] += more.calls[i++];
+    known.emplace(problem.operation->name(), problem.operation);
+  }
+
+  std::vector<std::pair<std::size_t, std::uint64_t>> totals;  // By the entry's position.
+  std::vector<std::string_view> numbers;
+  std::size_t position = 0;
+  std::size_t count = for_each_entry(text, [&](const Entry& entry) {
+    // Only now is the text known to parse.
+    if (position == 0) numbers = texts_of_calls(text);
+    const auto operation = known.find(entry.operation());
+    if (entry.size() == 1 && operation != known.end() && !numbers.at(position).empty()) {
+      if (const auto added =
+              pending.extract(key_of(entry.problems({&operation->second, 1}).front())))
+        totals.emplace_back(position, saturating_sum(entry.calls(), added.mapped()));
+    }
+    ++position;
   });
+
+  std::string edited;
+  std::size_t copied = 0;
+  for (const auto& [entry, total] : totals) {
+    const auto start = static_cast<std::size_t>(numbers[entry].data() - text.data());
+    edited += concat(text.substr(copied, start - copied), total);
+    copied = start + numbers[entry].size();
+  }
+  edited += text.substr(copied);
+  for (const Problem& problem : more.problems) {
+    if (const auto added = pending.extract(key_of(problem))) {
+      check_problem_count(++count);
+      edited = with_last_item(edited, entry_of(problem, added.mapped()));
+    }
+  }
+  return edited;
 }
 
 }  // namespace structjit

@@ -178,6 +178,25 @@ TEST_CASE("preseed: what cannot be built or replaced is named, and nothing is wr
   check(ErrorCode::invalid_argument, "bundle.json: it has format 2", sound);
 }
 
+TEST_CASE("preseed: tens of thousands of problems share a few kernels, and all warm up") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const TemporaryFolder folder;
+  const char* entry = R"({"op": "linear_recurrence", "sequences": {"from": 1, "to": 1e9},
+      "length": {"from": 1, "to": 1e9}, "channels": {"from": 1, "to": 1e6}})";
+  const PreseedResult built = preseed("", folder.path() / "bundle",
+                                      {.targets = {best_target(*stream)}, .problems = {entry}});
+  CHECK(built.problems == 31 * 31 * 21);
+  CHECK(built.kernels < 50);
+  const Stream running = deployed(*stream, folder, folder.path() / "bundle");
+  const WarmUpReport report = warm_up(running);
+  CHECK(report.ready == built.problems);
+  CHECK(report.fallbacks.empty());
+  const std::uint64_t loaded = stats().bundle_hits;
+  CountingScan(*stream, 2, 300000).count(running);
+  CHECK(stats().bundle_hits == loaded);
+}
+
 TEST_CASE("preseed: a bundle loses nothing unless it is told to") {
   const auto stream = stream_or_skip(DeviceKind::cpu);
   if (!stream) return;

@@ -50,7 +50,7 @@ class Workshop {
 DEVICE_TEST("tune: candidates that are wrong, fault or hang are recorded, and the run goes on") {
   const Workshop shop;
   const Problem problem = kPlanted.square_problem(1024);
-  const TuneResult result = tune_problems(stream.device(), {&problem, 1},
+  const TuneResult result = tune_problems(stream.device(), {{problem}, {0}},
                                           {.timeout_seconds = 3,
                                            .report = shop.path("report.json"),
                                            .tool = own_folder() / "structjit_planted_worker"})
@@ -90,6 +90,32 @@ TEST_CASE("tune: a spent budget leaves work for the next run, which takes it up"
   CHECK(shop.tune(*stream, {.budget_seconds = 0.001, .output = output[0], .again = true}).at(0) ==
         State::partial);
   CHECK(contents_of(output[0]) == before);
+}
+
+TEST_CASE("tune: the budget goes first where the time does, and the summary is short") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const Workshop shop;
+  write_file(shop.path("workload.json"), R"({"problems": [
+      {"op": "linear_recurrence", "sequences": {"from": 4, "to": 1e6}, "length": {"from": 1, "to": 1e6}},
+      {"op": "linear_recurrence", "sequences": 2, "length": 4e5, "calls": 10},
+      {"op": "linear_recurrence", "sequences": 2, "length": 1e5, "calls": 360}]})");
+  const std::string output =
+      expect(tool(concat("tune ", shop.path("workload.json"),
+                         " --device cpu --budget 0.001 --report ", shop.path("report.json")),
+                  ""),
+             0,
+             {"[1/401] partial", "360    90%", "and 400 more",
+              "401 problems: 1 partial, 400 not reached"});
+  CHECK(std::ranges::count(output, '\n') < 20);
+  const auto last = nlohmann::json::parse(contents_of(shop.path("report.json")))["results"].back();
+  CHECK(last["calls"] == 360);
+  CHECK(last["state"] == "partial");
+
+  write_file(shop.path("workload.json"), R"({"problems": [
+      {"op": "linear_recurrence", "sequences": 2, "length": [1e5, 4e5]}]})");
+  CHECK(shop.tune(*stream, {.budget_seconds = 0.001}) ==
+        std::vector{State::not_reached, State::partial});
 }
 
 TEST_CASE("tune: the tool keeps what it has done after Ctrl-C, and resumes") {

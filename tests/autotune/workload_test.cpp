@@ -1,6 +1,11 @@
 #include "runtime/engine/workload.hpp"
+
+#include <random>
+#include <thread>
+
 #include "core/text.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/recording.hpp"
 #include "tests/support/counting_scan.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
@@ -18,6 +23,10 @@ std::string with_entry(std::string_view fields) {
 
 std::vector<Problem> parse(std::string_view text) { return parse_workload(text, operations()); }
 Problem parse_fields(std::string_view fields) { return parse(with_entry(fields)).back(); }
+
+std::vector<std::uint64_t> calls_in(const fs::path& path) {
+  return parse_with_calls(contents_of(path), operations()).calls;
+}
 
 std::string repeated(std::string_view part, std::size_t count) {
   return join(std::vector(count, part), "");
@@ -80,12 +89,107 @@ TEST_CASE("workloads: a mistake is named, with its file, its entry and the neare
   check(repeated("[", 1 << 20), {"nested more than 8 deep"});
   check(repeated(" ", kMaxWorkloadBytes + 1), {"limit of 4 MiB"});
   const std::string all = R"({"from": 1, "to": 1e15})";
-  check(with_entry(concat("\"length\":", all, ",\"sequences\":", all, ",\"channels\":", all)),
-        {"entry 2", "more than 16384 problems"});
-  check(concat(R"({"problems": [)", repeated(R"({"op": "linear_recurrence"},)", 16385), "0]}"),
-        {"entry 16385", "more than 16384 problems"});
+  const std::string counts =
+      concat("\"length\":", all, ",\"sequences\":", all, ",\"channels\":", all);
+  check(with_entry(counts + R"(, "dtype": ["f16", "f32"])"),
+        {"entry 2", "more than 262144 problems"});
+  check(concat(R"({"problems": [)", repeated(R"({"op": "linear_recurrence", )" + counts + "},", 2),
+               "0]}"),
+        {"entry 2", "more than 262144 problems"});
+  check(with_entry(R"("calls": -1)"), {"entry 2", "\"calls\" is -1", "whole number"});
   check_error(ErrorCode::invalid_argument, {"could not read", "absent.json"},
               [&] { read_workload(folder.path() / "absent.json", operations()); });
+}
+
+TEST_CASE("workloads: a language model's fits, and is written back as short as it was") {
+  std::vector<Problem> problems = parse(R"({"problems": [
+      {"op": "attention", "dtype": ["f16", "bf16"], "head_dim": [64, 128], "band": ["full", "causal"],
+       "backward": [false, true], "key_heads": 8, "group": 4, "batch": {"from": 1, "to": 1024},
+       "queries": {"from": 1, "to": 131072}, "keys": {"from": 1, "to": 131072}}]})");
+  CHECK(problems.size() == 16 * 11 * 18 * 18);
+  const std::string written = to_workload(problems);
+  CHECK(written.size() < 1000);
+  std::vector<Problem> again = parse(written);
+  for (auto* each : {&problems, &again}) std::ranges::sort(*each, {}, &Problem::values);
+  CHECK((again == problems));
+}
+
+TEST_CASE("workloads: any set of problems is written and read back whole") {
+  std::mt19937 random(1);
+  const std::vector<Problem> all = parse(R"({"problems": [
+      {"op": "linear_recurrence", "dtype": ["f32", "f16"], "reverse": [false, true], "length": [1, 3, 9]},
+      {"op": "attention", "keys": [1, 100], "score_mod": ["\nreturn score;", "\nreturn -score;"]},
+      {"op": "attention", "keys": [1, 100]}, {"op": "strided_copy"}]})");
+  for (int draw = 0; draw < 100; ++draw) {
+    std::vector<Problem> some;
+    std::ranges::sample(all, std::back_inserter(some), 1 + draw % 19, random);
+    std::ranges::shuffle(some, random);
+    CHECK(std::ranges::is_permutation(parse(to_workload(some)), some));
+  }
+}
+
+TEST_CASE("recording: calls are added to their own number, and nothing else changes") {
+  const Workload more{{parse_fields(R"("length": 100)"), parse_fields(R"("length": 9)")}, {5, 7}};
+  const auto file = [](std::string_view calls, std::string_view added) {
+    return concat(R"({"problems": [ // "calls": 1 {
+  {"op": "linear_recurrence", "length": {"from": 1, "to": 200}, "calls": 2},
+  {"op": "linear_recurrence", "length": 9},
+  {"Calls" /* mine */ : )",
+                  calls, R"(, "op": "linear_recurrence", "length": 128})", added, "]}");
+  };
+  const std::string edited = with_calls(file("1e3", ""), more);
+  CHECK(edited == file("1005",
+                       ",\n  "
+                       R"({"op":"linear_recurrence","length":9,"calls":7})"));
+  CHECK(parse_with_calls(with_calls(edited, more), operations()).calls ==
+        std::vector<std::uint64_t>{2, 2, 2, 2, 16, 2, 2, 1012, 2});
+}
+
+DEVICE_TEST("recording: every call is counted once, but not what is only prepared or tuned") {
+  const TemporaryFolder folder;
+  Settings settings = folder.fresh_settings(TuneMode::quick);
+  settings.record_file = folder.path() / "workload.json";
+  const Stream recording = stream.with_settings(settings);
+  CountingScan scan(stream, 4, 100);
+  prepare(recording, std::ref(scan));
+  write_counts();
+  CHECK(calls_in(settings.record_file) == std::vector<std::uint64_t>{0});
+
+  CHECK(CountingScan(stream, 2, 300000).count(recording).tunings == 1);
+  const auto call_often = [&] {
+    CountingScan own(stream, 4, 100);
+    for (int call = 0; call < 1000; ++call) own(recording);
+    recording.synchronize();
+  };
+  {
+    const std::jthread other(call_often);
+    call_often();
+    write_counts();
+  }
+  write_counts();
+  CHECK(calls_in(settings.record_file) == std::vector<std::uint64_t>{2000, 1});
+
+  // Counts wait while the file cannot take them.
+  const std::string sound = contents_of(settings.record_file);
+  const Warnings warnings;
+  write_file(settings.record_file, "my notes");
+  scan(recording);
+  write_counts();
+  write_counts();
+  CHECK(warnings.messages.size() == 1);
+  CHECK(contents_of(settings.record_file) == "my notes");
+  write_file(settings.record_file, sound);
+  write_counts();
+  CHECK(calls_in(settings.record_file) == std::vector<std::uint64_t>{2001, 1});
+}
+
+TEST_CASE(
+    "recording: a forked worker that never exits writes its own calls, and not its parent's") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "workload.json";
+  expect(actor("serve-in-child", folder.path(), "STRUCTJIT_RECORD=" + path.string()), 0);
+  CHECK(calls_in(path) == std::vector<std::uint64_t>{1 + 10});
 }
 
 TEST_CASE("recording: what a person wrote stays as it is") {
@@ -95,7 +199,7 @@ TEST_CASE("recording: what a person wrote stays as it is") {
   CHECK(
       with_problem("{\"problems\": [\r\n  {\"op\": \"later]\"} // mine ]\r\n] /* ] */}", problem) ==
       "{\"problems\": [\r\n  {\"op\": \"later]\"}, // mine ]\r\n"
-      "  {\"op\":\"linear_recurrence\",\"length\":100}\r\n] /* ] */}");
+      "  {\"op\":\"linear_recurrence\",\"length\":100,\"calls\":0}\r\n] /* ] */}");
   CHECK(parse(with_problem(R"({"problems": [], "format": 1})", problem)) == std::vector{problem});
 }
 
@@ -142,6 +246,6 @@ TEST_CASE("recording: many processes lose nothing and repeat nothing") {
                                  concat("ROWS=", 1 << i / 2, " STRUCTJIT_RECORD=", path.string())));
   }
   for (Process& process : processes) CHECK(process.wait().status == 0);
-  CHECK(read_workload(path, operations()).size() == 4 * 5);
+  CHECK(calls_in(path) == std::vector<std::uint64_t>(4 * 5, 2));
   CHECK(std::ranges::count(contents_of(path), '\n') == 4 * 5 + 2);
 }

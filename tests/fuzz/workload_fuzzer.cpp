@@ -41,6 +41,11 @@ class Fields final : public Operation {
 constexpr Fields kOperation{};
 constexpr std::array<const Operation*, 1> kOperations{&kOperation};
 
+std::vector<Problem> sorted(std::vector<Problem> problems) {
+  std::ranges::sort(problems, {}, &Problem::values);
+  return problems;
+}
+
 }  // namespace
 
 void test_input(std::string_view input) {
@@ -48,10 +53,16 @@ void test_input(std::string_view input) {
   const auto recorded = unless_refused([&] { return with_problem(input, extra); });
   auto problems = unless_refused([&] { return parse_workload(input, kOperations); });
   if (!problems) return;
-  require(parse_workload(to_workload(*problems), kOperations) == *problems);
+  require(sorted(parse_workload(to_workload(*problems), kOperations)) == sorted(*problems));
   if (!recorded) return;
   problems->push_back(extra);
   require(parse_workload(*recorded, kOperations) == without_repeats(*problems));
+  if (const auto counted = unless_refused([&] { return with_calls(input, {{extra}, {5}}); })) {
+    const Workload workload = parse_with_calls(*counted, kOperations);
+    require(workload.problems == without_repeats(*problems));
+    const auto place = std::ranges::find(workload.problems, bucket_of(extra), bucket_of);
+    require(workload.calls.at(place - workload.problems.begin()) >= 5);
+  }
 }
 
 }  // namespace structjit::fuzzing

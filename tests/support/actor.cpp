@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <map>
 #include <thread>
 
@@ -99,6 +100,26 @@ void fork_while_compiling(sj::Device device) {
   scan_in_child(sj::Stream(device));
 }
 
+/// The child is killed once its calls are in the workload file, as a server's worker might be.
+void serve_in_child(sj::Device device) {
+  small(device);
+  const pid_t child = fork();
+  if (child == 0) {
+    for (int call = 0; call < 10; ++call) small(device);
+    sleep(60);
+    _exit(1);
+  }
+  const auto has_its_calls = [] {
+    std::string text;
+    std::getline(std::ifstream(std::getenv("STRUCTJIT_RECORD")), text, '\0');
+    return text.find("\"calls\":1") != std::string::npos &&
+           text.find("\"calls\":1}") == std::string::npos;
+  };
+  while (!has_its_calls() && waitpid(child, nullptr, WNOHANG) == 0) usleep(50000);
+  if (!has_its_calls()) throw std::runtime_error("the child wrote no calls");
+  kill(child, SIGKILL);
+}
+
 void exit_with_objects_alive(sj::Device device) {
   struct CallsWhileExiting {
     std::optional<sj::Stream> stream;
@@ -170,6 +191,7 @@ int main(int argc, char** argv) try {
       {"die-while-compiling", die_while_compiling},
       {"fork-after-threads", fork_after_threads},
       {"fork-while-compiling", fork_while_compiling},
+      {"serve-in-child", serve_in_child},
       {"exit-with-objects-alive", exit_with_objects_alive},
       {"reset-device", reset_device},
       {"stay-off-the-driver", stay_off_the_driver},
