@@ -24,7 +24,6 @@
 #include "runtime/engine/problem.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
-#include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/workload.hpp"
 
 namespace structjit::cli {
@@ -403,9 +402,7 @@ Status cache_clear(const Arguments& arguments) {
 
 Status cache_explain(const Arguments& arguments) {
   const std::vector<Problem> problems = problems_to_explain(arguments);
-  const Target target = arguments.target.empty()
-                            ? backend_of(device_named(arguments.device)).target()
-                            : named_target(lower_case(arguments.target));
+  const Target target = target_named(arguments);
   const std::vector<Explanation> explanations = explain(default_session(), target, problems);
   Json json = Json::array();
   for (const auto& [problem, hit, config, reasons] : explanations) {

@@ -11,6 +11,7 @@
 #include "autotune/report/tables.hpp"
 #include "autotune/sweep/sweep.hpp"
 #include "core/text.hpp"
+#include "runtime/kernel.hpp"
 
 // The tool's commands. Each throws an Error for what stops it, and otherwise returns a status.
 namespace structjit::cli {
@@ -33,6 +34,9 @@ struct Arguments {
   std::string output;
   bool replace = false;
   bool strict = false;
+  std::string config;
+  bool source = false;
+  bool assembly = false;
   std::vector<std::string> records;
   std::vector<std::string> problems;
   std::vector<std::string> targets;
@@ -53,7 +57,11 @@ struct Arguments {
 /// Throws an Error unless `name` is "cpu", "cuda", "cuda:N" or empty.
 Device device_named(const std::string& name);
 
+/// That of --target, or else of --device.
+Target target_named(const Arguments& arguments);
+
 Status info(const Arguments& arguments);
+Status inspect_problem(const Arguments& arguments);
 
 // deploy.cpp
 Status tune(const Arguments& arguments);

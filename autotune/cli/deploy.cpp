@@ -15,7 +15,9 @@
 #include "autotune/tuning_run.hpp"
 #include "cache/document.hpp"
 #include "core/text.hpp"
+#include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/stream_state.hpp"
 
 namespace structjit::cli {
 namespace {
@@ -109,6 +111,11 @@ Device device_named(const std::string& name) {
     if (error == std::errc{} && stop == end) return Device::cuda(index);
   }
   fail(ErrorCode::invalid_argument, "--device is \"", name, "\", but must be cpu, cuda or cuda:N");
+}
+
+Target target_named(const Arguments& arguments) {
+  return arguments.target.empty() ? backend_of(device_named(arguments.device)).target()
+                                  : named_target(lower_case(arguments.target));
 }
 
 Status tune(const Arguments& arguments) {

@@ -31,6 +31,7 @@ class CommandLine {
     add_tune();
     add_preseed();
     add_warm();
+    add_inspect();
     add_merge();
     add_cache();
     add_sweep();
@@ -127,6 +128,20 @@ class CommandLine {
                        "The workload file; by default the bundles' own");
     command.add_flag("--strict", given_.strict, "Fail if a problem would run on a fallback");
     add_device(command);
+    add_json(command);
+  }
+
+  void add_inspect() {
+    CLI::App& command = add_command(
+        app_, "inspect", inspect_problem,
+        "Show a problem's configuration, resources, source and assembly",
+        R"(structjit inspect '{"op": "fft", "points": 1024}' --target sm_90 --assembly)");
+    command.add_option("problem", given_.workload, "One entry of a workload, as JSON")->required();
+    command.add_option("--target", given_.target, "Inspect for a target such as sm_90 instead")
+        ->excludes(add_device(command));
+    command.add_option("--config", given_.config, "A candidate, in place of the chosen one");
+    command.add_flag("--source", given_.source, "Print each kernel's generated source");
+    command.add_flag("--assembly", given_.assembly, "Print each kernel's PTX, or a CPU's assembly");
     add_json(command);
   }
 

@@ -22,4 +22,9 @@ Binary compile(const CompileJob& /*job*/, const Target& /*target*/,
   fail_as_absent();
 }
 
+Binary compile_to_ptx(const CompileJob& /*job*/, const Target& /*target*/,
+                      const std::string& /*nvrtc_library*/) {
+  fail_as_absent();
+}
+
 }  // namespace structjit::cuda

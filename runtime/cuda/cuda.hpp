@@ -31,5 +31,8 @@ std::vector<std::string> compile_flags(const Target& target);
 
 /// Needs no GPU and does not touch the driver. An empty `nvrtc_library` means search for it.
 Binary compile(const CompileJob& job, const Target& target, const std::string& nvrtc_library);
+/// The PTX from which that is made.
+Binary compile_to_ptx(const CompileJob& job, const Target& target,
+                      const std::string& nvrtc_library);
 
 }  // namespace structjit::cuda

@@ -45,7 +45,7 @@ class Nvrtc {
     check(list_capabilities(capabilities_.data()));
   }
 
-  [[nodiscard]] Binary compile(const CompileJob& job, const Target& target) const {
+  [[nodiscard]] Binary compile(const CompileJob& job, const Target& target, bool wants_ptx) const {
     std::vector<const char*> names;
     std::vector<const char*> texts;
     for (const TemplateFile& header : job.headers) {
@@ -74,7 +74,7 @@ class Nvrtc {
       fail(ErrorCode::compile_failed, "NVRTC ", version_text(version_), " failed (",
            describe_(result), "):\n", log);
     }
-    const bool is_ptx = architecture.starts_with("compute_");
+    const bool is_ptx = wants_ptx || architecture.starts_with("compute_");
     return {is_ptx ? read(program, ptx_size_, ptx_) : read(program, cubin_size_, cubin_), "NVRTC",
             version_, std::move(log)};
   }
@@ -133,7 +133,15 @@ const Nvrtc& nvrtc(const std::string& path, int driver_version) {
 
 Binary compile(const CompileJob& job, const Target& target, const std::string& nvrtc_library) {
   const ForkGate gate;
-  return nvrtc(nvrtc_library, target.driver_version).compile(job, target);
+  return nvrtc(nvrtc_library, target.driver_version).compile(job, target, /*wants_ptx=*/false);
+}
+
+Binary compile_to_ptx(const CompileJob& job, const Target& target,
+                      const std::string& nvrtc_library) {
+  const ForkGate gate;
+  Binary ptx = nvrtc(nvrtc_library, target.driver_version).compile(job, target, /*wants_ptx=*/true);
+  if (ptx.bytes.ends_with('\0')) ptx.bytes.pop_back();
+  return ptx;
 }
 
 }  // namespace structjit::cuda

@@ -167,8 +167,9 @@ TEST_CASE("records: those of several machines merge alike in any order") {
 
 TEST_CASE("tool: every command has help with an example, and refuses what it does not know") {
   for (const std::string command :
-       {"info", "tune", "preseed", "warm", "merge", "cache list", "cache verify", "cache prune",
-        "cache clear", "cache explain", "cache export", "cache import", "sweep", "report"}) {
+       {"info", "tune", "preseed", "warm", "inspect", "merge", "cache list", "cache verify",
+        "cache prune", "cache clear", "cache explain", "cache export", "cache import", "sweep",
+        "report"}) {
     expect(tool(command + " --help", ""), 0, {"Example:", "structjit " + command + " "});
     expect(tool(command + " --no-such-option", ""), 2);
   }

@@ -22,6 +22,8 @@ struct Module {
   const char* library_version;
   HostCpu (*host)();
   Binary (*compile)(const CompileJob& job);
+  /// The same code, as text.
+  Binary (*compile_to_assembly)(const CompileJob& job);
   /// Links an object file into the process for good, and returns the address of `symbol`.
   void* (*load)(const std::string& object, const std::string& symbol);
   /// The first call fixes the pool's cores, as those of the main thread.

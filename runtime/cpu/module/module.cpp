@@ -76,9 +76,10 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> files_of(const CompileJob& job) 
   return files;
 }
 
-Binary compile(const CompileJob& job) {
+template <class Action>
+Binary run_clang(const CompileJob& job, const char* action_flag) {
   require_llvm();
-  std::vector<const char*> arguments{"-emit-obj", "-I", kIncludeFolder, "-x", "c++", kSourcePath};
+  std::vector<const char*> arguments{action_flag, "-I", kIncludeFolder, "-x", "c++", kSourcePath};
   for (const std::string& flag : job.flags) arguments.push_back(flag.c_str());
 
   std::string log;
@@ -97,13 +98,18 @@ Binary compile(const CompileJob& job) {
     compiler.setVerboseOutputStream(log_stream);
     compiler.createFileManager(files_of(job));
     compiler.setOutputStream(std::make_unique<llvm::raw_svector_ostream>(object));
-    clang::EmitObjAction action;
+    Action action;
     succeeded = compiler.ExecuteAction(action);
   }
   if (!succeeded) {
     throw Error(ErrorCode::compile_failed, "Clang " LLVM_VERSION_STRING " failed:\n" + log);
   }
   return {object.str().str(), "LLVM", 1000 * LLVM_VERSION_MAJOR + 10 * LLVM_VERSION_MINOR, log};
+}
+
+Binary compile(const CompileJob& job) { return run_clang<clang::EmitObjAction>(job, "-emit-obj"); }
+Binary compile_to_assembly(const CompileJob& job) {
+  return run_clang<clang::EmitAssemblyAction>(job, "-S");
 }
 
 /// All that a kernel may call: what the compiler emits by itself, and a little of libm.
@@ -204,8 +210,8 @@ void parallel_for(int threads, std::int64_t count, const RangeBody& body) {
 
 extern "C" [[gnu::visibility("default")]] const structjit::cpu::Module* structjit_cpu_module() {
   namespace parts = structjit::cpu::llvm_module;
-  static constexpr structjit::cpu::Module kModule{STRUCTJIT_VERSION, parts::host,
-                                                  parts::compile,    parts::load,
-                                                  parts::pool_size,  parts::parallel_for};
+  static constexpr structjit::cpu::Module kModule{
+      STRUCTJIT_VERSION, parts::host,      parts::compile,     parts::compile_to_assembly,
+      parts::load,       parts::pool_size, parts::parallel_for};
   return &kModule;
 }
