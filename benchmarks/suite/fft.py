@@ -3,7 +3,7 @@
 import importlib
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -153,12 +153,37 @@ def welch(signals: int, length: int, nperseg: int) -> Workload:
     )
 
 
+def stft(
+    signals: int, length: int, n_fft: int, hop: int, power: Literal[2] | None = None
+) -> Workload:
+    @cache
+    def hann(dtype: torch.dtype, device: torch.device) -> Tensor:
+        return torch.hann_window(n_fft, dtype=dtype, device=device)
+
+    def theirs(x: Tensor) -> Tensor:
+        spectra = torch.stft(x, n_fft, hop, window=hann(x.dtype, x.device), return_complex=True)
+        return spectra if power is None else spectra.abs().square()
+
+    bins = (length // hop + 1) * (n_fft // 2 + 1)
+    name = "STFT" if power is None else "STFT power"
+    return Workload(
+        description=f"{name} f32 {signals}{TIMES}{length}, {n_fft} points, hop {hop}",
+        make_inputs=lambda device: (torch.randn(signals, length, device=device),),
+        ours=lambda x: structjit.stft(x, n_fft, hop, window=hann(x.dtype, x.device), power=power),
+        reference=theirs,
+        yardstick=theirs,
+        passes=[Pass(signals * (4 * length + (8 if power is None else 4) * bins))],
+        checked_part=first_and_last,
+    )
+
+
 ROWS = [
     Row("F1", "cuda", (0.92,), [transform("fft", "c64", n) for n in (256, 1024, 4096)]),
     Row("F2", "cuda", (0.75,), [transform("fft", "c64", n) for n in (16384, 2**20)]),
     Row("F3", "cuda", (4.0,), [kept_convolution(32, 1024)]),
     Row("F4", "cuda", (3.0,), [kept_convolution(4, 8192)]),
     Row("F5", "cuda", (5.0,), [welch(64, 2**19, 1024)]),
+    Row("F6", "cuda", (3.5,), [stft(64, 480000, 400, 160)], goals=(5.5,)),
     Row("C4", "cpu", (0.75,), [against_fftw(4096, 1024)]),
 ]
 
@@ -168,6 +193,8 @@ STUDIES = [
     Row("dct", "cuda", (0,), [transform("dct", "f32", 1024, 2**25)]),
     Row("double", "cuda", (0,), [transform("fft", "c128", 1024, 2**23)]),
     Row("1000", "cuda", (0,), [transform("fft", "c64", 1000)]),
+    Row("stft power", "cuda", (0,), [stft(64, 480000, 400, 160, power=2)]),
+    Row("stft 1024", "cuda", (0,), [stft(64, 2**18, 1024, 256)]),
     Row("training", "cuda", (0, 0), [trained_convolution(32, 1024)]),
     *(
         Row(f"{name} {n}", "cpu", (0,), [transform(name, type_name, n, 2**20)])

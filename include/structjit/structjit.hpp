@@ -25,6 +25,7 @@
 #include <structjit/scan.hpp>
 #include <structjit/selective_scan.hpp>
 #include <structjit/settings.hpp>
+#include <structjit/stft.hpp>
 #include <structjit/stream.hpp>
 #include <structjit/tensor.hpp>
 #include <structjit/types.hpp>

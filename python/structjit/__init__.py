@@ -40,6 +40,7 @@ from structjit._fft.several_axes import (
     rfft2,
     rfftn,
 )
+from structjit._fft.stft import istft, stft
 from structjit._fft.transforms import dct, dst, fft, idct, idst, ifft, irfft, rfft
 from structjit._fft.welch import welch
 from structjit._ldr import (
@@ -99,6 +100,7 @@ __all__ = [
     "irfft",
     "irfft2",
     "irfftn",
+    "istft",
     "krylov_multiply",
     "krylov_transpose_multiply",
     "learn_butterfly",
@@ -124,6 +126,7 @@ __all__ = [
     "ssd",
     "ssd_step",
     "stats",
+    "stft",
     "toeplitz_krylov_multiply",
     "toeplitz_krylov_transpose_multiply",
     "toeplitz_multiply",

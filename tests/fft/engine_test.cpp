@@ -81,6 +81,9 @@ DEVICE_TEST("fft: the trials of the other operations agree with the kernels") {
     check_trial(stream, concat(R"({"op":"fftconv","points":64,"batch":3,"channels":5,"pass":")",
                                pass, "\"}"));
   check_trial(stream, R"({"op":"welch","points":64,"signals":3,"segments":9})");
+  for (const char* output : {"complex", "magnitude", "power"})
+    check_trial(stream, concat(R"({"op":"stft","size":20,"frames":70,"output":")", output, "\"}"));
+  for (const char* json : {R"({"op":"stft"})", R"({"op":"stft_steps"})"}) check_trial(stream, json);
   for (const char* json : {R"({"op":"fftconv"})", R"({"op":"welch"})", R"({"op":"fft_steps"})"})
     check_trial(stream, json);
 }

@@ -212,6 +212,11 @@ def through_planar_spectra(x):
     return structjit.irfft2(spectrum, (4, 4))
 
 
+def through_frames(x):
+    window = torch.linspace(1, 2, 3, dtype=x.dtype, device=x.device)
+    return structjit.istft(structjit.stft(x, 4, 2, window=window), 4, 1, window=window)
+
+
 def through_cosines(x):
     planar = {"s": (4, 2), "axes": (1, 2)}
     sines = structjit.idstn(structjit.dstn(structjit.dctn(x, **planar), 3, axes=1), axes=(2, 1))
@@ -284,6 +289,8 @@ SAMPLES = {
     "fft": Sample(through_spectra, lambda size: [(size, 6)]),
     "fft2": Sample(through_planar_spectra, lambda size: [(size, 3, 2)]),
     "dctn": Sample(through_cosines, lambda size: [(size, 2, 3)]),
+    "stft": Sample(through_frames, lambda size: [(2, 2 * size)]),
+    "stft power": Sample(lambda x: structjit.stft(x, 4, power=2), lambda size: [(2, size)], (0,)),
     "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
     "kept spectrum": Sample(convolution_with_a_kept_spectrum, lambda size: [(size, 8)]),
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),

@@ -60,7 +60,7 @@ SCRIPTS = {
     ),
     "fft.md": Script(
         lambda: {"x": randn(2, 2048), "u": randn(2, 3, 8), "k": randn(3, 8), "D": randn(3)},
-        {"y": (2, 3, 8), "power": (2, 513)},
+        {"y": (2, 3, 8), "power": (2, 513), "spectra": (2, 201, 13), "restored": (2, 2048)},
     ),
     "ldr.md": Script(shapes={"y": (64, 1024), "w": (64, 4, 1024)}),
     "learned-fft.md": Script(

@@ -18,7 +18,7 @@ from structjit._fft.arguments import (
     promoted,
     with_extent,
 )
-from structjit._fft.windows import COSINE_WINDOWS, make_window
+from structjit._fft.windows import COSINE_WINDOWS, checked_weights, make_window, weights_beside
 from structjit._flops import real_fft
 from structjit._operation import Operation
 from structjit._places import namespace_of
@@ -74,12 +74,8 @@ def welch(
     if signal.shape[axis] == 0:
         return 0 * signal.real, 0 * signal.real
     named, weights, nperseg = _window_of(window, nperseg, signal.shape[axis])
-    if isinstance(weights, np.ndarray) and getattr(signal, "is_cuda", False):
-        from structjit._torch.constants import on_gpu
-
-        weights = on_gpu(weights, precise_type(signal, False), signal)
-    elif weights is not None:
-        weights = converted(weights, precise_type(signal, False), signal)
+    if weights is not None:
+        weights = weights_beside(weights, signal)
     if twiddle is not None:
         twiddle = converted(as_array("twiddle", twiddle), precise_type(signal, True), signal)
     nfft = _samples("nfft", nfft, nperseg)
@@ -118,9 +114,7 @@ def _window_of(window: Any, nperseg: float | None, length: int) -> tuple[str | N
     """The name of a window that the kernels make, or else weights, and a segment's length."""
     name, *parameters = window if isinstance(window, tuple) and window else (window,)
     if not isinstance(name, str):
-        weights = as_array("window", window)
-        if weights.ndim != 1 or is_complex(weights):
-            raise ValueError("window must be real, with one axis")
+        weights = checked_weights(window)
         return None, weights, _samples("nperseg", nperseg, weights.shape[0])
     nperseg = _samples("nperseg", nperseg, _USUAL_SEGMENT)
     if nperseg < 1:

@@ -1,14 +1,31 @@
-"""Windows by name. They are periodic, as `scipy.signal.get_window` makes them."""
+"""Windows. Those with a name are periodic, as `scipy.signal.get_window` makes them."""
 
 from typing import Any
 
 import numpy as np
 
 from structjit._arrays import Array
+from structjit._fft.arguments import as_array, converted, is_complex, precise_type
 from structjit._promotion import number
 
 #: The kernels make these themselves.
 COSINE_WINDOWS = ("hann", "hamming", "blackman", "blackmanharris", "nuttall", "flattop", "boxcar")
+
+
+def checked_weights(window: Any) -> Array:
+    weights = as_array("window", window)
+    if weights.ndim != 1 or is_complex(weights):
+        raise ValueError("window must be real, with one axis")
+    return weights
+
+
+def weights_beside(weights: Array, signal: Array) -> Array:
+    """With the kind, device and precision of `signal`."""
+    if isinstance(weights, np.ndarray) and getattr(signal, "is_cuda", False):
+        from structjit._torch.constants import on_gpu
+
+        return on_gpu(weights, precise_type(signal, False), signal)
+    return converted(weights, precise_type(signal, False), signal)
 
 
 def make_window(name: str, parameters: tuple[Any, ...], length: int) -> Array:

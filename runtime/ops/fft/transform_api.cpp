@@ -9,6 +9,7 @@
 #include "runtime/engine/call.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
+#include "runtime/ops/fft/stft/schema.hpp"
 
 namespace structjit::ops::fft {
 namespace {
@@ -309,28 +310,32 @@ constexpr Schema kIdstn = trigonometric<kSeveralTrigonometric, TransformKind::ds
 
 }  // namespace
 
-extern constinit const Family kFamily{{&kTransform, &kConvolution, &kWelch, &kSteps},
-                                      {&kFft,
-                                       &kIfft,
-                                       &kRfft,
-                                       &kIrfft,
-                                       &kDct,
-                                       &kDst,
-                                       &kIdct,
-                                       &kIdst,
-                                       &kFftn,
-                                       &kIfftn,
-                                       &kRfftn,
-                                       &kIrfftn,
-                                       &kDctn,
-                                       &kDstn,
-                                       &kIdctn,
-                                       &kIdstn,
-                                       &kFftconvSchema,
-                                       &kPreparedSchema,
-                                       &kSpectrumSchema,
-                                       &kCirculantSchema,
-                                       &kToeplitzSchema,
-                                       &kWelchSchema}};
+extern constinit const Family kFamily{
+    {&kTransform, &kConvolution, &kWelch, &kSteps, &kStft, &kFrameSteps},
+    {&kFft,
+     &kIfft,
+     &kRfft,
+     &kIrfft,
+     &kDct,
+     &kDst,
+     &kIdct,
+     &kIdst,
+     &kFftn,
+     &kIfftn,
+     &kRfftn,
+     &kIrfftn,
+     &kDctn,
+     &kDstn,
+     &kIdctn,
+     &kIdstn,
+     &kFftconvSchema,
+     &kPreparedSchema,
+     &kSpectrumSchema,
+     &kCirculantSchema,
+     &kToeplitzSchema,
+     &kWelchSchema,
+     &kStftSchema,
+     &kStftPowerSchema,
+     &kIstftSchema}};
 
 }  // namespace structjit::ops::fft
