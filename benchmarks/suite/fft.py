@@ -54,6 +54,21 @@ def transform(name: str, type_name: str, n: int, values: int = 2**24) -> Workloa
     )
 
 
+def plain_dct1(x: Tensor) -> Tensor:
+    spectrum: Tensor = torch.fft.rfft(torch.cat([x, x[..., 1:-1].flip(-1)], -1))
+    return spectrum.real
+
+
+def dct1(n: int, values: int) -> Workload:
+    return replace(
+        transform("dct", "f32", n, values),
+        description=f"dct of type 1 f32 {values // n}{TIMES}{n}",
+        ours=lambda x: structjit.dct(x, 1),
+        reference=plain_dct1,
+        yardstick=plain_dct1,
+    )
+
+
 def measured_fftw() -> Function:
     pyfftw = importlib.import_module("pyfftw")
 
@@ -191,6 +206,7 @@ STUDIES = [
     Row("rfft", "cuda", (0,), [transform("rfft", "f32", 1024, 2**25)]),
     Row("irfft", "cuda", (0,), [transform("irfft", "c64", 1024, 2**25)]),
     Row("dct", "cuda", (0,), [transform("dct", "f32", 1024, 2**25)]),
+    Row("dct1", "cuda", (0,), [dct1(1025, 2**25)]),
     Row("double", "cuda", (0,), [transform("fft", "c128", 1024, 2**23)]),
     Row("1000", "cuda", (0,), [transform("fft", "c64", 1000)]),
     Row("stft power", "cuda", (0,), [stft(64, 480000, 400, 160, power=2)]),

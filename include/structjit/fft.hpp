@@ -26,7 +26,7 @@ struct FftOptions {
 };
 
 struct DctOptions {
-  int type = 2;  ///< 2, 3 or 4.
+  int type = 2;  ///< 1 to 4.
   int axis = -1;
   std::optional<std::int64_t> n{};
   FftNorm norm = FftNorm::backward;

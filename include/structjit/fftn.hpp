@@ -23,7 +23,7 @@ struct FftnOptions {
 };
 
 struct DctnOptions {
-  int type = 2;  ///< 2, 3 or 4.
+  int type = 2;  ///< 1 to 4.
   std::optional<Dims> axes{};
   std::optional<Dims> sizes{};
   FftNorm norm = FftNorm::backward;

@@ -34,7 +34,9 @@ DEVICE_TEST("fft: bad arguments are named, and nothing is written") {
                           const std::function<void()>& call) {
     check_error(ErrorCode::invalid_argument, words, call);
   };
-  refuses({"type is 1"}, [&] { dct(stream, x, y, {.type = 1}); });
+  refuses({"type is 5"}, [&] { dct(stream, x, y, {.type = 5}); });
+  refuses({"n = 1", "type 1 needs 2"}, [&] { dct(stream, x, y, {.type = 1, .n = 1}); });
+  refuses({"type 1 needs 1 to 8388607"}, [&] { dst(stream, x, y, {.type = 1, .n = 1 << 23}); });
   refuses({"axis is 2"}, [&] { dst(stream, x, y, {.axis = 2}); });
   refuses({"n = 0"}, [&] { dct(stream, x, y, {.n = 0}); });
   refuses({"y has shape [4, 8]", "[4, 9]"}, [&] { dct(stream, x, y, {.n = 9}); });
@@ -83,7 +85,8 @@ DEVICE_TEST("fft: the trials of the other operations agree with the kernels") {
   check_trial(stream, R"({"op":"welch","points":64,"signals":3,"segments":9})");
   for (const char* output : {"complex", "magnitude", "power"})
     check_trial(stream, concat(R"({"op":"stft","size":20,"frames":70,"output":")", output, "\"}"));
-  for (const char* json : {R"({"op":"stft"})", R"({"op":"stft_steps"})"}) check_trial(stream, json);
+  for (const char* json : {R"({"op":"stft"})", R"({"op":"stft_steps"})", R"({"op":"type1_steps"})"})
+    check_trial(stream, json);
   for (const char* json : {R"({"op":"fftconv"})", R"({"op":"welch"})", R"({"op":"fft_steps"})"})
     check_trial(stream, json);
 }

@@ -288,6 +288,7 @@ SAMPLES = {
     "fastfood": Sample(fastfood, lambda size: [(size, 8), *[(8,)] * 4]),
     "fft": Sample(through_spectra, lambda size: [(size, 6)]),
     "fft2": Sample(through_planar_spectra, lambda size: [(size, 3, 2)]),
+    "type 1": Sample(lambda x: structjit.idst(structjit.dct(x, 1), 1), lambda size: [(size, 3)]),
     "dctn": Sample(through_cosines, lambda size: [(size, 2, 3)]),
     "stft": Sample(through_frames, lambda size: [(2, 2 * size)]),
     "stft power": Sample(lambda x: structjit.stft(x, 4, power=2), lambda size: [(2, size)], (0,)),

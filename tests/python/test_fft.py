@@ -36,6 +36,18 @@ def test_transforms_match_scipy_over_random_lengths(arrays, name):
         )
 
 
+@pytest.mark.parametrize("name", ["dct", "dst", "idct", "idst"])
+def test_type_1_matches_scipy_along_one_axis_and_two(arrays, name):
+    for seed in range(12):
+        options = {"norm": NORMS[seed % 4], "orthogonalize": [None, True, False][seed % 3]}
+        x = arrays.random((18 + seed, 30 - seed), "float64", seed)
+        for suffix, size in (("", [None, 21][seed // 6]), ("n", [None, (25, 19)][seed // 6])):
+            assert_accurate(
+                getattr(structjit, name + suffix)(x, 1, size, **options),
+                getattr(scipy.fft, name + suffix)(wide(x), 1, size, **options),
+            )
+
+
 @pytest.mark.parametrize("dtype", ["int16", "bool", "float16", "float32", "float64", "complex128"])
 def test_types_are_promoted_as_in_scipy(arrays, dtype):
     values = (np.arange(16) % 3).astype(dtype)
@@ -69,7 +81,8 @@ def test_lists_and_axes_that_do_not_merge():
         (lambda x: structjit.fft(x, norm="unit"), ValueError, "norm is 'unit'"),
         (lambda x: structjit.fft("x"), TypeError, "x has type str"),
         (lambda x: structjit.rfft(1j * x), TypeError, "must be real"),
-        (lambda x: structjit.dct(x, 1), ValueError, "type is 1"),
+        (lambda x: structjit.dct(x, 5), ValueError, "type is 5"),
+        (lambda x: structjit.dct(x[:, :1], 1), ValueError, "type 1 needs 2"),
         (lambda x: structjit.welch(x, nperseg=4, noverlap=4), ValueError, "noverlap is 4"),
         (lambda x: structjit.welch(x, nperseg=4, nfft=3), ValueError, "nfft is 3"),
         (lambda x: structjit.welch(x, nperseg=np.inf), ValueError, "nperseg is inf"),

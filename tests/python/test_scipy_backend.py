@@ -20,11 +20,11 @@ PROGRAMS = {
     "stft": lambda: scipy.signal.stft(X.ravel(), nperseg=16)[2],
     "hilbert": lambda: scipy.signal.hilbert(X),
     "resample": lambda: scipy.signal.resample(X, 8, axis=1),
+    "type 1": lambda: scipy.fft.idstn(scipy.fft.dct(X[:7, :15], 1, 9), 1, (7, 7)),
     "by position": lambda: scipy.fft.dct(X.tolist(), 3, 8, 0, "ortho", True, -1, False),
 }
 DECLINED = {
     "long double": lambda: scipy.fft.fft(X.astype(np.longdouble)),
-    "type 1": lambda: scipy.fft.dct(X, 1),
     "nine axes": lambda: scipy.fft.fft(X.reshape(1, 1, *[2] * 7)),
     "its own threads": lambda: scipy.fft.fft(X, workers=1),
     "the Hankel transform": lambda: scipy.fft.fht(X, 0.1, 0.5),

@@ -88,7 +88,7 @@ def by_parts(transform: Callable[[Array], Array], x: Array) -> Array:
 
 def trigonometric_options(type: int, orthogonalize: bool | None) -> dict[str, Any]:
     return {
-        "type": choice("type", type, (2, 3, 4)),
+        "type": choice("type", type, (1, 2, 3, 4)),
         "orthogonalize": None if orthogonalize is None else bool(orthogonalize),
     }
 

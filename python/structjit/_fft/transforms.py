@@ -1,7 +1,8 @@
 """The transforms of scipy.fft along one axis.
 
-Each takes any length up to 2**24, and in PyTorch is differentiable any number of times. As in
-SciPy, 16-bit data is transformed in single precision and integers in double.
+Each takes any length up to 2**24, or for type 1 about half of that, and in PyTorch is
+differentiable any number of times. As in SciPy, 16-bit data is transformed in single precision and
+integers in double.
 """
 
 import operator
@@ -70,7 +71,7 @@ def dct(
     *,
     orthogonalize: bool | None = None,
 ) -> ArrayT:
-    """The discrete cosine transform of type 2, 3 or 4, as `scipy.fft.dct`.
+    """The discrete cosine transform of type 1 to 4, as `scipy.fft.dct`.
 
     `orthogonalize` weighs the constant term so that the rows are orthogonal. Its default is true
     with norm="ortho" only. The other arguments are those of `fft`.
@@ -88,7 +89,7 @@ def dst(
     *,
     orthogonalize: bool | None = None,
 ) -> ArrayT:
-    """The discrete sine transform of type 2, 3 or 4, as `scipy.fft.dst`. See `dct`."""
+    """The discrete sine transform of type 1 to 4, as `scipy.fft.dst`. See `dct`."""
     result: ArrayT = _trigonometric(_DST, x, n, axis, norm, type, orthogonalize)
     return result
 

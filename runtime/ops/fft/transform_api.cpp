@@ -10,6 +10,7 @@
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/signals.hpp"
 #include "runtime/ops/fft/stft/schema.hpp"
+#include "runtime/ops/fft/type1.hpp"
 
 namespace structjit::ops::fft {
 namespace {
@@ -42,7 +43,7 @@ constexpr auto kSeveralComplex = several_axes(Holds::data);
 constexpr auto kSeveralFromReal = several_axes(Holds::complex);
 constexpr auto kSeveralToReal = several_axes(Holds::real);
 
-constexpr std::array kTrigonometric{integer("type").by_default(2).within(2, 4),
+constexpr std::array kTrigonometric{integer("type").by_default(2).within(1, 4),
                                     flag("orthogonalize").optional()};
 constexpr auto kOneTrigonometric = joined(one_axis(Holds::data), kTrigonometric);
 constexpr auto kSeveralTrigonometric = joined(several_axes(Holds::data), kTrigonometric);
@@ -104,7 +105,26 @@ struct Transform {
   TransformKind kind;
   FftNorm norm;
   bool orthogonalize = false;
+  bool is_type1 = false;  ///< The kind is then type 2's, and only tells sines from cosines.
+
+  [[nodiscard]] bool is_sine() const { return kind >= TransformKind::dst2; }
 };
+
+/// Type 1 is its own inverse and, but for the weights of a DCT's ends, its own adjoint.
+Scaled scaled_type1(const Transform& transform, std::int64_t n, bool adjoint) {
+  const auto period = static_cast<double>(type1_period(transform.is_sine(), n));
+  Scaled result{transform.kind, transform.norm == FftNorm::forward ? 1 / period : 1};
+  if (transform.norm == FftNorm::ortho) result.scale = 1 / std::sqrt(period);
+  if (transform.is_sine()) return result;
+  result.edge_scale = transform.orthogonalize ? 1 / std::numbers::sqrt2 : adjoint ? 0.5 : 1;
+  return result;
+}
+
+Scaled scaled(const Transform& transform, std::int64_t n, bool adjoint) {
+  if (transform.is_type1) return scaled_type1(transform, n, adjoint);
+  const Scaled forward = normalised(transform.kind, n, transform.norm, transform.orthogonalize);
+  return adjoint ? adjoint_of(forward) : forward;
+}
 
 /// One axis of it.
 struct Pass {
@@ -122,9 +142,13 @@ Pass checked_pass(const Transform& transform, int given_axis, std::optional<std:
   const int axis = check_axis(given_axis, x);
   const bool counts_result = transform.kind == TransformKind::irfft && y.rank() == x.rank();
   const std::int64_t n = size.value_or((counts_result ? y : x).extent(axis));
-  if (n < 1 || n > kLongestSignal) {
-    fail(ErrorCode::invalid_argument, "the transform has n = ", n, " points, but needs 1 to ",
-         kLongestSignal);
+  // The extension of type 1 must be neither empty nor too long.
+  const std::int64_t least = transform.is_type1 && !transform.is_sine() ? 2 : 1;
+  const std::int64_t most =
+      transform.is_type1 ? kLongestSignal / 2 + (transform.is_sine() ? -1 : 1) : kLongestSignal;
+  if (n < least || n > most) {
+    fail(ErrorCode::invalid_argument, "the transform has n = ", n, " points, but ",
+         transform.is_type1 ? "type 1 " : "", "needs ", least, " to ", most);
   }
   return {transform, axis, n};
 }
@@ -133,13 +157,14 @@ Pass checked_pass(const Transform& transform, int given_axis, std::optional<std:
 class Step {
  public:
   Step(const Pass& pass, bool adjoint, const Argument& input, const Argument& output)
-      : axis_(pass.axis), output_(output), signals_(signals_of(input, output, axis_)) {
-    const auto& [kind, norm, orthogonalize] = pass.transform;
-    const Scaled forward = normalised(kind, pass.n, norm, orthogonalize);
-    const Scaled own = adjoint ? adjoint_of(forward) : forward;
+      : transform_(pass.transform),
+        axis_(pass.axis),
+        output_(output),
+        signals_(signals_of(input, output, axis_)) {
+    const Scaled own = scaled(transform_, pass.n, adjoint);
     call_ = {signals_.count, static_cast<int>(pass.n), signals_.first, signals_.second, own.scale,
              own.edge_scale};
-    const int used = kind == TransformKind::irfft ? call_.n / 2 + 1 : call_.n;
+    const int used = transform_.kind == TransformKind::irfft ? call_.n / 2 + 1 : call_.n;
     int& source_length = (adjoint ? call_.output : call_.input).length;
     source_length = std::min(source_length, used);
     problem_ = problem_of(real_of(input.dtype), own.kind, call_);
@@ -147,7 +172,11 @@ class Step {
 
   void operator()(Launcher& launcher) const {
     const Launcher::Scope scope(launcher);
-    launcher.run(kTransform.erase(problem_), &call_);
+    if (transform_.is_type1) {
+      transform_type1(launcher, problem_.dtype, transform_.is_sine(), call_);
+    } else {
+      launcher.run(kTransform.erase(problem_), &call_);
+    }
     if (output_.extent(axis_) == call_.output.length) return;
     // What the forward call cut off has no gradient.
     const kernels::StepArguments step = clearing(signals_, output_, axis_, call_.output.length);
@@ -155,6 +184,7 @@ class Step {
   }
 
  private:
+  Transform transform_;
   int axis_;
   const Argument& output_;
   SignalPair signals_;
@@ -281,12 +311,18 @@ constexpr Schema trigonometric(std::string_view name) {
             const Args<kParameters> args(call);
             int type = args.template get<int>("type");
             auto norm = args.template get<FftNorm>("norm");
-            if (kInverse && type != 4) type = 5 - type;
+            const bool is_type1 = type == 1;
+            if (is_type1) {
+              type = 2;
+            } else if (kInverse && type != 4) {
+              type = 5 - type;
+            }
             if (kInverse && norm != FftNorm::ortho)
               norm = norm == FftNorm::forward ? FftNorm::backward : FftNorm::forward;
             run<kParameters>(
                 call, {static_cast<TransformKind>(static_cast<int>(kType2) + type - 2), norm,
-                       args.template find<bool>("orthogonalize").value_or(norm == FftNorm::ortho)});
+                       args.template find<bool>("orthogonalize").value_or(norm == FftNorm::ortho),
+                       is_type1});
           }};
 }
 
@@ -311,7 +347,7 @@ constexpr Schema kIdstn = trigonometric<kSeveralTrigonometric, TransformKind::ds
 }  // namespace
 
 extern constinit const Family kFamily{
-    {&kTransform, &kConvolution, &kWelch, &kSteps, &kStft, &kFrameSteps},
+    {&kTransform, &kConvolution, &kWelch, &kSteps, &kStft, &kFrameSteps, &kType1Steps},
     {&kFft,
      &kIfft,
      &kRfft,

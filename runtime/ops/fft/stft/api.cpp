@@ -6,6 +6,7 @@
 
 #include "runtime/engine/call.hpp"
 #include "runtime/engine/stream_state.hpp"
+#include "runtime/ops/common/rows.hpp"
 #include "runtime/ops/fft/stft/passes.hpp"
 #include "runtime/ops/fft/stft/schema.hpp"
 
@@ -95,20 +96,11 @@ void cut(Framing& framing, const Argument& x) {
 kernels::Signals signals_before(const Argument& tensor, int own_axes) {
   const Dims& strides = *tensor.strides;
   const int rank = tensor.rank();
-  kernels::Signals signals{const_cast<void*>(tensor.data), 0, 0, strides[rank - 1], 0};
-  if (!tensor.has_elements()) return signals;
+  kernels::Signals signals{const_cast<void*>(tensor.data), merged_stride(tensor, rank - own_axes),
+                           0, strides[rank - 1], 0};
   if (own_axes == 2) {
     signals.inner_stride = strides[rank - 2];
     signals.length = static_cast<int>(tensor.extent(-1));
-  }
-  int64_t merged = 1;
-  for (int axis = rank - own_axes - 1; axis >= 0; merged *= tensor.extent(axis--)) {
-    if (merged == 1) {
-      signals.outer_stride = strides[axis];
-    } else if (tensor.extent(axis) > 1 && strides[axis] != merged * signals.outer_stride) {
-      fail(ErrorCode::unsupported_layout, tensor.name, " has strides ", strides,
-           ", but the axes that number its signals must merge into one");
-    }
   }
   return signals;
 }
@@ -122,13 +114,12 @@ StftCall describe(const Framing& framing, const Argument& samples, const Argumen
   Dims shape = with_extent(samples, samples.rank() - 1, framing.frames);
   shape.push_back(one_sided ? framing.size / 2 + 1 : framing.size);
   check_shape(spectra, shape, "[..., frames, frequencies]");
-  int64_t signals = 1;
-  for (int axis = 0; axis + 1 < samples.rank(); ++axis) signals *= samples.extent(axis);
-  return {{framing, signals, signals_before(samples, 1), signals_before(spectra, 2), 1, 1},
-          real_of(samples.dtype),
-          is_complex(samples.dtype),
-          one_sided,
-          StftOutput::complex};
+  return {
+      {framing, row_count(samples), signals_before(samples, 1), signals_before(spectra, 2), 1, 1},
+      real_of(samples.dtype),
+      is_complex(samples.dtype),
+      one_sided,
+      StftOutput::complex};
 }
 
 template <const auto& kParameters>
