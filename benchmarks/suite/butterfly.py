@@ -25,10 +25,17 @@ def plain_butterfly(twiddle: Tensor, x: Tensor) -> Tensor:
 
 
 def plain_hadamard(x: Tensor) -> Tensor:
-    for step in range(x.shape[-1].bit_length() - 1):
+    n = x.shape[-1]
+    odd = n // (n & -n)
+    size = n if odd == 1 else n // (4 * odd)
+    for step in range(size.bit_length() - 1):
         lower, upper = x.unflatten(-1, (-1, 2, 1 << step)).unbind(-2)
         x = torch.stack([lower + upper, lower - upper], -2).flatten(-3)
-    return x
+    if size == n:
+        return x
+    # The tests check Paley's matrices themselves.
+    factor = structjit.hadamard_transform(torch.eye(n // size, device=x.device)).T
+    return (factor.to(x.dtype) @ x.unflatten(-1, (-1, size))).flatten(-2)
 
 
 def torch_structured(name: str) -> Function:
@@ -103,5 +110,6 @@ ROWS = [
     Row("H1", "cuda", (0.95,), [hadamard("f32", n) for n in (128, 1024, 4096)]),
     Row("H2", "cuda", (0.85,), [hadamard("f16", n) for n in (128, 1024, 4096)]),
     Row("H3", "cuda", (0.55,), [hadamard("f16", 32768)]),
+    Row("H4", "cuda", (0.8,), [hadamard("bf16", n) for n in (1536, 5120, 14336)], goals=(0.97,)),
     Row("C2", "cpu", (0.35,), [butterfly("f32", 4096, 1024, "cpu")]),
 ]

@@ -40,6 +40,9 @@ struct ButterflyBackwardOptions {
 struct HadamardOptions {
   /// Multiplies the result. 1 / sqrt(n) makes the transform orthogonal.
   double scale = 1;
+  int axis = -1;
+  /// Multiplies by the matrix's transpose, which is the backward pass.
+  bool transposed = false;
 };
 
 struct DiagMultOptions {
@@ -92,12 +95,32 @@ void butterfly_multiply_backward(
                 {"grad_y", grad_y}});
 }
 
-/// The Walsh-Hadamard transform of real data along the last axis, whose size is a power of two up
-/// to 2^20. `y` may be `x`. The transform is its own backward pass.
+/// The Hadamard transform of real data along an axis of size up to 2^20. The size is a power of
+/// two, or such a multiple of the order of one of Paley's matrices, up to 256. `y` may be `x`.
 template <class T, detail::Holds<T> X>
 void hadamard_transform(const Stream& stream, const TensorView<X>& x, const TensorView<T>& y,
                         const HadamardOptions& options = {}) {
-  detail::call(stream, "hadamard_transform", {{"x", x}, {"y", y}, {"scale", options.scale}});
+  detail::call(stream, "hadamard_transform",
+               {{"x", x},
+                {"y", y},
+                {"scale", options.scale},
+                {"axis", options.axis},
+                {"transposed", options.transposed}});
+}
+
+/// The same with `factor` in the place of Paley's matrix. It is square, with up to 256 rows, and
+/// may be float beside 16-bit data.
+template <class T, detail::HoldsOrWidens<T> Factor, detail::Holds<T> X>
+void hadamard_transform(const Stream& stream, const TensorView<Factor>& factor,
+                        const TensorView<X>& x, const TensorView<T>& y,
+                        const HadamardOptions& options = {}) {
+  detail::call(stream, "hadamard_transform",
+               {{"x", x},
+                {"factor", factor},
+                {"y", y},
+                {"scale", options.scale},
+                {"axis", options.axis},
+                {"transposed", options.transposed}});
 }
 
 /// y[k] = x[k with its bits reversed] along the last axis, whose size is a power of two up to 2^20.

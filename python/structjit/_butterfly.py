@@ -7,7 +7,7 @@ from typing import Any
 from structjit._arrays import Array, ArrayT, Framework
 from structjit._flops import multiply_adds, rows_of
 from structjit._operation import Operation
-from structjit._promotion import number, of_one_kind
+from structjit._promotion import integer, number, of_one_kind
 from structjit._schema import (
     Arrays,
     Batch,
@@ -19,7 +19,7 @@ from structjit._schema import (
     like_input,
     with_gradients,
 )
-from structjit._splits import leading_axes
+from structjit._splits import leading_axes, other_axes
 from structjit._user.epilogue import WithEpilogue
 from structjit._user.function import Function
 
@@ -66,17 +66,40 @@ def butterfly_multiply(
     return result
 
 
-def hadamard_transform(x: ArrayT, normalize: bool = False, *, scale: float = 1.0) -> ArrayT:
-    """Computes y[k] = sum over t of (-1)**popcount(k & t) * x[t] along the last axis.
+def hadamard_transform(
+    x: ArrayT,
+    normalize: bool = False,
+    *,
+    scale: float = 1.0,
+    axis: int = -1,
+    transposed: bool = False,
+    factor: ArrayT | None = None,
+) -> ArrayT:
+    """Multiplies by a Hadamard matrix of size n = m * 2**k, up to 2**20.
 
-    In PyTorch it is differentiable any number of times. Autocast leaves it alone.
+    For a power of two it is Sylvester's: y[k] = sum over t of (-1)**popcount(k & t) * x[t].
+    Otherwise it is the Kronecker product of Paley's matrix of order m and Sylvester's.
+
+    In PyTorch it is differentiable in `x` any number of times. Autocast leaves it alone.
 
     Args:
-        x: Real data whose last axis has a size n that is a power of two, up to 2**20.
-        normalize: Divide by sqrt(n), which makes the transform orthogonal.
+        x: Real data.
+        normalize: Divide by the norm of the matrix's first row, which makes the transform
+            orthogonal. For a Hadamard matrix that is sqrt(n).
         scale: Also multiply the result by this, before it is rounded.
+        axis: The axis to transform.
+        transposed: Multiply by the transpose. With `normalize`, that is the inverse.
+        factor: Your own orthogonal [m, m], with m up to 256, in the place of Paley's matrix. It has
+            the type of `x`, or is float32 beside 16-bit data.
     """
-    result: ArrayT = HADAMARD.call(x, normalize=bool(normalize), scale=number("scale", scale))
+    result: ArrayT = HADAMARD.call(
+        x,
+        factor,
+        normalize=bool(normalize),
+        scale=number("scale", scale),
+        axis=integer("axis", axis),
+        transposed=bool(transposed),
+    )
     return result
 
 
@@ -175,8 +198,14 @@ def _flops(options: Options, tensors: Tensors) -> float:
 
 
 def _hadamard_flops(options: Options, tensors: Tensors) -> float:
-    size = tensors["y"].shape[-1]
-    return float(rows_of(tensors["y"]) * size * math.log2(size))
+    y, factor = tensors["y"], tensors.get("factor")
+    size = y.shape[options["axis"]]
+    if factor is not None:
+        order = factor.shape[0]
+        return float(y.numel() * (2 * order + math.log2(size / order)))
+    odd = size // (size & -size)
+    order = 1 if odd == 1 else 4 * odd
+    return float(y.numel() * (order - 1 + math.log2(size / order)))
 
 
 def _autocast(dtype: Any, twiddle: Array, x: Array, bias: Array) -> Arrays:
@@ -218,7 +247,7 @@ HADAMARD = Operation(
     "hadamard_transform",
     like_input(),
     batch=Batch("x y"),
-    split=leading_axes(x=1, y=1),
+    split=other_axes("x y"),
     flops=_hadamard_flops,
     linear=Linear(("x",)),
 )

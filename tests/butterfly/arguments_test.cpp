@@ -44,8 +44,8 @@ DEVICE_TEST("butterfly arguments: overlaps") {
 
 DEVICE_TEST("butterfly arguments: hadamard_transform and diag_mult") {
   Arena arena(stream);
-  check_error(invalid_argument, {"x has shape [4, 12]", "power of two", "such as 16"},
-              [&] { hadamard_transform(stream, arena.at(0, {4, 12}), arena.at(100, {4, 12})); });
+  check_error(invalid_argument, {"x has shape [4, 14]", "nearest are 12 and 16"},
+              [&] { hadamard_transform(stream, arena.at(0, {4, 14}), arena.at(100, {4, 14})); });
   check_error(invalid_argument, {"y has shape [8]", "[4, 8]"},
               [&] { hadamard_transform(stream, arena.at(0), arena.at(100, {8})); });
   const TensorView<c64> complex(stream.device(), reinterpret_cast<c64*>(arena.at(0).data()), {8});

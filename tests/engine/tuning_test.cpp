@@ -175,6 +175,8 @@ DEVICE_TEST("tuning: the butterfly family's trials agree with its kernels") {
             "base4":true,"blocks":"two","shared_input":true,"rows":99,"stacks":2})",
        R"({"op":"butterfly_multiply","backward":true,"rows":5})",
        R"({"op":"hadamard_transform","dtype":"f16","size":512,"rows":9})",
+       R"({"op":"hadamard_kronecker","factor":"transposed","order":12,"size":8,"rows":9})",
+       R"({"op":"hadamard_kronecker","dtype":"f16","factor":"given","order":5,"size":8,"rows":9})",
        R"({"op":"diag_mult","dtype":"c128","summed":true,"elements":3000})"}) {
     const Problem problem = problem_from_json(json, operations());
     const auto configs = problem.operation->candidates(bucket_of(problem), state.backend->target());

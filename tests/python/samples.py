@@ -217,6 +217,12 @@ def through_frames(x):
     return structjit.istft(structjit.stft(x, 4, 2, window=window), 4, 1, window=window)
 
 
+def paley_and_own_factor(x):
+    y = structjit.hadamard_transform(x, True, axis=0)
+    factor = torch.linspace(-1, 2, 9, dtype=x.dtype, device=x.device).view(3, 3)
+    return structjit.hadamard_transform(y.mT, True, transposed=True, factor=factor)
+
+
 def through_cosines(x):
     planar = {"s": (4, 2), "axes": (1, 2)}
     sines = structjit.idstn(structjit.dstn(structjit.dctn(x, **planar), 3, axes=1), axes=(2, 1))
@@ -360,6 +366,7 @@ SAMPLES = {
         gated_residual, lambda size: [(size, 6), (2, 4, 3), (8,), (size, 8)], (0, 1, 2, 3)
     ),
     "fused epilogues": SparseSample(fused_epilogues, lambda size: [(size, 4)]),
+    "hadamard of 12": Sample(paley_and_own_factor, lambda size: [(12, size)]),
     "hadamard": Sample(
         partial(structjit.hadamard_transform, normalize=True), lambda size: [(size, 8)]
     ),

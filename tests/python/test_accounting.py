@@ -33,7 +33,7 @@ def test_the_profiler_shows_every_operation_with_its_shapes(device):
     unseen = {op.name for op in OPERATIONS if f"structjit::{op.name}" not in shapes}
     # The host lists its own masks' blocks.
     assert unseen == ({"list_blocks"} if device == "cpu" else set())
-    assert shapes["structjit::hadamard_transform"] == [[5, 8]]
+    assert shapes["structjit::hadamard_transform"] == [[5, 8], []]
 
 
 def test_every_product_and_transform_reports_its_work():

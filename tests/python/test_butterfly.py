@@ -78,8 +78,8 @@ def test_errors_give_the_expected_shape_or_size():
         structjit.butterfly_multiply(twiddle, x[0, 0])
     with pytest.raises(TypeError, match="twiddle is f32"):
         structjit.butterfly_multiply(twiddle.astype(np.float32), x)
-    with pytest.raises(ValueError, match=r"power of two.*such as 16"):
-        structjit.hadamard_transform(np.ones(12), normalize=True)
+    with pytest.raises(ValueError, match="nearest are 12 and 16"):
+        structjit.hadamard_transform(np.ones(14), normalize=True)
 
 
 @pytest.mark.usefixtures("cpu")

@@ -52,7 +52,8 @@ SCRIPTS = {
         lambda: {"matrix": scipy.sparse.eye(40, 50), "b": randn(50, 8).half()}, {"c": (40, 8)}
     ),
     "butterfly.md": Script(
-        lambda: {"twiddle": randn(1, 1, 3, 4, 2, 2), "x": randn(2, 1, 8)}, {"y": (2, 1, 8)}
+        lambda: {"twiddle": randn(1, 1, 3, 4, 2, 2), "x": randn(2, 1, 8), "hidden": randn(5120)},
+        {"y": (2, 1, 8), "restored": (5120,)},
     ),
     "compress.md": Script(tiny_gpt2),
     "extending.md": Script(

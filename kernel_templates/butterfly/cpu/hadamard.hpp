@@ -10,6 +10,7 @@ namespace structjit::kernels {
 /// The Hadamard transform, a row at a time. A position is a vector of kWidth adjacent elements.
 template <class Config>
 class Hadamard {
+ protected:
   using Data = typename Config::Data;
   using Real = RealOf<Data>;
   static constexpr int kWidth = Config::kWidth;
@@ -27,15 +28,20 @@ class Hadamard {
   static void run(const Arguments arguments, i64 part) {
     Value* work = static_cast<Value*>(arguments.work) + part * kPositions;
     const i64 share = (arguments.rows + arguments.parts - 1) / arguments.parts;
-    for (i64 row = part * share; row < smallest((part + 1) * share, arguments.rows); ++row) {
-#pragma unroll
-      for (int round = 0; round < kSchedule.rounds(); ++round)
-        take_round(arguments, row, round, work);
-    }
+    for (i64 row = part * share; row < smallest((part + 1) * share, arguments.rows); ++row)
+      take_rounds<true>(arguments, row, work);
   }
 
- private:
-  /// The first round reads the input, and the last writes the output.
+ protected:
+  /// The first round reads the input. The last writes the output if `kStores`, and else `work`.
+  template <bool kStores>
+  [[gnu::always_inline]] static void take_rounds(const Arguments& arguments, i64 row, Value* work) {
+#pragma unroll
+    for (int round = 0; round < kSchedule.rounds(); ++round)
+      take_round<kStores>(arguments, row, round, work);
+  }
+
+  template <bool kStores>
   [[gnu::always_inline]] static void take_round(const Arguments& arguments, i64 row, int number,
                                                 Value* work) {
     const Round round = kSchedule[number];
@@ -54,7 +60,7 @@ class Hadamard {
 #pragma unroll
       for (int i = 0; i < kHeld; ++i) {
         const int position = first + (i << round.low);
-        if (number + 1 < kSchedule.rounds()) {
+        if (!kStores || number + 1 < kSchedule.rounds()) {
           work[position] = values[i];
         } else {
           store(arguments.output, row, position, values[i] * static_cast<Real>(arguments.scale));

@@ -3,7 +3,7 @@
 #include "runtime/engine/call.hpp"
 #include "runtime/ops/butterfly/bit_reverse.hpp"
 #include "runtime/ops/butterfly/diag_mult.hpp"
-#include "runtime/ops/butterfly/hadamard.hpp"
+#include "runtime/ops/butterfly/hadamard_kronecker.hpp"
 #include "runtime/ops/common/rows.hpp"
 
 namespace structjit::ops::butterfly {
@@ -212,7 +212,7 @@ void multiply(Launcher& launcher, const TensorView<const void>& twiddle,
 }
 
 extern constinit const Family kFamily{
-    {&kButterflyMultiply, &kHadamardTransform, &kDiagMult, &kBitReverse},
+    {&kButterflyMultiply, &kHadamardTransform, &kHadamardKronecker, &kDiagMult, &kBitReverse},
     {&kSchema, &kLinearSchema, &kHadamardSchema, &kDiagMultSchema, &kBitReverseSchema}};
 
 }  // namespace structjit::ops::butterfly

@@ -15,6 +15,10 @@ inline constexpr std::tuple kHadamardFields{
 extern const OperationOf<HadamardProblem, kHadamardFields> kHadamardTransform;
 extern const Schema kHadamardSchema;
 
+/// Fills in the CPU's workers, for rows of `size`.
+void share_rows(Launcher& launcher, kernels::HadamardArguments& arguments, std::int64_t size,
+                DType dtype);
+
 std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target& target);
 std::vector<Config> cpu_candidates(const HadamardProblem& bucket, const Target& target);
 std::unique_ptr<const Plan> cuda_plan(const HadamardProblem& bucket, const Config& config,

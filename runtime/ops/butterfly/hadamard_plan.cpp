@@ -92,12 +92,8 @@ class CpuPlan final : public Plan {
   }
 
   void issue(const void* operands, Launcher& launcher) const override {
-    constexpr std::int64_t kMostParts = 64;
-    constexpr std::int64_t kLeastElementsForPart = 1 << 15;
     HadamardArguments arguments = *static_cast<const HadamardArguments*>(operands);
-    arguments.parts = std::min(
-        kMostParts, ceil_div(arguments.rows, ceil_div(kLeastElementsForPart, bucket_.size)));
-    arguments.work = launcher.scratch(arguments.parts * bucket_.size * real_size_of(bucket_.dtype));
+    share_rows(launcher, arguments, bucket_.size, bucket_.dtype);
     launcher.launch(0, {arguments.parts}, &arguments);
   }
 
@@ -106,6 +102,14 @@ class CpuPlan final : public Plan {
 };
 
 }  // namespace
+
+void share_rows(Launcher& launcher, HadamardArguments& arguments, std::int64_t size, DType dtype) {
+  constexpr std::int64_t kMostParts = 64;
+  constexpr std::int64_t kLeastElementsForPart = 1 << 15;
+  arguments.parts =
+      std::min(kMostParts, ceil_div(arguments.rows, ceil_div(kLeastElementsForPart, size)));
+  arguments.work = launcher.scratch(arguments.parts * size * real_size_of(dtype));
+}
 
 std::vector<Config> cuda_candidates(const HadamardProblem& bucket, const Target& target) {
   const int real_bytes = real_size_of(bucket.dtype);

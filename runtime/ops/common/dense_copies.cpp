@@ -162,6 +162,16 @@ void run(Call& call) {
   run_on_copies(call);
 }
 
+void copy_to_dense(Launcher& launcher, const Argument& from, void* dense) {
+  const StridedCopyArguments copy = gather(from, dense);
+  launcher.run(kStridedCopy.erase({}), &copy);
+}
+
+void copy_from_dense(Launcher& launcher, void* dense, const Argument& to) {
+  const StridedCopyArguments copy = reversed(gather(to, dense));
+  launcher.run(kStridedCopy.erase({}), &copy);
+}
+
 Problem copy_problem() { return kStridedCopy.erase({}); }
 
 extern constinit const Family kFamily{{&kStridedCopy, &kRowSum, &kApplyEpilogue},

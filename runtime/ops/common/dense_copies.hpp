@@ -10,6 +10,10 @@ namespace structjit::ops::common {
 /// kernels do not take.
 void run(Call& call);
 
+/// Between a tensor with elements and its row-major copy.
+void copy_to_dense(Launcher& launcher, const Argument& from, void* dense);
+void copy_from_dense(Launcher& launcher, void* dense, const Argument& to);
+
 /// The Problem of those copies. Any call may need it, so every bundle holds it.
 Problem copy_problem();
 
