@@ -10,8 +10,7 @@
 // The short-time Fourier transform and its inverse, with the arguments of torch.stft.
 //
 // Signals are [..., samples], and their spectra [..., frames, frequencies]. PyTorch's result is the
-// same memory with those two axes swapped. A backward call takes the options of the forward one,
-// and gives no gradient for the window.
+// same memory with those two axes swapped. A backward call takes the options of the forward one.
 namespace structjit {
 
 enum class PadMode { reflect, constant, replicate, circular };
@@ -44,6 +43,13 @@ struct IstftOptions {
   /// Throws an Error if the window leaves a sample uncovered. A GPU's stream is waited for, to read
   /// the window. Without this, or under graph capture, such samples are NaN.
   bool check_window = true;
+};
+
+/// Those that are given are written.
+template <class T, class Real>
+struct StftGradients {
+  std::optional<TensorView<T>> x{};
+  std::optional<TensorView<Real>> window{};
 };
 
 /// The exponent of the magnitude.
@@ -109,29 +115,41 @@ void istft(const Stream& stream, const TensorView<X>& x, const TensorView<Y>& y,
   detail::istft(stream, "istft", {{"x", x}, {"y", y}}, options);
 }
 
-template <class GradY, class GradX, std::floating_point Real = typename GradY::value_type>
-  requires detail::Holds<GradY, std::complex<Real>> && detail::HoldsSamples<GradX, Real>
-void stft_backward(const Stream& stream, const TensorView<GradY>& grad_y,
-                   const TensorView<GradX>& grad_x, const StftOptions<Real>& options) {
-  detail::stft(stream, "stft_backward", {{"grad_x", grad_x}, {"grad_y", grad_y}}, options);
-}
-
-template <class GradY, detail::HoldsSamples<std::remove_const_t<GradY>> T, detail::Holds<T> X>
-void stft_power_backward(const Stream& stream, const TensorView<GradY>& grad_y,
-                         const TensorView<X>& x, const TensorView<T>& grad_x,
-                         const StftOptions<std::remove_const_t<GradY>>& options,
-                         StftPower power = StftPower::power) {
+template <class GradY, class X, std::floating_point Real = typename GradY::value_type>
+  requires detail::Holds<GradY, std::complex<Real>> && detail::HoldsSamples<X, Real>
+void stft_backward(const Stream& stream, const TensorView<GradY>& grad_y, const TensorView<X>& x,
+                   const StftGradients<std::remove_const_t<X>, Real>& gradients,
+                   const StftOptions<Real>& options) {
   detail::stft(
-      stream, "stft_power_backward",
-      {{"x", x}, {"grad_x", grad_x}, {"grad_y", grad_y}, {"power", static_cast<int>(power)}},
+      stream, "stft_backward",
+      {{"x", x}, {"grad_x", gradients.x}, {"grad_window", gradients.window}, {"grad_y", grad_y}},
       options);
 }
 
-template <std::floating_point Real, detail::HoldsSamples<Real> GradY>
-void istft_backward(const Stream& stream, const TensorView<GradY>& grad_y,
-                    const TensorView<std::complex<Real>>& grad_x,
+template <class GradY, class X, std::floating_point Real = std::remove_const_t<GradY>>
+  requires detail::Holds<GradY, Real> && detail::HoldsSamples<X, Real>
+void stft_power_backward(const Stream& stream, const TensorView<GradY>& grad_y,
+                         const TensorView<X>& x,
+                         const StftGradients<std::remove_const_t<X>, Real>& gradients,
+                         const StftOptions<Real>& options, StftPower power = StftPower::power) {
+  detail::stft(stream, "stft_power_backward",
+               {{"x", x},
+                {"grad_x", gradients.x},
+                {"grad_window", gradients.window},
+                {"grad_y", grad_y},
+                {"power", static_cast<int>(power)}},
+               options);
+}
+
+template <class GradY, class X, std::floating_point Real = typename X::value_type>
+  requires detail::Holds<X, std::complex<Real>> && detail::HoldsSamples<GradY, Real>
+void istft_backward(const Stream& stream, const TensorView<GradY>& grad_y, const TensorView<X>& x,
+                    const StftGradients<std::complex<Real>, Real>& gradients,
                     const IstftOptions<Real>& options) {
-  detail::istft(stream, "istft_backward", {{"grad_x", grad_x}, {"grad_y", grad_y}}, options);
+  detail::istft(
+      stream, "istft_backward",
+      {{"x", x}, {"grad_x", gradients.x}, {"grad_window", gradients.window}, {"grad_y", grad_y}},
+      options);
 }
 
 }  // namespace structjit

@@ -98,6 +98,8 @@ class Batch(NamedTuple):
     #: tensors, each with a first axis of examples. Its results are reshaped, or summed, to fit.
     #: The option `shared` names the tensors that were only expanded.
     each: Callable[[Join, Options, Tensors], Tensors] | None = None
+    #: Whether a call on zeros may stand in for no examples at all.
+    takes_zeros: bool = True
 
 
 class Schema:

@@ -55,34 +55,47 @@ void drop_imaginary_parts(const Case& own, Values& samples) {
   for (Exact& sample : samples) sample = is_complex(own.dtype) ? sample : sample.real();
 }
 
-/// Returns the spectra and the signals' gradient, by the definition.
-std::pair<Values, Values> define_stft(const Case& own, const Values& x, const Values& weights,
-                                      const Values& grad_y) {
+struct Expected {
+  Values y;
+  Values grad_x;
+  Values grad_window;
+};
+
+Values within_window(const Case& own, const std::vector<double>& whole) {
+  const auto first = whole.begin() + (own.size - own.weights) / 2;
+  return {first, first + own.weights};
+}
+
+Expected define_stft(const Case& own, const Values& x, const Values& weights,
+                     const Values& grad_y) {
   const std::vector<int64_t> samples = padded_samples(own);
   const Values window = whole_window(own, weights);
   const double scale = own.normalized() ? 1 / std::sqrt(own.size) : 1;
   const Roots roots(own.size);
   Values y(grad_y.size());
   Values grad_x(x.size());
+  std::vector<double> grad_window(own.size);
   Values wave(own.size);
   for (int64_t k = 0; k < own.bins(); ++k) {
-    for (int64_t t = 0; t < own.size; ++t) wave[t] = scale * window[t] * roots(k * t);
+    for (int64_t t = 0; t < own.size; ++t) wave[t] = scale * roots(k * t);
     for (int64_t row = 0; row < own.signals * own.frames(); ++row) {
       const int64_t start = row / own.frames() * own.length;
       const int64_t* frame = &samples[row % own.frames() * own.hop];
       Exact sum = 0;
       for (int64_t t = 0; t < own.size; ++t)
-        sum += frame[t] < 0 ? 0 : wave[t] * x[start + frame[t]];
+        sum += frame[t] < 0 ? 0 : wave[t] * window[t] * x[start + frame[t]];
       Exact back = grad_y[row * own.bins() + k];
       y[row * own.bins() + k] = own.power == 0 ? sum : std::pow(std::abs(sum), own.power);
       if (own.power > 0) back *= own.power * std::pow(std::abs(sum), own.power - 2) * sum;
       for (int64_t t = 0; t < own.size; ++t) {
-        if (frame[t] >= 0) grad_x[start + frame[t]] += back * std::conj(wave[t]);
+        if (frame[t] < 0) continue;
+        grad_x[start + frame[t]] += back * std::conj(wave[t]) * window[t];
+        grad_window[t] += (back * std::conj(wave[t] * x[start + frame[t]])).real();
       }
     }
   }
   drop_imaginary_parts(own, grad_x);
-  return {y, grad_x};
+  return {y, grad_x, within_window(own, grad_window)};
 }
 
 void check_stft(const Stream& stream, const Case& own, bool with_backward = true) {
@@ -94,8 +107,7 @@ void check_stft(const Stream& stream, const Case& own, bool with_backward = true
   const RandomTensor x(stream, own.dtype, {own.signals, own.length}, random, own.placement);
   const RandomTensor window(stream, real, {own.weights}, random);
   const RandomTensor grad_y(stream, result, shape, random, own.placement);
-  const auto [expected, expected_gradient] =
-      define_stft(own, x.values, window.values, grad_y.values);
+  const Expected expected = define_stft(own, x.values, window.values, grad_y.values);
   const auto run = [&](const Stream& on, const char* suffix,
                        std::initializer_list<detail::Arg> tensors) {
     detail::call(on, concat(own.power == 0 ? "stft" : "stft_power", suffix).c_str(),
@@ -115,7 +127,7 @@ void check_stft(const Stream& stream, const Case& own, bool with_backward = true
   const auto call = [&](const Stream& on) { run(on, "", {{"y", y.view()}}); };
   const auto check = [&](const Stream& on) {
     call(on);
-    CHECK(error_of(y.read(), expected) <= tolerance_of(real));
+    CHECK(error_of(y.read(), expected.y) <= tolerance_of(real));
     y.poison();
   };
   if (own.one_sided && ops::fft::is_fused(real, own.size)) {
@@ -125,13 +137,15 @@ void check_stft(const Stream& stream, const Case& own, bool with_backward = true
   }
   if (!with_backward) return;
   const TestTensor grad_x(stream, own.dtype, {own.signals, own.length}, own.placement);
-  run(stream, "_backward", {{"grad_y", grad_y.input()}, {"grad_x", grad_x.view()}});
-  CHECK(error_of(grad_x.read(), expected_gradient) <= tolerance_of(real));
+  const TestTensor grad_window(stream, real, {own.weights}, own.placement);
+  run(stream, "_backward",
+      {{"grad_y", grad_y.input()}, {"grad_x", grad_x.view()}, {"grad_window", grad_window.view()}});
+  CHECK(error_of(grad_x.read(), expected.grad_x) <= tolerance_of(real));
+  CHECK(error_of(grad_window.read(), expected.grad_window) <= tolerance_of(real));
 }
 
-/// Returns the signals and the spectra's gradient, by the definition.
-std::pair<Values, Values> define_istft(const Case& own, int64_t frames, const Values& x,
-                                       const Values& weights, const Values& grad_y) {
+Expected define_istft(const Case& own, int64_t frames, const Values& x, const Values& weights,
+                      const Values& grad_y) {
   const Values window = whole_window(own, weights);
   std::vector<double> envelope((frames - 1) * own.hop + own.size);
   for (int64_t i = 0; i < frames * own.size; ++i)
@@ -140,6 +154,7 @@ std::pair<Values, Values> define_istft(const Case& own, int64_t frames, const Va
   const Roots roots(own.size);
   Values y(grad_y.size());
   Values grad_x(x.size());
+  std::vector<double> grad_window(own.size);
   for (int64_t at = 0; at < std::ssize(x); ++at) {
     const int64_t k = at % own.bins();
     const int64_t row = at / own.bins();
@@ -147,14 +162,24 @@ std::pair<Values, Values> define_istft(const Case& own, int64_t frames, const Va
     for (int64_t place = 0; place < own.size; ++place) {
       const int64_t t = row % frames * own.hop + place - own.pad();
       if (t < 0 || t >= own.length) continue;
-      const Exact wave =
-          copies * scale * window[place] * roots(k * place) / envelope[t + own.pad()];
-      y[row / frames * own.length + t] += std::conj(wave) * x[at];
-      grad_x[at] += wave * grad_y[row / frames * own.length + t];
+      const Exact wave = copies * scale * roots(k * place) / envelope[t + own.pad()];
+      const int64_t sample = row / frames * own.length + t;
+      y[sample] += std::conj(wave) * window[place] * x[at];
+      grad_x[at] += wave * window[place] * grad_y[sample];
+      grad_window[place] += (wave * grad_y[sample] * std::conj(x[at])).real();
     }
   }
   drop_imaginary_parts(own, y);
-  return {y, grad_x};
+  // A weight is in the envelope too.
+  for (int64_t i = 0; i < own.signals * frames * own.size; ++i) {
+    const int64_t place = i % own.size;
+    const int64_t t = i / own.size % frames * own.hop + place - own.pad();
+    if (t < 0 || t >= own.length) continue;
+    const int64_t at = i / own.size / frames * own.length + t;
+    grad_window[place] -=
+        2 * (window[place] * y[at] * std::conj(grad_y[at])).real() / envelope[t + own.pad()];
+  }
+  return {y, grad_x, within_window(own, grad_window)};
 }
 
 void check_istft(const Stream& stream, const Case& own, int64_t frames) {
@@ -167,7 +192,7 @@ void check_istft(const Stream& stream, const Case& own, int64_t frames) {
   TestTensor window(stream, real, {own.weights});
   Values weights = random_values(window.size(), random);
   for (Exact& weight : weights) weight += 2;
-  const auto [expected, expected_gradient] =
+  const Expected expected =
       define_istft(own, frames, x.values, window.write(weights), grad_y.values);
   const auto run = [&](const char* pass, std::initializer_list<detail::Arg> tensors) {
     detail::call(stream, pass,
@@ -181,10 +206,15 @@ void check_istft(const Stream& stream, const Case& own, int64_t frames) {
 
   const TestTensor y(stream, own.dtype, {own.signals, own.length}, own.placement);
   run("istft", {{"x", x.input()}, {"y", y.view()}});
-  CHECK(error_of(y.read(), expected) <= tolerance_of(real));
+  CHECK(error_of(y.read(), expected.y) <= tolerance_of(real));
   const TestTensor grad_x(stream, complex_of(real), shape, own.placement);
-  run("istft_backward", {{"grad_y", grad_y.input()}, {"grad_x", grad_x.view()}});
-  CHECK(error_of(grad_x.read(), expected_gradient) <= tolerance_of(real));
+  const TestTensor grad_window(stream, real, {own.weights}, own.placement);
+  run("istft_backward", {{"x", x.input()},
+                         {"grad_y", grad_y.input()},
+                         {"grad_x", grad_x.view()},
+                         {"grad_window", grad_window.view()}});
+  CHECK(error_of(grad_x.read(), expected.grad_x) <= tolerance_of(real));
+  CHECK(error_of(grad_window.read(), expected.grad_window) <= tolerance_of(real));
 }
 
 constexpr std::array kPadModes{PadMode::reflect, PadMode::constant, PadMode::replicate,
@@ -289,16 +319,16 @@ DEVICE_TEST("stft: the typed calls invert each other, and their backward calls a
   stft(stream, x.view(), spectra.view(), {.n_fft = 20});
   istft(stream, spectra.view(), y.view(), {.n_fft = 20});
   CHECK(error_of(exact(y), exact(x)) <= tolerance_of(DType::f32));
-  stft_backward(stream, spectra.view(), y.view(), {.n_fft = 20});
+  stft_backward(stream, spectra.view(), x.view(), {.x = y.view()}, {.n_fft = 20});
   CHECK(squares(spectra) == dot(x, y));
 
   stft_power(stream, x.view(), power.view(), {.n_fft = 20}, StftPower::magnitude);
-  stft_power_backward(stream, power.view(), x.view(), y.view(), {.n_fft = 20},
+  stft_power_backward(stream, power.view(), x.view(), {.x = y.view()}, {.n_fft = 20},
                       StftPower::magnitude);
   CHECK(squares(power) == dot(x, y));
 
   Buffer<std::complex<float>> gradient(stream.device(), {13, 11});
-  istft_backward(stream, x.view(), gradient.view(), {.n_fft = 20});
+  istft_backward(stream, x.view(), spectra.view(), {.x = gradient.view()}, {.n_fft = 20});
   CHECK(squares(x) == dot(spectra, gradient));
 }
 

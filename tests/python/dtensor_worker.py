@@ -72,7 +72,7 @@ LOCAL = {
     "fftconv by its filters": (structjit.fftconv, [(2, 3, 8), (3, 8), (3,)], [None, 0, None]),
     "fft by channels": (partial(structjit.dct, axis=0), [(6, 5)], [1]),
     "fft2 by batch": (lambda x: structjit.rfft2(x).abs(), [(3, 4, 4)], [0]),
-    "stft by channels": (lambda x: structjit.istft(structjit.stft(x, 4), 4, 2), [(3, 12)], [0]),
+    "stft by channels": (SAMPLES["stft"].function, [(3, 12), (3,), (3,)], [0, None, None]),
     "welch by channels": (lambda x: structjit.welch(x, nperseg=4)[1], [(3, 12)], [0]),
     "spmm by columns": (spmm, [(21, 5), (5,)], [1, 0]),
     "an empty shard": (structjit.hadamard_transform, [(1, 2, 8)], [1]),

@@ -212,9 +212,9 @@ def through_planar_spectra(x):
     return structjit.irfft2(spectrum, (4, 4))
 
 
-def through_frames(x):
-    window = torch.linspace(1, 2, 3, dtype=x.dtype, device=x.device)
-    return structjit.istft(structjit.stft(x, 4, 2, window=window), 4, 1, window=window)
+def through_frames(x, analysis, synthesis):
+    spectra = structjit.stft(x, 4, 2, window=analysis)
+    return structjit.istft(spectra, 4, 1, window=1 + synthesis)
 
 
 def paley_and_own_factor(x):
@@ -296,8 +296,12 @@ SAMPLES = {
     "fft2": Sample(through_planar_spectra, lambda size: [(size, 3, 2)]),
     "type 1": Sample(lambda x: structjit.idst(structjit.dct(x, 1), 1), lambda size: [(size, 3)]),
     "dctn": Sample(through_cosines, lambda size: [(size, 2, 3)]),
-    "stft": Sample(through_frames, lambda size: [(2, 2 * size)]),
-    "stft power": Sample(lambda x: structjit.stft(x, 4, power=2), lambda size: [(2, size)], (0,)),
+    "stft": Sample(through_frames, lambda size: [(2, 2 * size), (3,), (3,)], (2,)),
+    "stft power": Sample(
+        lambda x, window: structjit.stft(x, 4, window=window, power=2),
+        lambda size: [(2, size), (4,)],
+        (0, 1),
+    ),
     "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
     "kept spectrum": Sample(convolution_with_a_kept_spectrum, lambda size: [(size, 8)]),
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),

@@ -65,16 +65,35 @@ def test_the_defaults_and_the_layout_are_pytorchs(device):
         assert_accurate(structjit.istft(spectra, 32), x)
 
 
+def assert_same_gradients(ours, theirs, *tensors):
+    wide = [exact(tensor).requires_grad_() for tensor in tensors]
+    y = ours(*(tensor.requires_grad_() for tensor in tensors))
+    grad = torch.randn_like(y)
+    expected = torch.autograd.grad(theirs(*wide), wide, exact(grad))
+    for found, reference in zip(torch.autograd.grad(y, tensors, grad), expected, strict=True):
+        assert_accurate(found, reference)
+
+
 @pytest.mark.parametrize("power", [None, 1, 2])
 def test_gradients_match_pytorch(device, power):
-    x, window = torch.randn(3, 2000, device=device, requires_grad=True), torch.hann_window(400)
-    y = structjit.stft(x, 400, 160, window=window, power=power)
-    wide = exact(x).requires_grad_()
-    expected = torch.stft(wide, 400, 160, window=exact(window), return_complex=True)
-    expected = expected if power is None else expected.abs() ** power
-    grad = torch.randn_like(y)
-    assert_accurate(
-        torch.autograd.grad(y, x, grad)[0], torch.autograd.grad(expected, wide, exact(grad))[0]
+    def theirs(x, window):
+        spectra = torch.stft(x, 400, 160, window=window, return_complex=True)
+        return spectra if power is None else spectra.abs() ** power
+
+    assert_same_gradients(
+        lambda x, window: structjit.stft(x, 400, 160, window=window, power=power),
+        theirs,
+        torch.randn(3, 2000, device=device),
+        torch.hann_window(400, device=device),
+    )
+
+
+def test_gradients_of_the_inverse_match_pytorch(device):
+    assert_same_gradients(
+        lambda x, window: structjit.istft(x, 400, 160, window=window),
+        lambda x, window: torch.istft(x, 400, 160, window=window),
+        torch.randn(3, 201, 9, dtype=torch.complex64, device=device),
+        torch.hann_window(400, device=device),
     )
 
 
@@ -84,10 +103,14 @@ def test_silence_has_a_magnitude_with_no_gradient(device):
     assert (x.grad == 0).all()
 
 
-def test_a_window_that_needs_a_gradient_is_refused(cpu):
-    spectra = structjit.stft(torch.randn(99), 32, window=torch.ones(32, requires_grad=True))
-    with pytest.raises(NotImplementedError, match="no gradient for window"):
-        spectra.abs().sum().backward()
+@pytest.mark.parametrize("signals", [0, 2])
+def test_a_window_alone_may_have_a_gradient(device, signals):
+    x = torch.randn(signals, 40, dtype=torch.float64, device=device)
+    window = torch.rand(7, dtype=torch.float64, device=device, requires_grad=True)
+    assert torch.autograd.gradcheck(
+        lambda own: structjit.istft(structjit.stft(x, 8, window=own), 8, window=2 - own).sum(),
+        window,
+    )
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])

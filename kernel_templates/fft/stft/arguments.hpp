@@ -90,8 +90,9 @@ enum class FrameStep {
   overlap_add,  ///< The adjoint of that.
   synthesize,   ///< The same, divided by the envelope.
   divide,       ///< From `samples` to `rows` of [signals, length], divided by the envelope.
-  detect,       ///< From `rows` of [signals, frames, bins] to the real `spectra`.
-  weigh,        ///< Turns those `rows` into their gradients, given that of the real `spectra`.
+  correlate,  ///< Turns the real parts of the frames in `rows` into terms of the window's gradient.
+  detect,     ///< From `rows` of [signals, frames, bins] to the real `spectra`.
+  weigh,      ///< Turns those `rows` into their gradients, given that of the real `spectra`.
 };
 
 struct FrameStepArguments {
@@ -104,6 +105,8 @@ struct FrameStepArguments {
   void* rows;
   int sample_parts;  ///< 2 for complex numbers.
   int row_parts;
+  /// For `correlate` in the inverse, whose envelope depends on the window too: [signals, length].
+  const void* synthesized;
 
   [[nodiscard]] constexpr bool is_along_signals() const {
     return step == FrameStep::overlap_add || step == FrameStep::synthesize ||
@@ -114,7 +117,8 @@ struct FrameStepArguments {
   }
   [[nodiscard]] constexpr i64 positions() const {
     if (is_along_signals()) return call.framing.length;
-    return step == FrameStep::cut ? call.framing.size : call.spectra.length;
+    const bool takes_bins = step == FrameStep::detect || step == FrameStep::weigh;
+    return takes_bins ? call.spectra.length : call.framing.size;
   }
 };
 

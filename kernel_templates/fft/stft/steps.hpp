@@ -24,6 +24,7 @@ class FrameRun {
 
   void run() const {
     if (step_.step == FrameStep::cut) return cut();
+    if (step_.step == FrameStep::correlate) return correlate();
     if (!step_.is_along_signals()) return detect_or_weigh();
 #pragma unroll 1
     for (int part = 0; part < step_.sample_parts; ++part) along_signal(part);
@@ -52,6 +53,27 @@ class FrameRun {
       if (step_.row_parts == 2)
         row_element(index, 1) =
             t < 0 || step_.sample_parts == 1 ? 0 : sample(signal, t, 1) * weight;
+    }
+  }
+
+  void correlate() const {
+    const i64 signal = line_ / framing_.frames;
+    const i64 start = framing_.start_of(line_ - signal * framing_.frames);
+    const auto* synthesized = static_cast<const Real*>(step_.synthesized);
+    for (int i = 0; i < count_; ++i) {
+      const int place = static_cast<int>(first_) + i;
+      const i64 t = framing_.sample_at(start + place);
+      const i64 index = line_ * framing_.size + place;
+      Real sum = 0;
+      for (int part = 0; t >= 0 && part < step_.sample_parts; ++part) {
+        Real term = row_element(index, part);
+        if (synthesized != nullptr) {
+          term -= 2 * framing_.weight<Real>(place) *
+                  synthesized[(signal * framing_.length + t) * step_.sample_parts + part];
+        }
+        sum += term * sample(signal, t, part);
+      }
+      row_element(index, 0) = sum;
     }
   }
 

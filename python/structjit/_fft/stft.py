@@ -40,7 +40,8 @@ def stft(
 ) -> ArrayT:
     """The spectra of a signal's frames, as `torch.stft`: [..., frequencies, frames].
 
-    In PyTorch it is differentiable in `input`: any number of times, or with `power` once.
+    In PyTorch it is differentiable in `input` and `window`: any number of times, or with `power`
+    once.
 
     Args:
         input: Real or complex signals of [..., samples].
@@ -98,8 +99,8 @@ def istft(
 ) -> ArrayT:
     """The signals whose `stft` is nearest to `input`, as `torch.istft`.
 
-    In PyTorch it is differentiable in `input`, any number of times. The arguments up to
-    `normalized` are those that `stft` had.
+    In PyTorch it is differentiable in `input` any number of times, and in `window` once. The
+    arguments up to `normalized` are those that `stft` had.
 
     Args:
         input: Complex spectra of [..., frequencies, frames].
@@ -200,13 +201,13 @@ _STFT, _POWER = (
         flops=_forward_flops,
         linear=linear,
     )
-    for name, linear in (("stft", Linear(("x",))), ("stft_power", None))
+    for name, linear in (("stft", Linear(("x", "window"))), ("stft_power", None))
 )
 _ISTFT = Operation(
     "istft",
     _signals,
     extras=(Parameter("length", "integer"), Parameter("return_complex", "flag", False)),
-    batch=Batch("x y"),
+    batch=Batch("x y", takes_zeros=False),
     split=leading_axes(x=2, y=1),
     flops=lambda options, tensors: _flops(options["n_fft"], tensors["y"], tensors["x"]),
     linear=Linear(("x",)),

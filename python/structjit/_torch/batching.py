@@ -116,9 +116,12 @@ class BatchingRule:
         """One example of zeros gives the shapes, and keeps the results in autograd's graph."""
         pairs = list(zip(inputs, dims, strict=True))
         example = [t if dim is None else t.sum(dim, dtype=t.dtype) for t, dim in pairs]
-        if all(dim is None or t.is_floating_point() or t.is_complex() for t, dim in pairs):
+        are_numbers = all(
+            dim is None or t.is_floating_point() or t.is_complex() for t, dim in pairs
+        )
+        if are_numbers and self._batch.takes_zeros:
             return tuple(result[None][:0] for result in self._call(example, options))
-        # Zeros are no pattern or permutation, so nothing may run.
+        # Zeros are no pattern, permutation or invertible window, so nothing may run.
         shapes = self._call([t if t is None else t.detach().to("meta") for t in example], options)
         nothing = sum(t.sum().real for t in example if t is not None and t.requires_grad)
         empty = (inputs[0].new_empty(0, *own.shape, dtype=own.dtype) for own in shapes)

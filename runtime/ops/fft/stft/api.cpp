@@ -21,7 +21,7 @@ using std::int64_t;
 
 constexpr std::array<std::string_view, 4> kPadModes{"reflect", "constant", "replicate", "circular"};
 
-constexpr Parameter kWindow = input("window").of(Holds::real).optional();
+constexpr Parameter kWindow = input("window").of(Holds::real).optional().gradient();
 constexpr std::array kFraming{integer("n_fft").within(1, kLongestSignal),
                               integer("hop_length").optional(), integer("win_length").optional(),
                               flag("center").by_default(true),
@@ -30,15 +30,13 @@ constexpr auto kAnalysis =
     joined(kFraming, std::array{choice("pad_mode", kPadModes), flag("onesided").optional()});
 
 constexpr auto kStftParameters =
-    joined(std::array{input("x").required_gradient().not_saved(), kWindow,
-                      output("y").of(Holds::complex).gradient()},
+    joined(std::array{input("x").gradient(), kWindow, output("y").of(Holds::complex).gradient()},
            kAnalysis);
-constexpr auto kPowerParameters = joined(
-    std::array{input("x").required_gradient(), kWindow, output("y").of(Holds::real).gradient()},
-    joined(kAnalysis, std::array{integer("power").by_default(2).within(1, 2)}));
+constexpr auto kPowerParameters =
+    joined(std::array{input("x").gradient(), kWindow, output("y").of(Holds::real).gradient()},
+           joined(kAnalysis, std::array{integer("power").by_default(2).within(1, 2)}));
 constexpr auto kInverseParameters =
-    joined(std::array{input("x").required_gradient().not_saved(), kWindow,
-                      output("y").of(Holds::any).gradient()},
+    joined(std::array{input("x").gradient(), kWindow, output("y").of(Holds::any).gradient()},
            joined(kFraming, std::array{flag("check_window").by_default(true)}));
 
 /// All but the counts of the samples and the frames.
@@ -94,6 +92,7 @@ void cut(Framing& framing, const Argument& x) {
 
 /// The signals are numbered by the axes before the last `own_axes`.
 kernels::Signals signals_before(const Argument& tensor, int own_axes) {
+  if (!tensor) return {};
   const Dims& strides = *tensor.strides;
   const int rank = tensor.rank();
   kernels::Signals signals{const_cast<void*>(tensor.data), merged_stride(tensor, rank - own_axes),
@@ -125,7 +124,7 @@ StftCall describe(const Framing& framing, const Argument& samples, const Argumen
 template <const auto& kParameters>
 void analyze(const Call& given, StftOutput output) {
   const Args<kParameters> args(given);
-  const Argument& x = args.of_pass("x");
+  const Argument& x = args["x"];
   const bool one_sided = args.template find<bool>("onesided").value_or(!is_complex(x.dtype));
   if (one_sided && is_complex(x.dtype))
     fail(ErrorCode::invalid_argument, "onesided is true, but a complex signal has both sides");
@@ -140,8 +139,8 @@ void analyze(const Call& given, StftOutput output) {
     execute(given.stream(), [&](Launcher& launcher) { stft(launcher, call); });
     return;
   }
-  const kernels::Signals saved = args["x"] ? signals_before(args["x"], 1) : kernels::Signals{};
-  execute(given.stream(), [&](Launcher& launcher) { stft_backward(launcher, call, saved); });
+  const StftGradients gradients{signals_before(args["grad_x"], 1), args["grad_window"]};
+  execute(given.stream(), [&](Launcher& launcher) { stft_backward(launcher, call, gradients); });
 }
 
 /// Empty if the weights are on a GPU that cannot be waited for.
@@ -192,7 +191,7 @@ void check_invertible(const Stream& stream, const Framing& framing, const Argume
 
 void synthesize(const Call& given) {
   const Args<kInverseParameters> args(given);
-  const Argument& x = args.of_pass("x");
+  const Argument& x = args["x"];
   const Argument& y = args.of_pass("y");
   if (y.dtype != x.dtype) check_dtype(y, real_of(x.dtype), &x);
   if (x.rank() < 2 || x.extent(-2) == 0)
@@ -210,7 +209,8 @@ void synthesize(const Call& given) {
   call.scale = 1 / (args.get<bool>("normalized") ? std::sqrt(framing.size) : framing.size);
   if (!given.writes()) return;
   if (args.is_backward()) {
-    execute(given.stream(), [&](Launcher& launcher) { istft_backward(launcher, call); });
+    const StftGradients gradients{signals_before(args["grad_x"], 2), args["grad_window"]};
+    execute(given.stream(), [&](Launcher& launcher) { istft_backward(launcher, call, gradients); });
     return;
   }
   if (args.get<bool>("check_window")) check_invertible(given.stream(), framing, args["window"]);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/ops/common/row_sum.hpp"
 #include "runtime/ops/fft/signals.hpp"
 #include "runtime/ops/fft/stft/schema.hpp"
 
@@ -22,12 +23,16 @@ Signals from_signal(Signals all, std::int64_t first, DType dtype) {
   return all;
 }
 
-/// Calls `use(group, its first signal)` for groups whose frames stay in the cache between steps.
+/// How many signals are taken at once, so that their frames stay in the cache between steps.
+std::int64_t group_size(const Launcher& launcher, const StftCall& call) {
+  const std::int64_t points = launcher.device().kind == DeviceKind::cpu ? 1 << 18 : 1 << 22;
+  return std::max<std::int64_t>(points / call.framing.size / call.framing.frames, 1);
+}
+
+/// Calls `use(group, its first signal)`.
 template <class Use>
 void for_each_group(Launcher& launcher, const StftCall& call, const Use& use) {
-  const std::int64_t points = launcher.device().kind == DeviceKind::cpu ? 1 << 18 : 1 << 22;
-  const std::int64_t most =
-      std::max<std::int64_t>(points / call.framing.size / call.framing.frames, 1);
+  const std::int64_t most = group_size(launcher, call);
   for (std::int64_t first = 0; first < call.signals; first += most) {
     const Launcher::Scope scope(launcher);
     StftCall group = call;
@@ -52,9 +57,11 @@ Signals scratch_frames(Launcher& launcher, const StftCall& call) {
   return scratch_rows(launcher, call, call.framing.size, !call.one_sided);
 }
 
-void run_step(Launcher& launcher, const StftCall& call, FrameStep step, void* rows) {
+void run_step(Launcher& launcher, const StftCall& call, FrameStep step, void* rows,
+              const void* synthesized = nullptr) {
   const kernels::FrameStepArguments arguments{
-      call, step, call.output, rows, call.complex_samples ? 2 : 1, call.one_sided ? 1 : 2};
+      call,       step, call.output, rows, call.complex_samples ? 2 : 1, call.one_sided ? 1 : 2,
+      synthesized};
   launcher.run(kFrameSteps.erase({call.real}), &arguments);
 }
 
@@ -76,13 +83,66 @@ StftCall to_scratch(Launcher& launcher, StftCall call) {
   return call;
 }
 
-/// From the complex spectra, through frames, to the samples.
-void invert(Launcher& launcher, const StftCall& group, FrameStep last_step) {
+/// Returns the frames of the complex spectra, in scratch memory.
+void* invert(Launcher& launcher, const StftCall& group) {
   const Signals frames = scratch_frames(launcher, group);
   transform(launcher, group, group.one_sided ? TransformKind::irfft : TransformKind::ifft,
             group.spectra, frames);
-  run_step(launcher, group, last_step, frames.data);
+  return frames.data;
 }
+
+/// The same call, with other samples in scratch memory.
+StftCall with_scratch_samples(Launcher& launcher, StftCall call) {
+  const std::int64_t length = call.framing.length;
+  call.samples = dense_signals(
+      launcher.scratch(call.signals * length * size_of(type_of(call, call.complex_samples))),
+      {call.signals, 1}, length);
+  return call;
+}
+
+/// Sums over the frames of each group, and then over the groups.
+class WindowGradient {
+ public:
+  WindowGradient(Launcher& launcher, const StftCall& call, const Argument& gradient)
+      : launcher_(launcher),
+        gradient_(gradient),
+        weights_(gradient ? gradient.extent(0) : 0),
+        group_size_(group_size(launcher, call)),
+        groups_(ceil_div(call.signals, group_size_)),
+        sums_(launcher.scratch(groups_ * weights_ * size_of(call.real))) {}
+
+  /// It overwrites `frames`.
+  void add(const StftCall& group, std::int64_t first, void* frames,
+           const void* synthesized = nullptr) const {
+    run_step(launcher_, group, FrameStep::correlate, frames, synthesized);
+    const std::int64_t parts = group.one_sided ? 1 : 2;
+    const auto terms =
+        view(frames, group.framing.window_begin * parts,
+             {group.signals * group.framing.frames, weights_}, {group.framing.size * parts, parts});
+    const auto sums = view(sums_, first / group_size_ * weights_, {weights_}, {1});
+    common::sum_rows(launcher_, {"terms", &terms}, {"sums", &sums});
+  }
+
+  void finish() const {
+    if (!gradient_) return;
+    const auto sums = view(sums_, 0, {groups_, weights_}, {weights_, 1});
+    common::sum_rows(launcher_, {"sums", &sums}, gradient_);
+  }
+
+ private:
+  [[nodiscard]] TensorView<void> view(void* data, std::int64_t offset, const Dims& shape,
+                                      const Dims& strides) const {
+    return {launcher_.device(), gradient_.dtype,
+            static_cast<char*>(data) + offset * size_of(gradient_.dtype), shape, strides};
+  }
+
+  Launcher& launcher_;
+  const Argument& gradient_;
+  std::int64_t weights_;
+  std::int64_t group_size_;
+  std::int64_t groups_;
+  void* sums_;
+};
 
 }  // namespace
 
@@ -105,11 +165,11 @@ void stft(Launcher& launcher, const StftCall& call) {
   });
 }
 
-void stft_backward(Launcher& launcher, const StftCall& call, const Signals& x) {
+void stft_backward(Launcher& launcher, const StftCall& call, const StftGradients& gradients) {
+  const WindowGradient of_window(launcher, call, gradients.window);
   for_each_group(launcher, call, [&](StftCall group, std::int64_t first) {
     if (call.output != StftOutput::complex) {
-      StftCall again = to_scratch(launcher, group);
-      again.samples = from_signal(x, first, type_of(call, call.complex_samples));
+      const StftCall again = to_scratch(launcher, group);
       stft(launcher, again);
       run_step(launcher, group, FrameStep::weigh, again.spectra.data);
       group.spectra = again.spectra;
@@ -119,29 +179,44 @@ void stft_backward(Launcher& launcher, const StftCall& call, const Signals& x) {
       group.scale /= 2;
       group.edge_scale = 2;
     }
-    invert(launcher, group, FrameStep::overlap_add);
+    void* frames = invert(launcher, group);
+    if (gradients.x.data != nullptr) {
+      StftCall of_x = group;
+      of_x.samples = from_signal(gradients.x, first, type_of(call, call.complex_samples));
+      run_step(launcher, of_x, FrameStep::overlap_add, frames);
+    }
+    if (gradients.window) of_window.add(group, first, frames);
   });
+  of_window.finish();
 }
 
 void istft(Launcher& launcher, const StftCall& call) {
   for_each_group(launcher, call, [&](const StftCall& group, std::int64_t /*first*/) {
-    invert(launcher, group, FrameStep::synthesize);
+    run_step(launcher, group, FrameStep::synthesize, invert(launcher, group));
   });
 }
 
-void istft_backward(Launcher& launcher, const StftCall& call) {
-  const std::int64_t length = call.framing.length;
-  for_each_group(launcher, call, [&](StftCall group, std::int64_t /*first*/) {
-    void* divided =
-        launcher.scratch(group.signals * length * size_of(type_of(call, call.complex_samples)));
-    run_step(launcher, group, FrameStep::divide, divided);
-    group.samples = dense_signals(divided, {group.signals, 1}, length);
-    if (group.one_sided) {
-      group.scale *= 2;
-      group.edge_scale = 0.5;
+void istft_backward(Launcher& launcher, const StftCall& call, const StftGradients& gradients) {
+  const WindowGradient of_window(launcher, call, gradients.window);
+  for_each_group(launcher, call, [&](const StftCall& group, std::int64_t first) {
+    StftCall divided = with_scratch_samples(launcher, group);
+    run_step(launcher, group, FrameStep::divide, divided.samples.data);
+    if (gradients.window) {
+      const Launcher::Scope scope(launcher);
+      const StftCall again = with_scratch_samples(launcher, group);
+      void* frames = invert(launcher, again);
+      run_step(launcher, again, FrameStep::synthesize, frames);
+      of_window.add(divided, first, frames, again.samples.data);
     }
-    stft(launcher, group);
+    if (gradients.x.data == nullptr) return;
+    divided.spectra = from_signal(gradients.x, first, complex_of(call.real));
+    if (divided.one_sided) {
+      divided.scale *= 2;
+      divided.edge_scale = 0.5;
+    }
+    stft(launcher, divided);
   });
+  of_window.finish();
 }
 
 }  // namespace structjit::ops::fft

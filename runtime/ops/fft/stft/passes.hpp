@@ -1,13 +1,14 @@
 #pragma once
 
 #include "core/dtype.hpp"
+#include "core/tensor_checks.hpp"
 #include "fft/stft/arguments.hpp"
 #include "runtime/engine/plan.hpp"
 
 // The passes of stft and istft, from the fused kernel or else from steps and transforms.
 namespace structjit::ops::fft {
 
-/// A checked call. In a backward pass its tensors are the gradients.
+/// A checked call. In a backward pass it has `x`, and the gradient of `y`.
 struct StftCall : kernels::StftArguments {
   DType real;
   bool complex_samples;
@@ -15,11 +16,16 @@ struct StftCall : kernels::StftArguments {
   kernels::StftOutput output;
 };
 
+/// Either may be absent.
+struct StftGradients {
+  kernels::Signals x;
+  const Argument& window;
+};
+
 void stft(Launcher& launcher, const StftCall& call);
-/// `x` is read only for the magnitude or the power.
-void stft_backward(Launcher& launcher, const StftCall& call, const kernels::Signals& x);
+void stft_backward(Launcher& launcher, const StftCall& call, const StftGradients& gradients);
 
 void istft(Launcher& launcher, const StftCall& call);
-void istft_backward(Launcher& launcher, const StftCall& call);
+void istft_backward(Launcher& launcher, const StftCall& call, const StftGradients& gradients);
 
 }  // namespace structjit::ops::fft

@@ -124,8 +124,8 @@ std::shared_ptr<const void> set_up_trial(const FrameStepProblem& problem, Trial&
   for (int64_t i = 0; i < kFrames * kSize; ++i)
     rows.expected.emplace_back(i, windowed(call.framing, x, window, i / kSize, i % kSize));
   call.samples = dense_signals(x.data, {1, 1}, call.framing.length);
-  return std::make_shared<FrameStepArguments>(
-      FrameStepArguments{call, kernels::FrameStep::cut, StftOutput::complex, rows.data, 1, 1});
+  return std::make_shared<FrameStepArguments>(FrameStepArguments{
+      call, kernels::FrameStep::cut, StftOutput::complex, rows.data, 1, 1, nullptr});
 }
 
 }  // namespace
