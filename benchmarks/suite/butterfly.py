@@ -35,7 +35,7 @@ def plain_hadamard(x: Tensor) -> Tensor:
         return x
     # The tests check Paley's matrices themselves.
     factor = structjit.hadamard_transform(torch.eye(n // size, device=x.device)).T
-    return (factor.to(x.dtype) @ x.unflatten(-1, (-1, size))).flatten(-2)
+    return torch.matmul(factor.to(x.dtype), x.unflatten(-1, (-1, size))).flatten(-2)
 
 
 def torch_structured(name: str) -> Function:

@@ -17,20 +17,22 @@ namespace {
 Values paley(int64_t order, int64_t prime) {
   std::vector<double> character(prime, -1);
   for (int64_t a = 0; a < prime; ++a) character[a * a % prime] = a == 0 ? 0 : 1;
-  const bool is_first = order == prime + 1;
   const auto conference = [&](int64_t i, int64_t j) {
-    if (i == 0 || j == 0) return i == j ? 0.0 : is_first && j == 0 ? -1 : 1;
-    return character[(i - j + prime) % prime];
+    return i > 0 && j > 0 ? character[(i - j + prime) % prime] : static_cast<double>(i != j);
+  };
+  const auto first = [&](int64_t i, int64_t j) {
+    if (i == j) return 1.0;
+    return j == 0 ? -1 : conference(i, j);
+  };
+  const auto second = [&](int64_t i, int64_t j) {
+    const int64_t corner = i % 2 + j % 2;
+    if (i / 2 == j / 2) return corner == 0 ? 1.0 : -1.0;
+    return conference(i / 2, j / 2) * (corner == 2 ? -1 : 1);
   };
   Values matrix;
-  for (int64_t i = 0; i < order; ++i) {
-    for (int64_t j = 0; j < order; ++j) {
-      const int64_t corner = i % 2 + j % 2;
-      matrix.emplace_back(is_first         ? conference(i, j) + (i == j)
-                          : i / 2 == j / 2 ? (corner == 0 ? 1 : -1)
-                                           : conference(i / 2, j / 2) * (corner == 2 ? -1 : 1));
-    }
-  }
+  for (int64_t at = 0; at < order * order; ++at)
+    matrix.emplace_back(order == prime + 1 ? first(at / order, at % order)
+                                           : second(at / order, at % order));
   return matrix;
 }
 

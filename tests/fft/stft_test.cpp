@@ -85,8 +85,11 @@ Expected define_stft(const Case& own, const Values& x, const Values& weights,
       for (int64_t t = 0; t < own.size; ++t)
         sum += frame[t] < 0 ? 0 : wave[t] * window[t] * x[start + frame[t]];
       Exact back = grad_y[row * own.bins() + k];
-      y[row * own.bins() + k] = own.power == 0 ? sum : std::pow(std::abs(sum), own.power);
-      if (own.power > 0) back *= own.power * std::pow(std::abs(sum), own.power - 2) * sum;
+      if (own.power > 0) {
+        back *= own.power * std::pow(std::abs(sum), own.power - 2) * sum;
+        sum = std::pow(std::abs(sum), own.power);
+      }
+      y[row * own.bins() + k] = sum;
       for (int64_t t = 0; t < own.size; ++t) {
         if (frame[t] < 0) continue;
         grad_x[start + frame[t]] += back * std::conj(wave[t]) * window[t];

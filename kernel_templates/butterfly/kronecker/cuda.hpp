@@ -110,8 +110,10 @@ class KroneckerHadamard {
 #pragma unroll(kOrder > 20 ? 1 : kWidth)
       for (int element = 0; element < kWidth; ++element) {
         Real sums[kOrder];
+        // The mask shows the compiler that this is a pack's only word, which can stay in a
+        // register.
         SignProduct<kOrder, Config::kTransposed>::multiply(
-            [&](int j) { return widen(packs[j].get(element)); }, sums);
+            [&](int j) { return widen(packs[j].get(element & (kWidth - 1))); }, sums);
 #pragma unroll
         for (int i = 0; i < kOrder; ++i)
           at<kPositions>(element, tile * kOrder * kPositions + position, i * kPositions) = sums[i];
