@@ -114,7 +114,7 @@ DEVICE_TEST("schemas: an argument that is unknown, repeated, missing or of the w
   refuses(invalid_argument, R"(no argument "grad_x")", {"grad_x", y.view()});
   refuses(invalid_argument, "x is given twice", {"x", x.input()});
   refuses(invalid_argument, "has no name", {nullptr, 1});
-  refuses(invalid_argument, "type is 5, but must be from 2 to 4", {"type", 5});
+  refuses(invalid_argument, "type is 5, but must be from 1 to 4", {"type", 5});
   refuses(invalid_argument, "orthogonalize is 2", {"orthogonalize", 2});
   refuses(invalid_argument, "axis is 4294967296", {"axis", std::int64_t{1} << 32});
   refuses(invalid_argument, "norm is 3", {"norm", 3});
