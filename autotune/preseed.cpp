@@ -1,13 +1,16 @@
+#include "autotune/preseed.hpp"
+
 #include <fcntl.h>
 
 #include <algorithm>
+#include <mutex>
 #include <set>
-
-#include <structjit/deploy.hpp>
 
 #include "autotune/records.hpp"
 #include "cache/document.hpp"
 #include "core/host_limits.hpp"
+#include "core/locks.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
@@ -22,7 +25,24 @@ namespace {
 /// A build that was killed leaves a bundle with no targets, and perhaps no workload.
 std::vector<Problem> problems_of(const cache::Bundle& bundle) {
   if (bundle.manifest().targets.empty()) return {};
-  return read_workload_to_run(bundle.workload_path(), settings());
+  return read_workload_to_run(bundle.workload_path(), settings()).problems;
+}
+
+/// The best target of each device of this machine.
+std::vector<Target> native_targets() {
+  std::vector<Target> targets;
+  for (const Device device : devices()) {
+    const Target& own = backend_of(device).target();
+    const std::vector<Target> runs = named_targets_for(own);
+    if (runs.empty()) {
+      fail(ErrorCode::unavailable, "no bundle can be built for ", device, ", which is ",
+           own.architecture, "; name the other devices' targets");
+    }
+    targets.push_back(runs.front());
+  }
+  if (targets.empty())
+    fail(ErrorCode::unavailable, "the target is native, but no device is usable");
+  return targets;
 }
 
 /// What a bundle is built from.
@@ -32,8 +52,10 @@ struct Inputs {
   Records records;
 
   void add_target(const std::string& name) {
-    const Target target = named_target(lower_case(name));
-    targets.emplace(target.architecture, target);
+    const std::string given = lower_case(name);
+    for (const Target& target :
+         given == "native" ? native_targets() : std::vector{named_target(given)})
+      targets.emplace(target.architecture, target);
   }
 
   /// Returns whether the bundle had anything that these lacked.
@@ -82,7 +104,7 @@ Inputs read_inputs(const std::string& workload, const PreseedOptions& options) {
   if (std::error_code error; std::filesystem::is_directory(workload, error)) {
     between_writes(workload, [&] { inputs.add(cache::Bundle(workload)); });
   } else if (!workload.empty()) {
-    inputs.problems = read_workload_to_run(workload, settings());
+    inputs.problems = read_workload_to_run(workload, settings()).problems;
   }
   for (const std::string& entry : options.problems) {
     std::ranges::copy(parse_workload_entry(entry, operations()),
@@ -91,7 +113,8 @@ Inputs read_inputs(const std::string& workload, const PreseedOptions& options) {
   inputs.problems = without_repeats(inputs.problems);
   if (inputs.problems.empty()) fail(ErrorCode::invalid_argument, "the workload has no problems");
   if (inputs.targets.empty()) {
-    fail(ErrorCode::invalid_argument, "no target was named; name one such as sm_90 or x86-64-v3");
+    fail(ErrorCode::invalid_argument,
+         "no target was named; name one such as sm_90, x86-64-v3 or native");
   }
   return inputs;
 }
@@ -111,9 +134,14 @@ using Binaries = std::map<std::string, Binary>;
 class Builder {
  public:
   /// It compiles what `binaries` lacks, and adds that there.
-  Builder(const Inputs& inputs, Binaries& binaries) : inputs_(inputs), binaries_(binaries) {
+  Builder(const Inputs& inputs, Binaries& binaries, const PreseedProgress& progress)
+      : inputs_(inputs), binaries_(binaries), progress_(progress) {
     contents_.library_version = version();
     contents_.workload = to_workload(inputs.problems);
+    if (contents_.workload.size() > kMaxWorkloadBytes) {
+      fail(ErrorCode::invalid_argument, "the bundle's workload would be past the limit of ",
+           kMaxWorkloadBytes >> 20, " MiB; build several bundles");
+    }
     for (const auto& [key, record] : inputs.records) models_.insert(record.device_model);
     for (const auto& [name, target] : inputs.targets) add_target(target);
   }
@@ -139,10 +167,14 @@ class Builder {
     const auto add_first_choice = [&](const Problem& bucket) {
       add(bucket, bucket.operation->candidates(bucket, target).front());
     };
+    std::set<std::pair<const Operation*, std::vector<std::int64_t>>> fallbacks;
     for (const Problem& problem : problems()) {
       const Problem bucket = bucket_of(problem);
       add_first_choice(bucket);
-      std::ranges::for_each(fallbacks_of(bucket), add_first_choice);
+      for (const Problem& fallback : fallbacks_of(bucket)) {
+        if (fallbacks.emplace(fallback.operation, fallback.values).second)
+          add_first_choice(fallback);
+      }
       for (const Config& config : take_records(bucket, target)) add(bucket, config);
     }
     std::vector<KernelInstance> kernels;
@@ -173,11 +205,17 @@ class Builder {
     std::ranges::transform(kernels, binaries.begin(), [&](const KernelInstance& kernel) {
       return &binaries_[key_of(compile_job(kernel, target))];
     });
+    std::mutex mutex;
+    std::size_t done = 0;
+    progress_(target.architecture, done, kernels.size());
     run_on_all_cores(kernels.size(), [&](std::size_t i) {
-      if (!binaries[i]->bytes.empty()) return;
-      *binaries[i] = cache::within(concat(kernels[i].name, " for ", target.architecture), [&] {
-        return compile(compile_job(kernels[i], target), target, nvrtc_library);
-      });
+      if (binaries[i]->bytes.empty()) {
+        *binaries[i] = cache::within(concat(kernels[i].name, " for ", target.architecture), [&] {
+          return compile(compile_job(kernels[i], target), target, nvrtc_library);
+        });
+      }
+      const GatedLock lock(mutex);
+      progress_(target.architecture, ++done, kernels.size());
     });
     for (std::size_t i = 0; i < kernels.size(); ++i) {
       const CompileJob job = compile_job(kernels[i], target);
@@ -193,6 +231,7 @@ class Builder {
 
   const Inputs& inputs_;
   Binaries& binaries_;
+  const PreseedProgress& progress_;
   std::set<std::string> models_;
   cache::BundleContents contents_;
 };
@@ -213,6 +252,15 @@ PreseedResult result_of(const Inputs& inputs, const cache::BundleContents& conte
 
 PreseedResult preseed(const std::string& workload, const std::string& output,
                       const PreseedOptions& options) {
+  return preseed_with_progress(
+      workload, output, options, [](std::string_view target, std::size_t done, std::size_t total) {
+        log(LogLevel::info, "preseeding ", target, ": ", done, " of ", counted(total, "kernel"));
+      });
+}
+
+PreseedResult preseed_with_progress(const std::string& workload, const std::string& output,
+                                    const PreseedOptions& options,
+                                    const PreseedProgress& progress) {
   Inputs inputs = read_inputs(workload, options);
   std::error_code absent;
   const bool adds = std::filesystem::equivalent(workload, output, absent);
@@ -225,7 +273,7 @@ PreseedResult preseed(const std::string& workload, const std::string& output,
   // Compiling may take minutes, so the folder is locked only afterwards. If another process has
   // added to it by then, its additions are compiled too.
   for (Binaries binaries;;) {
-    const Builder builder(inputs, binaries);
+    const Builder builder(inputs, binaries, progress);
     const cache::BundleWriter writer(output);
     if (adds && inputs.add(cache::Bundle(output))) continue;
     check_output();

@@ -24,7 +24,6 @@
 #include "runtime/engine/problem.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
-#include "runtime/engine/stream_state.hpp"
 #include "runtime/engine/workload.hpp"
 
 namespace structjit::cli {
@@ -190,8 +189,7 @@ Difference difference_between(const cache::KernelFacts& held, const cache::Kerne
 
 class Explainer {
  public:
-  Explainer(Session& session, const Target& device)
-      : session_(session), device_(device), sources_(session.bundles().sources_for(device)) {
+  Explainer(Session& session, const Target& device) : session_(session), device_(device) {
     for (const CachedFile& own : inspect(session.store())) {
       if (own.shelf == cache::Shelf::kernels) kernels_.emplace(own.file.path, own.kernel);
     }
@@ -207,7 +205,8 @@ class Explainer {
   [[nodiscard]] Explanation explain(const Problem& problem) const {
     const Problem bucket = bucket_of(problem);
     const std::string json = to_minimal_json(problem);
-    const BundledChoices bundled(sources_, device_, bucket);
+    const auto sources = session_.bundles().sources_for(device_, bucket, session_.settings());
+    const BundledChoices bundled(sources, device_, bucket);
     const auto substitutes =
         session_.settings().deterministic ? bundled.substitutes() : std::vector<BundledChoice>();
     for (const auto& choices : {bundled.recorded(), bundled.first_choices(), substitutes}) {
@@ -225,11 +224,15 @@ class Explainer {
     const auto cached = session_.store().folder_of(cache::Shelf::kernels);
     Lines reasons = absent_kernels(bucket, config, device_, cached);
     if (reasons.empty()) return {json, true, to_string(config), {"in the cache"}};
-    if (!sources_.empty()) {
+    if (!sources.empty()) {
       // Whoever has a bundle for this device wants to know why that one does not serve.
-      const auto& [bundle, target] = sources_.front();
+      const auto& [bundle, target] = sources.front();
       reasons = absent_kernels(bucket, bucket.operation->candidates(bucket, target).front(), target,
                                bundle->path_of(cache::Shelf::kernels, ""));
+    }
+    if (sources.size() < session_.bundles().sources_for(device_).size()) {
+      reasons.push_back(concat("with the JIT on, a bundle's generic code gives way; add --target ",
+                               named_targets_for(device_).front().architecture));
     }
     std::ranges::copy(session_.bundles().mismatches(device_), std::back_inserter(reasons));
     if (!bundled.substitutes().empty())
@@ -258,10 +261,18 @@ class Explainer {
       if (found == kernels_.end()) {
         reasons.push_back(nearest_to(facts_of(kernel, job, target, {})));
       } else if (!found->second) {
-        reasons.push_back(concat(kernel.name, ": ", found->first.string(), " is damaged"));
+        reasons.push_back(concat(kernel.name, ": ", fault_at(found->first)));
       }
     }
     return reasons;
+  }
+
+  [[nodiscard]] std::string fault_at(const std::filesystem::path& path) const {
+    for (const cache::Bundle& bundle : session_.bundles().opened()) {
+      if (path == bundle.path_of(cache::Shelf::kernels, path.filename()))
+        return fault_of(bundle, path);
+    }
+    return path.string() + " is damaged";
   }
 
   [[nodiscard]] std::string nearest_to(const cache::KernelFacts& wanted) const {
@@ -281,7 +292,6 @@ class Explainer {
 
   Session& session_;
   const Target& device_;
-  std::vector<BundleSource> sources_;
   /// All that the cache and the bundles have. A file that cannot be read has no facts.
   std::map<std::filesystem::path, std::optional<cache::KernelFacts>> kernels_;
 };
@@ -361,9 +371,10 @@ Status cache_verify(const Arguments& arguments) {
         concat(own.file.path.string(), " is damaged; `structjit cache prune` removes it"));
   }
   for (const cache::Bundle& bundle : bundles.opened()) {
-    checked += bundle.manifest().kernels.size() + bundle.manifest().records.size();
+    checked += bundle.manifest().kernels.size() + bundle.manifest().records.size() + 1;
+    bundled_problems(bundle, faults);
     for (const std::filesystem::path& path : bundle.damaged_files()) {
-      faults.push_back(concat(path.string(), " is missing or damaged; build the bundle again"));
+      faults.push_back(fault_of(bundle, path));
     }
   }
   if (arguments.json) {
@@ -391,9 +402,7 @@ Status cache_clear(const Arguments& arguments) {
 
 Status cache_explain(const Arguments& arguments) {
   const std::vector<Problem> problems = problems_to_explain(arguments);
-  const Target target = arguments.target.empty()
-                            ? backend_of(device_named(arguments.device)).target()
-                            : named_target(lower_case(arguments.target));
+  const Target target = target_named(arguments);
   const std::vector<Explanation> explanations = explain(default_session(), target, problems);
   Json json = Json::array();
   for (const auto& [problem, hit, config, reasons] : explanations) {

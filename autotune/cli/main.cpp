@@ -31,6 +31,7 @@ class CommandLine {
     add_tune();
     add_preseed();
     add_warm();
+    add_inspect();
     add_merge();
     add_cache();
     add_sweep();
@@ -109,7 +110,7 @@ class CommandLine {
         app_, "preseed", preseed, "Build a bundle of kernels, with no need for the devices",
         "structjit preseed workload.json --target sm_90 --records records.json --output bundle");
     command.add_option("workload", given_.workload, "The workload file, or a bundle to build on");
-    add_repeated(command, "--target", given_.targets, "sm_90, x86-64-v3 and so on");
+    add_repeated(command, "--target", given_.targets, "sm_90, x86-64-v3 and so on, or native");
     add_repeated(command, "--records", given_.records, "A records file");
     add_repeated(command, "--add", given_.problems, "One more entry for the workload, as JSON");
     command.add_option("--output", given_.output, "The bundle's folder")->required();
@@ -125,7 +126,22 @@ class CommandLine {
     add_allow_code(command);
     command.add_option("workload", given_.workload,
                        "The workload file; by default the bundles' own");
+    command.add_flag("--strict", given_.strict, "Fail if a problem would run on a fallback");
     add_device(command);
+    add_json(command);
+  }
+
+  void add_inspect() {
+    CLI::App& command = add_command(
+        app_, "inspect", inspect_problem,
+        "Show a problem's configuration, resources, source and assembly",
+        R"(structjit inspect '{"op": "fft", "points": 1024}' --target sm_90 --assembly)");
+    command.add_option("problem", given_.workload, "One entry of a workload, as JSON")->required();
+    command.add_option("--target", given_.target, "Inspect for a target such as sm_90 instead")
+        ->excludes(add_device(command));
+    command.add_option("--config", given_.config, "A candidate, in place of the chosen one");
+    command.add_flag("--source", given_.source, "Print each kernel's generated source");
+    command.add_flag("--assembly", given_.assembly, "Print each kernel's PTX, or a CPU's assembly");
     add_json(command);
   }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include <structjit/settings.hpp>
 
 #include "cache/bundle.hpp"
 #include "runtime/engine/config.hpp"
@@ -28,6 +31,9 @@ class Bundles {
 
   /// Those whose code the device runs: the best target first, and then in the order of the folders.
   [[nodiscard]] std::vector<BundleSource> sources_for(const Target& device) const;
+  /// Those that serve a bucket. A CPU's generic code gives way where the JIT would do better.
+  [[nodiscard]] std::vector<BundleSource> sources_for(const Target& device, const Problem& bucket,
+                                                      const Settings& settings) const;
 
   /// Says what keeps each bundle from serving the device as it was meant to.
   [[nodiscard]] std::vector<std::string> mismatches(const Target& device) const;
@@ -39,6 +45,13 @@ class Bundles {
   std::vector<cache::Bundle> opened_;
   std::vector<std::string> failures_;
 };
+
+/// Says what is wrong with a bundle's file that could not be read, and how to mend it.
+std::string fault_of(const cache::Bundle& bundle, const std::filesystem::path& file);
+
+/// The Problems that a bundle was built for. If their file cannot be read, it adds to `faults`.
+std::vector<Problem> bundled_problems(const cache::Bundle& bundle,
+                                      std::vector<std::string>& faults);
 
 /// A Config all of whose kernels a bundle lists.
 struct BundledChoice {
@@ -63,6 +76,9 @@ class BundledChoices {
   [[nodiscard]] std::vector<BundledChoice> substitutes() const;
   /// Every candidate of one bucket.
   [[nodiscard]] std::vector<BundledChoice> candidates_of(const Problem& bucket) const;
+
+  /// The fault of each file that these need, and that cannot be read.
+  [[nodiscard]] std::vector<std::string> faults() const;
 
  private:
   void add_if_listed(std::vector<BundledChoice>& choices, const BundledChoice& choice) const;

@@ -1,5 +1,6 @@
 #include "cache/bundle.hpp"
 #include "autotune/records.hpp"
+#include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/stream_state.hpp"
@@ -117,6 +118,36 @@ TEST_CASE("preseed: building twice gives the same bytes, which anyone can read")
   }
 }
 
+TEST_CASE("preseed: each architecture is built, unless NVRTC is too old for it") {
+  const Target oldest = named_target("sm_75");
+  if (!compiler_or_skip(oldest)) return;
+  if (compile(compile_job({"nothing", ""}, oldest), oldest, settings().nvrtc_library)
+          .compiler_version < 13000) {
+    skip("some of these need NVRTC 13");
+    return;
+  }
+  const TemporaryFolder folder;
+  PreseedOptions options{.targets = {"sm_87", "sm_88", "sm_103", "sm_110", "sm_121"},
+                         .problems = {R"({"op": "strided_copy"})"}};
+  preseed("", folder.path(), options);
+  const cache::Bundle bundle(folder.path());
+  std::set<std::string> built;
+  for (const std::string& key : bundle.keys(cache::Shelf::kernels)) {
+    const cache::Entry entry = bundle.read(cache::Shelf::kernels, key).value();
+    CHECK(entry.payload.starts_with("\177ELF"));
+    built.insert(cache::kernel_facts_from_json(entry.metadata).value().target);
+  }
+  CHECK(built == std::set(options.targets.begin(), options.targets.end()));
+
+  const auto build = [&] { preseed("", folder.path() / "other", options); };
+  options.targets = {"sm_990"};
+  check_error(ErrorCode::unavailable, {"cannot compile for sm_990"}, build);
+  for (const char* name : {"sm_", "sm_91", "sm_120a", "sm_0120"}) {
+    options.targets = {name};
+    check_error(ErrorCode::invalid_argument, {name, "sm_110"}, build);
+  }
+}
+
 TEST_CASE("preseed: what cannot be built or replaced is named, and nothing is written") {
   const TemporaryFolder folder;
   const fs::path output = folder.path() / "bundle";
@@ -145,6 +176,25 @@ TEST_CASE("preseed: what cannot be built or replaced is named, and nothing is wr
         {.targets = {"sm_80"}, .problems = {kSmallScan}, .replace = true});
   write_file(output / "bundle.json", R"({"format": 2})");
   check(ErrorCode::invalid_argument, "bundle.json: it has format 2", sound);
+}
+
+TEST_CASE("preseed: tens of thousands of problems share a few kernels, and all warm up") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const TemporaryFolder folder;
+  const char* entry = R"({"op": "linear_recurrence", "sequences": {"from": 1, "to": 1e9},
+      "length": {"from": 1, "to": 1e9}, "channels": {"from": 1, "to": 1e6}})";
+  const PreseedResult built = preseed("", folder.path() / "bundle",
+                                      {.targets = {best_target(*stream)}, .problems = {entry}});
+  CHECK(built.problems == 31 * 31 * 21);
+  CHECK(built.kernels < 50);
+  const Stream running = deployed(*stream, folder, folder.path() / "bundle");
+  const WarmUpReport report = warm_up(running);
+  CHECK(report.ready == built.problems);
+  CHECK(report.fallbacks.empty());
+  const std::uint64_t loaded = stats().bundle_hits;
+  CountingScan(*stream, 2, 300000).count(running);
+  CHECK(stats().bundle_hits == loaded);
 }
 
 TEST_CASE("preseed: a bundle loses nothing unless it is told to") {
@@ -269,12 +319,17 @@ DEVICE_TEST("bundles: a damaged kernel is reported at start-up, and never loaded
     write_file(bundle / "kernels" / path, bytes);
   }
   const std::uint64_t loaded = stats().bundle_hits;
+  const Warnings warnings;
   const WarmUpReport report = warm_up(deployed(stream, folder, bundle));
   CHECK(report.mismatches.size() == kernels);
-  CHECK(report.misses.size() == 1);
+  CHECK(std::set(warnings.messages.begin(), warnings.messages.end()).size() ==
+        warnings.messages.size());
+  REQUIRE(report.misses.size() == 1);
+  CHECK(report.misses[0].find(" is damaged; copy the bundle again") != std::string::npos);
+  CHECK(report.misses[0].find("--add") == std::string::npos);
   CHECK(stats().bundle_hits == loaded);
   expect(tool("cache verify", "", "STRUCTJIT_BUNDLES=" + bundle.string()), 1,
-         {"build the bundle again"});
+         {" is damaged; copy the bundle again"});
 
   Settings with_jit = folder.fresh_settings();
   with_jit.bundles = {bundle};
@@ -294,18 +349,25 @@ TEST_CASE("bundles: format 1 opens, and all its mismatches are reported at once"
   expect(
       tool("warm --device cpu", "", concat("STRUCTJIT_BUNDLES=absent::", bundle.folder().string())),
       1,
-      {"absent does not open", "built by structjit 0.0.1", "has code for sm_90a, but none that"});
+      {"absent does not open: there is no such folder", "built by structjit 0.0.1",
+       "has code for sm_90a, but none that"});
 }
 
 TEST_CASE("bundles: a device runs the targets at or below its own") {
   const auto gpu = [](const char* name) { return names_for({DeviceKind::cuda, name}); };
   CHECK(gpu("sm_89") == "sm_89 sm_86 sm_80");
-  CHECK(gpu("sm_87") == "sm_86 sm_80");
+  CHECK(gpu("sm_87") == "sm_87");
+  CHECK(gpu("sm_101") == "sm_101");
+  CHECK(gpu("sm_110") == "sm_110");
+  CHECK(gpu("sm_121") == "sm_121 sm_120");
+  CHECK(gpu("sm_131") == "sm_131 sm_130");
   CHECK(gpu("sm_90a") == "sm_90a");
-  CHECK(gpu("sm_103") == "sm_100");
+  CHECK(gpu("sm_103") == "sm_103 sm_100");
   CHECK(gpu("sm_91").empty());
 
   CHECK(names_for(named_target("x86-64-v3")) == "x86-64-v3 x86-64-v2");
+  CHECK(names_for(named_target("x86-64-v4")) == "x86-64-v4 x86-64-v3 x86-64-v2");
+  CHECK(multiplies_pairs(named_target("x86-64-v4-bf16"), DType::bf16));
   CHECK(names_for({.model = "Graviton", .triple = "aarch64-linux-gnu"}) == "aarch64");
   // A hypervisor may hide AVX2 and leave the rest.
   CHECK(names_for({.triple = "x86_64-pc-linux-gnu",
@@ -325,4 +387,122 @@ TEST_CASE("bundles: a CPU takes the best target that it runs") {
                      folder.path().string(), "/bundle")) +
              " 2>&1 | grep -m1 loaded",
          0, {concat("loaded linear_recurrence for ", best_target(*stream))});
+}
+
+TEST_CASE("bundles: with the JIT on, a CPU's generic code gives way to its own") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  if (!best_target(*stream).starts_with("x86-64-v") || best_target(*stream) == "x86-64-v2") {
+    skip("this CPU runs only one target");
+    return;
+  }
+  const TemporaryFolder folder;
+  const auto compiles_with = [&](const std::string& target, bool jit, bool deterministic) {
+    const fs::path bundle = folder.path() / target;
+    if (!fs::exists(bundle)) preseed("", bundle, {.targets = {target}, .problems = {kSmallScan}});
+    const Settings settings{.jit = jit, .deterministic = deterministic, .bundles = {bundle}};
+    return CountingScan(*stream, 4, 100).count(stream->with_settings(settings)).compiles;
+  };
+  CHECK(compiles_with("x86-64-v2", true, false) == 1);
+  CHECK(compiles_with("x86-64-v2", false, false) == 0);
+  CHECK(compiles_with("x86-64-v2", true, true) == 0);
+  CHECK(compiles_with(best_target(*stream), true, false) == 0);
+  expect(tool(concat("cache explain --device cpu '", kSmallScan, "'"), "",
+              concat("STRUCTJIT_BUNDLES=", folder.path().string(), "/x86-64-v2")),
+         1, {"generic code gives way", "--target " + best_target(*stream)});
+}
+
+TEST_CASE("bundles: code for AVX-512 gives way only where bf16 instructions change the kernels") {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "bundle.json",
+             to_json(cache::Manifest{std::string(version()), {{"x86-64-v4", "LLVM"}}, {}, {}}));
+  const Bundles bundles({folder.path()});
+  const auto serves = [&](std::string_view dtype) {
+    const Problem bucket = problem_from_json(
+        concat(R"({"op": "spmm", "tile": 32, "dense_columns": 512, "dtype": ")", dtype, "\"}"),
+        operations());
+    return !bundles.sources_for(named_target("x86-64-v4-bf16"), bucket, {}).empty();
+  };
+  CHECK(serves("f32"));
+  CHECK_FALSE(serves("bf16"));
+}
+
+TEST_CASE("bundles: each lost file is named as missing or damaged, and its cure works") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const TemporaryFolder folder;
+  const fs::path bundle = folder.path() / "bundle";
+  const Problem bucket = bucket_of(problem_from_json(kSmallScan, operations()));
+  const Config first =
+      bucket.operation->candidates(bucket, named_target(best_target(*stream))).at(0);
+  const cache::Record record{device_info(Device::cpu()).model, kSmallScan, to_string(first)};
+  const fs::path records = folder.path() / "records.json";
+  write_file(records, cache::to_records_file({&record, 1}));
+  const std::string from_sources =
+      tool(concat("preseed --add '", kSmallScan, "' --replace --target ", best_target(*stream),
+                  " --records ", records.string(), " --output ", bundle.string()),
+           "");
+  expect(from_sources, 0, {"[0/", "kernels compiled for " + best_target(*stream)});
+  const auto whole = files_under(bundle);
+  const auto faults = [&] {
+    return join(warm_up(deployed(*stream, folder, bundle)).mismatches, "\n");
+  };
+  const auto any_of = [&](const char* shelf) {
+    return fs::directory_iterator(bundle / shelf)->path();
+  };
+
+  const fs::path kernel = any_of("kernels");
+  fs::remove(kernel);
+  const std::string message = faults();
+  CHECK(message.starts_with(kernel.string() + " is missing; "));
+  expect(tool(message.substr(message.find("preseed '")), ""), 0);
+  CHECK(files_under(bundle) == whole);
+
+  write_file(any_of("records"), "");
+  {
+    const Warnings warnings;
+    CountingScan(*stream, 4, 100).count(deployed(*stream, folder, bundle));
+    CHECK(join(warnings.messages, "").starts_with(any_of("records").string() + " is damaged; "));
+  }
+  fs::remove(bundle / "workload.json");
+  CHECK(faults().find("workload.json is missing; ") != std::string::npos);
+  write_file(bundle / "workload.json", "{");
+  expect(tool("cache verify", "", "STRUCTJIT_BUNDLES=" + bundle.string()), 1,
+         {"workload.json: it is not JSON", "with --replace", "2 faults"});
+  expect(from_sources, 0);
+  CHECK(files_under(bundle) == whole);
+
+  write_file(bundle / "bundle.json", "{");
+  CHECK(faults().ends_with("remove it and preseed it afresh"));
+  fs::remove(bundle / "bundle.json");
+  CHECK(faults().find("not a folder with a bundle.json") != std::string::npos);
+}
+
+DEVICE_TEST(
+    "bundles: a fallback and an absent bundle each cost one warning, and fail a strict warm") {
+  const TemporaryFolder folder;
+  const fs::path bundle = folder.path() / "bundle";
+  preseed("", bundle, {.targets = {best_target(stream)}, .problems = {kSmallScan}});
+  const fs::path workload = folder.path() / "workload.json";
+  write_file(workload, R"({"problems": [{"op": "linear_recurrence", "unaligned": true,
+                           "coefficients": "strided", "length": 2, "sequences": [1, 2]}]})");
+  Settings settings = folder.fresh_settings();
+  settings.jit = false;
+  settings.bundles = {folder.path() / "typo", bundle};
+  const Warnings warnings;
+  CHECK(warm_up(stream.with_settings(settings), workload).fallbacks.size() == 2);
+  REQUIRE(warnings.messages.size() == 2);
+  CHECK(warnings.messages[0].find("typo does not open: there is no such folder") !=
+        std::string::npos);
+
+  const auto warm = [&](const std::string& words) {
+    return tool(concat("warm --device ", stream.device(), " ", words), "",
+                "STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=" + bundle.string());
+  };
+  expect(warm("--strict"), 0);
+  expect(warm(workload), 0, {"warning: ", "runs on a fallback"});
+  expect(warm("--strict " + workload.string()), 1, {"fallback: "});
+  const std::string& message = warnings.messages[1];
+  expect(tool(message.substr(message.find("preseed '")), ""), 0, {"2 problems"});
+  expect(warm("--strict " + workload.string()), 0);
 }

@@ -212,6 +212,17 @@ def through_planar_spectra(x):
     return structjit.irfft2(spectrum, (4, 4))
 
 
+def through_frames(x, analysis, synthesis):
+    spectra = structjit.stft(x, 4, 2, window=analysis)
+    return structjit.istft(spectra, 4, 1, window=1 + synthesis)
+
+
+def paley_and_own_factor(x):
+    y = structjit.hadamard_transform(x, True, axis=0)
+    factor = torch.linspace(-1, 2, 9, dtype=x.dtype, device=x.device).view(3, 3)
+    return structjit.hadamard_transform(y.mT, True, transposed=True, factor=factor)
+
+
 def through_cosines(x):
     planar = {"s": (4, 2), "axes": (1, 2)}
     sines = structjit.idstn(structjit.dstn(structjit.dctn(x, **planar), 3, axes=1), axes=(2, 1))
@@ -283,7 +294,14 @@ SAMPLES = {
     "fastfood": Sample(fastfood, lambda size: [(size, 8), *[(8,)] * 4]),
     "fft": Sample(through_spectra, lambda size: [(size, 6)]),
     "fft2": Sample(through_planar_spectra, lambda size: [(size, 3, 2)]),
+    "type 1": Sample(lambda x: structjit.idst(structjit.dct(x, 1), 1), lambda size: [(size, 3)]),
     "dctn": Sample(through_cosines, lambda size: [(size, 2, 3)]),
+    "stft": Sample(through_frames, lambda size: [(2, 2 * size), (3,), (3,)], (2,)),
+    "stft power": Sample(
+        lambda x, window: structjit.stft(x, 4, window=window, power=2),
+        lambda size: [(2, size), (4,)],
+        (0, 1),
+    ),
     "fftconv": Sample(gated_convolution, lambda size: [(2, 3, size), (3, size), (3,), (3, 2)]),
     "kept spectrum": Sample(convolution_with_a_kept_spectrum, lambda size: [(size, 8)]),
     "toeplitz": Sample(structjit.toeplitz_multiply, lambda size: [(9,), (size,), (2, size)]),
@@ -352,6 +370,7 @@ SAMPLES = {
         gated_residual, lambda size: [(size, 6), (2, 4, 3), (8,), (size, 8)], (0, 1, 2, 3)
     ),
     "fused epilogues": SparseSample(fused_epilogues, lambda size: [(size, 4)]),
+    "hadamard of 12": Sample(paley_and_own_factor, lambda size: [(12, size)]),
     "hadamard": Sample(
         partial(structjit.hadamard_transform, normalize=True), lambda size: [(size, 8)]
     ),

@@ -52,7 +52,8 @@ SCRIPTS = {
         lambda: {"matrix": scipy.sparse.eye(40, 50), "b": randn(50, 8).half()}, {"c": (40, 8)}
     ),
     "butterfly.md": Script(
-        lambda: {"twiddle": randn(1, 1, 3, 4, 2, 2), "x": randn(2, 1, 8)}, {"y": (2, 1, 8)}
+        lambda: {"twiddle": randn(1, 1, 3, 4, 2, 2), "x": randn(2, 1, 8), "hidden": randn(5120)},
+        {"y": (2, 1, 8), "restored": (5120,)},
     ),
     "compress.md": Script(tiny_gpt2),
     "extending.md": Script(
@@ -60,7 +61,7 @@ SCRIPTS = {
     ),
     "fft.md": Script(
         lambda: {"x": randn(2, 2048), "u": randn(2, 3, 8), "k": randn(3, 8), "D": randn(3)},
-        {"y": (2, 3, 8), "power": (2, 513)},
+        {"y": (2, 3, 8), "power": (2, 513), "spectra": (2, 201, 13), "restored": (2, 2048)},
     ),
     "ldr.md": Script(shapes={"y": (64, 1024), "w": (64, 4, 1024)}),
     "learned-fft.md": Script(
