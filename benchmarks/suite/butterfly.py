@@ -95,11 +95,11 @@ def hadamard(type_name: str, n: int, values: int = 2**25) -> Workload:
 
 
 ROWS = [
-    Row("B1", "cuda", (0.88, 0.55), [butterfly("f32", 131072, 256)]),
-    Row("B2", "cuda", (0.83, 0.40), [butterfly("f32", 32768, 1024)]),
-    Row("B3", "cuda", (0.50, 0.23), [butterfly("f32", 8192, 4096)]),
-    Row("B4", "cuda", (0.70, 0.30), [butterfly("c64", 32768, 1024)]),
-    Row("B5", "cuda", (0.60, 0.22), [butterfly("bf16", 32768, 1024)]),
+    Row("B1", "cuda", (0.92, 0.8), [butterfly("f32", 131072, 256)], goals=(0.99, 0.92)),
+    Row("B2", "cuda", (0.89, 0.7), [butterfly("f32", 32768, 1024)], goals=(0.98, 0.85)),
+    Row("B3", "cuda", (0.75, 0.45), [butterfly("f32", 8192, 4096)], goals=(0.9, 0.7)),
+    Row("B4", "cuda", (0.91, 0.45), [butterfly("c64", 32768, 1024)], goals=(0.98, 0.7)),
+    Row("B5", "cuda", (0.85, 0.5), [butterfly("bf16", 32768, 1024)], goals=(0.97, 0.8)),
     Row(
         "B6",
         "cuda",

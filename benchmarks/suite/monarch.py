@@ -80,9 +80,9 @@ def few_rows(rows: int, blocks: int, type_name: str = "bf16") -> Workload:
 FEW_ROWS = [few_rows(rows, blocks) for blocks in (4, 64) for rows in (1, 16)]
 
 ROWS = [
-    Row("M1", "cuda", (1.4, 0), [monarch(32768, 1024, 32)]),
-    Row("M2", "cuda", (2.5, 0), [monarch(8192, 4096, 64)]),
-    Row("M3", "cuda", (1.25, 0), [monarch(8192, 4096, 4)]),
+    Row("M1", "cuda", (1.8, 1.5), [monarch(32768, 1024, 32)], goals=(2.0, 2.4)),
+    Row("M2", "cuda", (4.3, 2.9), [monarch(8192, 4096, 64)], goals=(6.5, 5.0)),
+    Row("M3", "cuda", (1.6, 1.4), [monarch(8192, 4096, 4)], goals=(1.9, 1.8)),
     Row("few rows", "cuda", (1.0,), [*FEW_ROWS, few_rows(16, 4, "f32")]),
 ]
 
