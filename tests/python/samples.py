@@ -130,7 +130,7 @@ def gated_delta_rule(q, k, v, log_decay, beta):
 
 def gated_ssd(x, dt, rates, b, c, skip, z, initial):
     x, b, c, z = map(widened, (x, b, c, z))
-    options = {"z": z, "initial": initial.expand(-1, -1, 16, 16), "return_final": True}
+    options = {"z": z, "initial": initial.repeat(1, 1, 16, 16), "return_final": True}
     y, final = structjit.ssd(x, dt, -rates, b, c, skip, dt_softplus=True, **options)
     return y[..., :2], final[..., :2, 0]
 
