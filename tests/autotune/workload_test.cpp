@@ -47,6 +47,7 @@ TEST_CASE("workloads: format 1 opens, with its lists and ranges") {
       parse_fields(R"("backward": true, "grad_c": true, "sequences": 512, "length": 4096)"));
   CHECK(problems == expected);
   CHECK(parse(to_workload(problems)) == problems);
+  CHECK(calls_in(fixture("counted-workload-1.json")) == std::vector<std::uint64_t>{2, 2, 1200});
 }
 
 TEST_CASE("workloads: the ways in which people save and type a file make no difference") {

@@ -8,19 +8,20 @@ endif()
 
 # The readers alone, since the whole library takes minutes to instrument.
 set(readers
-    autotune/report/charts autotune/report/csv autotune/report/page autotune/report/ranking
-    autotune/report/report autotune/report/tables autotune/report/wording
-    cache/document cache/entry cache/files cache/kernel_entry cache/manifest cache/record
-    cache/sealed_file cache/user_files core/digest core/dtype core/locks core/text
-    runtime/engine/problem runtime/engine/workload runtime/ops/learned/saved_butterfly)
-set(formats entries layout matrix_market saved_matrix tiles word_reader)
+    autotune/report/page autotune/report/report autotune/report/tables
+    cache/bundle cache/document cache/entry cache/files cache/record
+    core/digest core/dtype core/locks core/text
+    runtime/engine/problem runtime/engine/user_code runtime/engine/workload
+    runtime/ops/learned/saved_butterfly)
+set(formats matrix_market saved_matrix tiles)
 list(TRANSFORM formats PREPEND runtime/formats/)
 list(APPEND readers ${formats})
 list(TRANSFORM readers REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp")
 add_library(structjit_readers STATIC ${readers} entry_point.cpp)
 target_include_directories(structjit_readers PUBLIC "${PROJECT_SOURCE_DIR}"
                            "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/kernel_templates")
-target_link_libraries(structjit_readers PRIVATE structjit_json structjit_xxhash structjit_zlib)
+target_link_libraries(structjit_readers PUBLIC structjit_json
+                      PRIVATE structjit_spdlog structjit_xxhash structjit_zlib)
 
 set(STRUCTJIT_FUZZ_SECONDS 10 CACHE STRING "How long each fuzzer runs as a test")
 set(fixtures "${PROJECT_SOURCE_DIR}/tests/fixtures")

@@ -66,3 +66,6 @@ void test_input(std::string_view input) {
 }
 
 }  // namespace structjit::fuzzing
+
+/// Takes the place of the registry, which would bring in every family.
+std::vector<const structjit::Operation*> structjit::operations() { return {&fuzzing::kOperation}; }
