@@ -91,16 +91,18 @@ void offer_shared_rows(const SpmmProblem& bucket, const Target& target,
       block_rows / runs < ceil_div(target.multiprocessors, bucket.dense_columns / kColumns))
     return;
   const bool is_dense = bucket.tiles / block_rows >= ceil_div(bucket.inner, tile) / 8;
-  configs.insert(configs.begin() + (is_dense ? 0 : 1),
-                 {"shared",
+  const auto with = [&](int depth, int warpgroups) {
+    return Config{"shared",
                   {{"columns", kColumns},
-                   {"depth", tile},
+                   {"depth", depth},
                    {"stages", target.shared_memory_limit /
-                                  kernels::shared_stage_bytes(tile, runs, kColumns, tile)},
+                                  kernels::shared_stage_bytes(tile, runs, kColumns, depth)},
                    {"runs", runs},
-                   {"warpgroups", runs},
+                   {"warpgroups", warpgroups},
                    {"cluster", cluster},
-                   {"resident", 1}}});
+                   {"resident", 1}}};
+  };
+  configs.insert(configs.begin() + (is_dense ? 0 : 1), {with(tile, runs), with(32, 2)});
 }
 
 std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& target) {

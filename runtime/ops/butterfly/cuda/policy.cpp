@@ -139,7 +139,7 @@ class Policy {
 };
 
 /// One pass, for twiddles or gradients that outgrow the registers of one multiprocessor.
-std::optional<Config> cluster_candidate(const ButterflyProblem& bucket, const Target& target) {
+std::vector<Config> cluster_candidates(const ButterflyProblem& bucket, const Target& target) {
   constexpr int kThreadBits = 8;  // So that each thread has 255 registers.
   const int bits = bucket.size_bits();
   const int words = size_of(bucket.wide_dtype()) / 4;
@@ -149,18 +149,22 @@ std::optional<Config> cluster_candidate(const ButterflyProblem& bucket, const Ta
   if (!suits || bucket.base4 || tier_of(target) != Tier::wgmma) return {};
   const int radix = sums ? 3 - words : 3;
   const int cluster = 1 << (bits - radix - kThreadBits);
-  return Config{"cluster",
-                {{"stages", bits},
-                 {"tile", bits},
-                 {"radix", radix},
-                 {"rows", 4},
-                 {"teams", 1},
-                 {"resident", 1},
-                 {"prefetch", 2},
-                 {"occupancy", 1},
-                 {"groups", 1},
-                 {"cluster", cluster},
-                 {"clusters", resident_clusters(cluster, target)}}};
+  const auto with = [&](int rows, bool resident) {
+    return Config{"cluster",
+                  {{"stages", bits},
+                   {"tile", bits},
+                   {"radix", radix},
+                   {"rows", rows},
+                   {"teams", 1},
+                   {"resident", resident},
+                   {"prefetch", 2},
+                   {"occupancy", 1},
+                   {"groups", 1},
+                   {"cluster", cluster},
+                   {"clusters", resident_clusters(cluster, target)}}};
+  };
+  if (!sums) return {with(4, true)};
+  return {with(4, true), with(2, true), with(4, false)};
 }
 
 }  // namespace
@@ -171,13 +175,16 @@ std::vector<Config> cuda_candidates(const ButterflyProblem& bucket, const Target
   const double elements = static_cast<double>(bucket.rows) * static_cast<double>(bucket.stacks) *
                           static_cast<double>(bucket.size);
   if (elements < 1 << 21) return configs;
-  const auto offer = [&](const std::optional<Config>& config, bool first) {
-    if (config) configs.insert(configs.begin() + (first ? 0 : 1), *config);
-  };
-  offer(cluster_candidate(bucket, target),
-        bucket.has_grad_twiddle() || (!is_16_bit(bucket.dtype) && elements >= 1 << 23));
-  offer(dense_candidate(bucket, target),
-        bucket.backward ? elements >= 1 << 23 : elements >= 1 << 24 && bucket.size >= 1024);
+  const auto place = [&](bool first) { return configs.begin() + (first ? 0 : 1); };
+  const std::vector<Config> clusters = cluster_candidates(bucket, target);
+  configs.insert(
+      place(bucket.has_grad_twiddle() || (!is_16_bit(bucket.dtype) && elements >= 1 << 23)),
+      clusters.begin(), clusters.end());
+  if (const std::optional<Config> dense = dense_candidate(bucket, target)) {
+    configs.insert(
+        place(bucket.backward ? elements >= 1 << 23 : elements >= 1 << 24 && bucket.size >= 1024),
+        *dense);
+  }
   return configs;
 }
 
