@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kit/arguments.hpp"
+#include "kit/ptx/memory.hpp"
 #include "kit/tile/fragment.hpp"
 
 // The last step of an epilogue: accumulator fragments go straight to global memory, 16 bytes to a
@@ -32,8 +33,12 @@ void store_accumulator(const AccFragment<kColumns>& acc, const Matrix& matrix, i
     const int r = row + down;
     const int c = column + across;
     const i64 offset = kColumnMajor ? c * matrix.column_stride + r : r * matrix.row_stride + c;
-    if (r < static_cast<int>(matrix.rows) && c < static_cast<int>(matrix.columns)) {
-      __stwb(reinterpret_cast<decltype(value)*>(static_cast<T*>(matrix.data) + offset), value);
+    const bool inside = r < static_cast<int>(matrix.rows) && c < static_cast<int>(matrix.columns);
+    T* to = static_cast<T*>(matrix.data) + offset;
+    if constexpr (kIs16Bit<T>) {
+      store_if(inside, to, value);
+    } else if (inside) {
+      __stwb(reinterpret_cast<decltype(value)*>(to), value);
     }
   };
   if constexpr (kIs16Bit<T>) {

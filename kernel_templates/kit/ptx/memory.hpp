@@ -39,6 +39,16 @@ inline void load_relaxed(const u64* from, u64& low, u64& high) {
                : "memory");
 }
 
+/// Unlike a branch, this lets the work for one store overlap that for the next.
+inline void store_if(bool condition, void* to, const uint4& value) {
+  asm volatile(
+      "{ .reg .pred stores;\n"
+      "setp.ne.u32 stores, %0, 0;\n"
+      "@stores st.global.v4.u32 [%1], {%2, %3, %4, %5}; }" ::"r"(u32{condition}),
+      "l"(to), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+      : "memory");
+}
+
 /// One addition, which the compiler cannot rewrite in terms of the first address.
 template <class T>
 void advance_pointer(T*& pointer, i64 bytes) {
