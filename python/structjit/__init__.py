@@ -43,6 +43,7 @@ from structjit._fft.several_axes import (
 from structjit._fft.stft import istft, stft
 from structjit._fft.transforms import dct, dst, fft, idct, idst, ifft, irfft, rfft
 from structjit._fft.welch import welch
+from structjit._iir import lfilter, sosfilt
 from structjit._ldr import (
     krylov_multiply,
     krylov_transpose_multiply,
@@ -105,6 +106,7 @@ __all__ = [
     "krylov_transpose_multiply",
     "learn_butterfly",
     "learn_fft",
+    "lfilter",
     "linear_attention",
     "linear_attention_step",
     "linear_recurrence",
@@ -121,6 +123,7 @@ __all__ = [
     "selective_scan_step",
     "set_log_level",
     "settings",
+    "sosfilt",
     "spmm",
     "spmv",
     "ssd",

@@ -5,6 +5,7 @@
 #define STRUCTJIT_FAMILIES(X) \
   X(scan)                     \
   X(causal_conv)              \
+  X(iir)                      \
   X(selective_scan)           \
   X(linear_attention)         \
   X(butterfly) X(block_sparse) X(attention) X(fft) X(ldr) X(monarch) X(user_kernel) X(common)

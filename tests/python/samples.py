@@ -111,6 +111,14 @@ def packed_convolution(x, weight, bias, initial):
     return structjit.causal_conv1d(x, weight, bias, activation="silu", return_final=True, **options)
 
 
+def direct_filter(x, b, a, zi):
+    return structjit.lfilter(b, a + (torch.arange(2, device=x.device) == 0), x, zi=zi)
+
+
+def cascaded_filter(x, sos, zi):
+    return structjit.sosfilt(sos + (torch.arange(6, device=x.device) == 3), x, axis=0, zi=zi)
+
+
 def gated_selective_scan(u, delta, rates, b, c, skip, z, bias, initial):
     """Its steps are short, so that finite differences in the rates are accurate."""
     options = {"z": z, "delta_bias": bias - 2, "initial": initial, "return_final": True}
@@ -336,6 +344,8 @@ SAMPLES = {
     "scan with state": Sample(scan_with_state, lambda size: [(2, size, 4), (4,), (4,)]),
     "packed scan": Sample(packed_scan, lambda size: [(3, size), (3, size), (2, 3)]),
     "associative scan": Sample(affine_scan, lambda size: [(3, size), (3, size)], (0, 1)),
+    "lfilter": Sample(direct_filter, lambda size: [(2, size), (2, 3), (2,), (2, 2)]),
+    "sosfilt": Sample(cascaded_filter, lambda size: [(size, 2), (2, 6), (2, 2, 2)]),
     "causal convolution": attention_sample(
         packed_convolution, lambda size: [(1, size, 4), (4, 3), (4,), (2, 2, 4)]
     ),

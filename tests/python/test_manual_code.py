@@ -69,6 +69,7 @@ SCRIPTS = {
         {"y": (2, 1024), "power": (513,)},
     ),
     "causal-conv.md": Script(shapes={"y": (2, 100, 64), "state": (2, 3, 64), "y_next": (2, 64)}),
+    "iir.md": Script(shapes={"y": (16, 4000), "rest": (16, 3000), "state": (4, 16, 2)}),
     "selective-scan.md": Script(shapes={"state": (2, 64, 16), "y_next": (2, 64)}),
     "linear-attention.md": Script(
         shapes={"state": (2, 4, 64, 32), "y_next": (2, 4, 32), "h": (2, 4, 32, 64)}
