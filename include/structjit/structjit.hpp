@@ -15,6 +15,7 @@
 #include <structjit/fft.hpp>
 #include <structjit/fftconv.hpp>
 #include <structjit/fftn.hpp>
+#include <structjit/iir.hpp>
 #include <structjit/ldr.hpp>
 #include <structjit/learned_fft.hpp>
 #include <structjit/linear_attention.hpp>

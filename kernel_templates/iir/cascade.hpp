@@ -65,10 +65,12 @@ class Cascade {
   }
 
   Value step(Value sample) {
-    if constexpr (Config::kOrder == 0) return b(0, 0) * sample;
+    if constexpr (Config::kOrder == 0) {
+      sample = b(0, 0) * sample;
+    } else {
 #pragma unroll
-    for (int s = 0; s < kSections; ++s) {
-      sample = Config::kBackward ? adjoint_step(kSections - 1 - s, sample) : own_step(s, sample);
+      for (int s = 0; s < kSections; ++s)
+        sample = Config::kBackward ? adjoint_step(kSections - 1 - s, sample) : own_step(s, sample);
     }
     return sample;
   }

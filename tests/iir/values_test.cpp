@@ -3,8 +3,6 @@
 #include <numbers>
 #include <numeric>
 
-#include <structjit/iir.hpp>
-
 #include "tests/support/deployment.hpp"
 #include "tests/support/test_tensor.hpp"
 #include "tests/support/testing.hpp"
