@@ -112,11 +112,11 @@ def packed_convolution(x, weight, bias, initial):
 
 
 def direct_filter(x, b, a, zi):
-    return structjit.lfilter(b, a + (torch.arange(2, device=x.device) == 0), x, zi=zi)
+    return structjit.lfilter(b, a + 2, x, zi=zi)
 
 
 def cascaded_filter(x, sos, zi):
-    return structjit.sosfilt(sos + (torch.arange(6, device=x.device) == 3), x, axis=0, zi=zi)
+    return structjit.sosfilt(sos + 2, x, axis=0, zi=zi)
 
 
 def gated_selective_scan(u, delta, rates, b, c, skip, z, bias, initial):
