@@ -6,7 +6,7 @@ if(STRUCTJIT_CPU)
             NO_DEFAULT_PATH)
   find_package(TBB CONFIG QUIET)
   find_library(STRUCTJIT_ZSTD zstd)
-  if(EXISTS "${STRUCTJIT_LLVM_ROOT}/lib/libLLVMOrcJIT.a" AND TBB_FOUND AND STRUCTJIT_ZSTD)
+  if(EXISTS "${STRUCTJIT_LLVM_ROOT}/lib/libLLVMCodeGen.a" AND TBB_FOUND AND STRUCTJIT_ZSTD)
     set(structjit_has_cpu "the LLVM in ${STRUCTJIT_LLVM_ROOT}")
   endif()
 endif()
@@ -16,18 +16,23 @@ if(NOT structjit_has_cpu)
   return()
 endif()
 
-file(GLOB module_sources CONFIGURE_DEPENDS runtime/cpu/module/*.cpp)
-file(GLOB archives "${STRUCTJIT_LLVM_ROOT}/lib/libclang[A-Z]*.a"
-     "${STRUCTJIT_LLVM_ROOT}/lib/libLLVM*.a" "${STRUCTJIT_LLVM_ROOT}/lib/libPolly*.a")
+function(structjit_add_module name source)
+  add_library(${name} SHARED runtime/cpu/modules/${source})
+  # Only the library of the same release opens it.
+  set_target_properties(${name} PROPERTIES SOVERSION ${PROJECT_VERSION})
+  add_dependencies(structjit ${name})
+  target_include_directories(${name} PRIVATE include .)
+  target_include_directories(${name} SYSTEM PRIVATE "${STRUCTJIT_LLVM_ROOT}/include")
+  target_compile_definitions(${name} PRIVATE STRUCTJIT_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${name} PRIVATE ${ARGN} Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(${name} PRIVATE -s "LINKER:--gc-sections,-z,defs,-z,nodelete"
+                      "LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/cpu/modules/exports.map")
+endfunction()
 
-add_library(structjit_cpu SHARED ${module_sources})
-# Only the library of the same release opens it.
-set_target_properties(structjit_cpu PROPERTIES SOVERSION ${PROJECT_VERSION})
-add_dependencies(structjit structjit_cpu)
-target_include_directories(structjit_cpu PRIVATE include .)
-target_include_directories(structjit_cpu SYSTEM PRIVATE "${STRUCTJIT_LLVM_ROOT}/include")
-target_compile_definitions(structjit_cpu PRIVATE STRUCTJIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(structjit_cpu PRIVATE "$<LINK_GROUP:RESCAN,${archives}>" TBB::tbb ZLIB::ZLIB
-                      "${STRUCTJIT_ZSTD}" Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(structjit_cpu PRIVATE -s "LINKER:--gc-sections,-z,defs,-z,nodelete"
-                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/cpu/module/exports.map")
+set(llvm_lib "${STRUCTJIT_LLVM_ROOT}/lib")
+file(GLOB archives "${llvm_lib}/libclang[A-Z]*.a" "${llvm_lib}/libLLVM*.a" "${llvm_lib}/libPolly*.a")
+structjit_add_module(structjit_llvm compiler.cpp "$<LINK_GROUP:RESCAN,${archives}>" ZLIB::ZLIB
+                     "${STRUCTJIT_ZSTD}")
+# A deployment with the JIT off ships this one alone. Of LLVM it has only the detection of the CPU.
+structjit_add_module(structjit_cpu host.cpp "${llvm_lib}/libLLVMTargetParser.a"
+                     "${llvm_lib}/libLLVMSupport.a" "${llvm_lib}/libLLVMDemangle.a" TBB::tbb)

@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 install(TARGETS structjit structjit_tool EXPORT structjit
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(TARGET structjit_cpu)
-  install(TARGETS structjit_cpu LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS structjit_cpu structjit_llvm LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 install(DIRECTORY include/structjit TYPE INCLUDE)
 

@@ -30,6 +30,7 @@ if(SKBUILD)
           DESTINATION structjit/lib COMPONENT python)
   install(TARGETS structjit_tool DESTINATION structjit/lib COMPONENT python)
   if(TARGET structjit_cpu)
-    install(TARGETS structjit_cpu LIBRARY DESTINATION structjit/lib COMPONENT python NAMELINK_SKIP)
+    install(TARGETS structjit_cpu structjit_llvm LIBRARY DESTINATION structjit/lib COMPONENT python
+            NAMELINK_SKIP)
   endif()
 endif()

@@ -13,10 +13,10 @@ target_link_libraries(structjit_tool PRIVATE structjit_objects structjit_sweep s
 # Nothing in it is hot, and this halves the time that CLI11 takes to compile.
 target_compile_options(structjit_tool PRIVATE -O1)
 if(TARGET structjit_cpu)
-  add_dependencies(structjit_tool structjit_cpu)
+  add_dependencies(structjit_tool structjit_cpu structjit_llvm)
 endif()
 
-# Once installed, the tool must find the CPU module, and the library the tool.
+# Once installed, the tool must find the CPU modules, and the library the tool.
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 file(RELATIVE_PATH lib_to_bin "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_BINDIR}")
 set_source_files_properties(autotune/remote_bench.cpp PROPERTIES

@@ -253,7 +253,7 @@ Status status_of(ErrorCode code) {
 
 Status run(int argc, char** argv) {
   try {
-    // The tool holds the library's code, and CMake installs it away from the CPU module.
+    // The tool holds the library's code, and CMake installs it away from the CPU modules.
     cpu::add_module_folder(own_folder() / STRUCTJIT_BIN_TO_LIB);
     if (!log_level_from_environment()) {
       set_log_callback([](LogLevel /*level*/, std::string_view message) {

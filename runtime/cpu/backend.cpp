@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <tuple>
 
 #include <structjit/diagnostics.hpp>
 
@@ -13,6 +14,7 @@
 #include "core/shared_library.hpp"
 #include "core/text.hpp"
 #include "runtime/cpu/cpu.hpp"
+#include "runtime/cpu/loader.hpp"
 
 namespace structjit::cpu {
 namespace {
@@ -23,8 +25,7 @@ constinit Lazy<fs::path> other_folder;
 
 /// An install has the versioned name, so releases can share a folder. A copy may have only the
 /// other.
-fs::path module_path() {
-  const std::string plain = "libstructjit_cpu.so";
+fs::path module_path(const std::string& plain) {
   std::vector folders{own_folder()};
   if (other_folder.exists()) folders.push_back(other_folder.get());
   for (const fs::path& folder : folders) {
@@ -34,27 +35,40 @@ fs::path module_path() {
   return folders.back() / plain;
 }
 
-Module open_module() {
-  const std::string path = module_path();
+template <class Module>
+Module open_module(std::string_view what, std::string_view cure) {
+  const std::string path = module_path(Module::kFile);
   std::string why_not;
   const auto library = SharedLibrary::open(path, why_not);
-  if (!library) {
-    fail(ErrorCode::unavailable, "the CPU back end is missing (", why_not,
-         "); install llvm-19-dev, libclang-19-dev, libpolly-19-dev and libtbb-dev, and build "
-         "structjit again");
-  }
+  if (!library) fail(ErrorCode::unavailable, what, " is missing (", why_not, "); ", cure);
   const Module* (*entry)() = nullptr;
-  library->bind(entry, kModuleSymbol);
+  library->bind(entry, Module::kSymbol);
   if (entry()->library_version != version()) {
     fail(ErrorCode::unavailable, path, " belongs to structjit ", entry()->library_version,
          ", but this is ", version(), "; install the two together");
   }
-  const UnboundScope main_thread(getpid());
-  entry()->pool_size();
   return *entry();
 }
 
-constinit Lazy<Module> the_module;
+HostModule open_host_module() {
+  const auto opened = open_module<HostModule>(
+      "the CPU back end",
+      "put it beside libstructjit.so and install oneTBB. If it was not built, install llvm-19-dev, "
+      "libclang-19-dev, libpolly-19-dev and libtbb-dev, and build structjit again");
+  const UnboundScope main_thread(getpid());
+  opened.pool_size();
+  return opened;
+}
+
+CompilerModule open_compiler_module() {
+  host_module();  // A build with no CPU back end lacks both, and this names its cure.
+  return open_module<CompilerModule>(
+      "the CPU's compiler",
+      "put it beside libstructjit.so, or run from a bundle with STRUCTJIT_JIT=off");
+}
+
+constinit Lazy<HostModule> the_host_module;
+constinit Lazy<CompilerModule> the_compiler_module;
 
 /// See STRUCTJIT_KERNEL in kernel_templates/kit/cpu/entry.hpp.
 using Entry = void (*)(const void* arguments, std::int64_t first_block, std::int64_t end_block);
@@ -100,7 +114,9 @@ class CpuBackend final : public Backend {
 
   LoadedKernel load(const KernelInstance& kernel, const Binary& binary) override {
     const ForkGate gate;
-    return {.handle = llvm().load(binary.bytes, kernel.name)};
+    LoadedObject object = load_object(binary.bytes, kernel.name);
+    std::ignore = object.memory.release();  // Kernels may run while the process exits.
+    return {.handle = object.entry};
   }
 
   void launch(const Queue& queue, const LoadedKernel& kernel, Grid grid,
@@ -153,7 +169,8 @@ class CpuBackend final : public Backend {
     const std::int64_t tasks = ceil_div(grid.blocks, grid.blocks_per_task);
     const int threads = queue.num_threads > 0 ? queue.num_threads : cores_;
     const bool has_pool = queue.parallel_for != nullptr;
-    if (tasks <= 1 || !(has_pool || (threads > 1 && is_llvm_open() && claim_thread_pool()))) {
+    if (tasks <= 1 ||
+        !(has_pool || (threads > 1 && the_host_module.exists() && claim_thread_pool()))) {
       if (tasks > 0) run_tasks(0, tasks);
       return;
     }
@@ -166,7 +183,7 @@ class CpuBackend final : public Backend {
     if (has_pool) {
       (*queue.parallel_for)(tasks, std::ref(in_callers_mode));
     } else {
-      llvm().parallel_for(threads, tasks, std::ref(in_callers_mode));
+      host_module().parallel_for(threads, tasks, std::ref(in_callers_mode));
     }
   }
 
@@ -188,8 +205,8 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-const Module& llvm() { return the_module.get(open_module); }
-bool is_llvm_open() { return the_module.exists(); }
+const HostModule& host_module() { return the_host_module.get(open_host_module); }
+const CompilerModule& llvm() { return the_compiler_module.get(open_compiler_module); }
 void add_module_folder(const fs::path& folder) { other_folder.get() = folder; }
 
 Backend& backend() {

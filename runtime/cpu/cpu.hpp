@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "runtime/backend.hpp"
-#include "runtime/cpu/module/interface.hpp"
+#include "runtime/cpu/modules/interface.hpp"
 
 // What the engine sees of the CPU back end.
 namespace structjit::cpu {
 
-/// Memory and copies work at once. The module that holds LLVM is opened when code is first needed.
+/// Memory and copies work at once. Each module is opened when it is first needed.
 Backend& backend();
 
 /// "x86-64-v2", "x86-64-v3", "x86-64-v4", "x86-64-v4-bf16" or "aarch64".
@@ -23,11 +23,12 @@ Target host_target();
 std::vector<std::string> compile_flags(const Target& target);
 Binary compile(const CompileJob& job);
 
-/// Opens the module beside libstructjit on first use. Throws an Error that says why it cannot.
-const Module& llvm();
-bool is_llvm_open();
+/// These open a module beside libstructjit on first use, or throw an Error that says why they
+/// cannot.
+const HostModule& host_module();
+const CompilerModule& llvm();
 
-/// Where to look if the module is not beside this code. Call it before any thread starts.
+/// Where to look if the modules are not beside this code. Call it before any thread starts.
 void add_module_folder(const std::filesystem::path& folder);
 
 }  // namespace structjit::cpu

@@ -85,7 +85,7 @@ std::vector<Target> named_targets_for(const Target& device) {
 }
 
 Target host_target() {
-  HostCpu host = llvm().host();
+  HostCpu host = host_module().host();
   const auto has = [&](std::string_view feature) {
     return std::ranges::find(host.features, feature) != host.features.end();
   };

@@ -15,7 +15,7 @@ TEST_CASE("tool: info shows what is there, and why the rest is not") {
   expect(tool("", cache.path()), 2, {"subcommand"});
 }
 
-TEST_CASE("tool: it finds the CPU module beside itself") {
+TEST_CASE("tool: it finds the CPU modules beside itself") {
   if (!stream_or_skip(DeviceKind::cpu)) return;
   const TemporaryFolder folder;
   const fs::path moved = folder.path() / "package";
@@ -24,5 +24,7 @@ TEST_CASE("tool: it finds the CPU module beside itself") {
   const std::string command = concat("'", moved.string(), "/structjit' info");
   expect(command, 0, {"the CPU back end is missing"});
   fs::create_symlink(own_folder() / "libstructjit_cpu.so", moved / "libstructjit_cpu.so");
+  expect(command, 0, {"the CPU's compiler is missing"});
+  fs::create_symlink(own_folder() / "libstructjit_llvm.so", moved / "libstructjit_llvm.so");
   expect(command, 0, {"LLVM       19."});
 }

@@ -133,6 +133,32 @@ TEST_CASE("processes: a moved install finds a moved cache") {
             "the CPU back end is missing"));
 }
 
+TEST_CASE("processes: a bundle runs on the CPU from a small folder with no compiler") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  const TemporaryFolder work;
+  const TemporaryFolder shipped;
+  const std::string workload = work.path() / "workload.json";
+  const std::string bundle = shipped.path() / "bundle";
+  expect(program("structjit_model", "cpu", work.path(), "STRUCTJIT_RECORD=" + workload), 0);
+  expect(tool(concat("preseed ", workload, " --target native --output ", bundle), work.path()), 0);
+  for (const char* name : {"libstructjit.so.1", "libstructjit_cpu.so"})
+    fs::copy(own_folder() / name, shipped.path());
+#ifndef __SANITIZE_ADDRESS__
+  std::size_t bytes = 0;
+  for (const auto& [name, contents] : files_under(shipped.path())) bytes += contents.size();
+  CHECK(bytes < 15'000'000);
+#endif
+
+  const auto deployed = [&](const std::string& settings) {
+    return program("structjit_model", "cpu unforeseen", work.path() / "empty",
+                   concat("LD_LIBRARY_PATH=", shipped.path().string(), " ", settings));
+  };
+  expect(deployed("STRUCTJIT_JIT=off STRUCTJIT_BUNDLES=" + bundle), 0,
+         {"right: [1, 300001, 1]", "compiles=0 disk_hits=0"});
+  expect(deployed(""), 1,
+         {"the CPU's compiler is missing", "libstructjit_llvm.so", "STRUCTJIT_JIT=off"});
+}
+
 TEST_CASE("processes: with no usable cache a call runs from memory, with one warning") {
   if (!stream_or_skip(DeviceKind::cpu)) return;
   const TemporaryFolder cache;

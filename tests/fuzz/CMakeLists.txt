@@ -11,7 +11,7 @@ set(readers
     autotune/report/page autotune/report/report autotune/report/tables
     cache/bundle cache/document cache/entry cache/files cache/record
     core/digest core/dtype core/locks core/text
-    runtime/engine/problem runtime/engine/user_code runtime/engine/workload
+    runtime/cpu/loader runtime/engine/problem runtime/engine/user_code runtime/engine/workload
     runtime/ops/learned/saved_butterfly)
 set(formats matrix_market saved_matrix tiles)
 list(TRANSFORM formats PREPEND runtime/formats/)
@@ -21,12 +21,12 @@ add_library(structjit_readers STATIC ${readers} entry_point.cpp)
 target_include_directories(structjit_readers PUBLIC "${PROJECT_SOURCE_DIR}"
                            "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/kernel_templates")
 target_link_libraries(structjit_readers PUBLIC structjit_json
-                      PRIVATE structjit_spdlog structjit_xxhash structjit_zlib)
+                      PRIVATE structjit_spdlog structjit_xxhash structjit_zlib ${CMAKE_DL_LIBS})
 
 set(STRUCTJIT_FUZZ_SECONDS 10 CACHE STRING "How long each fuzzer runs as a test")
 set(fixtures "${PROJECT_SOURCE_DIR}/tests/fixtures")
 add_custom_target(structjit_fuzzers)
-foreach(reader workload records bundle entry matrix_market saved_matrix saved_butterfly report)
+foreach(reader workload records bundle entry matrix_market saved_matrix saved_butterfly report object)
   set(fuzzer structjit_${reader}_fuzzer)
   add_executable(${fuzzer} ${reader}_fuzzer.cpp)
   target_link_libraries(${fuzzer} PRIVATE structjit_readers -fsanitize=fuzzer)

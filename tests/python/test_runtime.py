@@ -22,7 +22,7 @@ def test_importing_starts_nothing():
         assert not {"torch", "cupy"} & sys.modules.keys()
         loaded = pathlib.Path("/proc/self/maps").read_text()
         assert "libstructjit.so" in loaded
-        assert not any(name in loaded for name in ("libcuda", "libnvrtc", "libstructjit_cpu"))
+        assert not any(name in loaded for name in ("libcuda", "libnvrtc", "libstructjit_"))
     """)
 
 

@@ -43,7 +43,7 @@ void together(const Work& work) {
 /// LLVM has no sanitizer in it, so the atomics that order its own allocations cannot be seen.
 // NOLINTNEXTLINE(bugprone-reserved-identifier): ThreadSanitizer looks for this name.
 extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
-  return "called_from_lib:libstructjit_cpu.so";
+  return "called_from_lib:libstructjit_cpu.so\ncalled_from_lib:libstructjit_llvm.so";
 }
 
 int main(int /*argc*/, char** argv) try {
