@@ -12,6 +12,8 @@ if(STRUCTJIT_SANITIZE)
 endif()
 add_executable(structjit_planted_worker support/planted_worker.cpp)
 target_link_libraries(structjit_planted_worker PRIVATE structjit_objects)
+add_library(structjit_allocation_counter MODULE support/allocation_counter.cpp)
+target_link_libraries(structjit_allocation_counter PRIVATE structjit Threads::Threads ${CMAKE_DL_LIBS})
 
 if(structjit_has_cpu AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME "threads: a crowd on a cold engine"

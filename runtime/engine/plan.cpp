@@ -82,11 +82,12 @@ const Executable* Launcher::require(const ProblemView& problem) {
 void Launcher::run_workers(int count, const std::function<void(int, Launcher&)>& work) {
   if (is_rehearsal()) return;
   const Call alone{call_.device, call_.backend, call_.session, {.num_threads = 1}, 1};
-  call_.backend->run_workers(call_.queue, count, [&](int worker) {
+  const auto run_one = [&](int worker) {
     Launcher own(alone, nullptr);
     own.kernels_ = kernels_;
     work(worker, own);
-  });
+  };
+  call_.backend->run_workers(call_.queue, count, std::cref(run_one));
 }
 
 std::size_t Plan::add(KernelInstance kernel) {

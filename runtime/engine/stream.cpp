@@ -8,6 +8,7 @@
 #include "core/tensor_checks.hpp"
 #include "core/text.hpp"
 #include "runtime/cpu/cpu.hpp"
+#include "runtime/cpu/kept_scratch.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
@@ -71,8 +72,9 @@ namespace {
 
 std::shared_ptr<const StreamState> borrow(Device device, void* native_handle) {
   Backend& backend = backend_of(device);
-  return std::make_shared<StreamState>(
-      StreamState{device, &backend, backend.borrow_queue(native_handle)});
+  StreamState state{device, &backend, backend.borrow_queue(native_handle)};
+  if (device.kind == DeviceKind::cpu) state.allocator = cpu::kept_scratch();
+  return std::make_shared<StreamState>(std::move(state));
 }
 
 Stream with_forced(const Stream& stream, const Forced& forced) {

@@ -20,6 +20,16 @@ constexpr std::string_view kWithGradient = " with gradient";
 constinit std::array<std::atomic<const UserCode*>, 256> table{};
 constinit std::mutex table_mutex;
 
+/// By the body alone, so that a call finds its code without writing out the list of captures.
+std::atomic<const UserCode*>& row_of(std::string_view body) {
+  return table[std::hash<std::string_view>()(body) % table.size()];
+}
+
+bool is_same(const Capture& a, const Capture& b) {
+  return a.name == b.name && a.kind == b.kind && a.dtype == b.dtype && a.rank == b.rank &&
+         a.has_gradient == b.has_gradient;
+}
+
 bool is_word_letter(char letter) {
   return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
          (letter >= '0' && letter <= '9') || letter == '_';
@@ -122,7 +132,7 @@ const UserCode& UserCode::from_text(std::string_view what, std::string_view text
     fail(ErrorCode::invalid_argument, what, " has ", text.size(),
          " bytes of code, but the most is ", kMostBytes);
   }
-  std::atomic<const UserCode*>& row = table[std::hash<std::string_view>()(text) % table.size()];
+  std::atomic<const UserCode*>& row = row_of(text.substr(text.find('\n') + 1));
   const auto find = [&] {
     const UserCode* known = row.load(std::memory_order_acquire);
     while (known != nullptr && known->text_ != text) known = known->next_;
@@ -139,9 +149,12 @@ const UserCode& UserCode::from_text(std::string_view what, std::string_view text
 
 const UserCode& UserCode::of(std::string_view what, std::span<const Capture> captures,
                              std::string_view body) {
-  constexpr std::size_t kUsualDeclaration = 32;
+  for (const UserCode* known = row_of(body).load(std::memory_order_acquire); known != nullptr;
+       known = known->next_) {
+    if (known->body_ == body && std::ranges::equal(known->captures_, captures, is_same))
+      return *known;
+  }
   std::string text;
-  text.reserve(kUsualDeclaration * captures.size() + body.size() + 1);
   for (const Capture& capture : captures) {
     check_name(what, capture.name);
     if (!text.empty()) text += ", ";

@@ -215,7 +215,7 @@ void describe_masks(const Arguments& args, const Extents& extents, AttentionCall
   arguments.by_query = lists_by_query(args["mask_lists"], *layout);
   arguments.by_key = lists_by_key(args["mask_lists"], *layout);
   problem.mask = static_cast<MaskKind>(1 + kernels::log2_of(layout->block / kSmallestBlock));
-  if (problem.mask_mod != nullptr) {
+  if (functions && problem.mask_mod != nullptr) {
     kernels::AttentionFunctions& own = functions->for_kernels;
     own.partial = partial_blocks_of(args["mask_lists"], *layout);
     own.mask_queries = static_cast<int>(layout->queries);

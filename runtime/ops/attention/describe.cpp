@@ -94,7 +94,7 @@ void describe_functions(const Call& given, std::size_t score_slot,
                         std::optional<std::size_t> mask_slot, AttentionCall& call) {
   auto& [problem, arguments, functions, bias_gradient, fills_unused] = call;
   check_batch_fits_int(call);
-  functions = std::make_unique<AttentionCall::Functions>();
+  functions = AttentionCall::Functions{};
   common::BoundFunction mask_mod;
   common::bind_function(given, score_slot, functions->score_mod);
   if (mask_slot) common::bind_function(given, *mask_slot, mask_mod);
@@ -102,7 +102,6 @@ void describe_functions(const Call& given, std::size_t score_slot,
   problem.mask_mod = mask_mod.code;
   functions->for_kernels.score_mod = functions->score_mod.captures;
   functions->for_kernels.mask_mod = mask_mod.captures;
-  arguments.functions = &functions->for_kernels;
 }
 
 void describe_band(std::int64_t left, std::int64_t right, bool causal, AttentionCall& call) {

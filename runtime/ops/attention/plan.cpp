@@ -103,22 +103,23 @@ KernelSource AttentionPlan::source() const {
 void AttentionPlan::issue(const void* operands, Launcher& launcher) const {
   const auto& call = *static_cast<const AttentionCall*>(operands);
   if (call.fills_unused) fill_unused(call.arguments, launcher);
-  if (!has_capture_gradients_ && !call.bias_gradient) {
+  if (!call.functions && !call.bias_gradient) {
     issue_kernels(call.arguments, launcher);
     return;
   }
   AttentionArguments arguments = call.arguments;
   kernels::AttentionFunctions functions{};
-  if (has_capture_gradients_) {
+  if (call.functions) {
     functions = call.functions->for_kernels;
     arguments.functions = &functions;
-    sums_.clear(call.functions->score_mod, functions.score_mod, launcher);
+    if (has_capture_gradients_)
+      sums_.clear(call.functions->score_mod, functions.score_mod, launcher);
   }
   void*& bias_sums = arguments.bias_sums.data;
   if (call.bias_gradient) bias_sums = sums_.clear(*call.bias_gradient, launcher);
   issue_kernels(arguments, launcher);
   using common::CaptureSums;
-  if (has_capture_gradients_)
+  if (call.functions && has_capture_gradients_)
     CaptureSums::round(call.functions->score_mod, functions.score_mod, round_sums_, launcher);
   if (call.bias_gradient) CaptureSums::round(*call.bias_gradient, bias_sums, round_sums_, launcher);
 }

@@ -172,7 +172,7 @@ struct AttentionCall {
     common::BoundFunction score_mod;
     kernels::AttentionFunctions for_kernels;
   };
-  std::unique_ptr<Functions> functions;  ///< Null if it has none.
+  std::optional<Functions> functions;  ///< The Plan points `arguments` to them.
   std::optional<kernels::RoundSumsArguments> bias_gradient;
   bool fills_unused;  ///< The results of packed tokens that are in no sequence.
 };

@@ -186,7 +186,7 @@ void Products::multiply(const Argument& values, const Argument& b, const Argumen
   SpmmOperands operands =
       spmm_operands(a, options.transpose, from, to, bias_vector, options.stream_k);
   operands.check = describe_check(to);
-  operands.epilogue = options.epilogue.arguments.get();
+  operands.epilogue = options.epilogue.arguments();
   const bool vector = to.columns == 1;
   const bool column_major = is_column_major(from);
   const bool aligned = vector ? is_contiguous_vector(from) && is_contiguous_vector(to)

@@ -139,7 +139,7 @@ void run_stacks(const Call& given, const Argument& x, const Argument& grad_x,
   } else {
     call.arguments.output = result_rows;
     call.arguments.bias = bias_rows;
-    call.epilogue = epilogue.arguments.get();
+    call.epilogue = epilogue.arguments();
     problem.epilogue = epilogue.code;
   }
   execute(given.stream(), with_alignment(problem, call), &call);

@@ -35,19 +35,20 @@ kernels::EpilogueArguments arguments_of(const kernels::Captures& captures, std::
   return {captures, static_cast<kernels::u32>(rows - 1), static_cast<kernels::u32>(columns - 1)};
 }
 
-/// What follows each mention of `name`, up to and with the first closing bracket.
-std::vector<std::string_view> indices_of(std::string_view body, std::string_view name) {
+/// Whether `test` holds for what follows some mention of `name`, up to and with the first closing
+/// bracket.
+template <class Test>
+bool any_indices(std::string_view body, std::string_view name, const Test& test) {
   const auto is_in_word = [&](std::size_t at) {
     return at < body.size() &&
            (body[at] == '_' || std::isalnum(static_cast<unsigned char>(body[at])) != 0);
   };
-  std::vector<std::string_view> found;
   for (std::size_t at = body.find(name); at != std::string::npos; at = body.find(name, at + 1)) {
     if (is_in_word(at - 1) || is_in_word(at + name.size())) continue;
     const std::string_view rest = body.substr(at + name.size());
-    found.push_back(rest.substr(0, rest.find_first_of(")]") + 1));
+    if (test(rest.substr(0, rest.find_first_of(")]") + 1))) return true;
   }
-  return found;
+  return false;
 }
 
 /// Whether the code can read `name` nowhere but at the position of its own result. In a block of
@@ -59,8 +60,8 @@ bool is_read_pointwise(const UserCode& code, std::string_view name) {
   for (const std::string_view sign : {"{", "<%", "#", "%:", "\\", "\""})
     if (body.find(sign) != std::string::npos) return false;
 
-  return std::ranges::all_of(indices_of(body, name), [](std::string_view indices) {
-    return indices == "(row, column)" || indices == "(row,column)";
+  return !any_indices(body, name, [](std::string_view indices) {
+    return indices != "(row, column)" && indices != "(row,column)";
   });
 }
 
@@ -72,8 +73,7 @@ std::array<int, std::size_t{2} * kernels::kMostCapturedTensors> column_reads(con
   };
   for (std::size_t number = 0; const Capture& capture : code.captures()) {
     if (capture.kind != Capture::Kind::tensor) continue;
-    if (std::ranges::any_of(indices_of(code.body(), capture.name), ends_in_column))
-      members.at(number) = capture.rank;
+    if (any_indices(code.body(), capture.name, ends_in_column)) members.at(number) = capture.rank;
     members.at(kernels::kMostCapturedTensors + number++) = size_of(capture.dtype);
   }
   return members;
@@ -291,15 +291,13 @@ void Epilogue::bind(const Call& call, std::size_t slot, const Argument& result, 
   code = function.code;
   const std::int64_t columns =
       result.rank() == 0 || (is_column && result.rank() == 1) ? 1 : result.extent(-1);
-  arguments = std::make_unique<kernels::EpilogueArguments>(
-      arguments_of(function.captures, element_count(*result.shape) / columns, columns));
+  arguments_ = arguments_of(function.captures, element_count(*result.shape) / columns, columns);
 }
 
 Epilogue::Epilogue(const UserCode* own, Trial& trial, std::int64_t rows, std::int64_t columns)
     : code(own) {
   if (own == nullptr) return;
-  arguments = std::make_unique<kernels::EpilogueArguments>(
-      arguments_of(made_up(own, false, trial).captures, rows, columns));
+  arguments_ = arguments_of(made_up(own, false, trial).captures, rows, columns);
 }
 
 KernelSource with_epilogue(KernelSource source, const UserCode* code) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "kit/epilogue/arguments.hpp"
 #include "runtime/engine/call.hpp"
@@ -15,10 +16,9 @@ namespace structjit::ops::common {
 inline constexpr Parameter kEpilogueParameter =
     parameters::function("epilogue").optional().not_saved().forward_only();
 
-/// Both are null if the call has none.
+/// `code` and `arguments()` are null if the call has none.
 struct Epilogue {
   const UserCode* code = nullptr;
-  std::unique_ptr<kernels::EpilogueArguments> arguments{};
 
   Epilogue() = default;
   /// The row counts the leading axes of `result`. If `is_column`, a vector is one column instead.
@@ -28,8 +28,15 @@ struct Epilogue {
   /// With seeded captures.
   Epilogue(const UserCode* own, Trial& trial, std::int64_t rows, std::int64_t columns);
 
+  /// They lie inside this object.
+  [[nodiscard]] const kernels::EpilogueArguments* arguments() const {
+    return arguments_ ? &*arguments_ : nullptr;
+  }
+
  private:
   void bind(const Call& call, std::size_t slot, const Argument& result, bool is_column);
+
+  std::optional<kernels::EpilogueArguments> arguments_;
 };
 
 /// With no code, the source stays as it is. See kit/epilogue/user_epilogue.hpp.
@@ -56,9 +63,9 @@ void expect_first_choice(Trial& trial, const Problem& problem, const void* opera
 template <class Operands>
 std::shared_ptr<const void> finish_trial(Trial& trial, const Problem& problem,
                                          const Operands& operands, Trial::Output& result,
-                                         Epilogue epilogue) {
-  const auto kept = std::make_shared<std::pair<Operands, Epilogue>>(operands, std::move(epilogue));
-  kept->first.epilogue = kept->second.arguments.get();
+                                         const Epilogue& epilogue) {
+  const auto kept = std::make_shared<std::pair<Operands, Epilogue>>(operands, epilogue);
+  kept->first.epilogue = kept->second.arguments();
   if (kept->second.code != nullptr) expect_first_choice(trial, problem, &kept->first, result);
   return {kept, &kept->first};
 }

@@ -1,6 +1,7 @@
 #include "runtime/ops/common/user_function.hpp"
 
 #include <limits>
+#include <memory_resource>
 
 #include "core/arithmetic.hpp"
 #include "runtime/ops/common/trial_data.hpp"
@@ -79,7 +80,12 @@ void bind_function(const Call& call, std::size_t slot, BoundFunction& function) 
   const std::span<const sj_arg> parts = call.list(slot);
   if (parts.empty() || parts[0].kind != SJ_TEXT || parts[0].pointer == nullptr)
     fail(ErrorCode::invalid_type, what, " must start with its code, as text");
-  std::vector<Capture> captures;
+  // Only a list that is too long, and will be refused, reaches the heap.
+  constexpr std::size_t kMostParts =
+      1 + kernels::kMostCapturedTensors + 2 * kernels::kMostCapturedNumbers;
+  alignas(Capture) std::array<std::byte, kMostParts * sizeof(Capture)> room;
+  std::pmr::monotonic_buffer_resource stack(room.data(), room.size());
+  std::pmr::vector<Capture> captures(&stack);
   captures.reserve(parts.size());
   for (const Call::Tensor& tensor : tensors) {
     captures.push_back({name_of(tensor), Capture::Kind::tensor, tensor.argument.dtype,

@@ -235,7 +235,7 @@ void forward(const Stream& stream, const Filter& filter, const Convolution& tens
   call.input = data_signals(x, filter);
   call.output = data_signals(tensors.result, filter);
   call.skip = channels_of(tensors.skip.tensor, x.dtype);
-  call.epilogue = epilogue.arguments.get();
+  call.epilogue = epilogue.arguments();
   const ConvolutionPass pass = tensors.gelu ? ConvolutionPass::gelu : ConvolutionPass::plain;
   execute(stream, [&](Launcher& launcher) {
     call.spectrum = filter.spectrum(launcher);

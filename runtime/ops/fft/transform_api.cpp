@@ -219,11 +219,11 @@ std::int64_t checked_count(const List& axes, const List& sizes, const Argument& 
 }
 
 /// In the order of the forward call. A real transform is real along the last of its axes only.
-std::vector<Pass> checked_passes(const Transform& transform, const List& axes, const List& sizes,
-                                 const Argument& x, const Argument& y) {
+std::span<Pass> checked_passes(const Transform& transform, const List& axes, const List& sizes,
+                               const Argument& x, const Argument& y, std::span<Pass> room) {
   using enum TransformKind;
   const std::int64_t count = checked_count(axes, sizes, x);
-  std::vector<Pass> passes;
+  const std::span<Pass> passes = room.first(static_cast<std::size_t>(count));
   for (std::int64_t i = 0; i < count; ++i) {
     const auto at = static_cast<std::size_t>(i);
     const std::int64_t axis = axes ? (*axes)[at] : i - count;
@@ -235,9 +235,9 @@ std::vector<Pass> checked_passes(const Transform& transform, const List& axes, c
     auto size = sizes ? std::optional((*sizes)[at]) : std::nullopt;
     if (size == -1) size = x.extent(static_cast<int>(axis));
     const Pass pass = checked_pass(own, static_cast<int>(axis), size, x, y);
-    if (std::ranges::count(passes, pass.axis, &Pass::axis) > 0)
+    if (std::ranges::count(passes.first(at), pass.axis, &Pass::axis) > 0)
       fail(ErrorCode::invalid_argument, "axes has axis ", pass.axis, " twice");
-    passes.push_back(pass);
+    passes[at] = pass;
   }
   // Cutting before padding keeps the tensors in between small.
   std::ranges::sort(passes, {}, [&](const Pass& pass) {
@@ -258,7 +258,9 @@ void along_axes(const Call& call, const Transform& transform) {
   const Args<kParameters> args(call);
   const Argument& x = args.of_pass("x");
   const Argument& y = args.of_pass("y");
-  std::vector<Pass> passes = checked_passes(transform, args.list("axes"), args.list("sizes"), x, y);
+  std::array<Pass, Dims::kMaxRank> room{};
+  const std::span<Pass> passes =
+      checked_passes(transform, args.list("axes"), args.list("sizes"), x, y, room);
   Dims shape = *x.shape;
   for (const Pass& pass : passes) shape[pass.axis] = pass.outputs();
   check_shape(y, shape, "for this input and these sizes");

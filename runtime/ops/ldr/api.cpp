@@ -3,6 +3,7 @@
 
 #include "runtime/engine/call.hpp"
 #include "runtime/engine/rehearsals.hpp"
+#include "runtime/engine/scratch.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/butterfly/schema.hpp"
 #include "runtime/ops/common/rows.hpp"
@@ -188,8 +189,11 @@ void run_ldr(const Call& call) {
             [&](const Workspace& space) { space.launcher.run(kMultiply.erase(problem), &own); });
 }
 
-void check_is_permutation(const Array& order) {
-  std::vector<bool> seen(static_cast<std::size_t>(order.length()));
+void check_is_permutation(const Stream& stream, const Array& order) {
+  const Scratch scratch(stream, static_cast<std::size_t>(order.length()));
+  const std::span seen(static_cast<bool*>(scratch.data()),
+                       static_cast<std::size_t>(order.length()));
+  std::ranges::fill(seen, false);
   for (std::int64_t i = 0; i < order.length(); ++i) {
     const std::int32_t index = *static_cast<const std::int32_t*>(order.positions(i, 1).data);
     if (index < 0 || index >= order.length() || seen[static_cast<std::size_t>(index)]) {
@@ -265,7 +269,8 @@ void run_fastfood(const Call& call) {
   const Array order = *as(args["permutation"], Role::line);
   butterfly::check_power_of_two(args["x"]);
   const bool only_prepares = StreamState::of(call.stream()).prepared != nullptr;
-  if (args["x"].device.kind == DeviceKind::cpu && !only_prepares) check_is_permutation(order);
+  if (args["x"].device.kind == DeviceKind::cpu && !only_prepares)
+    check_is_permutation(call.stream(), order);
   run_steps(call, [&](const Workspace& space) {
     const Stages stages{space, *as(args["s"], Role::line), *as(args["g"], Role::line),
                         *as(args["b"], Role::line), order};

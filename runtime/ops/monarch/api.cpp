@@ -59,7 +59,7 @@ void multiply(const Call& given, WithGradient first, WithGradient second) {
   BlockCall call{matrix_of(args["x"]), matrices_of(first.tensor), matrices_of(second.tensor),
                  matrix_of(result), problem.backward ? kernels::Matrix{} : matrix_of(args["bias"])};
   problem.epilogue = epilogue.code;
-  call.epilogue = epilogue.arguments.get();
+  call.epilogue = epilogue.arguments();
   if (args["grad_x"].has_elements()) call.grad_x = matrix_of(args["grad_x"]);
   if (first.gradient) call.grad_first = matrices_of(first.gradient);
   if (second.gradient) call.grad_second = matrices_of(second.gradient);

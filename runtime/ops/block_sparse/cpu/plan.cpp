@@ -104,10 +104,11 @@ class SpmmPlan final : public Plan {
     if (const int workers = workers_for(operands, count, launcher.threads()); workers > 0) {
       const PanelBuffer buffer(launcher, workers, rows, width_);
       std::atomic<std::int64_t> next{0};
-      launcher.run_workers(workers, [&](int worker, Launcher& own) {
+      const auto work = [&](int worker, Launcher& own) {
         for (std::int64_t panel = next++; panel < count; panel = next++)
           pack_and_multiply(own, operands, buffer.starting_at(worker), panel, 1);
-      });
+      };
+      launcher.run_workers(workers, std::cref(work));
       return;
     }
     const PanelBuffer buffer(launcher, std::min(count, panels_at_once_), rows, width_);

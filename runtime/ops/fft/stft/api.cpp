@@ -143,38 +143,35 @@ void analyze(const Call& given, StftOutput output) {
   execute(given.stream(), [&](Launcher& launcher) { stft_backward(launcher, call, gradients); });
 }
 
-/// Empty if the weights are on a GPU that cannot be waited for.
-std::vector<double> squared_weights(const Stream& stream, const Argument& window) {
-  const auto count = static_cast<std::size_t>(window.extent(0));
-  std::vector<double> copy(count);
-  const void* weights = window.data;
-  if (window.device.kind != DeviceKind::cpu) {
-    const StreamState& state = StreamState::of(stream);
-    const DeviceScope scope(*state.backend, state.native_queue);
-    if (state.backend->is_capturing(state.queue())) return {};
-    const TensorView<const void> view(window.device, window.dtype, window.data, *window.shape, {1});
-    detail::download(stream, view, copy.data(), count);
-    weights = copy.data();
-  }
-  std::vector<double> squares(count);
-  for (std::size_t t = 0; t < count; ++t)
-    squares[t] = std::norm(read_element(window.dtype, weights, static_cast<int64_t>(t)));
-  return squares;
+/// The bytes of a window that is on a GPU. Empty if that cannot be waited for.
+std::vector<double> downloaded(const Stream& stream, const Argument& window) {
+  const StreamState& state = StreamState::of(stream);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  if (state.backend->is_capturing(state.queue())) return {};
+  std::vector<double> copy(static_cast<std::size_t>(window.extent(0)));
+  const TensorView<const void> view(window.device, window.dtype, window.data, *window.shape, {1});
+  detail::download(stream, view, copy.data(), copy.size());
+  return copy;
 }
 
 /// The nonzero overlap-add (NOLA) condition, for the samples that are asked for.
 void check_invertible(const Stream& stream, const Framing& framing, const Argument& window) {
   if (StreamState::of(stream).prepared) return;
-  const auto weights = static_cast<std::size_t>(framing.window_end - framing.window_begin);
-  const std::vector<double> squares =
-      window ? squared_weights(stream, window) : std::vector<double>(weights, 1);
-  if (squares.empty()) return;
+  const void* weights = window.data;
+  std::vector<double> copy;
+  if (window && window.device.kind != DeviceKind::cpu) {
+    copy = downloaded(stream, window);
+    if (copy.empty()) return;
+    weights = copy.data();
+  }
+  const auto square = [&](int64_t i) {
+    return window ? std::norm(read_element(window.dtype, weights, i)) : 1;
+  };
   for (int64_t t = 0; t < std::min(framing.length, framing.end()); ++t) {
     double envelope = 0;
     for (int64_t frame = framing.last_frame_over(t), first = framing.first_frame_over(t);
          frame >= first && envelope < kernels::kLeastEnvelope; --frame) {
-      envelope +=
-          squares[static_cast<std::size_t>(t - framing.start_of(frame) - framing.window_begin)];
+      envelope += square(t - framing.start_of(frame) - framing.window_begin);
     }
     if (!(envelope >= kernels::kLeastEnvelope)) {
       fail(ErrorCode::invalid_argument,
