@@ -28,11 +28,6 @@ using cache::Json;
 constexpr int kFormat = 1;
 constexpr std::size_t kMaxReportBytes = std::size_t{256} << 20;
 
-struct TunedProblem {
-  TuneResult result;
-  std::optional<cache::Record> record{};
-};
-
 bool is_fault(std::string_view verdict) {
   return std::ranges::any_of(std::array{"wrong", "faulted", "hung", "failed"},
                              [&](const char* word) { return verdict.starts_with(word); });
@@ -173,15 +168,13 @@ class TuningRun {
     if (!options.output.empty()) merge_into_file(options.output, resumed);
   }
 
-  std::vector<TuneResult> run() {
+  std::vector<TunedProblem> run() {
     try {
       run_jobs();
     } catch (const Interrupted&) {  // NOLINT(bugprone-empty-catch): the rest are "not reached".
     }
     report();
-    std::vector<TuneResult> results(results_.size());
-    std::ranges::transform(results_, results.begin(), &TunedProblem::result);
-    return results;
+    return results_;
   }
 
  private:
@@ -301,10 +294,21 @@ std::vector<double> shares_of_time(const Workload& workload) {
   return shares;
 }
 
-std::vector<TuneResult> tune_problems(Device device, const Workload& workload,
-                                      const TuneOptions& options) {
+std::vector<TunedProblem> tune_with_records(Device device, const Workload& workload,
+                                            const TuneOptions& options) {
   check_seconds("budget", options.budget_seconds);
   return TuningRun(device, workload, options).run();
+}
+
+std::vector<TuneResult> results_of(std::span<const TunedProblem> problems) {
+  std::vector<TuneResult> results(problems.size());
+  std::ranges::transform(problems, results.begin(), &TunedProblem::result);
+  return results;
+}
+
+std::vector<TuneResult> tune_problems(Device device, const Workload& workload,
+                                      const TuneOptions& options) {
+  return results_of(tune_with_records(device, workload, options));
 }
 
 std::vector<TuneResult> tune_workload(Device device, const std::string& workload,

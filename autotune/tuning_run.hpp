@@ -1,14 +1,21 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include <structjit/deploy.hpp>
 
+#include "cache/record.hpp"
 #include "runtime/engine/workload.hpp"
 
 namespace structjit {
+
+struct TunedProblem {
+  TuneResult result;
+  std::optional<cache::Record> record{};
+};
 
 std::string_view name_of(TuneResult::State state);
 
@@ -24,5 +31,10 @@ std::vector<double> shares_of_time(const Workload& workload);
 /// tune_workload, for Problems that have been read. The worker must know their operations.
 std::vector<TuneResult> tune_problems(Device device, const Workload& workload,
                                       const TuneOptions& options);
+
+/// The same, with every candidate's time.
+std::vector<TunedProblem> tune_with_records(Device device, const Workload& workload,
+                                            const TuneOptions& options);
+std::vector<TuneResult> results_of(std::span<const TunedProblem> problems);
 
 }  // namespace structjit

@@ -1,19 +1,19 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
-#include <cmath>
 #include <csignal>
-#include <map>
 #include <nlohmann/json.hpp>
-#include <numeric>
+#include <utility>
 
 #include <structjit/diagnostics.hpp>
 
 #include "autotune/cli/commands.hpp"
 #include "autotune/preseed.hpp"
 #include "autotune/records.hpp"
+#include "autotune/report/tuning.hpp"
 #include "autotune/tuning_run.hpp"
 #include "cache/document.hpp"
+#include "cache/files.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
@@ -26,27 +26,10 @@ using State = TuneResult::State;
 
 volatile std::sig_atomic_t was_interrupted = 0;
 
-std::string time_text(double seconds) { return seconds == 0 ? "-" : report::time_text(seconds); }
-
-std::string gain_text(const TuneResult& result) {
-  const std::optional<double> gain = gain_of(result);
-  return gain ? concat(rounded(100 * (*gain - 1)), "%") : "-";
-}
-
-std::string percent(double share) { return concat(std::lround(100 * share), "%"); }
-
-std::string share_text(const TuneResult& result) {
-  const std::optional<double> share = share_of_limit(result);
-  return share ? percent(*share) : "-";
-}
-
-std::string problem_text(const TuneResult& result) {
-  return to_minimal_json(problem_from_json(result.problem, operations()));
-}
-
 void print_progress(const TuneResult& result, std::size_t done, std::size_t total) {
-  print_note(concat("[", done, "/", total, "] ", name_of(result.state), " ", problem_text(result),
-                    result.config.empty() ? "" : ": ", result.config));
+  print_note(concat("[", done, "/", total, "] ", name_of(result.state), " ",
+                    report::problem_text(result), result.config.empty() ? "" : ": ",
+                    result.config));
   for (const std::string& fault : result.faults) print_note("  " + fault);
 }
 
@@ -60,41 +43,49 @@ void print_compiled(std::string_view target, std::size_t done, std::size_t total
 }
 
 /// Those of the problems reached that matter most, and then a line on them all.
-void print_results(const Workload& workload, const std::vector<TuneResult>& results) {
+void print_results(const Workload& workload, std::span<const TunedProblem> problems) {
   constexpr std::size_t kMostRows = 10;
-  const std::vector<double> shares = shares_of_time(workload);
-  std::vector<std::size_t> order(results.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::erase_if(order, [&](std::size_t i) { return results[i].state == State::not_reached; });
-  std::ranges::sort(order, {}, [&](std::size_t i) { return std::pair(-shares[i], i); });
-  order.resize(std::min(order.size(), kMostRows));
+  const report::Table table = report::largest_problems(workload, problems, kMostRows);
+  print_table(table.lines);
+  if (const std::size_t rest = problems.size() + 1 - table.lines.size(); rest > 0)
+    print_line(concat("and ", rest, " more, which --report lists"));
+  print_line(report::tuning_summary(workload, problems));
+}
 
-  std::vector<Row> rows{
-      {"calls", "of traffic", "first choice", "best", "gain", "of limit", "state", "problem"}};
-  for (const std::size_t i : order) {
-    const TuneResult& result = results[i];
-    rows.push_back({workload.calls[i] > 0 ? concat(workload.calls[i]) : "-", percent(shares[i]),
-                    time_text(result.first_seconds), time_text(result.best_seconds),
-                    gain_text(result), share_text(result), std::string(name_of(result.state)),
-                    problem_text(result)});
-  }
-  print_table(rows);
-  if (results.size() > order.size())
-    print_line(concat("and ", results.size() - order.size(), " more, which --report lists"));
+bool names_a_page(const std::string& path) {
+  const std::string name = lower_case(path);
+  return name.ends_with(".html") || name.ends_with(".htm");
+}
 
-  std::map<State, std::size_t> counts;
-  double finished = 0;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    ++counts[results[i].state];
-    if (results[i].state == State::tuned || results[i].state == State::resumed)
-      finished += shares[i];
-  }
-  std::vector<std::string> parts;
-  parts.reserve(counts.size());
-  for (const auto& [state, count] : counts) parts.push_back(concat(count, " ", name_of(state)));
-  print_line(concat(counted(results.size(), "problem"), parts.empty() ? "" : ": ",
-                    join(parts, ", "), ". Those that are finished have ", percent(finished),
-                    " of the memory traffic"));
+/// Throws an Error, and leaves it alone, if the file holds anything but such a page.
+void write_page(const std::string& path, const std::optional<std::string>& page) {
+  constexpr std::size_t kMaxBytes = std::size_t{1} << 30;
+  cache::update_user_file(path, kMaxBytes, [&](std::string_view earlier) {
+    if (!earlier.empty() && !report::is_tuning_page(earlier))
+      fail(ErrorCode::invalid_argument, "--report would write over ", path,
+           ", which tune did not draw");
+    return page;
+  });
+}
+
+/// So that a bad path costs no tuning.
+void check_writable(const std::string& path) {
+  std::error_code ignored;
+  const bool is_new = !std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+  write_page(path, {});
+  if (is_new) std::filesystem::remove(path, ignored);
+}
+
+std::vector<TunedProblem> tune_and_report(Device device, const Workload& workload,
+                                          TuneOptions options) {
+  if (!names_a_page(options.report)) return tune_with_records(device, workload, options);
+  const std::string path = std::exchange(options.report, {});
+  if (cache::is_same_file(options.output, path))
+    fail(ErrorCode::invalid_argument, "the report would write over the records in ", path);
+  check_writable(path);
+  std::vector<TunedProblem> problems = tune_with_records(device, workload, options);
+  write_page(path, report::to_tuning_page(device_info(device).model, workload, problems));
+  return problems;
 }
 
 }  // namespace
@@ -128,8 +119,9 @@ Status tune(const Arguments& arguments) {
 
   print_note(concat("Tuning on ", device, ", ", device_info(device).model));
   const Workload workload = read_workload_to_run(arguments.workload, settings());
-  const std::vector<TuneResult> results = tune_problems(device, workload, options);
-  print_results(workload, results);
+  const std::vector<TunedProblem> problems = tune_and_report(device, workload, options);
+  print_results(workload, problems);
+  const std::vector<TuneResult> results = results_of(problems);
   const auto count = [&](State state) {
     return static_cast<std::size_t>(std::ranges::count(results, state, &TuneResult::state));
   };

@@ -97,7 +97,9 @@ class CommandLine {
     command.add_option("--budget", options.budget_seconds, "Seconds for the whole run")
         ->capture_default_str();
     command.add_option("--output", options.output, "A records file to add to");
-    command.add_option("--report", options.report, "A JSON file for every candidate's time");
+    command.add_option(
+        "--report", options.report,
+        "A JSON file for every candidate's time, or a page with charts if it ends in .html");
     command.add_option("--timeout", options.timeout_seconds, "Seconds until a candidate has hung")
         ->capture_default_str();
     add_allow_code(command);

@@ -8,7 +8,7 @@ endif()
 
 # The readers alone, since the whole library takes minutes to instrument.
 set(readers
-    autotune/report/page autotune/report/report autotune/report/tables
+    autotune/report/html autotune/report/page autotune/report/report autotune/report/tables
     cache/bundle cache/document cache/entry cache/files cache/record
     core/digest core/dtype core/locks core/text
     runtime/cpu/loader runtime/engine/problem runtime/engine/user_code runtime/engine/workload
