@@ -86,12 +86,12 @@ void relocate_x86_64(Address type, const Fixup& fixup) {
     fixup.set_bits(distance(fixup.place(), to + fixup.addend, 32));
   };
   switch (type) {
-    case R_X86_64_64: return fixup.set_bits<Address>(fixup.symbol + fixup.addend);
-    case R_X86_64_PC32: return set_relative(fixup.symbol);
-    case R_X86_64_PLT32: return set_relative(fixup.callee);
+    case R_X86_64_64: fixup.set_bits<Address>(fixup.symbol + fixup.addend); break;
+    case R_X86_64_PC32: set_relative(fixup.symbol); break;
+    case R_X86_64_PLT32: set_relative(fixup.callee); break;
     case R_X86_64_GOTPCREL:
     case R_X86_64_GOTPCRELX:
-    case R_X86_64_REX_GOTPCRELX: return set_relative(fixup.got_entry);
+    case R_X86_64_REX_GOTPCRELX: set_relative(fixup.got_entry); break;
     default: refuse("its object file has a relocation of the unknown type ", type);
   }
 }
@@ -110,22 +110,24 @@ void relocate_aarch64(Address type, const Fixup& fixup) {
     fixup.set_bits((to & kInPage) / element_bytes, 10, 12);
   };
   switch (type) {
-    case R_AARCH64_ABS64: return fixup.set_bits<Address>(target);
-    case R_AARCH64_PREL32: return fixup.set_bits(distance(fixup.place(), target, 32));
+    case R_AARCH64_ABS64: fixup.set_bits<Address>(target); break;
+    case R_AARCH64_PREL32: fixup.set_bits(distance(fixup.place(), target, 32)); break;
     case R_AARCH64_CALL26:
     case R_AARCH64_JUMP26:
-      return fixup.set_bits(distance(fixup.place(), fixup.callee + fixup.addend, 28) >> 2, 0, 26);
-    case R_AARCH64_ADR_PREL_PG_HI21: return set_page(target);
+      fixup.set_bits(distance(fixup.place(), fixup.callee + fixup.addend, 28) >> 2, 0, 26);
+      break;
+    case R_AARCH64_ADR_PREL_PG_HI21: set_page(target); break;
     case R_AARCH64_ADD_ABS_LO12_NC:
-    case R_AARCH64_LDST8_ABS_LO12_NC: return set_offset(target, 1);
-    case R_AARCH64_LDST16_ABS_LO12_NC: return set_offset(target, 2);
-    case R_AARCH64_LDST32_ABS_LO12_NC: return set_offset(target, 4);
-    case R_AARCH64_LDST64_ABS_LO12_NC: return set_offset(target, 8);
-    case R_AARCH64_LDST128_ABS_LO12_NC: return set_offset(target, 16);
+    case R_AARCH64_LDST8_ABS_LO12_NC: set_offset(target, 1); break;
+    case R_AARCH64_LDST16_ABS_LO12_NC: set_offset(target, 2); break;
+    case R_AARCH64_LDST32_ABS_LO12_NC: set_offset(target, 4); break;
+    case R_AARCH64_LDST64_ABS_LO12_NC: set_offset(target, 8); break;
+    case R_AARCH64_LDST128_ABS_LO12_NC: set_offset(target, 16); break;
     case R_AARCH64_ADR_GOT_PAGE:
       require(fixup.addend == 0, "a relocation's addend");
-      return set_page(fixup.got_entry);
-    case R_AARCH64_LD64_GOT_LO12_NC: return set_offset(fixup.got_entry, 8);
+      set_page(fixup.got_entry);
+      break;
+    case R_AARCH64_LD64_GOT_LO12_NC: set_offset(fixup.got_entry, 8); break;
     default: refuse("its object file has a relocation of the unknown type ", type);
   }
 }

@@ -27,6 +27,7 @@ alignas(256) static volatile double total;
 [[gnu::noinline]] inline double twice(double x) { return 2 * x; }
 [[gnu::noinline]] static double tail_call(double x) { return sin(x); }
 static double (*volatile functions[])(double) = {twice, cos};
+static const char* const kNames[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
 
 extern "C" void entry(int i, double x, double* out) {
   out[0] = kSquares[i];
@@ -41,6 +42,7 @@ extern "C" void entry(int i, double x, double* out) {
   volatile Floats scaled = Floats{1.5f, 2.5f, 3.5f, 4.5f} * float(x);
   out[7] = scaled[2];
   out[8] = double((unsigned long)&total % 256);
+  out[9] = *kNames[i];
 })";
 
 std::string object_of(const std::string& source, const Target& target = cpu::host_target()) {
@@ -75,11 +77,12 @@ TEST_CASE("loader: code finds its constants, variables, functions and libm") {
     double total = 0;
     for (int i = 0; i < 8; ++i) {
       const double x = 0.25 * i + 1;
-      std::vector<double> out(9, NAN);
+      std::vector<double> out(10, NAN);
       reinterpret_cast<void (*)(int, double, double*)>(loaded.entry)(i, x, out.data());
       total += x;
       CHECK(out == std::vector<double>{1.0 * i * i, 70503, total, 2 * x * 0.123456789, std::sin(x),
-                                       i % 2 == 0 ? 2 * x : std::cos(x), std::sin(-x), 3.5 * x, 0});
+                                       i % 2 == 0 ? 2 * x : std::cos(x), std::sin(-x), 3.5 * x, 0,
+                                       1.0 * ('a' + i)});
     }
   }
 }
