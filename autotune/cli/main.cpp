@@ -97,7 +97,9 @@ class CommandLine {
     command.add_option("--budget", options.budget_seconds, "Seconds for the whole run")
         ->capture_default_str();
     command.add_option("--output", options.output, "A records file to add to");
-    command.add_option("--report", options.report, "A JSON file for every candidate's time");
+    command.add_option(
+        "--report", options.report,
+        "A JSON file for every candidate's time, or a page with charts if it ends in .html");
     command.add_option("--timeout", options.timeout_seconds, "Seconds until a candidate has hung")
         ->capture_default_str();
     add_allow_code(command);
@@ -253,7 +255,7 @@ Status status_of(ErrorCode code) {
 
 Status run(int argc, char** argv) {
   try {
-    // The tool holds the library's code, and CMake installs it away from the CPU module.
+    // The tool holds the library's code, and CMake installs it away from the CPU modules.
     cpu::add_module_folder(own_folder() / STRUCTJIT_BIN_TO_LIB);
     if (!log_level_from_environment()) {
       set_log_callback([](LogLevel /*level*/, std::string_view message) {
