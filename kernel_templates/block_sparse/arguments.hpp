@@ -120,8 +120,8 @@ struct SlabbedSpmm {
 inline constexpr int kSharingRuns = 4;
 
 /// A stage of SharedRows, with its two mbarriers and the word that describes its step.
-constexpr int shared_stage_bytes(int tile, int runs, int columns, int depth) {
-  return 2 * (runs * tile + columns) * depth + 20;
+constexpr int shared_stage_bytes(int tile, int runs, int columns) {
+  return 2 * (runs * tile + columns) * tile + 20;
 }
 
 /// A job is one group by one part of the depth. With several parts, each leaves its own float sums.

@@ -82,7 +82,8 @@ def scan_with_state(x, c, initial):
 
 def packed_scan(x, c, initial):
     """The first step is in no sequence."""
-    offsets = torch.arange(1, 6, 2, device=x.device).clamp(max=x.shape[-1])
+    length = torch.full((), x.shape[-1], device=x.device)
+    offsets = torch.arange(1, 6, 2, device=x.device).minimum(length)
     return structjit.linear_recurrence(x, c, initial=initial, offsets=offsets, return_final=True)
 
 
@@ -111,12 +112,20 @@ def packed_convolution(x, weight, bias, initial):
     return structjit.causal_conv1d(x, weight, bias, activation="silu", return_final=True, **options)
 
 
+def stable(coefficients, at):
+    """`at` is the place of a[0], which then outweighs the other coefficients."""
+    return torch.cat(
+        [coefficients[..., :at], coefficients[..., at : at + 1] + 3, coefficients[..., at + 1 :]],
+        -1,
+    )
+
+
 def direct_filter(x, b, a, zi):
-    return structjit.lfilter(b, a + 2, x, zi=zi)
+    return structjit.lfilter(b, stable(a, 0), x, zi=zi)
 
 
 def cascaded_filter(x, sos, zi):
-    return structjit.sosfilt(sos + 2, x, axis=0, zi=zi)
+    return structjit.sosfilt(stable(sos, 3), x, axis=0, zi=zi)
 
 
 def gated_selective_scan(u, delta, rates, b, c, skip, z, bias, initial):
@@ -127,7 +136,7 @@ def gated_selective_scan(u, delta, rates, b, c, skip, z, bias, initial):
 
 def widened(narrow):
     """Widths start at 16, and finite differences take a call for each element."""
-    return narrow.repeat_interleave(16 // narrow.shape[-1], -1) / 4
+    return narrow.repeat_interleave(16 // int(narrow.shape[-1]), -1) / 4
 
 
 def gated_delta_rule(q, k, v, log_decay, beta):
@@ -137,9 +146,10 @@ def gated_delta_rule(q, k, v, log_decay, beta):
 
 
 def gated_ssd(x, dt, rates, b, c, skip, z, initial):
+    """Its steps are short too."""
     x, b, c, z = map(widened, (x, b, c, z))
     options = {"z": z, "initial": initial.repeat(1, 1, 16, 16), "return_final": True}
-    y, final = structjit.ssd(x, dt, -rates, b, c, skip, dt_softplus=True, **options)
+    y, final = structjit.ssd(x, dt - 2, -rates, b, c, skip, dt_softplus=True, **options)
     return y[..., :2], final[..., :2, 0]
 
 

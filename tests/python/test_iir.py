@@ -93,8 +93,11 @@ def test_types_follow_scipy(arrays):
     x = arrays.make(np.float32([1, 2, 3]))
     assert type_name(structjit.lfilter(np.float32(2), np.float32([1]), x)) == "float32"
     assert type_name(structjit.lfilter([0.5], [1], x)) == "float64"
-    assert structjit.lfilter([1], [1, -1], [1, 2, 3]).tolist() == [1, 3, 6]
     assert structjit.sosfilt([1, 0, 0, 2, -2, 0], x).tolist() == [0.5, 1.5, 3]
+
+
+def test_a_signal_may_be_a_list(cpu):
+    assert structjit.lfilter([1], [1, -1], [1, 2, 3]).tolist() == [1, 3, 6]
 
 
 @pytest.mark.parametrize("length", [0, 1, 6])

@@ -15,21 +15,19 @@ namespace structjit::kernels {
 /// sparse tiles.
 ///
 /// Each run has a producer warp, which also loads a share of `b`: one warp could not keep up.
-/// It has its own accumulators too, and skips the steps that it has no tile for. A tile of 32
+/// It has a consumer warpgroup too, which skips the steps that it has no tile for. A tile of 32
 /// would waste half of wgmma's 64 rows, so it is operand B, and the product is transposed.
 template <class Config>
 class SharedRows {
   using Data = typename Config::Data;
   using Mainloop = MbarrierPipeline<Config::kStages>;
   static constexpr int kTile = Config::kTile;
-  static constexpr int kTileK = Config::kTileK;
   static constexpr int kRuns = Config::kRuns;
   static constexpr int kColumns = Config::kColumns;
-  static constexpr int kOwnRuns = kRuns / Config::kWarpgroups;
-  static constexpr int kConsumerWarps = Config::kWarpgroups * 4;
+  static constexpr int kConsumerWarps = kRuns * 4;
   static constexpr bool kFlipped = kTile < kWgmmaM;
-  using Sparse = SmemOperandOf<Data, kTile, kTileK, !Config::kTransposed>;
-  using Dense = SmemOperandOf<Data, kColumns, kTileK, Config::kColumnMajor>;
+  using Sparse = SmemOperandOf<Data, kTile, kTile, !Config::kTransposed>;
+  using Dense = SmemOperandOf<Data, kColumns, kTile, Config::kColumnMajor>;
   static constexpr int kStageBytes = Dense::Storage::kBytes + kRuns * Sparse::Storage::kBytes;
 
   static constexpr u32 kNoColumn = ~0U;
@@ -45,8 +43,7 @@ class SharedRows {
 
   static void run(const Arguments& arguments) {
     const int warp = warp_index();
-    // The shuffle keeps the address in a register. It would be read from a special one at each
-    // step.
+    // Without the shuffle, the address would be read from a special register at each step.
     Mainloop pipeline{shuffle_from(dynamic_shared(), 0) + Config::kStages * kStageBytes};
     if (threadIdx.x == 0) {
       pipeline.initialise(kConsumerWarps * kCluster, kRuns);
@@ -144,20 +141,16 @@ class SharedRows {
       const bool has_tile = slot != kNoColumn && column != kNoColumn;
       pass(windows, column, spmm.links);
       following = first_column(windows);
-#pragma unroll
-      for (int k = 0; k < kTile; k += kTileK, pipeline.advance()) {
-        pipeline.producer_acquire();
-        if (!elect_one()) continue;
-        const bool ends = following == kNoColumn && k + kTileK == kTile;
+      pipeline.producer_acquire();
+      if (elect_one()) {
+        const bool ends = following == kNoColumn;
         *shared_pointer<u8>(flags_in(pipeline) + own) = has_tile * kHasTile | ends * kEndsJob;
-        pipeline.full().arrive_expect_tx(column == kNoColumn
-                                             ? 0
-                                             : Dense::Storage::kBytes / kRuns +
-                                                   has_tile * Sparse::Storage::kBytes);
-        if (column != kNoColumn)
-          load_dense(arguments, pipeline, own, place.slab, column * kTile + k);
-        if (has_tile) load_sparse(arguments, pipeline, own, slot, k);
+        const int bytes = Dense::Storage::kBytes / kRuns + has_tile * Sparse::Storage::kBytes;
+        pipeline.full().arrive_expect_tx(column == kNoColumn ? 0 : bytes);
+        if (column != kNoColumn) load_dense(arguments, pipeline, own, place.slab, column * kTile);
+        if (has_tile) load_sparse(arguments, pipeline, own, slot);
       }
+      pipeline.advance();
     } while (following != kNoColumn);
   }
 
@@ -174,16 +167,14 @@ class SharedRows {
     }
   }
 
-  static void load_sparse(const Arguments& arguments, const Mainloop& pipeline, int run, int slot,
-                          int k) {
+  static void load_sparse(const Arguments& arguments, const Mainloop& pipeline, int run, int slot) {
     const auto smem = sparse_in(pipeline, run).smem;
-    const Coord within = coord_of<Sparse>(0, k);
     const int line = blockIdx.x % kCluster * (smem.kLines / kCluster);
-    const int from = slot * kTile + within.line + line;
+    const int from = slot * kTile + line;
     if constexpr (kCluster == 1) {
-      tma_load(smem.address, arguments.left_map, from, within.index, pipeline.full());
+      tma_load(smem.address, arguments.left_map, from, 0, pipeline.full());
     } else {
-      tma_load_multicast<kCluster>(smem.unswizzled(line, 0), arguments.left_map, from, within.index,
+      tma_load_multicast<kCluster>(smem.unswizzled(line, 0), arguments.left_map, from, 0,
                                    pipeline.full());
     }
   }
@@ -192,34 +183,26 @@ class SharedRows {
     constexpr int kFragments = kFlipped ? kColumns / kWgmmaM : 1;
     const Runs& runs = arguments.product.spmm.runs;
     const SlabbedSpmm::Place place = place_of(arguments, job);
-    const int first_run = warp / 4 * kOwnRuns;
-    const int first_index = place.index * kRuns + first_run;
-    int block_rows[kOwnRuns];
-#pragma unroll
-    for (int i = 0; i < kOwnRuns; ++i) block_rows[i] = run_at(runs, first_index + i).row;
+    const int run = warp / 4;
+    const int index = place.index * kRuns + run;
+    const int block_row = run_at(runs, index).row;
 
-    AccFragment<kFlipped ? kTile : kColumns> acc[kOwnRuns][kFragments] = {};
+    AccFragment<kFlipped ? kTile : kColumns> acc[kFragments] = {};
     for (u32 flags = 0; (flags & kEndsJob) == 0; pipeline.advance()) {
       pipeline.consumer_wait();
       flags = shuffle_from(*shared_pointer<u32>(flags_in(pipeline)), 0);
-#pragma unroll
-      for (int i = 0; i < kOwnRuns; ++i) {
-        if ((flags >> 8 * (first_run + i) & kHasTile) != 0)
-          multiply(acc[i], sparse_in(pipeline, first_run + i), dense_in(pipeline));
-      }
+      if ((flags >> 8 * run & kHasTile) != 0)
+        multiply(acc, sparse_in(pipeline, run), dense_in(pipeline));
       release_stage<kCluster>(pipeline.empty());
     }
 
     const int own = warp % 4 * kMmaM;
+    if (index >= runs.count) return;
 #pragma unroll
-    for (int i = 0; i < kOwnRuns; ++i) {
-      if (first_index + i >= runs.count) break;
-#pragma unroll
-      for (int part = 0; part < kFragments; ++part) {
-        SpmmStore<Config, kFlipped>::write(
-            arguments.product, acc[i][part], first_index + i, block_rows[i], kFlipped ? 0 : own,
-            place.slab * kColumns + (kFlipped ? part * kWgmmaM + own : 0));
-      }
+    for (int part = 0; part < kFragments; ++part) {
+      SpmmStore<Config, kFlipped>::write(
+          arguments.product, acc[part], index, block_row, kFlipped ? 0 : own,
+          place.slab * kColumns + (kFlipped ? part * kWgmmaM + own : 0));
     }
   }
 

@@ -165,18 +165,15 @@ class TilePlan final : public SpmmPlan {
     KernelSource own = source();
     own.flag("kColumnMajor", bucket_.column_major).flag("kStoresSingly", stores_singly());
     if (config.kernel != "shared") return tiling_.instantiate(own, kSpmmName);
-    KernelInstance kernel =
-        own.number("kColumns", tiling_.columns())
-            .number("kTileK", tiling_.depth())
-            .number("kStages", config["stages"])
-            .number("kRuns", runs_in_job_)
-            .number("kWarpgroups", config["warpgroups"])
-            .cluster(tiling_.cluster())
-            .instantiate("block_sparse/cuda/shared_rows.hpp", "SharedRows", kSpmmName,
-                         128 * config["warpgroups"] + 32 * runs_in_job_);
+    KernelInstance kernel = own.number("kColumns", tiling_.columns())
+                                .number("kStages", config["stages"])
+                                .number("kRuns", runs_in_job_)
+                                .cluster(tiling_.cluster())
+                                .instantiate("block_sparse/cuda/shared_rows.hpp", "SharedRows",
+                                             kSpmmName, (128 + 32) * runs_in_job_);
     kernel.dynamic_shared_bytes =
-        config["stages"] * kernels::shared_stage_bytes(tiling_.tile(), runs_in_job_,
-                                                       tiling_.columns(), tiling_.depth());
+        config["stages"] *
+        kernels::shared_stage_bytes(tiling_.tile(), runs_in_job_, tiling_.columns());
     return kernel;
   }
 

@@ -8,7 +8,7 @@
 // The Configs of the sparse kernels on a GPU.
 //
 //   fma, mma, wgmma  See runtime/ops/common/tiling.hpp, and kernels::SlabbedSpmm for `band`.
-//   shared           As wgmma, but a job is `runs` block rows, on `warpgroups` warpgroups.
+//   shared           As wgmma, but a job is `runs` block rows, and a step is a whole tile.
 //   vector           A block makes `slice` results.
 //   rows             A team of `column_lanes` by `entry_lanes` makes a slab of one row.
 //   entries          `lanes` make one entry of the sampled product.
@@ -51,15 +51,17 @@ class TileOffers {
   const Target& target_;
 };
 
+bool is_skewed(const SpmmProblem& bucket) {
+  return bucket.longest_row > 8 * ceil_div(bucket.tiles, ceil_div(bucket.rows, bucket.tile));
+}
+
 /// One slab at a time keeps the most of the dense operand in the L2 cache. A few together pay when
 /// the tiles are too many to stay there or are as large as a slab, and let long rows start first.
 int band_for(const SpmmProblem& bucket, int columns) {
   constexpr std::int64_t kCacheBytes = 16 << 20;
   const std::int64_t elements = kCacheBytes / size_of(bucket.dtype());
   const bool tiles_stay = bucket.tiles <= elements / (bucket.tile * bucket.tile);
-  const bool is_skewed =
-      bucket.longest_row > 8 * ceil_div(bucket.tiles, ceil_div(bucket.rows, bucket.tile));
-  if (tiles_stay && !is_skewed && 2 * bucket.tile < columns) return 1;
+  if (tiles_stay && !is_skewed(bucket) && 2 * bucket.tile < columns) return 1;
   return clamped(elements / columns / bucket.inner, 1, 4);
 }
 
@@ -79,7 +81,7 @@ void offer_multiply_adds(TileOffers& offers, int tile, int slab) {
   if (is_alone && tile == 128) offers.by_warps(Tier::portable, std::min(slab, 128), 32);
 }
 
-/// It needs a job for each multiprocessor, and gains with the share of tiles that are kept.
+/// It needs a job for each multiprocessor, and a job lasts as long as several block rows.
 void offer_shared_rows(const SpmmProblem& bucket, const Target& target,
                        std::vector<Config>& configs) {
   constexpr int kColumns = 256;
@@ -90,19 +92,14 @@ void offer_shared_rows(const SpmmProblem& bucket, const Target& target,
   if (bucket.dense_columns < kColumns * cluster ||
       block_rows / runs < ceil_div(target.multiprocessors, bucket.dense_columns / kColumns))
     return;
-  const bool is_dense = bucket.tiles / block_rows >= ceil_div(bucket.inner, tile) / 8;
-  const auto with = [&](int depth, int warpgroups) {
-    return Config{"shared",
-                  {{"columns", kColumns},
-                   {"depth", depth},
-                   {"stages", target.shared_memory_limit /
-                                  kernels::shared_stage_bytes(tile, runs, kColumns, depth)},
-                   {"runs", runs},
-                   {"warpgroups", warpgroups},
-                   {"cluster", cluster},
-                   {"resident", 1}}};
-  };
-  configs.insert(configs.begin() + (is_dense ? 0 : 1), {with(tile, runs), with(32, 2)});
+  const int stages = target.shared_memory_limit / kernels::shared_stage_bytes(tile, runs, kColumns);
+  configs.insert(configs.begin() + (is_skewed(bucket) ? 1 : 0), {"shared",
+                                                                 {{"columns", kColumns},
+                                                                  {"depth", tile},
+                                                                  {"stages", stages},
+                                                                  {"runs", runs},
+                                                                  {"cluster", cluster},
+                                                                  {"resident", 1}}});
 }
 
 std::vector<Config> tile_candidates(const SpmmProblem& bucket, const Target& target) {

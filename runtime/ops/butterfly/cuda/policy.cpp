@@ -149,7 +149,7 @@ std::vector<Config> cluster_candidates(const ButterflyProblem& bucket, const Tar
   if (!suits || bucket.base4 || tier_of(target) != Tier::wgmma) return {};
   const int radix = sums ? 3 - words : 3;
   const int cluster = 1 << (bits - radix - kThreadBits);
-  const auto with = [&](int rows, bool resident) {
+  const auto with = [&](int rows, bool resident, int prefetch) {
     return Config{"cluster",
                   {{"stages", bits},
                    {"tile", bits},
@@ -157,14 +157,15 @@ std::vector<Config> cluster_candidates(const ButterflyProblem& bucket, const Tar
                    {"rows", rows},
                    {"teams", 1},
                    {"resident", resident},
-                   {"prefetch", 2},
+                   {"prefetch", prefetch},
                    {"occupancy", 1},
                    {"groups", 1},
                    {"cluster", cluster},
                    {"clusters", resident_clusters(cluster, target)}}};
   };
-  if (!sums) return {with(4, true)};
-  return {with(4, true), with(2, true), with(4, false)};
+  if (!sums) return {with(4, true, 2)};
+  // The twiddles of 12 stages and their gradients would leave too few registers for the rows.
+  return {bits == 12 ? with(4, false, 2) : with(2, true, 1), with(4, true, 2)};
 }
 
 }  // namespace
@@ -177,9 +178,10 @@ std::vector<Config> cuda_candidates(const ButterflyProblem& bucket, const Target
   if (elements < 1 << 21) return configs;
   const auto place = [&](bool first) { return configs.begin() + (first ? 0 : 1); };
   const std::vector<Config> clusters = cluster_candidates(bucket, target);
-  configs.insert(
-      place(bucket.has_grad_twiddle() || (!is_16_bit(bucket.dtype) && elements >= 1 << 23)),
-      clusters.begin(), clusters.end());
+  const bool gains_forward =
+      !is_16_bit(bucket.dtype) && bucket.decreasing == bucket.backward && elements >= 1 << 23;
+  configs.insert(place(bucket.has_grad_twiddle() || gains_forward), clusters.begin(),
+                 clusters.end());
   if (const std::optional<Config> dense = dense_candidate(bucket, target)) {
     configs.insert(
         place(bucket.backward ? elements >= 1 << 23 : elements >= 1 << 24 && bucket.size >= 1024),
