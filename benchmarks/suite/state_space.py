@@ -49,7 +49,6 @@ def imported(module: str, name: str) -> Any:
 
 
 def in_transformers(model: str, name: str) -> Any:
-    """On CPU tensors it runs its PyTorch code, even if FLA or mamba-ssm is installed."""
     return imported(f"transformers.models.{model}.modeling_{model}", name)
 
 
