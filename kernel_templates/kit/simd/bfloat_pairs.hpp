@@ -13,6 +13,20 @@ Vector<float, N> pair_up(Vector<float, N> first, Vector<float, N> second) {
   return bit_cast<Vector<float, N>>(bit_cast<Bits>(first) >> 16 | bit_cast<Bits>(second));
 }
 
+/// The same for any floats, which it rounds.
+template <int N>
+[[gnu::always_inline]] Vector<float, N> round_to_pairs(Vector<float, N> first,
+                                                       Vector<float, N> second) {
+#ifdef __AVX512BF16__
+  const auto halves = bit_cast<Vector<u16, 2 * N>>(__builtin_ia32_cvtne2ps2bf16_512(second, first));
+  return bit_cast<Vector<float, N>>(
+      __builtin_shufflevector(halves, halves, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7,
+                              23, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31));
+#else
+  static_assert(N == 0);
+#endif
+}
+
 /// `count` strided elements, and then zeros.
 template <int N>
 [[gnu::always_inline]] Vector<float, N> load_pairs(const BFloat* first, i64 stride, i64 count) {

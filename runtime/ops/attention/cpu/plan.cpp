@@ -21,7 +21,8 @@ class CpuPlan : public AttentionPlan {
       : AttentionPlan(bucket, target),
         lanes_(target.vector_bytes / size_of(DType::f32)),
         registers_(target.vector_bytes == 64 || target.triple.starts_with("aarch64") ? 32 : 16),
-        step_(config["step"]) {}
+        step_(config["step"]),
+        pairs_(multiplies_pairs(target, bucket.dtype())) {}
 
   /// A tile with fewer rows than a vector has lanes takes the layout DepthLanes.
   [[nodiscard]] KernelSource source_for(int rows) const {
@@ -30,6 +31,7 @@ class CpuPlan : public AttentionPlan {
     if (rows >= lanes_) {
       return own.number("kLanes", lanes_)
           .number("kVectors", rows / lanes_)
+          .flag("kPairs", pairs_)
           .instance("Layout", "RowLanes");
     }
     const bool fills_vectors =
@@ -53,6 +55,7 @@ class CpuPlan : public AttentionPlan {
   int lanes_;
   int registers_;
   int step_;
+  bool pairs_;
 };
 
 class ForwardPlan final : public CpuPlan {
