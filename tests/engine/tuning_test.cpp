@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/selection.hpp"
 #include "runtime/engine/session.hpp"
@@ -109,6 +111,41 @@ DEVICE_TEST("tuning: a kernel that a small size loaded serves every other, with 
   const Stats stats = larger.count(own);
   CHECK(stats.tunings + stats.compiles == 0);
   CHECK(larger.count(stream.with_settings(cache.fresh_settings(TuneMode::quick))).tunings == 1);
+}
+
+DEVICE_TEST("tuning: a far larger size whose first choice lost an earlier search is not searched") {
+  using ops::scan::RecurrenceProblem;
+  static const auto& scan = ops::scan::kLinearRecurrence;
+  static std::vector<Config> ranking;
+  const OperationParts<RecurrenceProblem>::BackEnd ranked{
+      [](const RecurrenceProblem&, const Target&) { return ranking; },
+      [](const RecurrenceProblem& bucket, const Config& config, const Target& target) {
+        return scan.plan(scan.erase(bucket), config, target);
+      }};
+  static const std::remove_cvref_t<decltype(scan)> steep{
+      {.name = "steep",
+       .cuda = ranked,
+       .cpu = ranked,
+       .bytes_moved = [](const RecurrenceProblem& own) { return std::pow(own.sequences, 30.0); },
+       .set_up = [](const RecurrenceProblem& own,
+                    Trial& trial) { return scan.set_up(scan.erase(own), trial); }}};
+
+  const TemporaryFolder cache;
+  const Stream tuned = stream.with_settings(cache.fresh_settings(TuneMode::quick));
+  const StreamState& state = StreamState::of(tuned);
+  const DeviceScope scope(*state.backend, state.native_queue);
+  RecurrenceProblem problem{};
+  problem.sequences = 2;
+  problem.length = 1 << 18;
+  problem.channels = 1;
+  ranking = scan.candidates(scan.erase(problem), state.backend->target());
+  ranking.resize(2);
+  const auto before = stats().tunings;
+  if (select(tuned, state.session(), steep.erase(problem)).config == ranking.front())
+    std::ranges::reverse(ranking);
+  problem.sequences = 4;
+  CHECK(select(tuned, state.session(), steep.erase(problem)).config == ranking.front());
+  CHECK(stats().tunings == before + 1);
 }
 
 DEVICE_TEST("tuning: it is skipped when off, deterministic or small") {
