@@ -1,15 +1,17 @@
-"""Rewrites docs/performance.md, README.md and their charts from benchmarks/results/*.json.
+"""Rewrites the tables and charts of the manual and the README from benchmarks/results/*.json.
 
-A page marks each table's place with `<!-- FAMILY DEVICE -->` or a name in SECTIONS, and then
+A page marks each table's place with `<!-- FAMILY DEVICE -->` or a name in `sections`, and then
 `<!-- end -->`. Of two results for one row, the later is shown.
 """
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from suite import FAMILIES
 from suite.charts import draw_chart, draw_density_chart, draw_overview
+from suite.headlines import HEADLINES, compare, range_text
 from suite.results import (
     Results,
     RowResult,
@@ -23,6 +25,7 @@ from suite.results import (
 
 ROOT = Path(__file__).parents[1]
 PLACE = re.compile(r"(<!-- ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+DEVICES = {"cuda": "GPU", "cpu": "CPU"}
 
 
 def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
@@ -37,14 +40,15 @@ def table_of_used_columns(header: Sequence[str], lines: Sequence[Sequence[str]])
     return table([header[i] for i in used], ([line[i] for i in used] for line in lines))
 
 
-def provenance(sources: Iterable[tuple[Results, str]]) -> str:
-    def sentence(run: Results, device: str) -> str:
-        versions = ", ".join(f"{name} {version}" for name, version in run["software"].items())
-        return (
-            f"Measured at commit {run['commit']} on {run['hardware'][device]}, with {versions}.\n"
-        )
-
-    return "".join(dict.fromkeys(sentence(run, device) for run, device in sources))
+def provenance(sources: Iterable[tuple[str, Results, str]]) -> str:
+    """Takes each row's name, run and device. It names the rows only if their origins differ."""
+    origins: dict[str, list[str]] = {}
+    for name, run, device in sources:
+        origins.setdefault(f"commit {run['commit']} on {run['hardware'][device]}", []).append(name)
+    if len(origins) == 1:
+        return f"From {next(iter(origins))}.\n"
+    parts = (f"{origin} ({', '.join(names)})" for origin, names in origins.items())
+    return f"From {'; '.join(parts)}.\n"
 
 
 def rows_table(rows: Sequence[RowResult]) -> str:
@@ -91,7 +95,7 @@ def family_section(runs: Sequence[Results], family: str, device: str, folder: Pa
     rows = [row for _, row in latest]
     if not rows:
         return ""
-    text = rows_table(rows) + "\n" + provenance((run, device) for run, _ in latest)
+    text = rows_table(rows) + "\n" + provenance((row["id"], run, device) for run, row in latest)
     workloads = [workload for row in rows for workload in row["workloads"]]
     chart = f"{family}-{device}.svg"
     if all("density" in workload for workload in workloads):
@@ -119,7 +123,9 @@ def latency_section(runs: Sequence[Results]) -> str:
         for _, entry in latest.values()
     ]
     header = ["Arrays", "Device", "C++ call, µs", "Python call, µs", "Added, µs", "Floor, µs"]
-    sources = ((run, entry["device"]) for run, entry in latest.values())
+    sources = (
+        (f"{arrays} on {device}", run, device) for (device, arrays), (run, _) in latest.items()
+    )
     return table(header, lines) + "\n" + provenance(sources)
 
 
@@ -134,7 +140,7 @@ def stalls_section(runs: Sequence[Results]) -> str:
             where = ("", "") if index else (device, entry["workload"])
             lines.append([*where, entry["figure"], *amounts])
     header = ["Device", "Workload", "Figure", "Measured", "At most", "Goal"]
-    sources = ((run, device) for device, run in latest.items())
+    sources = ((device, run, device) for device, run in latest.items())
     return table_of_used_columns(header, lines) + "\n" + provenance(sources)
 
 
@@ -155,28 +161,96 @@ def eager_summary(runs: Sequence[Results]) -> str:
     return introduction + table(["Workload", "Inference", "Training step"], lines)
 
 
-SECTIONS = {"latency": latency_section, "stalls": stalls_section, "eager_summary": eager_summary}
+def headlines_section(runs: Sequence[Results], links: dict[str, str]) -> str:
+    lines = []
+    for device, device_name in DEVICES.items():
+        latest = [row for _, row in latest_rows(runs, device)]
+        for headline in HEADLINES:
+            rows = [row for row in latest if headline.covers(row)]
+            comparison = compare(headline, rows)
+            if comparison.peers:
+                title = f"[{headline.title}]({links[rows[0]['family']]})"
+                ranges = map(range_text, comparison.speedups)
+                lines.append([device_name, title, ", ".join(comparison.peers), *ranges])
+    header = ["Device", "Operation", "Fastest peer", "Forward", "Backward"]
+    return table(header, lines) if lines else ""
 
 
-def publish(results_folder: Path, page: Path, *other_pages: Path) -> None:
-    """A place for which there are no results is left as it is. The charts go beside `page`."""
+def shortfall_text(ratio: float, floor: float) -> str:
+    if ratio >= floor:
+        return "met" if floor else "no floor"
+    share = 1 - ratio / floor
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
+def shortfalls_section(runs: Sequence[Results], links: dict[str, str]) -> str:
+    rows = [row for device in DEVICES for _, row in latest_rows(runs, device)]
+    lines = []
+    for row in rows:
+        pairs = list(zip(row["ratios"], row["floors"], strict=True))
+        if any(ratio < floor for ratio, floor in pairs):
+            gaps = (shortfall_text(ratio, floor) for ratio, floor in pairs)
+            family = row["family"].replace("_", " ")
+            name = f"[{row['id']}]({links[row['family']]})"
+            lines.append([name, family, row["workloads"][0]["description"], " / ".join(gaps)])
+    if not lines:
+        return "Every row meets its floor.\n" if rows else ""
+    return table(["Row", "Family", "First workload", "Short of its floor by"], lines)
+
+
+def software_section(runs: Sequence[Results]) -> str:
+    lines = []
+    for run in runs:
+        hardware = run["hardware"].get("cuda") or run["hardware"]["cpu"]
+        versions = ", ".join(f"{name} {version}" for name, version in run["software"].items())
+        lines.append([run["commit"], hardware, versions])
+    return table(["Commit", "Hardware", "Software"], lines)
+
+
+def pages_of(root: Path) -> list[Path]:
+    docs = root / "docs"
+    return [docs / "performance.md", *sorted(docs.glob("performance/*.md")), root / "README.md"]
+
+
+def publish(results_folder: Path, *pages: Path) -> None:
+    """A place for which there are no results is left as it is.
+
+    A family's chart goes beside its page, and the overview beside the first page.
+    """
     runs = sorted(map(load, results_folder.glob("*.json")), key=lambda run: run["date"])
+    texts = {page: page.read_text(encoding="utf-8") for page in pages}
+    homes = {
+        place[2].split()[0]: page for page, text in texts.items() for place in PLACE.finditer(text)
+    }
 
-    def fill(place: re.Match[str]) -> str:
-        name, _, device = place[2].partition(" ")
-        text = family_section(runs, name, device, page.parent) if device else SECTIONS[name](runs)
-        return place[1] + text + place[3] if text else place[0]
+    def fill(page: Path) -> str:
+        links = {name: os.path.relpath(home, page.parent) for name, home in homes.items()}
+        sections: dict[str, Callable[[], str]] = {
+            "headlines": lambda: headlines_section(runs, links),
+            "shortfalls": lambda: shortfalls_section(runs, links),
+            "software": lambda: software_section(runs),
+            "latency": lambda: latency_section(runs),
+            "stalls": lambda: stalls_section(runs),
+            "eager_summary": lambda: eager_summary(runs),
+        }
 
-    for each in (page, *other_pages):
-        each.write_text(PLACE.sub(fill, each.read_text(encoding="utf-8")), encoding="utf-8")
-    headlines: dict[str, list[RowResult]] = {}
+        def section(place: re.Match[str]) -> str:
+            name, _, device = place[2].partition(" ")
+            text = family_section(runs, name, device, page.parent) if device else sections[name]()
+            return place[1] + text + place[3] if text else place[0]
+
+        return PLACE.sub(section, texts[page])
+
+    for page, text in [(page, fill(page)) for page in pages]:
+        page.write_text(text, encoding="utf-8")
+    by_card: dict[str, list[RowResult]] = {}
     for run, row in latest_rows(runs, "cuda"):
         if any(row["floors"]) and not row.get("by_the_clock"):
-            headlines.setdefault(run["hardware"]["cuda"], []).append(row)
-    if headlines:
+            by_card.setdefault(run["hardware"]["cuda"], []).append(row)
+    if by_card:
         # One chart shows one card.
-        draw_overview(max(headlines.values(), key=len), page.parent / "overview-cuda.svg")
+        draw_overview(max(by_card.values(), key=len), pages[0].parent / "overview-cuda.svg")
 
 
 if __name__ == "__main__":
-    publish(ROOT / "benchmarks" / "results", ROOT / "docs" / "performance.md", ROOT / "README.md")
+    publish(ROOT / "benchmarks" / "results", *pages_of(ROOT))

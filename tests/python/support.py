@@ -15,7 +15,7 @@ import torch
 
 ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("STRUCTJIT_TEST_DATA", ROOT.parent / "shared"))
-PAGES = [ROOT / "README.md", *ROOT.glob("C*.md"), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *ROOT.glob("C*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
 
 BOUNDS = {
     "float16": 2e-3,

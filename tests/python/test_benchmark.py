@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import structjit
-from publish import publish
+from publish import pages_of, publish
 from suite import FAMILIES, butterfly, results, scan, timing
 from suite.charts import forward_speedups
+from suite.headlines import HEADLINES
 from suite.measure import WrongResultError, measure_row
 from suite.rows import Peer, Row
 from support import ROOT, assert_accurate, finish, plain_recurrence, start_python
@@ -113,12 +114,53 @@ def test_an_unknown_row_is_named():
 
 
 def test_the_manual_shows_the_saved_results(tmp_path):
-    pages = ROOT / "docs" / "performance.md", ROOT / "README.md"
-    for page in pages:
-        shutil.copy(page, tmp_path)
-    publish(ROOT / "benchmarks" / "results", *(tmp_path / page.name for page in pages))
-    for page in pages:
-        assert (tmp_path / page.name).read_text() == page.read_text(), "run benchmarks/publish.py"
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    shutil.copy(ROOT / "README.md", tmp_path)
+    publish(ROOT / "benchmarks" / "results", *pages_of(tmp_path))
+    for fresh, page in zip(pages_of(tmp_path), pages_of(ROOT), strict=True):
+        assert fresh.read_text() == page.read_text(), "run benchmarks/publish.py"
+
+
+def saved_row(row_id, ours, floors, **peers):
+    workload = {
+        "description": "small",
+        "microseconds": ours,
+        "yardstick_microseconds": [1, 1],
+        "peer_microseconds": peers,
+        "rates": [1, 1],
+        "unit": "GB/s",
+    }
+    row = {"id": row_id, "family": "scan", "device": "cuda", "workloads": [workload]}
+    return row | {"ratios": [1 / time for time in ours], "floors": floors}
+
+
+def test_the_summary_has_the_fastest_peers_and_the_misses_and_a_table_each_rows_commit(tmp_path):
+    runs = {
+        "old": [
+            saved_row("S1", [9, 9], [1, 1], replaced=[1, 1]),
+            saved_row("S2", [2, 4], [0.5, 0.3125], slow=[8, 12], fast=[1]),
+        ],
+        "new": [saved_row("S1", [1, 1], [1, 0], slow=[2, 5], slower=[70, 70])],
+    }
+    for date, (commit, rows) in enumerate(runs.items()):
+        run = {"format": 1, "commit": commit, "date": str(date), "hardware": {"cuda": "Z80"}}
+        results.save(run | {"software": {}, "rows": rows}, tmp_path / f"{commit}.json")
+    summary, page = tmp_path / "summary.md", tmp_path / "pages" / "scan.md"
+    summary.write_text("<!-- headlines -->\n<!-- end -->\n<!-- shortfalls -->\n<!-- end -->\n")
+    page.parent.mkdir()
+    page.write_text("<!-- scan cuda -->\n<!-- end -->\n")
+    publish(tmp_path, summary, page)
+    assert [line for line in summary.read_text().splitlines() if "](" in line] == [
+        "| GPU | [Linear recurrence](pages/scan.md) | slow, fast | 0.50 to 2.00 | 3.00 to 5.00 |",
+        "| [S2](pages/scan.md) | scan | small | met / 20% |",
+    ]
+    assert "From commit new on Z80 (S1); commit old on Z80 (S2)." in page.read_text()
+    assert (page.parent / "scan-cuda.svg").exists()
+
+
+@pytest.mark.parametrize("headline", HEADLINES, ids=lambda headline: headline.title)
+def test_a_headline_has_rows(headline):
+    assert any(headline.covers({"id": row.id}) for rows in FAMILIES.values() for row in rows)
 
 
 def test_no_two_rows_have_one_id():

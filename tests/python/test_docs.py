@@ -21,7 +21,7 @@ def test_the_reference_lists_every_public_name_and_header():
     assert {*structjit.__all__, *nn.__all__, *headers} - plumbing - listed == set()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_a_file_and_a_heading(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", prose):
@@ -31,5 +31,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 
 def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+    for page in PAGES[1:]:
+        # The pages in a folder are listed by the page that has its name.
+        index = page.parent.with_suffix(".md") if page.parent.parent == ROOT / "docs" else PAGES[0]
+        assert f"({page.relative_to(index.parent)})" in index.read_text()

@@ -164,8 +164,8 @@ def test_the_manual_gets_the_times_and_the_readme_only_a_gpus_ratios(
     row = measure_row(ticking_row(clock), family, {}) | {"device": device}
     saved = {"format": 1, "commit": "abc", "date": "", "hardware": {device: "Z80"}, "software": {}}
     results.save(saved | {"rows": [row], "latency": []}, tmp_path / "run.json")
-    page, readme = tmp_path / "performance.md", tmp_path / "README.md"
-    shutil.copy(ROOT / "docs" / page.name, page)
+    page, readme = tmp_path / "eager.md", tmp_path / "README.md"
+    shutil.copy(ROOT / "docs" / "performance" / page.name, page)
     shutil.copy(ROOT / readme.name, readme)
     publish(tmp_path, page, readme)
     line = "| E0 | ticking | 2.0 / 5.0 | 8.0 / 15.0 | 4.00 / 3.00 | 1.00 / 0.90 | 1.60 / 1.30 |"

@@ -87,8 +87,8 @@ def test_a_missed_limit_is_reported_and_published_with_its_sizes(
     assert "Total, s: 4, at most 2.5: MISSED, goal 1" in capsys.readouterr().out
 
     results.save(saved | {"rows": [], "latency": []}, tmp_path / "run.json")
-    page = tmp_path / "performance.md"
-    shutil.copy(ROOT / "docs" / page.name, page)
+    page = tmp_path / "latency.md"
+    shutil.copy(ROOT / "docs" / "performance" / page.name, page)
     publish(tmp_path, page)
     assert "length 32 to 40, 2 heads on 1, d = 16 | Total, s | 4 | 2.5 | 1 |" in page.read_text()
     assert "| Their worst time above warm, ms | 0 | 20 | 0.1 |" in page.read_text()
