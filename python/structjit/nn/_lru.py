@@ -11,7 +11,7 @@ from structjit.nn._factory import make_linear
 
 
 class LRU(nn.Module):
-    """Layers of h[t] = a h[t-1] + sqrt(1 - |a|^2) B x[t] and y[t] = Re(C h[t]), for a complex a.
+    """Layers of `h[t] = a h[t-1] + sqrt(1 - |a|^2) B x[t]` and `y[t] = Re(C h[t])`, for complex a.
 
     The arguments up to `bidirectional`, and the call, are those of `torch.nn.GRU` on a batch.
 
