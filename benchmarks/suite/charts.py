@@ -26,7 +26,9 @@ def draw_chart(rows: Sequence[RowResult], path: Path) -> None:
             if peers := [t[half] for t in workload["peer_microseconds"].values() if half < len(t)]:
                 best = yardstick / min(peers)
                 axes.bar(place + 0.2, best, 0.4, color=THEIRS, label="fastest peer")
-        axes.set_xticks(range(len(shown)), [row["id"] for row, _ in shown])
+        # A row is named once, under its first workload.
+        starts = {row["id"]: place for place, (row, _) in reversed(list(enumerate(shown)))}
+        axes.set_xticks(list(starts.values()), list(starts), rotation=90 * (len(shown) > 10))
         axes.set_title(PASS_NAMES[half])
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("yardstick's time / time")
