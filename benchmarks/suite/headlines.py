@@ -22,7 +22,7 @@ class Headline:
 HEADLINES = [
     Headline("Attention", r"A([1-9]|1[0-2])|C[56]"),
     Headline("Attention with your own functions", r"U[1-5]"),
-    Headline("Decoding a Llama layer with pages, by the clock", "LL2", "PyTorch"),
+    Headline("Decoding a Llama layer with pages, in wall time", "LL2", "PyTorch"),
     Headline("Linear attention and Mamba-2", r"T[1-7]|C10", "FLA"),
     Headline("Mamba", "T8", "stored times of mamba-ssm"),
     Headline("Linear recurrence", r"S\d"),

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
-import scipy.sparse
 import torch
 from torch import randn
 
@@ -43,31 +42,22 @@ def saved_gpt2():
 
 
 SCRIPTS = {
-    "README.md": Script(lambda: {"x": randn(2, 5, 4), "c": torch.rand(4)}, {"y": (2, 5, 4)}),
+    "README.md": Script(shapes={"y": (2, 100, 64)}),
     "attention.md": Script(
         lambda: {"length": 512} | {name: randn(1, 2, 512, 8).requires_grad_() for name in "qkv"},
         {"out": (1, 2, 512, 8), "k.grad": (1, 2, 512, 8)},
     ),
-    "block-sparse.md": Script(
-        lambda: {"matrix": scipy.sparse.eye(40, 50), "b": randn(50, 8).half()}, {"c": (40, 8)}
-    ),
-    "butterfly.md": Script(
-        lambda: {"twiddle": randn(1, 1, 3, 4, 2, 2), "x": randn(2, 1, 8), "hidden": randn(5120)},
-        {"y": (2, 1, 8), "restored": (5120,)},
-    ),
+    "block-sparse.md": Script(shapes={"c": (40, 8)}),
+    "butterfly.md": Script(shapes={"y": (2, 1, 8), "restored": (5120,)}),
     "compress.md": Script(tiny_gpt2),
     "extending.md": Script(
         shapes={"table.grad": (4, 129), "running": (8, 1000), "y": (2048, 1000)}
     ),
     "fft.md": Script(
-        lambda: {"x": randn(2, 2048), "u": randn(2, 3, 8), "k": randn(3, 8), "D": randn(3)},
-        {"y": (2, 3, 8), "power": (2, 513), "spectra": (2, 201, 13), "restored": (2, 2048)},
+        shapes={"y": (2, 3, 8), "power": (2, 513), "spectra": (2, 201, 13), "restored": (2, 2048)}
     ),
     "ldr.md": Script(shapes={"y": (64, 1024), "w": (64, 4, 1024)}),
-    "learned-fft.md": Script(
-        lambda: {"x": np.ones((2, 1024), np.complex64), "signal": randn(2048).numpy()},
-        {"y": (2, 1024), "power": (513,)},
-    ),
+    "learned-fft.md": Script(shapes={"y": (2, 1024), "power": (513,)}),
     "causal-conv.md": Script(shapes={"y": (2, 100, 64), "state": (2, 3, 64), "y_next": (2, 64)}),
     "iir.md": Script(shapes={"y": (16, 4000), "rest": (16, 3000), "state": (4, 16, 2)}),
     "selective-scan.md": Script(shapes={"state": (2, 64, 16), "y_next": (2, 64)}),
@@ -75,23 +65,18 @@ SCRIPTS = {
         shapes={"state": (2, 4, 64, 32), "y_next": (2, 4, 32), "h": (2, 4, 32, 64)}
     ),
     "migrating.md": Script(),
+    "scan.md": Script(shapes={"y": (2, 100, 64), "state": (2, 64)}),
     "serving.md": Script(shapes={"out": (21, 8, 64)}),
     "transformers.md": Script(saved_gpt2, {"tokens": (1, 11)}),
-    "monarch.md": Script(
-        lambda: {
-            "x": randn(3, 16),
-            "w1": randn(4, 4, 4),
-            "w2": randn(4, 4, 4),
-            "bias": randn(16),
-            "matrix": randn(32, 32),
-            "linear": torch.nn.Linear(16, 16),
-        },
-        {"y": (3, 16), "w1": (4, 8, 8)},
-    ),
+    "monarch.md": Script(shapes={"y": (3, 16), "w1": (4, 8, 8)}),
     "python.md": Script(shapes={"y": (8, 4096, 256), "decay.grad": (256,)}),
     "sequence-layers.md": Script(
-        lambda: {"x": randn(2, 256, 64), "h_0": randn(2, 2, 128, dtype=torch.complex64)},
-        {"y": (2, 256, 64), "taps": (1, 4096, 256), "output": (2, 256, 128), "h_n": (2, 2, 128)},
+        shapes={
+            "y": (2, 256, 64),
+            "taps": (1, 4096, 256),
+            "output": (2, 256, 128),
+            "h_n": (2, 2, 128),
+        },
     ),
 }
 
