@@ -114,10 +114,9 @@ def packed_convolution(x, weight, bias, initial):
 
 def stable(coefficients, at):
     """`at` is the place of a[0], which then outweighs the other coefficients."""
-    return torch.cat(
-        [coefficients[..., :at], coefficients[..., at : at + 1] + 3, coefficients[..., at + 1 :]],
-        -1,
-    )
+    # PyTorch can neither batch nor shard a concatenation with an empty vector.
+    before = [coefficients[..., :at]] if at else []
+    return torch.cat([*before, coefficients[..., at : at + 1] + 3, coefficients[..., at + 1 :]], -1)
 
 
 def direct_filter(x, b, a, zi):

@@ -1,6 +1,7 @@
 #include "runtime/ops/iir/passes.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/text.hpp"
@@ -29,7 +30,7 @@ class Passes {
   /// A section's gradients need its input and its output, so those are all made again and kept.
   void differentiate() {
     const auto sections = static_cast<std::size_t>(filtering_.sections);
-    std::vector<Operand> signals(sections + 1, Operand{});
+    std::array<Operand, kMostSections + 1> signals{};
     signals[0] = filtering_.x;
     const bool needs_y = filtering_.grad_a.data != nullptr && filtering_.all.a_count > 1;
     for (std::size_t s = 0; s + (needs_y ? 0 : 1) < sections; ++s) {
