@@ -10,6 +10,7 @@
 
 #include "c_api/status.hpp"
 #include "core/locks.hpp"
+#include "core/nvtx.hpp"
 #include "runtime/ops/common/dense_copies.hpp"
 
 using namespace structjit;
@@ -34,8 +35,9 @@ struct FailureOwner {
 };
 
 void call(const Stream& stream, const char* operation, const sj_arg* args, std::size_t count) {
-  Call bound(function_named(&given(operation, "operation")), stream.device(),
-             given(args, count, "args"), &stream);
+  const Function& function = function_named(&given(operation, "operation"));
+  const NvtxRange range(function.name);
+  Call bound(function, stream.device(), given(args, count, "args"), &stream);
   ops::common::run(bound);
 }
 

@@ -8,6 +8,7 @@
 #include "core/host_limits.hpp"
 #include "core/locks.hpp"
 #include "core/log.hpp"
+#include "core/nvtx.hpp"
 #include "runtime/engine/bench.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/session.hpp"
@@ -79,6 +80,7 @@ class Selection {
   }
 
   Executable choose() {
+    const NvtxRange range(concat("choose ", to_minimal_json(problem_)));
     std::optional<Executable> chosen = settings_.deterministic ? take_fixed() : take_fastest();
     if (!chosen) fail_as_miss();
     if (chosen->is_substitute) warn_of_substitute();
@@ -312,6 +314,7 @@ std::optional<Executable> build_first(const StreamState& stream, Session& sessio
 
 cache::Record tune(const Stream& stream, Session& session, const Problem& problem,
                    std::span<const Config> candidates, autotune::Deadline deadline) {
+  const NvtxRange range("tune");
   const StreamState& state = StreamState::of(stream);
   // A third of what is left is kept for the timing.
   const autotune::Deadline build_deadline = deadline - (deadline - Clock::now()) / 3;

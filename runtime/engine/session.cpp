@@ -5,6 +5,7 @@
 #include "core/environment.hpp"
 #include "core/host_limits.hpp"
 #include "core/log.hpp"
+#include "core/nvtx.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/recording.hpp"
@@ -101,6 +102,7 @@ LoadedKernel KernelLibrary::find_or_compile(Backend& backend, const KernelInstan
 Binary KernelLibrary::compile_and_store(const KernelInstance& kernel, const Target& target,
                                         const std::string& key) {
   log(LogLevel::info, "compiling ", kernel.name, " for ", target.architecture, " as ", key);
+  const NvtxRange range(concat("compile ", kernel.name));
   const CompileJob job = compile_job(kernel, target);
   Binary binary = compile(job, target, settings_.nvrtc_library);
   log(LogLevel::debug, kernel.source, binary.log);
