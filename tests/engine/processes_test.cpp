@@ -105,7 +105,7 @@ TEST_CASE("processes: calls and exit after a device reset on gpu") {
 }
 
 TEST_CASE("processes: a forked child does not hang") {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef STRUCTJIT_SANITIZED
   skip("AddressSanitizer's own allocator hangs in the child of a process with threads");
   return;
 #endif
@@ -143,7 +143,7 @@ TEST_CASE("processes: a bundle runs on the CPU from a small folder with no compi
   expect(tool(concat("preseed ", workload, " --target native --output ", bundle), work.path()), 0);
   for (const char* name : {"libstructjit.so.1", "libstructjit_cpu.so"})
     fs::copy(own_folder() / name, shipped.path());
-#ifndef __SANITIZE_ADDRESS__
+#ifndef STRUCTJIT_SANITIZED
   std::size_t bytes = 0;
   for (const auto& [name, contents] : files_under(shipped.path())) bytes += contents.size();
   CHECK(bytes < 15'000'000);

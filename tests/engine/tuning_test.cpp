@@ -140,6 +140,9 @@ DEVICE_TEST("tuning: a far larger size whose first choice lost an earlier search
   problem.channels = 1;
   ranking = scan.candidates(scan.erase(problem), state.backend->target());
   ranking.resize(2);
+  // On a busy machine the search would have no time to compile them both.
+  for (const Config& config : ranking)
+    REQUIRE(build(state, state.session(), bucket_of(steep.erase(problem)), config));
   const auto before = stats().tunings;
   if (select(tuned, state.session(), steep.erase(problem)).config == ranking.front())
     std::ranges::reverse(ranking);
