@@ -42,6 +42,7 @@ include(cmake/install.cmake)
 if(STRUCTJIT_PYTHON)
   include(cmake/python.cmake)
 endif()
+include(cmake/licenses.cmake)
 
 if(STRUCTJIT_DEVELOPER)
   enable_testing()

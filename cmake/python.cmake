@@ -4,8 +4,10 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB bindings CONFIGURE_DEPENDS python/bindings/*.cpp)
-nanobind_add_module(structjit_native NB_SUPPRESS_WARNINGS NOMINSIZE ${bindings})
-target_compile_options(nanobind-static PRIVATE -w)
+# In nanobind's split mode one build serves every Python, through the stable ABI. What needs more of
+# Python than that is in the package nanobind-backend.
+nanobind_add_module(structjit_native BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS NOMINSIZE
+                    ${bindings})
 target_include_directories(structjit_native PRIVATE .)
 target_link_libraries(structjit_native PRIVATE structjit)
 

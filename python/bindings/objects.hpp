@@ -15,7 +15,7 @@ inline nanobind::object interned(const char* text) {
 }
 
 inline nanobind::object ask(nanobind::handle object, nanobind::handle method) {
-  return owned(PyObject_CallMethodNoArgs(object.ptr(), method.ptr()));
+  return owned(PyObject_CallMethodObjArgs(object.ptr(), method.ptr(), nullptr));
 }
 
 }  // namespace structjit::python

@@ -54,7 +54,7 @@ class ArrayAllocator final : public Allocator {
     if (!freed.empty()) return;
     const nb::object address = nb::steal(PyLong_FromVoidPtr(data));
     if (!address.is_valid() ||
-        !nb::steal(PyObject_CallOneArg(release_.ptr(), address.ptr())).is_valid())
+        !nb::steal(PyObject_CallFunctionObjArgs(release_.ptr(), address.ptr(), nullptr)).is_valid())
       PyErr_WriteUnraisable(release_.ptr());
   }
 

@@ -2,9 +2,9 @@
 
 import os
 import subprocess
-import sys
 import venv
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -13,53 +13,58 @@ from support import ROOT
 
 pytestmark = pytest.mark.package
 
-# The release build's depth of folder and name of compiler, so that ccache can reuse its objects.
-BUILD_FOLDER = "--config-settings=build-dir=build/wheel"
-COMPILER = {"CXX": "c++"}
-
-PROGRAM = """
-import importlib.metadata, sys, numpy, structjit
-assert structjit.__file__.startswith(sys.prefix)
-assert structjit.__version__ == importlib.metadata.version("structjit")
-print(structjit.linear_recurrence(numpy.ones(4), numpy.array(0.5)).tolist())
-"""
+EMBEDDED = "cli11 eigen fmt llvm MPL-2.0 nanobind nlohmann-json onetbb spdlog xxhash zstd"
 
 
 def run(*command, folder, **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     finished = subprocess.run(
-        command, cwd=folder, env=COMPILER | inherited | environment, capture_output=True, text=True
+        command, cwd=folder, env=inherited | environment, capture_output=True, text=True
     )
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout
 
 
-def install_and_use(source, folder):
+def install_and_use(*source, folder):
+    """Returns the files of the libraries that a program loaded."""
     programs = folder / "venv" / "bin"
     venv.create(programs.parent, with_pip=True)
     here = {"folder": folder, "TMPDIR": str(folder), "CCACHE_BASEDIR": str(folder)}
-    run(programs / "pip", "install", BUILD_FOLDER, source, **here)
+    run(programs / "pip", "install", *source, CXX=os.environ.get("CXX", "c++"), **here)
 
-    installed = {line.split()[0] for line in run(programs / "pip", "freeze", **here).splitlines()}
-    assert {name.partition("==")[0] for name in installed} == {"numpy", "structjit"}
-    assert run(programs / "python", "-c", PROGRAM, **here) == "[1.0, 1.5, 1.75, 1.875]\n"
-    assert structjit.__version__ in run(programs / "structjit", "info", **here)
+    lines = run(programs / "pip", "freeze", **here).splitlines()
+    installed = {line.split()[0].partition("==")[0] for line in lines}
+    assert installed == {"nanobind-backend", "numpy", "structjit"}
+    no_compiler = {"PATH": str(programs), "STRUCTJIT_CACHE_DIR": str(folder / "cache")}
+    assert structjit.__version__ in run("structjit", "info", **here, **no_compiler)
+    loaded = run("python", ROOT / "tests" / "package" / "installed.py", **here, **no_compiler)
+    return [Path(line) for line in loaded.splitlines()]
 
 
-def test_a_wheel(cpu, tmp_path):
-    build = ("-m", "pip", "wheel", "--no-deps", BUILD_FOLDER, "--wheel-dir", tmp_path, ROOT)
-    run(sys.executable, *build, folder=tmp_path)
-    (wheel,) = tmp_path.glob("structjit-*.whl")
+def test_the_wheel(cpu, tmp_path):
+    run(ROOT / "scripts" / "wheel", "out", folder=tmp_path)
+    (wheel,) = tmp_path.glob("out/structjit-*-cp310-abi3-manylinux_2_*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        names = {name.removeprefix("structjit/") for name in archive.namelist()}
-    assert {"py.typed", "_native.pyi"} <= names
-    assert sum(name.startswith("lib/") for name in names) == 3
-    assert sum(name.startswith("_native.") for name in names) == 2
-    install_and_use(wheel, tmp_path)
+        names = set(archive.namelist())
+    assert {"structjit/py.typed", "structjit/_native.pyi"} <= names
+    assert {Path(name).name for name in names if "_native." in name} == {
+        "_native.abi3.so",
+        "_native.pyi",
+    }
+    licences = {Path(name).name for name in names if "/licenses/" in name and name[-1] != "/"}
+    assert licences == {"LICENSE", *(f"{name}.txt" for name in EMBEDDED.split())}
+
+    loaded = install_and_use(wheel, folder=tmp_path)
+    for library in ("libtbb-", "libzstd-", "libstructjit_llvm"):
+        (file,) = (own for own in loaded if own.name.startswith(library))
+        assert file.is_relative_to(tmp_path)
+    assert not [own for own in loaded if own.name.startswith(("libtbb.so", "libzstd.so"))]
 
 
 def test_a_git_url(cpu, tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("the source is not a git repository")
     commit = run("git", "rev-parse", "HEAD", folder=ROOT).strip()
-    install_and_use(f"git+{ROOT.as_uri()}@{commit}", tmp_path)
+    # At the release build's depth of folder, ccache can reuse its objects.
+    build_folder = "--config-settings=build-dir=build/wheel"
+    install_and_use(build_folder, f"git+{ROOT.as_uri()}@{commit}", folder=tmp_path)

@@ -10,10 +10,14 @@
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
+#include <random>
 
 #include <structjit/error.hpp>
 
 #include "runtime/cpu/modules/interface.hpp"
+
+// LLVM's one use of glibc 2.36, which would keep the wheel from Ubuntu 22.04 and RHEL 9.
+extern "C" std::uint32_t arc4random() noexcept { return std::random_device()(); }
 
 namespace structjit::cpu {
 namespace {

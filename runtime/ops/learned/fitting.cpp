@@ -35,8 +35,9 @@ std::array<Exact, 2> leading_direction(std::span<const Exact> upper, std::span<c
     overlap += upper[k] * std::conj(lower[k]);
   }
   // Of the eigenvector's two forms, this is the one in which nothing cancels.
-  const double larger = std::abs(excess) + std::hypot(excess, std::abs(overlap));
-  const double length = std::hypot(larger, std::abs(overlap));
+  // std::hypot would need glibc 2.35.
+  const double larger = std::abs(excess) + std::abs(Exact(excess, std::abs(overlap)));
+  const double length = std::abs(Exact(larger, std::abs(overlap)));
   if (length == 0) return {1, 0};
   if (excess >= 0) return {larger / length, std::conj(overlap) / length};
   return {overlap / length, larger / length};
