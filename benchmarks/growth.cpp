@@ -1,5 +1,4 @@
 #include "benchmarks/harness.hpp"
-#include "benchmarks/idle_backend.hpp"
 #include "benchmarks/samples.hpp"
 #include "benchmarks/suites.hpp"
 #include "core/text.hpp"
@@ -24,9 +23,8 @@ Cost cost_of(const Stream& stream, const Sample& sample) {
     sample.backward(on);
   };
   const double seconds = time_side_by_side(stream, {[&] { both(stream); }}).front();
-  IdleBackend idle(stream);
-  both(idle.stream());
-  return {seconds, static_cast<double>(idle.peak_scratch_bytes()),
+  const CallInfo neediest = std::ranges::max(prepare(stream, both), {}, &CallInfo::scratch_bytes);
+  return {seconds, static_cast<double>(neediest.scratch_bytes),
           static_cast<double>(sample.operand_bytes)};
 }
 

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "runtime/engine/stream_state.hpp"
 
@@ -18,7 +16,6 @@ class IdleBackend final : public Backend {
 
   [[nodiscard]] Stream stream() const { return state_.to_stream(); }
   [[nodiscard]] std::int64_t launches() const { return launches_; }
-  [[nodiscard]] std::size_t peak_scratch_bytes() const { return peak_; }
 
   void launch(const Queue& /*queue*/, const LoadedKernel& /*kernel*/, Grid /*grid*/,
               const void* /*arguments*/) override {
@@ -33,16 +30,11 @@ class IdleBackend final : public Backend {
     ++launches_;
   }
 
-  /// Nothing touches the memory, so these are only addresses. Scratch is freed newest first.
-  void* allocate_scratch(const Queue& /*queue*/, std::size_t bytes) override {
-    const std::size_t start = ends_.back();
-    ends_.push_back(start + (bytes + kAlignment - 1) / kAlignment * kAlignment);
-    peak_ = std::max(peak_, ends_.back());
-    return reinterpret_cast<void*>(kAlignment + start);  // NOLINT(performance-no-int-to-ptr)
+  /// Nothing touches the memory, so any aligned address will do.
+  void* allocate_scratch(const Queue& /*queue*/, std::size_t /*bytes*/) override {
+    return reinterpret_cast<void*>(kAlignment);  // NOLINT(performance-no-int-to-ptr)
   }
-  void free_scratch(const Queue& /*queue*/, void* /*memory*/) noexcept override {
-    ends_.pop_back();
-  }
+  void free_scratch(const Queue& /*queue*/, void* /*memory*/) noexcept override {}
 
   const Target& target() override { return device_->target(); }
   [[nodiscard]] int processors() const override { return device_->processors(); }
@@ -74,8 +66,6 @@ class IdleBackend final : public Backend {
   StreamState state_;
   Backend* device_ = nullptr;
   std::int64_t launches_ = 0;
-  std::vector<std::size_t> ends_{0};
-  std::size_t peak_ = 0;
 };
 
 }  // namespace structjit::benchmark

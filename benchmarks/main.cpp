@@ -1,4 +1,4 @@
-// Times the host side of the C++ calls, and their growth. docs/performance.md describes the rows.
+// Times the host side of the C++ calls, and their growth. See docs/performance/latency.md.
 
 #include <CLI/CLI.hpp>
 #include <cstdio>

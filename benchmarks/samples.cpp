@@ -1,6 +1,7 @@
 #include "benchmarks/samples.hpp"
 
 #include <array>
+#include <numeric>
 #include <random>
 
 #include "benchmarks/harness.hpp"
@@ -33,11 +34,13 @@ class Operands {
   }
 
   template <class T = float>
-  TensorView<T> add(const Dims& shape) {
-    const auto buffer = std::make_shared<Buffer<T>>(random_buffer<T>(stream_, shape, 0.1F, 0.7F));
-    sample_.operand_bytes += buffer->size() * sizeof(T);
-    sample_.operands.push_back(buffer);
-    return buffer->view();
+  TensorView<T> add(const Dims& shape, float low = 0.1F, float high = 0.7F) {
+    return keep(random_buffer<T>(stream_, shape, low, high));
+  }
+
+  template <class T>
+  TensorView<T> add(const Dims& shape, const std::vector<T>& values) {
+    return keep(Buffer<T>(stream_, shape, values));
   }
 
   Sample with(Call forward, Call backward) {
@@ -47,6 +50,14 @@ class Operands {
   }
 
  private:
+  template <class T>
+  TensorView<T> keep(Buffer<T> buffer) {
+    const auto kept = std::make_shared<Buffer<T>>(std::move(buffer));
+    sample_.operand_bytes += kept->size() * sizeof(T);
+    sample_.operands.push_back(kept);
+    return kept->view();
+  }
+
   const Stream& stream_;
   Sample sample_;
 };
@@ -62,6 +73,83 @@ Sample scan(const Stream& stream, std::int64_t scale) {
   return operands.with(
       [=](const Stream& on) { linear_recurrence(on, x, c, y); },
       [=](const Stream& on) { linear_recurrence_backward(on, x, c, y, grad_x, grad_c); });
+}
+
+Sample short_convolution(const Stream& stream, std::int64_t scale) {
+  Operands operands(stream);
+  const auto x = operands.add<bf16>({operands.batch(16), 1024 * scale, 1024});
+  const auto y = operands.add<bf16>(x.shape());
+  const auto grad_x = operands.add<bf16>(x.shape());
+  const auto weight = operands.add({1024, 4});
+  const auto grad_weight = operands.add(weight.shape());
+  return operands.with([=](const Stream& on) { causal_conv1d(on, x, weight, y, {.silu = true}); },
+                       [=](const Stream& on) {
+                         causal_conv1d_backward(on, y, x, weight, grad_x,
+                                                {.silu = true, .grad_weight = grad_weight});
+                       });
+}
+
+Sample mamba(const Stream& stream, std::int64_t scale) {
+  Operands operands(stream);
+  const auto data = [&] { return operands.add<bf16>({operands.batch(16), 512 * scale, 1024}); };
+  const auto states = [&] { return operands.add<bf16>({operands.batch(16), 512 * scale, 16}); };
+  const auto rates = [&] { return operands.add({1024, 16}, -1, 0); };
+  const SelectiveScanInputs<bf16> inputs{data(), data(), rates(), states(), states()};
+  const SelectiveScanGradients<bf16> gradients{data(), data(), rates(), states(), states()};
+  const auto y = data();
+  return operands.with(
+      [=](const Stream& on) { selective_scan(on, inputs, y); },
+      [=](const Stream& on) { selective_scan_backward(on, y, inputs, gradients); });
+}
+
+Sample mamba2(const Stream& stream, std::int64_t scale) {
+  Operands operands(stream);
+  const std::int64_t batch = operands.batch(16);
+  const auto data = [&] { return operands.add<bf16>({batch, 512 * scale, 16, 64}); };
+  const auto steps = [&] { return operands.add({batch, 512 * scale, 16}); };
+  const auto states = [&] { return operands.add<bf16>({batch, 512 * scale, 1, 128}); };
+  const auto rates = [&] { return operands.add({16}, -1, 0); };
+  const SsdInputs<bf16> inputs{data(), steps(), rates(), states(), states()};
+  const SsdGradients<bf16> gradients{data(), steps(), rates(), states(), states()};
+  const auto y = data();
+  return operands.with([=](const Stream& on) { ssd(on, inputs, y); },
+                       [=](const Stream& on) { ssd_backward(on, y, inputs, gradients); });
+}
+
+Sample gated_delta_rule(const Stream& stream, std::int64_t scale) {
+  Operands operands(stream);
+  const std::int64_t batch = operands.batch(16);
+  const auto data = [&] { return operands.add<bf16>({batch, 512 * scale, 8, 128}); };
+  const auto gates = [&](float low) { return operands.add({batch, 512 * scale, 8}, low, low + 1); };
+  const LinearAttentionInputs<bf16> inputs{.q = data(),
+                                           .k = data(),
+                                           .v = data(),
+                                           .log_decay = gates(-1),
+                                           .beta = gates(0),
+                                           .delta = true,
+                                           .normalize_qk = true};
+  const LinearAttentionGradients<bf16> gradients{data(), data(), data(), gates(0), gates(0)};
+  const auto y = data();
+  return operands.with(
+      [=](const Stream& on) { linear_attention(on, inputs, y); },
+      [=](const Stream& on) { linear_attention_backward(on, y, inputs, gradients); });
+}
+
+Sample iir_filter(const Stream& stream, std::int64_t scale) {
+  constexpr std::int64_t kSections = 4;
+  Operands operands(stream);
+  const auto x = operands.add({operands.batch(64), 65536 * scale});
+  const auto y = operands.add(x.shape());
+  const auto grad_x = operands.add(x.shape());
+  std::vector<float> low_pass;
+  for (int i = 0; i < kSections; ++i)
+    low_pass.insert(low_pass.end(), {0.1F, 0.2F, 0.1F, 1, -0.9F, 0.3F});
+  const auto sos = operands.add({kSections, 6}, low_pass);
+  const auto grad_sos = operands.add(sos.shape());
+  return operands.with([=](const Stream& on) { sosfilt(on, sos, x, y); },
+                       [=](const Stream& on) {
+                         sosfilt_backward(on, y, sos, grad_x, {.x = x, .grad_sos = grad_sos});
+                       });
 }
 
 Sample butterfly(const Stream& stream, std::int64_t scale) {
@@ -115,6 +203,17 @@ Sample power_spectrum(const Stream& stream, std::int64_t scale) {
   const WelchOptions options{.nperseg = 1024};
   return operands.with([=](const Stream& on) { welch(on, x, power, options); },
                        [=](const Stream& on) { welch_backward(on, power, x, grad_x, options); });
+}
+
+Sample spectrogram(const Stream& stream, std::int64_t scale) {
+  Operands operands(stream);
+  const auto x = operands.add({operands.batch(64), 80000 * scale});
+  const auto spectra = operands.add<c64>({x.shape()[0], 500 * scale + 1, 201});
+  const auto grad_x = operands.add(x.shape());
+  const StftOptions<float> options{.n_fft = 400, .hop_length = 160, .window = operands.add({400})};
+  return operands.with(
+      [=](const Stream& on) { stft(on, x, spectra, options); },
+      [=](const Stream& on) { stft_backward(on, spectra, x, {.x = grad_x}, options); });
 }
 
 Sample monarch(const Stream& stream, std::int64_t scale) {
@@ -197,17 +296,42 @@ Sample windowed_attention(const Stream& stream, std::int64_t scale) {
       [=](const Stream& on) { attention_backward(on, v, q, k, v, out, lse, gradients, options); });
 }
 
+/// A step of decoding, which has no backward pass.
+Sample paged_decode(const Stream& stream, std::int64_t scale) {
+  constexpr std::int64_t kPageSize = 16;
+  Operands operands(stream);
+  const std::int64_t batch = operands.batch(32);
+  const std::int64_t pages = 64 * scale;
+  std::vector<std::int32_t> table(batch * pages);
+  std::iota(table.rbegin(), table.rend(), 0);
+  const auto cached = [&] { return operands.add<bf16>({batch * pages, kPageSize, 8, 128}); };
+  const std::vector lengths(batch, static_cast<std::int32_t>(pages * kPageSize));
+  const PagedCache cache{cached().untyped(), cached().untyped(),
+                         operands.add({batch, pages}, table), operands.add({batch}, lengths)};
+  const auto q = operands.add<bf16>({batch, 32, 128});
+  const auto out = operands.add<bf16>(q.shape());
+  return operands.with([=](const Stream& on) { paged_attention(on, q, cache, out); },
+                       [](const Stream& /*on*/) {});
+}
+
 constexpr std::array kFamilies{Family{"scan", scan},
+                               Family{"causal_conv1d", short_convolution},
+                               Family{"selective_scan", mamba, 2},
+                               Family{"ssd", mamba2, 2},
+                               Family{"gated_delta_rule", gated_delta_rule, 2},
+                               Family{"sosfilt", iir_filter},
                                Family{"butterfly", butterfly},
                                Family{"hadamard", hadamard},
                                Family{"fft1024", transform<1024>},
                                Family{"fft1000", transform<1000>},
                                Family{"fftconv", convolution},
                                Family{"welch", power_spectrum},
+                               Family{"stft", spectrogram},
                                Family{"monarch", monarch},
                                Family{"ldr", toeplitz},
                                Family{"spmm", sparse_product},
-                               Family{"attention", windowed_attention, 4}};
+                               Family{"attention", windowed_attention},
+                               Family{"paged_attention", paged_decode}};
 
 }  // namespace
 
