@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import structjit
+from samples import SAMPLES
 from structjit._numpy import NUMPY
 from structjit._torch.tensors import TORCH
 from support import Arrays, type_name
@@ -88,6 +89,12 @@ def cpu(monkeypatch):
 @pytest.fixture
 def gpu(monkeypatch):
     return use("cuda", TORCH, monkeypatch)
+
+
+@pytest.fixture(params=SAMPLES)
+def sample(request):
+    torch.compiler.reset()
+    return SAMPLES[request.param]
 
 
 @pytest.fixture
