@@ -100,6 +100,13 @@ static inline sj_arg sj_integer_arg(const char* name, int64_t value) {
   return arg;
 }
 
+/// Such as the `axes` of a transform. The values are not copied.
+static inline sj_arg sj_integers_arg(const char* name, const int64_t* values, size_t count) {
+  const sj_arg arg = {name, SJ_INTEGERS, (int64_t)count,
+                      0,    values,      {NULL, {0, 0}, 0, 0, NULL, NULL}};
+  return arg;
+}
+
 static inline sj_arg sj_real_arg(const char* name, double value) {
   const sj_arg arg = {name, SJ_REAL, 0, value, NULL, {NULL, {0, 0}, 0, 0, NULL, NULL}};
   return arg;

@@ -93,6 +93,20 @@ DEVICE_TEST("c api: a sparse product, its options by name, and its values' gradi
   fails(call(own, "spmm", {sj_pattern_arg(nullptr)}), SJ_INVALID_ARGUMENT, "the pattern is null");
 }
 
+DEVICE_TEST("c api: a transform's axes and sizes are lists of integers") {
+  const auto own = borrowed(stream);
+  TestTensor x(stream, DType::c64, {2, 3});
+  const TestTensor y(stream, DType::c64, {2, 2});
+  x.write({1, 2, 9, 3, 5, 9});
+  const std::array<std::int64_t, 2> axes{1, 0};
+  const std::array<std::int64_t, 2> sizes{2, -1};
+  succeeds(call(own, "fftn",
+                {tensor("x", x.input()), tensor("y", y.view()),
+                 sj_integers_arg("axes", axes.data(), axes.size()),
+                 sj_integers_arg("sizes", sizes.data(), sizes.size())}));
+  CHECK(y.read() == Values{11, -3, -5, 1});
+}
+
 DEVICE_TEST("c api: every kind of mask") {
   // With equal scores, a query gets the mean of the values that it sees: here of their blocks.
   const auto own = borrowed(stream);
