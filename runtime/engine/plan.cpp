@@ -1,6 +1,7 @@
 #include "runtime/engine/plan.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <limits>
 
@@ -88,6 +89,32 @@ void Launcher::run_workers(int count, const std::function<void(int, Launcher&)>&
     work(worker, own);
   };
   call_.backend->run_workers(call_.queue, count, std::cref(run_one));
+}
+
+void Launcher::run_tasks(std::int64_t count,
+                         const std::function<void(std::int64_t, Launcher&)>& work) {
+  if (count == 0) return;
+  const Call alone{call_.device, call_.backend, call_.session, {.num_threads = 1}, 1};
+  // Both passes of the call must know a task's scratch, so both rehearse one.
+  Needs own_needs;
+  Needs& needs = is_rehearsal() ? *needs_ : own_needs;
+  const std::size_t callers_bytes = std::exchange(needs.scratch_bytes, 0);
+  Launcher rehearsal(alone, needs);
+  rehearsal.kernels_ = kernels_;
+  work(0, rehearsal);
+  const auto bytes = static_cast<std::int64_t>(std::exchange(needs.scratch_bytes, callers_bytes));
+
+  const auto workers = static_cast<int>(std::min<std::int64_t>(count, threads()));
+  const auto memory = std::bit_cast<std::intptr_t>(scratch(workers * bytes));
+  std::atomic<std::int64_t> next{0};
+  const auto take_tasks = [&](int worker, Launcher& own) {
+    own.scratch_ = memory + worker * bytes;
+    for (std::int64_t task = next++; task < count; task = next++) {
+      const Scope scope(own);
+      work(task, own);
+    }
+  };
+  run_workers(workers, std::cref(take_tasks));
 }
 
 std::size_t Plan::add(KernelInstance kernel) {

@@ -76,6 +76,10 @@ class Launcher {
   /// For the CPU. Runs `count` workers side by side, each with a Launcher that keeps to its thread
   /// and has no scratch. So what one launch writes is in that core's cache for the next.
   void run_workers(int count, const std::function<void(int worker, Launcher& own)>& work);
+  /// The same for tasks that take scratch and run child Problems. Only task 0 is rehearsed, so it
+  /// must need all that any does. A thread uses the same scratch for each of its tasks.
+  void run_tasks(std::int64_t count,
+                 const std::function<void(std::int64_t task, Launcher& own)>& work);
   /// How many the CPU can run at once. No result may depend on it.
   [[nodiscard]] int threads() const { return call_.threads; }
 

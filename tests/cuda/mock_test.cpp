@@ -1,11 +1,13 @@
 // The driver's error paths, through mock_driver.cpp.
 
 #include "cache/record.hpp"
+#include "cache/store.hpp"
 #include "core/shared_library.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/selection.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/testing.hpp"
@@ -152,6 +154,38 @@ TEST_CASE("mock driver: a record's winner is bundled for the card that it was tu
                      folder.path().string(), "/bundle LD_LIBRARY_PATH=", own_folder().string(),
                      "/mock")),
          0, {"takes " + winner, "1 problem ready on cuda:0, after 0 compiles"});
+}
+
+TEST_CASE("mock driver: a batch of images goes through both axes in its record's pieces") {
+  const Target target = named_target("sm_80");
+  if (!compiler_or_skip(target)) return;
+  const TemporaryFolder folder;
+  const auto launches = [&] {
+    const std::string output =
+        expect(actor("launch-images cuda", folder.path(),
+                     concat("LD_LIBRARY_PATH=", own_folder().string(), "/mock")),
+               0, {"tunings=0"});
+    std::size_t count = 0;
+    for (std::size_t at = 0; (at = output.find("mock: launch on GPU 0", at)) != std::string::npos;
+         ++at)
+      ++count;
+    return count;
+  };
+  const std::size_t for_whole = launches();
+  CHECK(for_whole == 2);
+
+  const char* json = R"({"op":"fftn","items":7,"rows":1024,"columns":1024})";
+  const Problem problem = problem_from_json(json, operations());
+  const std::map<std::string, std::size_t> pieces{
+      {"whole", 1}, {"pieces kib=8192", 7}, {"pieces kib=16384", 4}, {"pieces kib=24576", 3}};
+  const std::vector<Config> candidates = problem.operation->candidates(bucket_of(problem), target);
+  CHECK(candidates.size() == pieces.size());
+  for (const Config& config : candidates) {
+    const cache::Record record{"Mock", json, to_string(config)};
+    cache::Store(folder.path(), settings().cache_max_bytes)
+        .write(cache::Shelf::records, record_key(problem, "Mock"), {to_json(record)});
+    CHECK(launches() == pieces.at(record.config) * for_whole);
+  }
 }
 
 TEST_CASE("mock driver: a bundled kernel that needs more shared memory than a card has is a miss") {

@@ -78,6 +78,16 @@ DEVICE_TEST("fft: the trials of the transforms agree with the kernels") {
   check_trial(stream, R"({"op":"fft"})");
 }
 
+DEVICE_TEST("fft: the trials of several axes agree with the kernels") {
+  for (const char* kind : {"fft", "ifft", "rfft", "irfft", "dct2", "dst3"}) {
+    for (const char* more : {"", R"("planes":16,"channels":3,)"})
+      check_trial(stream, concat(R"({"op":"fftn","items":3,"rows":16,"columns":16,)", more,
+                                 R"("kind":")", kind, "\"}"));
+  }
+  check_trial(stream, R"({"op":"fftn","kind":"irfft","items":2,"rows":12,"columns":9})");
+  check_trial(stream, R"({"op":"fftn","items":0,"rows":0})");
+}
+
 DEVICE_TEST("fft: the trials of the other operations agree with the kernels") {
   for (const char* pass : {"spectrum", "plain", "gelu", "gelu_gradient", "correlation"})
     check_trial(stream, concat(R"({"op":"fftconv","points":64,"batch":3,"channels":5,"pass":")",

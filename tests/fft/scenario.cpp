@@ -5,6 +5,7 @@
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/stream_state.hpp"
 #include "runtime/ops/fft/schema.hpp"
+#include "runtime/ops/fft/several_axes.hpp"
 
 namespace structjit::testing {
 
@@ -26,7 +27,8 @@ void for_each_transform_candidate(const Stream& stream,
                                   const std::function<void()>& check) {
   for (const CallInfo& info : prepare(stream, call)) {
     const Problem bucket = bucket_of(problem_from_json(info.problem, operations()));
-    if (bucket.operation == &ops::fft::kSteps) continue;
+    if (bucket.operation == &ops::fft::kSteps || bucket.operation == &ops::fft::kSeveralAxes)
+      continue;
     INFO(info.problem);
     for (const Config& config :
          bucket.operation->candidates(bucket, backend_of(stream.device()).target())) {

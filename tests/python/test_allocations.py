@@ -42,6 +42,7 @@ def test_nor_do_calls_that_are_shared_among_threads(counting):
         for result in (
             structjit.linear_recurrence(x.flatten(), x.flatten().sigmoid()),
             structjit.fft(x).real,
+            structjit.irfft2(structjit.rfft2(x.view(64, 64, 64), (96, 100))),
             structjit.fftconv(x, x[:, :99]),
             structjit.welch(x, nperseg=256)[1],
             structjit.hadamard_transform(x),

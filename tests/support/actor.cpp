@@ -170,6 +170,14 @@ void launch_only(sj::Device device) {
   stream.synchronize();
 }
 
+/// Likewise.
+void launch_images(sj::Device device) {
+  const sj::Stream stream = sj::Stream::create(device);
+  sj::Buffer<sj::c64> images(device, {7, 1024, 1024});
+  sj::fft2(stream, images.view(), images.view());
+  stream.synchronize();
+}
+
 }  // namespace
 
 /// Takes the place of the C library's, to play a file system that loses what it was given.
@@ -196,6 +204,7 @@ int main(int argc, char** argv) try {
       {"reset-device", reset_device},
       {"stay-off-the-driver", stay_off_the_driver},
       {"list-devices", list_devices},
+      {"launch-images", launch_images},
       {"launch-only", launch_only}};
   sj::set_log_callback([](sj::LogLevel, std::string_view message) {
     std::printf("warning: %s\n", std::string(message).c_str());

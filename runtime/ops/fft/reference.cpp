@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/trial_data.hpp"
 #include "runtime/ops/fft/schema.hpp"
+#include "runtime/ops/fft/several_axes.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
 // The references are the definitions, for a few elements.
@@ -47,6 +49,71 @@ Exact term_of(TransformKind kind, int64_t n, int64_t k, int64_t t, Exact x) {
     case dst3: return (t == n - 1 ? -1.0 : -2.0) * x * root((t + 1) * (2 * k + 1), 4 * n).imag();
     default: return -2.0 * x * root((2 * k + 1) * (2 * t + 1), 8 * n).imag();
   }
+}
+
+/// Output k of a Pass, for each signal of a dense tensor, whose shape then has 1 along that axis.
+std::vector<Exact> output_at(const Pass& pass, int64_t k, const std::vector<Exact>& x,
+                             Dims& shape) {
+  const TransformKind kind = pass.transform.kind;
+  const int64_t inner = contiguous_strides(shape)[pass.axis];
+  const int64_t inputs = std::exchange(shape[pass.axis], 1);
+  std::vector<Exact> sums(static_cast<std::size_t>(element_count(shape)));
+  for (int64_t t = 0; t < inputs; ++t) {
+    const Exact of_real = term_of(kind, pass.n, k, t, 1);
+    const Exact of_imaginary = term_of(kind, pass.n, k, t, {0, 1});
+    for (int64_t signal = 0; Exact & sum : sums) {
+      const int64_t at = (signal / inner * inputs + t) * inner + signal % inner;
+      const Exact value = x[static_cast<std::size_t>(at)];
+      sum += of_real * value.real() + of_imaginary * value.imag();
+      ++signal;
+    }
+  }
+  if (kind >= TransformKind::irfft) {
+    for (Exact& sum : sums) sum = sum.real();
+  }
+  return sums;
+}
+
+void expect_item(const SeveralAxesCall& call, int64_t item, const Trial::Input& x,
+                 Trial::Output& y) {
+  constexpr std::size_t kSamples = 8;
+  const Dims& strides = call.output.strides();
+  std::mt19937_64 random(static_cast<std::uint64_t>(item));
+  const auto narrow = [&](const Pass& pass, const std::vector<Exact>& values, Dims& shape,
+                          int64_t& at) {
+    const int64_t k = std::uniform_int_distribution<int64_t>(0, pass.outputs() - 1)(random);
+    at += k * strides[pass.axis];
+    return output_at(pass, k, values, shape);
+  };
+  std::vector<Exact> slice(static_cast<std::size_t>(call.input.strides()[0]));
+  for (int64_t at = item * std::ssize(slice); Exact & value : slice) value = x[at++];
+  Dims slice_shape = call.input.shape();
+  slice_shape[0] = 1;
+  int64_t start = item * strides[0];
+  // Only the first pass reads the whole item, so the samples share one output of it.
+  slice = narrow(call.passes.front(), slice, slice_shape, start);
+  for (std::size_t sample = 0; sample < kSamples; ++sample) {
+    std::vector<Exact> values = slice;
+    Dims shape = slice_shape;
+    int64_t at = start;
+    for (std::size_t i = 1; i < call.count; ++i)
+      values = narrow(call.passes.at(i), values, shape, at);
+    const std::size_t channel = sample % values.size();
+    y.expected.emplace_back(at + static_cast<int64_t>(channel), values[channel]);
+  }
+}
+
+/// [items, planes, rows, columns, channels], with smaller items if they are huge.
+Dims trial_shape(const SeveralAxesProblem& problem, const Trial& trial) {
+  Dims shape{1, problem.planes, problem.rows, problem.columns, problem.channels};
+  for (int axis = 0; axis < shape.size(); ++axis) shape[axis] = std::max<int64_t>(shape[axis], 1);
+  const auto elements = [&] {
+    return std::reduce(shape.begin(), shape.end(), 1.0, std::multiplies());
+  };
+  while (elements() > static_cast<double>(kLongestSignal) / 2)
+    shape[static_cast<int>(std::ranges::max_element(shape) - shape.begin())] /= 2;
+  shape[0] = at_most(problem.items, element_count(shape), trial);
+  return shape;
 }
 
 /// A filter's spectrum must come from real taps, so this one is that of a single tap.
@@ -159,6 +226,36 @@ std::shared_ptr<const void> set_up_trial(const TransformProblem& problem, Trial&
     }
   }
   return std::make_shared<kernels::TransformArguments>(call);
+}
+
+std::shared_ptr<const void> set_up_trial(const SeveralAxesProblem& problem, Trial& trial) {
+  using enum TransformKind;
+  constexpr int kColumns = 3;
+  constexpr int64_t kMostItems = 1 << 28;
+  const TransformKind kind = problem.kind;
+  const Dims shape = trial_shape(problem, trial);
+  Dims half = shape;
+  half[kColumns] = shape[kColumns] / 2 + 1;
+  const Dims& from = kind == irfft ? half : shape;
+  const Dims& to = kind == rfft ? half : shape;
+  const DType complex = kind <= irfft ? complex_of(problem.dtype) : problem.dtype;
+  const DType input_type = kind == rfft ? problem.dtype : complex;
+  const Trial::Input x = trial.input(input_type, element_count(from), draw_data);
+  Trial::Output& y = trial.output("y", kind == irfft ? problem.dtype : complex, element_count(to));
+  SeveralAxesCall call{.input = {trial.device(), input_type, const_cast<void*>(x.data), from,
+                                 contiguous_strides(from)},
+                       .output = {trial.device(), y.dtype, y.data, to, contiguous_strides(to)},
+                       .batch_items = std::clamp<int64_t>(problem.items, 1, kMostItems)};
+
+  const TransformKind others = kind == rfft ? fft : kind == irfft ? ifft : kind;
+  const FftNorm unscaled = others == ifft ? FftNorm::forward : FftNorm::backward;
+  for (int axis = kColumns; axis >= (shape[1] > 1 ? 1 : 2); --axis)
+    call.passes.at(call.count++) = {
+        {axis == kColumns ? kind : others, unscaled}, axis, shape[axis]};
+  const std::span passes(call.passes.data(), call.count);
+  if (kind == irfft) std::ranges::rotate(passes, passes.begin() + 1);
+  for (const int64_t item : spread(3, shape[0])) expect_item(call, item, x, y);
+  return std::make_shared<SeveralAxesCall>(call);
 }
 
 std::shared_ptr<const void> set_up_trial(const ConvolutionProblem& problem, Trial& trial) {

@@ -1,14 +1,12 @@
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 #include <tuple>
-#include <vector>
 
 #include <structjit/fft.hpp>
 
 #include "runtime/engine/call.hpp"
+#include "runtime/ops/fft/axis_pass.hpp"
 #include "runtime/ops/fft/schema.hpp"
-#include "runtime/ops/fft/signals.hpp"
+#include "runtime/ops/fft/several_axes.hpp"
 #include "runtime/ops/fft/stft/schema.hpp"
 #include "runtime/ops/fft/type1.hpp"
 
@@ -48,95 +46,6 @@ constexpr std::array kTrigonometric{integer("type").by_default(2).within(1, 4),
 constexpr auto kOneTrigonometric = joined(one_axis(Holds::data), kTrigonometric);
 constexpr auto kSeveralTrigonometric = joined(several_axes(Holds::data), kTrigonometric);
 
-/// A kernel's transform, with the factors that make it the caller's.
-struct Scaled {
-  TransformKind kind;
-  double scale = 1;
-  double edge_scale = 1;
-};
-
-Scaled normalised(TransformKind kind, std::int64_t n, FftNorm norm, bool orthogonalize) {
-  using enum TransformKind;
-  const auto period = static_cast<double>(kind <= irfft ? n : 2 * n);
-  const FftNorm dividing = kind == ifft || kind == irfft ? FftNorm::backward : FftNorm::forward;
-  Scaled result{kind, norm == dividing ? 1 / period : 1};
-  if (norm == FftNorm::ortho) result.scale = 1 / std::sqrt(period);
-  if (orthogonalize) {
-    if (kind == dct2 || kind == dst2) result.edge_scale = 1 / std::numbers::sqrt2;
-    if (kind == dct3 || kind == dst3) result.edge_scale = std::numbers::sqrt2;
-  }
-  return result;
-}
-
-/// A transform that reads half of a symmetric spectrum counts all but its edges twice.
-Scaled adjoint_of(Scaled own) {
-  using enum TransformKind;
-  switch (own.kind) {
-    case fft: return {ifft, own.scale};
-    case ifft: return {fft, own.scale};
-    case rfft: return {irfft, own.scale / 2, 2};
-    case irfft: return {rfft, own.scale * 2, 0.5};
-    case dct2: return {dct3, own.scale, own.edge_scale * 2};
-    case dct3: return {dct2, own.scale, own.edge_scale / 2};
-    case dst2: return {dst3, own.scale, own.edge_scale * 2};
-    case dst3: return {dst2, own.scale, own.edge_scale / 2};
-    default: return own;
-  }
-}
-
-/// The step that clears the output from position `first` on.
-kernels::StepArguments clearing(const SignalPair& signals, const Argument& output, int axis,
-                                std::int64_t first) {
-  kernels::StepArguments step{};
-  step.step = kernels::Step::overlap_add;
-  step.inner = signals.count.inner;
-  step.signals = signals.count.total();
-  step.hop = 1;
-  step.samples = signals.second;
-  step.samples.data =
-      static_cast<char*>(step.samples.data) + first * step.samples.stride * size_of(output.dtype);
-  step.sample_count = (*output.shape)[axis] - first;
-  step.complex_samples = is_complex(output.dtype);
-  return step;
-}
-
-/// What a call applies along each of its axes.
-struct Transform {
-  TransformKind kind;
-  FftNorm norm;
-  bool orthogonalize = false;
-  bool is_type1 = false;  ///< The kind is then type 2's, and only tells sines from cosines.
-
-  [[nodiscard]] bool is_sine() const { return kind >= TransformKind::dst2; }
-};
-
-/// Type 1 is its own inverse and, but for the weights of a DCT's ends, its own adjoint.
-Scaled scaled_type1(const Transform& transform, std::int64_t n, bool adjoint) {
-  const auto period = static_cast<double>(type1_period(transform.is_sine(), n));
-  Scaled result{transform.kind, transform.norm == FftNorm::forward ? 1 / period : 1};
-  if (transform.norm == FftNorm::ortho) result.scale = 1 / std::sqrt(period);
-  if (transform.is_sine()) return result;
-  result.edge_scale = transform.orthogonalize ? 1 / std::numbers::sqrt2 : adjoint ? 0.5 : 1;
-  return result;
-}
-
-Scaled scaled(const Transform& transform, std::int64_t n, bool adjoint) {
-  if (transform.is_type1) return scaled_type1(transform, n, adjoint);
-  const Scaled forward = normalised(transform.kind, n, transform.norm, transform.orthogonalize);
-  return adjoint ? adjoint_of(forward) : forward;
-}
-
-/// One axis of it.
-struct Pass {
-  Transform transform;
-  int axis;
-  std::int64_t n;
-
-  [[nodiscard]] std::int64_t outputs() const {
-    return transform.kind == TransformKind::rfft ? n / 2 + 1 : n;
-  }
-};
-
 Pass checked_pass(const Transform& transform, int given_axis, std::optional<std::int64_t> size,
                   const Argument& x, const Argument& y) {
   const int axis = check_axis(given_axis, x);
@@ -152,45 +61,6 @@ Pass checked_pass(const Transform& transform, int given_axis, std::optional<std:
   }
   return {transform, axis, n};
 }
-
-/// A Pass, or its adjoint, from one tensor to another.
-class Step {
- public:
-  Step(const Pass& pass, bool adjoint, const Argument& input, const Argument& output)
-      : transform_(pass.transform),
-        axis_(pass.axis),
-        output_(output),
-        signals_(signals_of(input, output, axis_)) {
-    const Scaled own = scaled(transform_, pass.n, adjoint);
-    call_ = {signals_.count, static_cast<int>(pass.n), signals_.first, signals_.second, own.scale,
-             own.edge_scale};
-    const int used = transform_.kind == TransformKind::irfft ? call_.n / 2 + 1 : call_.n;
-    int& source_length = (adjoint ? call_.output : call_.input).length;
-    source_length = std::min(source_length, used);
-    problem_ = problem_of(real_of(input.dtype), own.kind, call_);
-  }
-
-  void operator()(Launcher& launcher) const {
-    const Launcher::Scope scope(launcher);
-    if (transform_.is_type1) {
-      transform_type1(launcher, problem_.dtype, transform_.is_sine(), call_);
-    } else {
-      launcher.run(kTransform.erase(problem_), &call_);
-    }
-    if (output_.extent(axis_) == call_.output.length) return;
-    // What the forward call cut off has no gradient.
-    const kernels::StepArguments step = clearing(signals_, output_, axis_, call_.output.length);
-    launcher.run(kSteps.erase({problem_.dtype}), &step);
-  }
-
- private:
-  Transform transform_;
-  int axis_;
-  const Argument& output_;
-  SignalPair signals_;
-  kernels::TransformArguments call_{};
-  TransformProblem problem_{};
-};
 
 template <const auto& kParameters>
 void along_one_axis(const Call& call, const Transform& transform) {
@@ -247,12 +117,6 @@ std::span<Pass> checked_passes(const Transform& transform, const List& axes, con
   return passes;
 }
 
-TensorView<void> scratch_tensor(Launcher& launcher, DType dtype, const Dims& shape) {
-  check_extents("the tensor between two axes' transforms", shape);
-  return {launcher.device(), dtype, launcher.scratch(element_count(shape) * size_of(dtype)), shape,
-          contiguous_strides(shape)};
-}
-
 template <const auto& kParameters>
 void along_axes(const Call& call, const Transform& transform) {
   const Args<kParameters> args(call);
@@ -268,24 +132,7 @@ void along_axes(const Call& call, const Transform& transform) {
 
   const bool adjoint = args.is_backward();
   if (adjoint) std::ranges::reverse(passes);
-  const Argument& input = adjoint ? y : x;
-  const Argument& output = adjoint ? x : y;
-  const DType between = is_complex(x.dtype) ? x.dtype : y.dtype;
-  execute(call.stream(), [&](Launcher& launcher) {
-    TensorView<void> from = input.view();
-    for (const Pass& pass : passes) {
-      Dims extents = from.shape();
-      extents[pass.axis] = output.extent(pass.axis);
-      TensorView<void> to = output.view();
-      if (&pass != &passes.back() && (extents != to.shape() || between != to.dtype())) {
-        const bool is_in_place = &pass != &passes.front() && extents == from.shape();
-        to = is_in_place ? from : scratch_tensor(launcher, between, extents);
-      }
-      const Argument target(output.name, &to);
-      if (target.has_elements()) Step(pass, adjoint, {input.name, &from}, target)(launcher);
-      from = to;
-    }
-  });
+  transform_axes(call.stream(), passes, adjoint, adjoint ? y : x, adjoint ? x : y);
 }
 
 template <const auto& kParameters>
@@ -348,32 +195,32 @@ constexpr Schema kIdstn = trigonometric<kSeveralTrigonometric, TransformKind::ds
 
 }  // namespace
 
-extern constinit const Family kFamily{
-    {&kTransform, &kConvolution, &kWelch, &kSteps, &kStft, &kFrameSteps, &kType1Steps},
-    {&kFft,
-     &kIfft,
-     &kRfft,
-     &kIrfft,
-     &kDct,
-     &kDst,
-     &kIdct,
-     &kIdst,
-     &kFftn,
-     &kIfftn,
-     &kRfftn,
-     &kIrfftn,
-     &kDctn,
-     &kDstn,
-     &kIdctn,
-     &kIdstn,
-     &kFftconvSchema,
-     &kPreparedSchema,
-     &kSpectrumSchema,
-     &kCirculantSchema,
-     &kToeplitzSchema,
-     &kWelchSchema,
-     &kStftSchema,
-     &kStftPowerSchema,
-     &kIstftSchema}};
+extern constinit const Family kFamily{{&kTransform, &kSeveralAxes, &kConvolution, &kWelch, &kSteps,
+                                       &kStft, &kFrameSteps, &kType1Steps},
+                                      {&kFft,
+                                       &kIfft,
+                                       &kRfft,
+                                       &kIrfft,
+                                       &kDct,
+                                       &kDst,
+                                       &kIdct,
+                                       &kIdst,
+                                       &kFftn,
+                                       &kIfftn,
+                                       &kRfftn,
+                                       &kIrfftn,
+                                       &kDctn,
+                                       &kDstn,
+                                       &kIdctn,
+                                       &kIdstn,
+                                       &kFftconvSchema,
+                                       &kPreparedSchema,
+                                       &kSpectrumSchema,
+                                       &kCirculantSchema,
+                                       &kToeplitzSchema,
+                                       &kWelchSchema,
+                                       &kStftSchema,
+                                       &kStftPowerSchema,
+                                       &kIstftSchema}};
 
 }  // namespace structjit::ops::fft

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <numbers>
 #include <optional>
+#include <tuple>
 
 #include "core/arithmetic.hpp"
 #include "core/dtype.hpp"
@@ -38,8 +39,10 @@ kernels::Workers<Call> hire_workers(Launcher& launcher, const Call& call, std::i
   constexpr std::int64_t kMostWorkerBytes = std::int64_t{512} << 20;
   const std::int64_t bytes_each = round_up(bytes, kCacheLine);
   const std::int64_t least_jobs = kLeastPointsForWorker / points + 1;
-  const std::int64_t count = std::max<std::int64_t>(
-      std::min({kMostWorkers, kMostWorkerBytes / bytes_each, jobs / least_jobs}), 1);
+  // A lone thread would only move from one worker's cold memory to the next.
+  const std::int64_t most = launcher.threads() == 1 ? 1 : kMostWorkers;
+  const std::int64_t count =
+      std::max<std::int64_t>(std::min({most, kMostWorkerBytes / bytes_each, jobs / least_jobs}), 1);
   return {call, nullptr, count, launcher.scratch(count * bytes_each), bytes_each, nullptr};
 }
 
@@ -148,9 +151,7 @@ class RecentTables {
   /// Null if they are not kept.
   [[nodiscard]] Tables find(const kernels::TransformArguments& call) const {
     const GatedLock lock(mutex_);
-    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return entry.n == call.n && entry.scale == call.scale && entry.edge_scale == call.edge_scale;
-    });
+    const auto found = std::ranges::find(entries_, key_of(call), &Entry::key);
     return found == entries_.end() ? nullptr : found->tables;
   }
 
@@ -161,17 +162,22 @@ class RecentTables {
     const std::int64_t room =
         std::clamp<std::int64_t>(kMostBytes / tables->bytes(), 1, kMostEntries);
     const GatedLock lock(mutex_);
-    entries_.push_front({call.n, call.scale, call.edge_scale, std::move(tables)});
+    // Threads that made the same tables at once must not crowd out the others.
+    if (std::ranges::count(entries_, key_of(call), &Entry::key) > 0) return;
+    entries_.push_front({key_of(call), std::move(tables)});
     while (std::ssize(entries_) > room) entries_.pop_back();
   }
 
  private:
+  using Key = std::tuple<int, double, double>;
   struct Entry {
-    int n;
-    double scale;
-    double edge_scale;
+    Key key;
     Tables tables;
   };
+
+  static Key key_of(const kernels::TransformArguments& call) {
+    return {call.n, call.scale, call.edge_scale};
+  }
 
   mutable std::mutex mutex_;
   std::deque<Entry> entries_;  ///< The newest is first.
