@@ -54,6 +54,20 @@ def transform(name: str, type_name: str, n: int, values: int = 2**24) -> Workloa
     )
 
 
+def images(name: str, type_name: str, batch: int, side: int) -> Workload:
+    dtype, shape = DTYPES[type_name], (batch, side, side)
+    theirs: Function = getattr(torch.fft, name)
+    return Workload(
+        description=f"{name} {type_name} {TIMES.join(map(str, shape))}",
+        make_inputs=lambda device: (torch.randn(shape, dtype=dtype, device=device),),
+        ours=getattr(structjit, name),
+        reference=theirs,
+        yardstick=theirs,
+        passes=[Pass(COPY * batch * side * side * dtype.itemsize)],
+        checked_part=first_and_last,
+    )
+
+
 def plain_dct1(x: Tensor) -> Tensor:
     spectrum: Tensor = torch.fft.rfft(torch.cat([x, x[..., 1:-1].flip(-1)], -1))
     return spectrum.real
@@ -199,6 +213,8 @@ ROWS = [
     Row("F4", "cuda", (3.0,), [kept_convolution(4, 8192)]),
     Row("F5", "cuda", (5.0,), [welch(64, 2**19, 1024)]),
     Row("F6", "cuda", (3.5,), [stft(64, 480000, 400, 160)], goals=(5.5,)),
+    Row("F7", "cuda", (1.0,), [images("fft2", "c64", 64, 1024)], goals=(1.6,)),
+    Row("F8", "cuda", (1.0,), [images("rfft2", "f32", 64, 1024)], goals=(1.6,)),
     Row("C4", "cpu", (0.75,), [against_fftw(4096, 1024)]),
 ]
 
@@ -216,5 +232,10 @@ STUDIES = [
         Row(f"{name} {n}", "cpu", (0,), [transform(name, type_name, n, 2**20)])
         for name, type_name in (("fft", "c64"), ("rfft", "f32"))
         for n in (30, 400, 1000, 1021, 1024, 44100)
+    ),
+    *(
+        Row(f"{name} {side}", "cpu", (0,), [images(name, type_name, 2**23 // side**2, side)])
+        for name, type_name in (("fft2", "c64"), ("rfft2", "f32"))
+        for side in (64, 256, 1024)
     ),
 ]
