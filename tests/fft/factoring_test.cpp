@@ -14,7 +14,7 @@ auto matrix_for(int points, int lanes) {
 
 TEST_CASE("fft factoring: small prime factors make a matrix, and a large one a chirp") {
   for (const int lanes : {2, 4, 8, 16}) {
-    for (const int points : {400, 729, 1000, 1001, 44100, 10'000'000})
+    for (const int points : {3, 5, 7, 22, 31, 400, 729, 1000, 1001, 44100, 10'000'000})
       CHECK(matrix_for(points, lanes).has_value());
     for (const int points : {131, 1018, 1021, 100'003})
       CHECK_FALSE(matrix_for(points, lanes).has_value());

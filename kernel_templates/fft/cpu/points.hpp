@@ -29,12 +29,21 @@ Complex<Part> reversed(Complex<Part> value, Indices<int, kLane...>) {
           __builtin_shufflevector(value.im, value.im, (kLast - kLane)...)};
 }
 
-/// exp(-2 pi i numerator / period). Whole turns are taken off exactly, before anything is rounded.
+/// exp(-2 pi i numerator / period).
 template <class Real>
 Complex<Real> root_of_unity(i64 numerator, i64 period) {
+  // Whole quarter turns are taken off in integers, since a larger angle has a larger rounding
+  // error.
+  const i64 quarters = 4 * ((numerator % period + period) % period);
+  const i64 nearest = (quarters + period / 2) / period;
+  const i64 rest = nearest * period - quarters;
   const double angle =
-      -6.283185307179586477 * static_cast<double>(numerator % period) / static_cast<double>(period);
-  return {static_cast<Real>(__builtin_cos(angle)), static_cast<Real>(__builtin_sin(angle))};
+      1.570796326794896619 * static_cast<double>(rest) / static_cast<double>(period);
+  // Radix 3 cancels a constant only if the sine of 30 degrees is exactly a half.
+  const double sine = 3 * rest == period ? 0.5 : 3 * rest == -period ? -0.5 : __builtin_sin(angle);
+  Complex<Real> root{static_cast<Real>(__builtin_cos(angle)), static_cast<Real>(sine)};
+  for (i64 turn = 0; turn < nearest; ++turn) root = {root.im, -root.re};
+  return root;
 }
 
 /// The transform of up to 16 values, in registers.

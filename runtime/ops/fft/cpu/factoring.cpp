@@ -36,7 +36,11 @@ double cost_of_chirp(std::int64_t points, int lanes) {
 std::optional<kernels::MatrixShape> find_best_matrix(int points, std::int64_t chirp_points,
                                                      int lanes) {
   std::optional<kernels::MatrixShape> best;
-  double least = cost_of_chirp(chirp_points, lanes);
+  // A chirp would save a few cycles of a short signal, and spoil the zeros of a constant's
+  // spectrum.
+  constexpr int kAlwaysDirect = 32;
+  double least = points > 1 && points <= kAlwaysDirect ? std::numeric_limits<double>::infinity()
+                                                       : cost_of_chirp(chirp_points, lanes);
   for (int rows = 1; rows * rows <= points; ++rows) {
     if (points % rows != 0) continue;
     const kernels::MatrixShape shape{rows, points / rows};
