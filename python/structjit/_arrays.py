@@ -112,12 +112,20 @@ class Framework(ABC):
 
 @functools.lru_cache(maxsize=256)
 def borrow_stream(
-    framework: Framework, gpu: int, handle: int, deterministic: bool, num_threads: int
+    framework: Framework,
+    gpu: int,
+    handle: int,
+    deterministic: bool,
+    num_threads: int,
+    workers: int = 0,
 ) -> _native.Stream:
-    """The last two are the framework's own settings, which apply where ours say nothing."""
+    """`deterministic` and `num_threads` are the framework's, and apply where ours say nothing.
+
+    `workers` is one call's number of threads, which comes before both.
+    """
     settings = _native.settings()
     settings.deterministic |= deterministic
-    settings.num_threads = settings.num_threads or num_threads
+    settings.num_threads = workers or settings.num_threads or num_threads
     allocate = functools.partial(framework.scratch, gpu)
     count_cached = functools.partial(framework.cached_bytes, gpu)
     return _native.borrow_stream(gpu, handle, settings, allocate, framework.release, count_cached)

@@ -1,6 +1,7 @@
 """NumPy's arrays."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from structjit._arrays import (
 
 # NumPy has no bfloat16, and does not export the ones that other packages add.
 DTYPES = frozenset(np.dtype(name) for name in ELEMENT_TYPES if name != "bfloat16")
+
+#: The number of threads that the current call asks for, or 0.
+WORKERS = ContextVar("workers", default=0)
 
 
 def is_built_in(dtype: np.dtype[np.generic], name: str) -> bool:
@@ -55,7 +59,7 @@ class NumPy(Framework):
         return np.empty((rows, like.shape[1]), like.dtype, "F" if 0 < down < across else "C")
 
     def stream(self, array: Array) -> _native.Stream:
-        return borrow_stream(self, CPU, 0, False, 0)
+        return borrow_stream(self, CPU, 0, False, 0, WORKERS.get())
 
     def scratch(self, gpu: int, count: int) -> Array | None:
         try:

@@ -116,6 +116,14 @@ DEVICE_TEST("manual: the transforms of fft.md") {
   tensors.check_all_written();
 }
 
+DEVICE_TEST("manual: the several axes of fft.md") {
+  StandIns tensors(stream);
+  const auto x = tensors.random({60, 8});
+  const auto y = tensors.poisoned<sj::c64>({64, 5});
+  sj::rfftn(stream, x, y, {.axes = sj::Dims{0, 1}, .sizes = sj::Dims{64, -1}});
+  tensors.check_all_written();
+}
+
 DEVICE_TEST("manual: the convolution of fft.md") {
   StandIns tensors(stream);
   const auto u = tensors.random({2, 3, 8});
