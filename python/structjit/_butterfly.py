@@ -5,6 +5,8 @@ import operator
 from typing import Any
 
 from structjit._arrays import Array, ArrayT, Framework
+from structjit._fft.arguments import as_array, is_complex
+from structjit._fft.windows import weights_beside
 from structjit._flops import multiply_adds, rows_of
 from structjit._operation import Operation
 from structjit._promotion import integer, number, of_one_kind
@@ -73,7 +75,7 @@ def hadamard_transform(
     scale: float = 1.0,
     axis: int = -1,
     transposed: bool = False,
-    factor: ArrayT | None = None,
+    factor: Any = None,
 ) -> ArrayT:
     """Multiplies by a Hadamard matrix of size n = m * 2**k, up to 2**20.
 
@@ -89,9 +91,11 @@ def hadamard_transform(
         scale: Also multiply the result by this, before it is rounded.
         axis: The axis to transform.
         transposed: Multiply by the transpose. With `normalize`, that is the inverse.
-        factor: Your own orthogonal [m, m], with m up to 256, in the place of Paley's matrix. It has
-            the type of `x`, or is float32 beside 16-bit data.
+        factor: Your own orthogonal [m, m], with m up to 256, in the place of Paley's matrix. It may
+            be a list or a NumPy array, of any real type.
     """
+    if factor is not None:
+        factor = _factor_beside(as_array("factor", factor), x)
     result: ArrayT = HADAMARD.call(
         x,
         factor,
@@ -101,6 +105,15 @@ def hadamard_transform(
         transposed=bool(transposed),
     )
     return result
+
+
+def _factor_beside(factor: Array, x: Array) -> Array:
+    if is_complex(factor):
+        raise TypeError(f"factor holds {factor.dtype}, but must be real")
+    # The call explains an `x` that is no array.
+    if not hasattr(x, "dtype") or (type(factor) is type(x) and factor.dtype == x.dtype):
+        return factor
+    return weights_beside(factor, x)
 
 
 def diag_mult(subdiag: ArrayT, v: ArrayT, shift_subdiag: int, shift_v: int) -> ArrayT:

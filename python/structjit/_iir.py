@@ -45,7 +45,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     x, b, a, zi = _promoted(x=x, b=b, a=a, zi=zi)
     b, a = (own[None] if own.ndim == 0 else own for own in (b, a))
     if zi is not None:
-        zi = _broadcast(zi, _state_shape(x, axis, b, a))
+        zi = _broadcast(zi, x, axis, b, a)
     y, zf = _LFILTER.call(x, b, a, zi, axis=axis, with_final_state=zi is not None)
     return y if zi is None else (y, zf)
 
@@ -77,7 +77,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     if sos.ndim == 1:
         sos = sos[None]
     if zi is not None:
-        zi = _broadcast(zi, _state_shape(x, axis, sos))
+        zi = _broadcast(zi, x, axis, sos)
     y, zf = _SOSFILT.call(x, sos, zi, axis=axis, with_final_state=zi is not None)
     return y if zi is None else (y, zf)
 
@@ -111,12 +111,22 @@ def _state_shape(x: Array, axis: int, *coefficients: Array) -> tuple[int, ...]:
     return *sections, *(order if axis in (i, i - x.ndim) else own for i, own in enumerate(x.shape))
 
 
-def _broadcast(state: Array, shape: tuple[int, ...]) -> Array:
-    """It must have every axis, or sections could pass for channels. The library refuses others."""
-    if state.ndim != len(shape):
-        return state
-    fits = all(own in (1, full) for own, full in zip(state.shape, shape, strict=True))
-    return namespace_of(state).broadcast_to(state, shape) if fits else state
+def _broadcast(zi: Array, x: Array, axis: int, *coefficients: Array) -> Array:
+    """It must have every axis, or sections could pass for channels."""
+    if not -x.ndim <= axis < x.ndim:
+        return zi  # The library names the axis.
+    shape = _state_shape(x, axis, *coefficients)
+    if zi.ndim != len(shape) or any(
+        own not in (1, full) for own, full in zip(zi.shape, shape, strict=True)
+    ):
+        needed = "the shape of x with the filter's order"
+        if len(coefficients) == 1:
+            needed = "the sections, and then the shape of x with 2"
+        raise ValueError(
+            f"zi has shape {list(zi.shape)}, but needs {list(shape)}: {needed} along axis {axis}."
+            " An extent of 1 broadcasts"
+        )
+    return namespace_of(zi).broadcast_to(zi, shape)
 
 
 def _results(framework: Framework, options: Options, x: Array, *others: Array) -> Arrays:

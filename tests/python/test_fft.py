@@ -20,6 +20,18 @@ def wide(array):
     return exact(array).numpy()
 
 
+@pytest.mark.parametrize("n", [3, 5, 6, 22, 29])
+def test_a_short_signal_of_integers_has_its_exact_sum(cpu, n):
+    assert structjit.fft(np.arange(n, dtype="float32"))[0] == n * (n - 1) / 2
+
+
+@pytest.mark.parametrize("n", [3, 7, 12, 31])
+def test_the_spectrum_of_a_delay_is_right_to_the_last_place(cpu, n):
+    angles = 8 * np.arctan(np.longdouble(1)) * np.arange(n) / n
+    error = structjit.fft(np.eye(n)[1]) - np.exp(-1j * angles)
+    assert np.abs(error).max() <= np.finfo(float).eps
+
+
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "dct", "dst", "idct", "idst"])
 def test_transforms_match_scipy_over_random_lengths(arrays, name):
     random = np.random.default_rng(len(name))
@@ -75,6 +87,9 @@ def test_lists_and_axes_that_do_not_merge():
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
+        (lambda x: structjit.irfft(x[:, :1]), ValueError, "1 frequency"),
+        (lambda x: structjit.irfft2(x[:, :1]), ValueError, "1 frequency"),
+        (lambda x: structjit.welch(x, window=["kaiser", 3]), TypeError, "must be a tuple"),
         (lambda x: structjit.fft(x, 0), ValueError, "n = 0"),
         (lambda x: structjit.fft(x[:, :0]), ValueError, "n = 0"),
         (lambda x: structjit.fft(x, axis=2), ValueError, "axis is 2"),

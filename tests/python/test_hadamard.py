@@ -70,6 +70,17 @@ def test_a_normalized_factor_is_orthogonal_at_any_scale(arrays, gain):
     assert_accurate(y, exact(x).numpy() @ matrix / 2)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_factor_may_be_a_list_or_numpys_of_any_real_type(arrays, dtype):
+    values = np.random.default_rng(0).normal(size=(3, 16)).astype(dtype)
+    x, factor = arrays.make(values), scipy.linalg.hadamard(4)[::-1]
+    expected = values.astype(float) @ np.kron(factor, scipy.linalg.hadamard(4)).T
+    for given in (factor, factor.tolist(), factor.astype(float), arrays.make(factor.copy())):
+        assert_accurate(structjit.hadamard_transform(x, factor=given), expected)
+    with pytest.raises(TypeError, match="factor holds complex128, but must be real"):
+        structjit.hadamard_transform(x, factor=1j * factor)
+
+
 def test_a_factor_that_needs_a_gradient_is_refused(cpu):
     y = structjit.hadamard_transform(torch.ones(20), factor=torch.eye(5, requires_grad=True))
     with pytest.raises(NotImplementedError, match="no gradient for factor"):

@@ -151,7 +151,12 @@ ONES = np.ones((2, 5))
         (lambda: structjit.lfilter(1j, 1, ONES), "only real numbers"),
         (lambda: structjit.sosfilt(np.ones((2, 5)), ONES), r"\[sections, 6\]"),
         (lambda: structjit.sosfilt(np.ones((65, 6)), ONES), "from 1 to 64"),
-        (lambda: structjit.sosfilt(np.ones((2, 6)), ONES, zi=np.ones((2, 2))), "the sections"),
+        (
+            lambda: structjit.sosfilt(np.ones((2, 6)), ONES, zi=np.ones((2, 2))),
+            "zi has .* the sections",
+        ),
+        (lambda: structjit.lfilter([1, 2], 1, ONES, zi=np.ones((7, 7))), r"zi has shape \[7, 7\]"),
+        (lambda: structjit.lfilter([1, 2], 1, ONES, 5, np.ones((7, 7))), "axis is 5"),
     ],
 )
 def test_bad_arguments_are_explained(call, words):

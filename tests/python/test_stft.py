@@ -40,6 +40,13 @@ def test_stft_matches_pytorch_over_random_options(arrays, dtype, n_fft):
         assert_accurate(result, expected.abs() ** power)
 
 
+def test_a_numpy_window_may_be_reversed_or_byte_swapped(arrays):
+    x, window = arrays.random((2, 100), "float64"), np.linspace(0.1, 1, 34)
+    expected = torch.stft(exact(x), 34, window=torch.tensor(window), return_complex=True)
+    for given in (window[::-1].copy()[::-1], window.astype(">f8"), np.broadcast_to(window, 34)):
+        assert_accurate(structjit.stft(x, 34, window=given), expected)
+
+
 @pytest.mark.filterwarnings("ignore:The length of signal is shorter")
 @pytest.mark.parametrize(("bins", "return_complex"), [(17, False), (32, False), (32, True)])
 def test_istft_matches_pytorch_over_random_options(arrays, bins, return_complex):

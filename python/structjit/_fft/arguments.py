@@ -48,6 +48,9 @@ def converted(array: Array, dtype: str, like: Array) -> Array:
     """`array` with that type, in the framework of `like` and on its device."""
     namespace = namespace_of(like)
     if _is_tensor(like):
+        if isinstance(array, np.ndarray):
+            # PyTorch shares no array that is reversed, byte-swapped or read-only.
+            array = np.array(array, dtype)
         tensor = array if _is_tensor(array) else namespace.as_tensor(array)
         tensor = as_type(tensor, dtype)
         return tensor if tensor.device == like.device else tensor.to(like.device)
@@ -96,6 +99,13 @@ def trigonometric_options(type: int, orthogonalize: bool | None) -> dict[str, An
 def check_points(n: int) -> None:
     if n < 1 or n > _LONGEST:
         raise ValueError(f"the transform has n = {n} points, but needs 1 to {_LONGEST}")
+
+
+def real_length(frequencies: int) -> int:
+    """The default length of an inverse real transform."""
+    if frequencies == 1:
+        raise ValueError("x has 1 frequency, so the default length is 0; give the length")
+    return 2 * (frequencies - 1) if frequencies else 0
 
 
 def checked_axis(array: Array, axis: int) -> int:

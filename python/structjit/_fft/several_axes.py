@@ -15,6 +15,7 @@ from structjit._fft.arguments import (
     is_complex,
     precise_type,
     promoted,
+    real_length,
     trigonometric_options,
 )
 from structjit._flops import real_fft
@@ -188,7 +189,7 @@ def _shape(options: Options, x: Array, *, from_half: bool = False) -> list[int]:
     """With each axis as long as its transform."""
     shape, axes, sizes = list(x.shape), options["axes"], options.get("sizes")
     if sizes is None and from_half:
-        shape[axes[-1]] = 2 * (shape[axes[-1]] - 1)
+        shape[axes[-1]] = real_length(shape[axes[-1]])
     for axis, size in zip(axes, sizes or [-1] * len(axes), strict=True):
         shape[axis] = shape[axis] if size == -1 else size
         check_points(shape[axis])

@@ -21,6 +21,7 @@ from structjit._fft.arguments import (
     is_precise_tensor,
     precise_type,
     promoted,
+    real_length,
     trigonometric_options,
     with_extent,
 )
@@ -147,7 +148,7 @@ def _call(
     shape = x.shape
     axis = len(shape) - 1 if shape and type(axis) is int and axis == -1 else checked_axis(x, axis)
     if n is None:
-        n = 2 * (shape[axis] - 1) if transform is _IRFFT else shape[axis]
+        n = real_length(shape[axis]) if transform is _IRFFT else shape[axis]
     elif not isinstance(n, int):
         n = operator.index(n)
     check_points(n)

@@ -6,7 +6,7 @@ import numpy as np
 
 from structjit._arrays import Array
 from structjit._fft.arguments import as_array, converted, is_complex, precise_type
-from structjit._promotion import number
+from structjit._promotion import kind_of, number
 
 #: The kernels make these themselves.
 COSINE_WINDOWS = ("hann", "hamming", "blackman", "blackmanharris", "nuttall", "flattop", "boxcar")
@@ -14,6 +14,8 @@ COSINE_WINDOWS = ("hann", "hamming", "blackman", "blackmanharris", "nuttall", "f
 
 def checked_weights(window: Any) -> Array:
     weights = as_array("window", window)
+    if kind_of(weights.dtype) in "SU":
+        raise TypeError(f"window is {window!r}, but a name with parameters must be a tuple")
     if weights.ndim != 1 or is_complex(weights):
         raise ValueError("window must be real, with one axis")
     return weights
