@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <exception>
 #include <limits>
 
 #include "core/arithmetic.hpp"
@@ -107,14 +108,22 @@ void Launcher::run_tasks(std::int64_t count,
   const auto workers = static_cast<int>(std::min<std::int64_t>(count, threads()));
   const auto memory = std::bit_cast<std::intptr_t>(scratch(workers * bytes));
   std::atomic<std::int64_t> next{0};
+  // A child may fail to make its tables, and a caller's pool need not carry exceptions.
+  std::atomic_flag has_failed;
+  std::exception_ptr failure;
   const auto take_tasks = [&](int worker, Launcher& own) {
     own.scratch_ = memory + worker * bytes;
-    for (std::int64_t task = next++; task < count; task = next++) {
-      const Scope scope(own);
-      work(task, own);
+    try {
+      for (std::int64_t task = next++; task < count; task = next++) {
+        const Scope scope(own);
+        work(task, own);
+      }
+    } catch (...) {
+      if (!has_failed.test_and_set()) failure = std::current_exception();
     }
   };
   run_workers(workers, std::cref(take_tasks));
+  if (failure) std::rethrow_exception(failure);
 }
 
 std::size_t Plan::add(KernelInstance kernel) {

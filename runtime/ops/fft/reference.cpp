@@ -105,8 +105,10 @@ void expect_item(const SeveralAxesCall& call, int64_t item, const Trial::Input& 
 
 /// [items, planes, rows, columns, channels], with smaller items if they are huge.
 Dims trial_shape(const SeveralAxesProblem& problem, const Trial& trial) {
-  Dims shape{1, problem.planes, problem.rows, problem.columns, problem.channels};
-  for (int axis = 0; axis < shape.size(); ++axis) shape[axis] = std::max<int64_t>(shape[axis], 1);
+  const auto some = [](int64_t count) { return std::max<int64_t>(count, 1); };
+  Dims shape{1, some(problem.planes), some(problem.rows), some(problem.columns),
+             some(problem.channels)};
+
   const auto elements = [&] {
     return std::reduce(shape.begin(), shape.end(), 1.0, std::multiplies());
   };

@@ -152,7 +152,7 @@ std::vector<Config> gpu_pieces(const SeveralAxesProblem& bucket, const Target& /
   for (const int mebibytes : {16, 8, 24}) {
     const auto bytes = static_cast<double>(mebibytes * kKibibyte * kKibibyte);
     if (batch_bytes(bucket) > 2 * bytes && item_bytes(bucket) <= kRounding * bytes)
-      configs.push_back(in_pieces(kPieces, mebibytes * kKibibyte));
+      configs.push_back(in_pieces(kPieces, mebibytes << 10));
   }
   return configs;
 }
