@@ -1,7 +1,9 @@
 #include "runtime/engine/plan.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <exception>
 #include <limits>
 
 #include "core/arithmetic.hpp"
@@ -88,6 +90,40 @@ void Launcher::run_workers(int count, const std::function<void(int, Launcher&)>&
     work(worker, own);
   };
   call_.backend->run_workers(call_.queue, count, std::cref(run_one));
+}
+
+void Launcher::run_tasks(std::int64_t count,
+                         const std::function<void(std::int64_t, Launcher&)>& work) {
+  if (count == 0) return;
+  const Call alone{call_.device, call_.backend, call_.session, {.num_threads = 1}, 1};
+  // Both passes of the call must know a task's scratch, so both rehearse one.
+  Needs own_needs;
+  Needs& needs = is_rehearsal() ? *needs_ : own_needs;
+  const std::size_t callers_bytes = std::exchange(needs.scratch_bytes, 0);
+  Launcher rehearsal(alone, needs);
+  rehearsal.kernels_ = kernels_;
+  work(0, rehearsal);
+  const auto bytes = static_cast<std::int64_t>(std::exchange(needs.scratch_bytes, callers_bytes));
+
+  const auto workers = static_cast<int>(std::min<std::int64_t>(count, threads()));
+  const auto memory = std::bit_cast<std::intptr_t>(scratch(workers * bytes));
+  std::atomic<std::int64_t> next{0};
+  // A child may fail to make its tables, and a caller's pool need not carry exceptions.
+  std::atomic_flag has_failed;
+  std::exception_ptr failure;
+  const auto take_tasks = [&](int worker, Launcher& own) {
+    own.scratch_ = memory + worker * bytes;
+    try {
+      for (std::int64_t task = next++; task < count; task = next++) {
+        const Scope scope(own);
+        work(task, own);
+      }
+    } catch (...) {
+      if (!has_failed.test_and_set()) failure = std::current_exception();
+    }
+  };
+  run_workers(workers, std::cref(take_tasks));
+  if (failure) std::rethrow_exception(failure);
 }
 
 std::size_t Plan::add(KernelInstance kernel) {
