@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -163,13 +164,35 @@ def test_a_slower_or_larger_layer_stays_dense_unless_forced(device, monkeypatch,
     assert timed == [300, 300, 7]
     assert capsys.readouterr().err == ""
     table = compress(mlp(device), "monarch", targets="2", nblocks=1)
-    assert reasons(table) == {"2": "it would have 2,584 parameters"}
+    assert reasons(table) == {"2": "it would be no smaller, with 2,584 parameters"}
 
 
 def test_the_speedup_is_the_dense_time_over_ours():
     slow, fast = (lambda x: time.sleep(0.005)), (lambda x: None)
     assert report.measure_speedup(slow, fast, torch.ones(1)) > 1
     assert report.measure_speedup(slow, lambda x: time.sleep(0.03), torch.ones(1)) < 1
+
+
+def test_load_on_most_rounds_does_not_change_the_speedup(monkeypatch):
+    now, calls = [0.0], itertools.count()
+
+    def advance(seconds):
+        now[0] += seconds
+
+    def interrupted(x):
+        advance(0.001 if next(calls) % 4 == 0 else 0.01)
+
+    monkeypatch.setattr(report, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    speedup = report.measure_speedup(lambda x: advance(0.002), interrupted, torch.ones(1))
+    assert speedup == pytest.approx(2)
+
+
+@pytest.mark.parametrize("targets", [None, "2"])
+def test_a_second_call_says_that_its_layers_are_compressed(targets):
+    model = mlp("cpu")
+    force(model, targets=targets)
+    with pytest.raises(ValueError, match="are already compressed"):
+        force(model, targets=targets)
 
 
 class Doubled(nn.Linear):
@@ -296,7 +319,7 @@ def test_a_failure_leaves_the_model_unchanged(device, fault, monkeypatch):
     elif fault == "sample":
         samples[0][0, 0], message = math.nan, "compress 0: its inputs on the samples"
     elif fault == "shape":
-        samples, error, message = [*samples, samples[0][:, 1:]], RuntimeError, "shapes"
+        samples, message = [*samples, samples[0][:, 1:]], r"samples\[1\] fails .* shapes"
     else:
         monkeypatch.setattr(driver, "fit" if fault == "interrupt" else "describe", interrupt)
         error, message = KeyboardInterrupt, None
@@ -326,6 +349,12 @@ def test_a_failure_leaves_the_model_unchanged(device, fault, monkeypatch):
         ({"targets": "mlp"}, ValueError, "matches no dense linear layer, such as 0, 2"),
         ({"samples": []}, ValueError, "samples is empty"),
         ({"samples": torch.ones(2, 70)}, TypeError, "list of batches"),
+        (
+            {"samples": [[torch.ones(2, 70), torch.ones(2)]]},
+            ValueError,
+            r"model\(float32\[2, 70\] on cpu, float32\[2\] on cpu\).*leave out labels",
+        ),
+        ({"samples": [torch.ones(2, 70).numpy()]}, ValueError, "takes a tensor, not ndarray"),
         ({"model": nn.Linear(4, 4)}, ValueError, "nn.Sequential"),
         ({"model": nn.ReLU()}, ValueError, "no dense linear layer"),
     ],

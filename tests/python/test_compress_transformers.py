@@ -1,5 +1,6 @@
 """Compressed models of transformers: saving, loading, and the example. Nothing is downloaded."""
 
+import copy
 import json
 import math
 import shutil
@@ -70,6 +71,23 @@ def test_a_base_model_loads_under_a_new_head_with_no_unexpected_key(tmp_path, mo
     )
     assert_same(from_pretrained(AutoModelForCausalLM, tmp_path).model, base)
     assert not outcomes[0]["unexpected_keys"]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert"])
+def test_padding_changes_no_fit(family):
+    padded = tiny(family)
+    plain, tokens = copy.deepcopy(padded), torch.randint(50, (3, 40))
+    lengths = torch.tensor([40, 7, 19])
+    mask = (torch.arange(40) < lengths[:, None]).long()
+    table = force(padded, samples=[{"input_ids": tokens, "attention_mask": mask}])
+    expected = force(plain, samples=[row[None, :n] for row, n in zip(tokens, lengths, strict=True)])
+    assert [row.note for row in table] == [row.note for row in expected]
+    assert_accurate(padded(tokens)[0], plain(tokens)[0].double())
+
+
+def test_a_tokenizers_lists_are_named():
+    with pytest.raises(ValueError, match=r'model\(input_ids=list\).*return_tensors="pt"'):
+        force(tiny(), samples=[{"input_ids": [1, 2]}])
 
 
 def test_conv1d_is_replaced_and_the_tied_head_is_not(device):

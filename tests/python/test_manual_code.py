@@ -30,15 +30,15 @@ class Script:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
-def tiny_gpt2():
-    transformers = pytest.importorskip("transformers")
-    config = transformers.GPT2Config(n_embd=64, n_layer=1, n_head=2, vocab_size=50)
-    return {"model": transformers.GPT2LMHeadModel(config), "batches": [torch.randint(50, (2, 9))]}
-
-
-def saved_gpt2():
-    tiny_gpt2()["model"].save_pretrained("gpt2")
-    return {"path": "gpt2", "prompt": torch.randint(50, (1, 3))}
+def small_gpt2():
+    """A folder of the model's name comes before the hub, so nothing is downloaded."""
+    transformers, tokenizers = map(pytest.importorskip, ("transformers", "tokenizers"))
+    config = transformers.GPT2Config(n_embd=64, n_layer=1, n_head=2, vocab_size=256)
+    transformers.GPT2LMHeadModel(config).save_pretrained("distilbert/distilgpt2")
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {letter: index for index, letter in enumerate(letters)}
+    transformers.GPT2Tokenizer(vocabulary, []).save_pretrained("distilbert/distilgpt2")
+    return {}
 
 
 SCRIPTS = {
@@ -49,7 +49,7 @@ SCRIPTS = {
     ),
     "block-sparse.md": Script(shapes={"c": (40, 8)}),
     "butterfly.md": Script(shapes={"y": (2, 1, 8), "restored": (5120,)}),
-    "compress.md": Script(tiny_gpt2),
+    "compress.md": Script(small_gpt2, {"batches[0]": (4, 128)}),
     "extending.md": Script(
         shapes={"table.grad": (4, 129), "running": (8, 1000), "y": (2048, 1000)}
     ),
@@ -67,7 +67,7 @@ SCRIPTS = {
     "migrating.md": Script(),
     "scan.md": Script(shapes={"y": (2, 100, 64), "state": (2, 64)}),
     "serving.md": Script(shapes={"out": (21, 8, 64)}),
-    "transformers.md": Script(saved_gpt2, {"tokens": (1, 11)}),
+    "transformers.md": Script(small_gpt2, {"tokens": (1, 11)}),
     "monarch.md": Script(shapes={"y": (3, 16), "w1": (4, 8, 8)}),
     "python.md": Script(shapes={"y": (8, 4096, 256), "decay.grad": (256,)}),
     "sequence-layers.md": Script(

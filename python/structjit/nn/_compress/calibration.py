@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from structjit._imports import imported
 from structjit.nn._compress.layers import matrix_of
 
 _CHUNK_ROWS = 2048
@@ -82,7 +83,7 @@ def _one_pass(
     model: nn.Module, layers: list[nn.Module], samples: Sequence[Any]
 ) -> Iterator[Moments]:
     moments = {layer: Moments(layer) for layer in layers}
-    _run(model, layers, samples, lambda layer, rows: moments[layer].add(rows))
+    _run(model, layers, samples, lambda layer, rows: moments[layer].add(rows), drop_padding=True)
     for layer in layers:
         yield moments.pop(layer)
 
@@ -92,12 +93,19 @@ def _run(
     layers: list[nn.Module],
     samples: Sequence[Any],
     observe: Callable[[nn.Module, Tensor], None],
+    drop_padding: bool = False,
 ) -> None:
     """In eval mode, so that dropout is off and running statistics stay as they are."""
+    tokens: Tensor | None = None
 
     def hook(layer: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
         (x,) = *args, *kwargs.values()
+        if not isinstance(x, Tensor):
+            raise TypeError(f"a linear layer takes a tensor, not {type(x).__name__}")
         x = torch.cat(x.unbind()) if x.is_nested else x
+        # Some models, such as OPT, flatten the batch first.
+        if tokens is not None and x.shape[:-1] in (tokens.shape, (tokens.numel(),)):
+            x = x[tokens.to(x.device).reshape(x.shape[:-1])]
         observe(layer, x.reshape(-1, x.shape[-1]))
 
     with contextlib.ExitStack() as undo, torch.no_grad():
@@ -106,10 +114,43 @@ def _run(
             module.training = False
         for layer in layers:
             undo.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
-        for batch in samples:
-            if isinstance(batch, Mapping):
-                model(**batch)
-            elif isinstance(batch, tuple | list):
-                model(*batch)
-            else:
-                model(batch)
+        for index, batch in enumerate(samples):
+            tokens = _tokens_of(model, batch) if drop_padding else None
+            _call(model, batch, index)
+
+
+def _tokens_of(model: Any, batch: Any) -> Tensor | None:
+    """False at the padding of a transformers model's batch, if one mask holds for all layers."""
+    modeling = imported("transformers.modeling_utils")
+    if modeling is None or not isinstance(model, modeling.PreTrainedModel):
+        return None
+    mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
+    if not isinstance(mask, Tensor) or mask.ndim != 2 or model.config.is_encoder_decoder:
+        return None
+    return mask.bool()
+
+
+def _call(model: nn.Module, batch: Any, index: int) -> None:
+    args, kwargs = (batch if isinstance(batch, tuple | list) else [batch]), {}
+    if isinstance(batch, Mapping):
+        args, kwargs = [], dict(batch)
+    try:
+        model(*args, **kwargs)
+    except torch.cuda.OutOfMemoryError:
+        raise
+    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        shown = [*map(_summary, args), *(f"{k}={_summary(v)}" for k, v in kwargs.items())]
+        advice = ""
+        if any(isinstance(value, list) for value in kwargs.values()):
+            advice = '; tokenise with return_tensors="pt"'
+        elif len(args) > 1:
+            advice = "; each item of a batch is an argument, so leave out labels"
+        raise ValueError(
+            f"samples[{index}] fails as model({', '.join(shown[:8])}): {error}{advice}"
+        ) from error
+
+
+def _summary(value: object) -> str:
+    if isinstance(value, Tensor) and not value.is_nested:
+        return f"{value.dtype}{list(value.shape)} on {value.device}".removeprefix("torch.")
+    return type(value).__name__

@@ -82,9 +82,9 @@ def compress(
         table = _choose(model, kind, targets)
         batch_rows = dict.fromkeys(table, _DEFAULT_ROWS)
         if batches:
-            say(f"Running {len(batches)} sample batches")
+            say(f"Running the samples ({len(batches)} in all)")
             batch_rows = _survey(model, table, batches)
-        say(f"Timing {len(_open(table))} layers")
+        say(f"Timing the layers ({len(_open(table))} in all)")
         _time(table, structure, {layer: rows or batch_rows[layer] for layer in _open(table)}, force)
         for row in table.values():
             if row.reason:
@@ -134,6 +134,10 @@ def _choose(
     except re.error as error:
         raise ValueError(f"targets is {targets!r}, not a regular expression: {error}") from None
     dense = {layer: names for layer, names in names_of(model).items() if is_dense(layer)}
+    if not any(pattern.search(name) for names in dense.values() for name in names):
+        for name, module in model.named_modules():
+            if "_structure" in vars(module) and pattern.search(name):
+                raise ValueError(f"the chosen layers, such as {name}, are already compressed")
     if not dense:
         raise ValueError("the model has no dense linear layer")
     table, owners = {}, count_owners(model)
@@ -179,7 +183,7 @@ def _time(
             known[key] = measure_speedup(layer, trial, x), _size(trial)
         row.speedup, size = known[key]
         if not force and size >= row.dense_parameters:
-            row.reason = f"it would have {size:,} parameters"
+            row.reason = f"it would be no smaller, with {size:,} parameters"
         elif not force and row.speedup < 1:
             row.reason = f"it would be slower on {weight.device}"
 

@@ -1,13 +1,13 @@
 """The table that `compress` returns, and the timing behind it."""
 
 import dataclasses
-import statistics
 import time
 
 import torch
 from torch import Tensor, nn
 
-_ROUNDS, _SECONDS_A_ROUND = 9, 2e-3
+#: Most rounds fit in one of the scheduler's time slices.
+_ROUNDS, _SECONDS_A_ROUND = 15, 5e-4
 
 
 @dataclasses.dataclass
@@ -44,7 +44,7 @@ class Report(list[LayerReport]):
 
 
 def measure_speedup(dense: nn.Module, structured: nn.Module, x: Tensor) -> float:
-    """Of the forward pass. The two take turns, so that other load falls on both."""
+    """Of the forward pass. Other load only adds time, so each side's fastest round counts."""
 
     def seconds(layer: nn.Module, calls: int) -> float:
         start = time.perf_counter()
@@ -57,7 +57,7 @@ def measure_speedup(dense: nn.Module, structured: nn.Module, x: Tensor) -> float
     # The first calls compile and tune.
     for layer in (structured, dense):
         seconds(layer, 2)
-    calls = 1 + int(_SECONDS_A_ROUND / seconds(dense, 1))
-    return statistics.median(
-        seconds(dense, calls) / seconds(structured, calls) for _ in range(_ROUNDS)
-    )
+    # On a GPU, the wait at the end of a round must be a small part of it.
+    calls = 1 + int(_SECONDS_A_ROUND * (4 if x.is_cuda else 1) / seconds(dense, 1))
+    rounds = [(seconds(dense, calls), seconds(structured, calls)) for _ in range(_ROUNDS)]
+    return min(theirs for theirs, _ in rounds) / min(ours for _, ours in rounds)
