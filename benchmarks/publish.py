@@ -6,11 +6,13 @@ A page marks each table's place with `<!-- FAMILY DEVICE -->` or a name in `sect
 
 import os
 import re
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from suite import FAMILIES
+from suite import FAMILIES, cliffs
 from suite.charts import draw_chart, draw_density_chart, draw_overview
+from suite.cliff_shapes import DRAWS
 from suite.headlines import HEADLINES, compare, range_text
 from suite.results import (
     Results,
@@ -83,7 +85,7 @@ def latest_rows(runs: Sequence[Results], device: str) -> list[tuple[Results, Row
         (row["family"], row["id"]): (run, row)
         for run in runs
         for row in run["rows"]
-        if row["device"] == device
+        if row["device"] == device and row["family"] != cliffs.FAMILY
     }
     ids = [(family, row.id) for family, rows in FAMILIES.items() for row in rows]
     places = {key: place for place, key in enumerate(ids)}
@@ -105,6 +107,41 @@ def family_section(runs: Sequence[Results], family: str, device: str, folder: Pa
         draw_chart(rows, folder / chart)
         text += f"\n![The ratios of structjit and of the fastest peer]({chart})\n"
     return text
+
+
+def cliffs_section(runs: Sequence[Results], device: str) -> str:
+    """Each family's shapes come from the last run that has any, so no old cliff lingers."""
+    lines, sources = [], []
+    for family in DRAWS:
+        own = re.compile(rf"{family} \d+").fullmatch
+        for run in reversed(runs):
+            swept = (row for row in run["rows"] if row["family"] == cliffs.FAMILY)
+            rows = [row for row in swept if row["device"] == device and own(row["id"])]
+            failed = sum(
+                shape["device"] == device and bool(own(shape["id"]))
+                for shape in run.get("failed_shapes", [])
+            )
+            if rows or failed:
+                counts = [str(len(rows) + failed), str(failed or "")]
+                lines.append([f"`{family}`", *counts, *sweep_cells(rows)])
+                sources.append((f"`{family}`", run, device))
+                break
+    if not lines:
+        return ""
+    header = ["Family", "Shapes", "Failed", "Cliffs", "Median ratio", "Least ratio", "Worst cliff"]
+    return table_of_used_columns(header, lines) + "\n" + provenance(sources)
+
+
+def sweep_cells(rows: Sequence[RowResult]) -> list[str]:
+    lost = sorted(filter(cliffs.is_cliff, rows), key=lambda row: min(row["ratios"]))
+    # A shape may have no backward pass.
+    passes = [[ratio for row in rows for ratio in row["ratios"][i : i + 1]] for i in (0, 1)]
+    return [
+        str(len(lost)),
+        ratios_text([statistics.median(ratios) for ratios in passes if ratios]),
+        ratios_text([min(ratios) for ratios in passes if ratios]),
+        lost[0]["workloads"][0]["description"] if lost else "",
+    ]
 
 
 def latency_section(runs: Sequence[Results]) -> str:
@@ -236,7 +273,12 @@ def publish(results_folder: Path, *pages: Path) -> None:
 
         def section(place: re.Match[str]) -> str:
             name, _, device = place[2].partition(" ")
-            text = family_section(runs, name, device, page.parent) if device else sections[name]()
+            if name == cliffs.FAMILY:
+                text = cliffs_section(runs, device)
+            elif device:
+                text = family_section(runs, name, device, page.parent)
+            else:
+                text = sections[name]()
             return place[1] + text + place[3] if text else place[0]
 
         return PLACE.sub(section, texts[page])

@@ -86,7 +86,12 @@ def _full_block_lists(keep: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 def _pytorch(shape: Shape) -> Function:
     if shape.window is None and shape.block is None:
         grouped = shape.key_heads is not None
-        return partial(scaled_dot_product_attention, is_causal=shape.causal, enable_gqa=grouped)
+        return partial(
+            scaled_dot_product_attention,
+            dropout_p=shape.dropout,
+            is_causal=shape.causal,
+            enable_gqa=grouped,
+        )
     positions = torch.arange(shape.length, device=shape.device)
     seen = shape.sees(positions[:, None], positions)
     # It would make this of a boolean mask on every call.

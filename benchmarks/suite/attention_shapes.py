@@ -150,7 +150,7 @@ def bias(shape: Shape) -> Tensor:
 
 def attend_with_dropout(shape: Shape, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Every call drops the same weights."""
-    (torch.cuda if q.is_cuda else torch).manual_seed(0)
+    (torch.cuda if q.is_cuda else torch.default_generator).manual_seed(0)
     return attention(q, k, v, causal=shape.causal, dropout=shape.dropout)
 
 
@@ -158,9 +158,12 @@ def attend_with_dropout(shape: Shape, q: Tensor, k: Tensor, v: Tensor) -> Tensor
 def kept_weights(shape: Shape) -> Tensor:
     """In the first and the last head. Equal scores and one-hot values show them."""
     zeros = torch.zeros_like(shape.make_inputs(shape.device)[0])
-    one_hot = torch.eye(shape.length, dtype=shape.dtype, device=shape.device)
+    width = math.ceil(shape.length / shape.d) * shape.d
+    one_hot = torch.eye(shape.length, width, dtype=shape.dtype, device=shape.device)
     runs = (
         attend_with_dropout(shape, zeros, zeros, columns.expand_as(zeros))
         for columns in one_hot.split(shape.d, 1)
     )
-    return torch.cat([shape.first_and_last_heads(run) != 0 for run in runs], -1)
+    return torch.cat([shape.first_and_last_heads(run) != 0 for run in runs], -1)[
+        ..., : shape.length
+    ]

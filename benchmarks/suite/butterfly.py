@@ -90,7 +90,7 @@ def hadamard(type_name: str, n: int, values: int = 2**25) -> Workload:
         reference=plain_hadamard,
         yardstick=torch.clone,
         passes=[Pass(2 * batch * n * dtype.itemsize)],
-        peers=[peer] if type_name == "f32" and n <= 4096 else [],
+        peers=[peer] if type_name == "f32" and n <= 4096 and n.bit_count() == 1 else [],
     )
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import structjit
-from suite.rows import TIMES, Function, Pass, Peer, Row, Workload
+from suite.rows import DTYPES, TIMES, Function, Pass, Peer, Row, Workload
 
 
 def plain_convolution(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -25,14 +25,24 @@ def convolution_package() -> Function:
     return lambda x, weight, bias: convolve(x.mT, weight, bias, activation="silu").mT
 
 
-def convolution(shape: tuple[int, int, int]) -> Workload:
-    tensor_bytes = 2 * math.prod(shape)
+def convolution(
+    shape: tuple[int, int, int],
+    taps: int = 4,
+    type_name: str = "bf16",
+    time_innermost: bool = False,
+) -> Workload:
+    dtype = DTYPES[type_name]
+
+    def make_inputs(device: str) -> tuple[Tensor, ...]:
+        shapes = shape, (shape[2], taps), (shape[2],)
+        x, weight, bias = (torch.randn(own, dtype=dtype, device=device) for own in shapes)
+        return x.mT.contiguous().mT if time_innermost else x, weight, bias
+
+    tensor_bytes = dtype.itemsize * math.prod(shape)
+    sizes = TIMES.join(map(str, shape)) + (", time innermost" if time_innermost else "")
     return Workload(
-        description=f"convolution, 4 taps and SiLU, bf16 {TIMES.join(map(str, shape))}",
-        make_inputs=lambda device: tuple(
-            torch.randn(own, dtype=torch.bfloat16, device=device)
-            for own in (shape, (shape[2], 4), (shape[2],))
-        ),
+        description=f"convolution, {taps} taps and SiLU, {type_name} {sizes}",
+        make_inputs=make_inputs,
         ours=partial(structjit.causal_conv1d, activation="silu"),
         reference=plain_convolution,
         yardstick=lambda x, weight, bias: x.clone(),

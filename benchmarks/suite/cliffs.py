@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from suite.cliff_shapes import DRAWS, Dice
+from suite.cliff_shapes import DRAWS
+from suite.cliff_shapes.dice import Dice
 from suite.measure import measure_row
-from suite.results import Results, RowResult, figures_text, peers_text, ratios_text
+from suite.results import FailedShape, Results, RowResult, figures_text, peers_text, ratios_text
 from suite.rows import Pass, Row, Timing
 
 #: A shape is a cliff if it takes longer than a peer by more than this share.
 ALLOWED_LOSS = 0.2
 
-_FAMILY = "cliffs"
+#: Of every shape's result, which keeps them out of the other tables.
+FAMILY = "cliffs"
 
 
 def row(family: str, number: int, device: str, backward: bool) -> Row:
@@ -33,12 +35,18 @@ def sweep(rows: Iterable[Row], results: Results) -> list[str]:
         except Exception as error:  # A shape that is wrong or refused must not hide the others.
             faults.append(f"{each.id}: {each.workloads[0].description}: {error!r}")
             print(faults[-1], flush=True)
+            failed = FailedShape(id=each.id, device=each.device, error=repr(error))
+            results.setdefault("failed_shapes", []).append(failed)
     return faults
+
+
+def is_cliff(row: RowResult) -> bool:
+    return min(row["ratios"]) < row["floors"][0]
 
 
 def losses(rows: Sequence[RowResult]) -> list[str]:
     """A line for each cliff, with the worst last."""
-    lost = [each for each in rows if min(each["ratios"]) < each["floors"][0]]
+    lost = filter(is_cliff, rows)
     return [_summary(each) for each in sorted(lost, key=lambda each: -min(each["ratios"]))]
 
 
@@ -46,8 +54,8 @@ def _measure(row: Row, absent_peers: dict[str, str]) -> RowResult:
     """One timed call is enough to show a win. A loss is timed again, as a table's row is."""
     (workload,) = row.workloads
     once = replace(row, workloads=[replace(workload, timing=Timing.ONCE)])
-    result = measure_row(once, _FAMILY, absent_peers)
-    return result if min(result["ratios"]) >= 1 else measure_row(row, _FAMILY, absent_peers)
+    result = measure_row(once, FAMILY, absent_peers)
+    return result if min(result["ratios"]) >= 1 else measure_row(row, FAMILY, absent_peers)
 
 
 def _summary(row: RowResult) -> str:

@@ -82,6 +82,27 @@ def plain_product(kind: str, layer: Any, weights: dict[str, Tensor], x: Tensor) 
     return y.flip(-1) if kind == "h" else y
 
 
+class PlainLayer(torch.nn.Module):
+    """Plain PyTorch as a layer, so that its call costs the host what ours does."""
+
+    def __init__(self, kind: str, like: torch.nn.Module) -> None:
+        super().__init__()
+        self.product = partial(plain_product, kind, like)
+        self.names = list(weights_of(like))
+        for name, weight in weights_of(like).items():
+            self.register_parameter(name, torch.nn.Parameter(weight))
+
+    def forward(self, x: Tensor) -> Tensor:
+        weights = {name: getattr(self, name) for name in self.names}
+        y: Tensor = self.product(weights, x) + weights["b"]
+        return y
+
+
+def plain_peer(kind: str, n: int, device: str, type_name: str) -> Function:
+    layer = PlainLayer(kind, our_layer(kind, n, device, DTYPES[type_name]))
+    return lambda x, *own: functional_call(layer, dict(zip(layer.names, own, strict=True)), x)
+
+
 def workload(
     kind: str, n: int, device: str = "cuda", batch: int = BATCH, type_name: str = "f32"
 ) -> Workload:

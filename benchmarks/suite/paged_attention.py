@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from structjit import attention, paged_attention
-from suite.rows import TIMES, Function, Pass, Row, Workload
+from suite.rows import DTYPES, TIMES, Function, Pass, Row, Workload
 
 PAGE = 16
 
@@ -28,6 +28,13 @@ class Step:
     #: The values are so many of the keys' columns, and there is one pool.
     latent_d: int | None = None
     device: str = "cuda"
+    page: int = PAGE
+    #: By default bf16 on a GPU, and f32 on the CPU.
+    type_name: str | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.type_name or ("bf16" if self.device == "cuda" else "f32")]
 
     def __str__(self) -> str:
         decodes = self.keys[self.prompts :]
@@ -41,7 +48,7 @@ class Step:
 
     @property
     def page_counts(self) -> list[int]:
-        return [math.ceil(keys / PAGE) for keys in self.keys]
+        return [math.ceil(keys / self.page) for keys in self.keys]
 
     @functools.cached_property
     def table(self) -> Tensor:
@@ -59,10 +66,9 @@ class Step:
         return torch.tensor(starts, dtype=torch.int32, device=self.device)
 
     def make_inputs(self, device: str) -> tuple[Tensor, ...]:
-        pool = sum(self.page_counts), PAGE, self.key_heads, self.d
+        pool = sum(self.page_counts), self.page, self.key_heads, self.d
         shapes = (sum(self.queries), self.heads, self.d), *[pool] * (1 if self.latent_d else 2)
-        dtype = torch.bfloat16 if device == "cuda" else torch.float32
-        return tuple(torch.randn(shape, dtype=dtype, device=device) for shape in shapes)
+        return tuple(torch.randn(shape, dtype=self.dtype, device=device) for shape in shapes)
 
     def attend(self, q: Tensor, *pools: Tensor, **options: Any) -> Tensor:
         k, v = pools[0], pools[-1][..., : self.latent_d]
@@ -87,7 +93,7 @@ class Step:
         return torch.cat(list(map(of_sequence, q.split(self.queries), self.table, self.keys)))
 
     def workload(self, description: str, yardstick: Function) -> Workload:
-        pools, element = 1 if self.latent_d else 2, 2 if self.device == "cuda" else 4
+        pools, element = 1 if self.latent_d else 2, self.dtype.itemsize
         return Workload(
             description=f"{self}, {description}",
             make_inputs=self.make_inputs,

@@ -61,8 +61,17 @@ class StallResult(TypedDict):
     goal: float | None
 
 
+class FailedShape(TypedDict):
+    """A shape of the search for cliffs that was wrong or refused."""
+
+    id: str
+    device: str
+    error: str
+
+
 class _MaybeInResults(TypedDict, total=False):
     stalls: list[StallResult]
+    failed_shapes: list[FailedShape]
 
 
 class Results(_MaybeInResults):

@@ -201,7 +201,7 @@ def mamba2_on_the_cpu(size: Size) -> Workload:
     )
 
 
-def mamba1(size: Size, time_innermost: bool, stored: Sequence[float]) -> Workload:
+def mamba1(size: Size, time_innermost: bool, stored: Sequence[float] = ()) -> Workload:
     """The size's heads are channels, and its width is the state's."""
 
     def make_inputs(device: str) -> Inputs:
@@ -225,6 +225,7 @@ def mamba1(size: Size, time_innermost: bool, stored: Sequence[float]) -> Workloa
         return lambda *inputs: scan(*(t.mT if t.ndim == 3 else t for t in inputs), True).mT
 
     innermost = "time" if time_innermost else "channels"
+    halves = passes(make_inputs, 0)
     return Workload(
         description=f"Mamba, {size}, {innermost} innermost",
         make_inputs=make_inputs,
@@ -233,8 +234,9 @@ def mamba1(size: Size, time_innermost: bool, stored: Sequence[float]) -> Workloa
         yardstick=[MAMBA],
         passes=[
             replace(half, stand_in=StandIn(f"{time} µs, stored from an H100", microseconds=time))
-            for half, time in zip(passes(make_inputs, 0), stored, strict=True)
-        ],
+            for half, time in zip(halves, stored, strict=False)
+        ]
+        or halves,
         peers=[Peer(MAMBA, load)],
     )
 
