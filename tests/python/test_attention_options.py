@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
+import structjit
 from attention_reference import assert_results, check_both_passes, plain_attention, random_inputs
 from structjit import BlockMask, attention
 from support import assert_accurate, exact
@@ -21,6 +22,19 @@ def test_a_bias_broadcasts_and_has_a_gradient(device, dtype, shape):
     inputs, bias = random_inputs(device, dtype, keys=90), torch.randn(shape, device=device)
     check_both_passes(*inputs, bias=bias.to(dtype), causal=True)
     check_both_passes(*inputs, bias=bias > -0.5, causal=True)
+
+
+@pytest.mark.parametrize("shape", [(70, 70), (70,), (64, 1, 1, 70), (4, 70, 70)], ids=str)
+def test_threads_that_share_a_bias_lose_no_term_of_its_gradient(cpu, shape):
+    structjit.configure(num_threads=4)
+    inputs = torch.randn(3, 64, 4, 70, 8)
+    # Its gradient has the same layout, with the keys outermost.
+    bias = torch.randn(shape[::-1]).permute(*reversed(range(len(shape)))).requires_grad_()
+    wide = exact(bias).requires_grad_()
+    plain_attention(*exact(inputs), bias=wide)[0].square().sum().backward()
+    for _ in range(10):
+        (gradient,) = torch.autograd.grad(attention(*inputs, bias=bias).square().sum(), bias)
+        assert_accurate(gradient, wide.grad)
 
 
 def test_minus_infinity_hides_a_key_and_a_row_with_none_gives_zero(device):

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attention/cpu/bias_gradient.hpp"
 #include "attention/cpu/logits.hpp"
 #include "attention/cpu/query_sums.hpp"
 #include "attention/cpu/row_lanes.hpp"
@@ -26,6 +27,7 @@ class AttentionBackward {
   static constexpr int kLanes = Rows::kLanes;
   static constexpr bool kKvResident = Config::kKvResident;
   static constexpr bool kAccumulatesDq = Config::kAccumulatesDq;
+  static constexpr bool kSumsBias = kKvResident && Config::kBiasGradient;
 
  public:
   using Arguments = ArgumentsOf<Config>;
@@ -110,6 +112,7 @@ class AttentionBackward {
         differentiate(vector, logits[vector], tokens, steps.is_masked(step),
                       line.slot_of(tokens.begin) != kNotPartial, head);
       }
+      if constexpr (kSumsBias) bias_gradient_.add(arguments_, tile_, head, tokens);
       Rows::accumulate(gradient_, ones, grad_scores_, streamed_);
       if constexpr (kKvResident) Rows::accumulate(grad_v_, ones, weights_, streamed_values_);
       if constexpr (kAccumulatesDq) {
@@ -154,7 +157,7 @@ class AttentionBackward {
       const Value of_logit = weight != 0 ? weight * centred : Value(0);
       if constexpr (decltype(capture_gradients_)::kIsNeeded)
         logits.scatter(capture_gradients_, of_logit, dot, token);
-      if constexpr (kKvResident && Config::kBiasGradient) logits.scatter_to_bias(of_logit, token);
+      if constexpr (kSumsBias) bias_gradient_.terms[token - tokens.begin][vector] = of_logit;
       if constexpr (kKvResident) weight = logits.drop(weight, token);
     }
   }
@@ -187,6 +190,7 @@ class AttentionBackward {
   Conditional<kKvResident, Panel<Config::kValueDim>, Column> grad_v_ = {};
   ScoreGradients<Config, kKvResident> capture_gradients_;
   Conditional<kAccumulatesDq, QuerySums<Config>, Column> query_sums_;
+  Conditional<kSumsBias, BiasGradient<Config>, Column> bias_gradient_;
 };
 
 }  // namespace structjit::kernels

@@ -113,14 +113,6 @@ class Logits {
     }
   }
 
-  void scatter_to_bias(Value gradient, int column) const {
-#pragma clang loop unroll(disable)
-    for (int lane = 0; lane < lanes_; ++lane) {
-      if (gradient[lane] != 0)
-        add_to_bias_gradient<Config>(*arguments_, inputs_of(lane, column).position, gradient[lane]);
-    }
-  }
-
  private:
   struct Floats {
     float at[kLanes];
@@ -133,13 +125,18 @@ class Logits {
       bias_[lane] = bias.row<const Bias>(tile_->queries.batch, heads_[lane], 0) +
                     tokens_[lane] * (kRowsAreKeys ? bias.stride : bias.token_stride);
     }
+    bias_is_adjacent_ = kRowsAreKeys && bias.stride == 1 && lanes_ == kLanes;
   }
 
   /// As bias_at, with one conversion for all the lanes.
   [[gnu::always_inline]] Value bias_of(int column) const {
     Bias elements[kLanes];
+    if (kRowsAreKeys && bias_is_adjacent_) {
+      __builtin_memcpy(elements, bias_[0] + column * bias_stride_, sizeof(elements));
+    } else {
 #pragma unroll
-    for (int lane = 0; lane < kLanes; ++lane) elements[lane] = bias_[lane][column * bias_stride_];
+      for (int lane = 0; lane < kLanes; ++lane) elements[lane] = bias_[lane][column * bias_stride_];
+    }
     if constexpr (kSame<Bias, u8>) {
       const auto is_seen =
           __builtin_convertvector(bit_cast<Vector<u8, kLanes>>(elements), Integers);
@@ -185,6 +182,7 @@ class Logits {
   float alibi_[kLanes] = {};
   const Bias* bias_[Config::kHasBias ? kLanes : 1];  ///< Each row's, at the first column.
   i64 bias_stride_;
+  bool bias_is_adjacent_;
   Dropout dropout_;
   Vector<u32, kLanes> row_hashes_;
   TokenHash column_hash_;

@@ -137,6 +137,8 @@ void CaptureSums::add_to(KernelSource& source) const {
 KernelInstance CaptureSums::rounding_kernel() const {
   KernelSource source;
   add_to(source);
+  if (!is_gpu_ && summation_ == Summation::f64)
+    return source.instantiate("kit/user/cpu/round_rows.hpp", "RoundRows", "capture_gradient");
   return source.instantiate("kit/user/round_sums.hpp", "RoundSums", "capture_gradient",
                             is_gpu_ ? RoundSumsArguments::kThreads : 0);
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "attention/cpu/bias_locks.hpp"
 #include "core/arithmetic.hpp"
 #include "runtime/ops/attention/schema.hpp"
 
@@ -193,10 +194,23 @@ class BackwardPlan final : public CpuPlan {
     const TileOrder of_queries =
         std::exchange(arguments.order, order_keys(bucket(), arguments, limits_));
     if (sums_) split_keys(arguments, launcher);
+    if (shares_bias_sums(arguments)) {
+      constexpr std::int64_t kBytes = kernels::kBiasLocks * sizeof(kernels::BiasLock);
+      arguments.split_lse.data = launcher.scratch(kBytes);
+      launcher.fill(arguments.split_lse.data, 0, kBytes);
+    }
     if (sums_ || needs_key_kernel(arguments) || arguments.grad_v.data != nullptr)
       run(of_keys_, arguments.queries.longest);
     arguments.order = of_queries;
     if (wants_queries && sums_) run(of_queries_, 0);
+  }
+
+  /// Whether two blocks may add to the same sum, and need a lock to.
+  [[nodiscard]] bool shares_bias_sums(const AttentionArguments& arguments) const {
+    const kernels::HeadTensor& sums = arguments.bias_sums;
+    return bucket().has_bias_gradient() && !bucket().repeatable &&
+           ((sums.batch_stride == 0 && arguments.batch > 1) ||
+            (sums.head_stride == 0 && arguments.heads > arguments.group) || sums.stride == 0);
   }
 
   /// Gives each head of keys a block for each split, in place of one for each tile.
