@@ -16,6 +16,7 @@ struct DepthLanes {
   static constexpr int kVectors = 1;
   static constexpr int kStep = Config::kStep;
   static constexpr int kWidth = Config::kWidth;
+  static constexpr int kTokensInVector = largest(kWidth / kLanes, 1);
   using Value = Vector<float, kLanes>;
   using Run = Vector<float, kWidth>;
   static_assert(kRows <= kLanes);
@@ -158,19 +159,30 @@ struct DepthLanes {
                                            const Scores& weights, const Tokens<kPitch>& tokens) {
     constexpr int kRuns = kDepth / kWidth;
     constexpr int kHeld = held_of(kRuns);
+    // With fewer than four sums, each multiply-add would wait for the one before.
+    constexpr int kSets = largest(4 / (kRows * kHeld), 1);
     for (int first = 0; first < kRuns; first += kHeld) {
-      Run own[kRows * kHeld] = {};
-      for (int token = 0; token < tokens.count; ++token) {
+      Run sets[kSets][kRows * kHeld] = {};
+      const auto add = [&](Run* own, int token) __attribute__((always_inline)) {
         if (first == 0 && !Config::kLatent) tokens.prefetch(token);
         const auto* weight = reinterpret_cast<const float*>(weights[token]);
 #pragma unroll
         for (int i = 0; i < kRows * kHeld; ++i)
           own[i] += weight[i % kRows] * tokens.at(token, first + i / kRows);
+      };
+      int token = 0;
+      for (; token + kSets <= tokens.count; token += kSets) {
+#pragma unroll
+        for (int set = 0; set < kSets; ++set) add(sets[set], token + set);
       }
+#pragma nounroll
+      for (; token < tokens.count; ++token) add(sets[0], token);
 #pragma unroll
       for (int i = 0; i < kRows * kHeld; ++i) {
+#pragma unroll
+        for (int set = 1; set < kSets; ++set) sets[0][i] += sets[set][i];
         Run& sum = sums.at[i % kRows][first + i / kRows];
-        sum = sum * decay[0][i % kRows] + own[i];
+        sum = sum * decay[0][i % kRows] + sets[0][i];
       }
     }
   }

@@ -167,7 +167,7 @@ class AttentionForward {
     }
     const Value base = State::base_of(row_max);
     Value total(0);
-    for (int i = 0; i < count; ++i) {
+    for (int i = weigh_in_wide_vectors(count, base, total); i < count; ++i) {
       const Value weight = softmax_exp<kLanes>(scores_[i][vector] - base);
       total += weight;
       scores_[i][vector] = logits.drop(weight, keys.begin + i);
@@ -176,6 +176,30 @@ class AttentionForward {
     state_.row_max[vector] = row_max;
     state_.total[vector] = state_.total[vector] * decay + total;
     return decay;
+  }
+
+  /// A tile of few rows takes the exponentials of several keys at once. Returns how many it did.
+  int weigh_in_wide_vectors(int count, Value base, Value& total) {
+    constexpr int kKeys = Rows::kTokensInVector;
+    if constexpr (kKeys == 1 || Config::kDropout) {
+      return 0;
+    } else {
+      constexpr int kWide = kKeys * kLanes;
+      Vector<float, kWide> bases;
+#pragma unroll
+      for (int lane = 0; lane < kWide; ++lane) bases[lane] = base[lane % kLanes];
+      Vector<float, kWide> totals(0);
+      int i = 0;
+      for (; i + kKeys <= count; i += kKeys) {
+        auto* scores = reinterpret_cast<float*>(scores_ + i);
+        const auto weights = softmax_exp<kWide>(load_lanes<kWide>(scores) - bases);
+        totals += weights;
+        store_lanes<kWide>(scores, weights);
+      }
+#pragma unroll
+      for (int lane = 0; lane < kWide; ++lane) total[lane % kLanes] += totals[lane];
+      return i;
+    }
   }
 
   /// Returns the factor for what the keys gave.

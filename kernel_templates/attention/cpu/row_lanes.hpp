@@ -28,6 +28,8 @@ struct RowLanes {
   static constexpr bool kPairs = Config::kPairs;
   /// Which tokens make a pair depends on where a step starts, and that could change a row's bits.
   static constexpr bool kPairsTokens = kPairs && !Config::kInvariant;
+  /// The tokens whose weights fill a vector register.
+  static constexpr int kTokensInVector = 1;
   using Value = Vector<float, kLanes>;
 
   static constexpr int vectors_in(int depth) { return (depth + kLanes - 1) / kLanes; }
