@@ -130,6 +130,15 @@ DEVICE_TEST("causal_conv: lengths on both sides of every span and tile") {
   check(stream, {.shape = {0, 5, 36}});
 }
 
+DEVICE_TEST("causal_conv: channels that fill no whole vector") {
+  for (const bool time_last : {false, true}) {
+    for (const std::int64_t channels : {1, 7, 8, 13, 16, 17, 31, 41}) {
+      for (const std::int64_t length : {7, 8, 141})
+        check(stream, {.shape = {2, length, channels}, .time_last = time_last});
+    }
+  }
+}
+
 DEVICE_TEST("causal_conv: enough work for spans of several tiles") {
   // A GPU shortens its spans until it has 65536 threads.
   check(stream, {.shape = {512, 300, 2}, .extras = false, .time_last = true});

@@ -134,7 +134,8 @@ Config walks(int lanes, int depth, int span) {
 std::vector<Config> candidates(const ConvProblem& bucket, const Target& target) {
   if (bucket.pass == Pass::step) return {{"steps"}};
   if (target.kind == DeviceKind::cpu) {
-    return {{bucket.time_last ? "tiles" : "walks", {{"lanes", kCpuLanes}, {"depth", 1}}}};
+    const int lanes = bucket.channels <= kCpuLanes / 2 ? kCpuLanes / 2 : kCpuLanes;
+    return {{bucket.time_last ? "tiles" : "walks", {{"lanes", lanes}, {"depth", 1}}}};
   }
   if (bucket.time_last) return {{"tiles", {{"depth", 4}, {"span", 1024}}}};
   const bool is_backward = bucket.pass == Pass::backward;
