@@ -104,6 +104,19 @@ DEVICE_TEST("linear_attention: 80 keys in f16, delta by head") {
                  .wide_gates = false});
 }
 
+DEVICE_TEST("linear_attention: 80 and 112 keys in f32, with states and with none") {
+  for (const std::int64_t keys : {80, 112}) {
+    for (const auto& [extras, length] : {std::pair{true, 37}, {false, 37}, {false, 5}}) {
+      check(stream, {.variant = {Gate::head},
+                     .dtype = DType::f32,
+                     .length = length,
+                     .keys = keys,
+                     .values = 80,
+                     .extras = extras});
+    }
+  }
+}
+
 DEVICE_TEST("linear_attention: 128 keys in bf16, delta by head") {
   check(stream, {.variant = {Gate::head, true}, .length = 130, .keys = 128, .values = 128});
 }

@@ -1,6 +1,7 @@
 """linear_attention, ssd and their steps. The C++ tests go through the kernels' edges."""
 
 import math
+import platform
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import structjit
-from support import assert_accurate, exact
+from support import ROOT, assert_accurate, exact, finish, run_code, start_python
 
 CONSTANTS = ("A", "D", "dt_bias", "initial")
 LIMITS = (0.1, 1.5)
@@ -243,3 +244,29 @@ def test_bad_limits_are_named(cpu, limit):
 def test_limits_that_are_not_numbers_are_named(cpu, limit):
     with pytest.raises(TypeError, match=r"dt_limit.* has type"):
         structjit.ssd(**Variant("ssd").inputs(cpu), dt_limit=limit)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs kernels for older x86 CPUs")
+@pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3"])
+def test_the_gradients_in_narrower_vectors(cpu, target, tmp_path):
+    program = f"""
+        import sys
+        sys.path.insert(0, {str(ROOT / "tests" / "python")!r})
+        from test_linear_attention import Variant, check_gradients
+        tensors = Variant("ssd").inputs("cpu", length=37)
+        check_gradients(Variant("ssd"), tensors, list(tensors))
+    """
+    workload, bundle = str(tmp_path / "workload"), str(tmp_path / "bundle")
+    run_code(program, STRUCTJIT_RECORD=workload)
+    preseed = "preseed", workload, "--target", target, "--output", bundle
+    finish(start_python("-m", "structjit", *preseed))
+    empty = str(tmp_path / "empty")
+    run_code(program, STRUCTJIT_BUNDLES=bundle, STRUCTJIT_JIT="off", STRUCTJIT_CACHE_DIR=empty)
+
+
+def test_a_tiny_decay_keeps_the_gradients_of_a_huge_state(cpu):
+    variant = Variant("head")
+    tensors = variant.inputs(cpu)
+    tensors["initial"] *= 1e33
+    tensors["log_decay"][:, 0] = -76
+    check_gradients(variant, tensors, list(tensors))

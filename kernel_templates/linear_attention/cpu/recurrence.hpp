@@ -178,6 +178,7 @@ struct alignas(kCacheLineBytes) Chunk {
 
   static Value load(const float* from) { return load_lanes<kLanes>(from); }
   static void store(float* to, Value value) { store_lanes<kLanes>(to, value); }
+  static void add(float* to, Value term) { store(to, load(to) + term); }
   static Columns sums_of(const Value (&terms)[kTileColumns]) {
     return sum_each(terms[0], terms[1], terms[2], terms[3]);
   }

@@ -40,6 +40,12 @@ struct Sum {
       for (i64 i = 0; i < count; ++i) totals[i] = totals[i] + widen(row[i]);
     }
     const i64 stride = arguments.kept.at[0].sum_stride;
+    if (stride == 1 && !(kIs16Bit<Result> && arguments.wide)) {
+      // The compiler vectorises this loop, and not the general one.
+      Result* sums = static_cast<Result*>(arguments.sums) + first + slice * arguments.slice_stride;
+      for (i64 i = 0; i < count; ++i) sums[i] = narrow<Result>(totals[i]);
+      return;
+    }
     for (i64 i = 0; i < count; ++i) {
       write_element<Result>(arguments.sums, (first + i) * stride + slice * arguments.slice_stride,
                             arguments.wide, totals[i]);
