@@ -69,11 +69,12 @@ class Hadamard {
     }
   }
 
-  template <int kDistance, int... kLane>
-  static Value within_lanes(Value value, Indices<int, kLane...> lanes) {
+  /// The transform of each kWidth adjacent lanes.
+  template <int kDistance, class Lanes, int... kLane>
+  static Lanes within_lanes(Lanes value, Indices<int, kLane...> lanes) {
     if constexpr (kDistance < kWidth) {
-      const Value signs{Real(kLane & kDistance ? -1 : 1)...};
-      const Value partners = __builtin_shufflevector(value, value, (kLane ^ kDistance)...);
+      const Lanes signs{Real(kLane & kDistance ? -1 : 1)...};
+      const Lanes partners = __builtin_shufflevector(value, value, (kLane ^ kDistance)...);
       return within_lanes<2 * kDistance>(multiply_add(value, signs, partners), lanes);
     } else {
       return value;

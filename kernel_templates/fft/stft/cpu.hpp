@@ -70,14 +70,16 @@ class Stft {
       return {samples + framing.start_of(first) * stride, 0, framing.hop * stride, stride,
               framing.size};
     }
+    // Frames that overlap in the signal do so in the copy too.
+    const i64 pitch = smallest<i64>(framing.hop, framing.size);
     for (i64 frame = 0; frame < count; ++frame) {
 #pragma clang loop vectorize(disable) unroll(disable)
-      for (int place = 0; place < framing.size; ++place) {
+      for (i64 place = frame == 0 ? 0 : framing.size - pitch; place < framing.size; ++place) {
         const i64 t = framing.sample_at(framing.start_of(first + frame) + place);
-        padded[frame * framing.size + place] = t < 0 ? 0 : samples[t * stride];
+        padded[frame * pitch + place] = t < 0 ? 0 : samples[t * stride];
       }
     }
-    return {padded, 0, framing.size, 1, framing.size};
+    return {padded, 0, pitch, 1, framing.size};
   }
 
   static void separate(Value* bins, int points, const Point* twiddles, Real edge_scale) {

@@ -41,8 +41,10 @@ KernelSource factor_source(const KroneckerProblem& bucket) {
 
 class KroneckerPlan : public Plan {
  protected:
-  KroneckerPlan(const KroneckerProblem& bucket, int table_threads) : bucket_(bucket) {
-    if (!has_table(bucket)) return;
+  /// With `writes_table`, each call starts with a kernel that does.
+  KroneckerPlan(const KroneckerProblem& bucket, bool writes_table, int table_threads)
+      : bucket_(bucket), writes_table_(writes_table) {
+    if (!writes_table) return;
     add(KernelSource()
             .type("Data", bucket.dtype)
             .number("kOrder", bucket.order)
@@ -57,7 +59,7 @@ class KroneckerPlan : public Plan {
   /// The call, with its table written if it needs one.
   KroneckerArguments prepared(const void* operands, Launcher& launcher) const {
     KroneckerArguments arguments = *static_cast<const KroneckerArguments*>(operands);
-    if (!has_table(bucket_)) return arguments;
+    if (!writes_table_) return arguments;
     const int64_t pitch = kernels::table_pitch(static_cast<int>(bucket_.order));
     arguments.table = launcher.scratch(bucket_.order * pitch * real_size_of(bucket_.dtype));
     launcher.launch(0, {bucket_.order, bucket_.order}, &arguments);
@@ -66,6 +68,7 @@ class KroneckerPlan : public Plan {
 
  private:
   KroneckerProblem bucket_;
+  bool writes_table_;
 };
 
 int width_of(const KroneckerProblem& bucket) {
@@ -82,7 +85,7 @@ int shared_bytes(const KroneckerProblem& bucket, int64_t positions) {
 class CudaPlan final : public KroneckerPlan {
  public:
   CudaPlan(const KroneckerProblem& bucket, const Config& config)
-      : KroneckerPlan(bucket, kernels::kTableThreads) {
+      : KroneckerPlan(bucket, has_table(bucket), kernels::kTableThreads) {
     constexpr int64_t kLaterOrder = 16;
     constexpr int kLaterThreads = 128;
     int64_t done = int64_t{width_of(bucket)} << config["tile"];
@@ -151,27 +154,49 @@ class CudaPlan final : public KroneckerPlan {
   std::vector<Pass> passes_;
 };
 
+/// As FactorTable writes it.
+std::vector<double> built_in_table(const KroneckerProblem& bucket) {
+  const auto order = static_cast<int>(bucket.order);
+  const kernels::HadamardMatrix matrix(order);
+  const int pitch = kernels::table_pitch(order);
+  std::vector<double> table(static_cast<std::size_t>(order * pitch));  // Room for either precision.
+  for (int i = 0; i < order; ++i) {
+    for (int j = 0; j < order; ++j) {
+      const int place = bucket.factor == Factor::transposed ? i * pitch + j : j * pitch + i;
+      write_element(accumulator_of(bucket.dtype), table.data(), place,
+                    matrix.is_negative(i, j) ? -1 : 1);
+    }
+  }
+  return table;
+}
+
 class CpuPlan final : public KroneckerPlan {
  public:
   CpuPlan(const KroneckerProblem& bucket, const Config& config, const Target& target)
-      : KroneckerPlan(bucket, 0),
-        kernel_(add(factor_source(bucket)
-                        .type("Data", bucket.dtype)
-                        .flag("kUnitStride", !bucket.unaligned)
-                        .number("kWidth", config["width"])
-                        .number("kSizeBits", log2_of(bucket.size / config["width"]))
-                        .number("kRadixBits", config["radix"])
-                        .number("kSums", vector_registers_of(target) / 2)
-                        .instantiate("butterfly/kronecker/cpu.hpp", "KroneckerHadamard", kName))) {}
+      : KroneckerPlan(bucket, bucket.factor == Factor::given, 0) {
+    const int lanes = target.vector_bytes / real_size_of(bucket.dtype);
+    kernel_ = add(factor_source(bucket)
+                      .type("Data", bucket.dtype)
+                      .flag("kUnitStride", !bucket.unaligned)
+                      .number("kWidth", config["width"])
+                      .number("kRows", std::max<int64_t>(lanes / bucket.size, 1))
+                      .number("kSizeBits", log2_of(bucket.size / config["width"]))
+                      .number("kRadixBits", config["radix"])
+                      .number("kSums", vector_registers_of(target) / 2)
+                      .instantiate("butterfly/kronecker/cpu.hpp", "KroneckerHadamard", kName));
+    if (has_table(bucket) && bucket.factor != Factor::given) table_ = built_in_table(bucket);
+  }
 
   void issue(const void* operands, Launcher& launcher) const override {
     KroneckerArguments arguments = prepared(operands, launcher);
+    if (!table_.empty()) arguments.table = const_cast<double*>(table_.data());
     share_rows(launcher, arguments, row_size(), bucket().dtype);
     launcher.launch(kernel_, {arguments.parts}, &arguments);
   }
 
  private:
-  std::size_t kernel_;
+  std::size_t kernel_ = 0;
+  std::vector<double> table_;  ///< Writing it would take as long as a product with many rows.
 };
 
 double bytes_moved(const KroneckerProblem& problem) {
