@@ -6,8 +6,9 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS python/bindings/*.cpp)
 # In nanobind's split mode one build serves every Python, through the stable ABI. What needs more of
 # Python than that is in the package nanobind-backend.
-nanobind_add_module(structjit_native BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS NOMINSIZE
-                    ${bindings})
+# The package's name becomes a macro, in which clang-tidy would read a hyphen as a subtraction.
+nanobind_add_module(structjit_native BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
+                    NB_SUPPRESS_WARNINGS NOMINSIZE ${bindings})
 target_include_directories(structjit_native PRIVATE .)
 target_link_libraries(structjit_native PRIVATE structjit)
 
