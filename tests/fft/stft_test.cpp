@@ -257,6 +257,17 @@ DEVICE_TEST("stft: every padding, down to the shortest signal that it takes") {
   }
 }
 
+DEVICE_TEST("stft: many signals with fewer frames than a vector has lanes, or a few more") {
+  for (const Placement placement : kPlacements) {
+    for (const int64_t length : {33, 100, 280}) {
+      Case own{.size = 20, .hop = 16, .length = length, .placement = placement, .signals = 37};
+      check_stft(stream, own);
+      own.center = false;
+      check_stft(stream, own);
+    }
+  }
+}
+
 DEVICE_TEST("stft: complex signals, both sides, and sizes with no kernel of their own") {
   for (const Placement placement : kPlacements) {
     for (const int power : {0, 1, 2}) {

@@ -36,6 +36,14 @@ class SignalGroup {
     }
   }
 
+  /// For packed signals that lie anywhere. `next_start()` gives each lane's in turn.
+  template <class NextStart>
+  SignalGroup(int length, i64 to_next_group, const NextStart& next_start)
+      : stride_(1), length_(length), to_next_group_(to_next_group), is_interleaved_(false) {
+#pragma nounroll
+    for (int lane = 0; lane < kLanes; ++lane) starts_[lane] = next_start();
+  }
+
   [[gnu::noinline]] void read(Lanes<T, kLanes>* __restrict to) const {
     if (is_interleaved_) {
       for (int t = 0; t < length_; ++t) {

@@ -33,23 +33,18 @@ class Stft {
     const auto gain = static_cast<Real>(call.scale / 2);
     for (int t = 0; t < framing.size; ++t) window[t] = framing.weight<Real>(t) * gain;
 
-    const i64 groups = (framing.frames + kLanes - 1) / kLanes;
-    const i64 end = call.signals * groups * (worker + 1) / workers.count;
-    for (i64 group = call.signals * groups * worker / workers.count; group < end; ++group) {
-      const i64 signal = group / groups;
-      const i64 first = group % groups * kLanes;
-      const SignalCount count{1, smallest<i64>(framing.frames - first, kLanes)};
+    const SignalCount count{call.signals, framing.frames};
+    const i64 groups = (count.total() + kLanes - 1) / kLanes;
+    const i64 end = groups * (worker + 1) / workers.count;
+    for (i64 group = groups * worker / workers.count; group < end; ++group) {
       auto* samples = reinterpret_cast<Part*>(data);
-      SignalGroup<Real, kLanes>(frames_of(call, signal, first, count.inner, padded), count, 0)
-          .read(samples);
+      frames_from(call, group * kLanes, padded).read(samples);
       for (int t = 0; t < framing.size; ++t) samples[t] *= window[t];
 
       Value* bins = StripTransform<Real, kLanes>(points, roots)(data, data + array);
       separate(bins, points, roots + points, static_cast<Real>(call.edge_scale));
 
-      Signals spectra = call.spectra;
-      spectra.data = &Signal<Element>(call.spectra, {signal, first})[0];
-      const SignalGroup<Element, kLanes> results(spectra, count, 0);
+      const SignalGroup<Element, kLanes> results(call.spectra, count, group * kLanes);
       if constexpr (Config::kOutput == StftOutput::complex) {
         results.write(bins);
       } else {
@@ -60,26 +55,55 @@ class Stft {
   }
 
  private:
-  /// Where they lie in the signal, or else a copy in `padded`.
-  static Signals frames_of(const StftArguments& call, i64 signal, i64 first, i64 count,
-                           Real* padded) {
+  static Real* samples_of(const StftArguments& call, i64 signal) {
+    return static_cast<Real*>(call.samples.data) + signal * call.samples.outer_stride;
+  }
+
+  /// The frames are numbered through all the signals, so that short signals fill the lanes too.
+  static SignalGroup<Real, kLanes> frames_from(const StftArguments& call, i64 first, Real* padded) {
     const Framing& framing = call.framing;
-    Real* samples = static_cast<Real*>(call.samples.data) + signal * call.samples.outer_stride;
-    const i64 stride = call.samples.stride;
-    if (framing.is_interior(first, count)) {
-      return {samples + framing.start_of(first) * stride, 0, framing.hop * stride, stride,
-              framing.size};
+    i64 signal = first / framing.frames;
+    i64 frame = first % framing.frames;
+    if (frame + kLanes <= framing.frames && framing.is_interior(frame, kLanes)) {
+      const i64 stride = call.samples.stride;
+      const Signals frames{samples_of(call, signal) + framing.start_of(frame) * stride, 0,
+                           framing.hop * stride, stride, framing.size};
+      return {frames, {1, kLanes}, 0};
     }
-    // Frames that overlap in the signal do so in the copy too.
-    const i64 pitch = smallest<i64>(framing.hop, framing.size);
-    for (i64 frame = 0; frame < count; ++frame) {
-#pragma clang loop vectorize(disable) unroll(disable)
-      for (i64 place = frame == 0 ? 0 : framing.size - pitch; place < framing.size; ++place) {
-        const i64 t = framing.sample_at(framing.start_of(first + frame) + place);
-        padded[frame * pitch + place] = t < 0 ? 0 : samples[t * stride];
+    Real* start = nullptr;
+    const auto next_start = [&] {
+      if (signal == call.signals) return start;
+      Real* samples = samples_of(call, signal);
+      if (call.samples.stride == 1 && framing.is_interior(frame, 1)) {
+        start = samples + framing.start_of(frame);
+      } else {
+        copy_frame(framing, frame, samples, call.samples.stride, start = padded);
+        padded += framing.size;
       }
-    }
-    return {padded, 0, pitch, 1, framing.size};
+      if (++frame == framing.frames) {
+        frame = 0;
+        ++signal;
+      }
+      return start;
+    };
+    return {framing.size, kLanes * framing.hop, next_start};
+  }
+
+  static void copy_frame(const Framing& framing, i64 frame, const Real* __restrict samples,
+                         i64 stride, Real* __restrict to) {
+    const i64 start = framing.start_of(frame);
+    const i64 begin = smallest<i64>(largest<i64>(-start, 0), framing.size);
+    const i64 end = smallest<i64>(largest(framing.length - start, begin), framing.size);
+    const auto pad = [&](i64 from, i64 until) {
+#pragma clang loop vectorize(disable) unroll(disable)
+      for (i64 place = from; place < until; ++place) {
+        const i64 t = framing.sample_at(start + place);
+        to[place] = t < 0 ? 0 : samples[t * stride];
+      }
+    };
+    pad(0, begin);
+    for (i64 place = begin; place < end; ++place) to[place] = samples[(start + place) * stride];
+    pad(end, framing.size);
   }
 
   static void separate(Value* bins, int points, const Point* twiddles, Real edge_scale) {

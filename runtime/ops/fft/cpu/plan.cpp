@@ -17,6 +17,7 @@
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/engine/plan.hpp"
 #include "runtime/ops/fft/cpu/factoring.hpp"
+#include "runtime/ops/fft/cpu/workers.hpp"
 #include "runtime/ops/fft/schema.hpp"
 
 namespace structjit::ops::fft {
@@ -28,23 +29,6 @@ using kernels::TransformArguments;
 using kernels::TransformKind;
 
 constexpr std::int64_t kCacheLine = 64;
-
-/// Shares out `jobs`, each of which transforms `points` in all, among workers with `bytes` of
-/// memory.
-template <class Call>
-kernels::Workers<Call> hire_workers(Launcher& launcher, const Call& call, std::int64_t jobs,
-                                    std::int64_t points, std::int64_t bytes) {
-  constexpr std::int64_t kMostWorkers = 64;
-  constexpr std::int64_t kLeastPointsForWorker = 1 << 15;
-  constexpr std::int64_t kMostWorkerBytes = std::int64_t{512} << 20;
-  const std::int64_t bytes_each = round_up(bytes, kCacheLine);
-  const std::int64_t least_jobs = kLeastPointsForWorker / points + 1;
-  // A lone thread would only move from one worker's cold memory to the next.
-  const std::int64_t most = launcher.threads() == 1 ? 1 : kMostWorkers;
-  const std::int64_t count =
-      std::max<std::int64_t>(std::min({most, kMostWorkerBytes / bytes_each, jobs / least_jobs}), 1);
-  return {call, nullptr, count, launcher.scratch(count * bytes_each), bytes_each, nullptr};
-}
 
 /// Memory that a Plan keeps between calls, aligned for any vector.
 class TableMemory {
@@ -276,8 +260,7 @@ class BatchVectorizedPlan final : public AnyLengthPlan {
                                                       "BatchVectorizedTransform", "fft"))) {}
 
   void issue(const void* operands, Launcher& launcher) const override {
-    // A worker's memory starts cold, and is as large as several groups.
-    constexpr std::int64_t kLeastGroupsForWorker = 8;
+    constexpr std::int64_t kUsualGroups = 8;  // A worker's memory is as large as several.
     const auto& call = *static_cast<const TransformArguments*>(operands);
     const int points = kernels::complex_points(bucket().kind, call.n);
     if (bucket().padded && !abreast_beats_chirp(points, width_, bucket().points, lanes())) {
@@ -288,8 +271,7 @@ class BatchVectorizedPlan final : public AnyLengthPlan {
     const std::int64_t bytes =
         kernels::batch_vectorized_array_size(bucket().kind, call.n) * point_bytes();
     run(launcher, kernel_,
-        hire_workers(launcher, call, ceil_div(groups, kLeastGroupsForWorker),
-                     kLeastGroupsForWorker * width_ * points, 4 * width_ * bytes),
+        hire_workers(launcher, call, groups, width_ * points, 4 * width_ * bytes, kUsualGroups),
         3 * bytes);
   }
 

@@ -3,8 +3,8 @@
 
 #include "core/float_mode.hpp"
 #include "core/text.hpp"
-#include "fft/cpu/arguments.hpp"
 #include "runtime/engine/kernel_source.hpp"
+#include "runtime/ops/fft/cpu/workers.hpp"
 #include "runtime/ops/fft/stft/schema.hpp"
 
 // The Configs of the fused kernels.
@@ -110,21 +110,15 @@ class CpuPlan final : public Plan {
   }
 
   void issue(const void* operands, Launcher& launcher) const override {
-    constexpr std::int64_t kMostWorkers = 64;
-    constexpr std::int64_t kLeastSamplesForWorker = 1 << 16;
-    // A worker's memory starts cold, and is as large as several groups.
-    constexpr std::int64_t kLeastGroupsForWorker = 8;
+    constexpr std::int64_t kUsualGroups = 8;  // A worker's memory is as large as several.
     const auto& call = *static_cast<const StftArguments*>(operands);
     const int size = call.framing.size;
-    const std::int64_t groups = call.signals * ceil_div(call.framing.frames, lanes_);
-    const std::int64_t count = std::clamp<std::int64_t>(
-        groups / std::max(kLeastSamplesForWorker / lanes_ / size, kLeastGroupsForWorker), 1,
-        kMostWorkers);
+    const std::int64_t groups = ceil_div(call.signals * call.framing.frames, lanes_);
     const std::int64_t bytes =
         kernels::kStftArrays * kernels::stft_array_size(size) * lanes_ * point_bytes_;
-    const kernels::Workers<StftArguments> workers{
-        call, roots_.data(), count, launcher.scratch(count * bytes), bytes, nullptr};
-    launcher.launch(0, {count}, &workers);
+    auto workers = hire_workers(launcher, call, groups, lanes_ * size / 2, bytes, kUsualGroups);
+    workers.tables = roots_.data();
+    launcher.launch(0, {workers.count}, &workers);
   }
 
  private:
