@@ -1,7 +1,7 @@
 """Rewrites the tables and charts of the manual and the README from benchmarks/results/*.json.
 
 A page marks each table's place with `<!-- FAMILY DEVICE -->` or a name in `sections`, and then
-`<!-- end -->`. Of two results for one row, the later is shown.
+`<!-- end -->`. Of two results for one row, the later is shown, against today's floor.
 """
 
 import os
@@ -87,9 +87,14 @@ def latest_rows(runs: Sequence[Results], device: str) -> list[tuple[Results, Row
         for row in run["rows"]
         if row["device"] == device and row["family"] != cliffs.FAMILY
     }
-    ids = [(family, row.id) for family, rows in FAMILIES.items() for row in rows]
-    places = {key: place for place, key in enumerate(ids)}
-    return [latest[key] for key in sorted(latest, key=lambda key: places.get(key, len(ids)))]
+    current = []
+    for family, rows in FAMILIES.items():
+        for row in rows:
+            if (family, row.id) in latest:
+                run, result = latest.pop((family, row.id))
+                # A floor may have risen since the run.
+                current.append((run, result | {"floors": [*row.floors], "goals": [*row.goals]}))
+    return [*current, *latest.values()]
 
 
 def family_section(runs: Sequence[Results], family: str, device: str, folder: Path) -> str:
@@ -235,6 +240,20 @@ def shortfalls_section(runs: Sequence[Results], links: dict[str, str]) -> str:
     return table(["Row", "Family", "First workload", "Short of its floor by"], lines)
 
 
+def unmeasured_section(runs: Sequence[Results], links: dict[str, str]) -> str:
+    measured = {row["id"] for device in DEVICES for _, row in latest_rows(runs, device)}
+    lines = [
+        [f"[{row.id}]({links[family]})", row.workloads[0].description, floors_text([*row.floors])]
+        for family, rows in FAMILIES.items()
+        for row in rows
+        if any(row.floors) and row.id not in measured
+    ]
+    if not lines:
+        return "Every row with a floor has been measured.\n"
+    header = ["Row", "First workload", "Floor"]
+    return "These rows have a floor and no measurement:\n\n" + table(header, lines)
+
+
 def software_section(runs: Sequence[Results]) -> str:
     lines = []
     for run in runs:
@@ -265,6 +284,7 @@ def publish(results_folder: Path, *pages: Path) -> None:
         sections: dict[str, Callable[[], str]] = {
             "headlines": lambda: headlines_section(runs, links),
             "shortfalls": lambda: shortfalls_section(runs, links),
+            "unmeasured": lambda: unmeasured_section(runs, links),
             "software": lambda: software_section(runs),
             "latency": lambda: latency_section(runs),
             "stalls": lambda: stalls_section(runs),

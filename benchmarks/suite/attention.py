@@ -125,8 +125,8 @@ ROWS = [
     Row("A12", "cuda", (1.0, 1.3), [workload(A12, CUDNN)], goals=(1.5, 2.0)),
     Row("A13", "cuda", (0, 0.97), [workload(A13, PYTORCH)], goals=(0, 1.15), by_the_clock=True),
     Row("A14", "cuda", (0, 0.95), [workload(A14, PYTORCH)], goals=(0, 1.4), by_the_clock=True),
-    Row("C5", "cpu", (1.0,), [workload(C5, PYTORCH)]),
-    Row("C6", "cpu", (4.0,), [workload(C6, PYTORCH)]),
+    Row("C5", "cpu", (1.1,), [workload(C5, PYTORCH)], goals=(3.0,)),
+    Row("C6", "cpu", (6.0,), [workload(C6, PYTORCH)], goals=(20,)),
     Row("C5T", "cpu", (1.7,), [on_two_cores(workload(C5))]),
 ]
 

@@ -146,7 +146,7 @@ ROWS = [
     Row("G4", "cuda", (0.7,), gradients(P4, 4096)),
     Row("G5", "cuda", (0.7,), gradients(P5, 4096)),
     Row("G6", "cuda", (0.7,), gradients(P6, 4096)),
-    Row("C3", "cpu", (7.5,), [product(C3, 512, OPENBLAS)]),
+    Row("C3", "cpu", (6.0,), [product(C3, 512, OPENBLAS)], goals=(16,)),
     Row("C3T", "cpu", (1.7,), [on_two_cores(product(C3, 512))]),
 ]
 

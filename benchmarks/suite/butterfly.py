@@ -107,9 +107,9 @@ ROWS = [
         [small_batch(type_name, n) for type_name in ("f32", "c64") for n in (256, 1024, 2048)],
         statistics.geometric_mean,
     ),
-    Row("H1", "cuda", (0.95,), [hadamard("f32", n) for n in (128, 1024, 4096)]),
-    Row("H2", "cuda", (0.85,), [hadamard("f16", n) for n in (128, 1024, 4096)]),
-    Row("H3", "cuda", (0.55,), [hadamard("f16", 32768)]),
+    Row("H1", "cuda", (0.97,), [hadamard("f32", n) for n in (128, 1024, 4096)], goals=(1.0,)),
+    Row("H2", "cuda", (0.96,), [hadamard("f16", n) for n in (128, 1024, 4096)], goals=(1.0,)),
+    Row("H3", "cuda", (0.83,), [hadamard("f16", 32768)], goals=(0.97,)),
     Row("H4", "cuda", (0.8,), [hadamard("bf16", n) for n in (1536, 5120, 14336)], goals=(0.97,)),
-    Row("C2", "cpu", (0.35,), [butterfly("f32", 4096, 1024, "cpu")]),
+    Row("C2", "cpu", (0.35,), [butterfly("f32", 4096, 1024, "cpu")], goals=(0.85,)),
 ]

@@ -54,6 +54,10 @@ def transform(name: str, type_name: str, n: int, values: int = 2**24) -> Workloa
     )
 
 
+def complex_transforms(*lengths: int) -> list[Workload]:
+    return [transform("fft", "c64", n) for n in lengths]
+
+
 def images(name: str, type_name: str, batch: int, side: int) -> Workload:
     dtype, shape = DTYPES[type_name], (batch, side, side)
     theirs: Function = getattr(torch.fft, name)
@@ -116,22 +120,29 @@ def plain_convolution(u: Tensor, k: Tensor) -> Tensor:
     return chained_convolution(u, torch.fft.rfft(k, 2 * u.shape[-1]))
 
 
-def kept_convolution(batch: int, length: int) -> Workload:
-    @cache
-    def taps() -> Tensor:
-        return torch.randn(CHANNELS, length, device="cuda")
+def kept_convolution(batch: int, length: int, type_name: str = "f32") -> Workload:
+    dtype, shape = DTYPES[type_name], (batch, CHANNELS, length)
 
-    ours = cache(lambda: structjit.fftconv_spectrum(taps(), length))
-    theirs = cache(lambda: torch.fft.rfft(taps(), 2 * length))
+    @cache
+    def taps(device: torch.device) -> Tensor:
+        return torch.randn(CHANNELS, length, dtype=dtype, device=device)
+
+    ours = cache(lambda device: structjit.fftconv_spectrum(taps(device), length))
+    theirs = cache(lambda device: torch.fft.rfft(taps(device), 2 * length))
     return Workload(
-        description=f"fftconv f32 {batch}{TIMES}{CHANNELS}{TIMES}{length}, spectrum given",
-        make_inputs=lambda device: (torch.randn(batch, CHANNELS, length, device=device),),
-        ours=lambda u: structjit.fftconv(u, ours()),
-        reference=lambda u: plain_convolution(u, taps().double()),
-        yardstick=lambda u: chained_convolution(u, theirs()),
-        passes=[Pass(COPY * batch * CHANNELS * length * 4)],
+        description=f"fftconv {type_name} {TIMES.join(map(str, shape))}, spectrum given",
+        make_inputs=lambda device: (torch.randn(shape, dtype=dtype, device=device),),
+        ours=lambda u: structjit.fftconv(u, ours(u.device)),
+        reference=lambda u: plain_convolution(u, taps(u.device).double()),
+        yardstick=lambda u: chained_convolution(u, theirs(u.device)),
+        passes=[Pass(COPY * batch * CHANNELS * length * dtype.itemsize)],
         checked_part=first_and_last,
     )
+
+
+def bf16_convolution(batch: int, length: int) -> Workload:
+    """PyTorch has no FFT in bf16, so the yardstick is a copy."""
+    return replace(kept_convolution(batch, length, "bf16"), yardstick=torch.clone)
 
 
 def trained_convolution(
@@ -207,15 +218,24 @@ def stft(
 
 
 ROWS = [
-    Row("F1", "cuda", (0.92,), [transform("fft", "c64", n) for n in (256, 1024, 4096)]),
-    Row("F2", "cuda", (0.75,), [transform("fft", "c64", n) for n in (16384, 2**20)]),
-    Row("F3", "cuda", (4.0,), [kept_convolution(32, 1024)]),
-    Row("F4", "cuda", (3.0,), [kept_convolution(4, 8192)]),
-    Row("F5", "cuda", (5.0,), [welch(64, 2**19, 1024)]),
+    Row("F1", "cuda", (0.97,), complex_transforms(256, 1024, 4096), goals=(1.02,)),
+    Row("F2", "cuda", (1.05,), complex_transforms(16384, 2**20), goals=(1.3,)),
+    Row("F3", "cuda", (7.3,), [kept_convolution(32, 1024)], goals=(11,)),
+    Row("F4", "cuda", (6.2,), [kept_convolution(4, 8192)], goals=(10,)),
+    Row("F5", "cuda", (9.0,), [welch(64, 2**19, 1024)], goals=(13,)),
     Row("F6", "cuda", (3.5,), [stft(64, 480000, 400, 160)], goals=(5.5,)),
     Row("F7", "cuda", (1.0,), [images("fft2", "c64", 64, 1024)], goals=(1.6,)),
     Row("F8", "cuda", (1.0,), [images("rfft2", "f32", 64, 1024)], goals=(1.6,)),
-    Row("C4", "cpu", (0.75,), [against_fftw(4096, 1024)]),
+    Row("F9", "cuda", (0.95,), complex_transforms(1000, 1536), goals=(1.02,)),
+    Row(
+        "F10",
+        "cuda",
+        (0.45,),
+        [bf16_convolution(*shape) for shape in ((64, 1024), (16, 4096), (8, 8192))],
+        goals=(0.85,),
+    ),
+    Row("F11", "cuda", (0.2,), [bf16_convolution(8, 32768)], goals=(0.45,)),
+    Row("C4", "cpu", (1.1,), [against_fftw(4096, 1024)], goals=(2.4,)),
 ]
 
 STUDIES = [
@@ -224,7 +244,7 @@ STUDIES = [
     Row("dct", "cuda", (0,), [transform("dct", "f32", 1024, 2**25)]),
     Row("dct1", "cuda", (0,), [dct1(1025, 2**25)]),
     Row("double", "cuda", (0,), [transform("fft", "c128", 1024, 2**23)]),
-    Row("1000", "cuda", (0,), [transform("fft", "c64", 1000)]),
+    Row("1000", "cuda", (0,), complex_transforms(1000)),
     Row("stft power", "cuda", (0,), [stft(64, 480000, 400, 160, power=2)]),
     Row("stft 1024", "cuda", (0,), [stft(64, 2**18, 1024, 256)]),
     Row("training", "cuda", (0, 0), [trained_convolution(32, 1024)]),

@@ -78,14 +78,7 @@ def peers(dtype: torch.dtype, length: int, axis: int) -> list[Peer]:
     return found
 
 
-def row(
-    row_id: str,
-    type_name: str,
-    shape: tuple[int, ...],
-    floors: tuple[float, ...],
-    axis: int = -1,
-    device: str = "cuda",
-) -> Row:
+def recurrence(type_name: str, shape: tuple[int, ...], axis: int, device: str) -> Workload:
     dtype = DTYPES[type_name]
 
     def make_inputs(device: str) -> tuple[Tensor, Tensor]:
@@ -97,7 +90,7 @@ def row(
 
     tensor_bytes = math.prod(shape) * dtype.itemsize
     extents = TIMES.join(map(str, shape))
-    workload = Workload(
+    return Workload(
         description=f"{type_name} {extents}" + ("" if axis == -1 else f", axis {axis}"),
         make_inputs=make_inputs,
         ours=partial(structjit.linear_recurrence, axis=axis),
@@ -107,7 +100,19 @@ def row(
         passes=[Pass(3 * tensor_bytes), Pass(5 * tensor_bytes, yardsticks=5 / 3)],
         peers=peers(dtype, shape[axis], axis) if device == "cuda" else [],
     )
-    return Row(row_id, device, floors, [workload])
+
+
+def row(
+    row_id: str,
+    type_name: str,
+    shape: tuple[int, ...],
+    floors: tuple[float, ...],
+    goal: float,
+    axis: int = -1,
+    device: str = "cuda",
+) -> Row:
+    workload = recurrence(type_name, shape, axis, device)
+    return Row(row_id, device, floors, [workload], goals=[goal] * len(floors))
 
 
 def untuned_in_numpy(row_id: str, shape: tuple[int, ...], floor: float, goal: float) -> Row:
@@ -120,7 +125,7 @@ def untuned_in_numpy(row_id: str, shape: tuple[int, ...], floor: float, goal: fl
 
         return call
 
-    (usual,) = row(row_id, "f32", shape, (floor,), device="cpu").workloads
+    usual = recurrence("f32", shape, -1, "cpu")
     workload = replace(
         usual,
         description=f"{usual.description}, untuned, against NumPy",
@@ -131,15 +136,15 @@ def untuned_in_numpy(row_id: str, shape: tuple[int, ...], floor: float, goal: fl
 
 
 ROWS = [
-    row("S1", "f32", (512, 65536), (0.93, 0.93)),
-    row("S2", "f32", (12288, 4096), (0.98, 0.97)),
-    row("S3", "f32", (4, 2**23), (0.75, 0.70)),
-    row("S4", "f32", (262144, 128), (0.93, 0.90)),
-    row("S5", "f32", (12288, 4001), (0.88, 0.85)),
-    row("S6", "bf16", (12288, 4096), (0.98, 0.90)),
-    row("S7", "c64", (4096, 4096), (0.90, 0.85)),
-    row("S8", "f32", (8, 4096, 1536), (0.80, 0.75), axis=1),
-    row("C1", "f32", (512, 65536), (0.90,), device="cpu"),
+    row("S1", "f32", (512, 65536), (0.94, 0.93), 1.0),
+    row("S2", "f32", (12288, 4096), (0.98, 0.97), 1.02),
+    row("S3", "f32", (4, 2**23), (0.85, 0.85), 0.98),
+    row("S4", "f32", (262144, 128), (0.97, 0.97), 1.02),
+    row("S5", "f32", (12288, 4001), (0.97, 0.96), 1.02),
+    row("S6", "bf16", (12288, 4096), (0.98, 0.96), 1.02),
+    row("S7", "c64", (4096, 4096), (0.93, 0.91), 1.0),
+    row("S8", "f32", (8, 4096, 1536), (0.89, 0.9), 1.0, axis=1),
+    row("C1", "f32", (512, 65536), (0.9,), 1.4, device="cpu"),
     untuned_in_numpy("C7", (512, 65536), 0.9, 1.3),
 ]
 

@@ -9,7 +9,7 @@ import torch
 
 import structjit
 from publish import pages_of, publish
-from suite import FAMILIES, butterfly, results, scan, timing
+from suite import FAMILIES, butterfly, fft, results, scan, timing
 from suite.charts import forward_speedups
 from suite.headlines import HEADLINES
 from suite.measure import WrongResultError, measure_row
@@ -20,7 +20,7 @@ RUN = ROOT / "benchmarks" / "run.py"
 
 
 def small_row(device, **changes):
-    row = scan.row("S0", "f32", (4, 64, 8), (0.5, 0.25), axis=1, device=device)
+    row = scan.row("S0", "f32", (4, 64, 8), (0.5, 0.25), 1.0, axis=1, device=device)
     workload = dataclasses.replace(row.workloads[0], **{"peers": []} | changes)
     return dataclasses.replace(row, workloads=[workload])
 
@@ -65,7 +65,7 @@ def test_a_row_is_measured_beside_its_peers_and_published(cpu, tmp_path):
     )
     publish(tmp_path, page)
     text = page.read_text()
-    assert f"| {results.ratios_text(row['ratios'])} | 0.50 / 0.25 | working " in text
+    assert f"| {results.ratios_text(row['ratios'])} | 0.50 / 0.25 | 1.00 / 1.00 | working " in text
     assert "commit abc on Z80" in text
     assert ("old" in text, "kept" in text) == (False, True)
     assert "fastest peer" in (tmp_path / "scan-cpu.svg").read_text()
@@ -99,6 +99,14 @@ def test_small_butterflies_race_the_installed_peer(cpu, type_name, monkeypatch):
     assert workload["yardstick_microseconds"] == workload["peer_microseconds"][butterfly.PEER]
 
 
+@pytest.mark.parametrize("make", [fft.kept_convolution, fft.bf16_convolution])
+def test_a_convolution_with_its_spectrum_given_is_measured(cpu, make, monkeypatch):
+    monkeypatch.setattr(timing, "SETTLE_SECONDS", 0)
+    row = measure_row(Row("F0", cpu, (0,), [make(3, 16)]), "fft", {})
+    (workload,) = row["workloads"]
+    assert row["ratios"] == [workload["yardstick_microseconds"][0] / workload["microseconds"][0]]
+
+
 def test_the_command_saves_its_results(cpu, tmp_path):
     process = start_python(RUN, "latency", "S1", "--json", tmp_path / "run.json", "--commit", "abc")
     output, _ = process.communicate()
@@ -121,7 +129,7 @@ def test_the_manual_shows_the_saved_results(tmp_path):
         assert fresh.read_text() == page.read_text(), "run benchmarks/publish.py"
 
 
-def saved_row(row_id, ours, floors, **peers):
+def saved_row(row_id, ours, **peers):
     workload = {
         "description": "small",
         "microseconds": ours,
@@ -131,28 +139,35 @@ def saved_row(row_id, ours, floors, **peers):
         "unit": "GB/s",
     }
     row = {"id": row_id, "family": "scan", "device": "cuda", "workloads": [workload]}
-    return row | {"ratios": [1 / time for time in ours], "floors": floors}
+    return row | {"ratios": [1 / time for time in ours], "floors": [0.01, 0.01]}
 
 
-def test_the_summary_has_the_fastest_peers_and_the_misses_and_a_table_each_rows_commit(tmp_path):
+def test_the_summary_has_the_fastest_peers_todays_floors_and_each_rows_commit(
+    tmp_path, monkeypatch
+):
+    floors = {"S1": (1, 0), "S2": (0.5, 0.3125), "S3": (0.9,), "S4": (0,)}
+    rows = [scan.row(row_id, "f32", (2, 3), pair, 1.0) for row_id, pair in floors.items()]
+    monkeypatch.setattr("publish.FAMILIES", {"scan": rows})
     runs = {
         "old": [
-            saved_row("S1", [9, 9], [1, 1], replaced=[1, 1]),
-            saved_row("S2", [2, 4], [0.5, 0.3125], slow=[8, 12], fast=[1]),
+            saved_row("S1", [9, 9], replaced=[1, 1]),
+            saved_row("S2", [2, 4], slow=[8, 12], fast=[1]),
         ],
-        "new": [saved_row("S1", [1, 1], [1, 0], slow=[2, 5], slower=[70, 70])],
+        "new": [saved_row("S1", [1, 1], slow=[2, 5], slower=[70, 70])],
     }
     for date, (commit, rows) in enumerate(runs.items()):
         run = {"format": 1, "commit": commit, "date": str(date), "hardware": {"cuda": "Z80"}}
         results.save(run | {"software": {}, "rows": rows}, tmp_path / f"{commit}.json")
     summary, page = tmp_path / "summary.md", tmp_path / "pages" / "scan.md"
-    summary.write_text("<!-- headlines -->\n<!-- end -->\n<!-- shortfalls -->\n<!-- end -->\n")
+    sections = ("headlines", "shortfalls", "unmeasured")
+    summary.write_text("".join(f"<!-- {name} -->\n<!-- end -->\n" for name in sections))
     page.parent.mkdir()
     page.write_text("<!-- scan cuda -->\n<!-- end -->\n")
     publish(tmp_path, summary, page)
     assert [line for line in summary.read_text().splitlines() if "](" in line] == [
         "| GPU | [Linear recurrence](pages/scan.md) | slow, fast | 0.50 to 2.00 | 3.00 to 5.00 |",
         "| [S2](pages/scan.md) | scan | small | met / 20% |",
+        "| [S3](pages/scan.md) | f32 2 \N{MULTIPLICATION SIGN} 3 | 0.90 |",
     ]
     assert "From commit new on Z80 (S1); commit old on Z80 (S2)." in page.read_text()
     assert (page.parent / "scan-cuda.svg").exists()

@@ -26,8 +26,8 @@ def draw_scan(dice: Dice) -> Workload:
     else:
         length = dice.length(3, 20 if dice.on_gpu else 17)
         shape, axis = [dice.batch(length), length], -1
-    row = scan.row("", dice.choice(ALL_TYPES), tuple(shape), (), axis, dice.device)
-    return beside_pytorch(maybe_unaligned(dice, row.workloads[0]))
+    workload = scan.recurrence(dice.choice(ALL_TYPES), tuple(shape), axis, dice.device)
+    return beside_pytorch(maybe_unaligned(dice, workload))
 
 
 def _size(dice: Dice, widths: list[int], weight: int) -> state_space.Size:
