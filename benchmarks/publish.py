@@ -255,12 +255,11 @@ def unmeasured_section(runs: Sequence[Results], links: dict[str, str]) -> str:
 
 
 def software_section(runs: Sequence[Results]) -> str:
-    lines = []
-    for run in runs:
-        hardware = run["hardware"].get("cuda") or run["hardware"]["cpu"]
+    def line(run: Results) -> tuple[str, str, str]:
         versions = ", ".join(f"{name} {version}" for name, version in run["software"].items())
-        lines.append([run["commit"], hardware, versions])
-    return table(["Commit", "Hardware", "Software"], lines)
+        return run["commit"], run["hardware"].get("cuda") or run["hardware"]["cpu"], versions
+
+    return table(["Commit", "Hardware", "Software"], dict.fromkeys(map(line, runs)))
 
 
 def pages_of(root: Path) -> list[Path]:
