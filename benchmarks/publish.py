@@ -24,6 +24,7 @@ from suite.results import (
     peers_text,
     ratios_text,
 )
+from suite.rows import Row
 
 ROOT = Path(__file__).parents[1]
 PLACE = re.compile(r"(<!-- ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -80,6 +81,14 @@ def rows_table(rows: Sequence[RowResult]) -> str:
     return table_of_used_columns(header, lines)
 
 
+def with_todays_floors(result: RowResult, row: Row) -> RowResult:
+    """A result of other workloads, or against another yardstick, keeps its own."""
+    timed = [workload["description"] for workload in result["workloads"]]
+    if timed != [workload.description for workload in row.workloads]:
+        return result
+    return result | {"floors": [*row.floors], "goals": [*row.goals]}
+
+
 def latest_rows(runs: Sequence[Results], device: str) -> list[tuple[Results, RowResult]]:
     latest = {
         (row["family"], row["id"]): (run, row)
@@ -92,8 +101,7 @@ def latest_rows(runs: Sequence[Results], device: str) -> list[tuple[Results, Row
         for row in rows:
             if (family, row.id) in latest:
                 run, result = latest.pop((family, row.id))
-                # A floor may have risen since the run.
-                current.append((run, result | {"floors": [*row.floors], "goals": [*row.goals]}))
+                current.append((run, with_todays_floors(result, row)))
     return [*current, *latest.values()]
 
 

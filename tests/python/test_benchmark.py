@@ -131,7 +131,7 @@ def test_the_manual_shows_the_saved_results(tmp_path):
 
 def saved_row(row_id, ours, **peers):
     workload = {
-        "description": "small",
+        "description": "f32 6",
         "microseconds": ours,
         "yardstick_microseconds": [1, 1],
         "peer_microseconds": peers,
@@ -145,8 +145,10 @@ def saved_row(row_id, ours, **peers):
 def test_the_summary_has_the_fastest_peers_todays_floors_and_each_rows_commit(
     tmp_path, monkeypatch
 ):
-    floors = {"S1": (1, 0), "S2": (0.5, 0.3125), "S3": (0.9,), "S4": (0,)}
-    rows = [scan.row(row_id, "f32", (2, 3), pair, 1.0) for row_id, pair in floors.items()]
+    floors = {"S2": (0.5, 0.3125), "S3": (0.9,), "S4": (0,)}
+    rows = [scan.row(row_id, "f32", (6,), pair, 1.0) for row_id, pair in floors.items()]
+    # The saved S1 timed another shape, so this floor is not its own.
+    rows.insert(0, scan.row("S1", "f32", (7,), (9, 9), 9))
     monkeypatch.setattr("publish.FAMILIES", {"scan": rows})
     runs = {
         "old": [
@@ -166,8 +168,8 @@ def test_the_summary_has_the_fastest_peers_todays_floors_and_each_rows_commit(
     publish(tmp_path, summary, page)
     assert [line for line in summary.read_text().splitlines() if "](" in line] == [
         "| GPU | [Linear recurrence](pages/scan.md) | slow, fast | 0.50 to 2.00 | 3.00 to 5.00 |",
-        "| [S2](pages/scan.md) | scan | small | met / 20% |",
-        "| [S3](pages/scan.md) | f32 2 \N{MULTIPLICATION SIGN} 3 | 0.90 |",
+        "| [S2](pages/scan.md) | scan | f32 6 | met / 20% |",
+        "| [S3](pages/scan.md) | f32 6 | 0.90 |",
     ]
     assert "From commit new on Z80 (S1); commit old on Z80 (S2)." in page.read_text()
     assert (page.parent / "scan-cuda.svg").exists()
