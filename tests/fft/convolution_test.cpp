@@ -195,6 +195,18 @@ DEVICE_TEST("fftconv: every placement, and filters of any length") {
   }
 }
 
+DEVICE_TEST("fftconv: every placement of signals that are transformed in blocks") {
+  for (const Placement placement : kPlacements) {
+    check(stream, {.length = 2053, .first_taps = 40, .gelu = true, .placement = placement});
+    check(stream, {.length = 2053, .first_taps = 40, .second_taps = 9, .placement = placement});
+  }
+}
+
+DEVICE_TEST("fftconv: filters on each side of the last causal length") {
+  for (const int64_t taps : {1029, 1030, 1031, 1032})
+    check(stream, {.length = 1030, .first_taps = taps, .batch = 1, .channels = 1});
+}
+
 DEVICE_TEST("fftconv: an empty batch has gradients of zero") {
   check(stream, {.length = 37, .first_taps = 5, .second_taps = 4, .batch = 0});
 }
@@ -207,11 +219,13 @@ DEVICE_TEST("fftconv: 16384 samples") {
 }
 DEVICE_TEST("fftconv: 40000 samples") { check(stream, {40000, 30, 30, FilterForm::taps, true}); }
 DEVICE_TEST("fftconv: doubles") {
-  check(stream, {100, 150, 20, FilterForm::taps, true, DType::f64});
+  for (const int64_t length : {100, 5000})
+    check(stream, {length, 150, 20, FilterForm::taps, true, DType::f64});
 }
 DEVICE_TEST("fftconv: f16") { check(stream, {100, 100, 20, FilterForm::taps, true, DType::f16}); }
 DEVICE_TEST("fftconv: bf16 with float taps") {
   check(stream, {100, 100, 20, FilterForm::taps, true, DType::bf16, DType::f32});
+  check(stream, {3001, 100, 0, FilterForm::taps, false, DType::bf16, DType::f32});
 }
 
 DEVICE_TEST("fftconv: circulant and Toeplitz matrices") {
@@ -220,6 +234,11 @@ DEVICE_TEST("fftconv: circulant and Toeplitz matrices") {
     check(stream, {n, n, 0, FilterForm::transposed_circulant});
     for (const int64_t rows : {1, 50, 64}) check(stream, {n, rows, n, FilterForm::toeplitz});
   }
+}
+
+DEVICE_TEST("fftconv: Toeplitz matrices of which one side spans several blocks") {
+  check(stream, {2100, 30, 2100, FilterForm::toeplitz});
+  check(stream, {30, 2100, 30, FilterForm::toeplitz});
 }
 
 DEVICE_TEST("fftconv: the reference vectors") {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fft/cpu/arguments.hpp"
-#include "kit/numbers.hpp"
+#include "kit/cpu/access.hpp"
 
 namespace structjit::kernels {
 
@@ -52,6 +52,24 @@ struct Signal {
   }
   void set(int position, Wide<T> value) const {
     if (position < length) (*this)[position] = narrow<T>(value);
+  }
+
+  /// As `get`, for N positions.
+  template <int N>
+  [[gnu::always_inline]] Lanes<T, N> lanes_at(int position) const {
+    if (stride == 1 && position + N <= length) return load_lanes<N>(data + position);
+    if (position >= length) return 0;
+    T staged[N];
+    stage(staged, 1, N, &(*this)[position], stride, length - position, T{});
+    return load_lanes<N>(staged);
+  }
+
+  /// Up to `most` elements from `first` on, which must lie within the length.
+  Signal part(int first, int most) const {
+    Signal own = *this;
+    own.data += first * stride;
+    own.length = smallest(length - first, most);
+    return own;
   }
 
   /// Calls `use(position, element)` for each. Adjacent elements have a loop that can be vectorised.

@@ -14,8 +14,12 @@ using IndicesBelow = __make_integer_seq<Indices, int, N>;
 
 /// Elements `kFirst`, `kFirst + 2` and so on, of `a` followed by `b`.
 template <int kFirst, class V, int... kLane>
-V unzip(V a, V b, Indices<int, kLane...>) {
-  return __builtin_shufflevector(a, b, (kFirst + 2 * kLane)...);
+V unzip(V a, V b, Indices<int, kLane...> lanes) {
+  if constexpr (kIsComplex<V>) {
+    return {unzip<kFirst>(a.re, b.re, lanes), unzip<kFirst>(a.im, b.im, lanes)};
+  } else {
+    return __builtin_shufflevector(a, b, (kFirst + 2 * kLane)...);
+  }
 }
 
 /// The first or the second half of a[0], b[0], a[1], b[1] and so on. An element is kGrain lanes.
@@ -123,6 +127,8 @@ Lanes<T, N> load_lanes(const T* address) {
     return TypeTraits<T>::from_bits(load_bytes<Vector<u16, N>>(address));
   } else if constexpr (kSame<T, Float8>) {
     return float_from_float8(load_bytes<Vector<u8, N>>(address));
+  } else if constexpr (kIsComplex<T> && N == 1) {
+    return {address->re, address->im};
   } else if constexpr (kIsComplex<T>) {
     const auto low = load_bytes<Vector<RealOf<T>, N>>(address);
     const auto high = load_bytes<Vector<RealOf<T>, N>>(address + N / 2);
@@ -136,6 +142,8 @@ template <int N, bool kBypassCache = false, class T>
 void store_lanes(T* address, Lanes<T, N> value) {
   if constexpr (kIs16Bit<T> || kSame<T, Float8>) {
     store_bytes<kBypassCache>(address, TypeTraits<T>::to_bits(value));
+  } else if constexpr (kIsComplex<T> && N == 1) {
+    *address = {value.re[0], value.im[0]};
   } else if constexpr (kIsComplex<T>) {
     store_bytes<kBypassCache>(address, zip<0>(value.re, value.im, IndicesBelow<N>()));
     store_bytes<kBypassCache>(address + N / 2, zip<1>(value.re, value.im, IndicesBelow<N>()));

@@ -320,9 +320,11 @@ class PowerOfTwoPlan final : public LinePlan {
 class ConvolutionPlan final : public LinePlan {
  public:
   ConvolutionPlan(const ConvolutionProblem& bucket, const Config& config)
-      : LinePlan(bucket.dtype, bucket.points, config, {{0.25}}),
-        correlates_(bucket.pass == ConvolutionPass::correlation) {
+      : LinePlan(bucket.dtype, bucket.points / blocks_of(bucket), config, twiddles_of(bucket)),
+        blocks_(blocks_of(bucket)),
+        pass_(bucket.pass) {
     add(common::with_epilogue(source(), bucket.epilogue)
+            .number("kBlocks", blocks_)
             .type("Data", bucket.dtype)
             .type("Tap", bucket.wide_taps ? accumulator_of(bucket.dtype) : bucket.dtype)
             .enumerator("kPass", "ConvolutionPass",
@@ -333,14 +335,35 @@ class ConvolutionPlan final : public LinePlan {
   void issue(const void* operands, Launcher& launcher) const override {
     const auto& given = *static_cast<const ConvolutionCall*>(operands);
     const kernels::ConvolutionArguments& call = given;
-    const auto workers = correlates_ ? hire(launcher, call, call.count.inner, 2 * call.count.outer,
-                                            array_bytes(DType::f64) + array_bytes())
-                                     : hire(launcher, call, call.count.total(), 2, 0);
+    const std::int64_t arrays = pass_ == ConvolutionPass::spectrum ? 1 : 2;
+    const std::int64_t bytes = blocks_ * arrays * array_bytes();
+    const auto workers =
+        pass_ == ConvolutionPass::correlation
+            ? hire(launcher, call, call.count.inner, 2 * blocks_ * call.count.outer,
+                   bytes + blocks_ * array_bytes(DType::f64))
+            : hire(launcher, call, call.count.total(), 2 * blocks_, bytes);
     common::launch(launcher, 0, {workers.count}, workers, given.epilogue);
   }
 
  private:
-  bool correlates_;
+  /// A block and what its transform reads fit in the L1 cache, as far as one round can split.
+  static std::int64_t blocks_of(const ConvolutionProblem& bucket) {
+    constexpr std::int64_t kBlockBytes = 8192;
+    constexpr std::int64_t kLargestRadix = 16;
+    const std::int64_t bytes = bucket.points * size_of(complex_of(bucket.dtype));
+    return std::clamp<std::int64_t>(bytes / kBlockBytes, 1, kLargestRadix);
+  }
+
+  /// As TwistedTransform says.
+  static std::vector<Ramp> twiddles_of(const ConvolutionProblem& bucket) {
+    const auto blocks = static_cast<int>(blocks_of(bucket));
+    std::vector<Ramp> ramps{{static_cast<double>(bucket.points) / (4 * blocks * blocks)}};
+    for (int r = 0; r < blocks; ++r) ramps.push_back({(0.25 - r) / blocks});
+    return ramps;
+  }
+
+  std::int64_t blocks_;
+  ConvolutionPass pass_;
 };
 
 class WelchPlan final : public LinePlan {
