@@ -21,6 +21,9 @@ class ClusterExchange {
   static_assert(kCluster <= kHeld);
 
  public:
+  static constexpr int kSharedBytes =
+      (kBuffers + (kCluster > 1 ? 2 : 0)) * kBytes + 2 * Mbarrier::kBytes;
+
   ClusterExchange() {
     if constexpr (kCluster > 1) {
       if (threadIdx.x < 2) landed(threadIdx.x).initialise(1);

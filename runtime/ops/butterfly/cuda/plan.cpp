@@ -106,6 +106,7 @@ class CudaPlan final : public ButterflyPlan {
         backward ? source.type("GradInput", type(pass.first && !problem.shared_input))
                        .flag("kGradTwiddle", problem.has_grad_twiddle())
                        .flag("kRecalls", recalls_)
+                       .number("kSharedRounds", recalls_ ? config["shared_rounds"] : 0)
                        .instantiate("butterfly/cuda/multiply.hpp", "Backward",
                                     "butterfly_multiply_backward", threads)
                  : source.flag("kAllBlocks", all_blocks_)
@@ -231,7 +232,10 @@ int exchange_bytes(const ButterflyProblem& bucket, const Config& config) {
   if (config.kernel != "cluster") return bytes;
   const auto moves = static_cast<int>(ceil_div(config["stages"], config["radix"])) - 1;
   const int buffers = (bucket.has_grad_twiddle() ? moves : 1) + (config["cluster"] > 1 ? 2 : 0);
-  return buffers * bytes / config["cluster"] + kBarrierBytes;
+  // A thread's 4 x 4 matrix is as large as its part of four rows.
+  const int matrices =
+      bucket.has_grad_twiddle() ? config["shared_rounds"] * 4 * bytes / config["rows"] : 0;
+  return (buffers * bytes + matrices) / config["cluster"] + kBarrierBytes;
 }
 
 std::unique_ptr<const Plan> cuda_plan(const ButterflyProblem& bucket, const Config& config,

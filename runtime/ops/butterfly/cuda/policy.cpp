@@ -16,7 +16,8 @@
 //   occupancy   The blocks on each multiprocessor, which is also all that are launched.
 //   groups      A team takes at least this many groups of rows.
 //
-// Those are of "passes". In "cluster" a team is `cluster` blocks, and `clusters` are launched. For
+// Those are of "passes". In "cluster" a team is `cluster` blocks, and `clusters` are launched. See
+// DenseTwiddles for its `shared_rounds`. For
 // "square", see runtime/ops/monarch/cuda/square_kernel.hpp.
 namespace structjit::ops::butterfly {
 namespace {
@@ -144,28 +145,31 @@ std::vector<Config> cluster_candidates(const ButterflyProblem& bucket, const Tar
   const int bits = bucket.size_bits();
   const int words = size_of(bucket.wide_dtype()) / 4;
   const bool sums = bucket.has_grad_twiddle();
-  const bool suits = sums ? (words == 1 && (bits == 11 || bits == 12)) || (words == 2 && bits == 10)
+  const bool suits = sums ? words <= 2 && bits >= 10 && bits <= (words == 1 ? 12 : 10)
                           : words == 1 && bits == 12 && bucket.blocks == Blocks::one;
   if (!suits || bucket.base4 || tier_of(target) != Tier::wgmma) return {};
-  const int radix = sums ? 3 - words : 3;
+  const int radix = sums ? 2 : 3;
   const int cluster = 1 << (bits - radix - kThreadBits);
-  const auto with = [&](int rows, bool resident, int prefetch) {
-    return Config{"cluster",
+  const auto with = [&](int rows, int prefetch, int shared_rounds) {
+    Config config{"cluster",
                   {{"stages", bits},
                    {"tile", bits},
                    {"radix", radix},
                    {"rows", rows},
                    {"teams", 1},
-                   {"resident", resident},
+                   {"resident", 1},
                    {"prefetch", prefetch},
                    {"occupancy", 1},
                    {"groups", 1},
                    {"cluster", cluster},
                    {"clusters", resident_clusters(cluster, target)}}};
+    if (sums) config.parameters["shared_rounds"] = shared_rounds;
+    return config;
   };
-  if (!sums) return {with(4, true, 2)};
-  // The twiddles of 12 stages and their gradients would leave too few registers for the rows.
-  return {bits == 12 ? with(4, false, 2) : with(2, true, 1), with(4, true, 2)};
+  if (!sums) return {with(4, 2, 0)};
+  // The rows need the registers that the shared rounds leave.
+  if (words == 2) return {with(2, 2, 5)};
+  return {with(4, bits == 10 ? 1 : 2, 4)};
 }
 
 }  // namespace
@@ -180,8 +184,10 @@ std::vector<Config> cuda_candidates(const ButterflyProblem& bucket, const Target
   const std::vector<Config> clusters = cluster_candidates(bucket, target);
   const bool gains_forward =
       !is_16_bit(bucket.dtype) && bucket.decreasing == bucket.backward && elements >= 1 << 23;
-  configs.insert(place(bucket.has_grad_twiddle() || gains_forward), clusters.begin(),
-                 clusters.end());
+  // Where "passes" takes only one, it is nearly as fast and compiles sooner.
+  const bool gains_backward =
+      bucket.has_grad_twiddle() && configs.front()["stages"] < bucket.size_bits();
+  configs.insert(place(gains_backward || gains_forward), clusters.begin(), clusters.end());
   if (const std::optional<Config> dense = dense_candidate(bucket, target)) {
     configs.insert(
         place(bucket.backward ? elements >= 1 << 23 : elements >= 1 << 24 && bucket.size >= 1024),
