@@ -52,6 +52,8 @@ struct SpmmArguments {
   Matrix c;
   Bias bias;
   Matrix partials;  ///< Float.
+  /// In ByRows, each of this many leading runs has a whole block.
+  int block_runs = 0;
 };
 
 /// Adds up the pieces of each long row, and finishes it.
@@ -117,7 +119,7 @@ struct SlabbedSpmm {
 };
 
 /// Runs in groups of this many are in an order that lets SharedRows share tiles of `b`.
-inline constexpr int kSharingRuns = 4;
+constexpr int sharing_runs(int tile) { return 128 / tile; }
 
 /// A stage of SharedRows, with its two mbarriers and the word that describes its step.
 constexpr int shared_stage_bytes(int tile, int runs, int columns) {

@@ -32,12 +32,12 @@ std::int64_t run_count(const PatternSummary& summary, bool transposed) {
   return side_of(summary, transposed).pieces + block_rows_of(summary, transposed);
 }
 
-/// Short enough to make a few pieces for each multiprocessor, and long enough to be worth the
+/// Short enough to make a piece for each multiprocessor, and long enough to be worth the
 /// partial result that a piece writes.
 std::int64_t piece_length_for(std::int64_t tile, std::int64_t tiles, std::int64_t nonzeros) {
   if (tile == 1) return std::max<std::int64_t>(64, ceil_div(tiles, 8192));
   // Mostly empty tiles tend to take the row route, whose smaller blocks need more pieces.
-  const std::int64_t pieces = 2 * nonzeros < tiles * tile * tile ? 512 : 256;
+  const std::int64_t pieces = 2 * nonzeros < tiles * tile * tile ? 512 : 150;
   return std::max({256 / tile, std::int64_t{4}, ceil_div(tiles, pieces)});
 }
 
@@ -111,11 +111,11 @@ std::vector<Run> cut_long_rows(std::vector<Run>& rows, const PatternSummary& sum
   return pieces;
 }
 
-/// Fills each group of kSharingRuns with the nearby rows that share the most columns with it. The
+/// Fills each group of `sharing` with the nearby rows that share the most columns with it. The
 /// long rows stay where they are, and the others stay roughly longest first.
 void group_by_columns(std::vector<Run>& rows, const std::vector<Link>& links,
-                      std::int64_t long_rows) {
-  constexpr std::size_t kWindow = 64;
+                      std::int64_t long_rows, int sharing) {
+  constexpr std::size_t kWindow = 128;
   using Columns = std::bitset<512>;  // Wider matrices wrap round, which only blurs the choice.
   std::deque<std::pair<Run, Columns>> window;
   auto unseen = rows.begin() + long_rows;
@@ -129,7 +129,7 @@ void group_by_columns(std::vector<Run>& rows, const std::vector<Link>& links,
     }
     if (window.empty()) return;
     auto best = window.begin();
-    if ((place - rows.begin()) % kernels::kSharingRuns == 0) {
+    if ((place - rows.begin()) % sharing == 0) {
       of_group.reset();
     } else {
       best = std::ranges::max_element(
@@ -193,8 +193,9 @@ Schedule make_schedule(const TileList& list) {
   const std::vector<Link> row_links = links_to(list.block_columns, by_row);
   const std::vector<Link> column_links = links_to(list.block_rows, by_column);
   if (list.tile == 32 || list.tile == 64) {
-    group_by_columns(rows, row_links, summary.sides[0].long_rows);
-    group_by_columns(columns, column_links, summary.sides[1].long_rows);
+    const int sharing = kernels::sharing_runs(static_cast<int>(list.tile));
+    group_by_columns(rows, row_links, summary.sides[0].long_rows, sharing);
+    group_by_columns(columns, column_links, summary.sides[1].long_rows, sharing);
   }
 
   std::vector<std::int32_t> words;

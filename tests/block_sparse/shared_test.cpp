@@ -56,7 +56,7 @@ DEVICE_TEST("spmm: block rows share the dense operand, in tiles of 64") {
 
 TEST_CASE("sparse formats: a schedule brings together the rows that have the same columns") {
   constexpr int kKinds = 5;
-  constexpr int kRows = kKinds * kernels::kSharingRuns;
+  constexpr int kRows = kKinds * kernels::sharing_runs(32);
   std::vector<std::int32_t> rows;
   std::vector<std::int32_t> columns;
   for (int tile = 0; tile < 3 * kRows; ++tile) {
@@ -71,7 +71,7 @@ TEST_CASE("sparse formats: a schedule brings together the rows that have the sam
   std::vector<int> seen;
   for (int i = 0; i < runs.count; ++i) {
     seen.push_back(runs[i].row);
-    CHECK(runs[i].row % kKinds == runs[i - i % kernels::kSharingRuns].row % kKinds);
+    CHECK(runs[i].row % kKinds == runs[i - i % kernels::sharing_runs(32)].row % kKinds);
   }
   std::vector<int> all(kRows + 1);
   std::iota(all.begin(), all.end(), 0);

@@ -11,7 +11,8 @@ namespace structjit::kernels {
 /// across the slab, and kEntryLanes share out the row's entries.
 ///
 /// If `kQueued`, the team is a warp. It first gathers entries into shared memory, and drops the
-/// zeros of any tile larger than 1 on the way.
+/// zeros of any tile larger than 1 on the way. With tiles of 1, the warps of a block can also share
+/// out one long row, which saves the launch that merges pieces.
 template <class Config>
 class ByRows {
   using Data = typename Config::Data;
@@ -21,6 +22,8 @@ class ByRows {
   static constexpr int kEntryLanes = Config::kEntryLanes;
   static constexpr int kTeam = kColumnLanes * kEntryLanes;
   static constexpr int kInFlight = Config::kInFlight;
+  static constexpr int kTeams = Config::kThreads / kTeam;
+  static constexpr bool kSharesRows = Config::kQueued && kTile == 1;
   static_assert(Config::kQueued ? kTeam == kWarpThreads : kTile == 1);
 
  public:
@@ -30,14 +33,21 @@ class ByRows {
   static constexpr int kOccupancy = (kInFlight > 4 ? 768 : 1024) / kThreads;
 
   static void run(const Arguments& arguments) {
-    constexpr int kTeams = kThreads / kTeam;
+    const u32 shared = kSharesRows ? arguments.block_runs : 0;
     const u32 lines = u32(arguments.runs.count) * kTile;
-    const u32 blocks_in_slab = (lines + kTeams - 1) / kTeams;
+    const u32 blocks_in_slab = shared + (lines - shared + kTeams - 1) / kTeams;
     const u32 slab = blockIdx.x < blocks_in_slab ? 0 : blockIdx.x / blocks_in_slab;
-    const u32 line = (blockIdx.x - slab * blocks_in_slab) * kTeams + threadIdx.x / kTeam;
+    const u32 block = blockIdx.x - slab * blocks_in_slab;
+    const int own = threadIdx.x / kTeam;
+    const u32 line = block < shared ? block : shared + (block - shared) * kTeams + own;
     const int column = (slab * kColumnLanes + threadIdx.x % kColumnLanes) * kWidth;
     const int index = line / kTile;
-    const Run run = line < lines ? arguments.runs[index] : Run{};
+    Run run = line < lines ? arguments.runs[index] : Run{};
+    if (block < shared) {
+      const int share = (run.count + kTeams - 1) / kTeams;
+      run.first += own * share;
+      run.count = smallest(share, run.count - own * share);
+    }
 
     ByRows team(arguments, column);
     if constexpr (Config::kQueued) {
@@ -49,6 +59,10 @@ class ByRows {
       });
     }
     team.combine();
+    if constexpr (kSharesRows) {
+      if (block < shared) team.combine_warps();
+      if (block < shared && own > 0) return;
+    }
 
     const int row = run.row * kTile + line % kTile;
     if (line >= lines || row >= arguments.c.rows || !team.inside_ || entry_lane() != 0) return;
@@ -181,6 +195,22 @@ class ByRows {
 #pragma unroll
       for (float& sum : sums_) sum += shuffle_xor(sum, distance);
     }
+  }
+
+  /// Adds the other warps' sums to the first's, in order.
+  void combine_warps() {
+    __shared__ float others[kTeams - 1][kWidth][kColumnLanes];
+    const int warp = threadIdx.x / kWarpThreads;
+    const int lane = threadIdx.x % kColumnLanes;
+#pragma unroll
+    for (int j = 0; j < kWidth; ++j) {
+      if (warp > 0 && entry_lane() == 0) others[warp - 1][j][lane] = sums_[j];
+    }
+    __syncthreads();
+    if (warp > 0) return;
+#pragma unroll
+    for (int i = 0; i < (kTeams - 1) * kWidth; ++i)
+      sums_[i % kWidth] += others[i / kWidth][i % kWidth][lane];
   }
 
   template <class T, class ValueAt>

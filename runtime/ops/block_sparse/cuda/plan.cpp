@@ -250,6 +250,7 @@ class RowPlan final : public SpmmPlan {
         team_(config["column_lanes"] * config["entry_lanes"]),
         teams_in_block_(config["threads"] / team_),
         entries_in_round_(config["entry_lanes"] * config["in_flight"]),
+        shares_rows_(config["queued"] != 0 && bucket.tile == 1),
         kernel_(add(source()
                         .flag("kQueued", config["queued"] != 0)
                         .number("kThreads", config["threads"])
@@ -262,6 +263,12 @@ class RowPlan final : public SpmmPlan {
 
  private:
   [[nodiscard]] Timing estimate(const SpmmOperands& given) const override {
+    Timing timing = with_one_team_each(given);
+    if (shares_rows_) timing.longest_row /= teams_in_block_;
+    return timing;
+  }
+
+  [[nodiscard]] Timing with_one_team_each(const SpmmOperands& given) const {
     constexpr double kElementsScannedInRound = 128;
     constexpr int kResidentThreads = 1024;
     const auto seconds = [&](std::int64_t nonzeros, std::int64_t tiles) {
@@ -277,11 +284,19 @@ class RowPlan final : public SpmmPlan {
                 (kResidentThreads * processors_)};
   }
 
-  void multiply(Launcher& launcher, const SpmmArguments& arguments,
+  void multiply(Launcher& launcher, const SpmmArguments& spmm,
                 const SpmmOperands& given) const override {
+    SpmmArguments arguments = spmm;
+    if (shares_rows_ && spmm.runs.piece_count == 0 && given.side.long_rows > 0) {
+      const Timing timing = with_one_team_each(given);
+      // More warps cost more in all, so they must shorten the wait by much.
+      if (timing.longest_row > 2 * timing.all_rows)
+        arguments.block_runs = static_cast<int>(given.side.long_rows);
+    }
+    const std::int64_t other_lines = spmm.runs.count * bucket_.tile - arguments.block_runs;
     common::launch(launcher, kernel_,
-                   {ceil_div(arguments.runs.count * bucket_.tile, teams_in_block_) *
-                    ceil_div(arguments.c.columns, slab_)},
+                   {(arguments.block_runs + ceil_div(other_lines, teams_in_block_)) *
+                    ceil_div(spmm.c.columns, slab_)},
                    arguments, given.epilogue);
   }
 
@@ -290,6 +305,7 @@ class RowPlan final : public SpmmPlan {
   int team_;
   int teams_in_block_;
   int entries_in_round_;
+  bool shares_rows_;
   std::size_t kernel_;
 };
 

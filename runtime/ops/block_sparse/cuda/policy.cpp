@@ -86,7 +86,7 @@ void offer_shared_rows(const SpmmProblem& bucket, const Target& target,
                        std::vector<Config>& configs) {
   constexpr int kColumns = 256;
   const auto tile = static_cast<int>(bucket.tile);
-  const int runs = 128 / tile;
+  const int runs = kernels::sharing_runs(tile);
   const std::int64_t block_rows = ceil_div(bucket.rows, tile);
   const int cluster = tile / 32;
   if (bucket.dense_columns < kColumns * cluster ||
@@ -169,7 +169,10 @@ std::vector<Config> row_candidates(const SpmmProblem& bucket) {
   const int entry_lanes =
       clamped(std::max(bucket.tiles / bucket.rows / 4, bucket.longest_row / 64), 1, 32);
   std::vector<Config> configs{with(column_lanes, entry_lanes, column_lanes >= 8 ? 8 : 4)};
-  const Config narrower = with(std::max(column_lanes / 2, 1), 2 * entry_lanes, 4);
+  Config narrower = with(std::max(column_lanes / 2, 1), 2 * entry_lanes, 4);
+  // The warps of a block share out a long row.
+  if (bucket.tile == 1 && narrower["queued"] != 0 && bucket.tiles / bucket.rows >= 256)
+    narrower.parameters["threads"] = 256;
   if (narrower != configs.front()) configs.push_back(narrower);
   return configs;
 }
