@@ -24,50 +24,64 @@ inline uint4 transpose_in_quad(u32 (&words)[4]) {
   return {words[0], words[1], words[2], words[3]};
 }
 
-/// Writes the part of a fragment that lies inside `matrix`, whose elements are T. The fragment
-/// starts at (`row`, `column`). The matrix has vector-aligned rows or, if `kColumnMajor`, columns.
+/// The element at (`row`, `column`) of a matrix with vector-aligned rows or, if `kColumnMajor`,
+/// columns.
+template <class T, bool kColumnMajor>
+T* element_of(const Matrix& matrix, int row, int column) {
+  return static_cast<T*>(matrix.data) +
+         (kColumnMajor ? column * matrix.column_stride + row : row * matrix.row_stride + column);
+}
+
+inline bool is_inside(const Matrix& matrix, int row, int column) {
+  return row < static_cast<int>(matrix.rows) && column < static_cast<int>(matrix.columns);
+}
+
+/// Writes the part of `kCount` rounded fragments that lies inside such a matrix, whose elements are
+/// T. They lie side by side from (`row`, `column`) on.
+template <class T, bool kColumnMajor, int kCount>
+void store_rounded(const OperandFragment* fragments, const Matrix& matrix, int row, int column) {
+  // Four blocks of 8 by 8 make 16 bytes for each lane. Side by side they give the longest rows.
+  constexpr bool kSideBySide = !kColumnMajor && kCount % 2 == 0;
+  const int line = lane_index() / 4;
+  const int own = lane_index() % 4;
+#pragma unroll
+  for (int round = 0; round < kCount; ++round) {
+    u32 words[4];
+#pragma unroll
+    for (int block = 0; block < 4; ++block) {
+      const int i = kSideBySide ? round / 2 * 8 + round % 2 + block * 2 : round * 4 + block;
+      words[block] = fragments[i / 4].words[i % 4];
+      if constexpr (kColumnMajor) words[block] = movmatrix_trans(words[block]);
+    }
+    const int down = (kSideBySide ? round % 2 : own % 2) * 8;
+    const int across = kSideBySide ? round / 2 * 32 + own * 8 : round * 16 + own / 2 * 8;
+    const int r = row + (down + (kColumnMajor ? 0 : line));
+    const int c = column + (across + (kColumnMajor ? line : 0));
+    const uint4 vector = transpose_in_quad(words);
+    store_if(is_inside(matrix, r, c), element_of<T, kColumnMajor>(matrix, r, c), vector);
+  }
+}
+
+/// The same for an accumulator fragment, where T may be float too.
 template <class T, bool kColumnMajor, int kColumns>
 void store_accumulator(const AccFragment<kColumns>& acc, const Matrix& matrix, int row,
                        int column) {
-  const auto write = [&](int down, int across, auto value) {
-    const int r = row + down;
-    const int c = column + across;
-    const i64 offset = kColumnMajor ? c * matrix.column_stride + r : r * matrix.row_stride + c;
-    const bool inside = r < static_cast<int>(matrix.rows) && c < static_cast<int>(matrix.columns);
-    T* to = static_cast<T*>(matrix.data) + offset;
-    if constexpr (kIs16Bit<T>) {
-      store_if(inside, to, value);
-    } else if (inside) {
-      __stwb(reinterpret_cast<decltype(value)*>(to), value);
-    }
-  };
   if constexpr (kIs16Bit<T>) {
-    // Four blocks of 8 by 8 make 16 bytes for each lane. Side by side they give the longest rows.
-    constexpr bool kSideBySide = !kColumnMajor && kColumns % 32 == 0;
-    const int line = lane_index() / 4;
-    const int own = lane_index() % 4;
+    OperandFragment fragments[kColumns / 16];
 #pragma unroll
-    for (int round = 0; round < kColumns / 16; ++round) {
-      u32 words[4];
-#pragma unroll
-      for (int block = 0; block < 4; ++block) {
-        const int i =
-            kSideBySide ? round / 2 * 16 + round % 2 * 2 + block * 4 : round * 8 + block * 2;
-        words[block] = pack_pair<T>(acc.at[i], acc.at[i + 1]);
-        if constexpr (kColumnMajor) words[block] = movmatrix_trans(words[block]);
-      }
-      const int down = (kSideBySide ? round % 2 : own % 2) * 8;
-      const int across = kSideBySide ? round / 2 * 32 + own * 8 : round * 16 + own / 2 * 8;
-      write(down + (kColumnMajor ? 0 : line), across + (kColumnMajor ? line : 0),
-            transpose_in_quad(words));
-    }
+    for (int i = 0; i < kColumns / 16; ++i) fragments[i] = to_a_fragment<T>(acc, 16 * i);
+    store_rounded<T, kColumnMajor, kColumns / 16>(fragments, matrix, row, column);
   } else {
 #pragma unroll
     for (int i = 0; i < acc.kCount; i += kColumnMajor ? 1 : 2) {
+      const int r = row + acc.row_of(i);
+      const int c = column + acc.column_of(i);
+      T* to = element_of<T, kColumnMajor>(matrix, r, c);
+      if (!is_inside(matrix, r, c)) continue;
       if constexpr (kColumnMajor) {
-        write(acc.row_of(i), acc.column_of(i), acc.at[i]);
+        __stwb(to, acc.at[i]);
       } else {
-        write(acc.row_of(i), acc.column_of(i), float2{acc.at[i], acc.at[i + 1]});
+        __stwb(reinterpret_cast<float2*>(to), float2{acc.at[i], acc.at[i + 1]});
       }
     }
   }

@@ -21,6 +21,16 @@ struct PlainJob {
   static int pieces() { return 1; }
 };
 
+/// Adjacent columns of an accumulator fragment, rounded to a 16-bit type. A job whose epilogue is
+/// deferred makes them in `round_part`, and writes them at once in `store_parts` or, if it
+/// `may_wait`, one by one in `store_part`.
+struct RoundedPart {
+  static constexpr int kCount = 2;
+  static constexpr int kColumns = 16 * kCount;
+
+  OperandFragment at[kCount];
+};
+
 /// The static tile scheduler of a persistent kernel. Jobs may come longest first, so dealing them
 /// out forward and backward in turn evens out the blocks.
 inline u32 dealt_job(u32 round) {

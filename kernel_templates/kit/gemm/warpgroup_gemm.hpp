@@ -14,6 +14,10 @@ namespace structjit::kernels {
 /// multiply and store. The blocks of a cluster take adjacent jobs with the same tile of A, and each
 /// multicasts a share of it.
 ///
+/// If kDefers, a job's rounded results wait in registers, and are stored a part at a time during
+/// the next job's mainloop. Those registers come from the producer, which is then a whole
+/// warpgroup.
+///
 /// A tile of under 64 rows is multiplied as if it had them, and the extra rows are dropped: such
 /// tiles are bound by the L2 cache, and not by the tensor cores.
 template <class Config>
@@ -26,10 +30,46 @@ struct WarpgroupGemm {
   static constexpr int kWarpgroupsAcross = Config::kColumns / Config::kWarpgroupN;
   static constexpr int kWarpgroups = largest(Config::kTile / kWgmmaM, 1) * kWarpgroupsAcross;
   static constexpr int kConsumerWarps = kWarpgroups * kWarpgroupThreads / kWarpThreads;
-  static constexpr int kThreads = (kConsumerWarps + 1) * kWarpThreads;
+  static constexpr bool kDefers = Config::kDefers;
+  static constexpr int kThreads = (kConsumerWarps + (kDefers ? 4 : 1)) * kWarpThreads;
   static constexpr int kOccupancy = kWarpgroups == 1 ? 2 : 1;
   static constexpr int kMostLinesInBox = 256;
   static_assert(kCluster == 1 || !Job::kBatched);
+  static_assert(!kDefers || kWarpgroups == 2);
+
+  /// A warp's results from the job before.
+  struct Deferred {
+    static constexpr int kParts = Config::kWarpgroupN / RoundedPart::kColumns;
+
+    Job job;
+    int row;
+    int column;
+    bool exists = false;
+    RoundedPart parts[kParts] = {};
+
+    void take(const Arguments& arguments, const Job& finished,
+              const AccFragment<Config::kWarpgroupN>& acc) {
+      job = finished;
+      exists = true;
+#pragma unroll
+      for (int i = 0; i < kParts; ++i)
+        parts[i] = job.round_part(arguments.product, acc, i * RoundedPart::kColumns, row, column);
+    }
+
+    /// Stores the share of one of `steps`.
+    void store(const Arguments& arguments, u32 step, u32 steps) {
+      if (!exists) return;
+#pragma unroll
+      for (u32 i = 0; i < kParts; ++i) {
+        if (i * steps / kParts != step) continue;
+        // Otherwise every part's addresses would be held in registers throughout the mainloop.
+        u32 own_row = row;
+        fence_register(own_row);
+        job.store_part(arguments.product, parts[i], i * RoundedPart::kColumns, own_row, column);
+      }
+      exists = step + 1 < steps;
+    }
+  };
 
   static u32 scheduled_job(u32 round) {
     return dealt_job(round / Job::kSeries) * Job::kSeries + round % Job::kSeries;
@@ -99,6 +139,8 @@ struct WarpgroupGemm {
     const int warpgroup = warp / 4;
     const int row = warpgroup / kWarpgroupsAcross * kWgmmaM;
     const int column = warpgroup % kWarpgroupsAcross * Config::kWarpgroupN;
+    const int own_row = row + warp % 4 * kMmaM;
+    Deferred deferred{job, own_row, column};
     for (u32 round = 0; scheduled_job(round) < arguments.jobs; ++round) {
       const Job next(arguments.product,
                      smallest<u32>(scheduled_job(round + 1), arguments.jobs - 1));
@@ -114,12 +156,20 @@ struct WarpgroupGemm {
         wgmma_wait_group<1>();
         if (step > 0) release_stage<kCluster>(in_use);
         in_use = pipeline.empty();
+        if constexpr (kDefers) deferred.store(arguments, step, job.steps());
       }
       wgmma_wait_group<0>();
       fence_operand(acc);
       if (job.steps() > 0) release_stage<kCluster>(in_use);
-      const int own_row = row + warp % 4 * kMmaM;
-      if (own_row < Config::kTile) job.store(arguments.product, acc, own_row, column);
+      if constexpr (kDefers) {
+        deferred.take(arguments, job, acc);
+        if (scheduled_job(round + 1) >= arguments.jobs || next.steps() == 0 || !job.may_wait()) {
+          job.store_parts(arguments.product, deferred.parts, own_row, column);
+          deferred.exists = false;
+        }
+      } else if (own_row < Config::kTile) {
+        job.store(arguments.product, acc, own_row, column);
+      }
       job = next;
     }
   }
@@ -137,9 +187,11 @@ struct WarpgroupGemm {
       prefetch_tensor_map(arguments.right_map);
     }
     kCluster == 1 ? __syncthreads() : cluster_sync();
-    if (warp == kConsumerWarps) {
-      produce(arguments, job, pipeline);
+    if (warp >= kConsumerWarps) {
+      if constexpr (kDefers) setmaxnreg_dec<40>();
+      if (warp == kConsumerWarps) produce(arguments, job, pipeline);
     } else {
+      if constexpr (kDefers) setmaxnreg_inc<232>();
       consume(arguments, job, pipeline, warp);
     }
     // A block's barriers must outlive the others' arrivals.

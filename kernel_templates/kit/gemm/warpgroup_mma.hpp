@@ -36,9 +36,12 @@ class SmemDescriptor {
   using Storage = typename Side::Storage;
   // Distances count 16 bytes.
   static constexpr u32 kFieldRange = 1 << 14;
-  static constexpr u32 kNextChunk = Side::kKMajor ? 1 : Storage::kLines * Storage::kChunkBytes / 16;
+  static constexpr bool kSwizzled = Storage::kChunkBytes > 16;
+  static constexpr u32 kNextChunk =
+      Side::kKMajor && kSwizzled ? 1 : Storage::kLines * Storage::kChunkBytes / 16;
   static constexpr u32 kNextEightLines = 8 * Storage::kChunkBytes / 16;
-  static constexpr u32 kSwizzle = 8 - log2_of(Storage::kChunkBytes);
+  static constexpr u32 kSwizzle = kSwizzled ? 8 - log2_of(Storage::kChunkBytes) : 0;
+  static_assert(kSwizzled || Side::kKMajor);
 
   u32 low_;
 };

@@ -44,15 +44,15 @@ void wgmma_wait_group() {
 template <int kColumns>
 struct Wgmma;
 
-#define STRUCTJIT_ACC_8(i)                                                                      \
-  "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3]), "+f"(acc[(i) + 4]), \
-      "+f"(acc[(i) + 5]), "+f"(acc[(i) + 6]), "+f"(acc[(i) + 7])
+#define STRUCTJIT_ACC_4(i) "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3])
+#define STRUCTJIT_ACC_8(i) STRUCTJIT_ACC_4(i), STRUCTJIT_ACC_4((i) + 4)
 #define STRUCTJIT_ACC_16(i) STRUCTJIT_ACC_8(i), STRUCTJIT_ACC_8((i) + 8)
 #define STRUCTJIT_ACC_32(i) STRUCTJIT_ACC_16(i), STRUCTJIT_ACC_16((i) + 16)
 #define STRUCTJIT_ACC_64(i) STRUCTJIT_ACC_32(i), STRUCTJIT_ACC_32((i) + 32)
 #define STRUCTJIT_ACC_128(i) STRUCTJIT_ACC_64(i), STRUCTJIT_ACC_64((i) + 64)
 
-#define STRUCTJIT_LIST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define STRUCTJIT_LIST_4 "%0, %1, %2, %3"
+#define STRUCTJIT_LIST_16 STRUCTJIT_LIST_4 ", %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define STRUCTJIT_LIST_32 \
   STRUCTJIT_LIST_16       \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -95,6 +95,7 @@ struct Wgmma;
     }                                                                                           \
   };
 
+STRUCTJIT_DEFINE_WGMMA(8, 4, "%4", "%5", "%6", "%7", "%8", "%9", "%10")
 STRUCTJIT_DEFINE_WGMMA(32, 16, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
 STRUCTJIT_DEFINE_WGMMA(64, 32, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
 STRUCTJIT_DEFINE_WGMMA(128, 64, "%64", "%65", "%66", "%67", "%68", "%69", "%70")

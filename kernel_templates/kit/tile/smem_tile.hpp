@@ -10,7 +10,7 @@ namespace structjit::kernels {
 ///
 /// The lines are cut into chunks of that size, and chunk 0 of every line comes first. The 16-byte
 /// vectors of a chunk are XORed with the line's number, so that the same vector of eight adjacent
-/// lines lies in eight different banks.
+/// lines lies in eight different banks. Chunks of one vector need no swizzle for that.
 template <class T, int kLineCount, int kLineLength,
           int kChunkLength = smallest<int>(kLineLength, 128 / sizeof(T))>
 struct SmemTile {
@@ -20,7 +20,7 @@ struct SmemTile {
   static constexpr int kChunk = kChunkLength;
   static constexpr int kChunkBytes = kChunk * sizeof(T);
   static constexpr int kBytes = kLines * kLength * sizeof(T);
-  static_assert(kChunkBytes == 32 || kChunkBytes == 64 || kChunkBytes == 128);
+  static_assert(kChunkBytes == 16 || kChunkBytes == 32 || kChunkBytes == 64 || kChunkBytes == 128);
   static_assert(kLines % 8 == 0 && kLength % kChunk == 0);
 
   u32 address;  ///< For TMA and wgmma, a multiple of 8 * kChunkBytes.

@@ -40,24 +40,71 @@ class ProductJob : public PlainJob {
 
   template <int kWidth>
   void store(const Product& jobs, AccFragment<kWidth>& sums, int row, int column) const {
-    row += top();
-    column += leftmost();
+    constexpr int kAtOnce = smallest(kWidth, 32);
     const Matrices& result = jobs.product.result;
     if (Config::kSumsBatch && jobs.partials.data != nullptr) {
       store_accumulator<float, false>(
-          sums, one_of<float>(jobs.partials, place_.part * result.count + place_.matrix), row,
-          column);
+          sums, one_of<float>(jobs.partials, place_.part * result.count + place_.matrix),
+          top() + row, leftmost() + column);
       return;
     }
     if constexpr (kSeries > 1) {
-      store_interleaved(jobs, sums, row, column);
+      RoundedPart parts[kWidth / kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kWidth / kAtOnce; ++i)
+        parts[i] = round_part(jobs, sums, i * kAtOnce, row, column);
+      store_parts(jobs, parts, row, column);
     } else {
-      constexpr int kAtOnce = smallest(kWidth, 32);
 #pragma unroll
       for (int first = 0; first < kWidth; first += kAtOnce) {
-        store_accumulator<Data, false>(finished<kAtOnce>(jobs, sums, first, row, column),
-                                       one_of<Data>(result, place_.matrix), row, column + first);
+        store_accumulator<Data, false>(
+            finished<kAtOnce>(jobs, sums, first, top() + row, leftmost() + column),
+            one_of<Data>(result, place_.matrix), top() + row, leftmost() + column + first);
       }
+    }
+  }
+
+  /// `store` in two steps, for the accumulator's columns from `first` on.
+  template <int kWidth>
+  RoundedPart round_part(const Product& jobs, const AccFragment<kWidth>& sums, int first, int row,
+                         int column) const {
+    const auto part =
+        finished<RoundedPart::kColumns>(jobs, sums, first, top() + row, leftmost() + column);
+    return {{to_a_fragment<Data>(part, 0), to_a_fragment<Data>(part, 16)}};
+  }
+
+  /// The last of a series reads what was parked, which would stall a mainloop.
+  bool may_wait() const { return kSeries == 1 || place_.matrix % kSeries < kSeries - 1; }
+
+  /// Only if it may wait.
+  void store_part(const Product& jobs, const RoundedPart& part, int first, int row,
+                  int column) const {
+    if constexpr (kSeries > 1) {
+#pragma unroll
+      for (int i = 0; i < part.kCount; ++i)
+        __stcg(parked(jobs, place_.matrix % kSeries, first / 16 + i), bit_cast<uint4>(part.at[i]));
+      // The operands may have pushed the first members out of the cache.
+      if (place_.matrix % kSeries == kSeries - 2 && threadIdx.x % 8 < part.kCount) {
+#pragma unroll
+        for (int member = 0; member < kSeries - 2; ++member)
+          prefetch_to_l2(parked(jobs, member, first / 16 + threadIdx.x % 8));
+      }
+    } else {
+      store_rounded<Data, false, RoundedPart::kCount>(
+          part.at, one_of<Data>(jobs.product.result, place_.matrix), top() + row,
+          leftmost() + column + first);
+    }
+  }
+
+  template <int kParts>
+  void store_parts(const Product& jobs, const RoundedPart (&parts)[kParts], int row,
+                   int column) const {
+    if (may_wait()) {
+#pragma unroll
+      for (int i = 0; i < kParts; ++i)
+        store_part(jobs, parts[i], i * RoundedPart::kColumns, row, column);
+    } else if constexpr (kSeries > 1) {
+      store_interleaved(jobs, parts, top() + row, leftmost() + column);
     }
   }
 
@@ -112,28 +159,21 @@ class ProductJob : public PlainJob {
     return part;
   }
 
-  template <int kWidth>
-  void store_interleaved(const Product& jobs, const AccFragment<kWidth>& sums, int row,
-                         int column) const {
-    constexpr int kFragments = kWidth / 16;
-    constexpr int kAtOnce = smallest(kFragments, 16 / kSeries);
-    OperandFragment last[kFragments];
-#pragma unroll
-    for (int i = 0; i < kFragments; ++i)
-      last[i] = to_a_fragment<Data>(finished<16>(jobs, sums, 16 * i, row, column), 0);
+  /// A consumer thread's place for one fragment of a member of the series.
+  static uint4* parked(const Product& jobs, int member, int fragment) {
+    constexpr int kThreads = 2 * Config::kTile;
+    constexpr int kFragments = Config::kColumns / 16;
+    return static_cast<uint4*>(jobs.parking) + blockIdx.x * (kSeries - 1) * kFragments * kThreads +
+           threadIdx.x + (member * kFragments + fragment) * kThreads;
+  }
 
-    constexpr int kThreads = Config::kTile * Config::kColumns / (8 * kFragments);
-    uint4* parking = static_cast<uint4*>(jobs.parking) +
-                     blockIdx.x * (kSeries - 1) * kFragments * kThreads + threadIdx.x;
-    const auto parked = [&](int member, int i) {
-      return parking + (member * kFragments + i) * kThreads;
-    };
-    const int member = place_.matrix % kSeries;
-    if (member < kSeries - 1) {
-#pragma unroll
-      for (int i = 0; i < kFragments; ++i) __stcg(parked(member, i), bit_cast<uint4>(last[i]));
-      return;
-    }
+  template <int kParts>
+  void store_interleaved(const Product& jobs, const RoundedPart (&last)[kParts], int row,
+                         int column) const {
+    constexpr int kFragments = kParts * RoundedPart::kCount;
+    // Each round waits for the L2 cache, and a kernel that defers has the registers for fewer.
+    constexpr int kAtOnce = smallest(kFragments, (Config::kDefers ? 32 : 16) / kSeries);
+    static_assert(16 * kFragments == Config::kColumns);
 #pragma unroll
     for (int first = 0; first < kFragments; first += kAtOnce) {
       OperandFragment all[kAtOnce][kSeries];
@@ -142,8 +182,8 @@ class ProductJob : public PlainJob {
         const int fragment = first + i / kSeries;
         all[i / kSeries][i % kSeries] =
             i % kSeries == kSeries - 1
-                ? last[fragment]
-                : bit_cast<OperandFragment>(__ldcg(parked(i % kSeries, fragment)));
+                ? last[fragment / RoundedPart::kCount].at[fragment % RoundedPart::kCount]
+                : bit_cast<OperandFragment>(__ldlu(parked(jobs, i % kSeries, fragment)));
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i)
@@ -152,6 +192,7 @@ class ProductJob : public PlainJob {
   }
 
   /// Each word of a fragment is two adjacent columns, and gives a run of kSeries elements for each.
+  /// The stores are streaming ones, which leave what is parked in the cache.
   void write_series(const Matrices& result, const OperandFragment (&fragments)[kSeries], int row,
                     int column) const {
 #pragma unroll
@@ -169,13 +210,13 @@ class ProductJob : public PlainJob {
       Data* to =
           static_cast<Data*>(result.data) + result.offset(place_.matrix - (kSeries - 1), r, c);
       if constexpr (kSeries == 2) {
-        __stwb(reinterpret_cast<uint2*>(to), {runs[0], runs[1]});
+        __stcs(reinterpret_cast<uint2*>(to), {runs[0], runs[1]});
       } else {
-        __stwb(reinterpret_cast<uint4*>(to), {runs[0], runs[1], runs[2], runs[3]});
+        __stcs(reinterpret_cast<uint4*>(to), {runs[0], runs[1], runs[2], runs[3]});
       }
       if constexpr (kSeries == 8) {
         if (c + 1 < static_cast<int>(result.columns)) {
-          __stwb(reinterpret_cast<uint4*>(to + result.column_stride),
+          __stcs(reinterpret_cast<uint4*>(to + result.column_stride),
                  {runs[4], runs[5], runs[6], runs[7]});
         }
       }

@@ -22,9 +22,17 @@ struct SquareProgram {
   [[nodiscard]] constexpr int features() const { return first_size * second_size; }
   [[nodiscard]] constexpr int own_features() const { return features() / cluster; }
 
-  /// A warp has 16 rows or columns of 8 blocks. Going backward, each factor has its own warps.
+  /// A warp has 16 rows or columns of 8 blocks.
   [[nodiscard]] constexpr int factor_threads() const { return own_features() / 4; }
-  [[nodiscard]] constexpr int threads() const { return factor_threads() << backward; }
+  /// Four warps' rows make a wgmma, but it cannot read a tile that is interleaved. Only the forward
+  /// pass takes such blocks.
+  [[nodiscard]] constexpr bool by_wgmma() const {
+    return second_size == 64 && (first_size < 64 || interleaves_first == 0);
+  }
+  /// With wgmma, and going backward, each factor has its own warps.
+  [[nodiscard]] constexpr int threads() const {
+    return factor_threads() * (backward != 0 || by_wgmma() ? 2 : 1);
+  }
 
   // Shared memory holds weights, stages, two buffers of the middle, and two mbarriers. Going
   // forward the factors share the first two, and the first factor's weights move to registers.

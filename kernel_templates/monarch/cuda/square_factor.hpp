@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kit/gemm/warpgroup_mma.hpp"
 #include "kit/ptx/barrier.hpp"
 #include "kit/tile/fragment.hpp"
 #include "kit/tile/smem_tile.hpp"
@@ -31,21 +32,32 @@ class SquareFactor {
   static constexpr u32 kWeightsOffset = Config::kProgram.weights_offset(kFirst);
   static constexpr u32 kMiddleOffset = Config::kProgram.middle_offset(kFirst);
   using Weights = SmemTile<Data, kBlocks * kSize, kSize>;
-  using Sums = float[8][4];
+  // For wgmma, each line is one row of data for one block.
+  using Middle = SmemOperand<SmemTile<Data, 8 * kBlocks, kSize, 8>, true>;
+  using Input = SmemOperand<SmemTile<Data, 8 * kBlocks, kSize>, true>;
 
  public:
+  using Sums = AccFragment<8>[8];
+
+  /// Four strips make a wgmma, which reads the data once for all of them.
+  static constexpr bool kByWgmma = Config::kProgram.by_wgmma() && kSize == kWgmmaM;
+
   /// Of 16 bytes, in a row of an outer tile.
   static constexpr u32 kVectors = kBlocks * kSize / 8;
 
-  /// Where a vector lies in its row, and the reverse. No access below has a bank conflict.
-  static u32 swizzled(u32 row, u32 vector) {
-    if (!kInterleaved) return vector ^ row % 8;
-    return vector ^ (row % 8 * kGroups % 8 | row % 8 * kGroups / 8) ^ vector / 8 % kGroups;
-  }
+  struct Place {
+    u32 row;
+    u32 feature;
+  };
 
-  static u32 first_feature(u32 vector) {
-    if (!kInterleaved) return (rank() * kVectors + vector) * 8;
-    return vector / kGroups * kAllBlocks + (rank() * kGroups + vector % kGroups) * 8;
+  /// What vector `part` * kThreads + `thread` of an outer tile holds.
+  static Place place_of(u32 part, u32 thread) {
+    if (kFirst && kByWgmma) {
+      const u32 row = thread / 8 % 8;
+      return {row, first_feature((part * kThreads / 8 + thread / 64 * 8) + (thread % 8 ^ row))};
+    }
+    const u32 row = 2 * part + thread / kVectors;
+    return {row, first_feature(swizzled(row, thread % kVectors))};
   }
 
   static void start_weights(const Matrices& all, u32 stack) {
@@ -77,7 +89,14 @@ class SquareFactor {
   template <class WeightsOf>
   static void send(u32 tile, u32 top, u32 buffer, Mbarrier landed, const WeightsOf& weights_of) {
     Sums sums{};
-    if constexpr (kInterleaved) {
+    if constexpr (kByWgmma) {
+      multiply_by_wgmma(sums, [&](u32 block, u32 first) {
+        const OperandFragment own[] = {weights_of(block, 0), weights_of(block, 1),
+                                       weights_of(block, 2), weights_of(block, 3)};
+        wgmma(sums[block], own, Input{{Input{{tile}}.smem.unswizzled(8 * first, 0)}}, 8 * block,
+              false);
+      });
+    } else if constexpr (kInterleaved) {
 #pragma unroll
       for (u32 step = 0; step < kSteps; ++step) {
         u32 words[8][2];
@@ -89,22 +108,28 @@ class SquareFactor {
         }
 #pragma unroll
         for (u32 block = 0; block < 8; ++block)
-          mma_m16n8k16<Data>(sums[block], weights_of(block, step), words[block]);
+          mma_m16n8k16<Data>(sums[block].at, weights_of(block, step), words[block]);
       }
     } else {
-      multiply(sums, weights_of, [&](u32 block, u32 vector) {
-        return in_tile(tile, top + lane_index() % 8, block, vector);
+      // The swizzle leaves whole eights of vectors alone, so those are constant offsets.
+      multiply(sums, weights_of, [&](u32 first) {
+        return in_tile(tile, top + lane_index() % 8, 0, first % 8 + lane_index() / 8) +
+               first / 8 * 128;
       });
     }
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) {
       const u32 taker = (2 * strip() + i / 2) / Other::kGroups;
-      const u32 to = Other::in_middle(buffer, top + own_row(i), own_index(i / 2) % Other::kBlocks,
-                                      rank() * kGroups + group());
+      // For wgmma, adjacent blocks start in the same bank, so odd ones send their other row first.
+      const u32 swaps = Other::kByWgmma ? lane_index() / 4 % 2 : 0;
+      const uint4 vector = swaps != 0 ? across_blocks(sums, i ^ 1) : across_blocks(sums, i);
+      const u32 to =
+          Other::in_middle(buffer, top + own_row(i ^ swaps), own_index(i / 2) % Other::kBlocks,
+                           rank() * kGroups + group());
       if (kCluster == 1 || taker == rank()) {
-        *shared_pointer<uint4>(to) = across_blocks(sums, i);
+        *shared_pointer<uint4>(to) = vector;
       } else if constexpr (kCluster > 1) {
-        store_remote(to, taker, across_blocks(sums, i), landed);
+        store_remote(to, taker, vector, landed);
       }
     }
   }
@@ -112,7 +137,6 @@ class SquareFactor {
   /// The four lanes of a quad have the same 16 features, so each keeps a quarter of their bias.
   class Bias {
    public:
-    Bias() = default;
     Bias(const Rows& given, u32 stack, bool wide) : exists_(given.size > 0) {
       wide ? read<float>(given, stack) : read<Data>(given, stack);
     }
@@ -122,8 +146,8 @@ class SquareFactor {
 #pragma unroll
       for (u32 i = 0; i < 16; ++i) {
         const float bias = shuffle_from(own_[i % 4], lane_index() / 4 * 4 + i / 4);
-        sums[i / 2][i % 2 * 2] += bias;
-        sums[i / 2][i % 2 * 2 + 1] += bias;
+        sums[i / 2].at[i % 2 * 2] += bias;
+        sums[i / 2].at[i % 2 * 2 + 1] += bias;
       }
     }
 
@@ -141,19 +165,33 @@ class SquareFactor {
       for (u32 i = 0; i < 4; ++i) own_[i] = widen(values[i]);
     }
 
-    bool exists_ = false;
+    bool exists_;
     float own_[4] = {};
   };
 
-  /// Multiplies 8 rows of the middle, and writes the warp's part of an outer tile.
-  static void finish(u32 tile, u32 top, u32 buffer, const Bias& bias) {
-    Sums sums{};
-    multiply(
-        sums, [](u32 block, u32 step) { return load_weights<kFirst>(block, step); },
-        [&](u32 block, u32 vector) {
-          return in_middle(buffer, top + lane_index() % 8, 8 * group() + block, vector);
-        });
-    bias.add_to(sums);
+  /// Multiplies 8 rows of the middle.
+  static void multiply_middle(Sums& sums, u32 top, u32 buffer) {
+    if constexpr (kByWgmma) {
+      multiply_by_wgmma(sums, [&](u32 block, u32 first) {
+        const SmemOperand<Weights, true> own{{weights().unswizzled(first * kSize, 0)}};
+        wgmma(sums[block], own, block * kSize, Middle{{middle(buffer).at(8 * first, 0)}}, 8 * block,
+              false);
+      });
+    } else {
+#pragma unroll
+      for (AccFragment<8>& block : sums) block.clear();
+      multiply(
+          sums, [](u32 block, u32 step) { return load_weights<kFirst>(block, step); },
+          [&](u32 first) {
+            const u32 vector = first + lane_index() / 8;
+            return in_middle(buffer, top + lane_index() % 8, 8 * group() + vector / (2 * kSteps),
+                             vector % (2 * kSteps));
+          });
+    }
+  }
+
+  /// Writes the warp's part of 8 rows of an outer tile.
+  static void write(u32 tile, u32 top, const Sums& sums) {
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) {
       if constexpr (kInterleaved) {
@@ -163,7 +201,7 @@ class SquareFactor {
         OperandFragment rounded;
 #pragma unroll
         for (u32 word = 0; word < 4; ++word) {
-          const float* pair = sums[2 * i + word / 2] + word % 2 * 2;
+          const float* pair = sums[2 * i + word / 2].at + word % 2 * 2;
           rounded.words[word] = pack_pair<Data>(pair[0], pair[1]);
         }
         stmatrix_x4<true>(in_tile(tile, top + lane_index() % 8, 2 * i + lane_index() / 16,
@@ -174,7 +212,7 @@ class SquareFactor {
   }
 
   /// The warp's part of the weights' gradient, and of the sum of the outer tiles' rows. It reads
-  /// the same part of an outer tile that `finish` writes.
+  /// the same part of an outer tile that `write` does.
   class Gradient {
    public:
     /// 16 rows.
@@ -240,9 +278,38 @@ class SquareFactor {
   };
 
  private:
+  /// Where a vector lies in its row, and the reverse. No access has a bank conflict.
+  static u32 swizzled(u32 row, u32 vector) {
+    if (!kInterleaved) return vector ^ row % 8;
+    return vector ^ (row % 8 * kGroups % 8 | row % 8 * kGroups / 8) ^ vector / 8 % kGroups;
+  }
+
+  static u32 first_feature(u32 vector) {
+    if (!kInterleaved) return (rank() * kVectors + vector) * 8;
+    return vector / kGroups * kAllBlocks + (rank() * kGroups + vector % kGroups) * 8;
+  }
+
+  /// `start(block, first)` starts the wgmmas of one of the group's blocks, the first of which has
+  /// that number.
+  template <class Start>
+  static void multiply_by_wgmma(Sums& sums, const Start& start) {
+    const u32 first = warp_index() % (kThreads / kWarpThreads) / 4 * 8;
+    wgmma_fence();
+#pragma unroll
+    for (u32 block = 0; block < 8; ++block) start(block, first);
+    wgmma_commit_group();
+    wgmma_wait_group<0>();
+#pragma unroll
+    for (AccFragment<8>& block : sums) fence_operand(block);
+  }
+
   static u32 rank() { return blockIdx.x % kCluster; }
-  static u32 group() { return threadIdx.x % kThreads / kWarpThreads % kGroups; }
-  static u32 strip() { return threadIdx.x % kThreads / kWarpThreads / kGroups; }
+  static u32 warp() { return threadIdx.x % kThreads / kWarpThreads; }
+  static u32 group() { return kByWgmma ? warp() / 4 : warp() % kGroups; }
+  static u32 strip() { return kByWgmma ? warp() % 4 : warp() / kGroups; }
+  static Middle middle(u32 buffer) {
+    return {{dynamic_shared() + kMiddleOffset + buffer * kTileBytes}};
+  }
   static Weights weights() { return {dynamic_shared() + kWeightsOffset}; }
 
   // Where a lane's accumulators lie: within a block, and among the 8 rows.
@@ -263,11 +330,12 @@ class SquareFactor {
     return tile + (row * kVectors + swizzled(row, (8 * group() + block) * kSize / 8 + vector)) * 16;
   }
 
-  /// What a warp sends with one instruction is contiguous.
+  /// What a warp sends with one instruction is contiguous. For wgmma that holds only of a quad, and
+  /// only since the even rows come first.
   static u32 in_middle(u32 buffer, u32 row, u32 block, u32 vector) {
+    if (kByWgmma) return middle(buffer).at(8 * block + row % 2 * 4 + row / 2, 8 * vector);
     const u32 run = ((row / 8 * 2 + row % 2) * kSize / 8 + vector) * kGroups + block / 8;
-    return dynamic_shared() + kMiddleOffset + buffer * kTileBytes +
-           (run * 32 + (block % 8 ^ row % 2) * 4 + row % 8 / 2) * 16;
+    return middle(buffer).smem.address + (run * 32 + (block % 8 ^ row % 2) * 4 + row % 8 / 2) * 16;
   }
 
   /// Sets one word for each block, to that block's elements of two interleaved vectors.
@@ -283,22 +351,23 @@ class SquareFactor {
   }
 
   static uint4 across_blocks(const Sums& sums, u32 i) {
-    return {pack_pair<Data>(sums[0][i], sums[1][i]), pack_pair<Data>(sums[2][i], sums[3][i]),
-            pack_pair<Data>(sums[4][i], sums[5][i]), pack_pair<Data>(sums[6][i], sums[7][i])};
+    return {pack_pair<Data>(sums[0].at[i], sums[1].at[i]),
+            pack_pair<Data>(sums[2].at[i], sums[3].at[i]),
+            pack_pair<Data>(sums[4].at[i], sums[5].at[i]),
+            pack_pair<Data>(sums[6].at[i], sums[7].at[i])};
   }
 
-  /// For K-major data. `address_of(block, vector)` gives the lane's row of it.
+  /// For K-major data. `address_of(first)` gives the lane's row of one of four vectors, which are
+  /// counted through the group's blocks.
   template <class WeightsOf, class AddressOf>
   static void multiply(Sums& sums, const WeightsOf& weights_of, const AddressOf& address_of) {
 #pragma unroll
     for (u32 first = 0; first < kSize; first += 4) {
-      const u32 vector = first + lane_index() / 8;
-      const OperandFragment data =
-          ldmatrix_x4<false>(address_of(vector / (2 * kSteps), vector % (2 * kSteps)));
+      const OperandFragment data = ldmatrix_x4<false>(address_of(first));
 #pragma unroll
       for (u32 i = 0; i < 2; ++i) {
         const u32 block = (first / 2 + i) / kSteps;
-        mma_m16n8k16<Data>(sums[block], weights_of(block, (first / 2 + i) % kSteps),
+        mma_m16n8k16<Data>(sums[block].at, weights_of(block, (first / 2 + i) % kSteps),
                            data.words + 2 * i);
       }
     }

@@ -77,14 +77,18 @@ KernelInstance Tiling::instantiate(KernelSource source, std::string_view name) c
   if (uses_wgmma_) {
     constexpr int kBarrierBytes = 16;
     const int warpgroups = std::max(tile_ / 64, 1) * columns_ / config_["group_columns"];
+    // Where several blocks are resident, one's epilogue overlaps another's mainloop anyway.
+    const bool defers = job_.may_defer && warpgroups == 2 && config_["resident"] == 1;
     kernel = source.number("kWarpgroupN", config_["group_columns"])
+                 .flag("kDefers", defers)
                  .cluster(cluster_)
                  .instantiate("kit/gemm/warpgroup_gemm.hpp", "WarpgroupGemm", name,
-                              128 * warpgroups + 32);
+                              128 * warpgroups + (defers ? 128 : 32));
     kernel.dynamic_shared_bytes = stages * kBarrierBytes;
   } else {
     const int warps = tile_ / config_["warp_rows"] * columns_ / config_["warp_columns"];
     kernel = source.flag("kTensorCores", tensor_cores_)
+                 .flag("kDefers", false)
                  .number("kOccupancy", config_["occupancy"])
                  .number("kWarpRows", config_["warp_rows"])
                  .number("kWarpColumns", config_["warp_columns"])

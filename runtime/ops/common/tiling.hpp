@@ -46,6 +46,7 @@ class Tiling {
     Side right;
     bool batched = false;
     int series = 1;
+    bool may_defer = false;  ///< It has an epilogue in two steps. See kernels::RoundedPart.
   };
 
   Tiling(DType dtype, int tile, const Job& job, const Config& config, const Target& target);

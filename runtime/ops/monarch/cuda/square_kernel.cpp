@@ -29,7 +29,7 @@ std::optional<Config> square_config(const SquareShape& shape, const Target& targ
   if (!is_16_bit(shape.dtype) || tier_of(target) != Tier::wgmma || !fits(shape.first_size) ||
       !fits(shape.second_size))
     return {};
-  const int threads = program_of(shape, 1, 0).threads();
+  const int threads = program_of(shape, 1, 0).factor_threads() * (shape.backward ? 2 : 1);
   const int cluster = std::max(threads / kThreads, 1);
   const int occupancy = std::max(kThreads / threads, 1);
   const int room = (target.shared_memory_limit + kReservedBytes) / occupancy - kReservedBytes;
