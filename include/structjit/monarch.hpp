@@ -85,17 +85,36 @@ void blockdiag_butterfly_multiply(const Stream& stream, const TensorView<X>& x,
                 {"y", y}});
 }
 
+/// The same, but it also writes u, as [k q, all the rows of x], for the backward pass.
+template <class T, detail::Holds<T> X, detail::Holds<T> W1, detail::Holds<T> W2>
+void blockdiag_butterfly_multiply_with_middle(const Stream& stream, const TensorView<X>& x,
+                                              const TensorView<W1>& w1, const TensorView<W2>& w2,
+                                              const TensorView<T>& y, const TensorView<T>& middle,
+                                              const BlockdiagOptions<T>& options = {}) {
+  detail::call(stream, "blockdiag_butterfly_multiply",
+               {{"x", x},
+                {"w1", w1},
+                {"w2", w2},
+                {"bias", options.bias},
+                detail::arg_of("epilogue", options.epilogue),
+                {"y", y},
+                {"middle", middle}});
+}
+
+/// With large blocks, `middle` from the forward pass saves one of the five products.
 template <class GradY, detail::Holds<std::remove_const_t<GradY>> X,
           detail::Holds<std::remove_const_t<GradY>> W1,
           detail::Holds<std::remove_const_t<GradY>> W2>
 void blockdiag_butterfly_multiply_backward(
     const Stream& stream, const TensorView<GradY>& grad_y, const TensorView<X>& x,
     const TensorView<W1>& w1, const TensorView<W2>& w2,
-    const BlockdiagButterflyGradients<std::remove_const_t<X>>& gradients) {
+    const BlockdiagButterflyGradients<std::remove_const_t<X>>& gradients,
+    const std::optional<TensorView<const std::remove_const_t<X>>>& middle = {}) {
   detail::call(stream, "blockdiag_butterfly_multiply_backward",
                {{"x", x},
                 {"w1", w1},
                 {"w2", w2},
+                {"middle", middle},
                 {"grad_x", gradients.x},
                 {"grad_w1", gradients.w1},
                 {"grad_w2", gradients.w2},

@@ -18,6 +18,10 @@ from structjit._splits import leading_axes
 from structjit._user.epilogue import WithEpilogue
 from structjit._user.function import Function
 
+#: With this many inputs, the mean side of both factors' blocks is too long to stay on chip.
+_LARGE_BLOCK = 256
+_MANY_ROWS = 256
+
 
 class MonarchFactors(NamedTuple):
     w1: Array
@@ -52,21 +56,46 @@ def blockdiag_butterfly_multiply(
     *,
     bias: ArrayT | None = None,
     epilogue: Function | None = None,
+    keep_middle: bool | None = None,
 ) -> ArrayT:
     """Multiplies by a Monarch matrix.
 
     With u = blockdiag_multiply(x, w1), y[..., c * l + j] = sum over i of w2[j, c, i] *
     u[..., i * l + j]. `w1` is [k, q, p], `w2` is [l, s, r] with l * r = k * q, and `bias` is
     [s * l]. Types, gradients, autocast and `epilogue` are as in `blockdiag_multiply`.
+
+    With `keep_middle`, autograd saves u, and the backward pass need not compute it again. The
+    default is to keep it where that is faster. True cannot be combined with an epilogue.
     """
     if w2 is None:
         raise TypeError("w2 is None; blockdiag_multiply takes a single factor")
-    result: ArrayT = (
-        _MONARCH.call(*of_one_kind(x, w1, w2, bias))
-        if epilogue is None
-        else _MONARCH_WITH_EPILOGUE.call(*of_one_kind(x, w1, w2, bias), epilogue=epilogue)
-    )
+    inputs = of_one_kind(x, w1, w2, bias)
+    result: ArrayT
+    if epilogue is not None:
+        if keep_middle:
+            raise ValueError("keep_middle is true, but a call with an epilogue cannot keep it")
+        result = _MONARCH_WITH_EPILOGUE.call(*inputs, epilogue=epilogue)
+    elif _gains_by_keeping(x, w1, w2) if keep_middle is None else keep_middle:
+        result = _MONARCH_WITH_MIDDLE.call(*inputs)[0]
+    else:
+        result = _MONARCH.call(*inputs)
     return result
+
+
+def _gains_by_keeping(x: Array, w1: Array, w2: Array) -> bool:
+    """Large blocks on a GPU pass u through memory anyway, and read it in place if rows fill packs."""
+    shape = getattr(w1, "shape", ())
+    if len(shape) != 3 or shape[2] < _LARGE_BLOCK or not getattr(x, "is_cuda", False):
+        return False
+    import structjit._torch
+
+    rows = rows_of(x)
+    return (
+        rows >= _MANY_ROWS
+        and rows % 8 == 0
+        and hasattr(w2, "requires_grad")
+        and structjit._torch.is_training(w2, x, w1)
+    )
 
 
 def project_to_monarch(
@@ -126,6 +155,13 @@ def _product(framework: Framework, options: Options, x: Array, *others: Array) -
     return framework.empty(x, (*x.shape[:-1], features))
 
 
+def _product_and_middle(
+    framework: Framework, options: Options, x: Array, w1: Array, *others: Array
+) -> tuple[Array, Array]:
+    features = w1.shape[0] * w1.shape[1] if w1.ndim == 3 else 1
+    return _product(framework, options, x, w1, *others), framework.empty(x, (features, rows_of(x)))
+
+
 def _each_blockdiag(join: Join, options: Options, tensors: Tensors) -> Tensors:
     """The examples become more blocks."""
     return join(_BLOCKDIAG, options, tensors, x=-1, weight=-3, bias=-1, y=-1)
@@ -171,5 +207,13 @@ _BLOCKDIAG, _MONARCH = (
         ("blockdiag_multiply", ("x", "weight"), _each_blockdiag),
         ("blockdiag_butterfly_multiply", ("x", "w1", "w2"), _each_monarch),
     )
+)
+_MONARCH_WITH_MIDDLE = Operation(
+    "blockdiag_butterfly_multiply",
+    _product_and_middle,
+    autocast=autocast_down,
+    batch=Batch(""),
+    flops=_flops,
+    recomputing=_MONARCH,
 )
 _BLOCKDIAG_WITH_EPILOGUE, _MONARCH_WITH_EPILOGUE = map(WithEpilogue, (_BLOCKDIAG, _MONARCH))

@@ -39,14 +39,22 @@ class Parameter(NamedTuple):
     needed_for: str = "*"
 
 
-def parameters_of(name: str, functions: bool = False) -> list[Parameter]:
-    """Without `functions`, the users' functions that may be left out are."""
+def is_kept(parameter: Parameter) -> bool:
+    """Whether it is an output only to spare the backward pass some work."""
+    is_result = parameter.role == "output" and not parameter.name.startswith("grad_")
+    return is_result and bool(parameter.needed_for) and not parameter.has_gradient
+
+
+def parameters_of(name: str, functions: bool = False, keeps: bool = False) -> list[Parameter]:
+    """The optional users' functions come only with `functions`, and kept outputs with `keeps`."""
     fields = Parameter._fields
     parameters = []
     required = {native.name for native in _native.parameters(name) if native.is_required}
     for native in _native.parameters(name):
         own = Parameter(*(getattr(native, field) for field in fields))
-        if own.type != "function":
+        if is_kept(own):
+            parameters += [own._replace(is_required=True)] if keeps else []
+        elif own.type != "function":
             parameters.append(own)
         elif functions or own.name.removeprefix("grad_") in required:
             parameters += _flattened(own)
@@ -126,6 +134,8 @@ class Schema:
             gradient, the options, the result's gradient and the inputs.
         functions: Whether it takes the schema's optional functions. Their captures would slow every
             call, so this is an operator of its own, `NAME_with_functions`.
+        recomputing: The same operation without its kept output, which gives the higher derivatives.
+            This one has that output last, and is an operator of its own, `NAME_with_kept`.
         also_holds: For an input that may have a type of no arithmetic, such as bool, its name.
         pools: The inputs that are too large to copy. Those written in place are never copied.
         parameters: The library's, by default.
@@ -147,13 +157,15 @@ class Schema:
         flops: Callable[[Options, Tensors], float] | None = None,
         differentiate: Callable[..., Arrays] | None = None,
         functions: bool = False,
+        recomputing: "Schema | None" = None,
         also_holds: Mapping[str, str] = MappingProxyType({}),
         pools: Sequence[str] = (),
         parameters: Sequence[Parameter] | None = None,
         forward: "Schema | None" = None,
     ) -> None:
         self.library_name, self.functions = name, functions
-        self.name = f"{name}_with_functions" if functions else name
+        self.recomputing = recomputing
+        self.name = name + "_with_functions" * functions + "_with_kept" * bool(recomputing)
         self.results, self.prepare, self.autocast = results, prepare, autocast
         self.gradients, self.linear, self.differentiate = gradients, linear, differentiate
         self.batch, self.split, self.flops = batch, split, flops
@@ -163,7 +175,9 @@ class Schema:
         self.apply_eagerly: Callable[..., Any] | None = None
         if forward is not None:
             forward.backward = self
-        own = parameters_of(name, functions) if parameters is None else parameters
+        own = (
+            parameters_of(name, functions, bool(recomputing)) if parameters is None else parameters
+        )
         self.outputs = [p for p in own if p.role == "output"]
         flags = [
             Parameter(f"with_{p.name}", "flag", False)

@@ -115,7 +115,9 @@ Function::Function(const Schema& of, bool backward)
     if (backward && parameter.has_gradient)
       fill(count + index, Schema::kGradientPrefix, gradient_parameter(parameter));
     if (backward && parameter.backward_users != Parameter::kEveryInput) {
-      for_each_word(parameter.backward_users,
+      // An output with no gradient is saved only to spare work, which can be done again.
+      const bool is_spare = parameter.role == SJ_OUTPUT && !parameter.has_gradient;
+      for_each_word(is_spare ? "" : parameter.backward_users,
                     [&](auto user) { slots[count + slot_named(user)].needs.set(index); });
     } else if (backward && parameter.has_gradient) {
       slots[count + index].needs.set(index);

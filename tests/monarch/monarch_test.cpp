@@ -63,6 +63,9 @@ DEVICE_TEST("monarch: square blocks in every placement, and with no rows") {
 DEVICE_TEST("monarch: 4 large blocks") {
   check(stream, {DType::bf16, many_rows(stream, 1100), {4, 136, 144}, {4, 264, 136}});
 }
+DEVICE_TEST("monarch: a series of the largest jobs") {
+  check(stream, {DType::bf16, many_rows(stream, 2060), {4, 256, 8}, {4, 136, 256}});
+}
 DEVICE_TEST("monarch: 2 blocks of an odd size") {
   check(stream, {DType::f16, 70, {2, 35, 35}, {2, 131, 35}});
 }
@@ -143,6 +146,9 @@ DEVICE_TEST("monarch: blocks so large that they are taken one at a time") {
 DEVICE_TEST("blockdiag: small blocks") { check(stream, {DType::bf16, 130, {48, 32, 32}}); }
 DEVICE_TEST("blockdiag: rectangular blocks") { check(stream, {DType::f16, 31, {20, 50, 12}}); }
 DEVICE_TEST("blockdiag: large blocks") { check(stream, {DType::f16, 140, {3, 130, 200}}); }
+DEVICE_TEST("blockdiag: several of the largest jobs for each multiprocessor") {
+  check(stream, {DType::f16, many_rows(stream, 6000), {8, 136, 72}});
+}
 DEVICE_TEST("blockdiag: blocks of one weight") { check(stream, {DType::f16, 5, {37, 1, 1}}); }
 DEVICE_TEST("blockdiag: every placement") {
   check_placements(stream, {DType::f32, 70, {3, 20, 17}});
@@ -216,6 +222,13 @@ DEVICE_TEST("monarch: typed calls") {
   CHECK(y.download(stream) == std::vector<float>{4, 1, 10, 3});
   blockdiag_multiply_backward(stream, x.view(), x.view(), w.view(), {.x = y.view()});
   CHECK(y.download(stream) == std::vector<float>{3, -1, 7, -1});
+  auto middle = buffer({4, 1}, {0, 0, 0, 0});
+  blockdiag_butterfly_multiply_with_middle(stream, x.view(), w.view(), w.view(), y.view(),
+                                           middle.view());
+  CHECK(middle.download(stream) == std::vector<float>{3, -1, 7, -1});
+  blockdiag_butterfly_multiply_backward(stream, x.view(), x.view(), w.view(), w.view(),
+                                        {.x = y.view()}, middle.view());
+  CHECK(y.download(stream) == std::vector<float>{10, -2, -4, 0});
   blockdiag_butterfly_multiply(stream, x.view(), w.view(), w.view(), y.view());
   CHECK(y.download(stream) == std::vector<float>{10, -2, -4, 0});
   blockdiag_butterfly_multiply_backward(stream, x.view(), x.view(), w.view(), w.view(),

@@ -35,23 +35,26 @@ class Products {
     bias_values_ = fill(bias_);
     const Values middle = first_.times(w1, x);
     const Values grad_middle = second_.adjoint_times(w2, grad_y);
+    for (std::int64_t i = 0; i < std::ssize(middle); ++i)
+      middle_values_.push_back(middle[i % scenario.rows * first_.outputs + i / scenario.rows]);
     y_values_ = second_.times(w2, middle);
     gradient_values_ = {first_.adjoint_times(w1, grad_middle),
                         first_.weight_gradient(grad_middle, x),
                         second_.weight_gradient(grad_y, middle)};
   }
 
-  void forward(const Stream& stream, bool with_bias) const {
+  void forward(const Stream& stream, bool with_bias, bool keeps = false) const {
     detail::call(stream, is_monarch_ ? "blockdiag_butterfly_multiply" : "blockdiag_multiply",
                  {{"x", x_.input()},
                   {is_monarch_ ? "w1" : "weight", w1_.input()},
                   {"w2", is_monarch_ ? &w2_.input() : nullptr},
                   {"bias", with_bias ? &bias_.input() : nullptr},
-                  {"y", y_.view()}});
+                  {"y", y_.view()},
+                  {"middle", keeps ? &middle_.view() : nullptr}});
   }
 
   /// `wanted` has a bit for each gradient.
-  void backward(const Stream& stream, int wanted) const {
+  void backward(const Stream& stream, int wanted, bool keeps = false) const {
     const auto view = [&](int i) {
       return is_wanted(wanted, i) ? &gradients_.at(i).view() : nullptr;
     };
@@ -61,25 +64,29 @@ class Products {
         {{"x", x_.input()},
          {is_monarch_ ? "w1" : "weight", w1_.input()},
          {"w2", is_monarch_ ? &w2_.input() : nullptr},
+         {"middle", keeps ? &middle_.input() : nullptr},
          {"grad_y", grad_y_.input()},
          {"grad_x", view(0)},
          {is_monarch_ ? "grad_w1" : "grad_weight", view(1)},
          {"grad_w2", view(2)}});
   }
 
-  void check_forward(const Stream& stream, bool with_bias) {
+  void check_forward(const Stream& stream, bool with_bias, bool keeps = false) {
     INFO("with a bias: ", with_bias);
     y_.poison();
-    forward(stream, with_bias);
+    middle_.poison();
+    forward(stream, with_bias, keeps);
+    if (keeps) CHECK(error_of(middle_.read(), middle_values_) <= tolerance_of(scenario_.dtype));
     Values expected = y_values_;
     for (std::size_t i = 0; with_bias && i < expected.size(); ++i)
       expected[i] += bias_values_[i % bias_values_.size()];
     CHECK(error_of(y_.read(), expected) <= tolerance_of(scenario_.dtype));
   }
 
-  void check_backward(const Stream& stream, int wanted) {
+  void check_backward(const Stream& stream, int wanted, bool keeps = false) {
     for (TestTensor& gradient : gradients_) gradient.poison();
-    backward(stream, wanted);
+    if (keeps) middle_.write(middle_values_);
+    backward(stream, wanted, keeps);
     for (int i = 0; i < 3; ++i) {
       INFO("gradient ", i, " of the set ", wanted);
       if (is_wanted(wanted, i))
@@ -107,10 +114,12 @@ class Products {
   TestTensor w2_ = tensor(is_monarch_ ? scenario_.second : Dims{first_.outputs});
   TestTensor bias_ = tensor({second_.outputs});
   TestTensor y_ = tensor({scenario_.rows, second_.outputs});
+  TestTensor middle_ = tensor({first_.outputs, scenario_.rows});
   TestTensor grad_y_ = tensor(y_.view().shape());
   std::array<TestTensor, 3> gradients_{tensor(x_.view().shape()), tensor(scenario_.first),
                                        tensor(w2_.view().shape())};
   Values bias_values_;
+  Values middle_values_;
   Values y_values_;
   std::array<Values, 3> gradient_values_;
 };
@@ -157,15 +166,23 @@ void check(const Stream& stream, const Scenario& scenario) {
   INFO(concat(scenario.dtype, " ", scenario.rows, " rows, ", scenario.first, " ", scenario.second,
               ", placement ", static_cast<int>(scenario.placement)));
   Products call(stream, scenario);
+  const bool is_monarch = scenario.second.size() > 0;
+  // A candidate cannot be forced on the second Problem that may write the middle.
+  const bool is_one_problem = is_monarch && prepare(stream, [&](const Stream& own) {
+                                              call.forward(own, true, true);
+                                            }).size() == 1;
+  if (is_monarch && !is_one_problem) call.check_forward(stream, true, true);
   for_each_candidate(
       stream, [&](const Stream& own) { call.forward(own, false); },
       [&](const Stream& own) {
         for (const bool with_bias : {false, true}) call.check_forward(own, with_bias);
+        if (is_one_problem) call.check_forward(own, true, true);
       });
   for_each_candidate(
       stream, [&](const Stream& own) { call.backward(own, 7); },
       [&](const Stream& own) {
         for (const int wanted : {7, 1, 2, 4}) call.check_backward(own, wanted);
+        if (is_monarch) call.check_backward(own, 7, true);
       });
 }
 

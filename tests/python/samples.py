@@ -273,6 +273,10 @@ def monarch_with_bias(x, w1, w2, bias):
     return structjit.blockdiag_butterfly_multiply(x, w1, w2, bias=bias)
 
 
+def monarch_keeping(x, w1, w2, bias):
+    return structjit.blockdiag_butterfly_multiply(x, w1, w2, bias=bias, keep_middle=True)
+
+
 def gated_residual(x, weight, gate, skip):
     def epilogue(value, row, column):
         return gate[column] * value.tanh() + skip[row, column]
@@ -385,6 +389,9 @@ SAMPLES = {
     ),
     "blockdiag": Sample(structjit.blockdiag_multiply, lambda size: [(size, 6), (2, 4, 3)]),
     "monarch": Sample(monarch_with_bias, lambda size: [(size, 6), (2, 4, 3), (4, 3, 2), (12,)]),
+    "monarch_keeping": Sample(
+        monarch_keeping, lambda size: [(size, 6), (2, 4, 3), (4, 3, 2), (12,)]
+    ),
     "epilogue": Sample(
         gated_residual, lambda size: [(size, 6), (2, 4, 3), (8,), (size, 8)], (0, 1, 2, 3)
     ),

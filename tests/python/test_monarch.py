@@ -24,6 +24,28 @@ def test_products_match_the_dense_matrices(arrays, dtype):
     assert_accurate(y, exact(x)[:, :2] @ dense_monarch(exact(w1), exact(w2)).T + exact(bias))
 
 
+@pytest.mark.parametrize("keep_middle", [None, False, True])
+def test_a_kept_middle_is_saved_and_gives_the_same_gradients(device, keep_middle):
+    shapes = (2, 128, 512), (2, 264, 256), (4, 24, 132)
+    inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        y = structjit.blockdiag_butterfly_multiply(*inputs, keep_middle=keep_middle)
+    keeps = y.is_cuda if keep_middle is None else keep_middle
+    assert [t.shape for t in saved] == [*shapes, *[(528, 256)] * keeps]
+    x, w1, w2 = doubles = [t.detach().double().requires_grad_() for t in inputs]
+    grad = torch.randn_like(y)
+    expected = torch.autograd.grad(x @ dense_monarch(w1, w2).T, doubles, grad.double())
+    for own, reference in zip(torch.autograd.grad(y, inputs, grad), expected, strict=True):
+        assert_accurate(own, reference)
+
+
+def test_an_epilogue_cannot_keep_the_middle():
+    x, w = torch.ones(4), torch.ones(2, 2, 2)
+    with pytest.raises(ValueError, match="keep_middle is true"):
+        structjit.blockdiag_butterfly_multiply(x, w, w, keep_middle=True, epilogue=lambda y, *_: y)
+
+
 def test_blocks_that_do_not_chain_show_both_shapes():
     x, w1, w2 = torch.ones(2, 6), torch.ones(2, 4, 3), torch.ones(3, 5, 3)
     with pytest.raises(ValueError, match=r"\[2, 4, 3\].*\[3, 5, 3\]"):

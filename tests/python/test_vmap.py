@@ -21,7 +21,7 @@ def test_gradients_for_each_example_by_torch_func(device, sample):
 #: The position of the tensor that vmap's examples need not share, where it is not the first.
 DATA = {"krylov": 2, "toeplitz": 2, "circulant": 1, "butterfly": 1, "diag_mult": 1}
 LOOPED = {"packed attention", "merged attention", "causal convolution", "selective scan"}
-LOOPED |= {"linear attention", "ssd", "packed scan", "sosfilt"}
+LOOPED |= {"linear attention", "ssd", "packed scan", "sosfilt", "monarch_keeping"}
 #: Their rule first checks one example's shapes with a call of its own.
 CHECKED = {"spmv", "sampled_product"}
 #: A function's own calls are looped, and those of its product or its mask are not.

@@ -14,7 +14,7 @@ from torch._C import (
 )
 from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_exporting
 
 from structjit import _native
 from structjit._arrays import borrow_stream
@@ -50,6 +50,16 @@ def is_traced() -> bool:
         or _are_functorch_transforms_active()
         or _len_torch_dispatch_stack()
         or _is_tracing()
+    )
+
+
+def is_training(weight: torch.Tensor, *others: torch.Tensor) -> bool:
+    """Whether plain autograd will want this weight's gradient. An exported program may never."""
+    return (
+        weight.requires_grad
+        and torch.is_grad_enabled()
+        and not (_are_functorch_transforms_active() or is_exporting())
+        and not has_dtensor((weight, *others))
     )
 
 

@@ -11,7 +11,7 @@ from structjit._schema import Schema
 
 def register_flops(operation: Schema, library: torch.library.Library) -> None:
     forward = operation.forward
-    count, split = forward.flops, forward.split
+    count, split = forward.flops, (forward.recomputing or forward).split
     if count is None:
         return
     defaults = {name: option.default for name, option in operation.options.items()}

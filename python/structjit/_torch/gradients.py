@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 from structjit._arrays import Framework
-from structjit._schema import Arrays, Options, Parameter, Schema, number_of_capture, parameters_of
+from structjit._schema import (
+    Arrays,
+    Options,
+    Parameter,
+    Schema,
+    is_kept,
+    number_of_capture,
+    parameters_of,
+)
 from structjit._torch.tangents import Call, Recomputed, SecondOrder, Tangent
 
 
@@ -33,6 +41,8 @@ class Gradient:
     def of(operation: Schema, call: Call) -> "Gradient | None":
         if operation.differentiate is not None:
             return Gradient(operation, call)
+        if operation.recomputing is not None:
+            return _WithKept(operation, operation.recomputing, call)
         has_backward = any(parameter.has_gradient for parameter in operation.inputs)
         return _LibraryGradient(operation, call) if has_backward else None
 
@@ -114,7 +124,7 @@ class _LibraryGradient(Gradient):
             if not tensors[index].needed_for and forward.gradients is None
         ]
 
-        names = [f"grad_{p.name}" for p in forward.outputs]
+        names = [f"grad_{p.name}" for p in forward.outputs if not is_kept(p)]
         names += [tensors[index].name for index, _ in self._saved]
         self._places = {name: place for place, name in enumerate(names)}
         names += [f"grad_{name}" for _, name in self._given]
@@ -141,15 +151,18 @@ class _LibraryGradient(Gradient):
             batch=forward.batch,
             forward=forward,
             functions=forward.functions,
+            recomputing=forward.recomputing and forward.recomputing.backward,
             parameters=[*(theirs[name] for name in names if name in theirs), *options],
         )
         if forward.linear is not None and forward.linear.backward is not None:
             self.of_backward = _OfBackward(self.backward, call, Recomputed(forward.linear.backward))
         elif isinstance(self.tangent, Tangent):
-            saved, given = [place for place, _ in self._saved], [place for place, _ in self._given]
-            self.of_backward = _OfBackward(
-                self.backward, call, SecondOrder(forward, self.tangent, saved, given)
-            )
+            self.of_backward = self._second_order(self.tangent)
+
+    def _second_order(self, tangent: Tangent) -> Gradient:
+        saved, given = [place for place, _ in self._saved], [place for place, _ in self._given]
+        rules = SecondOrder(self._operation, tangent, saved, given)
+        return _OfBackward(self.backward, self._call, rules)
 
     def _plan(self, needs_input_grad: tuple[bool, ...]) -> _Plan:
         needed = needs_input_grad[1:]
@@ -244,3 +257,21 @@ class _LibraryGradient(Gradient):
 
     def _forward_options(self, options: Options) -> Options:
         return {name: value for name, value in options.items() if name in self._operation.options}
+
+
+class _WithKept(_LibraryGradient):
+    """Nothing is differentiated through the kept output, which is the last tensor of both passes."""
+
+    def __init__(self, forward: Schema, recomputing: Schema, call: Call) -> None:
+        super().__init__(forward, call)
+        assert recomputing.linear is not None
+        tangent = Tangent(recomputing, recomputing.linear, call)
+        self.tangent = lambda *arguments: (tangent(*arguments), None)
+        self.of_backward = self._second_order(tangent)
+
+    def save(self, ctx: Any, options: Options, inputs: Arrays, results: Any) -> None:
+        ctx.mark_non_differentiable(results[-1])
+        super().save(ctx, options, inputs, results)
+
+    def differentiate(self, ctx: Any, *grads: Any) -> Arrays:
+        return super().differentiate(ctx, *grads[:-1])

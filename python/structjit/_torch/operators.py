@@ -11,7 +11,7 @@ from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from structjit._arrays import Framework
-from structjit._schema import OPERATIONS, Arrays, Options, Parameter, Schema
+from structjit._schema import OPERATIONS, Arrays, Options, Parameter, Schema, is_kept
 from structjit._torch.batching import BatchingRule
 from structjit._torch.flop_counter import register_flops
 from structjit._torch.gradients import Gradient
@@ -201,9 +201,10 @@ class Operator:
             ]
             inputs, results = tuple(saved[: len(tangents)]), saved[len(tangents) :]
             found = self._gradient.tangent(ctx.given_options, inputs, tangents)
-            pairs = zip(results, found if isinstance(found, tuple) else (found,), strict=True)
+            found = found if isinstance(found, tuple) else (found,)
             filled = tuple(
-                torch.zeros_like(result) if own is None else own for result, own in pairs
+                torch.zeros_like(result) if own is None and not is_kept(output) else own
+                for output, result, own in zip(self._operation.outputs, results, found, strict=True)
             )
         return filled if len(filled) > 1 else filled[0]
 

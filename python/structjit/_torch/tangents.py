@@ -114,10 +114,10 @@ class Tangent:
 
 
 class SecondOrder:
-    """The derivatives of a backward pass of one result, which reads no result.
+    """The derivatives of a backward pass of one result, which reads no result but a kept one.
 
     Args:
-        saved: The place among the operation's inputs of each that the backward pass takes.
+        saved: The place among the operation's tensors of each that the backward pass takes.
         given: Likewise for each whose gradient it gives.
     """
 
@@ -148,7 +148,8 @@ class SecondOrder:
         if all(tangent is None for tangent in of_saved):
             return first
         # A Hessian is symmetric.
-        names = [self._forward.inputs[own].name for own in self._saved]
+        tensors = *self._forward.inputs, *self._forward.outputs
+        names = [tensors[own].name for own in self._saved]
         places = [place for place, name in enumerate(names) if options.get(f"with_grad_{name}")]
         pull = pulled_back(
             self._along(options, self._saved, tuple(of_saved)), tuple(saved), places

@@ -42,7 +42,8 @@ Tiling tiling_for(const ProductShape& shape, DType dtype, const Config& largest,
            {shape.left, job.tile},
            {shape.right, job.columns},
            true,
-           shape.series},
+           shape.series,
+           shape.terms != ProductShape::kBatch},
           uses_wgmma ? warpgroup_gemm_config(job, blocks, 1, target)
                      : multistage_gemm_config(job, tier, target),
           target};
@@ -146,8 +147,8 @@ class Multiplier {
 
 /// Otherwise the CPU takes the second factor's interleaved features one at a time.
 bool transposes_on_cpu(const BlockProblem& bucket) {
-  constexpr std::int64_t kFewRows = 8;
-  return bucket.second_blocks > 1 && bucket.rows > kFewRows;
+  constexpr std::int64_t kMostUntransposed = 8;
+  return bucket.second_blocks > 1 && bucket.rows > kMostUntransposed;
 }
 
 /// An odd number of cache lines, so that a tile's lines are aligned and share no set of the cache.
@@ -213,7 +214,8 @@ class ProductPlan final : public Plan {
  private:
   void monarch_forward(Launcher& launcher, const BlockCall& call) const {
     const Products products{bucket_, call};
-    const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
+    const Matrix middle =
+        call.middle ? *call.middle : by_features(launcher, call.x, bucket_.middle_features());
     first_->issue(launcher, products.first_by_features(middle));
     if (series_ == 0) {
       const Matrix y = by_features(launcher, call.x, bucket_.out_features());
@@ -233,11 +235,11 @@ class ProductPlan final : public Plan {
       gradient = by_features(launcher, call.y, bucket_.out_features());
       staging_->copy(launcher, call.y, gradient);
     }
-    // It holds the first factor's result, and then that result's gradient.
+    // It holds the first factor's result unless that was kept, and then that result's gradient.
     const Matrix middle = by_features(launcher, call.x, bucket_.middle_features());
     const Products products{bucket_, call};
-    if (const auto of_second = products.of_second(gradient, middle)) {
-      first_->issue(launcher, products.first_by_features(middle));
+    if (const auto of_second = products.of_second(gradient, call.middle.value_or(middle))) {
+      if (!call.middle) first_->issue(launcher, products.first_by_features(middle));
       of_second_->issue(launcher, *of_second);
     }
     if (call.grad_first || call.grad_x)

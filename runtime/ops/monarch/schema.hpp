@@ -15,6 +15,11 @@ namespace structjit::ops::monarch {
 /// On any side of a factor.
 inline constexpr std::int64_t kMostFeatures = std::int64_t{1} << 30;
 
+/// The most that "few_rows" takes.
+inline constexpr std::int64_t kFewRows = 32;
+/// The longest side of the blocks, on average, of a Plan that keeps whole rows on chip.
+inline constexpr std::int64_t kLargestSmallBlock = 128;
+
 /// The data as the first factor's blocks see them: `size` adjacent features each.
 inline kernels::Matrices in_runs(const kernels::Matrix& data, std::int64_t blocks,
                                  std::int64_t size) {
@@ -53,6 +58,11 @@ struct BlockProblem {
     return static_cast<double>(middle_features()) *
            static_cast<double>(inputs + (monarch ? second_outputs : 0));
   }
+  /// Whether every Plan is a few batched products, with the first factor's result between them.
+  [[nodiscard]] bool has_middle_in_memory() const {
+    return monarch && rows > kFewRows &&
+           weights() > 2.0 * kLargestSmallBlock * static_cast<double>(middle_features());
+  }
   /// How many of the second factor's blocks a wgmma kernel can interleave as it stores, or 0.
   [[nodiscard]] int interleavable_blocks() const {
     if (second_blocks == 2 || second_blocks == 4) return static_cast<int>(second_blocks);
@@ -81,6 +91,9 @@ struct BlockCall {
   kernels::Matrices second;
   kernels::Matrix y;     ///< In the backward pass, its gradient.
   kernels::Matrix bias;  ///< One row, with a row stride of 0. Its data may be null.
+  /// The first factor's result, which the forward pass writes and the backward pass reads. It is
+  /// given only if the Problem `has_middle_in_memory`.
+  std::optional<kernels::Matrix> middle{};
   std::optional<kernels::Matrix> grad_x{};
   std::optional<kernels::Matrices> grad_first{};
   std::optional<kernels::Matrices> grad_second{};

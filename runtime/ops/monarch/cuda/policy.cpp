@@ -32,7 +32,6 @@ class BlockPolicy {
       : bucket_(bucket), target_(target) {}
 
   std::vector<Config> candidates() {
-    constexpr std::int64_t kFewRows = 32;
     if (prefers_vectors()) offer_vectors();
     if (!bucket_.backward && bucket_.rows <= kFewRows && has_packed_blocks()) offer_few_rows();
     if (bucket_.rows <= kMostVectors) offer_vectors();
@@ -81,7 +80,7 @@ class BlockPolicy {
   [[nodiscard]] bool has_small_blocks() const {
     const bool is_wide = !is_16_bit(bucket_.dtype);
     const std::int64_t largest_block = is_wide && has_fast_doubles() ? 256 / size_of(bucket_.dtype)
-                                       : is_wide                     ? 128
+                                       : is_wide                     ? kLargestSmallBlock
                                                                      : 64;
     return bucket_.weights() <= static_cast<double>(2 * largest_block * bucket_.middle_features());
   }
@@ -135,7 +134,8 @@ class BlockPolicy {
     const std::int64_t features = ceil_power_of_two(
         std::max({bucket_.in_features(), bucket_.middle_features(), bucket_.out_features()}));
     if (!offer_tiles({"fused"}, features, 1 << 14) && bucket_.backward)
-      offer_tiles({"sliced", {{"features", kSliceFeatures}}}, kSliceFeatures, 1 << 13);
+      offer_tiles({"sliced", {{"features", kSliceFeatures}, {"stages", 4}}}, kSliceFeatures,
+                  1 << 13);
     // Taller tiles read the weights less often, and may leave the last wave of blocks fuller.
     if (!bucket_.backward && features >= 1024 && bucket_.rows >= 16 * target_.multiprocessors)
       offer_tiles({"fused", {{"rows", 24}, {"warp_rows", 24}}}, features, 1 << 14);
@@ -193,10 +193,10 @@ class BlockPolicy {
 
   /// The strided products are slower than the others, but need fewer launches and no copies.
   void offer_narrow_products() {
-    constexpr std::int64_t kFewRows = 64;
+    constexpr std::int64_t kCheapRows = 64;
     const double multiply_adds = bucket_.weights() * static_cast<double>(bucket_.rows);
     const double break_even = (has_packed_blocks() ? 1 << 26 : 1 << 29);
-    const bool copies_dominate = !has_packed_blocks() && bucket_.rows <= kFewRows;
+    const bool copies_dominate = !has_packed_blocks() && bucket_.rows <= kCheapRows;
     if (has(Tier::mma) && (copies_dominate || multiply_adds <= break_even)) offer_strided(true);
     offer_tiled_products();
     if (has(Tier::mma) && multiply_adds <= 8 * break_even) offer_strided(true);

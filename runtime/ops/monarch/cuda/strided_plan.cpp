@@ -299,7 +299,8 @@ class StridedPlan final : public Plan {
  private:
   void monarch_forward(Launcher& launcher, const BlockCall& call) const {
     const Products products{bucket_, call};
-    const Matrix middle = by_features(launcher, call.x.rows, bucket_.middle_features());
+    const Matrix middle =
+        call.middle ? *call.middle : by_features(launcher, call.x.rows, bucket_.middle_features());
     launches_[0].issue(launcher, {products.first_by_features(middle)});
     if (transposes_) {
       const Matrix y = by_features(launcher, call.x.rows, bucket_.out_features());
@@ -317,9 +318,9 @@ class StridedPlan final : public Plan {
       grad_y = by_features(launcher, call.y.rows, bucket_.out_features());
       staging_.copy(launcher, call.y, grad_y);
     }
-    Matrix middle{};
+    Matrix middle = call.middle.value_or(Matrix{});
     std::optional<kernels::GemmArguments> middle_again;
-    if (call.grad_second) {
+    if (call.grad_second && !call.middle) {
       middle = by_features(launcher, call.x.rows, bucket_.middle_features());
       middle_again = products.first_by_features(middle);
     }
