@@ -118,6 +118,8 @@ class Scan {
       const Stage stage(pipeline.acquire());
       if constexpr (kReverse) {
         step_back(stage, chunk_at(count));
+      } else if constexpr (kIsWide && kDelta && kOutput) {
+        step_in_turn(stage, chunk_at(count));
       } else {
         step(stage, chunk_at(count));
       }
@@ -125,8 +127,14 @@ class Scan {
   }
 
   void load(const Stage& stage, const Piece& chunk, int key_head) const {
-    const auto copy = []<class Tile>(Tile tile, const GmemTile<Data>& from) {
-      cp_async_tile<kThreads, kChunk, Tile::kLength>(tile, 0, 0, from, threadIdx.x);
+    // Hidden from the compiler, which would hold every address that follows from it in a register.
+    u32 thread = threadIdx.x;
+    if constexpr (kIsWide) {
+      fence_register(thread);
+      thread %= kThreads;
+    }
+    const auto copy = [=]<class Tile>(Tile tile, const GmemTile<Data>& from) {
+      cp_async_tile<kThreads, kChunk, Tile::kLength>(tile, 0, 0, from, thread);
     };
     const i64 record = record_of(chunk);
     const auto prepared = [&]<class Tile>(Tile tile, const void* all, i64 index) {
@@ -195,6 +203,35 @@ class Scan {
     } else if (kDelta && arguments_.result.data != nullptr) {
       write_result(stage, chunk, errors);
     }
+    Mma::template wait<0>(state_);
+  }
+
+  /// The same, one product at a time. Beside a wide state and the errors there are no registers to
+  /// overlap them, and ptxas would serialise every wgmma.
+  void step_in_turn(const Stage& stage, const Piece& chunk) {
+    Steps scores;
+    Steps outputs;
+    Steps rest;
+    Steps errors;
+    keep_state(chunk);
+    start_reads<true, true>(stage, scores, rest, stage.read_keys(), outputs, stage.queries());
+    Mma::template wait<0>(rest, outputs);
+    const Steps values = load_fragment<kChunk>(mn_major(stage.values()), warp_row());
+    rest = stage.times(rest, kReadEntry);
+#pragma unroll
+    for (int i = 0; i < Steps::kCount; ++i) rest.at[i] = values.at[i] - rest.at[i];
+    Mma::start(errors, Mma::operand(rest), k_major(stage.inverse()), false);
+    Mma::template wait<0>(errors);
+
+    outputs = stage.times(outputs, kQueryEntry);
+    if constexpr (kFindsScores) Mma::publish();
+    Mma::start(outputs, cancelling(errors), k_major(stage.scores()), true);
+    Mma::template wait<0>(outputs);
+    write_result(stage, chunk, outputs);
+
+    decay_state(stage);
+    Mma::start(state_, cancelling(stage.times(errors, kWriteExit)), mn_major(stage.write_keys()),
+               true);
     Mma::template wait<0>(state_);
   }
 
