@@ -18,16 +18,20 @@ Launcher::Call call_on(const StreamState& state) {
           is_limited ? queue.num_threads : state.backend->processors()};
 }
 
-void serve(const Stream& stream, Session& session, std::span<const Problem> problems) {
+void serve(const Stream& stream, Session& session, std::span<const Problem> asked) {
   // What is chosen and compiled here also serves callers in other modes.
   const FloatModeScope default_mode;
+  std::vector<Problem> problems;
+  for (const Problem& problem : asked)
+    problems.push_back(
+        session.specializations().resolve(StreamState::of(stream), session, problem));
   // Recording comes first, so that it also collects the Problems that miss.
   for (const Problem& problem : problems) session.record(problem);
   if (problems.size() > 1) compile_ahead(stream, session, problems);
-  for (const Problem& problem : problems) {
-    Executable chosen = select(stream, session, problem);
-    session.count_calls(problem, chosen);
-    session.executables().insert(stream.device(), bucket_of(problem), std::move(chosen));
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    Executable chosen = select(stream, session, problems[i]);
+    session.count_calls(problems[i], chosen);
+    session.executables().insert(stream.device(), bucket_of(asked[i]), std::move(chosen));
   }
 }
 

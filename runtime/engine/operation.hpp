@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <tuple>
@@ -19,6 +20,13 @@ namespace structjit {
 
 class Trial;
 class UserCode;
+
+/// A Problem whose Plans serve all the calls of a specialised one, and nearly as well.
+struct Generic {
+  Problem problem;
+  /// The specialised one is compiled only while a session has fewer than this many of its kin.
+  std::size_t places;
+};
 
 /// All that the engine knows about an operation. Every function is pure.
 /// OperationOf makes one from functions that take the operation's own struct.
@@ -41,6 +49,12 @@ class Operation {
   /// The default suits an operation whose Plans take any counts: see usual_fallback.
   [[nodiscard]] virtual Problem fallback(const Problem& bucket) const {
     return usual_fallback(bucket);
+  }
+
+  /// For a Problem that is specialised only to save time. The generic one is its first fallback,
+  /// and takes its place with no warning: see Specializations.
+  [[nodiscard]] virtual std::optional<Generic> generic(const Problem& /*problem*/) const {
+    return {};
   }
 
   /// The buckets that run as part of this one's calls. A bundle holds them too, so a workload need
@@ -134,6 +148,7 @@ struct OperationParts {
   double (*bytes_moved)(const Typed& problem);
   std::shared_ptr<const void> (*set_up)(const Typed& problem, Trial& trial);
   Problem (*fallback)(const Problem& bucket) = usual_fallback;
+  std::optional<Generic> (*generic)(const Typed& problem) = nullptr;
   std::vector<Problem> (*children)(const Typed& bucket) = nullptr;
   /// Throws for a bucket that the fields allow, and so a file may hold, but that no call makes.
   void (*check)(const Typed& bucket) = nullptr;
@@ -161,7 +176,12 @@ class OperationOf final : public Operation {
   }
 
   [[nodiscard]] Problem fallback(const Problem& bucket) const override {
-    return parts_.fallback(bucket);
+    const std::optional<Generic> first = generic(bucket);
+    return first ? first->problem : parts_.fallback(bucket);
+  }
+
+  [[nodiscard]] std::optional<Generic> generic(const Problem& problem) const override {
+    return parts_.generic != nullptr ? parts_.generic(restore(problem)) : std::nullopt;
   }
 
   [[nodiscard]] std::vector<Problem> children(const Problem& bucket) const override {

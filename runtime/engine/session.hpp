@@ -16,6 +16,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/engine/bundles.hpp"
 #include "runtime/engine/executable.hpp"
+#include "runtime/engine/specializations.hpp"
 #include "runtime/engine/tuned_sizes.hpp"
 
 namespace structjit {
@@ -79,6 +80,7 @@ class Session {
   [[nodiscard]] KernelLibrary& kernels() { return kernels_; }
   [[nodiscard]] ExecutableTable& executables() { return executables_; }
   [[nodiscard]] TunedSizes& tuned_sizes() { return tuned_sizes_; }
+  [[nodiscard]] Specializations& specializations() { return specializations_; }
   /// They are opened on first use.
   [[nodiscard]] const Bundles& bundles();
 
@@ -101,6 +103,7 @@ class Session {
   KernelLibrary kernels_;
   ExecutableTable executables_;
   TunedSizes tuned_sizes_{store_};
+  Specializations specializations_;
   std::mutex warnings_mutex_;
   std::set<std::string> warned_;
 };

@@ -40,6 +40,10 @@ std::vector<std::int64_t> values_to_cover(const Field& field) {
     values = {0, std::bit_cast<std::int64_t>(&code_for(field.name))};
   } else if (field.kind == Field::Kind::count) {
     values = {2, 4096};
+  } else if (field.name == "n" && field.least == 0) {
+    values = {0, 96};  // An fft's, which must suit its points.
+  } else if (field.name == "radices") {
+    values = {0, 1 << 10 | 1};
   } else if (field.kind == Field::Kind::size) {
     values = {16, std::min<std::int64_t>(field.largest, 256),
               std::min<std::int64_t>(field.largest, 1 << 17)};

@@ -22,6 +22,22 @@ Exact Roots::operator()(std::int64_t numerator) const {
   return coarse_[k / kFine] * fine_[k % kFine];
 }
 
+Values textbook_fft(const Values& x) {
+  const std::int64_t n = std::ssize(x);
+  const Roots roots(n);
+  Values from = x;
+  Values to(n);
+  for (std::int64_t done = 1; done < n; done *= 2, from.swap(to)) {
+    for (std::int64_t i = 0; i < n / 2; ++i) {
+      const std::int64_t k = i % done;
+      const Exact turned = from[i + n / 2] * roots(k * (n / 2 / done));
+      to[2 * i - k] = from[i] + turned;
+      to[2 * i - k + done] = from[i] - turned;
+    }
+  }
+  return from;
+}
+
 void for_each_transform_candidate(const Stream& stream,
                                   const std::function<void(const Stream&)>& call,
                                   const std::function<void()>& check) {

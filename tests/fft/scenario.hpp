@@ -24,6 +24,9 @@ class Roots {
   Values coarse_;
 };
 
+/// Of a power of two.
+Values textbook_fft(const Values& x);
+
 /// As for_each_candidate, for a call that starts with small steps, which take any Config.
 void for_each_transform_candidate(const Stream& stream,
                                   const std::function<void(const Stream&)>& call,

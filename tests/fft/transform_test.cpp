@@ -147,22 +147,6 @@ void check_kinds(const Stream& stream, DType real, std::initializer_list<int64_t
   }
 }
 
-Values textbook_fft(const Values& x) {
-  const int64_t n = std::ssize(x);
-  const Roots roots(n);
-  Values from = x;
-  Values to(n);
-  for (int64_t done = 1; done < n; done *= 2, from.swap(to)) {
-    for (int64_t i = 0; i < n / 2; ++i) {
-      const int64_t k = i % done;
-      const Exact turned = from[i + n / 2] * roots(k * (n / 2 / done));
-      to[2 * i - k] = from[i] + turned;
-      to[2 * i - k + done] = from[i] - turned;
-    }
-  }
-  return from;
-}
-
 /// Compares every output, of 2^first_bits to 2^last_bits points.
 void check_powers(const Stream& stream, DType dtype, int first_bits, int last_bits,
                   int stride = 1) {
@@ -303,6 +287,44 @@ DEVICE_TEST("fft: long lengths with small factors, cropped, padded and along eac
       check(stream, {Transform::fft, shape, {.axis = axis, .n = 48000}});
       check(stream, {Transform::rfft, shape, {.axis = axis, .n = 48000}});
     }
+  }
+}
+
+namespace {
+
+/// Enough of them for a GPU to compile the length in. The last block is part empty.
+int64_t many_signals(int64_t n) { return ((1 << 20) / n + 2) | 1; }
+
+}  // namespace
+
+DEVICE_TEST("fft: large batches of every kind, of even lengths") {
+  for (const auto& [transform, type] : kKinds) {
+    const int64_t n = type == 3 ? 1536 : 1000;
+    check(stream, {transform, {many_signals(n), n}, {.type = type}});
+  }
+}
+
+DEVICE_TEST("fft: large batches of odd lengths and of doubles") {
+  for (const Transform transform : {Transform::rfft, Transform::irfft, Transform::dct})
+    check(stream, {transform, {many_signals(315), 315}});
+  check(stream, {Transform::ifft, {many_signals(1200), 1200}, {}, DType::f64});
+  check(stream, {Transform::rfft, {many_signals(14000), 14000}, {}, DType::f64});
+}
+
+DEVICE_TEST("fft: large batches of lengths from one round to the most that fit on chip") {
+  for (const int64_t n : {3, 12, 60, 143, 1536, 3 * 7 * 7 * 7 * 7, 15625, 16200})
+    check(stream, {Transform::fft, {many_signals(n), n}});
+}
+
+DEVICE_TEST("fft: large batches that are cropped, padded, strided and along each axis") {
+  constexpr int64_t kN = 360;
+  const int64_t signals = many_signals(kN);
+  for (const Transform transform : {Transform::fft, Transform::rfft}) {
+    for (const Placement placement : kPlacements)
+      check(stream, {transform, {signals, kN}, {}, DType::f32, placement});
+    check(stream, {transform, {signals, kN - 7}, {.n = kN}});
+    check(stream, {transform, {signals, kN + 7}, {.n = kN, .norm = FftNorm::ortho}});
+    check(stream, {transform, {signals / 3 + 1, kN, 3}, {.axis = 1}});
   }
 }
 

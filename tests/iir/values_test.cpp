@@ -289,6 +289,37 @@ DEVICE_TEST("iir: narrow filters are as accurate as the plain loop") {
   check(stream, {.design = low_pass(24, 0.002), .state_scale = 0});
 }
 
+/// The same filter, mirrored about half the Nyquist frequency.
+Design high_pass(int order, double cut_off) {
+  Design design = low_pass(order, 1 - cut_off);
+  for (std::size_t i = 1; i < design.coefficients.size(); i += 3) design.coefficients[i] *= -1;
+  return design;
+}
+
+// The loop's error is then a few roundings, which cancel for some of these filters and levels.
+DEVICE_TEST("iir: constants and impulses are as accurate as in the plain loop") {
+  constexpr std::int64_t kLength = 9000;
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const double cut_off : {0.002, 0.05, 0.1, 0.3, 0.6}) {
+      for (const Design& design : {low_pass(8, cut_off), high_pass(8, cut_off)}) {
+        Scenario scenario(
+            stream,
+            {.design = design, .dtype = dtype, .rows = 1, .length = kLength, .state_scale = 0});
+        for (const double level : {1.0, 0.37, -2.9}) {
+          INFO(dtype, ", cut-off ", cut_off, ", level ", level);
+          Values x(kLength, level);
+          scenario.set_x(x);
+          scenario.check_values(stream);
+          std::ranges::fill(x, 0);
+          x[100] = level;
+          scenario.set_x(x);
+          scenario.check_values(stream);
+        }
+      }
+    }
+  }
+}
+
 DEVICE_TEST("iir: lengths at the edges of spans and tiles, and more tiles than a look-back") {
   for (const std::int64_t length : {0, 1, 37, 512, 513, 8192, 8196, 16383})
     check(stream, {.design = low_pass(8, 0.2), .rows = 3, .length = length});

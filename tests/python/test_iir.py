@@ -29,9 +29,10 @@ DESIGNS = {
 
 
 def signals(dtype, length=1 << 17):
-    """Noise, noise on an offset, and a sweep."""
+    """Noise, noise on an offset, a sweep, two constants and an impulse."""
     noise, t = RANDOM(0).standard_normal((2, length)), np.arange(length)
-    return np.stack([noise[0], noise[1] + 10, np.sin(t * t * 0.05 / length)]).astype(dtype)
+    sweep, ones = np.sin(t * t * 0.05 / length), np.ones(length)
+    return np.stack([noise[0], noise[1] + 10, sweep, ones, 0.37 * ones, t == 100]).astype(dtype)
 
 
 def assert_as_accurate(arrays, name, coefficients, dtype):
@@ -47,6 +48,16 @@ def assert_as_accurate(arrays, name, coefficients, dtype):
 @pytest.mark.parametrize("name", DESIGNS)
 def test_narrow_sections_are_within_twice_the_error_of_scipy(arrays, name, dtype):
     assert_as_accurate(arrays, "sosfilt", [DESIGNS[name]], dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("band", ["low", "high"])
+@pytest.mark.parametrize("order", [2, 4, 16])
+def test_wide_sections_are_within_twice_the_error_of_scipy(arrays, order, band, dtype):
+    """SciPy's roundings happen to cancel on a constant for some of these."""
+    for cut_off in (0.1, 0.3, 0.6):
+        sos = signal.butter(order, cut_off, band, output="sos")
+        assert_as_accurate(arrays, "sosfilt", [sos], dtype)
 
 
 @pytest.mark.parametrize(

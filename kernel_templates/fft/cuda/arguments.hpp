@@ -53,6 +53,19 @@ struct WelchWork {
   int pairs;
 };
 
+/// Dense images whose points are aligned to their size. `between` may be `output`, and that
+/// `input`.
+struct TwoAxesArguments {
+  const void* input;
+  void* between;
+  void* output;
+  i64 images;
+  double scale;
+  double edge_scale;  ///< Along the real axis: see TransformArguments.
+  u32 lag;
+  u32* counters;  ///< The tickets, and then each image's finished blocks. Every bit is set.
+};
+
 /// The shared memory of one line, in points. See LineTransform.
 constexpr int line_pitch(int points, int radix, int interleaved_lines) {
   const int padded = points + points / smallest(radix, 16);

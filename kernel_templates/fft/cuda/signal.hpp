@@ -15,14 +15,16 @@ struct SignalNumber {
 /// What is known of a signal when compiling. Each promises what the one before does.
 enum class Access {
   strided,
-  dense,  ///< Its elements are adjacent, and aligned for moving in pairs of reals.
-  whole,  ///< It has every position that will be asked for.
+  aligned,  ///< It is aligned for moving in pairs of reals.
+  dense,    ///< Its elements are adjacent.
+  whole,    ///< It has every position that will be asked for.
 };
 
 /// One signal in global memory, whose elements are T.
 template <class T, Access kAccess = Access::strided>
 struct Signal {
-  static constexpr bool kDense = kAccess != Access::strided;
+  static constexpr bool kDense = kAccess >= Access::dense;
+  static constexpr bool kWholePoints = kIsComplex<T> && kAccess >= Access::aligned;
   using Real = RealOf<T>;
 
   T* data;
@@ -37,13 +39,13 @@ struct Signal {
 
   Wide<T> get(int position) const {
     if (lacks(position)) return Wide<T>(0);
-    if constexpr (kDense && kIsComplex<T>) return load_pair(data + position);
+    if constexpr (kWholePoints) return load_pair(at(position));
     return widen(*at(position));
   }
 
   void set(int position, Wide<T> value) const {
     if (lacks(position)) return;
-    if constexpr (kDense && kIsComplex<T>) return store_pair(data + position, value);
+    if constexpr (kWholePoints) return store_pair(at(position), value);
     *at(position) = narrow<T>(value);
   }
 
@@ -73,6 +75,18 @@ struct Signal {
       use(Signal<T, Access::whole>(data, 1, length));
     } else if (dense) {
       use(Signal<T, Access::dense>(data, 1, length));
+    } else {
+      use(*this);
+    }
+  }
+
+  /// The same for complex signals, which are seldom dense if a block's lines are `kInterleaved`.
+  template <bool kInterleaved, class Use>
+  void with_point_access(const Use& use) const {
+    if constexpr (!kInterleaved) {
+      with_best_access(use);
+    } else if (reinterpret_cast<u64>(data) % sizeof(T) == 0) {
+      use(Signal<T, Access::aligned>(data, stride, length));
     } else {
       use(*this);
     }
@@ -128,6 +142,9 @@ struct PassCallback {
   Real scale() const { return static_cast<Real>(arguments.scale); }
 };
 
+template <class Config>
+inline constexpr bool kTakesColumns = Config::kStage == Stage::whole && Config::kInterleavedBefore;
+
 /// Reads `from` as it is.
 template <class Config>
 struct ComplexSource : PassCallback<Config> {
@@ -135,7 +152,7 @@ struct ComplexSource : PassCallback<Config> {
 
   void read(typename Callback::Point (&values)[Callback::kCount], int first) const {
     this->template signal<typename Callback::Point>(this->arguments.from)
-        .with_best_access([&](auto from) {
+        .template with_point_access<kTakesColumns<Config>>([&](auto from) {
 #pragma unroll
           for (int r = 0; r < Callback::kCount; ++r)
             values[r] = from.get(first + r * Callback::kStep);
@@ -150,7 +167,7 @@ struct ComplexSink : PassCallback<Config> {
 
   void write(const typename Callback::Point (&values)[Callback::kCount], int first) const {
     this->template signal<typename Callback::Point>(this->arguments.to)
-        .with_best_access([&](auto to) {
+        .template with_point_access<kTakesColumns<Config>>([&](auto to) {
 #pragma unroll
           for (int r = 0; r < Callback::kCount; ++r)
             to.set(first + r * Callback::kStep, values[r] * this->scale());

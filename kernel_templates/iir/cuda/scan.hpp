@@ -2,6 +2,7 @@
 
 #include "iir/cuda/state_scan.hpp"
 #include "iir/cuda/walk.hpp"
+#include "kit/ptx/mma.hpp"
 #include "kit/scan/mailbox.hpp"
 
 namespace structjit::kernels::iir {
@@ -12,12 +13,19 @@ namespace structjit::kernels::iir {
 /// 2. A Brent-Kung scan joins those with the powers of the transition matrix. Between its sweeps,
 ///    the tile gets its own start by a decoupled look-back over a fixed distance.
 /// 3. Each thread runs the cascade from its true state.
+///
+/// Step 3 has twice the data's digits too. On a constant or an impulse the plain loop's error is a
+/// few roundings, which may happen to cancel, and only a result that is rounded once stays within
+/// it. An FIR filter forgets its start within a span, so it can repeat that loop's own roundings.
 template <class Config>
 class Scan {
   using Data = typename Config::Data;
   using Number = Precise<Data>;
   using Value = Vector<Data, 1>;
-  using Filter = Cascade<Config, Value, true>;
+  /// Most GPUs are faster on pairs of floats than on doubles.
+  using Working =
+      Conditional<Config::kFir, Value, Conditional<Config::kFloatPairs, DoubleWord<float>, Number>>;
+  using Filter = Cascade<Config, Working, !Config::kFir>;
   using Loop = Walk<Config>;
 
   static constexpr int kDelays = Filter::kDelays;
@@ -29,6 +37,7 @@ class Scan {
   /// The steps that the block moves with one pack for each thread.
   static constexpr int kStripe = Config::kThreads * kPack;
   static constexpr int kStripeOffset = Config::kBackward ? -kStripe : kStripe;
+  static constexpr bool kIsShort = kDelays <= 8 && (Config::kFir || kSame<Working, Double>);
   static constexpr int kTileLevels = log2_of(Config::kThreads);
 
   static_assert(kSpanPacks % 8 == 0 && kSpan >= Config::kOrder && kReach > 1);
@@ -48,9 +57,10 @@ class Scan {
       const u32 span = round * kThreads / kSpanPacks % 8 + threadIdx.x / kSpanPacks;
       return samples + (threadIdx.x ^ (span % 8)) * kPack + round * kThreads * kPack;
     }
-    Data* own_pack(u32 number) {
-      return samples + threadIdx.x * kSpan + (number ^ (threadIdx.x % 8)) * kPack;
+    Data* span_pack(u32 span, u32 number) {
+      return samples + span * kSpan + (number ^ (span % 8)) * kPack;
     }
+    Data* own_pack(u32 number) { return span_pack(threadIdx.x, number); }
     Data& sample(u32 step) { return pack(step / kPack)[Loop::in_pack(step % kPack)]; }
   };
 
@@ -99,10 +109,12 @@ class Scan {
       return;
     }
 
-    if constexpr (Config::kResponses) {
-      sum_responses(table, tile, spans);
+    if constexpr (Config::kFir) {
+      run_last_steps(tile, spans);
+    } else if constexpr (Config::kMma) {
+      multiply_responses(table, tile, spans);
     } else {
-      run_from_zero(tile, spans);
+      sum_responses(table, tile, spans);
     }
     __syncthreads();
     spans.sweep_up(table);
@@ -167,11 +179,11 @@ class Scan {
     }
   }
 
-  /// Calls `visit(step, sample)` for the steps of this thread's span.
-  template <class Visit>
+  /// Calls `visit(step, sample)` for the steps of this thread's span, from a pack on.
+  template <int kFirstPack = 0, class Visit>
   static void for_each_sample(Tile& tile, const Visit& visit) {
 #pragma unroll(kDelays <= 8 ? 4 : 1)
-    for (int number = 0; number < kSpanPacks; ++number) {
+    for (int number = kFirstPack; number < kSpanPacks; ++number) {
       Pack<Data, kPack> pack;
       pack.load(tile.own_pack(number));
 #pragma unroll
@@ -179,28 +191,27 @@ class Scan {
     }
   }
 
-  template <class Own>
-  static Cascade<Config, Own, true> cascade_in(const Tile& tile) {
-    Cascade<Config, Own, true> filter;
+  static Filter cascade_in(const Tile& tile) {
+    Filter filter;
 #pragma unroll
     for (int i = 0; i < Filter::kCoefficients; ++i)
-      filter.coefficients[i] = Own(tile.coefficients[i]);
+      filter.coefficients[i] = Working(tile.coefficients[i]);
     return filter;
   }
 
-  static void run_from_zero(Tile& tile, Spans& spans) {
-    // An FIR filter forgets its start within a span, so this is the true state already.
-    using Own = Conditional<Config::kFir, Value, Number>;
-    auto filter = cascade_in<Own>(tile);
+  /// These alone make an FIR filter's true state.
+  static void run_last_steps(Tile& tile, Spans& spans) {
+    Filter filter = cascade_in(tile);
 #pragma unroll
-    for (Own& delay : filter.state) delay = Own(0);
-    for_each_sample(tile, [&](int, Data sample) { filter.step(Own(sample)); });
+    for (Working& delay : filter.state) delay = Working(0);
+    for_each_sample<(kSpan - kDelays) / kPack>(
+        tile, [&](int, Data sample) { filter.step(Working(sample)); });
 #pragma unroll
     for (int delay = 0; delay < kDelays; ++delay)
       spans.at(threadIdx.x + 1, delay) = Number(filter.state[delay][0]);
   }
 
-  /// The same in fewer operations, but with a load for each.
+  /// A span's end state from a start of 0 is the sum of its samples' impulse responses.
   static void sum_responses(const Table<Config>& table, Tile& tile, Spans& spans) {
     constexpr int kGroup = 8;
     struct alignas(16) Pair {
@@ -226,6 +237,41 @@ class Scan {
     }
   }
 
+  /// The same as a GEMM of a warp's spans and the responses, on the float64 tensor cores.
+  static void multiply_responses(const Table<Config>& table, Tile& tile, Spans& spans) {
+    const u32 row = threadIdx.x % 32 / 4;
+    const u32 quad_lane = threadIdx.x % 4;
+    const u32 first_span = threadIdx.x / 32 * 32 + row;
+#pragma unroll 1
+    for (u32 first = 0; first < kDelays; first += 8) {
+      double sums[2][4] = {};
+#pragma unroll
+      for (u32 round = 0; round < kSpanPacks / 4; ++round) {
+        // K may come in any order. In this one, two adjacent spans share no bank.
+        const u32 number = round / 2 * 8 + 2 * quad_lane + round % 2;
+        Pack<Data, kPack> packs[4];
+#pragma unroll
+        for (u32 m = 0; m < 4; ++m) packs[m].load(tile.span_pack(first_span + 8 * m, number));
+#pragma unroll
+        for (int i = 0; i < kPack; ++i) {
+          const double response =
+              table.responses[number * kPack + i][min(first + row, kDelays - 1)][0];
+#pragma unroll
+          for (u32 m = 0; m < 2; ++m) {
+            mma_m16n8k4(sums[m], packs[2 * m].get(Loop::in_pack(i)),
+                        packs[2 * m + 1].get(Loop::in_pack(i)), response);
+          }
+        }
+      }
+#pragma unroll
+      for (u32 i = 0; i < 8; ++i) {
+        const u32 delay = first + 2 * quad_lane + i % 2;
+        if (delay < kDelays)
+          spans.at(first_span + i / 2 * 8 + 1, delay) = Number(sums[i / 4][i % 4]);
+      }
+    }
+  }
+
   /// Gathers the true state of the tile kReach before, or of the first, and the later aggregates.
   static void look_back(const Status* own, i64 sequences, int number, Tiles& earlier) {
     const int farthest = smallest(number, kReach);
@@ -245,14 +291,24 @@ class Scan {
     __syncthreads();
   }
 
+  static Working to_working(Number state) {
+    if constexpr (Config::kFir) {
+      return Value(static_cast<Data>(state[0]));
+    } else if constexpr (Config::kFloatPairs) {
+      return split(state);
+    } else {
+      return state;
+    }
+  }
+
   static Filter run_from_state(int steps, Tile& tile, Spans& spans) {
-    Filter filter = cascade_in<Value>(tile);
+    Filter filter = cascade_in(tile);
 #pragma unroll
     for (int delay = 0; delay < kDelays; ++delay)
-      filter.state[delay] = Value(static_cast<Data>(spans.at(threadIdx.x, delay)[0]));
+      filter.state[delay] = to_working(spans.at(threadIdx.x, delay));
     const int first = threadIdx.x * kSpan;
     if (first + kSpan <= steps) {
-#pragma unroll(kDelays <= 8 ? 4 : 1)
+#pragma unroll(kIsShort ? 4 : 1)
       for (int number = 0; number < kSpanPacks; ++number) {
         Pack<Data, kPack> pack;
         pack.load(tile.own_pack(number));
@@ -261,13 +317,13 @@ class Scan {
         } results;
 #pragma unroll
         for (int i = 0; i < kPack; ++i)
-          results.at[Loop::in_pack(i)] = filter.step(Value(pack.get(Loop::in_pack(i))))[0];
+          results.at[Loop::in_pack(i)] = filter.step(Working(pack.get(Loop::in_pack(i))))[0];
         *reinterpret_cast<uint4*>(tile.own_pack(number)) = bit_cast<uint4>(results);
       }
     } else {
 #pragma unroll 1
       for (int step = first; step < steps; ++step)
-        tile.sample(step) = filter.step(Value(tile.sample(step)))[0];
+        tile.sample(step) = filter.step(Working(tile.sample(step)))[0];
     }
     return filter;
   }

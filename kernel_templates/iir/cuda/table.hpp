@@ -1,41 +1,11 @@
 #pragma once
 
 #include "iir/cascade.hpp"
-#include "kit/compensated.hpp"
+#include "iir/cuda/double_word.hpp"
 #include "kit/cuda/entry.hpp"
 
 // What a scan needs to know of a filter. With s its state, a step is s' = A s + B x.
 namespace structjit::kernels::iir {
-
-using Double = Vector<double, 1>;
-
-/// Double-double arithmetic. Sums are left as they come, until `settled`.
-struct alignas(16) DoubleDouble {
-  Double high;
-  Double low;
-
-  DoubleDouble() = default;
-  DoubleDouble(Double rounded, Double error) : high(rounded), low(error) {}
-  explicit DoubleDouble(double value) : high(value), low(0.0) {}
-
-  double operator[](int lane) const { return (high + low)[lane]; }
-
-  friend DoubleDouble operator*(DoubleDouble a, DoubleDouble b) {
-    const auto [rounded, error] = exact_product(a.high, b.high);
-    return {rounded, multiply_add(a.high, b.low, multiply_add(a.low, b.high, error))};
-  }
-  friend DoubleDouble multiply_add(DoubleDouble a, DoubleDouble b, DoubleDouble c) {
-    const DoubleDouble product = a * b;
-    const auto [rounded, error] = exact_sum(c.high, product.high);
-    return {rounded, c.low + (error + product.low)};
-  }
-};
-
-inline Double settled(Double value) { return value; }
-inline DoubleDouble settled(DoubleDouble value) {
-  const auto [rounded, error] = exact_sum(value.high, value.low);
-  return {rounded, error};
-}
 
 /// The powers of a narrow filter's A have large entries, whose terms cancel. So whatever joins
 /// spans has twice the data's digits.
@@ -115,7 +85,7 @@ class MakeTable {
           table.powers[level - kSpanLevels][column][row] = power[column][row];
         powers[1 - level % 2][column][row] = times(power[column], row);
       }
-      if (Config::kResponses && level < kSpanLevels) {
+      if (level < kSpanLevels) {
         for (int i = threadIdx.x; i < kDelays << level; i += kThreads) {
           const int step = kSpan - 1 - i / kDelays;
           table.responses[step - (1 << level)][i % kDelays] =

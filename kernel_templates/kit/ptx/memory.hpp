@@ -39,6 +39,17 @@ inline void load_relaxed(const u64* from, u64& low, u64& high) {
                : "memory");
 }
 
+/// A counter by which blocks hand each other plain memory, with barriers on both sides.
+inline void increment_releasing(u32* counter) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
+}
+
+inline u32 load_acquiring(const u32* counter) {
+  u32 value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  return value;
+}
+
 /// Unlike a branch, this lets the work for one store overlap that for the next.
 inline void store_if(bool condition, void* to, const uint4& value) {
   asm volatile(

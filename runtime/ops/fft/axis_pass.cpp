@@ -102,7 +102,7 @@ void Step::operator()(Launcher& launcher) const {
   if (transform_.is_type1) {
     transform_type1(launcher, problem_.dtype, transform_.is_sine(), call_);
   } else {
-    launcher.run(kTransform.erase(problem_), &call_);
+    launcher.run(kTransform.erase(problem(launcher.device())), &call_);
   }
   if (output_.extent(axis_) == call_.output.length) return;
   // What the forward call cut off has no gradient.

@@ -44,7 +44,11 @@ class Step {
   }
 
   /// Type 1 runs others.
-  [[nodiscard]] const TransformProblem& problem() const { return problem_; }
+  [[nodiscard]] TransformProblem problem(Device device) const {
+    return specialized(problem_, call_, device);
+  }
+
+  [[nodiscard]] const kernels::TransformArguments& arguments() const { return call_; }
 
   void operator()(Launcher& launcher) const;
 

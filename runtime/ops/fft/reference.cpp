@@ -5,6 +5,7 @@
 
 #include "runtime/engine/trial.hpp"
 #include "runtime/ops/common/trial_data.hpp"
+#include "runtime/ops/fft/cuda/factored_passes.hpp"
 #include "runtime/ops/fft/schema.hpp"
 #include "runtime/ops/fft/several_axes.hpp"
 #include "runtime/ops/fft/signals.hpp"
@@ -103,11 +104,27 @@ void expect_item(const SeveralAxesCall& call, int64_t item, const Trial::Input& 
   }
 }
 
+int64_t trial_length(const TransformProblem& problem) {
+  if (!problem.padded) return problem.points;
+  if (problem.n != 0) return problem.n;
+  const int64_t longest = std::min(problem.points / 2, kLongestSignal);
+  // Each radix divides the length.
+  int64_t step = 1;
+  for (int radix = 2; radix <= kernels::kLargestRadixInRegisters; ++radix)
+    step *= (problem.radices & kernels::radix_bit(radix)) != 0 ? radix : 1;
+  for (int64_t n = longest / step * step; problem.radices != 0 && 2 * n > longest; n -= step) {
+    if (radix_set_of(problem, static_cast<int>(n)) == problem.radices) return n;
+  }
+  // A round length, such as 400, like most of those in use.
+  return std::clamp<int64_t>(problem.points * 25 / 64, 1, kLongestSignal);
+}
+
 /// [items, planes, rows, columns, channels], with smaller items if they are huge.
 Dims trial_shape(const SeveralAxesProblem& problem, const Trial& trial) {
   const auto some = [](int64_t count) { return std::max<int64_t>(count, 1); };
   Dims shape{1, some(problem.planes), some(problem.rows), some(problem.columns),
              some(problem.channels)};
+  if (problem.height * problem.width > 1) shape = {1, 1, problem.height, problem.width, 1};
 
   const auto elements = [&] {
     return std::reduce(shape.begin(), shape.end(), 1.0, std::multiplies());
@@ -200,10 +217,7 @@ void expect_correlations(const ConvolutionProblem& problem, kernels::Convolution
 std::shared_ptr<const void> set_up_trial(const TransformProblem& problem, Trial& trial) {
   using enum TransformKind;
   const TransformKind kind = problem.kind;
-  // A padded bucket is tried at a round length, such as 400, like most of those in use.
-  const int64_t n = problem.padded
-                        ? std::clamp<int64_t>(problem.points * 25 / 64, 1, kLongestSignal)
-                        : problem.points;
+  const int64_t n = trial_length(problem);
   const SignalCount count{1, at_most(problem.signals, n, trial)};
   const int64_t inputs = kind == irfft ? n / 2 + 1 : n;
   const int64_t outputs = kind == rfft ? n / 2 + 1 : n;

@@ -1,6 +1,7 @@
 #include "runtime/ops/fft/schema.hpp"
 
 #include "runtime/engine/kernel_source.hpp"
+#include "runtime/ops/fft/cuda/factored_passes.hpp"
 #include "runtime/ops/fft/signals.hpp"
 
 namespace structjit::ops::fft {
@@ -22,6 +23,27 @@ double bytes_moved(const ConvolutionProblem& problem) {
 double bytes_moved(const WelchProblem& problem) {
   return static_cast<double>(problem.signals) * static_cast<double>(problem.segments + 1) *
          static_cast<double>(problem.points) / 2 * size_of(problem.dtype);
+}
+
+std::optional<Generic> generic(const TransformProblem& problem) {
+  // The first two kinds only shorten a program's first calls, and leave most places to the third.
+  constexpr std::size_t kEarlyPlaces = 3;
+  constexpr std::size_t kPlaces = 8;
+  if (!problem.chirp && problem.radices == 0 && problem.n == 0) return {};
+  return Generic{kTransform.erase(generic_of(problem)), problem.n == 0 ? kEarlyPlaces : kPlaces};
+}
+
+void check(const TransformProblem& bucket) {
+  const int ways = (bucket.chirp ? 1 : 0) + (bucket.radices != 0 ? 1 : 0) + (bucket.n != 0 ? 1 : 0);
+  if (ways > (bucket.padded ? 1 : 0))
+    fail(ErrorCode::invalid_argument, "an fft takes one of chirp, radices and n, if it is padded");
+  if (bucket.n != 0 &&
+      (bucket.points != ceil_power_of_two(2 * bucket.n) || !can_fix(bucket, bucket.n))) {
+    fail(ErrorCode::invalid_argument, "an fft of ", bucket.points,
+         " points cannot have n = ", bucket.n,
+         " compiled in: points must be 2n rounded up, and n must fit on chip and have "
+         "no prime factor above 13");
+  }
 }
 
 void check(const ConvolutionProblem& bucket) {
@@ -71,12 +93,36 @@ TransformProblem problem_of(DType real, kernels::TransformKind kind,
       real, kind, padded, ceil_power_of_two(padded ? 2 * n : n), interleaved, call.count.total()};
 }
 
+TransformProblem specialized(TransformProblem problem, const kernels::TransformArguments& call,
+                             Device device) {
+  // A smaller call takes about as long as its launch, whatever the kernel.
+  constexpr std::int64_t kLeastSamplesWorthFixing = 1 << 20;
+  if (!problem.padded || device.kind != DeviceKind::cuda) return problem;
+  const int radices = has_aligned_points(problem, call) ? radix_set_of(problem, call.n) : 0;
+  if (radices == 0) {
+    problem.chirp = true;
+  } else if (problem.signals >= kLeastSamplesWorthFixing / call.n && can_fix(problem, call.n)) {
+    problem.n = call.n;
+  } else {
+    problem.radices = radices;
+  }
+  return problem;
+}
+
+void run_transform(Launcher& launcher, DType real, kernels::TransformKind kind,
+                   const kernels::TransformArguments& call) {
+  launcher.run(kTransform.erase(specialized(problem_of(real, kind, call), call, launcher.device())),
+               &call);
+}
+
 constexpr OperationOf<TransformProblem, kTransformFields> kTransform{{
     .name = "fft",
     .cuda = {cuda_candidates, cuda_plan},
     .cpu = {cpu_candidates, cpu_plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
+    .generic = generic,
+    .check = check,
 }};
 
 constexpr OperationOf<ConvolutionProblem, kConvolutionFields> kConvolution{{

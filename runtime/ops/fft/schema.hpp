@@ -6,6 +6,7 @@
 
 #include "core/dtype.hpp"
 #include "fft/arguments.hpp"
+#include "fft/cuda/factored/arguments.hpp"
 #include "fft/steps/arguments.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/ops/common/epilogue.hpp"
@@ -17,6 +18,9 @@ namespace structjit::ops::fft {
 /// points.
 inline constexpr std::int64_t kLongestSignal = std::int64_t{1} << 24;
 inline constexpr std::int64_t kMostPoints = 4 * kLongestSignal;
+
+/// The longest signal whose length a GPU compiles in, if that is no power of two.
+inline constexpr std::int64_t kLongestFixedSignal = 32768;
 
 /// The longest segment that the fused Welch kernels take.
 inline constexpr std::int64_t kLongestFusedSegment = 4096;
@@ -37,10 +41,27 @@ struct TransformProblem {
   std::int64_t points;
   bool interleaved;  ///< Adjacent signals lie closer than adjacent points. It only guides tuning.
   std::int64_t signals;
+
+  // A padded bucket may be specialised for a GPU in one of these ways. The CPU has no use for them.
+  bool chirp = false;        ///< Only the chirp's kernels are compiled.
+  std::int64_t radices = 0;  ///< Only the rounds of these are: see kernels::radix_bit.
+  std::int64_t n = 0;        ///< The length is compiled in.
 };
 
+inline TransformProblem generic_of(const TransformProblem& own) {
+  return {own.dtype, own.kind, own.padded, own.points, own.interleaved, own.signals};
+}
+
+/// The generic one.
 TransformProblem problem_of(DType real, kernels::TransformKind kind,
                             const kernels::TransformArguments& call);
+
+/// The Problem that asks a device for no more kernels than `call` needs, or for faster ones.
+TransformProblem specialized(TransformProblem problem, const kernels::TransformArguments& call,
+                             Device device);
+
+void run_transform(Launcher& launcher, DType real, kernels::TransformKind kind,
+                   const kernels::TransformArguments& call);
 
 struct ConvolutionCall : kernels::ConvolutionArguments {
   const kernels::EpilogueArguments* epilogue;
@@ -79,7 +100,10 @@ inline constexpr std::tuple kTransformFields{
     flag_field("padded", &TransformProblem::padded),
     size_field("points", &TransformProblem::points, kMostPoints),
     flag_field("interleaved", &TransformProblem::interleaved),
-    count_field("signals", &TransformProblem::signals)};
+    count_field("signals", &TransformProblem::signals),
+    flag_field("chirp", &TransformProblem::chirp),
+    optional_multiple_field("radices", &TransformProblem::radices, 1, kernels::kAllRadices),
+    optional_multiple_field("n", &TransformProblem::n, 1, kLongestFixedSignal)};
 
 inline constexpr std::tuple kConvolutionFields{
     choice_field("dtype", &ConvolutionProblem::dtype, kRealTypes),

@@ -6,10 +6,11 @@
 
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/recording.hpp"
+#include "runtime/ops/fft/cuda/two_axes.hpp"
 
 // The Configs. `whole` takes the batch through one axis after another. `pieces` takes about `kib`
 // of it through all the axes, and then the next piece. With `thread_pieces`, each of the CPU's
-// threads does that with pieces of its own.
+// threads does that with pieces of its own. For a GPU's `fused`, see cuda/two_axes.hpp.
 namespace structjit::ops::fft {
 namespace {
 
@@ -127,6 +128,33 @@ class PiecesPlan final : public Plan {
   int64_t piece_bytes_;  ///< 0 for the whole batch.
 };
 
+class FusedPlan final : public Plan {
+ public:
+  FusedPlan(const SeveralAxesProblem& bucket, const Config& config, const Target& target)
+      : two_axes_(bucket, config, target) {
+    add(two_axes_.kernel());
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    const auto& call = *static_cast<const SeveralAxesCall*>(operands);
+    kernels::TwoAxesArguments both{};
+    both.input = call.input.data();
+    both.output = call.output.data();
+    both.images = call.input.shape()[0];
+    both.scale = both.edge_scale = 1;
+    for_each_step(launcher, call, call.input, call.output, [&](const Step& step) {
+      both.scale *= step.arguments().scale;
+      both.edge_scale *= step.arguments().edge_scale;
+      // Any scratch between the Steps lasts only as long as they do.
+      if (both.between != nullptr) return two_axes_.issue(both, launcher, 0);
+      both.between = step.arguments().output.data;
+    });
+  }
+
+ private:
+  TwoAxesKernel two_axes_;
+};
+
 double item_bytes(const SeveralAxesProblem& problem) {
   double bytes = size_of(problem.dtype) * (problem.kind <= TransformKind::ifft ? 2 : 1);
   for (const int64_t extent : {problem.planes, problem.rows, problem.columns, problem.channels})
@@ -144,10 +172,11 @@ Config in_pieces(std::string_view kernel, int kibibytes) {
   return {std::string(kernel), {{"kib", kibibytes}}};
 }
 
-std::vector<Config> gpu_pieces(const SeveralAxesProblem& bucket, const Target& /*target*/) {
+std::vector<Config> gpu_pieces(const SeveralAxesProblem& bucket, const Target& target) {
   // A bucket's rows and columns are each up to twice those of its calls.
   constexpr double kRounding = 4;
-  std::vector<Config> configs{{std::string(kWhole)}};
+  std::vector<Config> configs = fused_candidates(bucket, target);
+  configs.push_back({std::string(kWhole)});
   // A piece shares the L2 cache with its input. An H100 has 50 MB.
   for (const int mebibytes : {16, 8, 24}) {
     const auto bytes = static_cast<double>(mebibytes * kKibibyte * kKibibyte);
@@ -169,9 +198,31 @@ std::vector<Config> cpu_pieces(const SeveralAxesProblem& bucket, const Target& /
   return configs;
 }
 
-std::unique_ptr<const Plan> plan(const SeveralAxesProblem& /*bucket*/, const Config& config,
-                                 const Target& /*target*/) {
+std::unique_ptr<const Plan> plan(const SeveralAxesProblem& bucket, const Config& config,
+                                 const Target& target) {
+  if (config.kernel == kFused) return std::make_unique<FusedPlan>(bucket, config, target);
   return std::make_unique<PiecesPlan>(config);
+}
+
+/// A workload that was recorded with a fused kernel lists no transform of one axis, but any other
+/// Config and the fallback need them.
+std::vector<Problem> children(const SeveralAxesProblem& bucket) {
+  using enum TransformKind;
+  if (!can_fuse(bucket)) return {};
+  const TransformKind down = bucket.kind == fft || bucket.kind == rfft ? fft : ifft;
+  const int64_t columns = bucket.kind <= ifft ? bucket.width : bucket.width / 2 + 1;
+  return {
+      kTransform.erase(
+          {bucket.dtype, bucket.kind, false, bucket.width, false, bucket.items * bucket.height}),
+      kTransform.erase({bucket.dtype, down, false, bucket.height, true, bucket.items * columns})};
+}
+
+std::optional<Generic> generic(const SeveralAxesProblem& problem) {
+  if (problem.height * problem.width == 1) return {};
+  SeveralAxesProblem any = problem;
+  any.height = any.width = 1;
+  // The sides are powers of two, so there are few kernels in any case.
+  return Generic{kSeveralAxes.erase(any), SIZE_MAX};
 }
 
 /// Merges the axes before the transformed ones into the first, as far as both tensors allow.
@@ -232,6 +283,41 @@ SeveralAxesProblem problem_of(const SeveralAxesCall& call) {
   return problem;
 }
 
+/// Whether the call takes dense images along both axes, as they are, and any real axis is the last.
+bool has_plain_images(const SeveralAxesCall& call, const SeveralAxesProblem& problem) {
+  if (call.count != 2 || problem.channels != 1 || problem.kind > TransformKind::irfft) return false;
+  const int last = std::max(call.passes[0].axis, call.passes[1].axis);
+  const auto is_plain = [&](const TensorView<void>* tensor) {
+    const bool is_half = problem.kind > TransformKind::ifft && is_complex(tensor->dtype());
+    const int64_t columns = is_half ? problem.columns / 2 + 1 : problem.columns;
+    const auto fits = [&](const Pass& pass) {
+      const bool is_real = pass.transform.kind > TransformKind::ifft;
+      return pass.axis == last ? tensor->shape()[last] == columns && tensor->strides()[last] == 1
+                               : !is_real && tensor->shape()[pass.axis] == problem.rows &&
+                                     tensor->strides()[pass.axis] == columns;
+    };
+    return std::ranges::all_of(passes_of(call), fits) &&
+           tensor->strides()[0] == problem.rows * columns &&
+           std::bit_cast<std::intptr_t>(tensor->data()) % size_of(complex_of(problem.dtype)) == 0;
+  };
+  return std::ranges::all_of(std::array{&call.input, &call.output}, is_plain);
+}
+
+SeveralAxesProblem specialized(const SeveralAxesProblem& problem, const SeveralAxesCall& call) {
+  // A smaller batch stays in the L2 cache between two launches too.
+  constexpr double kLeastBytesWorthFusing = 32 << 20;
+  const auto is_side = [](int64_t n) {
+    return n <= kLongestFusedSide && n == ceil_power_of_two(n);
+  };
+  if (call.input.device().kind != DeviceKind::cuda || !is_side(problem.rows) ||
+      !is_side(problem.columns) || batch_bytes(problem) < kLeastBytesWorthFusing)
+    return problem;
+  SeveralAxesProblem fixed = problem;
+  fixed.height = problem.rows;
+  fixed.width = problem.columns;
+  return can_fuse(fixed) && has_plain_images(call, problem) ? fixed : problem;
+}
+
 }  // namespace
 
 void transform_axes(const Stream& stream, std::span<const Pass> passes, bool adjoint,
@@ -248,12 +334,13 @@ void transform_axes(const Stream& stream, std::span<const Pass> passes, bool adj
     });
     return;
   }
-  const SeveralAxesProblem problem = problem_of(call);
+  const SeveralAxesProblem problem = specialized(problem_of(call), call);
   execute(stream, [&](Launcher& launcher) {
     // The children are served first, or their searches would use up the time of this one's.
-    if (launcher.is_rehearsal()) {
+    // A fused kernel has none.
+    if (launcher.is_rehearsal() && problem.height == 1) {
       for_each_step_of_piece(launcher, call, 0, 1, [&](const Step& step) {
-        launcher.require(kTransform.erase(step.problem()));
+        launcher.require(kTransform.erase(step.problem(launcher.device())));
       });
     }
     launcher.run(kSeveralAxes.erase(problem), &call);
@@ -266,6 +353,8 @@ constexpr OperationOf<SeveralAxesProblem, kSeveralAxesFields> kSeveralAxes{{
     .cpu = {cpu_pieces, plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
+    .generic = generic,
+    .children = children,
 }};
 
 }  // namespace structjit::ops::fft

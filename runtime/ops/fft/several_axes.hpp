@@ -11,8 +11,10 @@
 // pieces, so that each Pass finds the last one's result in the cache.
 namespace structjit::ops::fft {
 
-/// Its Plans get a SeveralAxesCall, and have no kernels. Whatever the pieces, their children are
-/// the TransformProblems of the whole batch. So no Config changes a result, or what a bundle needs.
+inline constexpr std::int64_t kLongestFusedSide = 2048;
+
+/// Its Plans get a SeveralAxesCall. Whatever the pieces, their children are the TransformProblems
+/// of the whole batch. So the pieces change neither a result nor what a bundle needs.
 struct SeveralAxesProblem {
   DType dtype;                  ///< f32 or f64. Complex operands have parts of this type.
   kernels::TransformKind kind;  ///< Beside an rfft or an irfft, the other axes are complex.
@@ -21,6 +23,10 @@ struct SeveralAxesProblem {
   std::int64_t rows;      ///< The length of the last axis but one.
   std::int64_t columns;   ///< That of the last.
   std::int64_t channels;  ///< The product of an item's extents that are not transformed.
+
+  /// Unless 1, the rows and the columns of dense images, which a GPU may compile in.
+  std::int64_t height = 1;
+  std::int64_t width = 1;
 };
 
 struct SeveralAxesCall {
@@ -40,7 +46,9 @@ inline constexpr std::tuple kSeveralAxesFields{
     count_field("planes", &SeveralAxesProblem::planes),
     count_field("rows", &SeveralAxesProblem::rows),
     count_field("columns", &SeveralAxesProblem::columns),
-    count_field("channels", &SeveralAxesProblem::channels)};
+    count_field("channels", &SeveralAxesProblem::channels),
+    size_field("height", &SeveralAxesProblem::height, kLongestFusedSide),
+    size_field("width", &SeveralAxesProblem::width, kLongestFusedSide)};
 
 extern const OperationOf<SeveralAxesProblem, kSeveralAxesFields> kSeveralAxes;
 

@@ -93,7 +93,7 @@ void transform_group(Launcher& launcher, DType real, Type1Arguments step,
       step.between, scratch_like(launcher, step, step.period() / 2 + 1, complex_of(real)),
       call.scale,   call.edge_scale};
   launcher.run(kType1Steps.erase({real}), &step);
-  launcher.run(kTransform.erase(problem_of(real, kernels::TransformKind::rfft, rfft)), &rfft);
+  run_transform(launcher, real, kernels::TransformKind::rfft, rfft);
   step.picks = true;
   step.signals = output;
   step.between = rfft.output;

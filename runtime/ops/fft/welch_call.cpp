@@ -141,7 +141,7 @@ class Composed {
                                            1,
                                            1};
     const auto kind = adjoint ? kernels::TransformKind::ifft : kernels::TransformKind::fft;
-    launcher_.run(kTransform.erase(problem_of(call_.real, kind, step)), &step);
+    run_transform(launcher_, call_.real, kind, step);
   }
 
   [[nodiscard]] void* scratch(std::int64_t count, DType dtype) const {

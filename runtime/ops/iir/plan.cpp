@@ -89,16 +89,16 @@ class ScanPlan final : public Plan {
     table_bytes_ = kernels::iir::table_bytes(delays + delays % 2, config["span"], levels,
                                              std::int64_t{2} * size_of(bucket.dtype()));
     const auto source = [&] {
-      return source_of(bucket)
-          .number("kSpan", config["span"])
-          .number("kLevels", levels)
-          .flag("kResponses", config["responses"] != 0);
+      return source_of(bucket).number("kSpan", config["span"]).number("kLevels", levels);
     };
-    scan_ = add(source()
-                    .number("kThreads", threads)
-                    .number("kReach", config["reach"])
-                    .number("kOccupancy", config["blocks"])
-                    .instantiate("iir/cuda/scan.hpp", "iir::Scan", name_of(bucket), threads));
+    scan_ =
+        add(source()
+                .number("kThreads", threads)
+                .flag("kMma", config["doubles"] != 0)
+                .flag("kFloatPairs", config["doubles"] == 0 && bucket.precision == Precision::f32)
+                .number("kReach", config["reach"])
+                .number("kOccupancy", config["blocks"])
+                .instantiate("iir/cuda/scan.hpp", "iir::Scan", name_of(bucket), threads));
     if (bucket.form == Form::fir) return;
     table_ = add(source().instantiate("iir/cuda/table.hpp", "iir::MakeTable",
                                       concat(name_of(bucket), "_table"), kBlockThreads));
@@ -182,8 +182,9 @@ class CorrelatePlan final : public Plan {
   std::size_t sum_ = 0;
 };
 
-/// The block has as many of `threads` as its static shared memory allows.
-Config scan(const FilterProblem& bucket, bool responses, int threads = kBlockThreads) {
+/// The block has as many of `threads` as its static shared memory allows. `doubles` is for f32 data
+/// on a GPU that is fast in float64.
+Config scan(const FilterProblem& bucket, bool doubles, int threads = kBlockThreads) {
   constexpr int kSpanBytes = 256;
   using kernels::iir::padded_slots;
   constexpr int kStaticBytes = 47 << 10;
@@ -201,18 +202,19 @@ Config scan(const FilterProblem& bucket, bool responses, int threads = kBlockThr
           {{"threads", threads},
            {"span", kSpanBytes / size},
            {"reach", reach},
-           {"responses", responses ? 1 : 0},
+           {"doubles", doubles ? 1 : 0},
            {"blocks", blocks}}};
 }
 
 std::vector<Config> scans(const FilterProblem& bucket, const Target& target) {
-  if (bucket.form == Form::fir) return {scan(bucket, false)};
-  if (bucket.precision == Precision::f64) return {scan(bucket, true)};
-  // Only these GPUs have the float64 units to run the cascade twice.
   const bool has_doubles = target.architecture == "sm_80" || target.architecture == "sm_90a" ||
                            target.architecture == "sm_100";
-  if (!has_doubles || bucket.order > 8) return {scan(bucket, true)};
-  return {scan(bucket, false), scan(bucket, true), scan(bucket, false, 64)};
+  if (!has_doubles || bucket.form == Form::fir || bucket.precision == Precision::f64)
+    return {scan(bucket, false)};
+  std::vector<Config> configs{scan(bucket, true)};
+  if (bucket.order <= 8) configs.push_back(scan(bucket, true, 64));
+  configs.push_back(scan(bucket, false));
+  return configs;
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include "fft/arguments.hpp"
 
-// What the host passes to the kernel whose radices are chosen at run time. The library includes
-// this file too.
+// What the host passes to the kernels of lengths with small factors. The library includes this
+// file too.
 namespace structjit::kernels {
 
 /// A round with a larger radix, which is then a prime, is done term by term.
@@ -14,6 +14,10 @@ inline constexpr int kLargestRadixInRegisters = 16;
 constexpr bool has_butterfly(int radix) {
   return radix <= kLargestRadixInRegisters && radix != 14 && radix != 15;
 }
+
+/// A radix's bit in a set of them. The large primes share one.
+constexpr int radix_bit(int radix) { return radix > kLargestRadixInRegisters ? 1 : 1 << radix; }
+inline constexpr int kAllRadices = (2 << kLargestRadixInRegisters) - 1;
 
 /// Of the outputs of a large prime's round.
 inline constexpr int kPairsInThread = 4;
@@ -105,6 +109,24 @@ struct Rounds {
   int count;
   Round at[kMost];
 };
+
+/// The radices of a length that is compiled in. Those that it does not need are 0.
+struct FixedRadices {
+  int at[Rounds::kMost];
+
+  [[nodiscard]] constexpr int count() const {
+    int used = 0;
+    for (const int radix : at) used += radix > 0 ? 1 : 0;
+    return used;
+  }
+};
+
+/// How far apart a round of FixedLines puts its transforms of `done` * `radix` points. Adjacent
+/// threads write runs of `done`, and with the gaps 16 of them meet 16 pairs of banks.
+constexpr int run_pitch(int done, int radix) {
+  if (done == 1) return radix | 1;
+  return done * radix + (done < 16 ? (done - done * radix) & 15 : 0);
+}
 
 /// Lines of points in global memory that a round reads or writes itself. Strides count points.
 struct DirectLines {

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "fft/cuda/factored/arguments.hpp"
+#include "fft/cuda/factored/fixed_rounds.hpp"
 #include "fft/cuda/factored/rounds.hpp"
 #include "fft/cuda/register_transform.hpp"
 #include "kit/cuda/entry.hpp"
 
 namespace structjit::kernels {
 
-// Every kind of transform, of a length that is known at run time, through one complex transform.
+// Every kind of transform, of a length with small factors, through one complex transform.
 //
 // If `kPaired` that has n/2 points, and the methods are those of real_callbacks.hpp. Otherwise it
 // has n: real samples get no imaginary parts, and half a spectrum is completed by its mirror image.
@@ -182,7 +183,7 @@ class FactoredCallbacks {
 };
 
 /// A block reads its lines into shared memory, transforms them there, and writes them. Without
-/// `Config::kStaged` they are always whole signals.
+/// `Config::kStaged` they are always whole signals. A `Config::kLength` of 0 is given at run time.
 template <class Config>
 class FactoredPass {
  public:
@@ -211,7 +212,8 @@ class FactoredPass {
     static constexpr bool kMayRead = kKind <= rfft;
     static constexpr bool kMayWrite = kKind <= ifft || kKind == irfft;
   };
-  using Lines = FactoredLines<Config, Kind>;
+  using Lines =
+      Conditional<Config::kLength == 0, FactoredLines<Config, Kind>, FixedLines<Config, Kind>>;
 
   /// A thread's way through a Sweep. All that it needs grows by additions.
   template <class T>
@@ -255,6 +257,8 @@ class FactoredPass {
   void with_callbacks(const Use& use) const {
     if constexpr (Config::kKind <= ifft) {
       use(FactoredCallbacks<Config, false>(pass_));
+    } else if constexpr (Config::kLength > 0) {
+      use(FactoredCallbacks<Config, Config::kPaired>(pass_));
     } else if (Config::kKind == dct4 || Config::kKind == dst4 || pass_.points < pass_.call.n) {
       use(FactoredCallbacks<Config, true>(pass_));
     } else {
@@ -273,7 +277,7 @@ class FactoredPass {
     return sheet_ / count * all.outer_stride + sheet_ % count * all.inner_stride;
   }
 
-  typename Lines::Direct direct(const DirectLines& all) const {
+  typename RoundEndpoints<Real>::Direct direct(const DirectLines& all) const {
     return {static_cast<Slot*>(all.data) + sheet_offset(all) + first_line_ * all.line_stride,
             all.line_stride, all.stride};
   }

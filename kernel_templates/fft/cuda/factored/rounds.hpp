@@ -5,8 +5,29 @@
 
 namespace structjit::kernels {
 
+/// Where a block's first round may read and its last may write.
+template <class Real>
+struct RoundEndpoints {
+  /// The block's share of DirectLines.
+  struct Direct {
+    PointSlot<Real>* first;
+    int line_stride;
+    int stride;
+
+    PointSlot<Real>* at(u32 line, u32 position) const {
+      PointSlot<Real>* point = first + static_cast<int>(line * line_stride + position * stride);
+      __builtin_assume(__isGlobal(point));
+      return point;
+    }
+  };
+
+  Direct from;
+  Direct to;
+  Real scale;  ///< For `to`.
+};
+
 /// The DFT of each of a block's lines in shared memory, by Stockham's method. Their length and the
-/// radix of each round are known only at run time.
+/// radix of each round are known only at run time, and the radices are in `Config::kRadixSet`.
 ///
 /// `Kind` says if the transform is `kInverse`, and if a round `kMayRead` or `kMayWrite` global
 /// memory. An inverse keeps its points in shared memory with their parts swapped.
@@ -16,20 +37,8 @@ class FactoredLines {
   using Real = typename Config::Real;
   using Point = Complex<Real>;
   using Slot = PointSlot<Real>;
+  using Endpoints = RoundEndpoints<Real>;
   static constexpr int kThreads = Config::kThreads;
-
-  /// The block's share of DirectLines.
-  struct Direct {
-    Slot* first;
-    int line_stride;
-    int stride;
-  };
-
-  struct Endpoints {
-    Direct from;
-    Direct to;
-    Real scale;  ///< For `to`.
-  };
 
   /// Makes the tables. Lines from `live_lines` on lie past the end of the signals.
   FactoredLines(const Rounds& rounds, u32 live_lines)
@@ -53,8 +62,8 @@ class FactoredLines {
 #pragma unroll 1
     for (int i = 0; i < rounds_.count; ++i) {
       const Round& round = rounds_.at[i];
-      if (round.radix > kLargestRadixInRegisters) {
-        run_prime(round);
+      if (is_large_prime(round)) {
+        if constexpr (kHasLargePrimes) run_prime(round);
       } else {
         run_among<2, kLargestRadixInRegisters>(round, endpoints);
       }
@@ -67,6 +76,13 @@ class FactoredLines {
   }
 
  private:
+  static constexpr bool kHasLargePrimes =
+      (Config::kRadixSet & radix_bit(kLargestRadixInRegisters + 1)) != 0;
+
+  static bool is_large_prime(const Round& round) {
+    return kHasLargePrimes && round.radix > kLargestRadixInRegisters;
+  }
+
   /// Its inputs lie `Round::butterflies` apart, and its outputs `Round::done`.
   struct Butterfly {
     Slot* from;
@@ -94,7 +110,7 @@ class FactoredLines {
   }
 
   static void make_table(const Round& round) {
-    const bool of_roots = round.radix > kLargestRadixInRegisters;
+    const bool of_roots = is_large_prime(round);
     const u32 phases = of_roots ? round.table_size() / 2 : round.table_size();
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < phases; i += kThreads) {
@@ -119,7 +135,8 @@ class FactoredLines {
   template <int kLeast, int kMost>
   void run_among(const Round& round, const Endpoints& endpoints) const {
     if constexpr (kLeast == kMost) {
-      if constexpr (has_butterfly(kLeast)) run_in_registers<kLeast>(round, endpoints);
+      if constexpr (has_butterfly(kLeast) && (Config::kRadixSet & radix_bit(kLeast)) != 0)
+        run_in_registers<kLeast>(round, endpoints);
     } else if (round.radix <= (kLeast + kMost) / 2) {
       run_among<kLeast, (kLeast + kMost) / 2>(round, endpoints);
     } else {
@@ -134,11 +151,8 @@ class FactoredLines {
       const Butterfly own = butterfly(round, number);
       if (own.item.line >= live_lines_) continue;
       // In the first round and in the last, a butterfly's points lie alike.
-      const auto at = [&](const Direct& lines, int r) -> Slot& {
-        Slot* first = lines.first + static_cast<int>(own.item.line * lines.line_stride +
-                                                     own.item.index * lines.stride);
-        __builtin_assume(__isGlobal(first));
-        return first[i64{r} * (round.butterflies * lines.stride)];
+      const auto at = [&](const typename Endpoints::Direct& lines, int r) -> Slot& {
+        return lines.at(own.item.line, own.item.index)[i64{r} * (round.butterflies * lines.stride)];
       };
       Point values[kRadix];
       if (Kind::kMayRead && round.reads_directly) {

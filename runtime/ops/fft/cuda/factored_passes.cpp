@@ -104,13 +104,40 @@ bool is_near(const Signals& signals, int lines) {
          std::numeric_limits<int>::max();
 }
 
-bool has_aligned_points(const TransformProblem& bucket, const TransformArguments& call) {
-  const auto is_aligned = [&](const Signals& signals) {
-    return reinterpret_cast<std::intptr_t>(signals.data) % (2 * int64_t{size_of(bucket.dtype)}) ==
-           0;
-  };
-  return bucket.kind > irfft || ((bucket.kind == rfft || is_aligned(call.input)) &&
-                                 (bucket.kind == irfft || is_aligned(call.output)));
+/// Real samples go in pairs, if their number is even.
+bool is_paired(kernels::TransformKind kind, int64_t n) { return kind > ifft && n % 2 == 0; }
+
+/// The primes of the complex transform's length. Nothing, if a chirp serves better.
+std::optional<Factors> primes_for(kernels::TransformKind kind, int n) {
+  if ((kind == dct4 || kind == dst4) && !is_paired(kind, n)) return {};
+  const std::optional<Factors> primes = primes_of(is_paired(kind, n) ? n / 2 : n);
+  if (!primes || !beats_chirp(*primes, static_cast<int>(ceil_power_of_two(2 * n)))) return {};
+  return primes;
+}
+
+/// The primes of the columns and of the rows, for a signal that takes two passes.
+std::pair<Factors, Factors> stages_of(kernels::TransformKind kind, int n, Factors primes) {
+  // To separate the spectra of paired samples takes a mirror image, which no block of rows has.
+  if (is_paired(kind, n) && (kind == rfft || kind == dct2 || kind == dst2)) primes.add(2);
+  return halves_of(primes);
+}
+
+int set_of(const Factors& radices) {
+  int set = 0;
+  for (const int radix : radices.all()) set |= kernels::radix_bit(radix);
+  return set;
+}
+
+int find_radix_set(DType real, kernels::TransformKind kind, int n) {
+  constexpr int kLongestWholeBytes = 64 << 10;
+  const std::optional<Factors> primes = primes_for(kind, n);
+  if (!primes) return 0;
+  // One point has no rounds, and takes the smallest kernel.
+  if (primes->all().empty()) return kernels::radix_bit(2);
+  if (primes->product() * 2 * size_of(real) <= kLongestWholeBytes)
+    return set_of(radices_of(*primes));
+  const auto [down, across] = stages_of(kind, n, *primes);
+  return set_of(radices_of(down)) | set_of(radices_of(across));
 }
 
 /// Exchanges the two axes that number the signals.
@@ -156,19 +183,23 @@ DirectLines direct_lines(const Pass& pass, const std::optional<Signals>& points,
 }
 
 /// Saves the pass a trip through shared memory at each end where the points need no arithmetic.
-void shorten_ends(Pass& pass, const TransformProblem& bucket) {
+void shorten_ends(Pass& pass, const TransformProblem& bucket, bool is_fixed) {
   if (pass.rounds.count == 0 || bucket.kind > irfft) return;
   const TransformArguments& call = pass.call;
   if (bucket.kind > ifft && pass.points == call.n) return;
   const int point_bytes = 2 * size_of(bucket.dtype);
   const bool is_staged = pass.reads_between || pass.writes_between;
-  if (bucket.kind != irfft && !pass.reads_between) {
+  // A fixed kernel has the way that its threads lie compiled in.
+  const auto suits = [&](const Signals& signals) {
+    return !is_fixed || is_interleaved(signals) == bucket.interleaved;
+  };
+  if (bucket.kind != irfft && !pass.reads_between && suits(call.input)) {
     kernels::Round& first = pass.rounds.at[0];
     pass.from = direct_lines(pass, as_points(call.input, bucket.kind == rfft, call.n, point_bytes),
                              is_staged, first, 32 / point_bytes);
     first.reads_directly = pass.from.data != nullptr;
   }
-  if (bucket.kind != rfft && !pass.writes_between) {
+  if (bucket.kind != rfft && !pass.writes_between && suits(call.output)) {
     kernels::Round& last = pass.rounds.at[pass.rounds.count - 1];
     pass.to = direct_lines(pass, as_points(call.output, bucket.kind == irfft, call.n, point_bytes),
                            is_staged, last, 64 / point_bytes);
@@ -207,11 +238,55 @@ bool beats_chirp(const Factors& primes, int chirp_points) {
   return for_each_point * primes.product() < for_each_chirp_point * chirp_points;
 }
 
+int radix_set_of(const TransformProblem& bucket, int n) {
+  return remembered<find_radix_set>(bucket.dtype, bucket.kind, n);
+}
+
+bool has_aligned_points(const TransformProblem& bucket, const TransformArguments& call) {
+  const auto is_aligned = [&](const Signals& signals) {
+    return reinterpret_cast<std::intptr_t>(signals.data) % (2 * int64_t{size_of(bucket.dtype)}) ==
+           0;
+  };
+  return bucket.kind > irfft || ((bucket.kind == rfft || is_aligned(call.input)) &&
+                                 (bucket.kind == irfft || is_aligned(call.output)));
+}
+
+bool can_fix(const TransformProblem& bucket, int64_t n) {
+  constexpr int kMostLineBytes = 128 << 10;
+  if (n < 3 || n > kLongestFixedSignal) return false;
+  const std::optional<Factors> primes = primes_for(bucket.kind, static_cast<int>(n));
+  return primes && primes->all().front() <= kLargestRadixInRegisters &&
+         primes->product() * 2 * size_of(bucket.dtype) <= kMostLineBytes &&
+         std::ssize(radices_of(*primes).all()) <= Rounds::kMost;
+}
+
+FixedLine::FixedLine(const TransformProblem& bucket)
+    : interleaved(bucket.interleaved),
+      points(static_cast<int>(is_paired(bucket.kind, bucket.n) ? bucket.n / 2 : bucket.n)),
+      radices(find_radices(points)) {}
+
+int FixedLine::pitch(int lines) const {
+  int spaced = points;
+  for (int done = 1; const int radix : radices.all()) {
+    if (done * radix < points)
+      spaced = std::max(spaced, points / (done * radix) * kernels::run_pitch(done, radix));
+    done *= radix;
+  }
+  if (!interleaved) return spaced | 1;
+  // The lines then start evenly spread over the banks.
+  const int shift = std::max(kPointsInBanks / lines, 1);
+  return static_cast<int>(round_up(std::max(spaced - shift, 0), kPointsInBanks)) + shift;
+}
+
 FactoredPasses::FactoredPasses(const TransformProblem& bucket, const Config& config,
                                const Target& target)
     : bucket_(bucket),
-      threads_(config["factored_threads"]),
-      room_(config["factored_points"]),
+      fixed_(config.kernel == "fixed"
+                 ? std::optional(Fixed{FixedLine(bucket), config["lines"], config["occupancy"]})
+                 : std::nullopt),
+      radix_set_(bucket.radices != 0 ? static_cast<int>(bucket.radices) : kernels::kAllRadices),
+      threads_(config[fixed_ ? "threads" : "factored_threads"]),
+      room_(fixed_ ? fixed_->lines * fixed_->line.pitch(fixed_->lines) : config["factored_points"]),
       multiprocessors_(target.multiprocessors),
       shared_memory_limit_(target.shared_memory_limit) {}
 
@@ -219,14 +294,27 @@ KernelInstance FactoredPasses::kernel() const {
   const int shared_bytes = room_ * 2 * size_of(bucket_.dtype);
   const int by_registers = 65536 / (16 * size_of(bucket_.dtype)) / threads_;
   const int by_memory = (shared_memory_limit_ + 1024) / (shared_bytes + 1024);
+  KernelSource source;
+  if (fixed_) {
+    kernels::FixedRadices radices{};
+    std::ranges::copy(fixed_->line.radices.all(), radices.at);
+    source.numbers("kRadices", "FixedRadices", radices)
+        .number("kLines", fixed_->lines)
+        .number("kPitch", room_ / fixed_->lines)
+        .flag("kPaired", is_paired(bucket_.kind, bucket_.n))
+        .flag("kInterleaved", bucket_.interleaved);
+  } else {
+    source.number("kRadixSet", radix_set_);
+  }
   KernelInstance kernel =
-      KernelSource()
+      source.number("kLength", fixed_ ? fixed_->line.points : 0)
           .type("Real", bucket_.dtype)
           .enumerator("kKind", "TransformKind",
                       kKindNames.at(static_cast<std::size_t>(bucket_.kind)))
           .flag("kStaged", can_stage())
           .number("kThreads", threads_)
-          .number("kOccupancy", std::max(std::min(by_registers, by_memory), 1))
+          .number("kOccupancy",
+                  fixed_ ? fixed_->occupancy : std::max(std::min(by_registers, by_memory), 1))
           .number("kSharedBytes", shared_bytes)
           .instantiate("fft/cuda/factored/pass.hpp", "FactoredPass", "fft_factored", threads_);
   kernel.dynamic_shared_bytes = shared_bytes;
@@ -237,7 +325,7 @@ KernelInstance FactoredPasses::kernel() const {
 std::optional<Rounds> FactoredPasses::rounds_for(const Factors& primes, int64_t sheets,
                                                  int64_t lines_in_sheet, bool interleaved) const {
   const Factors radices = radices_of(primes);
-  if (std::ssize(radices.all()) > Rounds::kMost) return {};
+  if (std::ssize(radices.all()) > Rounds::kMost || (set_of(radices) & ~radix_set_) != 0) return {};
   Rounds rounds{};
   int done = 1;
   for (const int radix : radices.all()) {
@@ -247,6 +335,7 @@ std::optional<Rounds> FactoredPasses::rounds_for(const Factors& primes, int64_t 
       round.generator = static_cast<kernels::u32>(generator_of(radix));
       round.modulus = Divisor::of(radix);
     }
+    round.butterflies = primes.product() / radix;
     round.done = Divisor::of(done);
     round.table = rounds.tables_size;
     rounds.tables_size += round.table_size();
@@ -254,6 +343,11 @@ std::optional<Rounds> FactoredPasses::rounds_for(const Factors& primes, int64_t 
     round.turn_unit = -2.0 / done;
   }
   rounds.length = done;
+  if (fixed_) {
+    rounds.lines = fixed_->lines;
+    rounds.pitch = room_ / fixed_->lines;
+    return rounds;
+  }
   // An odd pitch puts adjacent lines in different banks.
   rounds.pitch = done | 1;
 
@@ -266,7 +360,6 @@ std::optional<Rounds> FactoredPasses::rounds_for(const Factors& primes, int64_t 
   rounds.lines = static_cast<int>(std::min(lines, lines_in_sheet));
 
   for (kernels::Round& round : std::span(rounds.at).first(radices.all().size())) {
-    round.butterflies = done / round.radix;
     round.dealing =
         Dealing::of(rounds.lines, round.butterflies, 2 * rounds.lines >= kPointsInBanks);
     round.all = Divisor::of(rounds.lines * round.butterflies);
@@ -278,8 +371,9 @@ std::optional<FactoredPasses::Pass> FactoredPasses::whole(TransformArguments cal
                                                           const Factors& primes) const {
   const int points = primes.product();
   // A block's signals have one outer number, so a short inner axis would leave it part empty.
-  if (call.count.outer > call.count.inner && room_for(call.count.inner * points) < room_)
-    swap_axes(call);
+  const bool is_short =
+      fixed_ ? call.count.inner < fixed_->lines : room_for(call.count.inner * points) < room_;
+  if (call.count.outer > call.count.inner && is_short) swap_axes(call);
   const auto rounds = rounds_for(primes, call.count.outer, call.count.inner,
                                  is_interleaved(call.input) || is_interleaved(call.output));
   if (!rounds || !is_near(call.input, rounds->lines) || !is_near(call.output, rounds->lines))
@@ -305,14 +399,11 @@ std::optional<FactoredPasses::Pass> FactoredPasses::stage(const TransformArgumen
 
 bool FactoredPasses::issue(const TransformArguments& call, Launcher& launcher,
                            std::size_t kernel) const {
-  const kernels::TransformKind kind = bucket_.kind;
-  const bool is_paired = kind > ifft && call.n % 2 == 0;
-  if ((kind == dct4 || kind == dst4) && !is_paired) return false;
   if (call.count.total() == 0 || !has_aligned_points(bucket_, call)) return false;
-  std::optional<Factors> primes = primes_of(is_paired ? call.n / 2 : call.n);
-  if (!primes || !beats_chirp(*primes, static_cast<int>(bucket_.points))) return false;
+  const std::optional<Factors> primes = primes_for(bucket_.kind, call.n);
+  if (!primes) return false;
   const auto launch = [&](Pass pass, int64_t sheets) {
-    shorten_ends(pass, bucket_);
+    shorten_ends(pass, bucket_, fixed_.has_value());
     launcher.launch(kernel, {sheets * ceil_div(pass.lines_in_sheet, pass.rounds.lines)}, &pass);
   };
   if (const std::optional<Pass> pass = whole(call, *primes)) {
@@ -321,9 +412,7 @@ bool FactoredPasses::issue(const TransformArguments& call, Launcher& launcher,
   }
   if (!can_stage()) return false;
 
-  // To separate the spectra of paired samples takes a mirror image, which no block of rows has.
-  if (is_paired && (kind == rfft || kind == dct2 || kind == dst2)) primes->add(2);
-  const auto [down, across] = halves_of(*primes);
+  const auto [down, across] = stages_of(bucket_.kind, call.n, *primes);
   std::optional<Pass> columns = stage(call, down, across.product(), true);
   std::optional<Pass> rows = stage(call, across, down.product(), false);
   if (!columns || !rows) return false;

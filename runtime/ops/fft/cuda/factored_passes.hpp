@@ -43,8 +43,33 @@ int generator_of(int prime);
 /// Whether those rounds take less time than a chirp's two transforms of `chirp_points`.
 bool beats_chirp(const Factors& primes, int chirp_points);
 
-/// The lengths of a padded bucket that have only small prime factors. One kernel serves them all.
-/// Its blocks have the Config's `factored_threads`, and shared memory for `factored_points`.
+/// The rounds that a length of a padded bucket usually takes, as kernels::radix_bit gives them.
+/// It is 0 for a chirp.
+int radix_set_of(const TransformProblem& bucket, int n);
+
+/// Whether the rounds can move the call's complex numbers, which they do in one instruction.
+bool has_aligned_points(const TransformProblem& bucket, const kernels::TransformArguments& call);
+
+/// Whether a length can be compiled in, on a GPU with enough shared memory.
+bool can_fix(const TransformProblem& bucket, std::int64_t n);
+
+/// A line of a bucket whose length is compiled in.
+struct FixedLine {
+  explicit FixedLine(const TransformProblem& bucket);
+
+  /// The shared memory of each of a block's `lines`, in points.
+  [[nodiscard]] int pitch(int lines) const;
+
+  bool interleaved;
+  int points;
+  Factors radices;
+};
+
+/// The lengths of a padded bucket that have only small prime factors, in one kernel. Its blocks
+/// have the Config's `factored_threads`, and shared memory for `factored_points`.
+///
+/// Under a `fixed` Config it serves only the bucket's `n`. A block of `threads` then has `lines`
+/// signals, and `occupancy` blocks must fit on a multiprocessor.
 class FactoredPasses {
  public:
   FactoredPasses(const TransformProblem& bucket, const Config& config, const Target& target);
@@ -54,15 +79,15 @@ class FactoredPasses {
 
   [[nodiscard]] KernelInstance kernel() const;
 
-  /// Launches `kernel` once, or twice for a long signal. If a chirp has to serve the call, this
-  /// returns false and launches nothing.
+  /// Launches `kernel` once, or twice for a long signal. If other kernels have to serve the call,
+  /// this returns false and launches nothing.
   [[nodiscard]] bool issue(const kernels::TransformArguments& call, Launcher& launcher,
                            std::size_t kernel) const;
 
  private:
   using Pass = kernels::FactoredPassArguments;
 
-  [[nodiscard]] bool can_stage() const { return room_for(bucket_.points / 2) > room_; }
+  [[nodiscard]] bool can_stage() const { return !fixed_ && room_for(bucket_.points / 2) > room_; }
 
   [[nodiscard]] std::optional<kernels::Rounds> rounds_for(const Factors& primes,
                                                           std::int64_t sheets,
@@ -73,7 +98,15 @@ class FactoredPasses {
   [[nodiscard]] std::optional<Pass> stage(const kernels::TransformArguments& call,
                                           const Factors& primes, int lines, bool is_first) const;
 
+  struct Fixed {
+    FixedLine line;
+    int lines;
+    int occupancy;
+  };
+
   TransformProblem bucket_;
+  std::optional<Fixed> fixed_;
+  int radix_set_;
   int threads_;
   int room_;
   int multiprocessors_;

@@ -74,7 +74,7 @@ class AnyLengthPlan final : public PassPlan {
       filter_ = add_transform({kHeader, members_of(bucket), kFilter, "ComplexSink"});
     }
     convolution_ = add_transform(callbacks, kernels::Filtering::convolve);
-    if (config.parameters.contains("factored_points"))
+    if (!bucket.chirp && config.parameters.contains("factored_points"))
       factored_kernel_ = add(factored_.emplace(bucket, config, target).kernel());
   }
 
@@ -99,6 +99,25 @@ class AnyLengthPlan final : public PassPlan {
   Transform convolution_{};
   std::optional<FactoredPasses> factored_;
   std::size_t factored_kernel_ = 0;
+};
+
+/// Has none of the chirp's kernels, and only some of the rounds.
+class SpecializedPlan final : public Plan {
+ public:
+  SpecializedPlan(const TransformProblem& bucket, const Config& config, const Target& target)
+      : generic_(generic_of(bucket)), factored_(bucket, config, target) {
+    add(factored_.kernel());
+  }
+
+  void issue(const void* operands, Launcher& launcher) const override {
+    const auto& call = *static_cast<const kernels::TransformArguments*>(operands);
+    if (call.count.total() > 0 && !factored_.issue(call, launcher, 0))
+      launcher.run(kTransform.erase(generic_), operands);
+  }
+
+ private:
+  TransformProblem generic_;
+  FactoredPasses factored_;
 };
 
 constexpr std::string_view kConvolutionHeader = "fft/cuda/convolution_callbacks.hpp";
@@ -290,6 +309,8 @@ class WelchPlan final : public Plan {
 
 std::unique_ptr<const Plan> cuda_plan(const TransformProblem& bucket, const Config& config,
                                       const Target& target) {
+  if (bucket.radices != 0 || bucket.n != 0)
+    return std::make_unique<SpecializedPlan>(bucket, config, target);
   if (bucket.padded || bucket.points == 1)
     return std::make_unique<AnyLengthPlan>(bucket, config, target);
   return std::make_unique<PowerOfTwoPlan>(bucket, config);

@@ -2,6 +2,7 @@
 
 #include "core/text.hpp"
 #include "runtime/ops/fft/cuda/factored_passes.hpp"
+#include "runtime/ops/fft/cuda/fixed_policy.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
 #include "runtime/ops/fft/schema.hpp"
 
@@ -176,12 +177,16 @@ std::vector<Config> any_length_candidates(const TransformProblem& bucket, const 
     config.parameters["factored_threads"] =
         std::min(room / kRoomForThread, bucket.dtype == DType::f32 ? 1024 : 512);
   }
+  if (bucket.chirp) configs.resize(1);
   return configs;
 }
 
 }  // namespace
 
 std::vector<Config> cuda_candidates(const TransformProblem& bucket, const Target& target) {
+  if (bucket.n != 0) {
+    if (auto fixed = fixed_candidates(bucket, target); !fixed.empty()) return fixed;
+  }
   if (bucket.padded || bucket.points == 1) return any_length_candidates(bucket, target);
   return LinePolicy(bucket.dtype, complex_points(bucket), 0, target)
       .candidates(bucket.interleaved, false, false);

@@ -73,7 +73,7 @@ void transform(Launcher& launcher, const StftCall& call, TransformKind kind, con
                                               to,
                                               call.scale,
                                               call.edge_scale};
-  launcher.run(kTransform.erase(problem_of(call.real, kind, arguments)), &arguments);
+  run_transform(launcher, call.real, kind, arguments);
 }
 
 /// The same call, to complex spectra in scratch memory.
