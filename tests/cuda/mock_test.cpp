@@ -174,7 +174,7 @@ TEST_CASE("mock driver: a batch of images goes through both axes in its record's
   const std::size_t for_whole = launches();
   CHECK(for_whole == 2);
 
-  const char* json = R"({"op":"fftn","items":7,"rows":1024,"columns":1024})";
+  const char* json = R"({"op":"fftn","items":7,"rows":256,"columns":4096})";
   const Problem problem = problem_from_json(json, operations());
   const std::map<std::string, std::size_t> pieces{
       {"whole", 1}, {"pieces kib=8192", 7}, {"pieces kib=16384", 4}, {"pieces kib=24576", 3}};

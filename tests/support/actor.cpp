@@ -173,7 +173,7 @@ void launch_only(sj::Device device) {
 /// Likewise.
 void launch_images(sj::Device device) {
   const sj::Stream stream = sj::Stream::create(device);
-  sj::Buffer<sj::c64> images(device, {7, 1024, 1024});
+  sj::Buffer<sj::c64> images(device, {7, 256, 4096});
   sj::fft2(stream, images.view(), images.view());
   stream.synchronize();
 }

@@ -146,8 +146,11 @@ class FusedPlan final : public Plan {
       both.scale *= step.arguments().scale;
       both.edge_scale *= step.arguments().edge_scale;
       // Any scratch between the Steps lasts only as long as they do.
-      if (both.between != nullptr) return two_axes_.issue(both, launcher, 0);
-      both.between = step.arguments().output.data;
+      if (both.between == nullptr) {
+        both.between = step.arguments().output.data;
+      } else {
+        two_axes_.issue(both, launcher, 0);
+      }
     });
   }
 

@@ -125,7 +125,10 @@ struct FixedRadices {
 /// threads write runs of `done`, and with the gaps 16 of them meet 16 pairs of banks.
 constexpr int run_pitch(int done, int radix) {
   if (done == 1) return radix | 1;
-  return done * radix + (done < 16 ? (done - done * radix) & 15 : 0);
+  const int run = done * radix;
+  const int gap = (done - run) & 15;
+  // Longer runs seldom conflict, and wider gaps would keep long lines out of shared memory.
+  return done < 16 && 4 * gap <= run ? run + gap : run;
 }
 
 /// Lines of points in global memory that a round reads or writes itself. Strides count points.
