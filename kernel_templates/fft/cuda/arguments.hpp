@@ -53,11 +53,9 @@ struct WelchWork {
   int pairs;
 };
 
-/// Dense images whose points are aligned to their size. `between` may be `output`, and that
-/// `input`.
+/// Dense images whose points are aligned to their size. The output may be the input.
 struct TwoAxesArguments {
   const void* input;
-  void* between;
   void* output;
   i64 images;
   double scale;

@@ -179,7 +179,7 @@ class Pass {
                             : 0;
     const Real sign = arguments.conjugate ? -1 : 1;
     Signal<Point>(arguments.filter, place.number)
-        .template with_best_access<false, Config::kPoints>([&](auto spectrum) {
+        .template with_whole_access<Config::kPoints>([&](auto spectrum) {
 #pragma unroll
           for (int r = 0; r < kRadix; ++r) {
             const Point factor = spectrum.get(place.position() + r * (Config::kPoints / kRadix));

@@ -80,6 +80,16 @@ struct Signal {
     }
   }
 
+  /// The same for a complex signal that is nearly always whole. Each Access takes time to compile.
+  template <int kWhole, class Use>
+  void with_whole_access(const Use& use) const {
+    if (stride == 1 && reinterpret_cast<u64>(data) % sizeof(T) == 0 && length >= kWhole) {
+      use(Signal<T, Access::whole>(data, 1, length));
+    } else {
+      use(*this);
+    }
+  }
+
   /// The same for complex signals, which are seldom dense if a block's lines are `kInterleaved`.
   template <bool kInterleaved, class Use>
   void with_point_access(const Use& use) const {

@@ -11,7 +11,8 @@ namespace structjit::kernels {
 /// columns. The second axis of an image follows the first by `lag` images: late enough that it
 /// seldom waits, and early enough to find its points in the L2 cache.
 ///
-/// The rows come first, except in an irfft. Real rows are taken in pairs, as in real_callbacks.hpp.
+/// The first axis writes to the output, and the second works there in place. The rows come first,
+/// except in an irfft. Real rows are taken in pairs, as in real_callbacks.hpp.
 template <class Config>
 class TwoAxes {
   using Real = typename Config::Real;
@@ -22,6 +23,7 @@ class TwoAxes {
   static constexpr int kHeight = Config::kHeight;
   static constexpr int kRowPoints = kKind <= ifft ? Config::kWidth : Config::kWidth / 2;
   static constexpr int kColumns = kKind <= ifft ? kRowPoints : kRowPoints + 1;
+  static constexpr int kOutputPitch = kKind == irfft ? kRowPoints : kColumns;
   static constexpr bool kRowsFirst = kKind != irfft;
   using Values = Point[kRadix];
 
@@ -48,7 +50,7 @@ class TwoAxes {
   static constexpr int kOccupancy = Config::kOccupancy;
 
   static void run(const Arguments& call) {
-    const u32 ticket = Config::kFlags & 1 ? blockIdx.x : take_ticket(call.counters);
+    const u32 ticket = take_ticket(call.counters);
     const u32 step = ticket / (kRowBlocks + kColumnBlocks);
     const u32 place = ticket % (kRowBlocks + kColumnBlocks);
     const bool is_first = place < kFirstBlocks;
@@ -58,32 +60,16 @@ class TwoAxes {
 
     u32* finished = call.counters + 1 + image;
     if (is_first) {
-      if constexpr (kRowsFirst) {
-        transform_rows(call.input, call.between, image, place, call);
-      } else {
-        transform_columns(call.input, call.between, image, place, call);
-      }
+      kRowsFirst ? transform_rows(call, image, place) : transform_columns(call, image, place);
       __syncthreads();
       if (threadIdx.x == 0) increment_releasing(finished);
     } else {
-      if constexpr ((Config::kFlags & 16) != 0 && kRowsFirst) {
-        if (step + 1 < call.images && place - kFirstBlocks < kRowBlocks) {
-          const Point* next =
-              static_cast<const Point*>(call.input) +
-              (i64{step + 1} * kRowBlocks + place - kFirstBlocks) * kThreads * kRadix;
-          for (int i = 0; i < kRadix * sizeof(Point) / 128; ++i)
-            prefetch_to_l2(next + (i * kThreads + threadIdx.x) * (128 / sizeof(Point)));
-        }
-      }
       // The count starts at -1, as the tickets do.
       while (threadIdx.x == 0 && load_acquiring(finished) != kFirstBlocks - 1) {
       }
       __syncthreads();
-      if constexpr (kRowsFirst) {
-        transform_columns(call.between, call.output, image, place - kFirstBlocks, call);
-      } else {
-        transform_rows(call.between, call.output, image, place - kFirstBlocks, call);
-      }
+      const u32 block = place - kFirstBlocks;
+      kRowsFirst ? transform_columns(call, image, block) : transform_rows(call, image, block);
     }
   }
 
@@ -95,50 +81,44 @@ class TwoAxes {
     return kKind == ifft || kKind == irfft ? Point(value.im, value.re) : value;
   }
 
-  /// The input and the output stream through the cache, which keeps what lies between the axes.
-  template <bool kIsFirst>
-  static Point load(const Pair* from) {
-    const Pair pair = Config::kFlags & (kIsFirst ? 2 : 8) ? __ldcs(from) : __ldcg(from);
-    return {pair.x, pair.y};
-  }
+  static Point point_of(Pair pair) { return {pair.x, pair.y}; }
 
+  /// The result is marked to leave the L2 cache first, so that what lies between the axes stays.
   template <bool kIsFirst>
   static void store(Pair* to, Point value, const Arguments& call) {
     if constexpr (kIsFirst) {
       __stcg(to, {value.re, value.im});
     } else {
       value = value * static_cast<Real>(call.scale);
-      if (Config::kFlags & 4)
-        __stcs(to, {value.re, value.im});
-      else
-        __stcg(to, {value.re, value.im});
+      __stcs(to, {value.re, value.im});
     }
   }
 
-  static void transform_rows(const void* input, void* output, u32 image, u32 block,
-                             const Arguments& call) {
+  static void transform_rows(const Arguments& call, u32 image, u32 block) {
     constexpr int kStep = Rows::kThreadsInLine;
     const auto [line, thread] = Rows::before();
     const i64 row = i64{image} * kHeight + (block * Rows::kLines + line);
-    const Pair* from =
-        static_cast<const Pair*>(input) + row * (kKind == rfft ? kRowPoints : kColumns);
-    Pair* to = static_cast<Pair*>(output) + row * (kKind == irfft ? kRowPoints : kColumns) + thread;
+    Pair* to = static_cast<Pair*>(call.output) + row * kOutputPitch + thread;
     const auto edge_scale = static_cast<Real>(call.edge_scale);
 
     Values values;
-#pragma unroll
-    for (int r = 0; r < kRadix; ++r) values[r] = load<kRowsFirst>(from + thread + r * kStep);
     if constexpr (kKind == irfft) {
       const Ramp<Real, kRowPoints, kRadix, 1, 1> twiddles(thread);
 #pragma unroll
       for (int r = 0; r < kRadix; ++r) {
-        Point mirrored = load<kRowsFirst>(from - thread + (kRowPoints - r * kStep));
-        if (r == 0 && thread == 0) {
-          values[r] = {values[r].re * edge_scale, 0};
-          mirrored = {mirrored.re * edge_scale, 0};
+        const bool is_edge = r == 0 && thread == 0;
+        Point own = point_of(to[r * kStep]);
+        Point mirrored = point_of((to - 2 * thread)[is_edge ? 0 : kRowPoints - r * kStep]);
+        if (is_edge) {
+          own = {own.re * edge_scale, 0};
+          mirrored = {mirrored.im * edge_scale, 0};
         }
-        values[r] = joined(values[r], mirrored, twiddles[r]);
+        values[r] = joined(own, mirrored, twiddles[r]);
       }
+    } else {
+      const Pair* from = static_cast<const Pair*>(call.input) + row * kRowPoints + thread;
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r) values[r] = point_of(__ldcs(from + r * kStep));
     }
     transform<Rows>(values);
 
@@ -160,24 +140,31 @@ class TwoAxes {
     }
   }
 
-  static void transform_columns(const void* input, void* output, u32 image, u32 block,
-                                const Arguments& call) {
-    constexpr int kStep = Columns::kThreadsInLine * kColumns;
+  static void transform_columns(const Arguments& call, u32 image, u32 block) {
+    constexpr int kStep = Columns::kThreadsInLine;
     const auto [line, thread] = Columns::before();
     const u32 column = block * Columns::kLines + line;
-    const bool exists = kColumns % Columns::kLines == 0 || column < kColumns;
-    const i64 first =
-        i64{image} * kHeight * kColumns + (thread * kColumns + (exists ? column : kColumns - 1));
+    const bool exists = kKind <= ifft || column < kColumns;
+    const i64 row = i64{image} * kHeight + thread;
+    const Pair* from = static_cast<const Pair*>(kRowsFirst ? call.output : call.input) +
+                       row * kColumns + (exists ? column : kColumns - 1);
+    Pair* to = static_cast<Pair*>(call.output) + row * kOutputPitch;
 
     Values values;
 #pragma unroll
-    for (int r = 0; r < kRadix; ++r)
-      values[r] = load<!kRowsFirst>(static_cast<const Pair*>(input) + first + r * kStep);
+    for (int r = 0; r < kRadix; ++r) values[r] = point_of(__ldcg(from + r * kStep * kColumns));
     transform<Columns>(values);
     if (!exists) return;
+    if (kKind == irfft && column % kRowPoints == 0) {
+      // Only the real parts of the first and the last column count, so they share a point.
 #pragma unroll
-    for (int r = 0; r < kRadix; ++r)
-      store<!kRowsFirst>(static_cast<Pair*>(output) + first + r * kStep, values[r], call);
+      for (int r = 0; r < kRadix; ++r)
+        (column == 0 ? &to->x : &to->y)[2 * r * kStep * kOutputPitch] = values[r].re;
+    } else {
+#pragma unroll
+      for (int r = 0; r < kRadix; ++r)
+        store<!kRowsFirst>(to + column + r * kStep * kOutputPitch, values[r], call);
+    }
   }
 
   template <class Lines>

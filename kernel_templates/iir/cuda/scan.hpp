@@ -308,7 +308,7 @@ class Scan {
       filter.state[delay] = to_working(spans.at(threadIdx.x, delay));
     const int first = threadIdx.x * kSpan;
     if (first + kSpan <= steps) {
-#pragma unroll(kIsShort ? 4 : 1)
+#pragma unroll(kIsShort ? 2 : 1)
       for (int number = 0; number < kSpanPacks; ++number) {
         Pack<Data, kPack> pack;
         pack.load(tile.own_pack(number));

@@ -83,6 +83,11 @@ Scaled scaled(const Transform& transform, std::int64_t n, bool adjoint) {
 
 TransformKind Pass::kernel_kind(bool adjoint) const { return scaled(transform, n, adjoint).kind; }
 
+std::pair<double, double> Pass::scales(bool adjoint) const {
+  const Scaled own = scaled(transform, n, adjoint);
+  return {own.scale, own.edge_scale};
+}
+
 Step::Step(const Pass& pass, bool adjoint, const Argument& input, const Argument& output)
     : transform_(pass.transform),
       axis_(pass.axis),

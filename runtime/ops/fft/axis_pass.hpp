@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include <structjit/fft.hpp>
 
@@ -31,6 +32,8 @@ struct Pass {
   }
   /// The kind of kernel that computes it, or its adjoint.
   [[nodiscard]] kernels::TransformKind kernel_kind(bool adjoint) const;
+  /// That kernel's `scale` and `edge_scale`.
+  [[nodiscard]] std::pair<double, double> scales(bool adjoint) const;
 };
 
 /// A Pass, or its adjoint, from one tensor to another.
@@ -47,8 +50,6 @@ class Step {
   [[nodiscard]] TransformProblem problem(Device device) const {
     return specialized(problem_, call_, device);
   }
-
-  [[nodiscard]] const kernels::TransformArguments& arguments() const { return call_; }
 
   void operator()(Launcher& launcher) const;
 

@@ -8,10 +8,10 @@ namespace structjit::ops::fft {
 namespace {
 
 double bytes_moved(const TransformProblem& problem) {
-  const double parts =
-      (problem.kind <= kernels::TransformKind::ifft ? 4.0 : 2.0) / (problem.padded ? 2 : 1);
-  return parts * static_cast<double>(problem.signals) * static_cast<double>(problem.points) *
-         size_of(problem.dtype);
+  const double parts = problem.kind <= kernels::TransformKind::ifft ? 4.0 : 2.0;
+  const double longest = static_cast<double>(problem.points) / (problem.padded ? 2 : 1);
+  return parts * static_cast<double>(problem.signals) *
+         (problem.n != 0 ? static_cast<double>(problem.n) : longest) * size_of(problem.dtype);
 }
 
 double bytes_moved(const ConvolutionProblem& problem) {

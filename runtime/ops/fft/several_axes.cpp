@@ -128,36 +128,6 @@ class PiecesPlan final : public Plan {
   int64_t piece_bytes_;  ///< 0 for the whole batch.
 };
 
-class FusedPlan final : public Plan {
- public:
-  FusedPlan(const SeveralAxesProblem& bucket, const Config& config, const Target& target)
-      : two_axes_(bucket, config, target) {
-    add(two_axes_.kernel());
-  }
-
-  void issue(const void* operands, Launcher& launcher) const override {
-    const auto& call = *static_cast<const SeveralAxesCall*>(operands);
-    kernels::TwoAxesArguments both{};
-    both.input = call.input.data();
-    both.output = call.output.data();
-    both.images = call.input.shape()[0];
-    both.scale = both.edge_scale = 1;
-    for_each_step(launcher, call, call.input, call.output, [&](const Step& step) {
-      both.scale *= step.arguments().scale;
-      both.edge_scale *= step.arguments().edge_scale;
-      // Any scratch between the Steps lasts only as long as they do.
-      if (both.between == nullptr) {
-        both.between = step.arguments().output.data;
-      } else {
-        two_axes_.issue(both, launcher, 0);
-      }
-    });
-  }
-
- private:
-  TwoAxesKernel two_axes_;
-};
-
 double item_bytes(const SeveralAxesProblem& problem) {
   double bytes = size_of(problem.dtype) * (problem.kind <= TransformKind::ifft ? 2 : 1);
   for (const int64_t extent : {problem.planes, problem.rows, problem.columns, problem.channels})
@@ -180,6 +150,7 @@ std::vector<Config> gpu_pieces(const SeveralAxesProblem& bucket, const Target& t
   constexpr double kRounding = 4;
   std::vector<Config> configs = fused_candidates(bucket, target);
   configs.push_back({std::string(kWhole)});
+  if (configs.size() > 1) return configs;
   // A piece shares the L2 cache with its input. An H100 has 50 MB.
   for (const int mebibytes : {16, 8, 24}) {
     const auto bytes = static_cast<double>(mebibytes * kKibibyte * kKibibyte);
@@ -203,7 +174,7 @@ std::vector<Config> cpu_pieces(const SeveralAxesProblem& bucket, const Target& /
 
 std::unique_ptr<const Plan> plan(const SeveralAxesProblem& bucket, const Config& config,
                                  const Target& target) {
-  if (config.kernel == kFused) return std::make_unique<FusedPlan>(bucket, config, target);
+  if (config.kernel == kFused) return fused_plan(bucket, config, target);
   return std::make_unique<PiecesPlan>(config);
 }
 
@@ -284,26 +255,6 @@ SeveralAxesProblem problem_of(const SeveralAxesCall& call) {
     ++found;
   }
   return problem;
-}
-
-/// Whether the call takes dense images along both axes, as they are, and any real axis is the last.
-bool has_plain_images(const SeveralAxesCall& call, const SeveralAxesProblem& problem) {
-  if (call.count != 2 || problem.channels != 1 || problem.kind > TransformKind::irfft) return false;
-  const int last = std::max(call.passes[0].axis, call.passes[1].axis);
-  const auto is_plain = [&](const TensorView<void>* tensor) {
-    const bool is_half = problem.kind > TransformKind::ifft && is_complex(tensor->dtype());
-    const int64_t columns = is_half ? problem.columns / 2 + 1 : problem.columns;
-    const auto fits = [&](const Pass& pass) {
-      const bool is_real = pass.transform.kind > TransformKind::ifft;
-      return pass.axis == last ? tensor->shape()[last] == columns && tensor->strides()[last] == 1
-                               : !is_real && tensor->shape()[pass.axis] == problem.rows &&
-                                     tensor->strides()[pass.axis] == columns;
-    };
-    return std::ranges::all_of(passes_of(call), fits) &&
-           tensor->strides()[0] == problem.rows * columns &&
-           std::bit_cast<std::intptr_t>(tensor->data()) % size_of(complex_of(problem.dtype)) == 0;
-  };
-  return std::ranges::all_of(std::array{&call.input, &call.output}, is_plain);
 }
 
 SeveralAxesProblem specialized(const SeveralAxesProblem& problem, const SeveralAxesCall& call) {

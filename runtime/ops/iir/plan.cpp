@@ -196,8 +196,9 @@ Config scan(const FilterProblem& bucket, bool doubles, int threads = kBlockThrea
     return spans * kSpanBytes + (padded_slots(spans) + padded_slots(reach)) * delays * 2 * size;
   };
   while (bytes(threads) > kStaticBytes) threads /= 2;
-  // Up to order 8, f32 fits in 96 registers, and five blocks in an H100's shared memory.
-  const int blocks = size == 4 && delays <= 8 ? 640 / threads : 0;
+  // Up to order 8, f32 fits in 128 registers, and mostly in 96.
+  const int resident = !doubles || delays <= 4 ? 640 : 512;
+  const int blocks = size == 4 && delays <= 8 ? resident / threads : 0;
   return {"scan",
           {{"threads", threads},
            {"span", kSpanBytes / size},

@@ -1,6 +1,7 @@
 #include "runtime/ops/fft/cuda/fixed_policy.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "runtime/ops/fft/cuda/factored_passes.hpp"
 
@@ -65,9 +66,10 @@ class FixedPolicy {
 
 std::vector<Config> fixed_candidates(const TransformProblem& bucket, const Target& target) {
   FixedPolicy policy(bucket, target);
-  policy.offer(2048, 16);
+  // Few threads with many points leave room for the most blocks, whose loads then overlap.
   policy.offer(2048, 24);
-  policy.offer(4096, 16);
+  policy.offer(1024, 16);
+  policy.offer(2048, 16);
   return std::move(policy.configs);
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <string_view>
 #include <vector>
 
-#include "fft/cuda/arguments.hpp"
 #include "runtime/ops/fft/several_axes.hpp"
 
 // The Config `fused`, of a SeveralAxesProblem that has its `height` and `width`. A block has
@@ -15,21 +15,11 @@ inline constexpr std::string_view kFused = "fused";
 /// Whether the kernel takes such images, and they are few enough bytes to stay in an L2 cache.
 bool can_fuse(const SeveralAxesProblem& bucket);
 
+/// Whether the call takes dense images along both axes, as they are, and any real axis is the last.
+bool has_plain_images(const SeveralAxesCall& call, const SeveralAxesProblem& problem);
+
 std::vector<Config> fused_candidates(const SeveralAxesProblem& bucket, const Target& target);
-
-class TwoAxesKernel {
- public:
-  TwoAxesKernel(const SeveralAxesProblem& bucket, const Config& config, const Target& target);
-
-  [[nodiscard]] const KernelInstance& kernel() const { return kernel_; }
-
-  /// Launches `kernel`, with a schedule and counters of its own.
-  void issue(kernels::TwoAxesArguments call, Launcher& launcher, std::size_t kernel) const;
-
- private:
-  KernelInstance kernel_;
-  std::int64_t blocks_in_image_;
-  std::int64_t lag_;
-};
+std::unique_ptr<const Plan> fused_plan(const SeveralAxesProblem& bucket, const Config& config,
+                                       const Target& target);
 
 }  // namespace structjit::ops::fft
