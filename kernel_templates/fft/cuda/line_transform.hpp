@@ -64,16 +64,22 @@ class LineTransform {
     run_from<1, kTwisted, kScaled>(values, is_first, factor);
   }
 
-  /// Returns a function from r to the value at minus the position of `values[r]`.
+  /// Puts the line in shared memory, in order, for all its threads to read.
   template <class Value>
-  static auto mirror(const Value (&values)[kRadix]) {
+  static const Value* share(const Value (&values)[kRadix]) {
     const auto [line, thread] = after();
     auto* own = reinterpret_cast<Value*>(memory_of(line));
     synchronize();
 #pragma unroll
     for (int r = 0; r < kRadix; ++r) own[thread + r * kThreadsInLine] = values[r];
     synchronize();
-    return [own, t = thread](int r) {
+    return own;
+  }
+
+  /// Returns a function from r to the value at minus the position of `values[r]`.
+  template <class Value>
+  static auto mirror(const Value (&values)[kRadix]) {
+    return [own = share(values), t = after().thread](int r) {
       return own[r == 0 ? -t % kLength : kLength - r * kThreadsInLine - t];
     };
   }

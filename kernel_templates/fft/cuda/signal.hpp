@@ -80,7 +80,7 @@ struct Signal {
     }
   }
 
-  /// The same for a complex signal that is nearly always whole. Each Access takes time to compile.
+  /// The same for a signal that is nearly always whole. Each Access takes time to compile.
   template <int kWhole, class Use>
   void with_whole_access(const Use& use) const {
     if (stride == 1 && reinterpret_cast<u64>(data) % sizeof(T) == 0 && length >= kWhole) {

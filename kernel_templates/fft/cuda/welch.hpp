@@ -43,15 +43,14 @@ class Welch {
         powers[r] = fma(values[r].re, values[r].re, fma(values[r].im, values[r].im, powers[r]));
     }
 
-    const auto mirror = Lines::mirror(powers);
+    const Real* sums = Lines::share(powers);
     Signal<Real> output(call.output, number);
     output.data += part * work.part_stride;
-#pragma unroll
-    for (int r = 0; r < kRadix; ++r) {
-      const int k = Lines::after().thread + r * kStep;
+#pragma unroll 2
+    for (int k = Lines::after().thread; k < Config::kLength; k += kStep) {
       const bool is_doubled = call.one_sided && k != 0 && 2 * k != Config::kLength;
-      output.set(
-          k, (powers[r] + mirror(r)) * static_cast<Real>(is_doubled ? call.scale : call.scale / 2));
+      output.set(k, (sums[k] + sums[-k & (Config::kLength - 1)]) *
+                        static_cast<Real>(is_doubled ? call.scale : call.scale / 2));
     }
   }
 
@@ -66,7 +65,7 @@ class Welch {
       return number.exists && own < call.segments ? length : 0;
     };
     Signal<Real>(input.data + (segment + 1) * hop, input.stride, length_of(segment + 1))
-        .template with_best_access<false, Config::kLength>([&](auto odd) {
+        .template with_whole_access<Config::kLength>([&](auto odd) {
           const decltype(odd) even(odd.data - hop, odd.stride, length_of(segment));
 #pragma unroll
           for (int r = 0; r < kRadix; ++r)
@@ -86,7 +85,7 @@ class Welch {
       mean = {mean.re / length, mean.im / length};
     }
     Signal<Real>(call.window, {0, 0, true})
-        .template with_best_access<false, Config::kLength>([&](auto window) {
+        .template with_whole_access<Config::kLength>([&](auto window) {
 #pragma unroll
           for (int r = 0; r < kRadix; ++r)
             values[r] = (values[r] - mean) * window.get(first + r * kStep);
