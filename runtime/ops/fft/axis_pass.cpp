@@ -83,6 +83,11 @@ Scaled scaled(const Transform& transform, std::int64_t n, bool adjoint) {
 
 TransformKind Pass::kernel_kind(bool adjoint) const { return scaled(transform, n, adjoint).kind; }
 
+std::pair<double, double> Pass::scales(bool adjoint) const {
+  const Scaled own = scaled(transform, n, adjoint);
+  return {own.scale, own.edge_scale};
+}
+
 Step::Step(const Pass& pass, bool adjoint, const Argument& input, const Argument& output)
     : transform_(pass.transform),
       axis_(pass.axis),
@@ -102,7 +107,7 @@ void Step::operator()(Launcher& launcher) const {
   if (transform_.is_type1) {
     transform_type1(launcher, problem_.dtype, transform_.is_sine(), call_);
   } else {
-    launcher.run(kTransform.erase(problem_), &call_);
+    launcher.run(kTransform.erase(problem(launcher.device())), &call_);
   }
   if (output_.extent(axis_) == call_.output.length) return;
   // What the forward call cut off has no gradient.
