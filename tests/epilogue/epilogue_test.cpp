@@ -280,6 +280,11 @@ DEVICE_TEST("epilogue: a block-diagonal matrix") {
 
 DEVICE_TEST("epilogue: a short convolution") { check_convolution(stream, DType::bf16, 100); }
 
+DEVICE_TEST("epilogue: convolutions that tensor cores can do") {
+  check_convolution(stream, DType::f16, 1000);
+  check_convolution(stream, DType::bf16, 16383);
+}
+
 DEVICE_TEST("epilogue: a convolution in stages") { check_convolution(stream, DType::f32, 40000); }
 
 DEVICE_TEST("epilogue: gradients of the value and of each kind of capture") {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fft/cuda/activation.hpp"
 #include "fft/cuda/pass.hpp"
 
 // Real signals modulo x^points - i: see ConvolutionArguments. Twisting a signal by a quarter turn
@@ -120,11 +121,8 @@ struct UntwistedSink : PassCallback<Config> {
 
  private:
   Real finish(Real x, int position) const {
-    if constexpr (Config::kPass == ConvolutionPass::plain) return x;
-    const Real below = erfc(x * static_cast<Real>(-0.70710678118654752440)) / 2;
-    if constexpr (Config::kPass == ConvolutionPass::gelu) return x * below;
-    const Real density = exp(-x * x / 2) * static_cast<Real>(0.39894228040143267794);
-    return this->template signal<Data>(this->arguments.other).get(position) * (below + x * density);
+    return activate<Config::kPass>(
+        x, [&] { return this->template signal<Data>(this->arguments.other).get(position); });
   }
 };
 

@@ -37,7 +37,12 @@ T shuffle_xor(const T& value, int mask) {
   return move_words(value, [=](u32 word) { return __shfl_xor_sync(kWholeWarp, word, mask); });
 }
 
-// These two need sm_80.
+// These three need sm_80.
+inline u32 warp_max(u32 value) {
+  asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+  return value;
+}
+
 inline u32 warp_min(u32 value) {
   asm volatile("redux.sync.min.u32 %0, %0, 0xffffffff;" : "+r"(value));
   return value;

@@ -5,6 +5,7 @@
 #include "runtime/ops/common/strided_sum.hpp"
 #include "runtime/ops/fft/cuda/factored_passes.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
+#include "runtime/ops/fft/cuda/tensor_core_plan.hpp"
 #include "runtime/ops/fft/schema.hpp"
 
 namespace structjit::ops::fft {
@@ -301,6 +302,7 @@ std::unique_ptr<const Plan> cuda_plan(const ConvolutionProblem& bucket, const Co
     return std::make_unique<SpectrumPlan>(bucket, config);
   if (bucket.pass == ConvolutionPass::correlation)
     return std::make_unique<CorrelationPlan>(bucket, config, target);
+  if (config.kernel == kTensorCoreKernel) return tensor_core_plan(bucket, config);
   return std::make_unique<ProductPlan>(bucket, config);
 }
 

@@ -3,6 +3,7 @@
 #include "core/text.hpp"
 #include "runtime/ops/fft/cuda/factored_passes.hpp"
 #include "runtime/ops/fft/cuda/passes.hpp"
+#include "runtime/ops/fft/cuda/tensor_core_plan.hpp"
 #include "runtime/ops/fft/schema.hpp"
 
 namespace structjit::ops::fft {
@@ -192,7 +193,11 @@ std::vector<Config> cuda_candidates(const ConvolutionProblem& bucket, const Targ
   const bool is_few =
       are_few(bucket.channels, bucket.points, target) &&
       (is_spectrum || are_few(bucket.batch, bucket.channels * bucket.points, target));
-  return LinePolicy(bucket.dtype, bucket.points, 0, target).candidates(false, !is_spectrum, is_few);
+  std::vector<Config> configs =
+      LinePolicy(bucket.dtype, bucket.points, 0, target).candidates(false, !is_spectrum, is_few);
+  if (const auto config = tensor_core_config(bucket, target))
+    configs.insert(is_few ? configs.end() : configs.begin(), *config);
+  return configs;
 }
 
 std::vector<Config> cuda_candidates(const WelchProblem& bucket, const Target& target) {

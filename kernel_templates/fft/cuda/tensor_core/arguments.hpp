@@ -1,0 +1,48 @@
+#pragma once
+
+#include "fft/arguments.hpp"
+
+// What the host passes to the tensor-core convolution. The library includes this file too.
+namespace structjit::kernels {
+
+/// A signal of `points` is `points / 256` tiles of 16 by 16. A warp has up to four, and a block up
+/// to 32. A longer signal belongs to a cluster.
+struct TensorCoreShape {
+  static constexpr int kTilePoints = 256;
+  static constexpr int kLeastPoints = 512;
+  static constexpr int kMostBlockPoints = 8192;
+  static constexpr int kMostCluster = 4;
+  /// A tile of the spectrum, in points, with padding against bank conflicts.
+  static constexpr int kSpectrumPitch = 16 * 17 + 1;
+  /// The largest exponent of each of a cluster's warps.
+  static constexpr int kPeakBytes = 128;
+
+  int points;
+
+  [[nodiscard]] constexpr int block_points() const { return smallest(points, kMostBlockPoints); }
+  [[nodiscard]] constexpr int cluster() const { return points / block_points(); }
+  [[nodiscard]] constexpr int tiles() const { return block_points() / kTilePoints; }
+  [[nodiscard]] constexpr int warp_tiles() const { return smallest(tiles(), 4); }
+  [[nodiscard]] constexpr int warps() const { return tiles() / warp_tiles(); }
+  [[nodiscard]] constexpr int threads() const { return 32 * warps(); }
+
+  // Shared memory has two buffers of complex f16, three sets of peaks and the next spectrum.
+  [[nodiscard]] constexpr int buffer_bytes() const { return 4 * block_points(); }
+  [[nodiscard]] constexpr int peaks_offset() const { return 2 * buffer_bytes(); }
+  [[nodiscard]] constexpr int spectrum_offset() const { return peaks_offset() + 3 * kPeakBytes; }
+  [[nodiscard]] constexpr int shared_bytes() const {
+    return spectrum_offset() + 8 * tiles() * kSpectrumPitch;
+  }
+};
+
+/// The signals are numbered channel by channel. Each block or cluster takes a run of `share` of
+/// them, and the first `longer` take one more.
+struct TensorCoreArguments : ConvolutionArguments {
+  int share;
+  int longer;
+  /// These say that the signals are whole, aligned runs of 16 bytes.
+  bool vector_input;
+  bool vector_output;
+};
+
+}  // namespace structjit::kernels

@@ -1,0 +1,226 @@
+#pragma once
+
+#include "fft/cuda/tensor_core/complex_tile.hpp"
+#include "fft/cuda/tensor_core/exchange.hpp"
+
+// The middle of a convolution. A tile has the frequencies that leave one residue modulo the number
+// of tiles. Two products transform it, and two more take it back, all in one warp's registers.
+namespace structjit::kernels {
+
+/// A warp keeps the same residues, so their matrices, twiddles and spectrum stay in registers.
+template <class Config>
+class TileFilter {
+  using Exchange = TileExchange<Config>;
+  using Pair = ComplexTile::Pair;
+  static constexpr TensorCoreShape kShape = Exchange::kShape;
+  static constexpr int kCluster = Exchange::kCluster;
+  static constexpr int kTiles = kShape.warp_tiles();
+  static constexpr int kResidues = Config::kPoints / kShape.kTilePoints;
+  /// In a cluster a row of the outer transform has a tile in each block. A warp takes whole rows.
+  static constexpr int kWarpRows = kTiles / kCluster;
+  static constexpr int kBlockRows = kShape.tiles() / kCluster;
+  static constexpr int kPeakSlot = 2;
+
+ public:
+  /// What `apply` multiplies by, over the DFTs with no normalisation.
+  static constexpr float kGain = (kCluster == 1 ? 2.0F : 1.0F) / (4 * 4 * 8 * 4);
+
+  /// The residue is a shift of the frequencies, which leaves no twiddles after the outer transform.
+  /// Shifting the other index too makes each matrix symmetric, by phases that the inverse undoes.
+  TileFilter() {
+    const auto roots = [](float shift, float period, float size) {
+      return ComplexTile::of([&](u32 row, u32 column) {
+        const float turns = (digit(row) + shift) * (digit(column) + shift) * (1 / period);
+        const Complex<float> root = rough_root(turns);
+        return Complex<float>(root.re * size, root.im * size);
+      });
+    };
+    second_ = roots(0, 16, 0.25F);
+    second_back_ = roots(0, 16, 0.125F);
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) {
+      const float shift = (residue(own_tile(i)) - 0.25F) * (1.0F / kResidues);
+      first_[i] = roots(shift, 16, 0.25F);
+      twiddles_[i] = roots(shift, 256, 1);
+      if (i >= kWarpRows) {
+        const Complex<float> root =
+            rough_root((row_of(i) - 0.25F) * (1.0F / kResidues * (i / kWarpRows)));
+        block_twiddles_[i] = ComplexTile::round(root, root);
+      }
+    }
+  }
+
+  /// Starts to copy the block's part of a channel's spectrum to shared memory.
+  static void fetch_spectrum(const TensorCoreArguments& arguments, i64 channel) {
+    constexpr int kStep = kShape.threads() / kShape.tiles();
+    const u32 tile = threadIdx.x % kShape.tiles();
+    const u32 first = threadIdx.x / kShape.tiles();
+    const float* from = static_cast<const float*>(arguments.spectrum.data) +
+                        2 * (channel * arguments.spectrum.inner_stride + residue(tile) + first * kResidues);
+    const u32 to = staged(tile, first, 0);
+    const auto place = [&](int m) { return to + staged(0, m % 16, m / 16) - staged(0, 0, 0); };
+    if (reinterpret_cast<u64>(from) % 8 == 0) {
+#pragma unroll
+      for (int m = 0; m < kShape.kTilePoints; m += kStep)
+        cp_async_8(place(m), from + 2 * m * kResidues, true);
+    } else {
+#pragma unroll 1
+      for (int m = 0; m < kShape.kTilePoints; m += kStep) {
+        cp_async_element(place(m), from + 2 * m * kResidues, true);
+        cp_async_element(place(m) + 4, from + 2 * m * kResidues + 1, true);
+      }
+    }
+    cp_async_commit();
+  }
+
+  /// Takes the fetched spectrum into registers, with parts below 2, and returns what it was divided
+  /// by. All threads synchronise in it, after which the next one may be fetched.
+  float take_spectrum(const TensorCoreArguments& arguments, i64 channel) {
+    const Channels& skip = arguments.skip;
+    const float offset = skip.data == nullptr ? 0
+                                              : read_element<typename Config::Data>(
+                                                    skip.data, channel * skip.stride, skip.wide);
+    cp_async_wait<0>();
+    __syncthreads();
+    const u32 own = staged(own_tile(0), digit(lane_index() / 4), digit(lane_index() % 4 * 2));
+    float2 values[kTiles][8];
+    float peak = 0;
+#pragma unroll
+    for (int i = 0; i < 8 * kTiles; ++i) {
+      const int j = i % 8;
+      float2& value = values[i / 8][j];
+      value = *shared_pointer<float2>(
+          own + staged(i / 8 * Exchange::kWarps, j / 2 % 2 * 2, j / 4 * 2 + j % 2) - staged(0, 0, 0));
+      value.x += offset;
+      peak = fmaxf(peak, fmaxf(fabsf(value.x), fabsf(value.y)));
+    }
+    Exchange::publish_peak(kPeakSlot, peak);
+    Exchange::synchronise();
+    const int exponent = smallest(Exchange::peak_exponent(kPeakSlot) - 127, 126);
+    const float scale = power_of_two(-largest(exponent, -126));
+    const float imaginary_scale = arguments.adjoint ? -scale : scale;
+#pragma unroll
+    for (int i = 0; i < 4 * kTiles; ++i) {
+      const float2* pair = values[i / 4] + i % 4 * 2;
+      spectrum_[i / 4].set(i % 4,
+                           ComplexTile::round({pair[0].x * scale, pair[0].y * imaginary_scale},
+                                              {pair[1].x * scale, pair[1].y * imaginary_scale}));
+    }
+    return power_of_two(largest(exponent, -126));
+  }
+
+  /// Filters the warp's tiles in place, from the order of OuterTransform::forward to that of its
+  /// inverse.
+  void apply(u32 buffer) const {
+    const u32 quad = lane_index() / 4;
+    const u32 member = lane_index() % 4;
+    const u32 first_group = row_of(0) * Exchange::kTileGroups;
+    const u32 from = Exchange::offset(first_group + 2 * member, quad);
+    const u32 to = Exchange::offset(first_group + quad / 2 * 2, quad % 2 * 4 + member);
+    const auto address = [&](u32 own, int i, int h) {
+      return buffer + Exchange::moved(own, i % kWarpRows * Exchange::kWarps * Exchange::kTileGroups + h);
+    };
+    ComplexTile tiles[kTiles];
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) {
+      const uint4 low = Exchange::load(address(from, i, 0), i / kWarpRows);
+      const uint4 high = Exchange::load(address(from, i, 1), i / kWarpRows);
+      tiles[i] = {{low.x, low.y, high.x, high.y}, {low.z, low.w, high.z, high.w}};
+    }
+    __syncwarp();
+    if constexpr (kCluster == 1) {
+      // Any arithmetic puts the words in fragment order once, where ptxas would at each use.
+#pragma unroll
+      for (int i = 0; i < 4 * kTiles; ++i) {
+        const Pair pair = tiles[i / 4].get(i % 4);
+        tiles[i / 4].set(i % 4, pair + pair);
+      }
+    }
+    across_blocks<false>(tiles);
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) {
+      ComplexTile& tile = tiles[i];
+      tile = pointwise(product<Factor::left>(first_[i], tile), twiddles_[i]);
+      tile = pointwise(product<Factor::right>(tile, second_), spectrum_[i]);
+      tile = pointwise<true>(product<Factor::conjugate_left>(second_back_, tile), twiddles_[i]);
+      tile = product<Factor::conjugate_left>(first_[i], tile);
+    }
+    across_blocks<true>(tiles);
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      const auto& [re, im] = tiles[i / 2];
+      const int h = i % 2;
+      Exchange::store(address(to, i / 2, h), i / 2 / kWarpRows,
+                      {re.words[h], re.words[h + 2], im.words[h], im.words[h + 2]});
+    }
+  }
+
+ private:
+  /// The index that a row or a column of a tile stands for. A lane's four columns are adjacent.
+  static u32 digit(u32 place) { return place % 8 / 2 * 4 + place / 8 * 2 + place % 2; }
+
+  static u32 own_tile(int i) { return Exchange::warp() + i * Exchange::kWarps; }
+  static u32 row_of(int i) { return Exchange::rank() * kBlockRows + own_tile(i % kWarpRows); }
+  static u32 residue(u32 tile) {
+    return Exchange::rank() * kBlockRows + tile % kBlockRows + tile / kBlockRows * kShape.tiles();
+  }
+
+  /// The address of frequency low + 16 high of one of the block's tiles.
+  static u32 staged(u32 tile, u32 low, u32 high) {
+    return dynamic_shared() + kShape.spectrum_offset() +
+           8 * (tile * kShape.kSpectrumPitch + 17 * high + low);
+  }
+
+  /// The transform of 2 or 4 points over the tiles of a row, which is too short for a product.
+  template <bool kInverse>
+  void across_blocks(ComplexTile (&tiles)[kTiles]) const {
+    if constexpr (kCluster > 1) {
+#pragma unroll
+      for (int i = 0; i < 4 * kWarpRows; ++i) {
+        const auto tile = [&](int block) { return i / 4 + block * kWarpRows; };
+        Pair x[kCluster];
+#pragma unroll
+        for (int j = 0; j < kCluster; ++j) {
+          x[j] = tiles[tile(j)].get(i % 4);
+          if (!kInverse && j > 0) x[j] = x[j] * block_twiddles_[tile(j)];
+        }
+        butterfly<kInverse>(x);
+#pragma unroll
+        for (int j = 0; j < kCluster; ++j) {
+          if (kInverse && j > 0) x[j] = x[j] * conjugate(block_twiddles_[tile(j)]);
+          tiles[tile(j)].set(i % 4, x[j]);
+        }
+      }
+    }
+  }
+
+  template <bool kInverse>
+  static void butterfly(Pair (&x)[2]) {
+    const Pair sum = x[0] + x[1];
+    x[1] = x[0] - x[1];
+    x[0] = sum;
+  }
+
+  template <bool kInverse>
+  static void butterfly(Pair (&x)[4]) {
+    const Pair even = x[0] + x[2];
+    const Pair odd = x[1] + x[3];
+    const Pair straight = x[0] - x[2];
+    const Pair turned{x[1].im - x[3].im, x[3].re - x[1].re};
+    x[0] = even + odd;
+    x[2] = even - odd;
+    x[kInverse ? 3 : 1] = straight + turned;
+    x[kInverse ? 1 : 3] = straight - turned;
+  }
+
+  ComplexTile first_[kTiles];
+  ComplexTile twiddles_[kTiles];
+  /// An A and a B fragment group their registers differently. Were these two equal, ptxas would
+  /// keep one and copy it for each use.
+  ComplexTile second_;
+  ComplexTile second_back_;
+  ComplexTile spectrum_[kTiles];
+  Pair block_twiddles_[kTiles];
+};
+
+}  // namespace structjit::kernels
