@@ -217,7 +217,8 @@ DEVICE_TEST("narrow fftconv: constants, tones and impulses, whose energy is in o
   constexpr int64_t kForms = 4;
   const auto form = [](int64_t number, int64_t t) {
     const auto time = static_cast<double>(t);
-    return std::array<double, kForms>{1, t == 0 ? 1.0 : 0.0, std::exp(-time / 300), 1 + std::cos(time)}
+    return std::array<double, kForms>{1, t == 0 ? 1.0 : 0.0, std::exp(-time / 300),
+                                      1 + std::cos(time)}
         .at(number);
   };
   for (const int64_t length : {512, 8192, 32768}) {
@@ -261,7 +262,8 @@ DEVICE_TEST("narrow fftconv: many products with rectangular Toeplitz matrices") 
         stream, "toeplitz_multiply",
         {{"x", x.input()}, {"column", column.input()}, {"row", row.input()}, {"y", y.view()}});
     check_signals(y, convolved(x.values, kChannels, columns, rows, [&](int64_t at, int64_t lag) {
-                    return lag < 0 ? row.values[at * columns - lag] : column.values[at * rows + lag];
+                    return lag < 0 ? row.values[at * columns - lag]
+                                   : column.values[at * rows + lag];
                   }));
   }
 }

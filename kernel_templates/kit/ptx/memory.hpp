@@ -20,34 +20,6 @@ inline u32 dynamic_shared() {
   return shared_address(aligned_shared_memory);
 }
 
-// Distributed shared memory, on sm_90.
-
-/// Where another block of the cluster has what this one has at `address`.
-inline u32 cluster_address(u32 address, u32 block) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
-  return address;
-}
-
-inline uint4 load_from_cluster(u32 address) {
-  uint4 value;
-  asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-               : "r"(address)
-               : "memory");
-  return value;
-}
-
-inline void store_to_cluster(u32 address, const uint4& value) {
-  asm volatile("st.shared::cluster.v4.u32 [%0], {%1, %2, %3, %4};"
-               :
-               : "r"(address), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
-               : "memory");
-}
-
-inline void store_to_cluster(u32 address, u32 value) {
-  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(address), "r"(value) : "memory");
-}
-
 inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }

@@ -43,9 +43,10 @@ u32 larger_magnitudes(u32 a, u32 b) {
 #if __CUDA_ARCH__ >= 860
 #define STRUCTJIT_MAX(type, a) asm("max.xorsign.abs." type "x2 %0, %0, %1;" : "+r"(a) : "r"(b))
 #else
-#define STRUCTJIT_MAX(type, a)                                                                   \
-  asm("{ .reg .b32 x, y;\nabs." type "x2 x, %0;\nabs." type "x2 y, %1;\nmax." type "x2 %0, x, y; }" \
-      : "+r"(a)                                                                                  \
+#define STRUCTJIT_MAX(type, a)                                                     \
+  asm("{ .reg .b32 x, y;\nabs." type "x2 x, %0;\nabs." type "x2 y, %1;\nmax." type \
+      "x2 %0, x, y; }"                                                             \
+      : "+r"(a)                                                                    \
       : "r"(b))
 #endif
   STRUCTJIT_WITH_PTX_TYPE(T, STRUCTJIT_MAX, a)

@@ -14,7 +14,7 @@ struct TensorCoreShape {
   static constexpr int kMostCluster = 4;
   /// A tile of the spectrum, in points, with padding against bank conflicts.
   static constexpr int kSpectrumPitch = 16 * 17 + 1;
-  /// The largest exponent of each of a cluster's warps.
+  /// The largest magnitude in each of a cluster's warps.
   static constexpr int kPeakBytes = 128;
 
   int points;
@@ -26,10 +26,13 @@ struct TensorCoreShape {
   [[nodiscard]] constexpr int warps() const { return tiles() / warp_tiles(); }
   [[nodiscard]] constexpr int threads() const { return 32 * warps(); }
 
-  // Shared memory has two buffers of complex f16, three sets of peaks and the next spectrum.
+  // Shared memory has buffers of complex f16, two sets of peaks, two mbarriers and the next
+  // spectrum.
+  [[nodiscard]] constexpr int buffers() const { return cluster() > 1 ? 4 : 2; }
   [[nodiscard]] constexpr int buffer_bytes() const { return 4 * block_points(); }
-  [[nodiscard]] constexpr int peaks_offset() const { return 2 * buffer_bytes(); }
-  [[nodiscard]] constexpr int spectrum_offset() const { return peaks_offset() + 3 * kPeakBytes; }
+  [[nodiscard]] constexpr int peaks_offset() const { return buffers() * buffer_bytes(); }
+  [[nodiscard]] constexpr int barriers_offset() const { return peaks_offset() + 2 * kPeakBytes; }
+  [[nodiscard]] constexpr int spectrum_offset() const { return barriers_offset() + 16; }
   [[nodiscard]] constexpr int shared_bytes() const {
     return spectrum_offset() + 8 * tiles() * kSpectrumPitch;
   }

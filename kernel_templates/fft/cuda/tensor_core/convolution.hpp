@@ -7,8 +7,8 @@
 // A 16-bit convolution as products of small DFT matrices on the tensor cores: the Monarch
 // decomposition of FlashFFTConv (Fu, Kumbong, Nguyen and Ré), here modulo x^points - i.
 //
-// Operands are f16 even for bf16 data, since that has three more bits. Each signal and each spectrum
-// is scaled by a power of two of its own, so that its range does not matter.
+// Operands are f16 even for bf16 data, since that has three more bits. Each signal and each
+// spectrum is scaled by a power of two of its own, so that its range does not matter.
 namespace structjit::kernels {
 
 template <class Config>
@@ -37,8 +37,8 @@ struct TensorCoreConvolution {
   };
 
   /// Four signals are under way, so that a step needs one barrier: one is loaded, one goes through
-  /// the outer transform, one through its tiles, and one back. The second takes over the columns that
-  /// the same warp has just read for the last.
+  /// the outer transform, one through its tiles, and one back. The second takes over the columns
+  /// that the same warp has just read for the last.
   static void run(const Arguments& arguments) {
     const int worker = blockIdx.x / kCluster;
     const int count = arguments.share + (worker < arguments.longer ? 1 : 0);
@@ -53,43 +53,52 @@ struct TensorCoreConvolution {
 
     const Outer outer;
     Filter filter;
+    Exchange exchange;
     typename Outer::Samples samples;
+    int peak_exponent = 0;
     float spectrum_scale = 0;
-    float tile_scale = 0;
-    float output_scale = 0;
-    // A block's shared memory can be written only once it runs.
-    if constexpr (kCluster > 1) Exchange::synchronise();
+    // Of the signals that go through the outer transform, through their tiles, and back.
+    float scales[3] = {};
+    const auto start = [&](int signal) {
+      if (signal >= 0 && signal < count) {
+        const int exponent = largest(peak_exponent - kPeakExponent, -126);
+        outer.forward(samples, power_of_two(-exponent), exchange, Exchange::unfiltered(signal));
+        scales[0] = power_of_two(exponent);
+      }
+    };
+    const auto load = [&](int signal) {
+      if (signal >= count) {
+        samples = {};
+        return;
+      }
+      Outer::load(arguments, next, samples);
+      loading.advance(batch);
+      next = Outer::start_of(arguments.input, loading.outer, loading.inner);
+      if (signal + 1 < count) Outer::prefetch(arguments, next);
+    };
 #pragma unroll 1
     for (int step = -2;; ++step) {
+      if constexpr (kCluster > 1) {
+        start(step + 1);
+        load(step + 2);
+      }
       if (step > 0) {
-        outer.inverse(arguments, storing.outer, storing.inner, output_scale,
-                      Exchange::buffer(step - 1));
+        outer.inverse(arguments, storing.outer, storing.inner, scales[2],
+                      Exchange::filtered(step - 1));
         if (step == count) return;
         storing.advance(batch);
       }
-      output_scale = tile_scale;
-      if (step >= -1 && step + 1 < count) {
-        const int exponent =
-            largest(Exchange::peak_exponent((step + 1) & 1) - 127 - kPeakExponent, -126);
-        outer.forward(samples, power_of_two(-exponent), Exchange::buffer(step + 1));
-        tile_scale = power_of_two(exponent);
-      }
+      if constexpr (kCluster == 1) start(step + 1);
       if (step == 0 || (step > 0 && storing.outer == 0)) {
-        spectrum_scale = filter.take_spectrum(arguments, storing.inner);
+        spectrum_scale = filter.take_spectrum(arguments, storing.inner, exchange);
         if (batch - storing.outer < count - step)
           Filter::fetch_spectrum(arguments, storing.inner + 1);
       }
-      output_scale = output_scale * spectrum_scale * kNormalisation;
-      const bool loads = step + 2 < count;
-      if (loads) {
-        Outer::load(arguments, next, samples);
-        loading.advance(batch);
-        next = Outer::start_of(arguments.input, loading.outer, loading.inner);
-        if (step + 3 < count) Outer::prefetch(arguments, next);
-      }
-      if (step >= 0) filter.apply(Exchange::buffer(step));
-      if (loads) Exchange::publish_peak(step & 1, Outer::peak(samples));
-      Exchange::synchronise();
+      if constexpr (kCluster == 1) load(step + 2);
+      if (step >= 0) filter.apply(exchange, step);
+      scales[2] = scales[1] * spectrum_scale * kNormalisation;
+      scales[1] = scales[0];
+      peak_exponent = exchange.finish_round(Outer::peak(samples));
     }
   }
 };

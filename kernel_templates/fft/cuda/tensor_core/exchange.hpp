@@ -10,8 +10,12 @@ namespace structjit::kernels {
 
 /// A block's points are a matrix of kRows, in groups of 32 adjacent points. A group is eight units
 /// of 16 bytes, and a unit four complex f16 in the order that suits the lane that reads it.
+///
+/// The blocks of a cluster send units with st.async, and wait for them at an mbarrier. A cluster
+/// barrier would also wait for the stores to global memory.
 template <class Config>
-struct TileExchange {
+class TileExchange {
+ public:
   static constexpr TensorCoreShape kShape{Config::kPoints};
   static constexpr int kCluster = kShape.cluster();
   static constexpr int kWarps = kShape.warps();
@@ -19,66 +23,84 @@ struct TileExchange {
   static constexpr int kGroupPoints = 32;
   static constexpr int kRowGroups = kShape.block_points() / kRows / kGroupPoints;
   static constexpr int kTileGroups = kShape.kTilePoints / kGroupPoints;
+  /// In a cluster a row has a tile's worth of points in each block. One block filters them all.
+  static constexpr int kBlockRows = kRows / kCluster;
+
+  TileExchange() {
+    if constexpr (kCluster > 1) {
+      if (threadIdx.x < 2) landed(threadIdx.x).initialise(1);
+      fence_mbarrier_init();
+      cluster_sync();
+    }
+  }
 
   static u32 rank() { return blockIdx.x % kCluster; }
   static u32 warp() { return kWarps == 1 ? 0 : threadIdx.x / kWarpThreads; }
 
-  static void synchronise() {
-    if constexpr (kCluster > 1) {
-      cluster_sync();
-    } else {
-      __syncthreads();
-    }
+  /// Where a signal lies before its tiles are filtered, and after. A lone block works in place.
+  static u32 unfiltered(int signal) {
+    return dynamic_shared() + (signal & 1) * kShape.buffer_bytes();
+  }
+  static u32 filtered(int signal) {
+    return unfiltered(signal) + (kShape.buffers() - 2) * kShape.buffer_bytes();
   }
 
-  static u32 buffer(int step) { return dynamic_shared() + (step & 1) * kShape.buffer_bytes(); }
+  static u32 offset(u32 group, u32 unit) { return 128 * group + 16 * place(group, unit); }
 
-  /// The swizzle keeps a quarter warp in different banks, whether it spans rows or one tile.
-  static u32 offset(u32 group, u32 unit) { return 128 * group + 16 * (unit ^ swizzle(group)); }
-
-  /// `groups` and `units` further on. Those are constants, and share no bit with the first place.
+  /// `groups` and `units` further on. They must share no bit with those of the first offset.
   static u32 moved(u32 offset, u32 groups, u32 units = 0) {
-    return (offset ^ 16 * (units ^ swizzle(groups))) + 128 * groups;
+    return (offset ^ 16 * place(groups, units)) + 128 * groups;
   }
 
   static uint4 load(u32 address) { return *shared_pointer<uint4>(address); }
-  static void store(u32 address, const uint4& unit) { *shared_pointer<uint4>(address) = unit; }
 
-  static uint4 load(u32 address, u32 block) {
-    if constexpr (kCluster > 1) return load_from_cluster(cluster_address(address, block));
-    return load(address);
-  }
-
-  static void store(u32 address, u32 block, const uint4& unit) {
-    if constexpr (kCluster > 1) return store_to_cluster(cluster_address(address, block), unit);
-    store(address, unit);
-  }
-
-  // The largest magnitude of a signal or a spectrum, over all its threads. Each publishes its own,
-  // and after `synchronise` reads the biased exponent of the largest.
-
-  static void publish_peak(int slot, float magnitude) {
-    const u32 exponent = warp_max(__float_as_uint(magnitude)) >> 23;
-    const u32 address = peaks(slot) + 4 * (rank() * kWarps + warp());
-    if (lane_index() >= kCluster) return;
+  /// Between two rounds every block must get as many units as it sends.
+  void send(u32 address, u32 block, const uint4& unit) {
     if constexpr (kCluster > 1) {
-      store_to_cluster(cluster_address(address, lane_index()), exponent);
+      store_remote(address, block, unit, landed(round_ % 2));
+      sent_ += sizeof(unit) * kShape.threads();
     } else {
-      *shared_pointer<u32>(address) = exponent;
+      *shared_pointer<uint4>(address) = unit;
     }
   }
 
-  static int peak_exponent(int slot) {
-    return warp_max(shared_pointer<u32>(peaks(slot))[lane_index() % (kCluster * kWarps)]);
+  /// A barrier for all the threads of a signal, after which what they sent can be read. It returns
+  /// the exponent of their largest `magnitude`.
+  int finish_round(float magnitude) {
+    const u32 own = warp_max(__float_as_uint(magnitude));
+    const u32 parity = round_ % 2;
+    const u32 peaks = dynamic_shared() + kShape.peaks_offset() + parity * kShape.kPeakBytes;
+    if constexpr (kCluster > 1) {
+      if (lane_index() < kCluster)
+        store_remote(peaks + 4 * (rank() * kWarps + warp()), lane_index(), own, landed(parity));
+      if (threadIdx.x == 0) landed(parity).arrive_expect_tx(sent_ + 4 * kCluster * kWarps);
+      landed(parity).wait(round_ / 2 % 2);
+      sent_ = 0;
+    } else {
+      if (kWarps > 1 && lane_index() == 0) shared_pointer<u32>(peaks)[warp()] = own;
+      __syncthreads();
+    }
+    ++round_;
+    const u32 peak = kWarps == 1
+                         ? own
+                         : warp_max(shared_pointer<u32>(peaks)[lane_index() % (kCluster * kWarps)]);
+    return static_cast<int>(peak >> 23) - 127;
   }
 
  private:
-  static u32 swizzle(u32 group) {
-    return (group / kRowGroups % 8) ^ (kRowGroups > 1 ? group & 6 : 0);
+  /// The swizzle keeps a quarter warp in different banks, whether it spans rows or one tile. Even
+  /// units lie together, since one instruction sends them.
+  static u32 place(u32 group, u32 unit) {
+    const u32 swizzled = unit ^ (group / kRowGroups % 8) ^ (kRowGroups > 1 ? group & 6 : 0);
+    return swizzled / 2 | swizzled % 2 * 4;
   }
-  static u32 peaks(int slot) {
-    return dynamic_shared() + kShape.peaks_offset() + slot * kShape.kPeakBytes;
+
+  static Mbarrier landed(u32 parity) {
+    return {dynamic_shared() + kShape.barriers_offset() + parity * Mbarrier::kBytes};
   }
+
+  u32 round_ = 0;
+  int sent_ = 0;
 };
 
 /// For an exponent from -126 to 127.

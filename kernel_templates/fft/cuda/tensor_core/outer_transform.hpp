@@ -33,8 +33,8 @@ class OuterTransform {
   };
 
   /// With fewer than 16 tiles, each is several rows, which stay apart. The quarter turn of the
-  /// twist is on both indices. That only gives each tile a phase, and makes the matrix symmetric, so
-  /// that the inverse takes the same registers.
+  /// twist is on both indices. That only gives each tile a phase, and makes the matrix symmetric,
+  /// so that the inverse takes the same registers.
   OuterTransform() {
     constexpr int kRadix = Exchange::kShape.tiles();
     constexpr int kTileRows = kRows / kRadix;
@@ -74,7 +74,9 @@ class OuterTransform {
     const i64 stride = arguments.input.stride;
     const Data* own = signal + first * stride;
     for_each_run([&](int at) {
-      const auto bits = [&](int j) -> u32 { return at + j < left ? own[(at + j) * stride].bits : 0; };
+      const auto bits = [&](int j) -> u32 {
+        return at + j < left ? own[(at + j) * stride].bits : 0;
+      };
       return uint2{bits(0) | bits(1) << 16, bits(2) | bits(3) << 16};
     });
   }
@@ -90,8 +92,10 @@ class OuterTransform {
   }
 
   /// A word that it writes has one column from each half of a group.
-  void forward(const Samples& samples, float scale, u32 buffer) const {
-    const u32 own = Exchange::offset(quad() * kRowGroups + first_group(), 2 * member());
+  void forward(const Samples& samples, float scale, Exchange& exchange, u32 buffer) const {
+    constexpr int kBlockRows = Exchange::kBlockRows;
+    const u32 own = Exchange::offset(
+        (Exchange::rank() * kBlockRows + quad()) * kRowGroups + first_group(), 2 * member());
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
       const int group = i / 2;
@@ -116,8 +120,10 @@ class OuterTransform {
         const ComplexTile tile{to_a_fragment<Half>(re, 0), to_a_fragment<Half>(im, 0)};
 #pragma unroll
         for (int h = 0; h < 2; ++h) {
-          Exchange::store(
-              buffer + Exchange::moved(own, (16 * m + 8 * h) * kRowGroups + group, odd),
+          const int row = 16 * m + 8 * h;
+          exchange.send(
+              buffer + Exchange::moved(own, row % kBlockRows * kRowGroups + group, odd),
+              row / kBlockRows,
               {tile.re.words[h], tile.re.words[h + 2], tile.im.words[h], tile.im.words[h + 2]});
         }
       }
@@ -128,8 +134,8 @@ class OuterTransform {
   void inverse(const Arguments& arguments, i64 outer, i64 inner, float scale, u32 buffer) const {
     const Signals& output = arguments.output;
     Data* signal = start_of(output, outer, inner);
-    const bool is_direct = Config::kPass == ConvolutionPass::plain && !kHasEpilogue<Config> &&
-                           arguments.vector_output;
+    const bool is_direct =
+        Config::kPass == ConvolutionPass::plain && !kHasEpilogue<Config> && arguments.vector_output;
     const int first = first_column() + quad() * kRowLength + 8 * member();
     const u32 own = Exchange::offset(quad() * kRowGroups + first_group(), 2 * member());
     float runs[kGroups][2 * kBlocks][8];
@@ -211,8 +217,9 @@ class OuterTransform {
         const uint4& b = units[word / 2 * 2 + 1];
         const u32 halves = word % 2 == 0 ? 0x5410 : 0x7632;
         columns[word / 4].set(
-            word % 4, {{pair == 0 ? __byte_perm(a.x, b.x, halves) : __byte_perm(a.y, b.y, halves)},
-                       {pair == 0 ? __byte_perm(a.z, b.z, halves) : __byte_perm(a.w, b.w, halves)}});
+            word % 4,
+            {{pair == 0 ? __byte_perm(a.x, b.x, halves) : __byte_perm(a.y, b.y, halves)},
+             {pair == 0 ? __byte_perm(a.z, b.z, halves) : __byte_perm(a.w, b.w, halves)}});
       }
 #pragma unroll
       for (int m = 0; m < kBlocks; ++m) {
@@ -240,7 +247,9 @@ class OuterTransform {
 #pragma unroll 1
     for (int row = 0; row < kRows; row += kAtOnce / kGroups) {
       const int first = first_column() + row * kRowLength + lane_index();
-      const auto position = [&](int i) { return first + i / kGroups * kRowLength + i % kGroups * 32; };
+      const auto position = [&](int i) {
+        return first + i / kGroups * kRowLength + i % kGroups * 32;
+      };
       float values[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {

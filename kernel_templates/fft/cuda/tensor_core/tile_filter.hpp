@@ -16,10 +16,9 @@ class TileFilter {
   static constexpr int kCluster = Exchange::kCluster;
   static constexpr int kTiles = kShape.warp_tiles();
   static constexpr int kResidues = Config::kPoints / kShape.kTilePoints;
-  /// In a cluster a row of the outer transform has a tile in each block. A warp takes whole rows.
+  /// In a cluster a warp has whole rows of the outer transform, each a tile from every block.
   static constexpr int kWarpRows = kTiles / kCluster;
   static constexpr int kBlockRows = kShape.tiles() / kCluster;
-  static constexpr int kPeakSlot = 2;
 
  public:
   /// What `apply` multiplies by, over the DFTs with no normalisation.
@@ -55,8 +54,9 @@ class TileFilter {
     constexpr int kStep = kShape.threads() / kShape.tiles();
     const u32 tile = threadIdx.x % kShape.tiles();
     const u32 first = threadIdx.x / kShape.tiles();
-    const float* from = static_cast<const float*>(arguments.spectrum.data) +
-                        2 * (channel * arguments.spectrum.inner_stride + residue(tile) + first * kResidues);
+    const float* from =
+        static_cast<const float*>(arguments.spectrum.data) +
+        2 * (channel * arguments.spectrum.inner_stride + residue(tile) + first * kResidues);
     const u32 to = staged(tile, first, 0);
     const auto place = [&](int m) { return to + staged(0, m % 16, m / 16) - staged(0, 0, 0); };
     if (reinterpret_cast<u64>(from) % 8 == 0) {
@@ -75,7 +75,7 @@ class TileFilter {
 
   /// Takes the fetched spectrum into registers, with parts below 2, and returns what it was divided
   /// by. All threads synchronise in it, after which the next one may be fetched.
-  float take_spectrum(const TensorCoreArguments& arguments, i64 channel) {
+  float take_spectrum(const TensorCoreArguments& arguments, i64 channel, Exchange& exchange) {
     const Channels& skip = arguments.skip;
     const float offset = skip.data == nullptr ? 0
                                               : read_element<typename Config::Data>(
@@ -90,14 +90,13 @@ class TileFilter {
       const int j = i % 8;
       float2& value = values[i / 8][j];
       value = *shared_pointer<float2>(
-          own + staged(i / 8 * Exchange::kWarps, j / 2 % 2 * 2, j / 4 * 2 + j % 2) - staged(0, 0, 0));
+          own + staged(i / 8 * Exchange::kWarps, j / 2 % 2 * 2, j / 4 * 2 + j % 2) -
+          staged(0, 0, 0));
       value.x += offset;
       peak = fmaxf(peak, fmaxf(fabsf(value.x), fabsf(value.y)));
     }
-    Exchange::publish_peak(kPeakSlot, peak);
-    Exchange::synchronise();
-    const int exponent = smallest(Exchange::peak_exponent(kPeakSlot) - 127, 126);
-    const float scale = power_of_two(-largest(exponent, -126));
+    const int exponent = clamp(exchange.finish_round(peak), -126, 126);
+    const float scale = power_of_two(-exponent);
     const float imaginary_scale = arguments.adjoint ? -scale : scale;
 #pragma unroll
     for (int i = 0; i < 4 * kTiles; ++i) {
@@ -106,25 +105,23 @@ class TileFilter {
                            ComplexTile::round({pair[0].x * scale, pair[0].y * imaginary_scale},
                                               {pair[1].x * scale, pair[1].y * imaginary_scale}));
     }
-    return power_of_two(largest(exponent, -126));
+    return power_of_two(exponent);
   }
 
-  /// Filters the warp's tiles in place, from the order of OuterTransform::forward to that of its
-  /// inverse.
-  void apply(u32 buffer) const {
+  /// Filters the warp's tiles, from the order of OuterTransform::forward to that of its inverse.
+  void apply(Exchange& exchange, int signal) const {
+    constexpr int kTileStep = Exchange::kWarps * Exchange::kTileGroups;
     const u32 quad = lane_index() / 4;
     const u32 member = lane_index() % 4;
-    const u32 first_group = row_of(0) * Exchange::kTileGroups;
-    const u32 from = Exchange::offset(first_group + 2 * member, quad);
-    const u32 to = Exchange::offset(first_group + quad / 2 * 2, quad % 2 * 4 + member);
-    const auto address = [&](u32 own, int i, int h) {
-      return buffer + Exchange::moved(own, i % kWarpRows * Exchange::kWarps * Exchange::kTileGroups + h);
-    };
+    const u32 from = Exchange::offset(own_tile(0) * Exchange::kTileGroups + 2 * member, quad);
+    const u32 to =
+        Exchange::offset(row_of(0) * Exchange::kTileGroups + quad / 2 * 2, quad % 2 * 4 + member);
     ComplexTile tiles[kTiles];
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
-      const uint4 low = Exchange::load(address(from, i, 0), i / kWarpRows);
-      const uint4 high = Exchange::load(address(from, i, 1), i / kWarpRows);
+      const u32 buffer = Exchange::unfiltered(signal);
+      const uint4 low = Exchange::load(buffer + Exchange::moved(from, i * kTileStep));
+      const uint4 high = Exchange::load(buffer + Exchange::moved(from, i * kTileStep + 1));
       tiles[i] = {{low.x, low.y, high.x, high.y}, {low.z, low.w, high.z, high.w}};
     }
     __syncwarp();
@@ -150,8 +147,9 @@ class TileFilter {
     for (int i = 0; i < 2 * kTiles; ++i) {
       const auto& [re, im] = tiles[i / 2];
       const int h = i % 2;
-      Exchange::store(address(to, i / 2, h), i / 2 / kWarpRows,
-                      {re.words[h], re.words[h + 2], im.words[h], im.words[h + 2]});
+      exchange.send(
+          Exchange::filtered(signal) + Exchange::moved(to, i / 2 % kWarpRows * kTileStep + h),
+          i / 2 / kWarpRows, {re.words[h], re.words[h + 2], im.words[h], im.words[h + 2]});
     }
   }
 
