@@ -170,7 +170,10 @@ DEVICE_TEST("narrow fftconv: every size of transform") {
   }
 }
 
-DEVICE_TEST("narrow fftconv: more signals than blocks") {
+TEST_CASE("narrow fftconv: more signals than blocks on gpu") {
+  const auto gpu = stream_or_skip(DeviceKind::cuda);
+  if (!gpu) return;
+  const Stream& stream = *gpu;
   check(stream, {DType::bf16, 1024, 7, 331});
   check(stream, {DType::f16, 4096, 1, 601});
   check(stream, {DType::f16, 8192, 107, 5});
@@ -230,6 +233,28 @@ DEVICE_TEST("narrow fftconv: constants, tones and impulses, whose energy is in o
                                   double /*value*/) { return 1.999 * form(signal / kForms, t); },
                    .taps = [&](int64_t channel, int64_t lag,
                                double /*value*/) { return form(channel, lag) / 4; }});
+  }
+}
+
+DEVICE_TEST("narrow fftconv: results that are small beside their signal and their filter") {
+  constexpr int64_t kForms = 5;
+  for (const DType dtype : kNarrowTypes) {
+    for (const int64_t length : {1024, 8000, 32768}) {
+      // Noise, two offsets, and a step and a burst that come too late to leave much.
+      const Shaping signals = [&](int64_t signal, int64_t t, double value) {
+        return std::array<double, kForms>{value, 1 + value / 2, 1 + value / 100,
+                                          t >= length - 200 ? 1.0 : 0.0,
+                                          t >= length - 9 ? value : 0}
+            .at(signal / 4);
+      };
+      // A difference, a running sum, noise, and a tone on which an offset's rounding falls.
+      const Shaping taps = [](int64_t channel, int64_t lag, double value) {
+        return std::array{lag < 2 ? 1 - 2.0 * static_cast<double>(lag) : 0, 0.25, value,
+                          std::sin(std::numbers::pi * ratio(lag, 2))}
+            .at(channel);
+      };
+      check(stream, {dtype, length, kForms, 4, Placement::dense, false, signals, taps});
+    }
   }
 }
 

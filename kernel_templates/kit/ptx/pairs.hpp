@@ -10,20 +10,20 @@ struct HalfPair {
   u32 word;
 
   friend HalfPair operator-(HalfPair a) {
-    asm("neg.f16x2 %0, %0;" : "+r"(a.word));
+    asm("neg.f16x2 %0, %1;" : "=r"(a.word) : "r"(a.word));
     return a;
   }
   friend HalfPair operator+(HalfPair a, HalfPair b) {
-    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a.word) : "r"(b.word));
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(a.word) : "r"(a.word), "r"(b.word));
     return a;
   }
   friend HalfPair operator-(HalfPair a, HalfPair b) { return a + -b; }
   friend HalfPair operator*(HalfPair a, HalfPair b) {
-    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a.word) : "r"(b.word));
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(a.word) : "r"(a.word), "r"(b.word));
     return a;
   }
   friend HalfPair multiply_add(HalfPair a, HalfPair b, HalfPair c) {
-    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a.word) : "r"(b.word), "r"(c.word));
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(a.word) : "r"(a.word), "r"(b.word), "r"(c.word));
     return a;
   }
 };
@@ -37,21 +37,19 @@ inline u32 scale_bfloats(u32 pair, float scale) {
   return pair;
 }
 
-/// The larger magnitude in each half, with any sign. A NaN loses to a number.
+/// In each half, the largest of `peaks` and the magnitudes of the other two. A NaN loses to a
+/// number.
 template <class T>
-u32 larger_magnitudes(u32 a, u32 b) {
-#if __CUDA_ARCH__ >= 860
-#define STRUCTJIT_MAX(type, a) asm("max.xorsign.abs." type "x2 %0, %0, %1;" : "+r"(a) : "r"(b))
-#else
-#define STRUCTJIT_MAX(type, a)                                                     \
-  asm("{ .reg .b32 x, y;\nabs." type "x2 x, %0;\nabs." type "x2 y, %1;\nmax." type \
-      "x2 %0, x, y; }"                                                             \
-      : "+r"(a)                                                                    \
-      : "r"(b))
-#endif
-  STRUCTJIT_WITH_PTX_TYPE(T, STRUCTJIT_MAX, a)
+u32 largest_magnitudes(u32 peaks, u32 a, u32 b) {
+#define STRUCTJIT_MAX(type, peaks)                           \
+  asm("{ .reg .b32 a, b;\nabs." type "x2 a, %1;\nabs." type  \
+      "x2 b, %2;\n"                                          \
+      "max." type "x2 a, a, b;\nmax." type "x2 %0, %0, a; }" \
+      : "+r"(peaks)                                          \
+      : "r"(a), "r"(b))
+  STRUCTJIT_WITH_PTX_TYPE(T, STRUCTJIT_MAX, peaks)
 #undef STRUCTJIT_MAX
-  return a;
+  return peaks;
 }
 
 }  // namespace structjit::kernels

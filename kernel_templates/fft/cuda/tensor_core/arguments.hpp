@@ -38,9 +38,20 @@ struct TensorCoreShape {
   }
 };
 
+/// Sums of squares over one warp's part of a signal, from which its rounding error is estimated.
+/// They are those of the scaled signal and spectrum.
+struct alignas(16) Energies {
+  float input;
+  float spectrum;
+  float product;  ///< Of the complex convolution, of which the output is the real part.
+  float output;
+  float strongest;  ///< No sum, but the largest square in the transform of the input.
+};
+
 /// The signals are numbered channel by channel. Each block or cluster takes a run of `share` of
 /// them, and the first `longer` take one more.
 struct TensorCoreArguments : ConvolutionArguments {
+  Energies* energies;  ///< For each signal and warp. If it is null, all count as inaccurate.
   int share;
   int longer;
   /// These say that the signals are whole, aligned runs of 16 bytes.

@@ -59,22 +59,39 @@ inline void add_product(AccFragment<16>& acc, const OperandFragment& a, const Op
   }
 }
 
+/// A product's sums.
+struct ComplexSums {
+  AccFragment<16> re{};
+  AccFragment<16> im{};
+
+  ComplexTile rounded() const { return {to_a_fragment<Half>(re, 0), to_a_fragment<Half>(im, 0)}; }
+};
+
 /// Which operand of a product is the matrix of a transform, and whether its conjugate is meant.
 enum class Factor { left, right, conjugate_left };
 
-/// a times the transpose of b, summed in float32. It runs along the columns of both, so a
-/// transform from the left also transposes the data, and none has to move between lanes.
+/// a times the transpose of b. It runs along the columns of both, so a transform from the left also
+/// transposes the data, and none has to move between lanes.
 template <Factor kFactor>
-ComplexTile product(const ComplexTile& a, const ComplexTile& b) {
-  AccFragment<16> re{};
-  AccFragment<16> im{};
-  add_product(re, a.re, b.re);
-  add_product(im, a.re, b.im);
-  add_product(re, kFactor == Factor::left ? negated(a.im) : a.im,
+ComplexSums product(const ComplexTile& a, const ComplexTile& b) {
+  ComplexSums sums;
+  add_product(sums.re, a.re, b.re);
+  add_product(sums.im, a.re, b.im);
+  add_product(sums.re, kFactor == Factor::left ? negated(a.im) : a.im,
               kFactor == Factor::right ? negated(b.im) : b.im);
-  add_product(im, kFactor == Factor::conjugate_left ? negated(a.im) : a.im, b.re);
-  return {to_a_fragment<Half>(re, 0), to_a_fragment<Half>(im, 0)};
+  add_product(sums.im, kFactor == Factor::conjugate_left ? negated(a.im) : a.im, b.re);
+  return sums;
 }
+
+/// A lane's sum of the squares of f16 that are small enough for it.
+class SquareSum {
+ public:
+  void add(u32 word) { sums_ = multiply_add(HalfPair{word}, HalfPair{word}, sums_); }
+  float total() const { return float_from_half(sums_.word) + float_from_half(sums_.word >> 16); }
+
+ private:
+  HalfPair sums_{};
+};
 
 template <bool kConjugate = false>
 ComplexTile pointwise(ComplexTile tile, const ComplexTile& factors) {

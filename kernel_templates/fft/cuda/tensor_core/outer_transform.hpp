@@ -1,9 +1,8 @@
 #pragma once
 
-#include "fft/cuda/activation.hpp"
 #include "fft/cuda/tensor_core/complex_tile.hpp"
 #include "fft/cuda/tensor_core/exchange.hpp"
-#include "kit/epilogue/user_epilogue.hpp"
+#include "fft/cuda/tensor_core/signals.hpp"
 
 // The first and the last factor of a convolution: a transform down the columns of a real signal,
 // from global memory to a TileExchange, and its inverse.
@@ -26,6 +25,8 @@ class OuterTransform {
  public:
   /// What the two directions multiply by, over the DFTs with no normalisation.
   static constexpr float kGain = 0.25F * 0.25F;
+  /// What either direction multiplies an energy by.
+  static constexpr float kEnergyGain = kGain * Exchange::kShape.tiles();
 
   /// Four samples in each of a lane's rows.
   struct Samples {
@@ -86,16 +87,18 @@ class OuterTransform {
 #pragma unroll
     for (int i = 0; i < kGroups * kLaneRows; ++i) {
       const uint2& run = samples.at[i % kGroups][i / kGroups];
-      pair = larger_magnitudes<Data>(pair, larger_magnitudes<Data>(run.x, run.y));
+      pair = largest_magnitudes<Data>(pair, run.x, run.y);
     }
-    return fmaxf(fabsf(sample({pair, 0}, 0)), fabsf(sample({pair, 0}, 1)));
+    return fmaxf(sample({pair, 0}, 0), sample({pair, 0}, 1));
   }
 
-  /// A word that it writes has one column from each half of a group.
-  void forward(const Samples& samples, float scale, Exchange& exchange, u32 buffer) const {
+  /// A word that it writes has one column from each half of a group. It returns the lane's part of
+  /// the scaled signal's energy.
+  float forward(const Samples& samples, float scale, Exchange& exchange, u32 buffer) const {
     constexpr int kBlockRows = Exchange::kBlockRows;
     const u32 own = Exchange::offset(
         (Exchange::rank() * kBlockRows + quad()) * kRowGroups + first_group(), 2 * member());
+    SquareSum squares;
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
       const int group = i / 2;
@@ -107,17 +110,17 @@ class OuterTransform {
         const int j = word % 2 * 2 + odd;
         columns[word / 4].words[word % 4] =
             pack_pair<Half>(scaled(rows[0], j, scale), scaled(rows[1], j, scale));
+        squares.add(columns[word / 4].words[word % 4]);
       }
 #pragma unroll
       for (int m = 0; m < kBlocks; ++m) {
-        AccFragment<16> re{};
-        AccFragment<16> im{};
+        ComplexSums sums;
 #pragma unroll
         for (int k = 0; k < kBlocks; ++k) {
-          add_product(re, matrix_[m][k].re, columns[k]);
-          add_product(im, matrix_[m][k].im, columns[k]);
+          add_product(sums.re, matrix_[m][k].re, columns[k]);
+          add_product(sums.im, matrix_[m][k].im, columns[k]);
         }
-        const ComplexTile tile{to_a_fragment<Half>(re, 0), to_a_fragment<Half>(im, 0)};
+        const ComplexTile tile = sums.rounded();
 #pragma unroll
         for (int h = 0; h < 2; ++h) {
           const int row = 16 * m + 8 * h;
@@ -128,12 +131,17 @@ class OuterTransform {
         }
       }
     }
+    return squares.total();
   }
 
   /// A unit that it reads has the real parts of four adjacent columns, and then the imaginary ones.
-  void inverse(const Arguments& arguments, i64 outer, i64 inner, float scale, u32 buffer) const {
+  ///
+  /// It returns the lane's part of the energy before the scale. The limit for bf16 leaves so much
+  /// room that a quarter of the samples may stand for all.
+  float inverse(const Arguments& arguments, SignalPlace place, float scale, u32 buffer) const {
     const Signals& output = arguments.output;
-    Data* signal = start_of(output, outer, inner);
+    constexpr int kMeasured = kSame<Data, Half> ? 8 : 2;
+    Data* signal = place.start_in<Data>(output);
     const bool is_direct =
         Config::kPass == ConvolutionPass::plain && !kHasEpilogue<Config> && arguments.vector_output;
     const int first = first_column() + quad() * kRowLength + 8 * member();
@@ -146,6 +154,14 @@ class OuterTransform {
       for (int i = 0; i < kGroups * 2 * kBlocks; ++i)
         write(i / kGroups * 8, i % kGroups, runs[i % kGroups][i / kGroups]);
     };
+    float energy = 0;
+    for_each_run([&](int row, int group, const float* run) {
+      float with_run = energy;
+#pragma unroll
+      for (int j = 0; j < kMeasured; ++j) with_run = fmaf(run[j], run[j], with_run);
+      if (row * kRowLength + 32 * group + kMeasured <= output.length - first) energy = with_run;
+    });
+    energy *= 8 / kMeasured;
     __syncwarp();
     if (is_direct) {
       for_each_run([&](int row, int group, const float* run) {
@@ -154,7 +170,7 @@ class OuterTransform {
                  {scaled_pair(run, scale), scaled_pair(run + 2, scale), scaled_pair(run + 4, scale),
                   scaled_pair(run + 6, scale)});
       });
-      return;
+      return energy;
     }
     for_each_run([&](int row, int group, const float* run) {
 #pragma unroll
@@ -164,12 +180,9 @@ class OuterTransform {
       }
     });
     __syncwarp();
-    finish(arguments, outer, inner, scale, buffer);
+    finish(arguments, place, scale, buffer);
     __syncwarp();
-  }
-
-  static Data* start_of(const Signals& all, i64 outer, i64 inner) {
-    return static_cast<Data*>(all.data) + outer * all.outer_stride + inner * all.inner_stride;
+    return energy;
   }
 
  private:
@@ -238,35 +251,18 @@ class OuterTransform {
 
   /// For activations, epilogues and any strides. The sums lie in the warp's groups, as floats. A
   /// lane takes a column, so that accesses are coalesced and the loop stays short.
-  static void finish(const Arguments& arguments, i64 outer, i64 inner, float scale, u32 buffer) {
+  static void finish(const Arguments& arguments, SignalPlace place, float scale, u32 buffer) {
     constexpr int kAtOnce = 8;
-    const Signals& output = arguments.output;
-    const Signals& other = arguments.other;
-    const u32 number = outer * arguments.count.inner + inner;
     const u32 own = Exchange::offset(first_group(), lane_index() / 4) + lane_index() % 4 * 4;
 #pragma unroll 1
     for (int row = 0; row < kRows; row += kAtOnce / kGroups) {
-      const int first = first_column() + row * kRowLength + lane_index();
-      const auto position = [&](int i) {
-        return first + i / kGroups * kRowLength + i % kGroups * 32;
-      };
-      float values[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const u32 groups = (row + i / kGroups) * kRowGroups + i % kGroups;
-        const float sum = scale * *shared_pointer<float>(buffer + Exchange::moved(own, groups));
-        const float active = activate<Config::kPass>(sum, [&] {
-          if (position(i) >= other.length) return 0.0F;
-          return widen(start_of(other, outer, inner)[position(i) * other.stride]);
-        });
-        values[i] = apply_epilogue<Config>(arguments, active, number, position(i));
-      }
-      Data* to = start_of(output, outer, inner) + first * output.stride;
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (position(i) < output.length)
-          to[(position(i) - first) * output.stride] = narrow<Data>(values[i]);
-      }
+      store_results<Config, kAtOnce>(
+          arguments, place, first_column() + row * kRowLength + lane_index(),
+          [](int i) { return i / kGroups * kRowLength + i % kGroups * 32; },
+          [&](int i) {
+            const u32 groups = (row + i / kGroups) * kRowGroups + i % kGroups;
+            return scale * *shared_pointer<float>(buffer + Exchange::moved(own, groups));
+          });
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include "fft/cuda/tensor_core/complex_tile.hpp"
 #include "fft/cuda/tensor_core/exchange.hpp"
+#include "fft/cuda/tensor_core/signals.hpp"
 
 // The middle of a convolution. A tile has the frequencies that leave one residue modulo the number
 // of tiles. Two products transform it, and two more take it back, all in one warp's registers.
@@ -23,6 +24,14 @@ class TileFilter {
  public:
   /// What `apply` multiplies by, over the DFTs with no normalisation.
   static constexpr float kGain = (kCluster == 1 ? 2.0F : 1.0F) / (4 * 4 * 8 * 4);
+
+  /// What a lane sees of a signal.
+  struct Levels {
+    float strongest;  ///< The largest part of any frequency, if the outer transform had no gain.
+    /// Of the filtered points, judged by every fourth. It matters only where the filter picks out a
+    /// narrow band, and so they change slowly.
+    float energy;
+  };
 
   /// The residue is a shift of the frequencies, which leaves no twiddles after the outer transform.
   /// Shifting the other index too makes each matrix symmetric, by phases that the inverse undoes.
@@ -76,10 +85,7 @@ class TileFilter {
   /// Takes the fetched spectrum into registers, with parts below 2, and returns what it was divided
   /// by. All threads synchronise in it, after which the next one may be fetched.
   float take_spectrum(const TensorCoreArguments& arguments, i64 channel, Exchange& exchange) {
-    const Channels& skip = arguments.skip;
-    const float offset = skip.data == nullptr ? 0
-                                              : read_element<typename Config::Data>(
-                                                    skip.data, channel * skip.stride, skip.wide);
+    const float offset = skip_of<typename Config::Data>(arguments.skip, channel);
     cp_async_wait<0>();
     __syncthreads();
     const u32 own = staged(own_tile(0), digit(lane_index() / 4), digit(lane_index() % 4 * 2));
@@ -108,8 +114,19 @@ class TileFilter {
     return power_of_two(exponent);
   }
 
+  /// The lane's part of it.
+  float spectrum_energy() const {
+    SquareSum squares;
+#pragma unroll
+    for (int i = 0; i < 4 * kTiles; ++i) {
+      squares.add(spectrum_[i / 4].re.words[i % 4]);
+      squares.add(spectrum_[i / 4].im.words[i % 4]);
+    }
+    return squares.total();
+  }
+
   /// Filters the warp's tiles, from the order of OuterTransform::forward to that of its inverse.
-  void apply(Exchange& exchange, int signal) const {
+  Levels apply(Exchange& exchange, int signal) const {
     constexpr int kTileStep = Exchange::kWarps * Exchange::kTileGroups;
     const u32 quad = lane_index() / 4;
     const u32 member = lane_index() % 4;
@@ -134,13 +151,24 @@ class TileFilter {
       }
     }
     across_blocks<false>(tiles);
+    float energy = 0;
+    u32 strongest = 0;
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       ComplexTile& tile = tiles[i];
-      tile = pointwise(product<Factor::left>(first_[i], tile), twiddles_[i]);
-      tile = pointwise(product<Factor::right>(tile, second_), spectrum_[i]);
-      tile = pointwise<true>(product<Factor::conjugate_left>(second_back_, tile), twiddles_[i]);
-      tile = product<Factor::conjugate_left>(first_[i], tile);
+      tile = pointwise(product<Factor::left>(first_[i], tile).rounded(), twiddles_[i]);
+      tile = product<Factor::right>(tile, second_).rounded();
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        strongest = largest_magnitudes<Half>(strongest, tile.re.words[j], tile.im.words[j]);
+      tile = pointwise(tile, spectrum_[i]);
+      tile = pointwise<true>(product<Factor::conjugate_left>(second_back_, tile).rounded(),
+                             twiddles_[i]);
+      const ComplexSums sums = product<Factor::conjugate_left>(first_[i], tile);
+#pragma unroll
+      for (int j = 0; j < 4; j += 2)
+        energy = fmaf(sums.re.at[j], sums.re.at[j], fmaf(sums.im.at[j], sums.im.at[j], energy));
+      tile = sums.rounded();
     }
     across_blocks<true>(tiles);
 #pragma unroll
@@ -151,6 +179,8 @@ class TileFilter {
           Exchange::filtered(signal) + Exchange::moved(to, i / 2 % kWarpRows * kTileStep + h),
           i / 2 / kWarpRows, {re.words[h], re.words[h + 2], im.words[h], im.words[h + 2]});
     }
+    const float part = fmaxf(float_from_half(strongest), float_from_half(strongest >> 16));
+    return {part * (kCluster == 1 ? 8 : 16), energy * (4 * kCluster)};
   }
 
  private:

@@ -302,7 +302,7 @@ std::unique_ptr<const Plan> cuda_plan(const ConvolutionProblem& bucket, const Co
     return std::make_unique<SpectrumPlan>(bucket, config);
   if (bucket.pass == ConvolutionPass::correlation)
     return std::make_unique<CorrelationPlan>(bucket, config, target);
-  if (config.kernel == kTensorCoreKernel) return tensor_core_plan(bucket, config);
+  if (config.kernel == kTensorCoreKernel) return tensor_core_plan(bucket, config, target);
   return std::make_unique<ProductPlan>(bucket, config);
 }
 

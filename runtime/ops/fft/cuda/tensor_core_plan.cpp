@@ -7,6 +7,7 @@
 #include "fft/cuda/tensor_core/arguments.hpp"
 #include "runtime/engine/kernel_source.hpp"
 #include "runtime/ops/common/tiling.hpp"
+#include "runtime/ops/fft/cuda/passes.hpp"
 
 namespace structjit::ops::fft {
 namespace {
@@ -23,22 +24,37 @@ bool has_vectors(const kernels::Signals& signals, kernels::SignalCount count) {
          (count.inner == 1 || signals.inner_stride % kElements == 0);
 }
 
+/// With 1 KB that the hardware reserves for each block.
+int resident_blocks(int threads, int resident_threads, int shared_bytes, const Target& target) {
+  return std::min(resident_threads / threads,
+                  (target.shared_memory_limit + 1024) / (shared_bytes + 1024));
+}
+
+/// The float32 kernel, which has a line and then a signal's sums in shared memory.
+struct RepairShape {
+  LineShape line;
+  int dynamic_bytes;
+  int occupancy;
+
+  RepairShape(TensorCoreShape shape, const Target& target)
+      : line{DType::f32, shape.block_points(), 16, 1},
+        dynamic_bytes(line.shared_bytes() + 4 * shape.points),
+        occupancy(resident_blocks(line.threads(), 512, dynamic_bytes + 1024, target)) {}
+};
+
 class TensorCorePlan final : public Plan {
  public:
-  TensorCorePlan(const ConvolutionProblem& bucket, const Config& config)
+  TensorCorePlan(const ConvolutionProblem& bucket, const Config& config, const Target& target)
       : shape_{static_cast<int>(bucket.points)}, workers_(config["workers"]) {
     KernelSource source = common::with_epilogue({}, bucket.epilogue);
     source.type("Data", bucket.dtype)
         .enumerator("kPass", "ConvolutionPass",
                     kPassNames.at(static_cast<std::size_t>(bucket.pass)))
-        .number("kPoints", bucket.points)
-        .number("kOccupancy", config["occupancy"]);
-    if (shape_.cluster() > 1) source.cluster(shape_.cluster());
-    KernelInstance kernel =
-        source.instantiate("fft/cuda/tensor_core/convolution.hpp", "TensorCoreConvolution",
-                           "fftconv_tensor_core", shape_.threads());
-    kernel.dynamic_shared_bytes = shape_.shared_bytes();
-    add(kernel);
+        .number("kPoints", bucket.points);
+    add_products(source, config["occupancy"]);
+    const RepairShape repair(shape_, target);
+    add_repair(source, repair);
+    repair_blocks_ = std::int64_t{repair.occupancy} * target.multiprocessors;
   }
 
   void issue(const void* operands, Launcher& launcher) const override {
@@ -48,22 +64,52 @@ class TensorCorePlan final : public Plan {
     if (signals == 0) return;
     const std::int64_t workers =
         std::max(std::min(signals, workers_), ceil_div(signals, kLongestShare));
-    const kernels::TensorCoreArguments arguments{
-        static_cast<const kernels::ConvolutionArguments&>(call),
-        static_cast<int>(signals / workers), static_cast<int>(signals % workers),
-        has_vectors(call.input, call.count), has_vectors(call.output, call.count)};
-    common::launch(launcher, 0, {workers * shape_.cluster()}, arguments, call.epilogue);
+    kernels::TensorCoreArguments arguments{static_cast<const kernels::ConvolutionArguments&>(call),
+                                           nullptr,
+                                           static_cast<int>(signals / workers),
+                                           static_cast<int>(signals % workers),
+                                           has_vectors(call.input, call.count),
+                                           has_vectors(call.output, call.count)};
+    void* energies = launcher.scratch(signals * shape_.cluster() * shape_.warps() *
+                                      std::int64_t{sizeof(kernels::Energies)});
+    // A repair needs the input, so a call in place is done in float32 from the start. A rehearsal's
+    // addresses in scratch mean nothing, so it checks both launches.
+    if (launcher.is_rehearsal() || call.input.data != call.output.data) {
+      arguments.energies = static_cast<kernels::Energies*>(energies);
+      common::launch(launcher, 0, {workers * shape_.cluster()}, arguments, call.epilogue);
+    }
+    common::launch(launcher, 1, {std::min(signals, repair_blocks_)}, arguments, call.epilogue);
   }
 
  private:
+  void add_products(KernelSource source, int occupancy) {
+    source.number("kOccupancy", occupancy);
+    if (shape_.cluster() > 1) source.cluster(shape_.cluster());
+    KernelInstance kernel =
+        source.instantiate("fft/cuda/tensor_core/convolution.hpp", "TensorCoreConvolution",
+                           "fftconv_tensor_core", shape_.threads());
+    kernel.dynamic_shared_bytes = shape_.shared_bytes();
+    add(kernel);
+  }
+
+  void add_repair(KernelSource source, const RepairShape& repair) {
+    source.type("Real", DType::f32)
+        .number("kOccupancy", repair.occupancy)
+        .number("kLineBytes", repair.line.shared_bytes());
+    KernelInstance kernel = repair.line.instantiate(source, "fft/cuda/tensor_core/repair.hpp",
+                                                    "ConvolutionRepair", "fftconv_repair");
+    kernel.dynamic_shared_bytes = repair.dynamic_bytes;
+    add(kernel);
+  }
+
   TensorCoreShape shape_;
   std::int64_t workers_;
+  std::int64_t repair_blocks_ = 0;
 };
 
 }  // namespace
 
 std::optional<Config> tensor_core_config(const ConvolutionProblem& bucket, const Target& target) {
-  constexpr int kReservedBytes = 1024;
   // A thread needs all the registers that it can have.
   constexpr int kResidentThreads = 256;
   const Tier tier = tier_of(target);
@@ -75,17 +121,16 @@ std::optional<Config> tensor_core_config(const ConvolutionProblem& bucket, const
     return {};
   const TensorCoreShape shape{static_cast<int>(bucket.points)};
   const int occupancy =
-      std::min(kResidentThreads / shape.threads(), (target.shared_memory_limit + kReservedBytes) /
-                                                       (shape.shared_bytes() + kReservedBytes));
-  if (occupancy == 0) return {};
+      resident_blocks(shape.threads(), kResidentThreads, shape.shared_bytes(), target);
+  if (occupancy == 0 || RepairShape(shape, target).occupancy == 0) return {};
   return Config{std::string(kTensorCoreKernel),
                 {{"occupancy", occupancy},
                  {"workers", occupancy * resident_clusters(shape.cluster(), target)}}};
 }
 
-std::unique_ptr<const Plan> tensor_core_plan(const ConvolutionProblem& bucket,
-                                             const Config& config) {
-  return std::make_unique<TensorCorePlan>(bucket, config);
+std::unique_ptr<const Plan> tensor_core_plan(const ConvolutionProblem& bucket, const Config& config,
+                                             const Target& target) {
+  return std::make_unique<TensorCorePlan>(bucket, config, target);
 }
 
 }  // namespace structjit::ops::fft

@@ -15,7 +15,7 @@ inline constexpr std::string_view kTensorCoreKernel = "tensor_core";
 /// Nothing if the kernel does not serve the bucket on this Target.
 std::optional<Config> tensor_core_config(const ConvolutionProblem& bucket, const Target& target);
 
-std::unique_ptr<const Plan> tensor_core_plan(const ConvolutionProblem& bucket,
-                                             const Config& config);
+std::unique_ptr<const Plan> tensor_core_plan(const ConvolutionProblem& bucket, const Config& config,
+                                             const Target& target);
 
 }  // namespace structjit::ops::fft
