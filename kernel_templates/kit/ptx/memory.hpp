@@ -49,6 +49,15 @@ inline void store_if(bool condition, void* to, const uint4& value) {
       : "memory");
 }
 
+inline void store_if(bool condition, float* to, float value) {
+  asm volatile(
+      "{ .reg .pred stores;\n"
+      "setp.ne.u32 stores, %0, 0;\n"
+      "@stores st.global.f32 [%1], %2; }" ::"r"(u32{condition}),
+      "l"(to), "f"(value)
+      : "memory");
+}
+
 /// One addition, which the compiler cannot rewrite in terms of the first address.
 template <class T>
 void advance_pointer(T*& pointer, i64 bytes) {

@@ -28,6 +28,14 @@ struct HalfPair {
   }
 };
 
+/// Element 0 or 1 of a word.
+template <class T>
+float widen_half_of(u32 pair, int half) {
+  if constexpr (kSame<T, BFloat>)
+    return __uint_as_float(half == 0 ? pair << 16 : pair & 0xffff0000);
+  return float_from_half(pair >> 16 * half);
+}
+
 /// Two bf16 times a power of two.
 inline u32 scale_bfloats(u32 pair, float scale) {
   // sm_80 has no product but the fused one, and adding -0 changes nothing.

@@ -12,8 +12,6 @@ struct TensorCoreShape {
   static constexpr int kLeastPoints = 512;
   static constexpr int kMostBlockPoints = 8192;
   static constexpr int kMostCluster = 4;
-  /// A tile of the spectrum, in points, with padding against bank conflicts.
-  static constexpr int kSpectrumPitch = 16 * 17 + 1;
   /// The largest magnitude in each of a cluster's warps.
   static constexpr int kPeakBytes = 128;
 
@@ -26,16 +24,17 @@ struct TensorCoreShape {
   [[nodiscard]] constexpr int warps() const { return tiles() / warp_tiles(); }
   [[nodiscard]] constexpr int threads() const { return 32 * warps(); }
 
-  // Shared memory has buffers of complex f16, two sets of peaks, two mbarriers and the next
-  // spectrum.
+  // Shared memory has buffers of complex f16, the next spectrum, the next samples, two sets of
+  // peaks and two mbarriers.
   [[nodiscard]] constexpr int buffers() const { return cluster() > 1 ? 4 : 2; }
   [[nodiscard]] constexpr int buffer_bytes() const { return 4 * block_points(); }
-  [[nodiscard]] constexpr int peaks_offset() const { return buffers() * buffer_bytes(); }
-  [[nodiscard]] constexpr int barriers_offset() const { return peaks_offset() + 2 * kPeakBytes; }
-  [[nodiscard]] constexpr int spectrum_offset() const { return barriers_offset() + 16; }
-  [[nodiscard]] constexpr int shared_bytes() const {
-    return spectrum_offset() + 8 * tiles() * kSpectrumPitch;
+  [[nodiscard]] constexpr int spectrum_offset() const { return buffers() * buffer_bytes(); }
+  [[nodiscard]] constexpr int samples_offset() const {
+    return spectrum_offset() + 8 * block_points();
   }
+  [[nodiscard]] constexpr int peaks_offset() const { return samples_offset() + 2 * block_points(); }
+  [[nodiscard]] constexpr int barriers_offset() const { return peaks_offset() + 2 * kPeakBytes; }
+  [[nodiscard]] constexpr int shared_bytes() const { return barriers_offset() + 16; }
 };
 
 /// Sums of squares over one warp's part of a signal, from which its rounding error is estimated.

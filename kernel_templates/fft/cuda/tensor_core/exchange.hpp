@@ -4,6 +4,7 @@
 #include "kit/ptx/barrier.hpp"
 #include "kit/ptx/memory.hpp"
 #include "kit/ptx/warp.hpp"
+#include "kit/ptx/wgmma.hpp"
 
 // The shared memory through which a signal passes between its outer transform and its tiles.
 namespace structjit::kernels {
@@ -22,6 +23,9 @@ class TileExchange {
   static constexpr int kRows = largest(kShape.tiles(), 16);
   static constexpr int kGroupPoints = 32;
   static constexpr int kRowGroups = kShape.block_points() / kRows / kGroupPoints;
+  static constexpr int kRowLength = Config::kPoints / kRows;
+  /// In the outer transform a warp has this many groups of every row.
+  static constexpr int kWarpGroups = kRowGroups / kWarps;
   static constexpr int kTileGroups = kShape.kTilePoints / kGroupPoints;
   /// In a cluster a row has a tile's worth of points in each block. One block filters them all.
   static constexpr int kBlockRows = kRows / kCluster;
@@ -36,20 +40,31 @@ class TileExchange {
 
   static u32 rank() { return blockIdx.x % kCluster; }
   static u32 warp() { return kWarps == 1 ? 0 : threadIdx.x / kWarpThreads; }
+  static u32 first_group() { return warp() * kWarpGroups; }
+  static int first_column() { return kGroupPoints * (rank() * kRowGroups + first_group()); }
 
-  /// Where a signal lies before its tiles are filtered, and after. A lone block works in place.
-  static u32 unfiltered(int signal) {
-    return dynamic_shared() + (signal & 1) * kShape.buffer_bytes();
-  }
+  /// How far from the first buffer a signal lies before its tiles are filtered, and after. A lone
+  /// block works in place.
+  static u32 unfiltered(int signal) { return (signal & 1) * kShape.buffer_bytes(); }
   static u32 filtered(int signal) {
     return unfiltered(signal) + (kShape.buffers() - 2) * kShape.buffer_bytes();
   }
 
-  static u32 offset(u32 group, u32 unit) { return 128 * group + 16 * place(group, unit); }
+  /// The address of a unit in the first buffer.
+  static u32 address(u32 group, u32 unit) {
+    return dynamic_shared() + 128 * group + 16 * place(group, unit);
+  }
 
-  /// `groups` and `units` further on. They must share no bit with those of the first offset.
-  static u32 moved(u32 offset, u32 groups, u32 units = 0) {
-    return (offset ^ 16 * place(groups, units)) + 128 * groups;
+  /// The compiler would otherwise work a lane's address out again at the start of every phase.
+  static u32 kept_address(u32 group, u32 unit) {
+    u32 own = address(group, unit);
+    fence_register(own);
+    return own;
+  }
+
+  /// `groups` and `units` further on. They must share no bit with those of `first`.
+  static u32 moved(u32 first, u32 groups, u32 units = 0) {
+    return (first ^ 16 * place(groups, units)) + 128 * groups;
   }
 
   static uint4 load(u32 address) { return *shared_pointer<uint4>(address); }

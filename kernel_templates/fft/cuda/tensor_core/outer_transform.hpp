@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fft/cuda/tensor_core/complex_tile.hpp"
-#include "fft/cuda/tensor_core/exchange.hpp"
+#include "fft/cuda/tensor_core/sample_loader.hpp"
 #include "fft/cuda/tensor_core/signals.hpp"
 
 // The first and the last factor of a convolution: a transform down the columns of a real signal,
@@ -13,13 +13,15 @@ namespace structjit::kernels {
 template <class Config>
 class OuterTransform {
   using Exchange = TileExchange<Config>;
+  using Loader = SampleLoader<Config>;
   using Data = typename Config::Data;
   using Arguments = ArgumentsOf<Config, TensorCoreArguments>;
   static constexpr int kRows = Exchange::kRows;
   static constexpr int kBlocks = kRows / 16;
-  static constexpr int kRowLength = Config::kPoints / kRows;
+  static constexpr int kRowLength = Exchange::kRowLength;
   static constexpr int kRowGroups = Exchange::kRowGroups;
-  static constexpr int kGroups = kRowGroups / Exchange::kWarps;
+  static constexpr int kGroups = Exchange::kWarpGroups;
+  static constexpr int kBlockRows = Exchange::kBlockRows;
   static constexpr int kLaneRows = kRows / 4;
 
  public:
@@ -28,15 +30,14 @@ class OuterTransform {
   /// What either direction multiplies an energy by.
   static constexpr float kEnergyGain = kGain * Exchange::kShape.tiles();
 
-  /// Four samples in each of a lane's rows.
-  struct Samples {
-    uint2 at[kGroups][kLaneRows];
-  };
-
   /// With fewer than 16 tiles, each is several rows, which stay apart. The quarter turn of the
   /// twist is on both indices. That only gives each tile a phase, and makes the matrix symmetric,
   /// so that the inverse takes the same registers.
-  OuterTransform() {
+  OuterTransform()
+      : to_(Exchange::kept_address(
+            (Exchange::rank() * kBlockRows + quad()) * kRowGroups + Exchange::first_group(),
+            2 * member())),
+        from_(Exchange::kept_address(2 * member() * kRowGroups + Exchange::first_group(), quad())) {
     constexpr int kRadix = Exchange::kShape.tiles();
     constexpr int kTileRows = kRows / kRadix;
 #pragma unroll
@@ -50,54 +51,10 @@ class OuterTransform {
     }
   }
 
-  static void prefetch(const Arguments& arguments, const Data* signal) {
-    const int position = (Exchange::rank() * blockDim.x + threadIdx.x) * kGroups * kRows;
-    if (arguments.vector_input && position < arguments.input.length)
-      prefetch_to_l2(signal + position);
-  }
-
-  static void load(const Arguments& arguments, const Data* signal, Samples& samples) {
-    const int first = first_column() + 2 * member() * kRowLength + quad() % 2 * 16 + quad() / 2 * 4;
-    const int left = arguments.input.length - first;
-    const auto for_each_run = [&](const auto& read) {
-#pragma unroll
-      for (int i = 0; i < kGroups * kLaneRows; ++i) {
-        const int group = i % kGroups;
-        samples.at[group][i / kGroups] = read(row_step(i / kGroups) * kRowLength + 32 * group);
-      }
-    };
-    if (arguments.vector_input) {
-      for_each_run([&](int at) {
-        return at < left ? *reinterpret_cast<const uint2*>(signal + first + at) : uint2{};
-      });
-      return;
-    }
-    const i64 stride = arguments.input.stride;
-    const Data* own = signal + first * stride;
-    for_each_run([&](int at) {
-      const auto bits = [&](int j) -> u32 {
-        return at + j < left ? own[(at + j) * stride].bits : 0;
-      };
-      return uint2{bits(0) | bits(1) << 16, bits(2) | bits(3) << 16};
-    });
-  }
-
-  static float peak(const Samples& samples) {
-    u32 pair = 0;
-#pragma unroll
-    for (int i = 0; i < kGroups * kLaneRows; ++i) {
-      const uint2& run = samples.at[i % kGroups][i / kGroups];
-      pair = largest_magnitudes<Data>(pair, run.x, run.y);
-    }
-    return fmaxf(sample({pair, 0}, 0), sample({pair, 0}, 1));
-  }
-
   /// A word that it writes has one column from each half of a group. It returns the lane's part of
   /// the scaled signal's energy.
-  float forward(const Samples& samples, float scale, Exchange& exchange, u32 buffer) const {
-    constexpr int kBlockRows = Exchange::kBlockRows;
-    const u32 own = Exchange::offset(
-        (Exchange::rank() * kBlockRows + quad()) * kRowGroups + first_group(), 2 * member());
+  float forward(const typename Loader::Samples& samples, float scale, Exchange& exchange,
+                u32 buffer) const {
     SquareSum squares;
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
@@ -125,7 +82,7 @@ class OuterTransform {
         for (int h = 0; h < 2; ++h) {
           const int row = 16 * m + 8 * h;
           exchange.send(
-              buffer + Exchange::moved(own, row % kBlockRows * kRowGroups + group, odd),
+              buffer + Exchange::moved(to_, row % kBlockRows * kRowGroups + group, odd),
               row / kBlockRows,
               {tile.re.words[h], tile.re.words[h + 2], tile.im.words[h], tile.im.words[h + 2]});
         }
@@ -144,8 +101,8 @@ class OuterTransform {
     Data* signal = place.start_in<Data>(output);
     const bool is_direct =
         Config::kPass == ConvolutionPass::plain && !kHasEpilogue<Config> && arguments.vector_output;
-    const int first = first_column() + quad() * kRowLength + 8 * member();
-    const u32 own = Exchange::offset(quad() * kRowGroups + first_group(), 2 * member());
+    const int first = Exchange::first_column() + quad() * kRowLength + 8 * member();
+    const u32 own = Exchange::address(quad() * kRowGroups + Exchange::first_group(), 2 * member());
     float runs[kGroups][2 * kBlocks][8];
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) sum_columns(group, buffer, runs[group]);
@@ -188,16 +145,9 @@ class OuterTransform {
  private:
   static u32 quad() { return lane_index() / 4; }
   static u32 member() { return lane_index() % 4; }
-  static u32 first_group() { return Exchange::warp() * kGroups; }
-  static int first_column() { return 32 * (Exchange::rank() * kRowGroups + first_group()); }
-  /// From a lane's first row of a B fragment to its others.
-  static constexpr int row_step(int i) { return i / 2 * 8 + i % 2; }
 
   static float sample(const uint2& run, int j) {
-    const u32 word = j < 2 ? run.x : run.y;
-    if constexpr (kSame<Data, BFloat>)
-      return __uint_as_float(j % 2 == 0 ? word << 16 : word & 0xffff0000);
-    return float_from_half(word >> j % 2 * 16);
+    return widen_half_of<Data>(j < 2 ? run.x : run.y, j % 2);
   }
 
   // bf16 has the range of a float, so it can be scaled two elements at a time.
@@ -216,11 +166,11 @@ class OuterTransform {
 
   /// A lane gets eight adjacent samples in every eighth row.
   void sum_columns(int group, u32 buffer, float (&runs)[2 * kBlocks][8]) const {
-    const u32 own = Exchange::offset(2 * member() * kRowGroups + first_group(), quad());
     uint4 units[kLaneRows];
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i)
-      units[i] = Exchange::load(buffer + Exchange::moved(own, row_step(i) * kRowGroups + group));
+      units[i] =
+          Exchange::load(buffer + Exchange::moved(from_, Loader::row_step(i) * kRowGroups + group));
 #pragma unroll
     for (int pair = 0; pair < 2; ++pair) {
       ComplexTile columns[kBlocks];
@@ -253,11 +203,12 @@ class OuterTransform {
   /// lane takes a column, so that accesses are coalesced and the loop stays short.
   static void finish(const Arguments& arguments, SignalPlace place, float scale, u32 buffer) {
     constexpr int kAtOnce = 8;
-    const u32 own = Exchange::offset(first_group(), lane_index() / 4) + lane_index() % 4 * 4;
+    const u32 own =
+        Exchange::address(Exchange::first_group(), lane_index() / 4) + lane_index() % 4 * 4;
 #pragma unroll 1
     for (int row = 0; row < kRows; row += kAtOnce / kGroups) {
       store_results<Config, kAtOnce>(
-          arguments, place, first_column() + row * kRowLength + lane_index(),
+          arguments, place, Exchange::first_column() + row * kRowLength + lane_index(),
           [](int i) { return i / kGroups * kRowLength + i % kGroups * 32; },
           [&](int i) {
             const u32 groups = (row + i / kGroups) * kRowGroups + i % kGroups;
@@ -266,6 +217,8 @@ class OuterTransform {
     }
   }
 
+  u32 to_;
+  u32 from_;
   ComplexTile matrix_[kBlocks][kBlocks];
 };
 

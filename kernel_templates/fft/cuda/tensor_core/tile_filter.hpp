@@ -43,6 +43,11 @@ class TileFilter {
         return Complex<float>(root.re * size, root.im * size);
       });
     };
+    const u32 quad = lane_index() / 4;
+    const u32 member = lane_index() % 4;
+    from_ = Exchange::kept_address(own_tile(0) * Exchange::kTileGroups + 2 * member, quad);
+    to_ = Exchange::kept_address(row_of(0) * Exchange::kTileGroups + quad / 2 * 2,
+                                 quad % 2 * 4 + member);
     second_ = roots(0, 16, 0.25F);
     second_back_ = roots(0, 16, 0.125F);
 #pragma unroll
@@ -60,35 +65,33 @@ class TileFilter {
 
   /// Starts to copy the block's part of a channel's spectrum to shared memory.
   static void fetch_spectrum(const TensorCoreArguments& arguments, i64 channel) {
-    constexpr int kStep = kShape.threads() / kShape.tiles();
-    const u32 tile = threadIdx.x % kShape.tiles();
-    const u32 first = threadIdx.x / kShape.tiles();
-    const float* from =
-        static_cast<const float*>(arguments.spectrum.data) +
-        2 * (channel * arguments.spectrum.inner_stride + residue(tile) + first * kResidues);
-    const u32 to = staged(tile, first, 0);
-    const auto place = [&](int m) { return to + staged(0, m % 16, m / 16) - staged(0, 0, 0); };
-    if (reinterpret_cast<u64>(from) % 8 == 0) {
+    const float* spectrum = static_cast<const float*>(arguments.spectrum.data) +
+                            2 * channel * arguments.spectrum.inner_stride;
+    const auto source = [&](u32 point) {
+      return spectrum + 2 * (residue(point % kShape.tiles()) + point / kShape.tiles() * kResidues);
+    };
+    if (reinterpret_cast<u64>(spectrum) % 16 == 0) {
+      const float* from = source(2 * threadIdx.x);
 #pragma unroll
-      for (int m = 0; m < kShape.kTilePoints; m += kStep)
-        cp_async_8(place(m), from + 2 * m * kResidues, true);
+      for (int point = 0; point < kShape.block_points(); point += 2 * kShape.threads())
+        cp_async_16(staged(2 * threadIdx.x, point), from + 2 * kCluster * point, true);
     } else {
 #pragma unroll 1
-      for (int m = 0; m < kShape.kTilePoints; m += kStep) {
-        cp_async_element(place(m), from + 2 * m * kResidues, true);
-        cp_async_element(place(m) + 4, from + 2 * m * kResidues + 1, true);
-      }
+      for (int part = threadIdx.x; part < 2 * kShape.block_points(); part += kShape.threads())
+        cp_async_element(staged(part / 2, 0) + part % 2 * 4, source(part / 2) + part % 2, true);
     }
-    cp_async_commit();
   }
 
   /// Takes the fetched spectrum into registers, with parts below 2, and returns what it was divided
-  /// by. All threads synchronise in it, after which the next one may be fetched.
+  /// by. Each thread must have waited for its copies. All synchronise in it, after which the next
+  /// one may be fetched.
   float take_spectrum(const TensorCoreArguments& arguments, i64 channel, Exchange& exchange) {
     const float offset = skip_of<typename Config::Data>(arguments.skip, channel);
-    cp_async_wait<0>();
     __syncthreads();
-    const u32 own = staged(own_tile(0), digit(lane_index() / 4), digit(lane_index() % 4 * 2));
+    const auto point = [](u32 tile, u32 row, u32 column) {
+      return tile + kShape.tiles() * (digit(row) + 16 * digit(column));
+    };
+    const u32 own = point(own_tile(0), lane_index() / 4, lane_index() % 4 * 2);
     float2 values[kTiles][8];
     float peak = 0;
 #pragma unroll
@@ -96,8 +99,7 @@ class TileFilter {
       const int j = i % 8;
       float2& value = values[i / 8][j];
       value = *shared_pointer<float2>(
-          own + staged(i / 8 * Exchange::kWarps, j / 2 % 2 * 2, j / 4 * 2 + j % 2) -
-          staged(0, 0, 0));
+          staged(own, point(i / 8 * Exchange::kWarps, j / 2 % 2 * 8, j / 4 * 8 + j % 2)));
       value.x += offset;
       peak = fmaxf(peak, fmaxf(fabsf(value.x), fabsf(value.y)));
     }
@@ -128,17 +130,12 @@ class TileFilter {
   /// Filters the warp's tiles, from the order of OuterTransform::forward to that of its inverse.
   Levels apply(Exchange& exchange, int signal) const {
     constexpr int kTileStep = Exchange::kWarps * Exchange::kTileGroups;
-    const u32 quad = lane_index() / 4;
-    const u32 member = lane_index() % 4;
-    const u32 from = Exchange::offset(own_tile(0) * Exchange::kTileGroups + 2 * member, quad);
-    const u32 to =
-        Exchange::offset(row_of(0) * Exchange::kTileGroups + quad / 2 * 2, quad % 2 * 4 + member);
     ComplexTile tiles[kTiles];
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       const u32 buffer = Exchange::unfiltered(signal);
-      const uint4 low = Exchange::load(buffer + Exchange::moved(from, i * kTileStep));
-      const uint4 high = Exchange::load(buffer + Exchange::moved(from, i * kTileStep + 1));
+      const uint4 low = Exchange::load(buffer + Exchange::moved(from_, i * kTileStep));
+      const uint4 high = Exchange::load(buffer + Exchange::moved(from_, i * kTileStep + 1));
       tiles[i] = {{low.x, low.y, high.x, high.y}, {low.z, low.w, high.z, high.w}};
     }
     __syncwarp();
@@ -176,7 +173,7 @@ class TileFilter {
       const auto& [re, im] = tiles[i / 2];
       const int h = i % 2;
       exchange.send(
-          Exchange::filtered(signal) + Exchange::moved(to, i / 2 % kWarpRows * kTileStep + h),
+          Exchange::filtered(signal) + Exchange::moved(to_, i / 2 % kWarpRows * kTileStep + h),
           i / 2 / kWarpRows, {re.words[h], re.words[h + 2], im.words[h], im.words[h + 2]});
     }
     const float part = fmaxf(float_from_half(strongest), float_from_half(strongest >> 16));
@@ -193,10 +190,15 @@ class TileFilter {
     return Exchange::rank() * kBlockRows + tile % kBlockRows + tile / kBlockRows * kShape.tiles();
   }
 
-  /// The address of frequency low + 16 high of one of the block's tiles.
-  static u32 staged(u32 tile, u32 low, u32 high) {
-    return dynamic_shared() + kShape.spectrum_offset() +
-           8 * (tile * kShape.kSpectrumPitch + 17 * high + low);
+  /// The address of one of the block's frequencies, which has a thread's bits and constant ones.
+  /// They keep their order, as cp.async needs, but for a swizzle by the bits in which lanes differ.
+  static u32 staged(u32 own, u32 step) {
+    const auto offset = [](u32 point) {
+      const u32 in_tile = point / kShape.tiles();
+      return 8 * point ^ (in_tile / 4 % 2 | in_tile / 64 * 2) * 16;
+    };
+    return dynamic_shared() + kShape.spectrum_offset() + (offset(own) ^ offset(step) % 128) +
+           offset(step) / 128 * 128;
   }
 
   /// The transform of 2 or 4 points over the tiles of a row, which is too short for a product.
@@ -241,6 +243,8 @@ class TileFilter {
     x[kInverse ? 1 : 3] = straight - turned;
   }
 
+  u32 from_;
+  u32 to_;
   ComplexTile first_[kTiles];
   ComplexTile twiddles_[kTiles];
   /// An A and a B fragment group their registers differently. Were these two equal, ptxas would
