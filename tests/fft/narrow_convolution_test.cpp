@@ -272,9 +272,13 @@ DEVICE_TEST("narrow fftconv: a NaN, an infinite, a loud or a silent signal keeps
   }
 }
 
-DEVICE_TEST("narrow fftconv: many products with rectangular Toeplitz matrices") {
-  constexpr int64_t kBatch = 300;
-  constexpr int64_t kChannels = 2;
+TEST_CASE("narrow fftconv: rectangular Toeplitz matrices on gpu") {
+  const auto gpu = stream_or_skip(DeviceKind::cuda);
+  if (!gpu) return;
+  const Stream& stream = *gpu;
+  // So many that the tensor cores are the first choice.
+  constexpr int64_t kBatch = 257;
+  constexpr int64_t kChannels = 5;
   for (const auto& sides : {std::pair<int64_t, int64_t>(2000, 33), {40, 1999}}) {
     const int64_t rows = sides.first;
     const int64_t columns = sides.second;

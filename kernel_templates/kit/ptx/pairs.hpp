@@ -36,27 +36,24 @@ float widen_half_of(u32 pair, int half) {
   return float_from_half(pair >> 16 * half);
 }
 
-/// Two bf16 times a power of two.
-inline u32 scale_bfloats(u32 pair, float scale) {
-  // sm_80 has no product but the fused one, and adding -0 changes nothing.
-  asm("fma.rn.bf16x2 %0, %0, %1, %2;"
-      : "+r"(pair)
-      : "r"(pack_pair<BFloat>(scale, scale)), "r"(0x80008000));
-  return pair;
+inline u32 multiply_add_bfloats(u32 a, u32 b, u32 c) {
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c));
+  return c;
 }
 
-/// In each half, the largest of `peaks` and the magnitudes of the other two. A NaN loses to a
-/// number.
-template <class T>
-u32 largest_magnitudes(u32 peaks, u32 a, u32 b) {
-#define STRUCTJIT_MAX(type, peaks)                           \
-  asm("{ .reg .b32 a, b;\nabs." type "x2 a, %1;\nabs." type  \
-      "x2 b, %2;\n"                                          \
-      "max." type "x2 a, a, b;\nmax." type "x2 %0, %0, a; }" \
-      : "+r"(peaks)                                          \
-      : "r"(a), "r"(b))
-  STRUCTJIT_WITH_PTX_TYPE(T, STRUCTJIT_MAX, peaks)
-#undef STRUCTJIT_MAX
+/// Two bf16 times a power of two. sm_80 has no product but the fused one, and adding -0 changes
+/// nothing.
+inline u32 scale_bfloats(u32 pair, float scale) {
+  return multiply_add_bfloats(pair, pack_pair<BFloat>(scale, scale), 0x80008000);
+}
+
+/// In each half, the largest of `peaks` and the magnitudes of the other two, all f16. It keeps a
+/// NaN.
+inline u32 largest_magnitudes(u32 peaks, u32 a, u32 b) {
+  asm("{ .reg .b32 a, b;\nabs.f16x2 a, %1;\nabs.f16x2 b, %2;\n"
+      "max.NaN.f16x2 a, a, b;\nmax.NaN.f16x2 %0, %0, a; }"
+      : "+r"(peaks)
+      : "r"(a), "r"(b));
   return peaks;
 }
 

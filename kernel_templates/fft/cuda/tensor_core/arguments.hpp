@@ -11,7 +11,7 @@ struct TensorCoreShape {
   static constexpr int kTilePoints = 256;
   static constexpr int kLeastPoints = 512;
   static constexpr int kMostBlockPoints = 8192;
-  static constexpr int kMostCluster = 4;
+  static constexpr int kMostPoints = 32768;
   /// The largest magnitude in each of a cluster's warps.
   static constexpr int kPeakBytes = 128;
 
@@ -51,6 +51,9 @@ struct alignas(16) Energies {
 /// them, and the first `longer` take one more.
 struct TensorCoreArguments : ConvolutionArguments {
   Energies* energies;  ///< For each signal and warp. If it is null, all count as inaccurate.
+  /// From a channel's last signal to the next one's first.
+  i64 input_wrap;
+  i64 output_wrap;
   int share;
   int longer;
   /// These say that the signals are whole, aligned runs of 16 bytes.

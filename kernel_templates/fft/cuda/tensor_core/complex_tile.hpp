@@ -83,14 +83,21 @@ ComplexSums product(const ComplexTile& a, const ComplexTile& b) {
   return sums;
 }
 
-/// A lane's sum of the squares of f16 that are small enough for it.
+/// A lane's rough sum of the squares of 16-bit pairs, which must be small enough for their type.
+template <class T>
 class SquareSum {
  public:
-  void add(u32 word) { sums_ = multiply_add(HalfPair{word}, HalfPair{word}, sums_); }
-  float total() const { return float_from_half(sums_.word) + float_from_half(sums_.word >> 16); }
+  void add(u32 pair) {
+    if constexpr (kSame<T, Half>) {
+      sums_ = multiply_add(HalfPair{pair}, HalfPair{pair}, HalfPair{sums_}).word;
+    } else {
+      sums_ = multiply_add_bfloats(pair, pair, sums_);
+    }
+  }
+  float total() const { return widen_half_of<T>(sums_, 0) + widen_half_of<T>(sums_, 1); }
 
  private:
-  HalfPair sums_{};
+  u32 sums_ = 0;
 };
 
 template <bool kConjugate = false>

@@ -34,67 +34,74 @@ struct TensorCoreConvolution {
   /// over the columns that the same warp has just read for the last.
   static void run(const Arguments& arguments) {
     const int worker = blockIdx.x / kCluster;
-    const int count = arguments.share + (worker < arguments.longer ? 1 : 0);
+    const int count = kept(arguments.share + (worker < arguments.longer ? 1 : 0));
     const i64 first = i64{worker} * arguments.share + smallest(worker, arguments.longer);
     const i64 batch = arguments.count.outer;
-    SignalPlace loading = SignalPlace::of(first, batch);
-    SignalPlace storing = loading;
-    Filter::fetch_spectrum(arguments, loading.inner);
+    SignalCursor<const Data> loading(arguments.input, SignalPlace::of(first, batch));
+    SignalCursor<Data> storing(arguments.output, loading.place);
+    const int first_sample = kept(Exchange::first_sample());
+    const Loader loader;
+    loader.fetch(arguments, loading.data, first_sample);
+    Filter::fetch_spectrum(arguments, loading.place.inner);
+    cp_async_commit();
 
     const Outer outer;
     Filter filter;
     Exchange exchange;
-    EnergyLog<Config> log(arguments, first, count);
+    EnergyLog<Config> log(arguments, first);
     typename Loader::Samples samples;
-    int peak_exponent = 0;
+    cp_async_wait<0>();
+    loader.take(samples);
+    int peak_exponent = exchange.finish_round(samples.peak());
+
     float spectrum_scale = 0;
-    // Of the signals that go through the outer transform, through their tiles, and back.
-    float scales[3] = {};
-    float next_energy = 0;
+    // Of the signal whose tiles are filtered next, and then of the one that goes back next.
+    float input_scale = 0;
+    float input_energy = 0;
+    float output_scale = 0;
     Energies energies{};
 #pragma unroll 1
-    for (int step = -2;; ++step) {
+    for (int step = -1;; ++step) {
       if (step + 2 < count) {
-        Loader::fetch(arguments, loading.start_in<Data>(arguments.input));
-        loading.advance(batch);
+        loading.advance(arguments.input, batch, arguments.input_wrap);
+        loader.fetch(arguments, loading.data, first_sample);
       }
+      cp_async_commit();
       if (step > 0) {
-        energies.output =
-            outer.inverse(arguments, storing, scales[2], Exchange::filtered(step - 1)) *
-            (kNormalisation * kNormalisation);
+        energies.output = outer.inverse(arguments, storing, first_sample, output_scale,
+                                        Exchange::filtered(step - 1)) *
+                          (kNormalisation * kNormalisation);
         if (step == count) break;
-        storing.advance(batch);
+        storing.advance(arguments.output, batch, arguments.output_wrap);
       }
-      if (step >= -1 && step + 1 < count) {
-        const int exponent = largest(peak_exponent - kPeakExponent, -126);
-        next_energy = outer.forward(samples, power_of_two(-exponent), exchange,
-                                    Exchange::unfiltered(step + 1));
-        scales[0] = power_of_two(exponent);
-      }
-      cp_async_commit();
-      if (step == 0 || (step > 0 && storing.outer == 0)) {
-        cp_async_wait<1>();
-        spectrum_scale = filter.take_spectrum(arguments, storing.inner, exchange);
-        energies.spectrum = filter.spectrum_energy();
-        if (batch - storing.outer < count - step)
-          Filter::fetch_spectrum(arguments, storing.inner + 1);
-      }
-      // The spectrum has a group of its own, so that it may take another step.
-      cp_async_commit();
+      log.write_if(step > 0, energies);
+      energies.input = input_energy;
+      output_scale = input_scale;
+      // After the last signal this transforms it again, which costs less than a branch.
+      const int exponent = largest(peak_exponent - kPeakExponent, -126);
+      input_energy =
+          outer.forward(samples, power_of_two(-exponent), exchange, Exchange::unfiltered(step + 1));
+      input_scale = power_of_two(exponent);
       if (step >= 0) {
-        log.write(energies, step);
+        if (step == 0 || storing.place.outer == 0) {
+          cp_async_wait<1>();
+          spectrum_scale = filter.take_spectrum(arguments, storing.place.inner, exchange);
+          energies.spectrum = filter.spectrum_energy();
+          if (batch - storing.place.outer < count - step)
+            Filter::fetch_spectrum(arguments, storing.place.inner + 1);
+        }
+        output_scale = output_scale * spectrum_scale * kNormalisation;
         const auto [strongest, energy] = filter.apply(exchange, step);
         energies.product = energy * (Outer::kEnergyGain * kNormalisation * kNormalisation);
         energies.strongest = strongest * strongest * (1 / Outer::kGain);
       }
-      energies.input = next_energy;
-      scales[2] = scales[1] * spectrum_scale * kNormalisation;
-      scales[1] = scales[0];
+      // A spectrum has a group of its own, so that it may take another step.
+      cp_async_commit();
       cp_async_wait<1>();
-      Loader::take(samples);
+      loader.take(samples);
       peak_exponent = exchange.finish_round(samples.peak());
     }
-    log.write(energies, count);
+    log.write_if(true, energies);
   }
 };
 

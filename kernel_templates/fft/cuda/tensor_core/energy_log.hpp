@@ -13,26 +13,23 @@ class EnergyLog {
   static constexpr u32 kFifthLane = 17;
 
  public:
-  EnergyLog(const TensorCoreArguments& arguments, i64 first, int count)
-      : to_(reinterpret_cast<float*>(arguments.energies + (first - lag()) * kWarps +
+  EnergyLog(const TensorCoreArguments& arguments, i64 first)
+      : to_(reinterpret_cast<float*>(arguments.energies + first * kWarps +
                                      Exchange::rank() * Exchange::kWarps + Exchange::warp()) +
-            (lane_index() == kFifthLane ? 4 : lane_index() / 8)),
-        count_(lane_index() == kFifthLane || lane_index() % 8 == 0 ? count : 0) {}
+            (lane_index() == kFifthLane ? 4 : lane_index() / 8)) {}
 
-  /// `own` has the lane's parts. The input and the spectrum are those of `signal`, and the rest are
-  /// of the one before.
-  void write(const Energies& own, int signal) {
+  /// `own` has the lane's parts. Without a branch, the shuffles overlap the work around them.
+  void write_if(bool condition, const Energies& own) {
     float sum = halve(halve(own.input, own.product, 16), halve(own.spectrum, own.output, 16), 8);
 #pragma unroll
     for (int bit = 4; bit > 0; bit /= 2) sum += shuffle_xor(sum, bit);
     const float strongest = __uint_as_float(warp_max(__float_as_uint(own.strongest)));
-    store_if(signal - lag() < count_, to_, lane_index() == kFifthLane ? strongest : sum);
-    advance_pointer(to_, kWarps * sizeof(Energies));
+    // The lanes of a quarter all store the same value.
+    store_if(condition, to_, lane_index() == kFifthLane ? strongest : sum);
+    advance_pointer(to_, condition ? kWarps * sizeof(Energies) : 0);
   }
 
  private:
-  static u32 lag() { return lane_index() / 16; }
-
   /// Of two lanes that differ in `bit`, one gets the sum of `low` and the other that of `high`.
   static float halve(float low, float high, u32 bit) {
     const bool is_high = (lane_index() & bit) != 0;
@@ -41,7 +38,6 @@ class EnergyLog {
   }
 
   float* to_;
-  u32 count_;
 };
 
 }  // namespace structjit::kernels

@@ -9,6 +9,12 @@
 // The shared memory through which a signal passes between its outer transform and its tiles.
 namespace structjit::kernels {
 
+/// The compiler would otherwise work such a value out again, at the start of every phase.
+inline u32 kept(u32 value) {
+  fence_register(value);
+  return value;
+}
+
 /// A block's points are a matrix of kRows, in groups of 32 adjacent points. A group is eight units
 /// of 16 bytes, and a unit four complex f16 in the order that suits the lane that reads it.
 ///
@@ -42,6 +48,10 @@ class TileExchange {
   static u32 warp() { return kWarps == 1 ? 0 : threadIdx.x / kWarpThreads; }
   static u32 first_group() { return warp() * kWarpGroups; }
   static int first_column() { return kGroupPoints * (rank() * kRowGroups + first_group()); }
+  /// Of the eight adjacent samples that a lane moves in a warp's first group and first eight rows.
+  static int first_sample() {
+    return first_column() + lane_index() / 4 * kRowLength + lane_index() % 4 * 8;
+  }
 
   /// How far from the first buffer a signal lies before its tiles are filtered, and after. A lone
   /// block works in place.
@@ -53,13 +63,6 @@ class TileExchange {
   /// The address of a unit in the first buffer.
   static u32 address(u32 group, u32 unit) {
     return dynamic_shared() + 128 * group + 16 * place(group, unit);
-  }
-
-  /// The compiler would otherwise work a lane's address out again at the start of every phase.
-  static u32 kept_address(u32 group, u32 unit) {
-    u32 own = address(group, unit);
-    fence_register(own);
-    return own;
   }
 
   /// `groups` and `units` further on. They must share no bit with those of `first`.

@@ -34,10 +34,11 @@ class OuterTransform {
   /// twist is on both indices. That only gives each tile a phase, and makes the matrix symmetric,
   /// so that the inverse takes the same registers.
   OuterTransform()
-      : to_(Exchange::kept_address(
+      : to_(kept(Exchange::address(
             (Exchange::rank() * kBlockRows + quad()) * kRowGroups + Exchange::first_group(),
-            2 * member())),
-        from_(Exchange::kept_address(2 * member() * kRowGroups + Exchange::first_group(), quad())) {
+            2 * member()))),
+        from_(
+            kept(Exchange::address(2 * member() * kRowGroups + Exchange::first_group(), quad()))) {
     constexpr int kRadix = Exchange::kShape.tiles();
     constexpr int kTileRows = kRows / kRadix;
 #pragma unroll
@@ -53,9 +54,19 @@ class OuterTransform {
 
   /// A word that it writes has one column from each half of a group. It returns the lane's part of
   /// the scaled signal's energy.
-  float forward(const typename Loader::Samples& samples, float scale, Exchange& exchange,
+  float forward(typename Loader::Samples samples, float scale, Exchange& exchange,
                 u32 buffer) const {
-    SquareSum squares;
+    SquareSum<Data> squares;
+    if constexpr (kSame<Data, BFloat>) {
+#pragma unroll
+      for (int i = 0; i < kGroups * kLaneRows; ++i) {
+        uint2& run = samples.at[i % kGroups][i / kGroups];
+        run = {scale_bfloats(run.x, scale), scale_bfloats(run.y, scale)};
+        squares.add(run.x);
+        squares.add(run.y);
+      }
+      scale = 1;
+    }
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
       const int group = i / 2;
@@ -66,8 +77,8 @@ class OuterTransform {
         const uint2* rows = samples.at[group] + word / 2 * 2;
         const int j = word % 2 * 2 + odd;
         columns[word / 4].words[word % 4] =
-            pack_pair<Half>(scaled(rows[0], j, scale), scaled(rows[1], j, scale));
-        squares.add(columns[word / 4].words[word % 4]);
+            pack_pair<Half>(sample(rows[0], j) * scale, sample(rows[1], j) * scale);
+        if constexpr (kSame<Data, Half>) squares.add(columns[word / 4].words[word % 4]);
       }
 #pragma unroll
       for (int m = 0; m < kBlocks; ++m) {
@@ -95,14 +106,12 @@ class OuterTransform {
   ///
   /// It returns the lane's part of the energy before the scale. The limit for bf16 leaves so much
   /// room that a quarter of the samples may stand for all.
-  float inverse(const Arguments& arguments, SignalPlace place, float scale, u32 buffer) const {
-    const Signals& output = arguments.output;
+  ///
+  /// `first` is Exchange::first_sample.
+  float inverse(const Arguments& arguments, const SignalCursor<Data>& signal, int first,
+                float scale, u32 buffer) const {
     constexpr int kMeasured = kSame<Data, Half> ? 8 : 2;
-    Data* signal = place.start_in<Data>(output);
-    const bool is_direct =
-        Config::kPass == ConvolutionPass::plain && !kHasEpilogue<Config> && arguments.vector_output;
-    const int first = Exchange::first_column() + quad() * kRowLength + 8 * member();
-    const u32 own = Exchange::address(quad() * kRowGroups + Exchange::first_group(), 2 * member());
+    constexpr bool kIsPlain = Config::kPass == ConvolutionPass::plain && !kHasEpilogue<Config>;
     float runs[kGroups][2 * kBlocks][8];
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) sum_columns(group, buffer, runs[group]);
@@ -111,24 +120,34 @@ class OuterTransform {
       for (int i = 0; i < kGroups * 2 * kBlocks; ++i)
         write(i / kGroups * 8, i % kGroups, runs[i % kGroups][i / kGroups]);
     };
-    float energy = 0;
-    for_each_run([&](int row, int group, const float* run) {
-      float with_run = energy;
+    // `has(at)` says whether the output reaches so far beyond the lane's first sample.
+    const auto measure = [&](const auto& has) {
+      float energy = 0;
+      for_each_run([&](int row, int group, const float* run) {
+        float with_run = energy;
 #pragma unroll
-      for (int j = 0; j < kMeasured; ++j) with_run = fmaf(run[j], run[j], with_run);
-      if (row * kRowLength + 32 * group + kMeasured <= output.length - first) energy = with_run;
-    });
-    energy *= 8 / kMeasured;
-    __syncwarp();
-    if (is_direct) {
+        for (int j = 0; j < kMeasured; ++j) with_run = fmaf(run[j], run[j], with_run);
+        if (has(row * kRowLength + 32 * group + kMeasured - 1)) energy = with_run;
+      });
+      return energy * (8 / kMeasured);
+    };
+    const auto store = [&](const auto& has) {
       for_each_run([&](int row, int group, const float* run) {
         const int at = row * kRowLength + 32 * group;
-        store_if(at < output.length - first, signal + first + at,
+        store_if(has(at), signal.data + first + at,
                  {scaled_pair(run, scale), scaled_pair(run + 2, scale), scaled_pair(run + 4, scale),
                   scaled_pair(run + 6, scale)});
       });
-      return energy;
+      return measure(has);
+    };
+    const auto has = [&](int at) { return at < arguments.output.length - first; };
+    __syncwarp();
+    if (kIsPlain && arguments.vector_output) {
+      return arguments.output.length == Config::kPoints ? store([](int /*at*/) { return true; })
+                                                        : store(has);
     }
+    const float energy = measure(has);
+    const u32 own = Exchange::address(quad() * kRowGroups + Exchange::first_group(), 2 * member());
     for_each_run([&](int row, int group, const float* run) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
@@ -137,7 +156,7 @@ class OuterTransform {
       }
     });
     __syncwarp();
-    finish(arguments, place, scale, buffer);
+    finish(arguments, signal.place, scale, buffer);
     __syncwarp();
     return energy;
   }
@@ -150,14 +169,7 @@ class OuterTransform {
     return widen_half_of<Data>(j < 2 ? run.x : run.y, j % 2);
   }
 
-  // bf16 has the range of a float, so it can be scaled two elements at a time.
-
-  static float scaled(const uint2& run, int j, float scale) {
-    if constexpr (kSame<Data, BFloat>)
-      return sample({scale_bfloats(run.x, scale), scale_bfloats(run.y, scale)}, j);
-    return sample(run, j) * scale;
-  }
-
+  /// bf16 has the range of a float, so it can be scaled two elements at a time.
   static u32 scaled_pair(const float* sums, float scale) {
     if constexpr (kSame<Data, BFloat>)
       return scale_bfloats(pack_pair<Data>(sums[0], sums[1]), scale);
@@ -202,7 +214,8 @@ class OuterTransform {
   /// For activations, epilogues and any strides. The sums lie in the warp's groups, as floats. A
   /// lane takes a column, so that accesses are coalesced and the loop stays short.
   static void finish(const Arguments& arguments, SignalPlace place, float scale, u32 buffer) {
-    constexpr int kAtOnce = 8;
+    // The GELU is long, and hides its own latencies.
+    constexpr int kAtOnce = Config::kPass == ConvolutionPass::plain ? 16 : 8;
     const u32 own =
         Exchange::address(Exchange::first_group(), lane_index() / 4) + lane_index() % 4 * 4;
 #pragma unroll 1

@@ -12,7 +12,8 @@ class SampleLoader {
   using Exchange = TileExchange<Config>;
   using Data = typename Config::Data;
   static constexpr int kGroups = Exchange::kWarpGroups;
-  static constexpr int kRowBytes = kGroups * Exchange::kGroupPoints * sizeof(Data);
+  static constexpr int kRowBytes = Exchange::kGroupPoints * sizeof(Data);
+  static constexpr int kGroupBytes = Exchange::kRows * kRowBytes;
   static constexpr int kLaneRows = Exchange::kRows / 4;
 
  public:
@@ -20,79 +21,92 @@ class SampleLoader {
   struct Samples {
     uint2 at[kGroups][kLaneRows];
 
+    /// The bits of bf16 have the same order when read as f16. From 2^121 on they are a NaN, which
+    /// counts as the largest.
     float peak() const {
       u32 pair = 0;
 #pragma unroll
       for (int i = 0; i < kGroups * kLaneRows; ++i) {
         const uint2& run = at[i % kGroups][i / kGroups];
-        pair = largest_magnitudes<Data>(pair, run.x, run.y);
+        pair = largest_magnitudes(pair, run.x, run.y);
       }
-      return fmaxf(widen_half_of<Data>(pair, 0), widen_half_of<Data>(pair, 1));
+      return max_or_nan(widen_half_of<Data>(pair, 0), widen_half_of<Data>(pair, 1));
     }
   };
 
   /// From a lane's first row of a B fragment to its others.
   static constexpr int row_step(int i) { return i / 2 * 8 + i % 2; }
 
-  static void fetch(const TensorCoreArguments& arguments, const Data* signal) {
-    if (!arguments.vector_input) return fetch_elements(arguments.input, signal);
-    constexpr int kRowLanes = kRowBytes / 16;
-    constexpr int kRowsAtOnce = kWarpThreads / kRowLanes;
-    const u32 row = lane_index() / kRowLanes;
-    const u32 column = lane_index() % kRowLanes * 8;
-    const int first = Exchange::first_column() + row * Exchange::kRowLength + column;
-    const u32 own = offset(row, column);
+  SampleLoader()
+      : to_(kept(address(lane_index() / 4, lane_index() % 4 * 8))),
+        from_(
+            kept(address(lane_index() % 4 * 2, lane_index() / 4 % 2 * 16 + lane_index() / 8 * 4))) {
+  }
+
+  /// `first` is Exchange::first_sample.
+  void fetch(const TensorCoreArguments& arguments, const Data* signal, int first) const {
+    if (!arguments.vector_input) {
+      const Signals& input = arguments.input;
+      return input.stride == 1 ? fetch_elements<kGroups * Exchange::kRows>(signal, 1, input.length)
+                               : fetch_elements<kGroups * 8>(signal, input.stride, input.length);
+    }
 #pragma unroll
-    for (int rows = 0; rows < Exchange::kRows; rows += kRowsAtOnce) {
-      const int at = rows * Exchange::kRowLength;
-      cp_async_16(moved(own, rows, 0), signal + first + at, at < arguments.input.length - first);
+    for (int i = 0; i < kGroups * Exchange::kRows / 8; ++i) {
+      const int at = i / kGroups * 8 * Exchange::kRowLength + i % kGroups * 32;
+      cp_async_16(to_ + step(i / kGroups * 8, i % kGroups), signal + first + at,
+                  at < arguments.input.length - first);
     }
   }
 
   /// The copies must have been waited for. The next fetch may follow at once.
-  static void take(Samples& samples) {
-    const u32 quad = lane_index() / 4;
-    const u32 own = offset(lane_index() % 4 * 2, quad % 2 * 16 + quad / 2 * 4);
+  void take(Samples& samples) const {
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < kGroups * kLaneRows; ++i) {
+      const int row = row_step(i / kGroups);
       samples.at[i % kGroups][i / kGroups] =
-          *shared_pointer<uint2>(moved(own, row_step(i / kGroups), i % kGroups * 32));
+          *shared_pointer<uint2>((from_ ^ row % 2 * kRowBytes) + step(row / 8 * 8, i % kGroups));
     }
     __syncwarp();
   }
 
  private:
-  /// The swizzle puts the four pairs of rows that a half warp reads in different banks.
-  static u32 offset(u32 row, u32 column) {
-    return (row * kRowBytes + column * u32{sizeof(Data)}) ^ ((row & 2) << 3 | (row & 4) << 4);
-  }
-
-  static u32 moved(u32 own, u32 rows, u32 columns) {
-    const u32 step = offset(rows, columns);
+  /// In the first eight rows of the first group. The swizzle puts the four pairs of rows that a
+  /// half warp reads in different banks.
+  static u32 address(u32 row, u32 column) {
     return dynamic_shared() + Exchange::kShape.samples_offset() +
-           Exchange::warp() * Exchange::kRows * kRowBytes + (own ^ step % 128) + step / 128 * 128;
+           Exchange::first_group() * kGroupBytes +
+           ((row * kRowBytes + column * u32{sizeof(Data)}) ^ ((row & 2) << 3 | (row & 4) << 4));
   }
 
-  static void fetch_elements(const Signals& input, const Data* signal) {
-    constexpr int kAtOnce = 16;
+  /// For a multiple of eight rows.
+  static constexpr u32 step(u32 rows, u32 groups) {
+    return rows * kRowBytes + groups * kGroupBytes;
+  }
+
+  /// A lane takes a column, and a multiple of eight rows at once.
+  template <int kAtOnce>
+  static void fetch_elements(const Data* signal, i64 stride, int length) {
 #pragma unroll 1
     for (int row = 0; row < Exchange::kRows; row += kAtOnce / kGroups) {
       const int first = Exchange::first_column() + row * Exchange::kRowLength + lane_index();
-      const Data* from = signal + first * input.stride;
+      const Data* from = signal + first * stride;
       Data values[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         const int at = i / kGroups * Exchange::kRowLength + i % kGroups * 32;
-        values[i] = at < input.length - first ? from[at * input.stride] : Data{};
+        values[i] = at < length - first ? from[at * stride] : Data{};
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        *shared_pointer<Data>(moved(offset(row, lane_index()), i / kGroups, i % kGroups * 32)) =
-            values[i];
+        *shared_pointer<Data>(address(i / kGroups % 8, lane_index()) +
+                              step(row + i / kGroups / 8 * 8, i % kGroups)) = values[i];
       }
     }
   }
+
+  u32 to_;
+  u32 from_;
 };
 
 }  // namespace structjit::kernels

@@ -19,15 +19,26 @@ struct SignalPlace {
     return {number - channel * batch, channel};
   }
 
-  void advance(i64 batch) {
-    if (++outer < batch) return;
-    outer = 0;
-    ++inner;
-  }
-
   template <class T>
   T* start_in(const Signals& all) const {
     return static_cast<T*>(all.data) + outer * all.outer_stride + inner * all.inner_stride;
+  }
+};
+
+/// Goes through the signals of a tensor in that order.
+template <class T>
+struct SignalCursor {
+  SignalPlace place;
+  T* data;
+
+  SignalCursor(const Signals& all, SignalPlace first)
+      : place(first), data(first.start_in<T>(all)) {}
+
+  /// `wrap` leads from a channel's last signal to the next one's first.
+  void advance(const Signals& all, i64 batch, i64 wrap) {
+    const bool wraps = ++place.outer == batch;
+    data += wraps ? wrap : all.outer_stride;
+    if (wraps) place = {0, place.inner + 1};
   }
 };
 
@@ -50,11 +61,14 @@ void store_results(const Arguments& arguments, SignalPlace place, int first, con
     });
     values[i] = apply_epilogue<Config>(arguments, active, row, position);
   }
-  Data* to = place.start_in<Data>(output) + first * output.stride;
+  const auto store = [&](i64 stride) {
+    Data* to = place.start_in<Data>(output) + first * stride;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    if (first + step(i) < output.length) to[step(i) * output.stride] = narrow<Data>(values[i]);
-  }
+    for (int i = 0; i < kCount; ++i) {
+      if (step(i) < output.length - first) to[step(i) * stride] = narrow<Data>(values[i]);
+    }
+  };
+  output.stride == 1 ? store(1) : store(output.stride);
 }
 
 /// What is added to each value of a channel's spectrum.

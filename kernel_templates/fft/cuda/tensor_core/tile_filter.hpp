@@ -20,6 +20,9 @@ class TileFilter {
   /// In a cluster a warp has whole rows of the outer transform, each a tile from every block.
   static constexpr int kWarpRows = kTiles / kCluster;
   static constexpr int kBlockRows = kShape.tiles() / kCluster;
+  /// Tiles go two at a time, or a row at a time. More would spill registers.
+  static constexpr int kAtOnce = largest(kCluster, 2);
+  static constexpr int kBatches = kTiles / kAtOnce;
 
  public:
   /// What `apply` multiplies by, over the DFTs with no normalisation.
@@ -45,9 +48,9 @@ class TileFilter {
     };
     const u32 quad = lane_index() / 4;
     const u32 member = lane_index() % 4;
-    from_ = Exchange::kept_address(own_tile(0) * Exchange::kTileGroups + 2 * member, quad);
-    to_ = Exchange::kept_address(row_of(0) * Exchange::kTileGroups + quad / 2 * 2,
-                                 quad % 2 * 4 + member);
+    from_ = kept(Exchange::address(own_tile(0) * Exchange::kTileGroups + 2 * member, quad));
+    to_ = kept(
+        Exchange::address(row_of(0) * Exchange::kTileGroups + quad / 2 * 2, quad % 2 * 4 + member));
     second_ = roots(0, 16, 0.25F);
     second_back_ = roots(0, 16, 0.125F);
 #pragma unroll
@@ -118,7 +121,7 @@ class TileFilter {
 
   /// The lane's part of it.
   float spectrum_energy() const {
-    SquareSum squares;
+    SquareSum<Half> squares;
 #pragma unroll
     for (int i = 0; i < 4 * kTiles; ++i) {
       squares.add(spectrum_[i / 4].re.words[i % 4]);
@@ -130,51 +133,44 @@ class TileFilter {
   /// Filters the warp's tiles, from the order of OuterTransform::forward to that of its inverse.
   Levels apply(Exchange& exchange, int signal) const {
     constexpr int kTileStep = Exchange::kWarps * Exchange::kTileGroups;
-    ComplexTile tiles[kTiles];
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) {
-      const u32 buffer = Exchange::unfiltered(signal);
-      const uint4 low = Exchange::load(buffer + Exchange::moved(from_, i * kTileStep));
-      const uint4 high = Exchange::load(buffer + Exchange::moved(from_, i * kTileStep + 1));
-      tiles[i] = {{low.x, low.y, high.x, high.y}, {low.z, low.w, high.z, high.w}};
-    }
-    __syncwarp();
-    if constexpr (kCluster == 1) {
-      // Any arithmetic puts the words in fragment order once, where ptxas would at each use.
-#pragma unroll
-      for (int i = 0; i < 4 * kTiles; ++i) {
-        const Pair pair = tiles[i / 4].get(i % 4);
-        tiles[i / 4].set(i % 4, pair + pair);
-      }
-    }
-    across_blocks<false>(tiles);
     float energy = 0;
     u32 strongest = 0;
 #pragma unroll
-    for (int i = 0; i < kTiles; ++i) {
-      ComplexTile& tile = tiles[i];
-      tile = pointwise(product<Factor::left>(first_[i], tile).rounded(), twiddles_[i]);
-      tile = product<Factor::right>(tile, second_).rounded();
+    for (int first = 0; first < kBatches; ++first) {
+      ComplexTile tiles[kAtOnce];
 #pragma unroll
-      for (int j = 0; j < 4; ++j)
-        strongest = largest_magnitudes<Half>(strongest, tile.re.words[j], tile.im.words[j]);
-      tile = pointwise(tile, spectrum_[i]);
-      tile = pointwise<true>(product<Factor::conjugate_left>(second_back_, tile).rounded(),
-                             twiddles_[i]);
-      const ComplexSums sums = product<Factor::conjugate_left>(first_[i], tile);
+      for (int j = 0; j < kAtOnce; ++j)
+        tiles[j] = load(Exchange::unfiltered(signal), (first + j * kBatches) * kTileStep);
+      __syncwarp();
+      across_blocks<false>(first, tiles);
 #pragma unroll
-      for (int j = 0; j < 4; j += 2)
-        energy = fmaf(sums.re.at[j], sums.re.at[j], fmaf(sums.im.at[j], sums.im.at[j], energy));
-      tile = sums.rounded();
-    }
-    across_blocks<true>(tiles);
+      for (int j = 0; j < kAtOnce; ++j) {
+        const int i = first + j * kBatches;
+        ComplexTile& tile = tiles[j];
+        tile = pointwise(product<Factor::left>(first_[i], tile).rounded(), twiddles_[i]);
+        tile = product<Factor::right>(tile, second_).rounded();
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) {
-      const auto& [re, im] = tiles[i / 2];
-      const int h = i % 2;
-      exchange.send(
-          Exchange::filtered(signal) + Exchange::moved(to_, i / 2 % kWarpRows * kTileStep + h),
-          i / 2 / kWarpRows, {re.words[h], re.words[h + 2], im.words[h], im.words[h + 2]});
+        for (int k = 0; k < 4; ++k)
+          strongest = largest_magnitudes(strongest, tile.re.words[k], tile.im.words[k]);
+        tile =
+            product<Factor::conjugate_left>(second_back_, pointwise(tile, spectrum_[i])).rounded();
+        const ComplexSums sums =
+            product<Factor::conjugate_left>(first_[i], pointwise<true>(tile, twiddles_[i]));
+#pragma unroll
+        for (int k = 0; k < 4; k += 2)
+          energy = fmaf(sums.re.at[k], sums.re.at[k], fmaf(sums.im.at[k], sums.im.at[k], energy));
+        tile = sums.rounded();
+      }
+      across_blocks<true>(first, tiles);
+#pragma unroll
+      for (int j = 0; j < 2 * kAtOnce; ++j) {
+        const int i = first + j / 2 * kBatches;
+        const int h = j % 2;
+        const auto& [re, im] = tiles[j / 2];
+        exchange.send(
+            Exchange::filtered(signal) + Exchange::moved(to_, i % kWarpRows * kTileStep + h),
+            i / kWarpRows, {re.words[h], re.words[h + 2], im.words[h], im.words[h + 2]});
+      }
     }
     const float part = fmaxf(float_from_half(strongest), float_from_half(strongest >> 16));
     return {part * (kCluster == 1 ? 8 : 16), energy * (4 * kCluster)};
@@ -201,24 +197,35 @@ class TileFilter {
            offset(step) / 128 * 128;
   }
 
+  ComplexTile load(u32 buffer, int group) const {
+    const uint4 low = Exchange::load(buffer + Exchange::moved(from_, group));
+    const uint4 high = Exchange::load(buffer + Exchange::moved(from_, group + 1));
+    ComplexTile tile{{low.x, low.y, high.x, high.y}, {low.z, low.w, high.z, high.w}};
+    if constexpr (kCluster == 1) {
+      // Any arithmetic puts the words in fragment order once, where ptxas would at each use.
+#pragma unroll
+      for (int i = 0; i < 4; ++i) tile.set(i, tile.get(i) + tile.get(i));
+    }
+    return tile;
+  }
+
   /// The transform of 2 or 4 points over the tiles of a row, which is too short for a product.
   template <bool kInverse>
-  void across_blocks(ComplexTile (&tiles)[kTiles]) const {
+  void across_blocks(int row, ComplexTile (&tiles)[kAtOnce]) const {
     if constexpr (kCluster > 1) {
 #pragma unroll
-      for (int i = 0; i < 4 * kWarpRows; ++i) {
-        const auto tile = [&](int block) { return i / 4 + block * kWarpRows; };
+      for (int i = 0; i < 4; ++i) {
         Pair x[kCluster];
 #pragma unroll
         for (int j = 0; j < kCluster; ++j) {
-          x[j] = tiles[tile(j)].get(i % 4);
-          if (!kInverse && j > 0) x[j] = x[j] * block_twiddles_[tile(j)];
+          x[j] = tiles[j].get(i);
+          if (!kInverse && j > 0) x[j] = x[j] * block_twiddles_[row + j * kWarpRows];
         }
         butterfly<kInverse>(x);
 #pragma unroll
         for (int j = 0; j < kCluster; ++j) {
-          if (kInverse && j > 0) x[j] = x[j] * conjugate(block_twiddles_[tile(j)]);
-          tiles[tile(j)].set(i % 4, x[j]);
+          if (kInverse && j > 0) x[j] = x[j] * conjugate(block_twiddles_[row + j * kWarpRows]);
+          tiles[j].set(i, x[j]);
         }
       }
     }

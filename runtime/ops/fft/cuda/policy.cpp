@@ -196,7 +196,7 @@ std::vector<Config> cuda_candidates(const ConvolutionProblem& bucket, const Targ
   std::vector<Config> configs =
       LinePolicy(bucket.dtype, bucket.points, 0, target).candidates(false, !is_spectrum, is_few);
   if (const auto config = tensor_core_config(bucket, target))
-    configs.insert(is_few ? configs.end() : configs.begin(), *config);
+    configs.insert(tensor_cores_pay(bucket, target) ? configs.begin() : configs.end(), *config);
   return configs;
 }
 

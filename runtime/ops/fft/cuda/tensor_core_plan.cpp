@@ -64,8 +64,13 @@ class TensorCorePlan final : public Plan {
     if (signals == 0) return;
     const std::int64_t workers =
         std::max(std::min(signals, workers_), ceil_div(signals, kLongestShare));
+    const auto wrap = [&](const kernels::Signals& all) {
+      return all.inner_stride - (call.count.outer - 1) * all.outer_stride;
+    };
     kernels::TensorCoreArguments arguments{static_cast<const kernels::ConvolutionArguments&>(call),
                                            nullptr,
+                                           wrap(call.input),
+                                           wrap(call.output),
                                            static_cast<int>(signals / workers),
                                            static_cast<int>(signals % workers),
                                            has_vectors(call.input, call.count),
@@ -110,22 +115,31 @@ class TensorCorePlan final : public Plan {
 }  // namespace
 
 std::optional<Config> tensor_core_config(const ConvolutionProblem& bucket, const Target& target) {
-  // A thread needs all the registers that it can have.
-  constexpr int kResidentThreads = 256;
   const Tier tier = tier_of(target);
   const int most_points =
-      TensorCoreShape::kMostBlockPoints * (tier == Tier::wgmma ? TensorCoreShape::kMostCluster : 1);
+      tier == Tier::wgmma ? TensorCoreShape::kMostPoints : TensorCoreShape::kMostBlockPoints;
   if (tier == Tier::portable || !is_16_bit(bucket.dtype) ||
       bucket.pass == ConvolutionPass::spectrum || bucket.pass == ConvolutionPass::correlation ||
       bucket.points < TensorCoreShape::kLeastPoints || bucket.points > most_points)
     return {};
   const TensorCoreShape shape{static_cast<int>(bucket.points)};
+  // A thread with four tiles needs all the registers that it can have.
+  const int resident_threads = shape.warp_tiles() == 4 ? 256 : 384;
   const int occupancy =
-      resident_blocks(shape.threads(), kResidentThreads, shape.shared_bytes(), target);
+      resident_blocks(shape.threads(), resident_threads, shape.shared_bytes(), target);
   if (occupancy == 0 || RepairShape(shape, target).occupancy == 0) return {};
   return Config{std::string(kTensorCoreKernel),
                 {{"occupancy", occupancy},
                  {"workers", occupancy * resident_clusters(shape.cluster(), target)}}};
+}
+
+bool tensor_cores_pay(const ConvolutionProblem& bucket, const Target& target) {
+  // It has to make up for setting up its matrices, for its second launch and for each spectrum.
+  constexpr double kPointsForMultiprocessor = 32768;
+  const double points = static_cast<double>(bucket.batch) * static_cast<double>(bucket.channels) *
+                        static_cast<double>(bucket.points);
+  return points > kPointsForMultiprocessor * target.multiprocessors &&
+         (bucket.batch > 1 || bucket.points == TensorCoreShape::kMostPoints);
 }
 
 std::unique_ptr<const Plan> tensor_core_plan(const ConvolutionProblem& bucket, const Config& config,
