@@ -107,13 +107,26 @@ void check_binary(const KernelInstance& kernel, const Binary& binary, const Targ
         target.shared_memory_limit);
 }
 
+/// The tensor cores serve only lengths that lie between the sizes above.
+std::vector<Problem> narrow_convolutions(const Operation& operation) {
+  if (operation.name() != "fftconv") return {};
+  std::vector<Problem> problems;
+  for (const char* fields : {R"("dtype": "f16", "pass": "gelu_gradient", "points": 1024)",
+                             R"("dtype": "bf16", "pass": "plain", "points": 32768)"})
+    problems.push_back(
+        problem_from_json(concat(R"({"op": "fftconv", )", fields, "}"), operations()));
+  return problems;
+}
+
 void check_target(std::string_view architecture) {
   const Target target = named_target(architecture);
   if (!compiler_or_skip(target)) return;
   std::set<std::string> seen;
   std::vector<KernelInstance> kernels;
   for (const Operation* operation : built_in_operations()) {
-    for (const Problem& bucket : covering_problems(*operation, target)) {
+    std::vector<Problem> buckets = covering_problems(*operation, target);
+    std::ranges::copy(narrow_convolutions(*operation), std::back_inserter(buckets));
+    for (const Problem& bucket : buckets) {
       INFO(to_json(bucket));
       for (const Config& config : operation->candidates(bucket, target)) {
         const auto plan = operation->plan(bucket, config, target);

@@ -87,23 +87,34 @@ inline void fence_mbarrier_init() {
 /// transaction bytes of that block's mbarrier.
 template <class Words>
 void store_remote(u32 address, u32 block, const Words& value, Mbarrier barrier) {
-#define STRUCTJIT_ST_ASYNC(vector, words, ...)                                                \
-  asm volatile(                                                                               \
-      "{ .reg .b32 to, counter;\n"                                                            \
-      "mapa.shared::cluster.u32 to, %0, %2;\nmapa.shared::cluster.u32 counter, %1, %2;\n"     \
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" vector ".b32 [to], " words \
-      ", [counter]; }" ::"r"(address),                                                        \
-      "r"(barrier.address), "r"(block), __VA_ARGS__                                           \
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0
+  // st.async came with CUDA 12.1. This has the same effect, but waits for the store.
+#define STRUCTJIT_STORE_AND_COUNT(vector, words)  \
+  "st.shared::cluster" vector ".b32 [to], " words \
+  ";\nfence.acq_rel.cluster;\n"                   \
+  "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [counter], %3;"
+#else
+#define STRUCTJIT_STORE_AND_COUNT(vector, words)                                          \
+  "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" vector ".b32 [to], " words \
+  ", [counter];"
+#endif
+#define STRUCTJIT_ST_ASYNC(vector, words, ...)                                       \
+  asm volatile(                                                                      \
+      "{ .reg .b32 to, counter;\n"                                                   \
+      "mapa.shared::cluster.u32 to, %0, %2;\nmapa.shared::cluster.u32 counter, %1, " \
+      "%2;\n" STRUCTJIT_STORE_AND_COUNT(vector, words) " }" ::"r"(address),          \
+      "r"(barrier.address), "r"(block), "n"(int{sizeof(Words)}), __VA_ARGS__         \
       : "memory")
   if constexpr (sizeof(Words) == 16) {
-    STRUCTJIT_ST_ASYNC(".v4", "{%3, %4, %5, %6}", "r"(value.x), "r"(value.y), "r"(value.z),
+    STRUCTJIT_ST_ASYNC(".v4", "{%4, %5, %6, %7}", "r"(value.x), "r"(value.y), "r"(value.z),
                        "r"(value.w));
   } else if constexpr (sizeof(Words) == 8) {
-    STRUCTJIT_ST_ASYNC(".v2", "{%3, %4}", "r"(value.x), "r"(value.y));
+    STRUCTJIT_ST_ASYNC(".v2", "{%4, %5}", "r"(value.x), "r"(value.y));
   } else {
-    STRUCTJIT_ST_ASYNC("", "%3", "r"(value));
+    STRUCTJIT_ST_ASYNC("", "%4", "r"(value));
   }
 #undef STRUCTJIT_ST_ASYNC
+#undef STRUCTJIT_STORE_AND_COUNT
 }
 
 }  // namespace structjit::kernels

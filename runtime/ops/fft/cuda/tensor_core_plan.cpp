@@ -138,7 +138,8 @@ bool tensor_cores_pay(const ConvolutionProblem& bucket, const Target& target) {
   constexpr double kPointsForMultiprocessor = 32768;
   const double points = static_cast<double>(bucket.batch) * static_cast<double>(bucket.channels) *
                         static_cast<double>(bucket.points);
-  return points > kPointsForMultiprocessor * target.multiprocessors &&
+  return tier_of(target) == Tier::wgmma &&
+         points > kPointsForMultiprocessor * target.multiprocessors &&
          (bucket.batch > 1 || bucket.points == TensorCoreShape::kMostPoints);
 }
 

@@ -15,7 +15,7 @@ inline constexpr std::string_view kTensorCoreKernel = "tensor_core";
 /// Nothing if the kernel does not serve the bucket on this Target.
 std::optional<Config> tensor_core_config(const ConvolutionProblem& bucket, const Target& target);
 
-/// Whether it should come before the float32 kernels.
+/// Whether it should come before the float32 kernels. That is known only for an H100.
 bool tensor_cores_pay(const ConvolutionProblem& bucket, const Target& target);
 
 std::unique_ptr<const Plan> tensor_core_plan(const ConvolutionProblem& bucket, const Config& config,
