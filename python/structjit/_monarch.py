@@ -20,6 +20,8 @@ from structjit._user.function import Function
 
 #: With this many inputs, the mean side of both factors' blocks is too long to stay on chip.
 _LARGE_BLOCK = 256
+#: Unless the rows fill vectors of 16 bytes, keeping u takes three copies of it.
+_BLOCK_WORTH_COPIES = 2048
 _MANY_ROWS = 256
 
 
@@ -83,7 +85,7 @@ def blockdiag_butterfly_multiply(
 
 
 def _gains_by_keeping(x: Array, w1: Array, w2: Array) -> bool:
-    """Large blocks on a GPU pass u through memory anyway, and read it in place if rows fill packs."""
+    """Large blocks on a GPU pass u through memory anyway."""
     shape = getattr(w1, "shape", ())
     if len(shape) != 3 or shape[2] < _LARGE_BLOCK or not getattr(x, "is_cuda", False):
         return False
@@ -92,7 +94,7 @@ def _gains_by_keeping(x: Array, w1: Array, w2: Array) -> bool:
     rows = rows_of(x)
     return (
         rows >= _MANY_ROWS
-        and rows % 8 == 0
+        and (shape[2] >= _BLOCK_WORTH_COPIES or rows % 8 == 0)
         and hasattr(w2, "requires_grad")
         and structjit._torch.is_training(w2, x, w1)
     )

@@ -207,9 +207,10 @@ def draw_paged_attention(dice: Dice) -> Workload:
         keys, len(prompts), key_heads * group, key_heads, d, None, dice.device, page, type_name
     )
     sizes = f"{type_name}, {step.heads} heads of {d} on {key_heads}, pages of {page}"
-    workload = maybe_unaligned(dice, step.workload(sizes, step.attend), slice(1))
+    workload = step.workload(sizes, step.attend)
     workload = beside(workload, PYTORCH, partial(_on_gathered_pages, step, False))
-    return beside(workload, "PyTorch, padded", partial(_on_gathered_pages, step, True))
+    workload = beside(workload, "PyTorch, padded", partial(_on_gathered_pages, step, True))
+    return maybe_unaligned(dice, workload, slice(1))
 
 
 def _on_gathered_pages(step: Step, padded: bool, q: Tensor, *pools: Tensor) -> Tensor:

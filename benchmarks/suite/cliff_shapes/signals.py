@@ -133,5 +133,6 @@ def draw_iir(dice: Dice) -> Workload:
         reference=theirs,
         yardstick=theirs,
         passes=[Pass(2 * math.prod(shape) * dtype.itemsize)] * 2,
+        profiled=False,  # A GPU's profiler would see only SciPy's copies.
     )
     return beside(maybe_unaligned(dice, workload), "SciPy", theirs)
