@@ -92,8 +92,8 @@ struct Case {
   int64_t channels = 2;
   Placement placement = Placement::dense;
   bool gelu = false;
-  Shaping signals{};
-  Shaping taps{};  ///< Without it, the filter has a gain near 1, taps on both sides and a skip.
+  Shaping signals{};  ///< Also the gradient.
+  Shaping taps{};     ///< Without it, the filter has a gain near 1, taps on both sides and a skip.
 };
 
 /// Both passes with a prepared spectrum, and then the forward one in place.
@@ -108,7 +108,7 @@ void check(const Stream& stream, const Case& own) {
   TestTensor y(stream, own.dtype, shape, own.placement);
   TestTensor k(stream, DType::f32, {own.channels, taps});
   const RandomTensor skip(stream, own.dtype, {own.channels}, random);
-  const RandomTensor grad_y(stream, own.dtype, shape, random, own.placement);
+  TestTensor grad_y(stream, own.dtype, shape, own.placement);
   const Values x = write_shaped(u, length, random, own.signals);
   const Shaping level = [&](int64_t /*channel*/, int64_t /*lag*/, double value) {
     return value / std::sqrt(length);
@@ -120,7 +120,7 @@ void check(const Stream& stream, const Case& own) {
   };
 
   Values values = convolved(x, own.channels, length, length, tap);
-  Values back = grad_y.values;
+  Values back = write_shaped(grad_y, length, random, own.signals);
   for (std::size_t i = 0; own.gelu && i < values.size(); ++i) {
     const double sum = values[i].real();
     const double below = std::erfc(-sum / std::numbers::sqrt2) / 2;
@@ -148,7 +148,6 @@ void check(const Stream& stream, const Case& own) {
       [&](const Stream& on) {
         forward(on, u);
         check_signals(y, values);
-        if (own.taps) return;
         detail::call(on, "fftconv_prepared_backward",
                      {Arg::group(filter),
                       {"u", u.input()},
@@ -253,7 +252,8 @@ DEVICE_TEST("narrow fftconv: results that are small beside their signal and thei
                           std::sin(std::numbers::pi * ratio(lag, 2))}
             .at(channel);
       };
-      check(stream, {dtype, length, kForms, 4, Placement::dense, false, signals, taps});
+      const Placement placement = length == 8000 ? Placement::sparse : Placement::dense;
+      check(stream, {dtype, length, kForms, 4, placement, false, signals, taps});
     }
   }
 }

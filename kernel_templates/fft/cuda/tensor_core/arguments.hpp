@@ -50,7 +50,7 @@ struct alignas(16) Energies {
 /// The signals are numbered channel by channel. Each block or cluster takes a run of `share` of
 /// them, and the first `longer` take one more.
 struct TensorCoreArguments : ConvolutionArguments {
-  Energies* energies;  ///< For each signal and warp. If it is null, all count as inaccurate.
+  Energies* energies;  ///< For each signal and warp.
   /// From a channel's last signal to the next one's first.
   i64 input_wrap;
   i64 output_wrap;

@@ -102,6 +102,7 @@ struct TensorCoreConvolution {
       peak_exponent = exchange.finish_round(samples.peak());
     }
     log.write_if(true, energies);
+    Exchange::leave();
   }
 };
 

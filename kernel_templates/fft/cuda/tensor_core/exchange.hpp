@@ -105,6 +105,14 @@ class TileExchange {
     return static_cast<int>(peak >> 23) - 127;
   }
 
+  /// No block may end while what it sent is under way.
+  static void leave() {
+    if constexpr (kCluster > 1) {
+      cluster_arrive();
+      cluster_wait();
+    }
+  }
+
  private:
   /// The swizzle keeps a quarter warp in different banks, whether it spans rows or one tile. Even
   /// units lie together, since one instruction sends them.

@@ -52,7 +52,6 @@ class ConvolutionRepair {
     // It is only an estimate, so these are well inside the bounds of 2e-3 and 1.5e-2.
     constexpr float kLimit = kSame<Data, Half> ? 1.2e-3F : 4e-3F;
     constexpr int kWarps = kShape.warps() * kShape.cluster();
-    if (arguments.energies == nullptr) return true;
     Energies sum{};
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) {

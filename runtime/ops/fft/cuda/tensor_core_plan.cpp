@@ -42,10 +42,20 @@ struct RepairShape {
         occupancy(resident_blocks(line.threads(), 512, dynamic_bytes + 1024, target)) {}
 };
 
+std::unique_ptr<const Plan> float_plan(const ConvolutionProblem& bucket, const Target& target) {
+  std::vector<Config> configs = cuda_candidates(bucket, target);
+  std::erase_if(configs, [](const Config& config) { return config.kernel == kTensorCoreKernel; });
+  return cuda_plan(bucket, configs.front(), target);
+}
+
 class TensorCorePlan final : public Plan {
  public:
   TensorCorePlan(const ConvolutionProblem& bucket, const Config& config, const Target& target)
-      : shape_{static_cast<int>(bucket.points)}, workers_(config["workers"]) {
+      : shape_{static_cast<int>(bucket.points)},
+        workers_(config["workers"]),
+        in_place_(float_plan(bucket, target)) {
+    // They come first, so that they keep their positions.
+    for (const KernelInstance& kernel : in_place_->kernels()) add(kernel);
     KernelSource source = common::with_epilogue({}, bucket.epilogue);
     source.type("Data", bucket.dtype)
         .enumerator("kPass", "ConvolutionPass",
@@ -62,28 +72,30 @@ class TensorCorePlan final : public Plan {
     const auto& call = *static_cast<const ConvolutionCall*>(operands);
     const std::int64_t signals = call.count.total();
     if (signals == 0) return;
+    // A repair would need the input again.
+    if (call.input.data == call.output.data) {
+      in_place_->issue(operands, launcher);
+      return;
+    }
     const std::int64_t workers =
         std::max(std::min(signals, workers_), ceil_div(signals, kLongestShare));
     const auto wrap = [&](const kernels::Signals& all) {
       return all.inner_stride - (call.count.outer - 1) * all.outer_stride;
     };
-    kernels::TensorCoreArguments arguments{static_cast<const kernels::ConvolutionArguments&>(call),
-                                           nullptr,
-                                           wrap(call.input),
-                                           wrap(call.output),
-                                           static_cast<int>(signals / workers),
-                                           static_cast<int>(signals % workers),
-                                           has_vectors(call.input, call.count),
-                                           has_vectors(call.output, call.count)};
     void* energies = launcher.scratch(signals * shape_.cluster() * shape_.warps() *
                                       std::int64_t{sizeof(kernels::Energies)});
-    // A repair needs the input, so a call in place is done in float32 from the start. A rehearsal's
-    // addresses in scratch mean nothing, so it checks both launches.
-    if (launcher.is_rehearsal() || call.input.data != call.output.data) {
-      arguments.energies = static_cast<kernels::Energies*>(energies);
-      common::launch(launcher, 0, {workers * shape_.cluster()}, arguments, call.epilogue);
-    }
-    common::launch(launcher, 1, {std::min(signals, repair_blocks_)}, arguments, call.epilogue);
+    const kernels::TensorCoreArguments arguments{
+        static_cast<const kernels::ConvolutionArguments&>(call),
+        static_cast<kernels::Energies*>(energies),
+        wrap(call.input),
+        wrap(call.output),
+        static_cast<int>(signals / workers),
+        static_cast<int>(signals % workers),
+        has_vectors(call.input, call.count),
+        has_vectors(call.output, call.count)};
+    common::launch(launcher, products_, {workers * shape_.cluster()}, arguments, call.epilogue);
+    common::launch(launcher, repair_, {std::min(signals, repair_blocks_)}, arguments,
+                   call.epilogue);
   }
 
  private:
@@ -94,7 +106,7 @@ class TensorCorePlan final : public Plan {
         source.instantiate("fft/cuda/tensor_core/convolution.hpp", "TensorCoreConvolution",
                            "fftconv_tensor_core", shape_.threads());
     kernel.dynamic_shared_bytes = shape_.shared_bytes();
-    add(kernel);
+    products_ = add(kernel);
   }
 
   void add_repair(KernelSource source, const RepairShape& repair) {
@@ -104,11 +116,14 @@ class TensorCorePlan final : public Plan {
     KernelInstance kernel = repair.line.instantiate(source, "fft/cuda/tensor_core/repair.hpp",
                                                     "ConvolutionRepair", "fftconv_repair");
     kernel.dynamic_shared_bytes = repair.dynamic_bytes;
-    add(kernel);
+    repair_ = add(kernel);
   }
 
   TensorCoreShape shape_;
   std::int64_t workers_;
+  std::unique_ptr<const Plan> in_place_;
+  std::size_t products_ = 0;
+  std::size_t repair_ = 0;
   std::int64_t repair_blocks_ = 0;
 };
 
