@@ -38,12 +38,13 @@ class ByRows {
     const u32 blocks_in_slab = shared + (lines - shared + kTeams - 1) / kTeams;
     const u32 slab = blockIdx.x < blocks_in_slab ? 0 : blockIdx.x / blocks_in_slab;
     const u32 block = blockIdx.x - slab * blocks_in_slab;
+    const bool is_shared = kSharesRows && static_cast<int>(block) < arguments.block_runs;
     const int own = threadIdx.x / kTeam;
-    const u32 line = block < shared ? block : shared + (block - shared) * kTeams + own;
+    const u32 line = is_shared ? block : shared + (block - shared) * kTeams + own;
     const int column = (slab * kColumnLanes + threadIdx.x % kColumnLanes) * kWidth;
     const int index = line / kTile;
     Run run = line < lines ? arguments.runs[index] : Run{};
-    if (block < shared) {
+    if (is_shared) {
       const int share = (run.count + kTeams - 1) / kTeams;
       run.first += own * share;
       run.count = smallest(share, run.count - own * share);
@@ -60,8 +61,8 @@ class ByRows {
     }
     team.combine();
     if constexpr (kSharesRows) {
-      if (block < shared) team.combine_warps();
-      if (block < shared && own > 0) return;
+      if (is_shared) team.combine_warps();
+      if (is_shared && own > 0) return;
     }
 
     const int row = run.row * kTile + line % kTile;
