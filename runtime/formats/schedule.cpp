@@ -112,13 +112,13 @@ std::vector<Run> cut_long_rows(std::vector<Run>& rows, const PatternSummary& sum
 }
 
 /// Fills each group of `sharing` with the nearby rows that share the most columns with it. The
-/// long rows stay where they are, and the others stay roughly longest first.
-void group_by_columns(std::vector<Run>& rows, const std::vector<Link>& links,
-                      std::int64_t long_rows, int sharing) {
+/// rows stay roughly longest first. `skipped` others come before them.
+void group_by_columns(std::span<Run> rows, const std::vector<Link>& links, std::int64_t skipped,
+                      int sharing) {
   constexpr std::size_t kWindow = 128;
   using Columns = std::bitset<512>;  // Wider matrices wrap round, which only blurs the choice.
   std::deque<std::pair<Run, Columns>> window;
-  auto unseen = rows.begin() + long_rows;
+  auto unseen = rows.begin();
   Columns of_group;
   for (auto place = unseen; place != rows.end(); ++place) {
     for (; window.size() < kWindow && unseen != rows.end() && unseen->count > 0; ++unseen) {
@@ -129,7 +129,7 @@ void group_by_columns(std::vector<Run>& rows, const std::vector<Link>& links,
     }
     if (window.empty()) return;
     auto best = window.begin();
-    if ((place - rows.begin()) % sharing == 0) {
+    if ((skipped + (place - rows.begin())) % sharing == 0) {
       of_group.reset();
     } else {
       best = std::ranges::max_element(
@@ -194,8 +194,14 @@ Schedule make_schedule(const TileList& list) {
   const std::vector<Link> column_links = links_to(list.block_rows, by_column);
   if (list.tile == 32 || list.tile == 64) {
     const int sharing = kernels::sharing_runs(static_cast<int>(list.tile));
-    group_by_columns(rows, row_links, summary.sides[0].long_rows, sharing);
-    group_by_columns(columns, column_links, summary.sides[1].long_rows, sharing);
+    // The long rows must stay first, but are often taken whole.
+    const auto group = [&](std::span<Run> runs, const std::vector<Link>& links,
+                           std::int64_t long_rows) {
+      group_by_columns(runs.first(long_rows), links, 0, sharing);
+      group_by_columns(runs.subspan(long_rows), links, long_rows, sharing);
+    };
+    group(rows, row_links, summary.sides[0].long_rows);
+    group(columns, column_links, summary.sides[1].long_rows);
   }
 
   std::vector<std::int32_t> words;

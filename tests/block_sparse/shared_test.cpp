@@ -57,14 +57,18 @@ DEVICE_TEST("spmm: block rows share the dense operand, in tiles of 64") {
 TEST_CASE("sparse formats: a schedule brings together the rows that have the same columns") {
   constexpr int kKinds = 5;
   constexpr int kRows = kKinds * kernels::sharing_runs(32);
+  int length = 3;
+  SUBCASE("short rows") {}
+  SUBCASE("rows that also have pieces") { length = 13; }
   std::vector<std::int32_t> rows;
   std::vector<std::int32_t> columns;
-  for (int tile = 0; tile < 3 * kRows; ++tile) {
-    rows.push_back(tile / 3);
-    columns.push_back(tile / 3 % kKinds * 3 + tile % 3);
+  for (int tile = 0; tile < length * kRows; ++tile) {
+    rows.push_back(tile / length);
+    columns.push_back(tile / length % kKinds * length + tile % length);
   }
   const ops::block_sparse::Schedule schedule = ops::block_sparse::make_schedule(
-      {std::int64_t{32} * (kRows + 1), 32 * 3 * kKinds, 32, rows, columns, 1, 1, 1});
+      {std::int64_t{32} * (kRows + 1), std::int64_t{32} * length * kKinds, 32, rows, columns, 1, 1,
+       1});
   const kernels::Runs runs =
       ops::block_sparse::ScheduleView(schedule.summary, schedule.words.data()).runs(false, false);
 

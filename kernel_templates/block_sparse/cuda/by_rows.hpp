@@ -11,8 +11,8 @@ namespace structjit::kernels {
 /// across the slab, and kEntryLanes share out the row's entries.
 ///
 /// If `kQueued`, the team is a warp. It first gathers entries into shared memory, and drops the
-/// zeros of any tile larger than 1 on the way. With tiles of 1, the warps of a block can also share
-/// out one long row, which saves the launch that merges pieces.
+/// zeros of any tile larger than 1 on the way. If `kSharesRows`, the warps of a block can also
+/// share out one long row, which saves the launch that merges pieces.
 template <class Config>
 class ByRows {
   using Data = typename Config::Data;
@@ -23,7 +23,8 @@ class ByRows {
   static constexpr int kTeam = kColumnLanes * kEntryLanes;
   static constexpr int kInFlight = Config::kInFlight;
   static constexpr int kTeams = Config::kThreads / kTeam;
-  static constexpr bool kSharesRows = Config::kQueued && kTile == 1;
+  static constexpr bool kSharesRows = Config::kSharesRows;
+  static_assert(!kSharesRows || (Config::kQueued && kTile == 1));
   static_assert(Config::kQueued ? kTeam == kWarpThreads : kTile == 1);
 
  public:

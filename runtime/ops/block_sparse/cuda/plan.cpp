@@ -250,9 +250,11 @@ class RowPlan final : public SpmmPlan {
         team_(config["column_lanes"] * config["entry_lanes"]),
         teams_in_block_(config["threads"] / team_),
         entries_in_round_(config["entry_lanes"] * config["in_flight"]),
-        shares_rows_(config["queued"] != 0 && bucket.tile == 1),
+        // Where most rows are short, the kernel's own overhead counts for more.
+        shares_rows_(config["queued"] != 0 && bucket.tile == 1 && bucket.tiles / bucket.rows >= 32),
         kernel_(add(source()
                         .flag("kQueued", config["queued"] != 0)
+                        .flag("kSharesRows", shares_rows_)
                         .number("kThreads", config["threads"])
                         .number("kWidth", width_)
                         .number("kColumnLanes", config["column_lanes"])

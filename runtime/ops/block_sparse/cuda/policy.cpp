@@ -171,9 +171,11 @@ std::vector<Config> row_candidates(const SpmmProblem& bucket) {
   std::vector<Config> configs{with(column_lanes, entry_lanes, column_lanes >= 8 ? 8 : 4)};
   Config narrower = with(std::max(column_lanes / 2, 1), 2 * entry_lanes, 4);
   // The warps of a block share out a long row.
-  if (bucket.tile == 1 && narrower["queued"] != 0 && bucket.tiles / bucket.rows >= 256)
-    narrower.parameters["threads"] = 256;
-  if (narrower != configs.front()) configs.push_back(narrower);
+  const bool has_long_rows =
+      bucket.tile == 1 && narrower["queued"] != 0 && bucket.tiles / bucket.rows >= 256;
+  if (has_long_rows) narrower.parameters["threads"] = 256;
+  if (narrower != configs.front())
+    configs.insert(has_long_rows ? configs.begin() : configs.end(), narrower);
   return configs;
 }
 
