@@ -89,6 +89,8 @@ class TileExchange {
     const u32 parity = round_ % 2;
     const u32 peaks = dynamic_shared() + kShape.peaks_offset() + parity * kShape.kPeakBytes;
     if constexpr (kCluster > 1) {
+      // An st.async orders none of the block's other accesses.
+      __syncthreads();
       if (lane_index() < kCluster)
         store_remote(peaks + 4 * (rank() * kWarps + warp()), lane_index(), own, landed(parity));
       if (threadIdx.x == 0) landed(parity).arrive_expect_tx(sent_ + 4 * kCluster * kWarps);
