@@ -71,6 +71,8 @@ def blockdiag_butterfly_multiply(
     """
     if w2 is None:
         raise TypeError("w2 is None; blockdiag_multiply takes a single factor")
+    if keep_middle is not None and not isinstance(keep_middle, bool):
+        raise TypeError(f"keep_middle is {keep_middle!r}, but must be True, False or None")
     inputs = of_one_kind(x, w1, w2, bias)
     result: ArrayT
     if epilogue is not None:

@@ -40,8 +40,16 @@ def test_a_kept_middle_is_saved_and_gives_the_same_gradients(device, keep_middle
         assert_accurate(own, reference)
 
 
-def test_an_epilogue_cannot_keep_the_middle():
+def test_a_layer_passes_keep_middle_on():
+    layer = nn.MonarchLinear(8, 8, nblocks=2)
+    layer.keep_middle = True
+    assert layer(torch.ones(3, 8)).grad_fn.saved_tensors[-1].shape == (8, 3)
+
+
+def test_keep_middle_is_honoured_or_refused():
     x, w = torch.ones(4), torch.ones(2, 2, 2)
+    with pytest.raises(TypeError, match="keep_middle is 'auto'"):
+        structjit.blockdiag_butterfly_multiply(x, w, w, keep_middle="auto")
     with pytest.raises(ValueError, match="keep_middle is true"):
         structjit.blockdiag_butterfly_multiply(x, w, w, keep_middle=True, epilogue=lambda y, *_: y)
 

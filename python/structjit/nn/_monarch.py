@@ -136,6 +136,9 @@ class BlockdiagLinear(_BlockLinear):
 class MonarchLinear(_BlockLinear, ImplicitLinear):
     """A linear layer of two block-diagonal factors, `w1` and `w2`, that mix all the features."""
 
+    #: As in `blockdiag_butterfly_multiply`.
+    keep_middle: bool | None = None
+
     def __init__(
         self,
         in_features: int,
@@ -182,7 +185,7 @@ class MonarchLinear(_BlockLinear, ImplicitLinear):
 
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         w1, w2 = parameter_of(self, "w1"), parameter_of(self, "w2")
-        return blockdiag_butterfly_multiply(x, w1, w2, bias=bias)
+        return blockdiag_butterfly_multiply(x, w1, w2, bias=bias, keep_middle=self.keep_middle)
 
 
 def _root_mean_square(weights: Tensor) -> Tensor:
