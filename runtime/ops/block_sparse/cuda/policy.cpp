@@ -169,6 +169,8 @@ std::vector<Config> row_candidates(const SpmmProblem& bucket) {
   const int entry_lanes =
       clamped(std::max(bucket.tiles / bucket.rows / 4, bucket.longest_row / 64), 1, 32);
   std::vector<Config> configs{with(column_lanes, entry_lanes, column_lanes >= 8 ? 8 : 4)};
+  // A short row's time is its warp's overhead, which narrower slabs would double.
+  if (bucket.tile == 1 && column_lanes == 32 && bucket.tiles / bucket.rows < 32) return configs;
   Config narrower = with(std::max(column_lanes / 2, 1), 2 * entry_lanes, 4);
   // The warps of a block share out a long row.
   const bool has_long_rows =
