@@ -88,7 +88,7 @@ def blockdiag_butterfly_multiply(
 
 def _gains_by_keeping(x: Array, w1: Array, w2: Array) -> bool:
     """Large blocks on a GPU pass u through memory anyway."""
-    shape = getattr(w1, "shape", ())
+    shape: Sequence[int] = getattr(w1, "shape", ())
     if len(shape) != 3 or shape[2] < _LARGE_BLOCK or not getattr(x, "is_cuda", False):
         return False
     import structjit._torch

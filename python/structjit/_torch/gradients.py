@@ -260,7 +260,7 @@ class _LibraryGradient(Gradient):
 
 
 class _WithKept(_LibraryGradient):
-    """Nothing is differentiated through the kept output, which is the last tensor of both passes."""
+    """Nothing is differentiated through the kept output, which both passes have last."""
 
     def __init__(self, forward: Schema, recomputing: Schema, call: Call) -> None:
         super().__init__(forward, call)
