@@ -76,18 +76,36 @@ class Stft {
     }
   }
 
+  /// Sets the first `count` of at most kMost reals, from line `first` on, to `fetch(i)` times
+  /// `gain`. A batch is fetched before any of it is stored, so that its loads overlap.
+  template <u32 kMost, class Fetch>
+  static void fill_lines(u32 first, u32 count, const Fetch& fetch, Real gain = 1) {
+    constexpr u32 kBatch = smallest<u32>((kMost + kThreads - 1) / kThreads, 8);
+#pragma unroll 1
+    for (u32 start = threadIdx.x; start < count; start += kBatch * kThreads) {
+      Real fetched[kBatch];
+#pragma unroll
+      for (u32 j = 0; j < kBatch; ++j)
+        fetched[j] = fetch(smallest(start + j * kThreads, count - 1));
+#pragma unroll
+      for (u32 j = 0; j < kBatch; ++j) {
+        const u32 i = start + j * kThreads;
+        if (i < count)
+          reinterpret_cast<Real*>(line(first + i / kSize))[i % kSize] = fetched[j] * gain;
+      }
+    }
+  }
+
   static void read(const Arguments& call, const Group& group, FirstValues& values) {
     const Framing& framing = call.framing;
     const Real* samples =
         static_cast<const Real*>(call.samples.data) + group.signal * call.samples.outer_stride;
     const i64 start = framing.start_of(group.first_frame);
     if (call.samples.stride != 1 || !framing.is_interior(group.first_frame, group.frames)) {
-#pragma unroll 4
-      for (u32 i = threadIdx.x; i < group.frames * kSize; i += kThreads) {
+      fill_lines<kFrames * kSize>(0, group.frames * kSize, [&](u32 i) -> Real {
         const i64 t = framing.sample_at(start + i / kSize * framing.hop + i % kSize);
-        reinterpret_cast<Real*>(line(i / kSize))[i % kSize] =
-            t < 0 ? 0 : samples[t * call.samples.stride];
-      }
+        return t < 0 ? 0 : samples[t * call.samples.stride];
+      });
       __syncthreads();
       gather(values, group, [](u32 number, u32 first, u32 offset) -> Point {
         return line(number)[first + offset];
@@ -117,8 +135,7 @@ class Stft {
     read(call, group, values);
     // It also takes out the factor of 2 that `separated` leaves.
     const auto gain = static_cast<Real>(call.scale / 2);
-    for (u32 t = threadIdx.x; t < kSize; t += kThreads)
-      reinterpret_cast<Real*>(line(kFrames))[t] = call.framing.weight<Real>(t) * gain;
+    fill_lines<kSize>(kFrames, kSize, [&](u32 t) { return call.framing.weight<Real>(t); }, gain);
     __syncthreads();
 
 #pragma unroll

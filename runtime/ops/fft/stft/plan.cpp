@@ -134,6 +134,8 @@ std::vector<Config> cuda_candidates(const StftProblem& bucket, const Target& tar
   constexpr int kMostLineBytes = 32 << 10;
   constexpr int kMostFrames = 64;
   constexpr int kMostThreads = 512;
+  constexpr std::int64_t kLeastBlocks = 3;  // For each multiprocessor.
+  constexpr int kPointsForFew = 4;
   const Lines lines(bucket);
   int frames = kMostFrames;
   while (frames > 1 && (frames * lines.points * lines.point_bytes > kMostLineBytes ||
@@ -141,7 +143,7 @@ std::vector<Config> cuda_candidates(const StftProblem& bucket, const Target& tar
     frames /= 2;
 
   std::vector<Config> configs;
-  // Each thread has one butterfly of `radix`.
+  // Each thread has `radix` points.
   const auto offer = [&](int own_frames, int radix) {
     const auto threads = static_cast<int>(std::min<std::int64_t>(
         round_up(own_frames * lines.points / radix, std::max(own_frames, 32)), kMostThreads));
@@ -157,6 +159,10 @@ std::vector<Config> cuda_candidates(const StftProblem& bucket, const Target& tar
                          {"occupancy", std::max(kRegisters / registers / threads, 1)}}};
     if (std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
   };
+  // Few frames are spread over the device, with threads to spare for the loads and stores.
+  int spread = frames;
+  while (spread > 1 && bucket.frames / spread < kLeastBlocks * target.multiprocessors) spread /= 2;
+  if (spread < frames) offer(spread, std::min(lines.radices.at[0], kPointsForFew));
   offer(frames, lines.widest_radix());
   offer(std::max(frames / 2, 1), lines.widest_radix());
   offer(frames, lines.radices.at[0]);
