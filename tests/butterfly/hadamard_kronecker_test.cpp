@@ -118,6 +118,15 @@ DEVICE_TEST("hadamard: Paley's factors with segments of any length") {
   check(stream, {252, 251, 0, DType::f64});
 }
 
+DEVICE_TEST("hadamard: large factors, and segments of a few elements") {
+  check(stream, {140, 139, 3, DType::f16});
+  check(stream, {252, 251, 1, DType::f32, true});
+  check(stream, {108, 107, 7, DType::f32, false, Placement::sparse});
+  check(stream, {37, 0, 2, DType::bf16, false, Placement::offset});
+  check(stream, {28, 13, 2, DType::bf16, false, Placement::padded});
+  check(stream, {20, 19, 1, DType::f32, true, Placement::flipped});
+}
+
 DEVICE_TEST("hadamard: Paley's factors in rows that outgrow a GPU's shared memory") {
   check(stream, {12, 11, 13, DType::f32, true});
   check(stream, {12, 11, 16, DType::bf16});

@@ -13,6 +13,9 @@ namespace structjit::kernels {
 /// has 2^kTileBits positions of kWidth adjacent elements. A block takes kTiles of them. Each thread
 /// multiplies a position's elements by the factor as it loads them. If kHasStages, the segments are
 /// then transformed in shared memory, which has a plane for each element of a position.
+///
+/// With kColumns, the tiles are copied to shared memory first, and a thread multiplies that many
+/// positions by the table at once.
 template <class Config>
 class KroneckerHadamard {
   using Input = typename Config::Input;
@@ -33,6 +36,7 @@ class KroneckerHadamard {
   static constexpr int kTopStages = smallest(kStages - kLowStages, 5 - log2_of(kWidth));
   static constexpr int kMiddleStages = kStages - kLowStages - kTopStages;
   static_assert(kWidth <= 2 && kMiddleStages <= 5);
+  static_assert(Config::kHasTable || Config::kColumns == 0);
 
  public:
   using Arguments = KroneckerArguments;
@@ -44,7 +48,11 @@ class KroneckerHadamard {
     const auto tiles =
         static_cast<u32>(smallest<i64>(arguments.rows * kTilesInRow - first, Config::kTiles));
     if constexpr (Config::kPrefetch > 0) prefetch(arguments, first);
-    if constexpr (Config::kHasTable) {
+    if constexpr (Config::kColumns > 0) {
+      copy_tiles(arguments, first, tiles);
+      __syncthreads();
+      multiply_copy_by_table(arguments, tiles * kPositions);
+    } else if constexpr (Config::kHasTable) {
       multiply_by_table(arguments, first, tiles);
     } else {
       multiply_by_signs(arguments, first, tiles);
@@ -153,6 +161,79 @@ class KroneckerHadamard {
         if (row + i % kChunk >= kOrder) continue;
         at<kPositions>(i / kChunk, (tile * kOrder + row) * kPositions + position,
                        i % kChunk * kPositions) = sums[i / kChunk][i % kChunk];
+      }
+    }
+  }
+
+  /// Adjacent threads read adjacent memory, however short the segments are.
+  static void copy_tiles(const Arguments& arguments, i64 first, u32 tiles) {
+    constexpr u32 kBatch = smallest<u32>((kBlockPositions + kThreads - 1) / kThreads, 16);
+    const u32 count = tiles * kOrder * kPositions;
+#pragma unroll 1
+    for (u32 start = threadIdx.x; start < count; start += kBatch * kThreads) {
+      Pack<Input, kWidth> packs[kBatch];
+#pragma unroll
+      for (u32 i = 0; i < kBatch; ++i) {
+        const u32 own = smallest(start + i * kThreads, count - 1);
+        const u32 segment = own / kPositions;
+        const u32 tile = Config::kTiles == 1 ? 0 : segment / kOrder;
+        packs[i].load(address<Input>(arguments.input, first + tile, segment - tile * kOrder,
+                                     own % kPositions));
+      }
+#pragma unroll
+      for (u32 i = 0; i < kBatch * kWidth; ++i) {
+        const u32 offset = i / kWidth * kThreads;
+        if (start + offset < count)
+          at<kThreads>(i % kWidth, start, offset) = widen(packs[i / kWidth].get(i % kWidth));
+      }
+    }
+  }
+
+  /// A column is one position of all a tile's segments. This is its place in the first.
+  static u32 top_of(u32 column) {
+    return column / kPositions * kOrder * kPositions + column % kPositions;
+  }
+
+  /// A thread sums a chunk of the rows for kColumns, which share its loads of the table. The block
+  /// takes all the chunks of those columns together, so the sums can overwrite them.
+  static void multiply_copy_by_table(const Arguments& arguments, u32 columns) {
+    constexpr int kChunk = table_chunk(kOrder);
+    constexpr int kTablePitch = table_pitch(kOrder);
+    constexpr u32 kAbreast = 1 << log2_of(kThreads / (kTablePitch / kChunk));
+    constexpr int kHeld = Config::kColumns * kWidth;
+    const u32 row = threadIdx.x / kAbreast * kChunk;
+    const Real* entries = static_cast<const Real*>(arguments.table) + row;
+#pragma unroll 1
+    for (u32 first = 0; first < columns; first += kAbreast * Config::kColumns) {
+      const auto column = [&](int k) {
+        return first + threadIdx.x % kAbreast + k / kWidth * kAbreast;
+      };
+      const bool takes_part = row < kOrder && column(0) < columns;
+      Real sums[kHeld][kChunk] = {};
+      if (takes_part) {
+#pragma unroll(16 / sizeof(Real))
+        for (int j = 0; j < kOrder; ++j) {
+          Pack<Real, kChunk> weights;
+          weights.load(entries + j * kTablePitch);
+#pragma unroll
+          for (int k = 0; k < kHeld; ++k) {
+            const Real input = at<kPositions>(k % kWidth, top_of(smallest(column(k), columns - 1)),
+                                              j * kPositions);
+#pragma unroll
+            for (int i = 0; i < kChunk; ++i)
+              sums[k][i] = multiply_add(weights.get(i), input, sums[k][i]);
+          }
+        }
+      }
+      __syncthreads();
+#pragma unroll
+      for (int k = 0; k < kHeld; ++k) {
+#pragma unroll
+        for (int i = 0; i < kChunk; ++i) {
+          if (column(k) < columns && row + i < kOrder)
+            at<kPositions>(k % kWidth, top_of(column(k)) + row * kPositions, i * kPositions) =
+                sums[k][i];
+        }
       }
     }
   }

@@ -11,7 +11,8 @@
 #include "runtime/ops/common/trial_data.hpp"
 
 // The Configs. On a GPU, a block of `threads` takes `tiles` tiles, whose segments have 2^`tile`
-// positions, and `prefetch` is a distance in rows. The CPU's are those of Sylvester's sizes.
+// positions, and `prefetch` is a distance in rows. With `columns`, a table is applied in shared
+// memory, to that many positions by each thread. The CPU's are those of Sylvester's sizes.
 namespace structjit::ops::butterfly {
 namespace {
 
@@ -133,20 +134,22 @@ class CudaPlan final : public KroneckerPlan {
                 bool is_last) {
     const DType wide = accumulator_of(bucket().dtype);
     const int64_t positions = config["tiles"] * order << config["tile"];
-    KernelInstance kernel = source.type("Input", passes_.empty() ? bucket().dtype : wide)
-                                .type("Output", is_last ? bucket().dtype : wide)
-                                .flag("kPacked", !bucket().unaligned)
-                                .flag("kHasStages", passes_.empty())
-                                .number("kWidth", width_of(bucket()))
-                                .number("kRowSize", row_size())
-                                .number("kPitch", pitch)
-                                .number("kTileBits", config["tile"])
-                                .number("kTiles", config["tiles"])
-                                .number("kThreads", config["threads"])
-                                .number("kPrefetch", config["prefetch"])
-                                .number("kOccupancy", config["occupancy"])
-                                .instantiate("butterfly/kronecker/cuda.hpp", "KroneckerHadamard",
-                                             kName, config["threads"]);
+    KernelInstance kernel =
+        source.type("Input", passes_.empty() ? bucket().dtype : wide)
+            .type("Output", is_last ? bucket().dtype : wide)
+            .flag("kPacked", !bucket().unaligned)
+            .flag("kHasStages", passes_.empty())
+            .number("kWidth", width_of(bucket()))
+            .number("kRowSize", row_size())
+            .number("kPitch", pitch)
+            .number("kTileBits", config["tile"])
+            .number("kTiles", config["tiles"])
+            .number("kThreads", config["threads"])
+            .number("kColumns", config.parameters.contains("columns") ? config["columns"] : 0)
+            .number("kPrefetch", config["prefetch"])
+            .number("kOccupancy", config["occupancy"])
+            .instantiate("butterfly/kronecker/cuda.hpp", "KroneckerHadamard", kName,
+                         config["threads"]);
     kernel.dynamic_shared_bytes = shared_bytes(bucket(), positions);
     passes_.push_back({add(std::move(kernel)), positions * width_of(bucket())});
   }
@@ -248,15 +251,45 @@ std::shared_ptr<const void> set_up_trial(const KroneckerProblem& problem, Trial&
                          nullptr});
 }
 
+constexpr int kRegisters = 65536;
+
+int blocks_by_memory(const KroneckerProblem& bucket, const Target& target, int64_t positions) {
+  return (target.shared_memory_limit + 1024) / (shared_bytes(bucket, positions) + 1024);
+}
+
+/// A thread has up to 16 bytes of columns, or fewer if that gives an idle device more blocks.
+Config columns_config(const KroneckerProblem& bucket, const Target& target, int tile, int chunks) {
+  constexpr int kMostThreads = 256;
+  constexpr int kThreadRegisters = 168;
+  const int abreast = 1 << log2_of(kMostThreads / chunks);
+  const auto threads = static_cast<int>(round_up(int64_t{abreast} * chunks, 32));
+  const int64_t all_columns = bucket.rows * (bucket.size / width_of(bucket));
+  int columns = 16 / (width_of(bucket) * real_size_of(bucket.dtype));
+  while (columns > 1 && abreast * columns > 1 << tile &&
+         2 * all_columns / abreast / columns < target.multiprocessors)
+    columns /= 2;
+  int tiles = std::max(abreast * columns >> tile, 1);
+  const auto blocks = [&] {
+    return blocks_by_memory(bucket, target, tiles * bucket.order << tile);
+  };
+  while (tiles > 1 && blocks() < 2) tiles /= 2;
+  return {"tiles",
+          {{"tile", tile},
+           {"tiles", tiles},
+           {"threads", threads},
+           {"columns", columns},
+           {"prefetch", 0},
+           {"occupancy", std::min(blocks(), kRegisters / kThreadRegisters / threads)}}};
+}
+
 }  // namespace
 
 std::vector<Config> cuda_candidates(const KroneckerProblem& bucket, const Target& target) {
-  constexpr int kRegisters = 65536;
   constexpr int kMostTileBits = 14;
   const auto order = static_cast<int>(bucket.order);
   const int bits = log2_of(bucket.size / width_of(bucket));
   const auto blocks_that_fit = [&](int64_t positions) {
-    return (target.shared_memory_limit + 1024) / (shared_bytes(bucket, positions) + 1024);
+    return blocks_by_memory(bucket, target, positions);
   };
   // Where a row does not fit, smaller tiles cost nothing more and let blocks overlap.
   int tile = std::min(bits, kMostTileBits);
@@ -281,6 +314,8 @@ std::vector<Config> cuda_candidates(const KroneckerProblem& bucket, const Target
                         {"prefetch", prefetches ? occupancy * target.multiprocessors : 0},
                         {"occupancy", occupancy}}});
   };
+  // A large table's product is bound by its loads, unless several columns share them.
+  if (chunks > 2) configs.push_back(columns_config(bucket, target, tile, chunks));
   const int threads = tasks >= 256 ? 256 : 128;
   // Few blocks of long rows cannot hide each other's loads.
   const bool are_few = blocks_that_fit(bucket.order << tile) <= 4;
