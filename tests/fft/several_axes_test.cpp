@@ -83,6 +83,26 @@ DEVICE_TEST("fft: two axes, under every candidate") {
       });
 }
 
+DEVICE_TEST("fft: many small images, whose columns share blocks") {
+  std::mt19937_64 random(5);
+  const auto check = [&](const Dims& shape, Placement placement) {
+    CAPTURE(shape);
+    const RandomTensor x(stream, DType::c64, shape, random, placement);
+    TestTensor y(stream, DType::c64, shape, placement);
+    const Values expected = planar_dft(x.values, shape, shape[1], shape[2]);
+    for_each_transform_candidate(
+        stream, [&](const Stream& on) { fft2(on, x.input(), y.view()); },
+        [&] {
+          CHECK(error_of(y.read(), expected) <= tolerance_of(DType::c64));
+          y.poison();
+        });
+  };
+  for (const Placement placement : kPlacements) check({701, 6, 5}, placement);
+  check({301, 19, 3}, Placement::dense);
+  // On a GPU so many have their lengths compiled in.
+  if (stream.device().kind != DeviceKind::cpu) check({58301, 6, 3}, Placement::padded);
+}
+
 DEVICE_TEST("fft: real transforms along several axes are undone by their inverses") {
   std::mt19937_64 random(2);
   const Dims shape{12, 2, 16};

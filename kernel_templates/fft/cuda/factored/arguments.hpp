@@ -144,6 +144,7 @@ struct DirectLines {
 /// matrix, whose columns are transformed into `between`, and whose rows are then taken from there.
 ///
 /// A block's lines come from one sheet: the signals with one outer number, or one signal's matrix.
+/// Short sheets of interleaved signals are `joined` into one, in which they are runs of lines.
 struct FactoredPassArguments {
   TransformArguments call;
   int points;
@@ -154,6 +155,8 @@ struct FactoredPassArguments {
 
   i64 lines_in_sheet;
   u32 blocks_in_sheet;
+  bool joined;
+  Divisor run;
   DirectLines from;
   DirectLines to;
   Sweep reading;

@@ -277,22 +277,41 @@ class FactoredPass {
     return sheet_ / count * all.outer_stride + sheet_ % count * all.inner_stride;
   }
 
-  typename RoundEndpoints<Real>::Direct direct(const DirectLines& all) const {
-    return {static_cast<Slot*>(all.data) + sheet_offset(all) + first_line_ * all.line_stride,
-            all.line_stride, all.stride};
+  struct BlockLines {
+    i64 first;
+    LineOffsets offsets;
+  };
+
+  template <class Tensor>
+  BlockLines block_lines(const Tensor& all, i64 line_stride) const {
+    BlockLines own{sheet_offset(all) + first_line_ * line_stride, {static_cast<int>(line_stride)}};
+    if constexpr (Config::kMayJoin) {
+      const i64 jump = pass_.joined ? all.outer_stride - pass_.run.value * line_stride : 0;
+      const auto line = static_cast<u32>(first_line_);
+      const u32 runs = pass_.joined ? line / pass_.run.value : line;
+      own.first += runs * jump;
+      own.offsets = {own.offsets.stride, static_cast<int>(jump), line - runs * pass_.run.value,
+                     pass_.run};
+    }
+    return own;
   }
 
-  /// A line's signal is `line_stride` further than the one before, and its positions start
-  /// `line_shift` later and lie `spacing` apart.
+  typename RoundEndpoints<Real>::Direct direct(const DirectLines& all) const {
+    const BlockLines own = block_lines(all, all.line_stride);
+    return {static_cast<Slot*>(all.data) + own.first, own.offsets, all.stride};
+  }
+
+  /// A line's positions start `line_shift` later than those of the one before, and lie `spacing`
+  /// apart. Where `offsets` jump, the Sweep must keep each thread to one line.
   template <class T>
-  Cursor<T> cursor(const Sweep& sweep, NearSignal<T> signal, int line_stride, u32 line_shift,
+  Cursor<T> cursor(const Sweep& sweep, NearSignal<T> signal, LineOffsets offsets, u32 line_shift,
                    u32 spacing) const {
     const auto [line, index] = sweep.starts.item(threadIdx.x);
     const u32 pitch = pass_.rounds.pitch;
     const u32 place = line * pitch + index;
     const u32 end = sweep.line_step > 0 ? live_lines_ * pitch : line * pitch + pass_.rounds.length;
     const bool takes_part = threadIdx.x < sweep.starts.count && line < live_lines_;
-    signal.offset = line * line_stride;
+    signal.offset = offsets(line);
     // Otherwise the compiler adds up the parts of this pointer again for each point.
     asm volatile("" : "+l"(signal.first));
     __builtin_assume(__isGlobal(signal.first));
@@ -300,7 +319,7 @@ class FactoredPass {
             (static_cast<u32>(first_line_) + line) * line_shift + index * spacing,
             lines_.points() + place,
             takes_part ? static_cast<int>(end - place) : 0,
-            static_cast<int>(sweep.line_step * line_stride),
+            static_cast<int>(sweep.line_step * offsets.stride),
             sweep.line_step * line_shift + sweep.index_step * spacing,
             static_cast<int>(sweep.line_step * pitch + sweep.index_step)};
   }
@@ -308,17 +327,17 @@ class FactoredPass {
   /// For lines that are the columns of a signal's matrix.
   template <class T>
   Cursor<T> cursor_in_columns(const Sweep& sweep, NearSignal<T> signal) const {
-    return cursor(sweep, signal, 0, 1, static_cast<u32>(pass_.lines_in_sheet));
+    return cursor(sweep, signal, {0}, 1, static_cast<u32>(pass_.lines_in_sheet));
   }
 
   template <class T>
   Cursor<T> cursor_in(const Sweep& sweep, const Signals& all) const {
     using Element = typename NearSignal<T>::Element;
-    const i64 first = sheet_offset(all) + (is_staged() ? 0 : first_line_ * all.inner_stride);
-    const NearSignal<T> signal{static_cast<Element*>(all.data) + first, 0,
+    const BlockLines own = block_lines(all, is_staged() ? 0 : all.inner_stride);
+    const NearSignal<T> signal{static_cast<Element*>(all.data) + own.first, 0,
                                static_cast<int>(all.stride), static_cast<u32>(all.length)};
     return is_staged() ? cursor_in_columns(sweep, signal)
-                       : cursor(sweep, signal, static_cast<int>(all.inner_stride), 0, 1);
+                       : cursor(sweep, signal, own.offsets, 0, 1);
   }
 
   NearSignal<Point> between() const {
@@ -368,7 +387,7 @@ class FactoredPass {
 
   void read_between() const {
     fill_lines<8>(
-        cursor(pass_.reading, between(), 0, pass_.rounds.length, 1),
+        cursor(pass_.reading, between(), {0}, pass_.rounds.length, 1),
         [](const auto& signal, u32 position) { return signal.get(position); },
         [](Point value, u32) { return value; });
   }

@@ -5,17 +5,29 @@
 
 namespace structjit::kernels {
 
+/// Where a block's lines start, from the first of them. A run of lines ends with a `jump`.
+struct LineOffsets {
+  int stride;
+  int jump = 0;
+  u32 first_in_run = 0;
+  Divisor run{};
+
+  u32 operator()(u32 line) const {
+    return line * stride + run.quotient(first_in_run + line) * jump;
+  }
+};
+
 /// Where a block's first round may read and its last may write.
 template <class Real>
 struct RoundEndpoints {
   /// The block's share of DirectLines.
   struct Direct {
     PointSlot<Real>* first;
-    int line_stride;
+    LineOffsets lines;
     int stride;
 
     PointSlot<Real>* at(u32 line, u32 position) const {
-      PointSlot<Real>* point = first + static_cast<int>(line * line_stride + position * stride);
+      PointSlot<Real>* point = first + static_cast<int>(lines(line) + position * stride);
       __builtin_assume(__isGlobal(point));
       return point;
     }

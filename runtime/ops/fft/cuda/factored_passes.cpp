@@ -104,6 +104,20 @@ bool is_near(const Signals& signals, int lines) {
          std::numeric_limits<int>::max();
 }
 
+/// Whether each outer number has so few interleaved signals that blocks should take them in runs.
+bool are_short_sheets(const TransformArguments& call) {
+  constexpr int64_t kLongestRun = 256;
+  return is_interleaved(call.input) && is_interleaved(call.output) && call.count.outer > 1 &&
+         call.count.inner <= kLongestRun && call.count.total() < std::numeric_limits<int>::max();
+}
+
+/// The same as `is_near`, for `lines` that start anywhere in a run of `run`.
+bool is_near_in_runs(const Signals& signals, int lines, int64_t run) {
+  return (lines / run + 1) * std::abs(signals.outer_stride) + run * std::abs(signals.inner_stride) +
+             signals.length * std::abs(signals.stride) <
+         std::numeric_limits<int>::max();
+}
+
 /// Real samples go in pairs, if their number is even.
 bool is_paired(kernels::TransformKind kind, int64_t n) { return kind > ifft && n % 2 == 0; }
 
@@ -312,6 +326,7 @@ KernelInstance FactoredPasses::kernel() const {
           .enumerator("kKind", "TransformKind",
                       kKindNames.at(static_cast<std::size_t>(bucket_.kind)))
           .flag("kStaged", can_stage())
+          .flag("kMayJoin", bucket_.interleaved)
           .number("kThreads", threads_)
           .number("kOccupancy",
                   fixed_ ? fixed_->occupancy : std::max(std::min(by_registers, by_memory), 1))
@@ -367,6 +382,20 @@ std::optional<Rounds> FactoredPasses::rounds_for(const Factors& primes, int64_t 
   return rounds;
 }
 
+std::optional<FactoredPasses::Pass> FactoredPasses::joined(const TransformArguments& call,
+                                                           const Factors& primes) const {
+  if (!bucket_.interleaved || !are_short_sheets(call)) return {};
+  const auto rounds = rounds_for(primes, 1, call.count.total(), true);
+  if (!rounds || !is_near_in_runs(call.input, rounds->lines, call.count.inner) ||
+      !is_near_in_runs(call.output, rounds->lines, call.count.inner))
+    return {};
+  Pass pass = pass_of(call, rounds->length, *rounds, call.count.total());
+  pass.joined = true;
+  pass.run = Divisor::of(static_cast<int>(call.count.inner));
+  pass.reading = pass.writing = Sweep::of(threads_, rounds->lines, rounds->length, true);
+  return pass;
+}
+
 std::optional<FactoredPasses::Pass> FactoredPasses::whole(TransformArguments call,
                                                           const Factors& primes) const {
   const int points = primes.product();
@@ -406,6 +435,10 @@ bool FactoredPasses::issue(const TransformArguments& call, Launcher& launcher,
     shorten_ends(pass, bucket_, fixed_.has_value());
     launcher.launch(kernel, {sheets * ceil_div(pass.lines_in_sheet, pass.rounds.lines)}, &pass);
   };
+  if (const std::optional<Pass> pass = joined(call, *primes)) {
+    launch(*pass, 1);
+    return true;
+  }
   if (const std::optional<Pass> pass = whole(call, *primes)) {
     launch(*pass, pass->call.count.outer);
     return true;

@@ -93,6 +93,8 @@ class FactoredPasses {
                                                           std::int64_t sheets,
                                                           std::int64_t lines_in_sheet,
                                                           bool interleaved) const;
+  [[nodiscard]] std::optional<Pass> joined(const kernels::TransformArguments& call,
+                                           const Factors& primes) const;
   [[nodiscard]] std::optional<Pass> whole(kernels::TransformArguments call,
                                           const Factors& primes) const;
   [[nodiscard]] std::optional<Pass> stage(const kernels::TransformArguments& call,
