@@ -30,9 +30,10 @@ class KroneckerHadamard {
   static constexpr u32 kTilesAbreast = kPitch / (kPositions * kWidth);
   static constexpr u32 kTilesInRow = Config::kRowSize / (kOrder * kPositions * kWidth);
 
-  /// A thread holds up to 32 values in each of three rounds. The last also joins the planes.
+  /// A thread holds up to 32 values in each of three rounds. The last also joins the planes, and
+  /// takes a lone stage, which is not worth a round.
   static constexpr int kStages = Config::kHasStages ? Config::kTileBits : 0;
-  static constexpr int kLowStages = smallest(kStages, 5);
+  static constexpr int kLowStages = kStages == 1 ? 0 : smallest(kStages, 5);
   static constexpr int kTopStages = smallest(kStages - kLowStages, 5 - log2_of(kWidth));
   static constexpr int kMiddleStages = kStages - kLowStages - kTopStages;
   static_assert(kWidth <= 2 && kMiddleStages <= 5);
@@ -275,7 +276,7 @@ class KroneckerHadamard {
       Real values[kHeld * kWidth];
 #pragma unroll
       for (int i = 0; i < kHeld * kWidth; ++i)
-        values[i] = at<32>(i % kWidth, start, i / kWidth << kLow);
+        values[i] = at<(1 << kLow)>(i % kWidth, start, i / kWidth << kLow);
       Radix<Real, kTopStages + kWidthBits>::add_and_subtract(
           values, 0, Config::kHasStages ? kTopStages + kWidthBits : 0);
       const u32 segment = start / kPositions;
