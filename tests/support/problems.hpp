@@ -30,6 +30,8 @@ inline Problem plain_problem(const Operation& operation, std::int64_t count) {
           std::bit_cast<std::int64_t>(&UserCode::from_text(field.name, "\nreturn value + row;"));
     }
   }
+  // The fields that specialise one exclude each other, or must agree with its sizes.
+  if (const auto generic = operation.generic(problem)) problem = generic->problem;
   return with_counts(problem, count);
 }
 
