@@ -40,10 +40,11 @@ def test_a_kept_middle_is_saved_and_gives_the_same_gradients(device, keep_middle
         assert_accurate(own, reference)
 
 
-def test_a_layer_passes_keep_middle_on():
+def test_a_layer_passes_keep_middle_on(cpu):
     layer = nn.MonarchLinear(8, 8, nblocks=2)
     layer.keep_middle = True
-    assert layer(torch.ones(3, 8)).grad_fn.saved_tensors[-1].shape == (8, 3)
+    y = layer(torch.ones(3, 8))
+    assert y.grad_fn.saved_tensors[-1].shape == (8, 3)
 
 
 def test_keep_middle_is_honoured_or_refused():
