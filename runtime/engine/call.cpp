@@ -41,6 +41,12 @@ Parameter saved_parameter(Parameter own) {
   return own;
 }
 
+/// The inputs whose gradients cannot do without it. An output with no gradient is saved only to
+/// spare work, which can be done again.
+std::string_view dependants_of(const Parameter& saved) {
+  return saved.role == SJ_OUTPUT && !saved.has_gradient ? "" : saved.backward_users;
+}
+
 std::span<const sj_arg> members_of(const sj_arg& group, int depth) {
   if (group.integer < 0 || (group.pointer == nullptr && group.integer != 0))
     fail(ErrorCode::invalid_argument, group.name != nullptr ? group.name : "a group", " is null");
@@ -115,9 +121,7 @@ Function::Function(const Schema& of, bool backward)
     if (backward && parameter.has_gradient)
       fill(count + index, Schema::kGradientPrefix, gradient_parameter(parameter));
     if (backward && parameter.backward_users != Parameter::kEveryInput) {
-      // An output with no gradient is saved only to spare work, which can be done again.
-      const bool is_spare = parameter.role == SJ_OUTPUT && !parameter.has_gradient;
-      for_each_word(is_spare ? "" : parameter.backward_users,
+      for_each_word(dependants_of(parameter),
                     [&](auto user) { slots[count + slot_named(user)].needs.set(index); });
     } else if (backward && parameter.has_gradient) {
       slots[count + index].needs.set(index);
