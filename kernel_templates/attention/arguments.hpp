@@ -18,6 +18,12 @@ inline constexpr int kPreprocessRows = 32;
 inline constexpr int kCopyRows = 16;
 inline constexpr int kSinkThreads = 1024;
 
+/// A narrow head takes more rows, so that each thread has as many loads in flight.
+constexpr int staged_rows(int head_dim, int value_dim) {
+  const int widest = head_dim > value_dim ? head_dim : value_dim;
+  return widest >= 128 ? kCopyRows : kCopyRows * (128 / widest);
+}
+
 /// With batch invariance, a softmax is taken over each segment of this many keys, counted from the
 /// sequence's first, and those are merged in order. So splitting the keys changes no bit.
 inline constexpr int kSegmentKeys = 1024;

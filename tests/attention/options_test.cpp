@@ -195,6 +195,12 @@ DEVICE_TEST("attention: keys of 192 and values of 128") {
 DEVICE_TEST("attention: keys of 64 and values of 256") {
   check_widths(stream, DType::f16, 64, 256);
 }
+DEVICE_TEST("attention: keys of 192 and values of 32 in f32") {
+  check_widths(stream, DType::f32, 192, 32);
+}
+DEVICE_TEST("attention: keys of 32 and values of 256 in f32") {
+  check_widths(stream, DType::f32, 32, 256);
+}
 DEVICE_TEST("attention: keys of 43 and values of 12") { check_widths(stream, DType::f32, 43, 12); }
 
 DEVICE_TEST("attention: a boolean bias, with every broadcast") {

@@ -2,19 +2,18 @@
 
 #include "attention/tile.hpp"
 #include "kit/cuda/entry.hpp"
-#include "kit/ptx/warp.hpp"
 
 namespace structjit::kernels {
 
-/// Moves tensors of any strides to or from scratch. A block takes `kCopyRows` tokens of one head.
+/// Moves tensors of any strides to or from scratch. A block takes `kRows` tokens of one head.
 template <class Config>
 struct CopyRows {
   using Arguments = CopyRowsArguments;
   using Data = typename Config::Data;
   static constexpr int kThreads = kRowKernelThreads;
-  static constexpr int kWarpRows = kCopyRows / (kThreads / kWarpThreads);
-  static constexpr int kRounds =
-      (largest(Config::kHeadDim, Config::kValueDim) + kWarpThreads - 1) / kWarpThreads;
+  static constexpr int kWidth = largest(Config::kHeadDim, Config::kValueDim);
+  static constexpr int kRows = staged_rows(Config::kHeadDim, Config::kValueDim);
+  static constexpr int kRounds = (kRows * kWidth + kThreads - 1) / kThreads;
 
   static void run(const Arguments& arguments) {
     int which = 0;
@@ -29,19 +28,18 @@ struct CopyRows {
  private:
   static void run_tile(const RowCopy& copy, const TilePlace& place) {
     const SequenceTokens sequence(copy.axis, place.batch);
-    const int first = place.tile * kCopyRows + threadIdx.x / kWarpThreads * kWarpRows;
 
-    Data values[kWarpRows][kRounds] = {};
+    Data values[kRounds] = {};
     const auto for_each_element = [&](HeadTensor tensor, int width, const auto& visit) {
+      Data* rows = sequence.row<Data>(tensor, place.first_head, place.tile * kRows);
+      const int count = smallest(sequence.length - place.tile * kRows, kRows);
 #pragma unroll
-      for (int row = 0; row < kWarpRows; ++row) {
-        Data* own = sequence.row<Data>(tensor, place.first_head, first + row);
-#pragma unroll
-        for (int round = 0; round < kRounds; ++round) {
-          const int index = round * kWarpThreads + threadIdx.x % kWarpThreads;
-          if (first + row < sequence.length && index < width)
-            visit(values[row][round], own[index * tensor.stride]);
-        }
+      for (int round = 0; round < kRounds; ++round) {
+        const u32 element = round * kThreads + threadIdx.x % kThreads;
+        const int row = element / kWidth;
+        const int index = element % kWidth;
+        if (row < count && index < width)
+          visit(values[round], rows[row * tensor.token_stride + index * tensor.stride]);
       }
     };
     // All the loads come before the first store, so that they are in flight together.

@@ -30,15 +30,23 @@ struct StagedTensor {
   }
 
   [[nodiscard]] kernels::RowCopy copy(const AttentionArguments& given,
-                                      const AttentionArguments& staged) const {
+                                      const AttentionArguments& staged, int rows) const {
     TokenAxis tokens = axis(given);
     if (is_output) tokens.lengths = {};  // Unused keys have a gradient too.
+    std::int64_t batch = given.batch;
+    // A packed batch moves as one sequence, or a grid for its longest would be mostly empty. The
+    // results of tokens in no sequence are already filled.
+    if (tokens.offsets.data != nullptr && tokens.extent <= kernels::kMaxTokens) {
+      const kernels::SequenceNumbers ends{tokens.offsets.data, tokens.offsets.stride * batch};
+      tokens = {tokens.extent, tokens.extent, is_output ? ends : kernels::SequenceNumbers{}, {}};
+      batch = 1;
+    }
     const int own = given.*width;
     const int padded = padded_width(given);
     return {(is_output ? staged : given).*member,
             (is_output ? given : staged).*member,
             tokens,
-            order_rows(given.batch, heads(given), tokens, kernels::kCopyRows),
+            order_rows(batch, heads(given), tokens, rows),
             is_output ? padded : own,
             is_output ? own : padded};
   }
@@ -159,6 +167,8 @@ void CudaPlan::issue_kernels(const AttentionArguments& given, Launcher& launcher
     return !(tensor.of_keys && bucket().is_paged()) &&
            !has_packed_rows(given.*tensor.member, bucket().dtype(), given.*tensor.width);
   };
+  const int rows = kernels::staged_rows(static_cast<int>(bucket().head_dim),
+                                        static_cast<int>(bucket().value_dim()));
   Copies before;
   Copies after;
   for (const StagedTensor& tensor : tensors) {
@@ -166,7 +176,7 @@ void CudaPlan::issue_kernels(const AttentionArguments& given, Launcher& launcher
     arguments.*tensor.member =
         scratch_rows(launcher, given.batch, tensor.heads(given), tensor.axis(given),
                      tensor.padded_width(given), size_of(bucket().dtype()));
-    (tensor.is_output ? after : before).add(tensor.copy(given, arguments));
+    (tensor.is_output ? after : before).add(tensor.copy(given, arguments, rows));
   }
   before.launch(launcher, copy_);
   issue_aligned(arguments, launcher);

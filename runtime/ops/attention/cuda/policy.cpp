@@ -151,6 +151,11 @@ class WarpPolicy {
     return static_cast<int>(ceil_div(widest(bucket_), depth));
   }
 
+  /// Beside a much narrower tensor, slices would mostly multiply its padding.
+  [[nodiscard]] bool is_lopsided() const {
+    return 4 * std::min(bucket_.head_dim, bucket_.value_dim()) <= widest(bucket_);
+  }
+
   /// For float32, "mma" is 3xTF32. Only the data-centre GPUs run TF32 more than three times as
   /// fast.
   [[nodiscard]] std::vector<const char*> float_kernels(bool is_compute_bound) const {
@@ -167,7 +172,7 @@ class WarpPolicy {
   void offer_fma_forward() {
     const WarpShape shape = widest(bucket_) <= 64
                                 ? WarpShape{4, prefers_large_tiles() ? 2 : 1, 32, 1}
-                                : WarpShape{2, 2, 32, 1, slices_of(64)};
+                                : WarpShape{2, 2, 32, 1, slices_of(is_lopsided() ? 96 : 64)};
     for (const char* kernel : float_kernels(query_rows() > 32))
       offer_forward(kernel, shape, query_rows() <= 32 ? 8 : 2);
   }
@@ -209,6 +214,10 @@ class WarpPolicy {
     // The backward never splits a tile's walk, so a small call needs small tiles.
     if (load(32) < 0.5) offer_fma({1, 1, 32, 2, slices_of(widest(bucket_) <= 64 ? 16 : 32)});
     if (widest(bucket_) > 64) {
+      if (is_lopsided()) offer_fma({2, 1, 32, 1, slices_of(128)});
+      // Each slice reads the shares of all, so more than four pay only if registers run out.
+      if (bucket_.head_dim > 128 && bucket_.head_dim <= 192 && bucket_.value_dim() <= 128)
+        offer_fma({1, 2, 32, 1, 4});
       offer_fma({1, 2, 32, 1, slices_of(32)});
     } else {
       if (load(kLargestTile) >= 2 && float_kernels(true).size() > 1) {
@@ -367,7 +376,8 @@ std::vector<Config> candidates_of_one_kernel(const AttentionProblem& bucket, con
   if (bucket.queries >= kLeastQueriesForWgmma) {
     const std::vector<Config> wgmma_configs = warpgroup_candidates(bucket, target);
     // Short walks of a narrow head are over before the warpgroups' pipeline pays.
-    const bool warps_first = bucket.backward && widest(bucket) <= 32 && bucket.keys_seen() <= 512;
+    const bool warps_first =
+        widest(bucket) <= (bucket.backward ? 32 : 16) && bucket.keys_seen() <= 512;
     configs.insert(configs.begin() + (warps_first ? 1 : 0), wgmma_configs.begin(),
                    wgmma_configs.end());
   }
