@@ -28,18 +28,9 @@ std::vector<Problem> problems_of(const cache::Bundle& bundle) {
   return read_workload_to_run(bundle.workload_path(), settings()).problems;
 }
 
-/// The best target of each device of this machine.
 std::vector<Target> native_targets() {
   std::vector<Target> targets;
-  for (const Device device : devices()) {
-    const Target& own = backend_of(device).target();
-    const std::vector<Target> runs = named_targets_for(own);
-    if (runs.empty()) {
-      fail(ErrorCode::unavailable, "no bundle can be built for ", device, ", which is ",
-           own.architecture, "; name the other devices' targets");
-    }
-    targets.push_back(runs.front());
-  }
+  for (const Device device : devices()) targets.push_back(native_target(device));
   if (targets.empty())
     fail(ErrorCode::unavailable, "the target is native, but no device is usable");
   return targets;
@@ -153,9 +144,7 @@ class Builder {
   [[nodiscard]] std::vector<Problem> problems() const {
     std::vector<Problem> all = inputs_.problems;
     all.push_back(ops::common::copy_problem());
-    for (std::size_t i = 0; i < all.size(); ++i)
-      std::ranges::move(all[i].operation->children(bucket_of(all[i])), std::back_inserter(all));
-    return without_repeats(all);
+    return with_descendants(std::move(all));
   }
 
   void add_target(const Target& target) {
@@ -250,6 +239,16 @@ PreseedResult result_of(const Inputs& inputs, const cache::BundleContents& conte
 
 }  // namespace
 
+Target native_target(Device device) {
+  const Target& own = backend_of(device).target();
+  const std::vector<Target> runs = named_targets_for(own);
+  if (runs.empty()) {
+    fail(ErrorCode::unavailable, "no bundle can be built for ", device, ", which is ",
+         own.architecture, "; name the other devices' targets");
+  }
+  return runs.front();
+}
+
 PreseedResult preseed(const std::string& workload, const std::string& output,
                       const PreseedOptions& options) {
   return preseed_with_progress(
@@ -269,6 +268,7 @@ PreseedResult preseed_with_progress(const std::string& workload, const std::stri
     if (earlier && !adds && !options.replace) inputs.check_covers(*earlier);
   };
   between_writes(output, check_output);
+  cache::check_can_write_in(output);
 
   // Compiling may take minutes, so the folder is locked only afterwards. If another process has
   // added to it by then, its additions are compiled too.

@@ -7,6 +7,8 @@
 
 #include <structjit/deploy.hpp>
 
+#include "runtime/kernel.hpp"
+
 namespace structjit {
 
 /// Called before a target's first compile and after each, on one thread at a time.
@@ -15,5 +17,8 @@ using PreseedProgress =
 
 PreseedResult preseed_with_progress(const std::string& workload, const std::string& output,
                                     const PreseedOptions& options, const PreseedProgress& progress);
+
+/// The best of a bundle's targets that the device runs.
+Target native_target(Device device);
 
 }  // namespace structjit

@@ -86,7 +86,7 @@ void merge_into_cache(cache::Store& store, const Records& records) {
     Records best{{key, record}};
     if (const auto held = cached_record(store, key)) merge(best, *held);
     if (!store.write(cache::Shelf::records, key, {to_json(best.at(key))})) {
-      fail(ErrorCode::unavailable, "the cache cannot be written; check STRUCTJIT_CACHE_DIR");
+      fail(ErrorCode::invalid_argument, "the cache cannot be written; check STRUCTJIT_CACHE_DIR");
     }
   }
 }

@@ -152,7 +152,7 @@ class TuningRun {
     for (const Problem& problem : workload.problems) {
       Job job{results_.size(), problem, problem.operation->candidates(bucket_of(problem), target_),
               earlier_record(problem, filed)};
-      if (!options.again && is_finished(job)) {
+      if (!options.again && is_finished(job) && (!options.cold || job.earlier->cold_cache)) {
         results_.push_back(tuned_problem(State::resumed, *job.earlier));
         merge(resumed, *job.earlier);
       } else {

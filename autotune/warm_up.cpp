@@ -35,6 +35,28 @@ std::vector<Problem> problems_of(const std::vector<const cache::Bundle*>& bundle
   return without_repeats(problems);
 }
 
+/// Loads what the bundles hold for each part of the Problem. Returns whether they hold them all.
+bool load_bundled_parts(const StreamState& state, const std::vector<BundleSource>& sources,
+                        const Problem& problem) {
+  Session& session = state.session();
+  const Target& device = state.backend->target();
+  const auto choices_in = [&](std::vector<BundleSource> some, const Problem& bucket) {
+    const BundledChoices bundled(std::move(some), device, bucket);
+    std::vector<BundledChoice> recorded = bundled.recorded();
+    return recorded.empty() ? bundled.first_choices() : recorded;
+  };
+  const std::vector<Problem> parts = with_descendants({problem});
+  // The first is the Problem itself, which selection has loaded.
+  for (const Problem& part : std::span(parts).subspan(1)) {
+    const Problem bucket = bucket_of(part);
+    build_first(
+        state, session,
+        choices_in(session.bundles().sources_for(device, bucket, session.settings()), bucket));
+  }
+  return std::ranges::none_of(
+      parts, [&](const Problem& part) { return choices_in(sources, bucket_of(part)).empty(); });
+}
+
 }  // namespace
 
 WarmUpReport warm_up(const Stream& stream, const std::string& workload) {
@@ -63,7 +85,9 @@ WarmUpReport warm_up(const Stream& stream, const std::string& workload) {
       const bool is_substitute = report.ready < kMostInTable
                                      ? executable_for(stream, problem).is_substitute
                                      : select(stream, session, problem).is_substitute;
-      if (is_substitute) report.fallbacks.push_back(to_json(problem));
+      const bool is_bundled = load_bundled_parts(state, sources, problem);
+      if (is_substitute || !is_bundled)
+        (is_substitute ? report.fallbacks : report.unbundled).push_back(to_json(problem));
       // Loading can stall a GPU, so what an unrecorded call would take is loaded now as well.
       const BundledChoices choices(sources, device, bucket_of(problem));
       for (const Problem& fallback : fallbacks_of(bucket_of(problem))) {

@@ -34,8 +34,9 @@ class Screen final : public nlohmann::json_sax<Json> {
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& error) override {
     const std::string_view message = error.what();  // "[json.exception.KIND] WORDS"
-    fail(ErrorCode::invalid_argument,
-         "it is not JSON: ", excerpt(message.substr(message.find(' ') + 1)));
+    // The words quote what was last read, which may end inside a character.
+    const std::string words = Json::parse(to_text(message.substr(message.find(' ') + 1)));
+    fail(ErrorCode::invalid_argument, "it is not JSON: ", excerpt(words));
   }
 
   bool null() override { return true; }

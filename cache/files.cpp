@@ -187,6 +187,16 @@ std::string read_user_file(const fs::path& path, std::size_t max_bytes) {
   return read_to_end(file.get(), path, max_bytes);
 }
 
+void check_can_write_in(const fs::path& folder) {
+  std::error_code ignored;
+  fs::path nearest = fs::absolute(folder, ignored);
+  while (nearest.has_relative_path() && !fs::exists(nearest, ignored))
+    nearest = nearest.parent_path();
+  // The dot makes a plain file fail too.
+  if (faccessat(AT_FDCWD, (nearest / ".").c_str(), W_OK | X_OK, AT_EACCESS) != 0)
+    fail_to("write", folder);
+}
+
 bool is_same_file(const fs::path& first, const fs::path& second) {
   const auto resolved = [](const fs::path& path) {
     std::error_code ignored;

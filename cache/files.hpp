@@ -66,6 +66,9 @@ class WriterLock {
   Descriptor file_;
 };
 
+/// Throws an Error unless files could be made in the folder, which need not exist yet.
+void check_can_write_in(const std::filesystem::path& folder);
+
 /// Neither need exist yet. An empty path names no file.
 bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second);
 

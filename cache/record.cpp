@@ -79,6 +79,8 @@ std::string to_records_file(std::span<const Record> records) {
 
 std::vector<Record> parse_records_file(std::string_view text) {
   const Json document = parse_document(text, kFormat);
+  if (document.contains("problems"))
+    fail(ErrorCode::invalid_argument, "it is a workload, but tuning records are needed");
   std::vector<Record> records;
   for (const Json& record : list_at(document, "records")) {
     records.push_back(within(concat("record ", records.size() + 1),

@@ -333,12 +333,6 @@ Status remove_and_say(const std::vector<CachedFile>& files) {
   return Status::success;
 }
 
-std::vector<Problem> problems_to_explain(const Arguments& arguments) {
-  if (arguments.workload.starts_with('{'))
-    return parse_workload_entry(arguments.workload, operations());
-  return read_workload(arguments.workload, operations());
-}
-
 }  // namespace
 
 Status cache_list(const Arguments& arguments) {
@@ -401,7 +395,7 @@ Status cache_clear(const Arguments& arguments) {
 }
 
 Status cache_explain(const Arguments& arguments) {
-  const std::vector<Problem> problems = problems_to_explain(arguments);
+  const std::vector<Problem> problems = problems_named(arguments);
   const Target target = target_named(arguments);
   const std::vector<Explanation> explanations = explain(default_session(), target, problems);
   Json json = Json::array();

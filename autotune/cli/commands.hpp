@@ -11,6 +11,7 @@
 #include "autotune/report/tables.hpp"
 #include "autotune/sweep/sweep.hpp"
 #include "core/text.hpp"
+#include "runtime/engine/problem.hpp"
 #include "runtime/kernel.hpp"
 
 // The tool's commands. Each throws an Error for what stops it, and otherwise returns a status.
@@ -59,6 +60,12 @@ Device device_named(const std::string& name);
 
 /// That of --target, or else of --device.
 Target target_named(const Arguments& arguments);
+
+/// Those of a workload file, or of one entry that is given as JSON.
+std::vector<Problem> problems_named(const Arguments& arguments);
+
+/// Throws an Error unless there is a disk cache that can be written.
+void check_cache();
 
 Status info(const Arguments& arguments);
 Status inspect_problem(const Arguments& arguments);

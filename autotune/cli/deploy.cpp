@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <chrono>
 #include <csignal>
@@ -17,6 +18,7 @@
 #include "core/text.hpp"
 #include "runtime/engine/compilation.hpp"
 #include "runtime/engine/operation.hpp"
+#include "runtime/engine/session.hpp"
 #include "runtime/engine/stream_state.hpp"
 
 namespace structjit::cli {
@@ -54,7 +56,8 @@ void print_results(const Workload& workload, std::span<const TunedProblem> probl
 
 bool names_a_page(const std::string& path) {
   const std::string name = lower_case(path);
-  return name.ends_with(".html") || name.ends_with(".htm");
+  return std::ranges::any_of(std::array{".html", ".htm", ".html.gz", ".htm.gz"},
+                             [&](const char* ending) { return name.ends_with(ending); });
 }
 
 /// Throws an Error, and leaves it alone, if the file holds anything but such a page.
@@ -104,14 +107,31 @@ Device device_named(const std::string& name) {
   fail(ErrorCode::invalid_argument, "--device is \"", name, "\", but must be cpu, cuda or cuda:N");
 }
 
+std::vector<Problem> problems_named(const Arguments& arguments) {
+  if (std::error_code absent; arguments.workload.find('{') != std::string::npos &&
+                              !std::filesystem::exists(arguments.workload, absent))
+    return parse_workload_entry(arguments.workload, operations());
+  return read_workload(arguments.workload, operations());
+}
+
+void check_cache() {
+  if (settings().cache_dir.empty())
+    fail(ErrorCode::invalid_argument, "there is no cache: set STRUCTJIT_CACHE_DIR or HOME");
+  cache::check_can_write_in(default_session().store().folder_of(cache::Shelf::records));
+}
+
 Target target_named(const Arguments& arguments) {
-  return arguments.target.empty() ? backend_of(device_named(arguments.device)).target()
-                                  : named_target(lower_case(arguments.target));
+  const std::string name = lower_case(arguments.target);
+  if (name.empty()) return backend_of(device_named(arguments.device)).target();
+  return name == "native" ? native_target(best_device()) : named_target(name);
 }
 
 Status tune(const Arguments& arguments) {
   const Device device = device_named(arguments.device);
   TuneOptions options = arguments.tuning;
+  if (options.output.empty() && options.report.empty()) {
+    cache::within("with no --output, the records would be lost", check_cache);
+  }
   options.tool = std::filesystem::read_symlink("/proc/self/exe");
   options.on_progress = print_progress;
   options.should_stop = [] { return was_interrupted != 0; };
@@ -126,7 +146,9 @@ Status tune(const Arguments& arguments) {
     return static_cast<std::size_t>(std::ranges::count(results, state, &TuneResult::state));
   };
   if (const std::size_t unfinished = count(State::partial) + count(State::not_reached)) {
-    print_note(concat(counted(unfinished, "problem"), " unfinished; run this again to go on"));
+    print_note(concat(counted(unfinished, "problem"), " unfinished; ",
+                      options.again ? "--again starts from the first, so give it a larger --budget"
+                                    : "run this again to go on"));
   }
   if (was_interrupted != 0) return Status::interrupted;
   return count(State::failed) > 0 ? Status::failure : Status::success;
@@ -156,23 +178,33 @@ Status preseed(const Arguments& arguments) {
 
 Status warm(const Arguments& arguments) {
   const Device device = device_named(arguments.device);
+  if (std::error_code absent; std::filesystem::is_directory(arguments.workload, absent)) {
+    fail(ErrorCode::invalid_argument, arguments.workload,
+         " is a folder, but a workload file is needed; name a bundle in STRUCTJIT_BUNDLES");
+  }
   const WarmUpReport report = warm_up(Stream(device), arguments.workload);
+  if (arguments.strict && report.ok() && report.ready == 0)
+    fail(ErrorCode::invalid_argument, "the workload has no problems");
   if (arguments.json) {
     print_line(cache::to_text({{"device", to_string(device)},
                                {"ready", report.ready},
                                {"compiles", stats().compiles},
                                {"misses", report.misses},
                                {"fallbacks", report.fallbacks},
+                               {"unbundled", report.unbundled},
                                {"mismatches", report.mismatches}},
                               2));
   } else {
     for (const std::string& text : report.mismatches) print_line("mismatch: " + text);
     for (const std::string& text : report.misses) print_line("miss: " + text);
     for (const std::string& text : report.fallbacks) print_line("fallback: " + text);
+    if (arguments.strict)
+      for (const std::string& text : report.unbundled) print_line("in no bundle: " + text);
     print_line(concat(counted(report.ready, "problem"), " ready on ", device, ", after ",
                       counted(stats().compiles, "compile")));
   }
-  const bool passes = report.ok() && (!arguments.strict || report.fallbacks.empty());
+  const bool is_bundled = report.fallbacks.empty() && report.unbundled.empty();
+  const bool passes = report.ok() && (!arguments.strict || is_bundled);
   return passes ? Status::success : Status::failure;
 }
 

@@ -72,11 +72,15 @@ Json describe_cache() {
   const std::vector<cache::StoredFile> kernels = store.list(cache::Shelf::kernels);
   std::uint64_t bytes = 0;
   for (const cache::StoredFile& file : kernels) bytes += file.bytes;
-  return {{"folder", settings().cache_dir},
-          {"kernels", kernels.size()},
-          {"bytes", bytes},
-          {"max_bytes", settings().cache_max_bytes},
-          {"records", store.list(cache::Shelf::records).size()}};
+  const Json contents{{"folder", settings().cache_dir},
+                      {"kernels", kernels.size()},
+                      {"bytes", bytes},
+                      {"max_bytes", settings().cache_max_bytes},
+                      {"records", store.list(cache::Shelf::records).size()}};
+  return or_why_not(contents, [] {
+    check_cache();
+    return Json::object();
+  });
 }
 
 Json describe_bundles() {
@@ -116,7 +120,8 @@ std::string cache_text(const Json& cache) {
   if (cache.value("folder", "").empty()) return "none: set STRUCTJIT_CACHE_DIR or HOME";
   return concat(cache.value("folder", ""), ": ", counted(cache["kernels"], "kernel"), " in ",
                 bytes_text(cache["bytes"]), " of ", bytes_text(cache["max_bytes"]), ", ",
-                counted(cache["records"], "tuning record"));
+                counted(cache["records"], "tuning record"),
+                cache.contains("unavailable") ? "; " : "", cache.value("unavailable", ""));
 }
 
 void print_as_table(const Json& facts) {

@@ -152,10 +152,10 @@ void print(const Json& facts) {
 }  // namespace
 
 Status inspect_problem(const Arguments& arguments) {
-  const std::vector<Problem> problems = parse_workload_entry(arguments.workload, operations());
+  const std::vector<Problem> problems = problems_named(arguments);
   if (problems.size() != 1) {
-    fail(ErrorCode::invalid_argument, "the entry stands for ", problems.size(),
-         " problems; give each field one value");
+    fail(ErrorCode::invalid_argument, "that stands for ", problems.size(),
+         " problems; give one entry, with one value in each field");
   }
   const Problem bucket = bucket_of(problems.front());
   const Target device = target_named(arguments);

@@ -38,6 +38,7 @@ class CommandLine {
     add_report();
     // `tune` and `sweep` start this one, and no help shows it.
     app_.add_subcommand("worker")->group("")->callback([] { serve_bench(); });
+    refuse_empty_values(app_);
   }
 
   Status run(int argc, char** argv) {
@@ -45,6 +46,11 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
+      if (const auto unknown = app_.remaining(/*recurse=*/true);
+          error.get_name() == "RequiredError" && !unknown.empty()) {
+        fail(ErrorCode::invalid_argument, "\"", excerpt(unknown.front()),
+             "\" is no command or option here; --help lists them");
+      }
       return app_.exit(error) == 0 ? Status::success : Status::bad_input;
     }
     return status_;
@@ -57,6 +63,14 @@ class CommandLine {
     return *parent.add_subcommand(name, summary)
                 ->footer(concat("Example:\n  ", example))
                 ->callback([this, command] { status_ = command(given_); });
+  }
+
+  /// A shell gives one for a variable that is not set, and it would stand for the default.
+  static void refuse_empty_values(CLI::App& command) {
+    for (CLI::Option* option : command.get_options()) {
+      option->check([](const std::string& value) { return value.empty() ? "it is empty" : ""; });
+    }
+    for (CLI::App* child : command.get_subcommands({})) refuse_empty_values(*child);
   }
 
   static void add_allow_code(CLI::App& command) {
@@ -128,7 +142,8 @@ class CommandLine {
     add_allow_code(command);
     command.add_option("workload", given_.workload,
                        "The workload file; by default the bundles' own");
-    command.add_flag("--strict", given_.strict, "Fail if a problem would run on a fallback");
+    command.add_flag("--strict", given_.strict,
+                     "Fail unless the bundles hold each problem's own kernels");
     add_device(command);
     add_json(command);
   }
@@ -138,7 +153,9 @@ class CommandLine {
         app_, "inspect", inspect_problem,
         "Show a problem's configuration, resources, source and assembly",
         R"(structjit inspect '{"op": "fft", "points": 1024}' --target sm_90 --assembly)");
-    command.add_option("problem", given_.workload, "One entry of a workload, as JSON")->required();
+    command
+        .add_option("problem", given_.workload, "One entry as JSON, or a workload file with one")
+        ->required();
     command.add_option("--target", given_.target, "Inspect for a target such as sm_90 instead")
         ->excludes(add_device(command));
     command.add_option("--config", given_.config, "A candidate, in place of the chosen one");
@@ -166,10 +183,14 @@ class CommandLine {
     CLI::App& prune =
         add_command(cache, "prune", cache_prune, "Remove damaged, stale and little used kernels",
                     "structjit cache prune --idle-days 30 --max-bytes 200MiB");
+    const auto not_negative = [](const std::string& value) {
+      return value.starts_with('-') ? "it must be at least 0" : "";
+    };
     prune.add_option("--idle-days", given_.idle_days, "Remove kernels unused for longer")
+        ->check(not_negative)
         ->check(CLI::NonNegativeNumber);
     prune.add_option("--max-bytes", given_.max_bytes, "Keep no more; by default the cache's cap")
-        ->transform(CLI::AsSizeValue(true));
+        ->transform(CLI::Validator(not_negative, "") & CLI::AsSizeValue(true));
 
     add_command(cache, "clear", cache_clear, "Remove every kernel",
                 "structjit cache clear --records")

@@ -14,6 +14,10 @@
 // preseed a bundle, and name that in Settings::bundles. docs/deploy.md walks through it.
 namespace structjit {
 
+/// Adds the calls counted so far to Settings::record_file. That happens anyway every few seconds
+/// and at exit, so only a process that ends in another way, such as by _exit, needs this.
+STRUCTJIT_API void flush_recording();
+
 /// What became of one problem of a workload.
 struct TuneResult {
   enum class State {
@@ -47,7 +51,8 @@ struct TuneOptions {
   std::string report{};
   /// Tune the problems that have a record too.
   bool again = false;
-  /// Empty the device's cache before every timing, and not only those of large problems.
+  /// Empty the device's cache before every timing, and not only those of large problems. A problem
+  /// whose record was timed warm is tuned again.
   bool cold = false;
   /// The structjit program, in which candidates run. Empty means the one installed with the
   /// library.
@@ -97,6 +102,8 @@ struct WarmUpReport {
   std::vector<std::string> misses{};
   /// Problems that run on a general kernel, for want of their own.
   std::vector<std::string> fallbacks{};
+  /// Other problems whose kernels no bundle holds. They run on the cache or the JIT.
+  std::vector<std::string> unbundled{};
   /// Bundles that do not open, are damaged, or are for another device, driver or version.
   std::vector<std::string> mismatches{};
 

@@ -1,14 +1,16 @@
-// Errors, settings and counters.
+// Errors, settings, counters and warming up.
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <structjit/deploy.hpp>
 #include <structjit/diagnostics.hpp>
 #include <structjit/error.hpp>
 #include <structjit/settings.hpp>
 
 #include "python/bindings/parts.hpp"
+#include "python/bindings/without_gil.hpp"
 
 namespace structjit::python {
 namespace {
@@ -86,12 +88,22 @@ void bind_diagnostics(nb::module_& module) {
   module.def("version", version);
 }
 
+void bind_deployment(nb::module_& module) {
+  nb::class_<WarmUpReport>(module, "WarmUpReport")
+      .def_ro("ready", &WarmUpReport::ready)
+      .def_ro("misses", &WarmUpReport::misses)
+      .def_ro("mismatches", &WarmUpReport::mismatches);
+  module.def("warm_up", warm_up, ReleasesGil());
+  module.def("flush_recording", flush_recording);
+}
+
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
   bind_errors(module);
   bind_settings(module);
   bind_diagnostics(module);
+  bind_deployment(module);
 }
 
 }  // namespace structjit::python

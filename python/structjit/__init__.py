@@ -18,6 +18,7 @@ from structjit._block_sparse.matrix import BlockSparse
 from structjit._block_sparse.products import sampled_product, spmm, spmv
 from structjit._butterfly import butterfly_multiply, diag_mult, hadamard_transform
 from structjit._causal_conv import causal_conv1d, causal_conv1d_step
+from structjit._deploy import warm_up
 from structjit._fft.convolution import (
     FilterSpectrum,
     circulant_multiply,
@@ -133,6 +134,7 @@ __all__ = [
     "toeplitz_krylov_multiply",
     "toeplitz_krylov_transpose_multiply",
     "toeplitz_multiply",
+    "warm_up",
     "welch",
 ]
 __version__: str = _native.version()

@@ -9,10 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from structjit import _native
-from structjit._arrays import Array, ArrayT, Framework
+from structjit._arrays import Array, ArrayT
 from structjit._butterfly import butterfly_multiply
-from structjit._numpy import NUMPY
-from structjit._places import HOST, Place, choose_place, move, on_host, place_of, type_name
+from structjit._places import (
+    HOST,
+    Place,
+    choose_place,
+    move,
+    on_host,
+    place_of,
+    stream_on,
+    type_name,
+)
 
 
 class Residual(NamedTuple):
@@ -95,7 +103,7 @@ def learn_fft(
         device: Where it trains, and where the twiddle ends up. The default is NumPy on the CPU.
     """
     place, training = choose_place(HOST, device), _training(steps, batch, rate, seed)
-    fitted = _native.learn_fft(_stream(place), operator.index(n), bool(inverse), training)
+    fitted = _native.learn_fft(stream_on(place), operator.index(n), bool(inverse), training)
     return _adopt(fitted, place)
 
 
@@ -114,14 +122,14 @@ def learn_butterfly(
     """
     place, training = place_of(matrix, "matrix"), _training(steps, batch, rate, seed)
     values = on_host("matrix", matrix)
-    fitted = _native.learn_butterfly(_stream(place), values, bool(bit_reversal), training)
+    fitted = _native.learn_butterfly(stream_on(place), values, bool(bit_reversal), training)
     return _adopt(fitted, place)
 
 
 def factorize_butterfly(matrix: ArrayT, *, bit_reversal: bool = True) -> LearnedButterfly:
     """As `learn_butterfly`, but by the hierarchical SVD. It is exact for a true butterfly."""
     place, values = place_of(matrix, "matrix"), on_host("matrix", matrix)
-    fitted = _native.factorize_butterfly(_stream(place), values, bool(bit_reversal))
+    fitted = _native.factorize_butterfly(stream_on(place), values, bool(bit_reversal))
     return _adopt(fitted, place)
 
 
@@ -130,20 +138,6 @@ def _training(steps: int, batch: int, rate: float, seed: int) -> _native.Trainin
         if not 0 <= operator.index(value) < 2**bits:
             raise ValueError(f"{name} is {value}, but must be at least 0 and below 2**{bits}")
     return _native.TrainingOptions(int(steps), int(batch), float(rate), int(seed))
-
-
-def _stream(place: Place) -> _native.Stream:
-    framework: Framework = NUMPY
-    if place.framework == "torch":
-        from structjit._torch.tensors import TORCH
-
-        framework = TORCH
-    elif place.framework == "cupy":
-        from structjit._cupy import CUPY
-
-        framework = CUPY
-    anchor = move(np.zeros(1, np.float32), place)
-    return framework.stream(framework.admit("device", anchor, anchor))
 
 
 def _bit_reversal(size: int, place: Place) -> Array:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from structjit._arrays import Array, wrong_kind
+from structjit import _native
+from structjit._arrays import Array, Framework, wrong_kind
 from structjit._imports import imported
 from structjit._numpy import NUMPY
 
@@ -144,3 +145,18 @@ def on_host(name: str, array: Array) -> Array:
     """The argument `name` as the library takes it from NumPy, where bfloat16 becomes float32."""
     values = move(array.float() if type_name(array.dtype) == "bfloat16" else array, HOST)
     return NUMPY.admit(name, values, values)
+
+
+def stream_on(place: Place) -> _native.Stream:
+    """The framework's current stream on that device."""
+    framework: Framework = NUMPY
+    if place.framework == "torch":
+        from structjit._torch.tensors import TORCH
+
+        framework = TORCH
+    elif place.framework == "cupy":
+        from structjit._cupy import CUPY
+
+        framework = CUPY
+    anchor = move(np.zeros(1, np.float32), place)
+    return framework.stream(framework.admit("device", anchor, anchor))

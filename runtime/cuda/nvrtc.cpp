@@ -68,7 +68,8 @@ class Nvrtc {
     log.erase(log.find_last_not_of(std::string_view("\n\0", 2)) + 1);
     if (result == NVRTC_ERROR_INVALID_OPTION) {
       fail(ErrorCode::unavailable, "NVRTC ", version_text(version_), " cannot compile for ",
-           target.architecture, "; a newer one is needed: ", log);
+           target.architecture, "; it knows sm_", join(capabilities_, ", sm_"),
+           ". Name one of those, or another NVRTC in STRUCTJIT_NVRTC: ", log);
     }
     if (result != NVRTC_SUCCESS) {
       fail(ErrorCode::compile_failed, "NVRTC ", version_text(version_), " failed (",

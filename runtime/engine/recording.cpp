@@ -11,6 +11,8 @@
 #include <thread>
 #include <utility>
 
+#include <structjit/deploy.hpp>
+
 #include "cache/document.hpp"
 #include "cache/files.hpp"
 #include "core/locks.hpp"
@@ -106,7 +108,7 @@ void forget_in_child() {
     std::thread([] {
       for (;;) {
         std::this_thread::sleep_for(kWritePeriod);
-        write_counts();
+        flush_recording();
       }
     }).detach();
   } catch (const std::system_error& error) {
@@ -151,7 +153,7 @@ std::unique_ptr<const Plan> counting(std::unique_ptr<const Plan> plan, const fs:
                                         files.get()[path].tallies.emplace_back(problem));
 }
 
-void write_counts() {
+void flush_recording() {
   const GatedLock lock(mutex);
   if (is_exiting) return;
   for (auto& [path, file] : files.get()) write(path, file);

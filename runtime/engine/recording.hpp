@@ -13,12 +13,10 @@ namespace structjit {
 void record_problem(const std::filesystem::path& path, const Problem& problem);
 
 /// The same Plan, which also counts its calls, with no lock. A thread adds the counts to the file
-/// every few seconds, and they are added when the process exits.
+/// every few seconds, and they are added when the process exits. If that fails, it costs one
+/// warning.
 std::unique_ptr<const Plan> counting(std::unique_ptr<const Plan> plan,
                                      const std::filesystem::path& path, const Problem& problem);
-
-/// Adds all counts to their files now. A failure costs one warning, and they are kept for later.
-void write_counts();
 
 /// While it lives, this thread's calls are not counted: they are the tuner's, not the program's.
 class UncountedScope {

@@ -179,6 +179,8 @@ Json parse_in_lower_case(std::string_view text) {
 template <class Visit>
 std::size_t for_each_entry(std::string_view text, const Visit& visit) {
   const Json document = parse_in_lower_case(text);
+  if (document.contains("records"))
+    fail(ErrorCode::invalid_argument, "it holds tuning records, but a workload is needed");
   cache::check_names(document, {"format", "problems"});
   std::size_t number = 0;
   std::size_t problems = 0;
@@ -344,6 +346,14 @@ std::vector<Problem> without_repeats(std::span<const Problem> problems) {
   }
   check_problem_count(kept.size());
   return kept;
+}
+
+std::vector<Problem> with_descendants(std::vector<Problem> problems) {
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    std::ranges::move(problems[i].operation->children(bucket_of(problems[i])),
+                      std::back_inserter(problems));
+  }
+  return without_repeats(problems);
 }
 
 std::string to_workload(std::span<const Problem> problems) {

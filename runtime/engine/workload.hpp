@@ -40,6 +40,9 @@ std::vector<Problem> parse_workload_entry(std::string_view text, Operations oper
 /// Keeps the first Problem of each bucket.
 std::vector<Problem> without_repeats(std::span<const Problem> problems);
 
+/// The Problems, and then all that run as part of them, without repeats.
+std::vector<Problem> with_descendants(std::vector<Problem> problems);
+
 /// Problems that differ in one field share an entry, so a file of ranges stays about as short.
 std::string to_workload(std::span<const Problem> problems);
 

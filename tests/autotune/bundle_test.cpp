@@ -505,4 +505,15 @@ DEVICE_TEST(
   const std::string& message = warnings.messages[1];
   expect(tool(message.substr(message.find("preseed '")), ""), 0, {"2 problems"});
   expect(warm("--strict " + workload.string()), 0);
+
+  // A kernel in this machine's cache will not be on the next one.
+  write_file(workload, R"({"problems": [{"op": "linear_recurrence", "dtype": "f16"}]})");
+  const auto warm_with_cache = [&](const char* jit, const char* option) {
+    return tool(concat("warm --device ", stream.device(), option, workload.string()),
+                folder.path() / "cache",
+                concat("STRUCTJIT_JIT=", jit, " STRUCTJIT_BUNDLES=", bundle.string()));
+  };
+  expect(warm_with_cache("on", " --strict "), 1, {"in no bundle: "});
+  expect(warm_with_cache("off", " "), 0, {"1 problem ready"});
+  expect(warm_with_cache("off", " --strict "), 1, {"in no bundle: "});
 }

@@ -92,6 +92,17 @@ TEST_CASE("tune: a spent budget leaves work for the next run, which takes it up"
   CHECK(contents_of(output[0]) == before);
 }
 
+TEST_CASE("tune: a record that was timed warm does not serve a cold run") {
+  const auto stream = stream_or_skip(DeviceKind::cpu);
+  if (!stream) return;
+  const Workshop shop;
+  write_file(shop.path("workload.json"),
+             R"({"problems": [{"op": "linear_recurrence", "sequences": 2, "length": 1e4}]})");
+  CHECK(shop.tune(*stream, {}) == std::vector{State::tuned});
+  CHECK(shop.tune(*stream, {.cold = true}) == std::vector{State::tuned});
+  CHECK(shop.tune(*stream, {.cold = true}) == std::vector{State::resumed});
+}
+
 TEST_CASE("tune: the budget goes first where the time does, and the summary is short") {
   const auto stream = stream_or_skip(DeviceKind::cpu);
   if (!stream) return;
@@ -146,7 +157,7 @@ TEST_CASE("tune: a bad option is refused before any work, and no file is written
     check_error(code, {words}, [&] { (void)shop.tune(*stream, options); });
   };
   check(ErrorCode::invalid_argument, "budget is -1", {.budget_seconds = -1});
-  check(ErrorCode::invalid_argument, "\"records\" is missing", {.output = workload});
+  check(ErrorCode::invalid_argument, "it is a workload", {.output = workload});
   check(ErrorCode::invalid_argument, "will not be written over", {.report = workload});
   check(ErrorCode::invalid_argument, "could not write", {.output = shop.path("absent/records")});
   check(ErrorCode::invalid_argument, "would write over the records",

@@ -3,6 +3,8 @@
 #include <random>
 #include <thread>
 
+#include <structjit/deploy.hpp>
+
 #include "core/text.hpp"
 #include "runtime/engine/operation.hpp"
 #include "runtime/engine/recording.hpp"
@@ -153,7 +155,7 @@ DEVICE_TEST("recording: every call is counted once, but not what is only prepare
   const Stream recording = stream.with_settings(settings);
   CountingScan scan(stream, 4, 100);
   prepare(recording, std::ref(scan));
-  write_counts();
+  flush_recording();
   CHECK(calls_in(settings.record_file) == std::vector<std::uint64_t>{0});
 
   CHECK(CountingScan(stream, 2, 300000).count(recording).tunings == 1);
@@ -165,9 +167,9 @@ DEVICE_TEST("recording: every call is counted once, but not what is only prepare
   {
     const std::jthread other(call_often);
     call_often();
-    write_counts();
+    flush_recording();
   }
-  write_counts();
+  flush_recording();
   CHECK(calls_in(settings.record_file) == std::vector<std::uint64_t>{2000, 1});
 
   // Counts wait while the file cannot take them.
@@ -175,12 +177,12 @@ DEVICE_TEST("recording: every call is counted once, but not what is only prepare
   const Warnings warnings;
   write_file(settings.record_file, "my notes");
   scan(recording);
-  write_counts();
-  write_counts();
+  flush_recording();
+  flush_recording();
   CHECK(warnings.messages.size() == 1);
   CHECK(contents_of(settings.record_file) == "my notes");
   write_file(settings.record_file, sound);
-  write_counts();
+  flush_recording();
   CHECK(calls_in(settings.record_file) == std::vector<std::uint64_t>{2001, 1});
 }
 

@@ -12,7 +12,7 @@ TEST_CASE("tool: info shows what is there, and why the rest is not") {
          {version(), "\ncpu ", "NVRTC      unavailable: ", cache.path().string(), "0 kernels"});
   expect(tool("info --json", cache.path()), 0, {R"("device": "cpu")", R"("records": 0)"});
   expect(tool("info", cache.path(), "STRUCTJIT_JIT=perhaps"), 2, {"STRUCTJIT_JIT"});
-  expect(tool("", cache.path()), 2, {"subcommand"});
+  expect(tool("info", "/dev/null/cache"), 0, {"could not write /dev/null/cache"});
 }
 
 TEST_CASE("tool: it finds the CPU modules beside itself") {

@@ -58,6 +58,51 @@ def test_a_program_with_every_operation_runs_from_its_bundle(device, tmp_path):
             assert_accurate(result, value)
 
 
+def test_warm_up_loads_what_the_calls_take_and_lists_what_is_missing(device, tmp_path):
+    workload, bundle = tmp_path / "workload.json", tmp_path / "bundle"
+    layer = structjit.nn.MonarchLinear(64, 64, device=device)
+    x = torch.randn(5, 64, device=device)
+    structjit.configure(record_file=workload)
+    layer(x).sum().backward()
+    # The bias's gradient runs as part of a product, and needs no entry.
+    problems = [
+        own for own in json.loads(workload.read_text())["problems"] if own["op"] != "row_sum"
+    ]
+    added = [word for own in problems for word in ("--add", json.dumps(own))]
+    tool("preseed", *added, "--target", target_of(device), "--output", bundle)
+
+    structjit.configure(record_file="", bundles=[bundle], jit=False, cache_dir=tmp_path / "empty")
+    assert structjit.warm_up(device) == len(problems)
+    loaded = structjit.stats()["bundle_hits"]
+    layer(x).sum().backward()
+    assert structjit.stats()["bundle_hits"] == loaded
+
+    workload.write_text('{"problems": [{"op": "linear_recurrence"}]}')
+    with pytest.raises(structjit.Error, match="no kernel is bundled"):
+        structjit.warm_up(device, workload)
+    with pytest.raises(ValueError, match="workload is empty"):
+        structjit.warm_up(device, "")
+
+
+@pytest.mark.parametrize("parent_imports", ["", "import structjit"])
+def test_the_calls_of_forked_workers_are_counted(cpu, tmp_path, parent_imports):
+    program = f"""
+import multiprocessing, numpy
+{parent_imports}
+def work():
+    import structjit
+    for _ in range(7):
+        structjit.linear_recurrence(numpy.ones(5), numpy.ones(5))
+for _ in range(2):
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    worker.join()
+"""
+    workload = tmp_path / "workload.json"
+    finish(start_python("-c", program, STRUCTJIT_RECORD=str(workload)))
+    assert [own["calls"] for own in json.loads(workload.read_text())["problems"]] == [14]
+
+
 def test_a_workload_of_the_first_release_still_serves_its_nested_calls(cpu, tmp_path):
     workload = ROOT / "tests" / "fixtures" / "nested-workload-1.json"
     tool("preseed", workload, "--target", target_of(cpu), "--output", tmp_path / "bundle")

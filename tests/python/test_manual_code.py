@@ -153,6 +153,7 @@ def test_the_python_samples_run_on_the_cpu(page, cpu, tmp_path, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("page", sorted({block.page for block in PYTHON if "cuda" in block.code}))
-def test_the_python_samples_that_name_a_gpu_run_on_it(page, gpu, tmp_path, monkeypatch):
+def test_the_python_samples_that_name_a_gpu_run_on_it(page, cpu, gpu, tmp_path, monkeypatch):
+    """A page's other samples run on the CPU."""
     monkeypatch.chdir(tmp_path)
     check_page(page, gpu)

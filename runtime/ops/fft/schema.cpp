@@ -35,8 +35,13 @@ std::optional<Generic> generic(const TransformProblem& problem) {
 
 void check(const TransformProblem& bucket) {
   const int ways = (bucket.chirp ? 1 : 0) + (bucket.radices != 0 ? 1 : 0) + (bucket.n != 0 ? 1 : 0);
-  if (ways > (bucket.padded ? 1 : 0))
-    fail(ErrorCode::invalid_argument, "an fft takes one of chirp, radices and n, if it is padded");
+  if (ways > 1) fail(ErrorCode::invalid_argument, "an fft takes only one of chirp, radices and n");
+  if (ways > 0 && !bucket.padded) {
+    fail(ErrorCode::invalid_argument,
+         "chirp, radices and n are for an fft whose length is no power of two, which has "
+         "\"padded\": "
+         "true, and as points a power of two; record a call to learn its fields");
+  }
   if (bucket.n != 0 &&
       (bucket.points != ceil_power_of_two(2 * bucket.n) || !can_fix(bucket, bucket.n))) {
     fail(ErrorCode::invalid_argument, "an fft of ", bucket.points,
