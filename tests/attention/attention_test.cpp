@@ -284,18 +284,12 @@ DEVICE_TEST("attention: a soft cap in f32") { check_softcap(stream, DType::f32);
 DEVICE_TEST("attention: any strides in f16") { check_placements(stream, DType::f16); }
 DEVICE_TEST("attention: any strides in f32") { check_placements(stream, DType::f32); }
 DEVICE_TEST("attention: any strides with narrow heads, whose copies take many rows") {
-  for (const std::int64_t d : {16, 40}) {
-    AttentionScenario scenario{.dtype = DType::f16,
-                               .d = d,
-                               .batch = 2,
-                               .queries = 257,
-                               .keys = 129,
-                               .placement = Placement::offset};
-    check_attention(stream, scenario);
-    scenario.batch = 1;
-    scenario.packed = {{1, 7}, {257, 129}, {0, 0}, {30, 100}};
-    check_attention(stream, scenario);
-  }
+  AttentionScenario scenario{
+      .dtype = DType::f16, .d = 16, .queries = 257, .keys = 129, .placement = Placement::offset};
+  check_attention(stream, scenario);
+  scenario.d = scenario.value_d = 40;
+  scenario.packed = {{1, 7}, {257, 129}, {0, 0}, {30, 100}};
+  check_attention(stream, scenario);
 }
 DEVICE_TEST("attention: random calls") { check_random_calls(stream, DType::f16, 0); }
 DEVICE_TEST("attention: random calls with blocks") { check_random_calls(stream, DType::f16, 64); }

@@ -170,9 +170,10 @@ class WarpPolicy {
   // Multiply-adds wait for shared memory, and two strips share what they read of it. Slices leave
   // a warp the registers for that.
   void offer_fma_forward() {
-    const WarpShape shape = widest(bucket_) <= 64
-                                ? WarpShape{4, prefers_large_tiles() ? 2 : 1, 32, 1}
-                                : WarpShape{2, 2, 32, 1, slices_of(is_lopsided() ? 96 : 64)};
+    const WarpShape shape =
+        widest(bucket_) <= 64
+            ? WarpShape{4, prefers_large_tiles() ? 2 : 1, 32, 1}
+            : WarpShape{2, 2, 32, 1, is_lopsided() && widest(bucket_) <= 192 ? 2 : slices_of(64)};
     for (const char* kernel : float_kernels(query_rows() > 32))
       offer_forward(kernel, shape, query_rows() <= 32 ? 8 : 2);
   }
@@ -215,9 +216,12 @@ class WarpPolicy {
     if (load(32) < 0.5) offer_fma({1, 1, 32, 2, slices_of(widest(bucket_) <= 64 ? 16 : 32)});
     if (widest(bucket_) > 64) {
       if (is_lopsided()) offer_fma({2, 1, 32, 1, slices_of(128)});
-      // Each slice reads the shares of all, so more than four pay only if registers run out.
-      if (bucket_.head_dim > 128 && bucket_.head_dim <= 192 && bucket_.value_dim() <= 128)
-        offer_fma({1, 2, 32, 1, 4});
+      if (widest(bucket_) > 128) {
+        // Each slice reads the shares of all, so four beat more. Wide values leave room for one
+        // strip.
+        const int strips = bucket_.head_dim <= 192 && bucket_.value_dim() <= 128 ? 2 : 1;
+        offer_fma({2 / strips, strips, 32, 1, 4});
+      }
       offer_fma({1, 2, 32, 1, slices_of(32)});
     } else {
       if (load(kLargestTile) >= 2 && float_kernels(true).size() > 1) {
