@@ -270,7 +270,7 @@ void Scenario::draw() {
     // The delta rule forgets as well, after about K / beta steps.
     fill(beta, random, 0, std::min(1.0, 2 * static_cast<double>(own_.keys) / own_.memory));
   }
-  if (!own_.extras) return;
+  if (!has_states()) return;
   fill(grad_final, random, -1, 1);
   // A pool of any type holds these exactly.
   for (Exact& value : initial.expected()) value = static_cast<double>(random() % 129) / 64 - 1;
@@ -378,8 +378,8 @@ void Scenario::forward(const Stream& on, const Select& in_time,
 
 void Scenario::forward(const Stream& on) const {
   forward(on, whole,
-          {given_if(own_.extras, initial.input()), offsets_.view(),
-           given_if(own_.extras, final_state.view())});
+          {given_if(has_states(), initial.input()), offsets_.view(),
+           given_if(has_states(), final_state.view())});
 }
 
 void Scenario::backward(const Stream& on, const std::vector<std::string>& names) {
@@ -388,9 +388,9 @@ void Scenario::backward(const Stream& on, const std::vector<std::string>& names)
     if (!wanted.contains(name)) return {};
     return wanted.at(name)->view();
   };
-  const LinearAttentionBackwardOptions<void> options{given_if(own_.extras, initial.input()),
+  const LinearAttentionBackwardOptions<void> options{given_if(has_states(), initial.input()),
                                                      offsets_.view(),
-                                                     given_if(own_.extras, grad_final.input())};
+                                                     given_if(has_states(), grad_final.input())};
   if (is_ssd()) {
     ssd_backward(on, grad_y.input(), ssd_inputs(whole),
                  {of("v"), gate_of<void>(of("beta")), of("log_decay"), of("k"), of("q"), of("skip"),
@@ -418,7 +418,7 @@ std::map<std::string, Mirrored*> Scenario::gradients(const std::vector<std::stri
   std::map<std::string, Mirrored*> all{{"q", &grad_q}, {"k", &grad_k}, {"v", &grad_v}};
   if (own_.variant.gate != Gate::none) all["log_decay"] = &grad_log_decay;
   if (has_beta()) all["beta"] = &grad_beta;
-  if (own_.extras) all["initial"] = &grad_initial;
+  if (has_states()) all["initial"] = &grad_initial;
   if (is_gated()) all.insert({{"skip", &grad_skip}, {"z", &grad_z}, {"bias", &grad_bias}});
   if (names.empty()) return all;
   std::map<std::string, Mirrored*> wanted;
@@ -460,7 +460,7 @@ void Scenario::check_results(const std::function<void(const Stream&)>& call,
 
 void Scenario::check_forward() {
   std::map<std::string, Mirrored*> results{{"y", &y}};
-  if (own_.extras) results["final_state"] = &final_state;
+  if (has_states()) results["final_state"] = &final_state;
   check_results([&](const Stream& on) { forward(on); }, results);
 }
 

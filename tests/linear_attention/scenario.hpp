@@ -26,6 +26,7 @@ struct Case {
   std::int64_t values = 64;
   /// Both states and their gradients; beta, the norms and a scale; D, z, softplus, bias and limits.
   bool extras = true;
+  bool states = true;  ///< Otherwise the extras leave those out.
   bool wide_gates = true;
   bool skip_by_channel = false;
   /// About how many steps a state lasts.
@@ -69,6 +70,7 @@ class Scenario {
   using Select = std::function<TensorView<void>(const Mirrored&)>;
 
   [[nodiscard]] bool is_ssd() const { return own_.variant.gate == Gate::ssd; }
+  [[nodiscard]] bool has_states() const { return own_.extras && own_.states; }
   [[nodiscard]] bool has_beta() const { return own_.extras || is_ssd(); }
   [[nodiscard]] bool normalizes() const { return own_.extras && !is_ssd(); }
   [[nodiscard]] bool is_gated() const { return own_.extras && is_ssd(); }

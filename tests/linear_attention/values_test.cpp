@@ -81,6 +81,54 @@ DEVICE_TEST("linear_attention: many heads share their keys") {
   check(stream, {.variant = {Gate::channel, true}, .length = 40, .heads = 5});
 }
 
+DEVICE_TEST("linear_attention: heads that share their keys in f32, in few chunks and in many") {
+  Case own{.variant = {Gate::ssd}, .dtype = DType::f32, .batch = 2, .key_heads = 2, .heads = 6};
+  check(stream, own);
+  check(stream, {.variant = {Gate::ssd}, .dtype = DType::f32, .offsets = {3, 3, 40, 61}});
+  // From 264 blocks on, each sums over its heads itself.
+  own.batch = 44;
+  own.values = 16;
+  check(stream, own);
+}
+
+DEVICE_TEST("linear_attention: heads that share their normalised keys in f32") {
+  check(
+      stream,
+      {.variant = {Gate::head, true}, .dtype = DType::f32, .key_heads = 2, .heads = 4, .keys = 80});
+}
+
+void check_short(const Stream& stream, const Variant& variant) {
+  Case own{.variant = variant, .dtype = DType::f32, .batch = 3, .values = 80};
+  for (const std::int64_t length : {1, 9, 16, 17, 32, 33}) {
+    for (const bool states : {false, true}) {
+      own.length = length;
+      own.states = states;
+      check(stream, own);
+    }
+  }
+  // Their mean length is short, but one has several chunks.
+  own.batch = 1;
+  own.length = 50;
+  own.offsets = {1, 2, 2, 9, 48};
+  own.states = false;
+  check(stream, own);
+}
+
+DEVICE_TEST("linear_attention: short sequences in f32, ssd") { check_short(stream, {Gate::ssd}); }
+
+DEVICE_TEST("linear_attention: short sequences in f32, delta by head") {
+  check_short(stream, {Gate::head, true});
+}
+
+DEVICE_TEST("linear_attention: short sequences in f32, delta by channel") {
+  check_short(stream, {Gate::channel, true});
+}
+
+DEVICE_TEST("linear_attention: one chunk with no states, in f32 and bf16") {
+  for (const DType dtype : {DType::f32, DType::bf16})
+    check(stream, {.dtype = dtype, .length = 11, .key_heads = 2, .states = false});
+}
+
 DEVICE_TEST("linear_attention: other widths of the values") {
   for (const std::int64_t values : {16, 80, 256}) {
     check(stream, {.variant = {Gate::head, true}, .values = values});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kit/channelwise/pieces.hpp"
 #include "linear_attention/arguments.hpp"
 
 // What the host passes to the chunked kernels, and how they lay out scratch and shared memory. The
@@ -37,6 +38,13 @@ struct Shape {
   /// The gradients of the queries and keys are found for this many channels at a time.
   [[nodiscard]] constexpr int key_slice() const {
     return channel_decay != 0 ? kRunGroup : smallest(keys, 64);
+  }
+  /// Whether the gradients can do without states that are all 0. A branch round a wgmma would
+  /// serialise the others.
+  [[nodiscard]] constexpr bool may_omit_states() const { return channel_decay == 0 && wgmma == 0; }
+  /// Whether heads that share their keys can have a block each. 16 bits would round their terms.
+  [[nodiscard]] constexpr bool may_divide_groups() const {
+    return channel_decay == 0 && element_bytes == 4;
   }
 };
 
@@ -172,35 +180,10 @@ struct GradientMemory {
   }
 };
 
-/// Sequences cut into pieces, chunks or segments, from each one's own first step. The host does not
-/// know the lengths in a varlen batch, so there every sequence has a spare slot.
-struct Pieces {
-  i64 length;
-  u32 in_row;
-  u32 slots;
-
-  [[nodiscard]] constexpr u32 first_of(const channelwise::Sequences& all, u32 sequence) const {
-    if (all.offsets == nullptr) return sequence * in_row;
-    return static_cast<u32>(all.edge(sequence)) /
-               static_cast<u32>(smallest<i64>(length, i64{1} << 31)) +
-           sequence;
-  }
-
-  [[nodiscard]] constexpr u32 sequence_of(const channelwise::Sequences& all, u32 slot) const {
-    if (all.offsets == nullptr) return slot / in_row;
-    u32 low = 0;
-    for (auto high = static_cast<u32>(all.count); high - low > 1;) {
-      const u32 middle = (low + high) / 2;
-      (first_of(all, middle) <= slot ? low : high) = middle;
-    }
-    return low;
-  }
-};
-
 /// The scratch is indexed by [chunk's slot, head], and then as each member says.
 struct ChunkArguments : Arguments {
-  Pieces chunks;
-  Pieces segments;
+  channelwise::Pieces chunks;
+  channelwise::Pieces segments;
 
   float* factors;  ///< [Factor, chunk].
   void* inverses;  ///< R.
@@ -224,10 +207,13 @@ struct ChunkArguments : Arguments {
   int slices;  ///< A scan's blocks for each segment and head.
 
   // The gradients of the queries, keys and gates come from these.
-  Operand errors;  ///< E.
-  const void* states;
+  bool finds_key_gradients;
+  Operand errors;      ///< E.
+  const void* states;  ///< Both are null if they would be all 0.
   const void* grad_states;
-  int key_slices;     ///< In each block.
+  int key_slices;  ///< In each block.
+  /// A block has one value head, and grad_q and grad_k have a term for each of those.
+  bool divides_groups;
   float* terms;       ///< [key slices, Term, chunk].
   float* skip_terms;  ///< [warps, skip_width].
   int skip_width;     ///< V, or the value slices if a head has one D.

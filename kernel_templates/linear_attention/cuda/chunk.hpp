@@ -18,31 +18,8 @@ using MmaOf =
 /// The first of the 16 rows of a product that this warp has.
 inline int warp_row() { return threadIdx.x / kWarpThreads * kMmaM; }
 
-/// A chunk or a segment.
-struct Piece {
-  u32 slot;
-  u32 sequence;
-  i64 row;
-  i64 begin;
-  i64 end;
-  bool is_first;
-  bool is_last;
-  /// Otherwise the slot is spare. An empty sequence has one piece, of no steps.
-  bool exists;
-
-  Piece(const channelwise::Sequences& all, const Pieces& pieces, u32 own_slot)
-      : slot(own_slot), sequence(pieces.sequence_of(all, slot)) {
-    const channelwise::Sequence own = all.at(sequence);
-    const i64 index = i64{slot} - pieces.first_of(all, sequence);
-    row = own.row;
-    begin = own.begin + index * pieces.length;
-    end = smallest(begin + pieces.length, own.end);
-    is_first = index == 0;
-    is_last = end == own.end;
-    exists = is_first || (index > 0 && begin < end);
-  }
-
-  bool has_steps() const { return exists && begin < end; }
+struct Piece : channelwise::Piece {
+  using channelwise::Piece::Piece;
 
   /// One head of [batch, time, heads, width], from the channel `first` on.
   template <class T>

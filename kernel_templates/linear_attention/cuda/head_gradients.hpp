@@ -45,7 +45,7 @@ struct HeadGradients : KeyGradients<Config> {
     store_fragment(k_major(key_tile()), warp_row(), raw_keys.widened());
 
 #pragma unroll 1
-    for (int head = this->first_head; head < this->first_head + arguments.group(); ++head) {
+    for (int head = this->first_head; head < this->first_head + this->block_heads(); ++head) {
       Terms terms;
       Pairs grad_scores{};
       Pairs grad_pairs{};
@@ -54,7 +54,12 @@ struct HeadGradients : KeyGradients<Config> {
       for (int first = 0; first < arguments.value_width; first += kValueSlice) {
         last = pipeline.acquire();
         const Stage stage(last);
-        add_values(stage, grad_scores, grad_pairs, terms);
+        if (this->has_states()) {
+          add_values(stage, grad_scores, grad_pairs, terms);
+        } else {
+          start_pairs(stage, grad_scores, grad_pairs);
+          Mma::template wait<0>(grad_scores, grad_pairs);
+        }
         if (!kDelta && slice == 0 && arguments.skip_terms != nullptr) add_skip(stage, head, first);
       }
       add_pairs(Stage(last), grad_scores, grad_pairs, terms, head, slice);
@@ -72,8 +77,14 @@ struct HeadGradients : KeyGradients<Config> {
     return sums;
   }
 
-  /// Adds what goes through the state that enters the chunk, and the one that leaves it. It also
-  /// sums dO E^T and dV E^T.
+  /// Sums dO E^T and dV E^T.
+  static void start_pairs(const Stage& stage, Pairs& grad_scores, Pairs& grad_pairs) {
+    const auto errors = k_major(stage.errors());
+    Mma::start(grad_scores, k_major(stage.grad_outputs()), errors, true);
+    if constexpr (kDelta) Mma::start(grad_pairs, k_major(stage.grad_values()), errors, true);
+  }
+
+  /// The same, and adds what goes through the state that enters the chunk and the one that leaves.
   void add_values(const Stage& stage, Pairs& grad_scores, Pairs& grad_pairs, Terms& terms) {
     const auto errors = k_major(stage.errors());
     const auto factors = stage.factors();
@@ -91,8 +102,7 @@ struct HeadGradients : KeyGradients<Config> {
     };
 
     Mma::start(product, k_major(stage.grad_outputs()), mn_major(stage.state()), false);
-    Mma::start(grad_scores, k_major(stage.grad_outputs()), errors, true);
-    if constexpr (kDelta) Mma::start(grad_pairs, k_major(stage.grad_values()), errors, true);
+    start_pairs(stage, grad_scores, grad_pairs);
     if (has_gates()) {
       const auto sums = Base::column_sums(stage.state(), stage.grad_state());
 #pragma unroll

@@ -9,7 +9,8 @@ namespace structjit::kernels::linear_attention {
 /// enters each chunk and the gradient of the one that leaves, the chunks are independent.
 ///
 /// A block has one chunk of one key head. For each of its slices of the key channels, it goes
-/// through the heads that share them, and so sums over those in a fixed order.
+/// through the heads that share them, and so sums over those in a fixed order. Where that would
+/// leave a GPU nearly idle, a block has one of those heads, and a later kernel sums.
 template <class Config>
 class KeyGradients {
  public:
@@ -69,11 +70,12 @@ class KeyGradients {
   static void run_as(const Arguments& arguments) {
     const u32 parts = kKeySlices / arguments.key_slices;
     const u32 pair = blockIdx.x / parts;
-    const Piece chunk(arguments.sequences, arguments.chunks, pair / arguments.key_heads);
+    const int heads = is_divided(arguments) ? arguments.heads : arguments.key_heads;
+    const Piece chunk(arguments.sequences, arguments.chunks, pair / heads);
     if (!chunk.has_steps()) return;
-    Kernel self{{arguments, chunk, static_cast<int>(pair % arguments.key_heads)}};
+    Kernel self{{arguments, chunk, static_cast<int>(pair % heads)}};
     const int first = blockIdx.x % parts * arguments.key_slices;
-    const int group = arguments.group();
+    const int group = self.block_heads();
     int next[] = {first, 0, 0};
     auto pipeline = start_pipeline<Config::kStages>(
         arguments.key_slices * group * arguments.value_slices(),
@@ -96,11 +98,17 @@ class KeyGradients {
     if (arguments.normalize) self.project();
   }
 
-  KeyGradients(const Arguments& given, const Piece& own_chunk, int own_key_head)
+  KeyGradients(const Arguments& given, const Piece& own_chunk, int head)
       : arguments(given),
         chunk(own_chunk),
-        key_head(own_key_head),
-        first_head(own_key_head * given.group()) {}
+        key_head(is_divided(given) ? head / given.group() : head),
+        first_head(head * block_heads()) {}
+
+  static bool is_divided(const Arguments& given) {
+    return kShape.may_divide_groups() && given.divides_groups;
+  }
+  int block_heads() const { return is_divided(arguments) ? 1 : arguments.group(); }
+  bool has_states() const { return !kShape.may_omit_states() || arguments.states != nullptr; }
 
   i64 record_of(int head) const { return i64{chunk.slot} * arguments.heads + head; }
 
@@ -110,9 +118,15 @@ class KeyGradients {
   }
 
   /// It is empty for a gradient that is not wanted.
-  GmemTile<Data> keys_of(const Operand& data, int slice) const {
-    return chunk.rows_of<Data>(data, key_head, data.data != nullptr ? arguments.key_width : 0,
+  GmemTile<Data> slice_of(const Operand& data, int head, int slice) const {
+    return chunk.rows_of<Data>(data, head, data.data != nullptr ? arguments.key_width : 0,
                                slice * kWidth);
+  }
+  GmemTile<Data> keys_of(const Operand& data, int slice) const {
+    return slice_of(data, key_head, slice);
+  }
+  GmemTile<Data> gradient_of(const Operand& data, int slice) const {
+    return slice_of(data, is_divided(arguments) ? first_head : key_head, slice);
   }
 
   /// The queries and keys do not go by the pipeline, so this starts the next slice's on their way.
@@ -125,7 +139,7 @@ class KeyGradients {
   }
 
   void write(const Operand& to, int slice, const Slice& raw, Gradient& gradient) const {
-    store_runs(keys_of(to, slice), gradient.slice);
+    store_runs(gradient_of(to, slice), gradient.slice);
     if (!arguments.normalize) return;
 #pragma unroll
     for (int i = 0; i < Slice::kCount; ++i) {
@@ -192,8 +206,10 @@ class KeyGradients {
     values(stage.grad_outputs(), arguments.source);
     values(stage.errors(), arguments.errors);
     if constexpr (kDelta) values(stage.grad_values(), arguments.result);
-    state(stage.state(), arguments.states);
-    state(stage.grad_state(), arguments.grad_states);
+    if (has_states()) {
+      state(stage.state(), arguments.states);
+      state(stage.grad_state(), arguments.grad_states);
+    }
     cp_async_bytes<kThreads, kFactors * kChunk * 4>(
         stage.address + kMemory.factors, arguments.factors + record_of(head) * (kFactors * kChunk));
   }
@@ -211,8 +227,8 @@ class KeyGradients {
     const RowValues along[] = {ratios(queries), ratios(keys)};
 #pragma unroll 1
     for (int slice = 0; slice < kKeySlices; ++slice) {
-      const GmemTile<Data> to[] = {keys_of(arguments.grad_q, slice),
-                                   keys_of(arguments.grad_k, slice)};
+      const GmemTile<Data> to[] = {gradient_of(arguments.grad_q, slice),
+                                   gradient_of(arguments.grad_k, slice)};
       using Rows = Runs<Data, kWidth>;
       const Rows raw[] = {Rows(keys_of(arguments.q, slice)), Rows(keys_of(arguments.k, slice))};
       const Rows written[] = {Rows(to[0]), Rows(to[1])};

@@ -118,11 +118,10 @@ class Prepare {
     };
     const float query = arguments_.scale * (arguments_.normalize ? own[kQuery][step] : 1.0F);
     const float read = arguments_.normalize ? own[kRead][step] : 1.0F;
-    const bool is_backward = arguments_.states != nullptr;
     set(kQuery, query);
     set(kWrite, gate.beta * read);
-    set(kRead, read, is_backward);
-    set(kBeta, gate.beta, is_backward);
+    set(kRead, read, arguments_.finds_key_gradients);
+    set(kBeta, gate.beta, arguments_.finds_key_gradients);
     if constexpr (!kChannelDecay) {
       if (step >= kWarpThreads) sum += totals[0];
       const double total = kChunk > kWarpThreads ? totals[0] + totals[1] : totals[0];

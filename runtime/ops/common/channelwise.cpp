@@ -1,6 +1,7 @@
 #include "runtime/ops/common/channelwise.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <vector>
 
 #include "core/text.hpp"
@@ -107,6 +108,15 @@ Sequences steps_of(const Argument& data, std::int64_t length, const Argument& po
   sequences.slots = static_cast<const int*>(slots.data);
   sequences.slot_stride = (*slots.strides)[0];
   return sequences;
+}
+
+Pieces pieces_of(const Sequences& all, std::int64_t length, std::int64_t fewest) {
+  const std::int64_t in_row = std::max(ceil_div(all.length, length), fewest);
+  const std::int64_t slots =
+      all.offsets != nullptr ? all.length / length + all.count : all.count * in_row;
+  if (slots > std::numeric_limits<int>::max())
+    fail(ErrorCode::invalid_argument, "the batch has ", slots, " chunks, too many for one call");
+  return {length, static_cast<kernels::u32>(in_row), static_cast<kernels::u32>(slots)};
 }
 
 void check_indices(const Launcher& launcher, const Sequences& sequences) {

@@ -5,13 +5,14 @@
 
 #include "core/dtype.hpp"
 #include "core/tensor_checks.hpp"
-#include "kit/channelwise/arguments.hpp"
+#include "kit/channelwise/pieces.hpp"
 #include "runtime/engine/plan.hpp"
 
 // For operations that carry a state along time, for each channel of [batch, time, channels].
 namespace structjit::ops::channelwise {
 
 using kernels::channelwise::Operand;
+using kernels::channelwise::Pieces;
 using kernels::channelwise::Sequences;
 
 /// In the order of a workload's names for them.
@@ -46,6 +47,9 @@ void check_offsets_shape(const Argument& offsets);
 Sequences sequences_of(const Argument& data, const Argument& offsets);
 Sequences steps_of(const Argument& data, std::int64_t length, const Argument& pool,
                    const Argument& slots);
+
+/// Each sequence of a dense batch has at least `fewest`.
+Pieces pieces_of(const Sequences& all, std::int64_t length, std::int64_t fewest);
 
 /// On the CPU, throws an Error for offsets that fall or are out of range, and for slots that repeat
 /// or are past the pool. A GPU's kernels keep within their tensors whatever these hold.

@@ -1,7 +1,6 @@
 #include "runtime/ops/linear_attention/cuda/plan.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "core/text.hpp"
@@ -12,15 +11,7 @@ namespace structjit::ops::linear_attention::cuda {
 namespace {
 
 using namespace kernels::linear_attention;
-
-Pieces pieces_of(const channelwise::Sequences& all, std::int64_t length, std::int64_t fewest) {
-  const std::int64_t in_row = std::max(ceil_div(all.length, length), fewest);
-  const std::int64_t slots =
-      all.offsets != nullptr ? all.length / length + all.count : all.count * in_row;
-  if (slots > std::numeric_limits<int>::max())
-    fail(ErrorCode::invalid_argument, "the batch has ", slots, " chunks, too many for one call");
-  return {length, static_cast<kernels::u32>(in_row), static_cast<kernels::u32>(slots)};
-}
+using channelwise::pieces_of;
 
 class ChunkPlan final : public Plan {
  public:
@@ -206,7 +197,11 @@ class ChunkPlan final : public Plan {
                       operands.grad_rates, operands.grad_step_bias});
     const bool of_keys =
         of_gates || is_any_given({arguments.grad_q, arguments.grad_k, operands.grad_skip});
-    if (of_keys) {
+    // Sequences of one chunk meet no state but those that the call gives.
+    const bool has_states = !shape_.may_omit_states() || all.length > shape_.chunk ||
+                            is_any_given({arguments.initial, arguments.grad_final});
+    arguments.finds_key_gradients = of_keys;
+    if (of_keys && has_states) {
       arguments.states = states();
       arguments.grad_states = states();
     }
@@ -215,7 +210,7 @@ class ChunkPlan final : public Plan {
     // The first pass writes E or, where z gates the outputs, the gradient of what it gates.
     const bool is_gated = arguments.z.data != nullptr;
     const Operand written = is_gated || (bucket_.delta && of_keys) ? values() : Operand{};
-    if (of_keys || is_gated)
+    if (is_gated || (of_keys && (has_states || bucket_.delta)))
       scan(forward_, arguments, {arguments.v, written, arguments.initial, {}, arguments.states},
            launcher);
     const Operand grad_outputs = is_gated ? written : arguments.grad_y;
@@ -236,6 +231,47 @@ class ChunkPlan final : public Plan {
     return std::ranges::any_of(operands, [](const Operand& own) { return own.data != nullptr; });
   }
 
+  void issue_key_gradients(ChunkArguments arguments, Launcher& launcher) const {
+    const int key_slices = shape_.keys / shape_.key_slice();
+    const int group = arguments.group();
+    // The norms need whole rows. Otherwise slices share a block only if it would be too short.
+    arguments.key_slices = arguments.normalize || group == 1 ? key_slices : 1;
+    const std::int64_t blocks = records(arguments) / group * (key_slices / arguments.key_slices);
+    arguments.divides_groups =
+        shape_.may_divide_groups() && group > 1 && blocks > 0 && blocks < kBlocksAtOnce;
+    if (!arguments.divides_groups) {
+      launcher.launch(key_gradients_, {blocks}, &arguments);
+      return;
+    }
+
+    const Launcher::Scope scope(launcher);
+    const channelwise::Sequences& all = arguments.sequences;
+    const Dims row{all.length, arguments.heads, arguments.key_width};
+    const auto replace_with_terms = [&](Operand& gradient) {
+      if (gradient.data == nullptr) return gradient;
+      const std::int64_t count = all.rows * element_count(row);
+      float* const terms = floats(launcher, count);
+      // No block writes the tokens that are in no sequence.
+      if (all.offsets != nullptr) launcher.fill(terms, 0, count * size_of(DType::f32));
+      return std::exchange(gradient, channelwise::dense_operand(terms, DType::f32, row));
+    };
+    const Operand grad_q = replace_with_terms(arguments.grad_q);
+    const Operand grad_k = replace_with_terms(arguments.grad_k);
+    launcher.launch(key_gradients_, {blocks * group}, &arguments);
+    const auto sum = [&](const Operand& terms, const Operand& to) {
+      if (to.data == nullptr) return;
+      const std::array<kernels::SumAxis, 5> axes{
+          {{arguments.key_width, 1, to.strides[3]},
+           {group, terms.strides[2], 0},
+           {arguments.key_heads, group * terms.strides[2], to.strides[2]},
+           {all.length, terms.strides[1], to.strides[1]},
+           {all.rows, terms.strides[0], to.strides[0]}}};
+      StridedSum{sum_, DeviceKind::cuda, DType::f32}.issue(launcher, terms.data, to.data, axes);
+    };
+    sum(arguments.grad_q, grad_q);
+    sum(arguments.grad_k, grad_k);
+  }
+
   void issue_gradients(const Operands& operands, ChunkArguments& arguments, bool of_gates,
                        Launcher& launcher) const {
     const std::int64_t count = records(arguments);
@@ -254,10 +290,7 @@ class ChunkPlan final : public Plan {
       arguments.gate_terms = floats(launcher, count * 2);
       clear_spare_slots(arguments, arguments.gate_terms, 2, launcher);
     }
-    // The norms need whole rows. Otherwise slices share a block only if it would be too short.
-    arguments.key_slices = arguments.normalize || arguments.group() == 1 ? key_slices : 1;
-    launcher.launch(key_gradients_,
-                    {count / arguments.group() * (key_slices / arguments.key_slices)}, &arguments);
+    issue_key_gradients(arguments, launcher);
     if (of_gates) launcher.launch(gate_gradients_, {count}, &arguments);
 
     const auto sum = [&](const Operand& to, const float* terms, std::int64_t each,

@@ -10,6 +10,9 @@ using kernels::linear_attention::Shape;
 /// A Config's kernel is the name of its tier.
 inline constexpr std::array<std::string_view, 3> kTierNames{"portable", "mma", "wgmma"};
 
+/// The blocks that an H100 runs at once. It is the same for every GPU, so that the bits are.
+inline constexpr std::int64_t kBlocksAtOnce = 264;
+
 Shape shape_of(const ChunkProblem& bucket, Tier tier, int chunk);
 
 /// The steps in each segment, if time is split.

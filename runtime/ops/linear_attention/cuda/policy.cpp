@@ -9,13 +9,12 @@ using kernels::linear_attention::GradientMemory;
 using kernels::linear_attention::kValueSlice;
 using kernels::linear_attention::ScanMemory;
 
-/// The scans that an H100 runs at once. It is the same for every GPU, so that the bits are.
-constexpr std::int64_t kBlocksAtOnce = 264;
 /// The maps cost up to as much again as the scan, so fewer segments gain too little.
 constexpr std::int64_t kFewestSegments = 3;
 /// They are chained one after another.
 constexpr std::int64_t kMostSegments = 32;
 constexpr std::int64_t kShortestSegment = 512;
+constexpr int kShortestChunk = 16;
 constexpr int kLongestChunk = 64;
 
 int stages_that_fit(const auto& memory, int most, const Target& target) {
@@ -53,20 +52,25 @@ bool splits_time(const Arguments& arguments) {
 std::vector<Config> candidates(const ChunkProblem& bucket, const Target& target) {
   const bool is_wide = bucket.dtype() == DType::f32;
   const Tier tier = is_wide ? std::min(tier_of(target), Tier::mma) : tier_of(target);
+  // A second stage of float32 tiles would take the room of the blocks that hide each other's waits.
+  const int gradient_stages = is_wide ? 1 : 2;
   const auto config = [&](int chunk, int stages) {
     const Shape shape = shape_of(bucket, tier, chunk);
     Config own{std::string(kTierNames.at(static_cast<std::size_t>(tier))),
                {{"chunk", chunk},
                 {"stages", stages_that_fit(ScanMemory(shape, false, true), stages, target)}}};
     if (bucket.backward)
-      own.parameters["gradient_stages"] = stages_that_fit(GradientMemory(shape), 2, target);
+      own.parameters["gradient_stages"] =
+          stages_that_fit(GradientMemory(shape), gradient_stages, target);
     return own;
   };
   // Without 16-bit tensor cores, products over pairs of steps are too dear for long chunks.
   int chunk = is_wide || tier == Tier::portable ? kLongestChunk / 2 : kLongestChunk;
-  while (chunk > 16 && std::ranges::any_of(config(chunk, 1).parameters,
-                                           [](const auto& own) { return own.second == 0; }))
+  while (chunk > kShortestChunk &&
+         std::ranges::any_of(config(chunk, 1).parameters,
+                             [](const auto& own) { return own.second == 0; }))
     chunk /= 2;
+  if (is_wide && bucket.length <= kShortestChunk) chunk = kShortestChunk;
 
   std::vector<Config> configs{config(chunk, 2)};
   if (const Config deeper = config(chunk, 3); deeper != configs.front()) {
