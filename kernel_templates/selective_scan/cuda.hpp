@@ -6,8 +6,9 @@
 
 namespace structjit::kernels::selective_scan {
 
-/// One exponential for each step and element of the state bounds this, so time is serial and costs
-/// no second pass. Each thread has two roles in a chunk, which meet in shared memory:
+/// One exponential for each step and element of the state bounds this, so time is split only where
+/// the blocks are few, since that costs a second pass. Each thread has two roles in a chunk, which
+/// meet in shared memory:
 /// - it has kElements of the [steps, channels] tile, along the innermost axis, for the gates;
 /// - it scans kOwn elements of one channel's state, in each round of kRoundStates.
 ///
@@ -22,6 +23,7 @@ class Scan {
   static constexpr int kElements = kChunk * kBlockChannels / kBlockThreads;
   static constexpr int kWarps = kBlockThreads / kWarpThreads;
   static constexpr bool kBackward = Config::kBackward;
+  static constexpr bool kSplit = Config::kSplit;
   static_assert(kSharers == 4 && kOwn == 4 && 2 * kRoundStates == kWarpThreads);
 
   /// Beside 16-bit data the hardware's exp2 is accurate enough, and rates are kept in its base.
@@ -81,7 +83,11 @@ class Scan {
   static void run(const Arguments& arguments) {
     __shared__ Shared shared;
     const Scan scan(arguments, shared);
-    scan.clear_unused_steps();
+    if constexpr (!Config::kFindsMaps) {
+      scan.clear_unused_steps();
+    } else if (!scan.needs_map()) {
+      return;
+    }
     if (scan.block_.state < 0) return;
     scan.share_constants();
     State rates;
@@ -91,15 +97,20 @@ class Scan {
 #pragma unroll
       for (float& rate : rates[round].at) rate = finite_rate(kBaseTwo ? rate * kLog2E : rate);
     }
-    scan.forward(rates);
-    if constexpr (kBackward) scan.backward(rates);
+    if constexpr (Config::kFindsMaps) {
+      scan.find_map(rates);
+    } else {
+      scan.forward(rates);
+      if constexpr (kBackward) scan.backward(rates);
+    }
   }
 
  private:
   Scan(const Arguments& arguments, Shared& shared)
       : arguments_(arguments),
         shared_(shared),
-        block_(arguments, blockIdx.x),
+        block_(kSplit ? Block<kStates>::of_segment(arguments, blockIdx.x)
+                      : Block<kStates>(arguments, blockIdx.x)),
         channels_(static_cast<int>(block_.end_channel - block_.first_channel)) {}
 
   static int thread() { return threadIdx.x; }
@@ -120,6 +131,9 @@ class Scan {
   static float total(const Four& parts) {
     return (parts.at[0] + parts.at[1]) + (parts.at[2] + parts.at[3]);
   }
+
+  /// The place of the block's partial sums and maps.
+  i64 slot() const { return kSplit ? blockIdx.x / block_.columns : block_.state; }
 
   Chunk chunk_at(i64 number) const {
     const int steps = block_.steps_in(number);
@@ -229,8 +243,14 @@ class Scan {
     });
   }
 
-  void write_state(const Operand& to, State& state) const {
-    for_each_own(to, 1, to.offset(block_.state), state, [&](bool is_there, i64 at, float value) {
+  /// From the call's own tensor or, if time is split, from the chained maps.
+  void read_entry(const Operand& of_sequences, const Operand& of_segments, State& state) const {
+    const Operand& from = kSplit ? of_segments : of_sequences;
+    read_state(from, 1, from.offset(slot()), state);
+  }
+
+  void write_state(const Operand& to, i64 index, State& state) const {
+    for_each_own(to, 1, to.offset(index), state, [&](bool is_there, i64 at, float value) {
       if (is_there) write_element<Data>(to.data, at, to.wide, value);
     });
   }
@@ -329,7 +349,7 @@ class Scan {
   /// In the backward pass it writes only the checkpoints, which the same thread reads again.
   void forward(const State& rates) const {
     State state;
-    read_state(arguments_.initial, 1, arguments_.initial.offset(block_.state), state);
+    read_entry(arguments_.initial, arguments_.map_states, state);
 #pragma unroll 1
     for (i64 number = 0; number < block_.chunks(); ++number) {
       const Chunk chunk = chunk_at(number);
@@ -364,7 +384,61 @@ class Scan {
         write(kResult, chunk, y);
       }
     }
-    if constexpr (!kBackward) write_state(arguments_.result_state, state);
+    if (!kBackward && block_.is_last) write_state(arguments_.result_state, block_.state, state);
+  }
+
+  /// No state goes on from a sequence's last segment, and no gradient from its first.
+  bool needs_map() const {
+    return block_.chunks() > 0 && (!block_.is_last || (kBackward && !block_.is_first));
+  }
+
+  /// A step's output reaches the entering state through the decays so far. So the gradient's map
+  /// is found on the same way forward, and with the same exponentials.
+  void find_map(const State& rates) const {
+    State decays;
+    State state{};
+    State gradient{};
+#pragma unroll 1
+    for (Four& own : decays) own = {{1, 1, 1, 1}};
+#pragma unroll 1
+    for (i64 number = 0; number < block_.chunks(); ++number) {
+      const Chunk chunk = chunk_at(number);
+      const int ahead = block_.start_of(number + 2) <= block_.own.end ? 1 : 0;
+      const Four u = read(kU, chunk, ahead);
+      const Four delta = read(kDelta, chunk, ahead);
+      const Four z = kBackward ? read(kZ, chunk, ahead) : Four{};
+      const Four grad_y = kBackward ? read(kGradY, chunk, ahead) : Four{};
+#pragma unroll 1
+      for (int round = 0; round < kRounds; ++round) {
+        share_projections<kBackward ? 2 : 1>(chunk, round);
+        if (round == 0) share_steps(chunk, u, delta);
+        if (kBackward && round == 0) share_grad_y(z, grad_y);
+        __syncthreads();
+        extend_map(rates[round], decays[round], state[round], gradient[round]);
+        __syncthreads();
+      }
+    }
+    write_state(arguments_.map_decays, slot(), decays);
+    write_state(arguments_.map_states, slot(), state);
+    if constexpr (kBackward) write_state(arguments_.map_gradients, slot(), gradient);
+  }
+
+  void extend_map(Four rates, Four& decays, Four& h, Four& gradient) const {
+#pragma unroll
+    for (int step = 0; step < kChunk; ++step) {
+      const Step own = shared_.steps[step][scanned_channel()];
+      const Four b = shared_.b[step][sharer()];
+      const Four c = kBackward ? shared_.c[step][sharer()] : Four{};
+      const float grad_y = kBackward ? shared_.grad_y[step][scanned_channel()] : 0;
+#pragma unroll
+      for (int k = 0; k < kOwn; ++k) {
+        const float factor = decay(own.dt * rates.at[k]);
+        decays.at[k] *= factor;
+        h.at[k] = fmaf(factor, h.at[k], own.input * b.at[k]);
+        if constexpr (kBackward)
+          gradient.at[k] = fmaf(decays.at[k], grad_y * c.at[k], gradient.at[k]);
+      }
+    }
   }
 
   float ungated(int element, float u) const {
@@ -449,6 +523,10 @@ class Scan {
     const Four z = read(kZ, chunk, ahead);
     const Four grad_y = read(kGradY, chunk, ahead);
     share_steps(chunk, u, delta);
+    share_grad_y(z, grad_y);
+  }
+
+  void share_grad_y(const Four& z, const Four& grad_y) const {
 #pragma unroll
     for (int e = 0; e < kElements; ++e) {
       const float gate = arguments_.z.data != nullptr ? channelwise::silu(One(z.at[e]))[0] : 1;
@@ -496,14 +574,15 @@ class Scan {
 #pragma unroll
       for (int step = 0; step < kChunk; ++step) sum += shared_.grad_y[step][thread()];
       const Operand& to = arguments_.channel_partials;
-      static_cast<float*>(to.data)[to.offset(block_.state, block_.first_channel + thread(),
-                                             arguments_.states + place)] = sum;
+      static_cast<float*>(
+          to.data)[to.offset(slot(), block_.first_channel + thread(), arguments_.states + place)] =
+          sum;
     }
   }
 
   void backward(const State& rates) const {
     State grad_state;
-    read_state(arguments_.grad_final, 1, arguments_.grad_final.offset(block_.state), grad_state);
+    read_entry(arguments_.grad_final, arguments_.map_gradients, grad_state);
     State grad_rates{};
     Four grad_skip{};
     Four grad_bias{};
@@ -525,8 +604,8 @@ class Scan {
       }
       write_gradients(chunk, grad_skip, grad_bias);
     }
-    write_state(arguments_.result_state, grad_state);
-    write_state(arguments_.channel_partials, grad_rates);
+    if (block_.is_first) write_state(arguments_.result_state, block_.state, grad_state);
+    write_state(arguments_.channel_partials, slot(), grad_rates);
     write_channel_sum(grad_skip, 0);
     write_channel_sum(grad_bias, 1);
   }

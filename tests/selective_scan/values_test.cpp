@@ -1,3 +1,4 @@
+#include "runtime/engine/stream_state.hpp"
 #include "tests/support/channelwise.hpp"
 
 namespace structjit::testing {
@@ -13,6 +14,8 @@ struct Case {
   bool time_last = false;
   Placement placement = Placement::dense;
   std::vector<std::int32_t> offsets{};
+  /// A GPU is expected to cut time into segments.
+  bool split = false;
 };
 
 /// A call's tensors, and its results by a plain loop that keeps every state.
@@ -34,6 +37,10 @@ class Scenario {
     const auto call = [&](const Stream& on) {
       selective_scan(on, inputs(), y_.view(), {in(initial_), offsets_.view(), out(final_)});
     };
+    for (const CallInfo& info : prepare(stream_, call)) {
+      CHECK((info.problem.find(R"("split":true)") != std::string::npos) ==
+            (own_.split && stream_.device().kind == DeviceKind::cuda));
+    }
     for_each_candidate(stream_, call, [&](const Stream& on) {
       for (Mirrored* output : {&y_, &final_}) output->poison();
       call(on);
@@ -67,6 +74,14 @@ class Scenario {
       call(on);
       CHECK((std::array{grad_a_.read(), grad_b_.read()} == first));
     });
+  }
+
+  /// The final state replaces the initial one.
+  void check_in_place() {
+    selective_scan(stream_, inputs(), y_.view(), {in(initial_), offsets_.view(), out(initial_)});
+    y_.check("y");
+    initial_.expected() = final_.expected();
+    initial_.check("state");
   }
 
   /// For a length of 1. Row i has the slot i, but for the second, which is padding.
@@ -230,6 +245,39 @@ DEVICE_TEST("selective_scan: packed sequences, with empty ones and tokens in non
                    .offsets = {0, 0, 1, 18, 18, 34, 47, 100, 100}});
     check(stream, {.shape = {1, 60, 37}, .time_last = time_last, .offsets = {7, 9, 42}});
   }
+}
+
+DEVICE_TEST("selective_scan: few channels in long sequences") {
+  check(stream, {.shape = {1, 511, 5}});
+  // A GPU's segments have 64 steps here, and are chained 16 at a time.
+  for (const std::int64_t length : {512, 513, 1024, 1025, 2100})
+    check(stream, {.shape = {2, length, 37}, .extras = length != 513, .split = true});
+  Scenario(stream, {.shape = {2, 700, 37}}).check_in_place();
+}
+
+DEVICE_TEST("selective_scan: few channels of other types, groups and sizes of state") {
+  check(
+      stream,
+      {.dtype = DType::f32, .shape = {3, 1100, 40}, .states = 7, .time_last = true, .split = true});
+  check(stream, {.dtype = DType::f16,
+                 .shape = {1, 600, 6},
+                 .states = 40,
+                 .groups = 3,
+                 .placement = Placement::padded,
+                 .split = true});
+  // These blocks leave room for only four segments.
+  check(stream, {.shape = {2, 530, 60}, .states = 3, .groups = 60, .split = true});
+}
+
+DEVICE_TEST("selective_scan: few channels in long packed sequences") {
+  check(stream,
+        {.shape = {1, 3100, 5}, .offsets = {0, 0, 64, 77, 2000, 3100, 3100}, .split = true});
+  check(stream, {.shape = {1, 1300, 37}, .offsets = {135, 700, 1150}, .split = true});
+}
+
+DEVICE_TEST("selective_scan: the fallbacks of a call that is split in time") {
+  for (const std::size_t steps : {2, 3})
+    check(with_fallback(stream, steps), {.shape = {1, 600, 5}, .time_last = true, .split = true});
 }
 
 DEVICE_TEST("selective_scan: a step in a pool continues its slots, and leaves the others") {

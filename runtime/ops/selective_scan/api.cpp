@@ -98,9 +98,12 @@ Layout read_inputs(const Args<kOwn>& args, Arguments& arguments) {
 
 void issue(const Call& call, const Argument& u, const Operands& operands) {
   if (!call.writes()) return;
+  const bool is_on_gpu = call.stream().device().kind == DeviceKind::cuda;
   const ScanProblem problem{
-      channelwise::data_type_of(call.dtype()), call.function().is_backward,
+      channelwise::data_type_of(call.dtype()),
+      call.function().is_backward,
       channelwise::is_time_last(operands.arguments.u),
+      is_on_gpu && splits_time(operands.arguments),
       round_up(operands.arguments.states, kernels::selective_scan::kRoundStates),
       element_count(*u.shape)};
   execute(call.stream(), kSelectiveScan.erase(problem), &operands);
@@ -157,6 +160,11 @@ double bytes_moved(const ScanProblem& problem) {
          size_of(problem.dtype());
 }
 
+Problem fallback(const Problem& bucket) {
+  const Problem whole = channelwise::fallback_clearing(bucket, "split");
+  return whole != bucket ? whole : channelwise::fallback(bucket);
+}
+
 constexpr Schema kSchema{"selective_scan", kSingleOrHalf, kParameters, run};
 constexpr Schema kStepSchema{"selective_scan_step", kSingleOrHalf, kStepParameters, run_step};
 
@@ -168,7 +176,7 @@ constexpr OperationOf<ScanProblem, kScanFields> kSelectiveScan{{
     .cpu = {candidates, plan},
     .bytes_moved = bytes_moved,
     .set_up = set_up_trial,
-    .fallback = channelwise::fallback,
+    .fallback = fallback,
 }};
 
 extern constinit const Family kFamily{{&kSelectiveScan}, {&kSchema, &kStepSchema}};

@@ -18,7 +18,7 @@ std::shared_ptr<const void> set_up_trial(const ScanProblem& problem, Trial& tria
   const std::int64_t tokens = ceil_div(
       std::clamp<std::int64_t>(problem.elements, 1, max_trial_elements(trial.device()) / states),
       kChannels);
-  const std::int64_t length = std::min<std::int64_t>(tokens, 250);
+  const std::int64_t length = std::min<std::int64_t>(tokens, problem.split ? 4000 : 250);
   const std::int64_t rows = tokens / length;
   const std::int64_t elements = rows * length * kChannels;
 

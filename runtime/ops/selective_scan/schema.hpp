@@ -13,6 +13,7 @@ struct ScanProblem {
   channelwise::DataType type;
   bool backward;
   bool time_last;
+  bool split;             ///< Time is cut into segments that run side by side: see splits_time.
   std::int64_t states;    ///< With their padding.
   std::int64_t elements;  ///< Of u.
 
@@ -23,6 +24,7 @@ inline constexpr std::tuple kScanFields{
     choice_field("dtype", &ScanProblem::type, channelwise::kDataTypeNames),
     flag_field("backward", &ScanProblem::backward),
     flag_field("time_last", &ScanProblem::time_last),
+    flag_field("split", &ScanProblem::split),
     multiple_field("states", &ScanProblem::states, kernels::selective_scan::kRoundStates,
                    kernels::selective_scan::kMostStates),
     count_field("elements", &ScanProblem::elements)};
@@ -38,6 +40,9 @@ struct Operands {
 };
 
 extern const OperationOf<ScanProblem, kScanFields> kSelectiveScan;
+
+/// Whether the blocks are too few to fill a GPU. It depends on the shapes alone, as the bits do.
+bool splits_time(const Arguments& arguments);
 
 std::vector<Config> candidates(const ScanProblem& bucket, const Target& target);
 std::unique_ptr<const Plan> plan(const ScanProblem& bucket, const Config& config,
