@@ -139,6 +139,13 @@ DEVICE_TEST("causal_conv: channels that fill no whole vector") {
   }
 }
 
+DEVICE_TEST("causal_conv: short sequences with time innermost") {
+  // A GPU walks these in place, until their tiles would hold 1 KiB, or 2 in the backward pass.
+  for (const std::int64_t length : {8, 28, 29, 56, 57})
+    check(stream, {.dtype = DType::f32, .shape = {70, length, 9}, .taps = 2, .time_last = true});
+  check(stream, {.shape = {1, 40, 9}, .time_last = true, .offsets = {2, 3, 3, 20, 37}});
+}
+
 DEVICE_TEST("causal_conv: enough work for spans of several tiles") {
   // A GPU shortens its spans until it has 65536 threads.
   check(stream, {.shape = {512, 300, 2}, .extras = false, .time_last = true});

@@ -80,11 +80,14 @@ void run(const Call& call) {
   const bool aligned = arguments.channels % kPack == 0 && moves_in_packs(arguments.x, dtype) &&
                        moves_in_packs(arguments.result, dtype) &&
                        moves_in_packs(arguments.grad_y, dtype);
+  const bool is_on_gpu = call.stream().device().kind == DeviceKind::cuda;
+  const bool time_last = channelwise::is_time_last(arguments.x) &&
+                         (!is_on_gpu || repays_tiles(arguments, dtype, backward));
   const ConvProblem problem{channelwise::data_type_of(dtype),
                             backward ? Pass::backward : Pass::forward,
                             taps,
                             args.get<bool>("activation"),
-                            channelwise::is_time_last(arguments.x),
+                            time_last,
                             !aligned,
                             x.extent(0) * x.extent(1),
                             arguments.channels};

@@ -129,6 +129,15 @@ Config walks(int lanes, int depth, int span) {
 
 }  // namespace
 
+// A block costs nearly as much however little of its tile is filled. A walk in place costs a sector
+// for each store, and the backward pass has no more stores than the forward one.
+bool repays_tiles(const Arguments& arguments, DType dtype, bool backward) {
+  constexpr std::int64_t kLongestInPlace = 64;
+  const std::int64_t length = arguments.sequences.length;
+  const std::int64_t channels = std::min<std::int64_t>(arguments.channels, kTileChannels);
+  return length > kLongestInPlace || length * channels * size_of(dtype) > (backward ? 2048 : 1024);
+}
+
 // A span reads taps - 1 steps twice, and in the backward pass writes taps + 1 partial sums. Those
 // are added in an order that follows from the span and the lanes, so that pass has one choice.
 std::vector<Config> candidates(const ConvProblem& bucket, const Target& target) {

@@ -19,7 +19,7 @@ struct ConvProblem {
   Pass pass;
   std::int64_t taps;
   bool silu;
-  bool time_last;
+  bool time_last;  ///< On a GPU, only if the sequences are long enough: see repays_tiles.
   /// The channels are not contiguous, or not whole packs at vector-aligned addresses.
   bool unaligned;
   std::int64_t tokens;
@@ -46,6 +46,9 @@ struct Operands {
 };
 
 extern const OperationOf<ConvProblem, kConvFields> kCausalConv;
+
+/// Whether a GPU should pass data that has time innermost through shared memory.
+bool repays_tiles(const Arguments& arguments, DType dtype, bool backward);
 
 std::vector<Config> candidates(const ConvProblem& bucket, const Target& target);
 std::unique_ptr<const Plan> plan(const ConvProblem& bucket, const Config& config,
