@@ -86,8 +86,11 @@ WarmUpReport warm_up(const Stream& stream, const std::string& workload) {
                                      ? executable_for(stream, problem).is_substitute
                                      : select(stream, session, problem).is_substitute;
       const bool is_bundled = load_bundled_parts(state, sources, problem);
-      if (is_substitute || !is_bundled)
-        (is_substitute ? report.fallbacks : report.unbundled).push_back(to_json(problem));
+      if (is_substitute) {
+        report.fallbacks.push_back(to_json(problem));
+      } else if (!is_bundled) {
+        report.unbundled.push_back(to_json(problem));
+      }
       // Loading can stall a GPU, so what an unrecorded call would take is loaded now as well.
       const BundledChoices choices(sources, device, bucket_of(problem));
       for (const Problem& fallback : fallbacks_of(bucket_of(problem))) {
