@@ -122,7 +122,7 @@ TEST_CASE("fft: a length that a workload cannot have compiled in is named") {
     check_error(ErrorCode::invalid_argument, {words},
                 [&] { static_cast<void>(kTransform.candidates(bucket, named_target("sm_80"))); });
   };
-  refuses(R"("points":1024,"n":1000)", "if it is padded");
+  refuses(R"("points":1024,"n":1000)", "\"padded\": true");
   refuses(R"("padded":true,"points":2048,"n":1000,"chirp":true)", "one of chirp, radices and n");
   refuses(R"("padded":true,"points":1024,"n":1000)", "2n rounded up");
   refuses(R"("padded":true,"points":2048,"n":1020)", "no prime factor above 13");
