@@ -73,7 +73,8 @@ def accelerated_scan_in_cuda(axis: int) -> Function:
 def peers(dtype: torch.dtype, length: int, axis: int) -> list[Peer]:
     module = "complex" if dtype.is_complex else "scalar"
     found = [Peer("accelerated-scan Triton", partial(accelerated_scan_in_triton, module, axis))]
-    if not dtype.is_complex and length in (2**power for power in range(5, 17)):
+    # In 16 bits its kernel gives wrong results and can fault, which would end the run.
+    if dtype == torch.float32 and length in (2**power for power in range(5, 17)):
         found.append(Peer("accelerated-scan CUDA", partial(accelerated_scan_in_cuda, axis)))
     return found
 

@@ -204,6 +204,13 @@ void read_ssd(const Args<kOwn>& args, const Layout& layout, Arguments& arguments
                          static_cast<float>(most)};
 }
 
+/// The mean. But short chunks are only for a batch whose every sequence is short, or a packed
+/// sequence's bits would depend on its neighbours' lengths.
+std::int64_t typical_length(const channelwise::Sequences& all) {
+  const std::int64_t mean = ceil_div(all.rows * all.length, std::max<std::int64_t>(all.count, 1));
+  return std::max(mean, std::min<std::int64_t>(all.length, 2 * cuda::kShortestChunk));
+}
+
 /// Takes the tensors that both chunked calls have, and executes either pass.
 template <const auto& kOwn>
 void issue_chunks(const Call& call, const Layout& layout, Decay decay, bool delta,
@@ -220,17 +227,16 @@ void issue_chunks(const Call& call, const Layout& layout, Decay decay, bool delt
   arguments.grad_y = layout.rows(args["grad_y"]);
   if (!call.writes()) return;
   const bool is_on_gpu = call.stream().device().kind == DeviceKind::cuda;
-  const ChunkProblem problem{
-      channelwise::data_type_of(call.dtype()),
-      args.is_backward(),
-      decay,
-      delta,
-      is_on_gpu && arguments.z.data != nullptr,
-      is_on_gpu && cuda::splits_time(arguments),
-      arguments.key_width,
-      arguments.value_width,
-      sequences.count * arguments.heads,
-      ceil_div(sequences.rows * sequences.length, std::max<std::int64_t>(sequences.count, 1))};
+  const ChunkProblem problem{channelwise::data_type_of(call.dtype()),
+                             args.is_backward(),
+                             decay,
+                             delta,
+                             is_on_gpu && arguments.z.data != nullptr,
+                             is_on_gpu && cuda::splits_time(arguments),
+                             arguments.key_width,
+                             arguments.value_width,
+                             sequences.count * arguments.heads,
+                             typical_length(sequences)};
   execute(call.stream(), kLinearAttention.erase(problem), &operands);
 }
 

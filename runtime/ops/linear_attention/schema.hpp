@@ -25,7 +25,7 @@ struct ChunkProblem {
   std::int64_t key_dim;
   std::int64_t value_dim;
   std::int64_t heads;   ///< Of the values, in all the sequences.
-  std::int64_t length;  ///< The sequences' mean.
+  std::int64_t length;  ///< The sequences' mean: see typical_length.
 
   [[nodiscard]] DType dtype() const { return channelwise::dtype_of_data(type); }
 };
@@ -99,6 +99,8 @@ std::unique_ptr<const Plan> plan(const ChunkProblem& bucket, const Config& confi
 }  // namespace cpu
 
 namespace cuda {
+
+inline constexpr int kShortestChunk = 16;
 
 /// Whether the heads are too few to fill a GPU. It depends on the shapes alone, as the bits do.
 bool splits_time(const Arguments& arguments);

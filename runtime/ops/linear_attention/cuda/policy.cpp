@@ -14,7 +14,6 @@ constexpr std::int64_t kFewestSegments = 3;
 /// They are chained one after another.
 constexpr std::int64_t kMostSegments = 32;
 constexpr std::int64_t kShortestSegment = 512;
-constexpr int kShortestChunk = 16;
 constexpr int kLongestChunk = 64;
 
 int stages_that_fit(const auto& memory, int most, const Target& target) {
