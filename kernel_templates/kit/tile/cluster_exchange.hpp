@@ -26,7 +26,10 @@ class ClusterExchange {
 
   ClusterExchange() {
     if constexpr (kCluster > 1) {
-      if (threadIdx.x < 2) landed(threadIdx.x).initialise(1);
+      if (threadIdx.x == 0) {
+        landed(0).initialise(1);
+        landed(1).initialise(1);
+      }
       fence_mbarrier_init();
       cluster_sync();
     }

@@ -35,7 +35,10 @@ class Square {
 
   static void run(const Arguments& arguments) {
     if constexpr (kCluster > 1) {
-      if (threadIdx.x < 2) landed(threadIdx.x).initialise(1);
+      if (threadIdx.x == 0) {
+        landed(0).initialise(1);
+        landed(1).initialise(1);
+      }
       fence_mbarrier_init();
       cluster_sync();
     }
@@ -171,7 +174,8 @@ class Square {
   static void start_turn() {
     cp_async_wait<kStages - 3>();
     if constexpr (kCluster > 1) cluster_arrive();
-    NamedBarrier<kThreads>{1}.arrive_and_wait();
+    // The factors' warps come from different code, which __syncthreads does not allow.
+    __barrier_sync(0);
   }
 
   /// Stores and loads. Results are in the layout of `Finisher`, which is void for none.
