@@ -173,9 +173,10 @@ class Square {
 
   static void start_turn() {
     cp_async_wait<kStages - 3>();
-    if constexpr (kCluster > 1) cluster_arrive();
     // The factors' warps come from different code, which __syncthreads does not allow.
     __barrier_sync(0);
+    // Not earlier: racecheck loses a block's barrier that lies between the halves of a cluster's.
+    if constexpr (kCluster > 1) cluster_arrive();
   }
 
   /// Stores and loads. Results are in the layout of `Finisher`, which is void for none.
