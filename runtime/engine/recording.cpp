@@ -6,6 +6,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <latch>
 #include <list>
 #include <map>
 #include <thread>
@@ -99,18 +100,23 @@ void forget_in_child() {
 
 [[gnu::cold]] void start_writer() {
   if (has_writer.exchange(true)) return;
+  // A thread allocates as it starts, and not every allocator guards its locks against a fork.
+  const ForkGate gate;
+  std::latch started(1);
   // The thread inherits this mask, and so takes no signal that the program is waiting for.
   sigset_t all;
   sigset_t usual;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &usual);
   try {
-    std::thread([] {
+    std::thread([&started] {
+      started.count_down();
       for (;;) {
         std::this_thread::sleep_for(kWritePeriod);
         flush_recording();
       }
     }).detach();
+    started.wait();
   } catch (const std::system_error& error) {
     log(LogLevel::warning, "the number of calls will be recorded only at exit: ", error.what());
   }

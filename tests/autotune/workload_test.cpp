@@ -195,6 +195,14 @@ TEST_CASE(
   CHECK(calls_in(path) == std::vector<std::uint64_t>{1 + 10});
 }
 
+TEST_CASE("recording: a fork does not catch the writer's thread as it starts") {
+  if (!stream_or_skip(DeviceKind::cpu)) return;
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "workload.json";
+  expect(actor("fork-as-threads-start", folder.path(), "STRUCTJIT_RECORD=" + path.string()), 0);
+  CHECK(calls_in(path) == std::vector<std::uint64_t>{1});
+}
+
 TEST_CASE("recording: what a person wrote stays as it is") {
   const Problem problem = parse_fields(R"("length": 100)");
   const std::string covered = with_entry(R"("LENGTH": {"from": 10, "to": 200})");

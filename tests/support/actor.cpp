@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,6 +25,8 @@ namespace sj = structjit;
 namespace {
 
 bool renames_lose_bytes = false;
+bool threads_start_late = false;
+std::atomic<int> starting_threads = 0;
 
 /// Running sums of ones.
 void scan(const sj::Stream& stream, const sj::Dims& shape, bool reverse = false) {
@@ -120,6 +123,16 @@ void serve_in_child(sj::Device device) {
   kill(child, SIGKILL);
 }
 
+void fork_as_threads_start(sj::Device device) {
+  threads_start_late = true;
+  small(device);
+  const pid_t child = fork();
+  if (child == 0) _exit(starting_threads);
+  int status = -1;
+  waitpid(child, &status, 0);
+  if (status != 0) throw std::runtime_error("a thread was still starting at the fork");
+}
+
 void exit_with_objects_alive(sj::Device device) {
   struct CallsWhileExiting {
     std::optional<sj::Stream> stream;
@@ -187,6 +200,27 @@ extern "C" [[gnu::visibility("default")]] int rename(const char* from, const cha
   return renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
 
+/// Likewise, to play a busy machine.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::visibility("default")]] int pthread_create(pthread_t* thread,
+                                                             const pthread_attr_t* attributes,
+                                                             void* (*routine)(void*),
+                                                             void* argument) noexcept {
+  const auto create =
+      reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
+  if (!threads_start_late) return create(thread, attributes, routine, argument);
+  using Start = std::pair<decltype(routine), void*>;
+  const auto start_late = [](void* start) {
+    const auto [run, with] = *std::unique_ptr<Start>(static_cast<Start*>(start));
+    usleep(200000);
+    --starting_threads;
+    return run(with);
+  };
+  ++starting_threads;
+  return create(thread, attributes, start_late,
+                std::make_unique<Start>(routine, argument).release());
+}
+
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)(sj::Device)> scenes{
       {"small", small},
@@ -199,6 +233,7 @@ int main(int argc, char** argv) try {
       {"die-while-compiling", die_while_compiling},
       {"fork-after-threads", fork_after_threads},
       {"fork-while-compiling", fork_while_compiling},
+      {"fork-as-threads-start", fork_as_threads_start},
       {"serve-in-child", serve_in_child},
       {"exit-with-objects-alive", exit_with_objects_alive},
       {"reset-device", reset_device},
